@@ -1,0 +1,20 @@
+// The stage that improves a program within the graph form.
+#pragma once
+
+#include "compiler/ir/target.h"
+
+#include <mlir/IR/BuiltinOps.h>
+
+namespace tegula {
+
+/// Folds, shares and removes ops, and moves the arithmetic on sizes from tensors to host scalars.
+mlir::LogicalResult simplifyGraph(mlir::ModuleOp module);
+
+/// Gives the constant operands of contractions the layout that the target's register tiles read.
+mlir::LogicalResult packWeights(mlir::ModuleOp module, const Target &target);
+
+/// Moves work that depends only on constants into private functions, each called once, with
+/// `arith.constant` tensors as the arguments. The driver replaces each call by its results.
+mlir::LogicalResult hoistConstants(mlir::ModuleOp module);
+
+} // namespace tegula

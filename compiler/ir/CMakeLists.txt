@@ -1,0 +1,25 @@
+function(tegula_tablegen source output)
+  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  add_custom_command(OUTPUT ${output}
+    COMMAND mlir-tblgen ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR} --write-if-changed
+            ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${output}
+    DEPENDS ${source} dialect.td)
+  set(generated ${generated} ${output} PARENT_SCOPE)
+endfunction()
+
+tegula_tablegen(dialect.td dialect.h.inc -gen-dialect-decls)
+tegula_tablegen(dialect.td dialect.cpp.inc -gen-dialect-defs)
+tegula_tablegen(dialect.td types.h.inc -gen-typedef-decls)
+tegula_tablegen(dialect.td types.cpp.inc -gen-typedef-defs)
+foreach(ops ops buffer_ops)
+  tegula_tablegen(${ops}.td ${ops}.h.inc -gen-op-decls)
+  tegula_tablegen(${ops}.td ${ops}.cpp.inc -gen-op-defs)
+endforeach()
+
+tegula_compiler_library(ir SOURCES ${generated}
+  buffer_ops.cpp
+  dialect.cpp
+  kernels.cpp
+  ops.cpp
+  shapes.cpp
+)

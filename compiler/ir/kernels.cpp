@@ -1,0 +1,54 @@
+#include "compiler/ir/kernels.h"
+
+#include <array>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+constexpr StringLiteral kKindAttr = "tg.kernel";
+constexpr StringLiteral kUpdatesAttr = "tg.updates";
+
+constexpr std::array<StringLiteral, 7> kKindNames = {"map",     "row",  "contraction", "update",
+                                                     "scatter", "sort", "scan"};
+
+} // namespace
+
+StringRef kernelKindName(KernelKind kind) {
+  return kKindNames[static_cast<size_t>(kind)];
+}
+
+std::optional<KernelKind> kernelKind(func::FuncOp function) {
+  auto name = function->getAttrOfType<StringAttr>(kKindAttr);
+  const auto *found = name ? llvm::find(kKindNames, name.getValue()) : kKindNames.end();
+  if (found == kKindNames.end())
+    return std::nullopt;
+  return static_cast<KernelKind>(found - kKindNames.begin());
+}
+
+void setKernelKind(func::FuncOp function, KernelKind kind) {
+  function->setAttr(kKindAttr, StringAttr::get(function.getContext(), kernelKindName(kind)));
+}
+
+std::optional<unsigned> updatedArgument(func::FuncOp kernel, unsigned result) {
+  if (auto argument = kernel.getResultAttrOfType<IntegerAttr>(result, kUpdatesAttr))
+    return argument.getInt();
+  return std::nullopt;
+}
+
+void setUpdatedArgument(func::FuncOp kernel, unsigned result, unsigned argument) {
+  kernel.setResultAttr(result, kUpdatesAttr, Builder(kernel).getI64IntegerAttr(argument));
+}
+
+SmallVector<func::FuncOp> kernelsOf(ModuleOp module) {
+  return llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                [](func::FuncOp function) { return kernelKind(function); });
+}
+
+SmallVector<func::FuncOp> hostFunctionsOf(ModuleOp module) {
+  return llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                [](func::FuncOp function) { return !kernelKind(function); });
+}
+
+} // namespace tegula

@@ -1,0 +1,37 @@
+// A kernel is a private function that a `tg.kernel` attribute marks with its kind.
+#pragma once
+
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace tegula {
+
+/// The kind of a kernel decides which emitter writes its loops.
+enum class KernelKind : uint8_t {
+  Map,         ///< Each element of the results is computed on its own.
+  Row,         ///< Reductions over the same rows, and the elementwise work between them.
+  Contraction, ///< A sum of products, and the elementwise work after it.
+  Update,      ///< A `tensor.insert_slice`, in place.
+  Scatter,     ///< A `tg.scatter`, in place.
+  Sort,
+  Scan,
+};
+
+llvm::StringRef kernelKindName(KernelKind kind);
+
+/// The kind of `function`, or nothing if it is host code.
+std::optional<KernelKind> kernelKind(mlir::func::FuncOp function);
+void setKernelKind(mlir::func::FuncOp function, KernelKind kind);
+
+/// The argument whose memory the kernel overwrites to make its result number `result`, if any. No
+/// other argument of the same launch may share that memory. All other results are written in full,
+/// and overlap no argument.
+std::optional<unsigned> updatedArgument(mlir::func::FuncOp kernel, unsigned result);
+void setUpdatedArgument(mlir::func::FuncOp kernel, unsigned result, unsigned argument);
+
+llvm::SmallVector<mlir::func::FuncOp> kernelsOf(mlir::ModuleOp module);
+llvm::SmallVector<mlir::func::FuncOp> hostFunctionsOf(mlir::ModuleOp module);
+
+} // namespace tegula

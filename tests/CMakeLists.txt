@@ -1,0 +1,6 @@
+find_package(GTest REQUIRED)
+
+add_subdirectory(runtime)
+if(TEGULA_BUILD_COMPILER)
+  add_subdirectory(compiler)
+endif()

@@ -1,0 +1,4 @@
+add_subdirectory(tegula)
+if(TEGULA_BUILD_COMPILER)
+  add_subdirectory(tegula-compile)
+endif()
