@@ -18,6 +18,7 @@ endforeach()
 
 tegula_compiler_library(ir SOURCES ${generated}
   buffer_ops.cpp
+  constants.cpp
   diagnostics.cpp
   dialect.cpp
   kernels.cpp
