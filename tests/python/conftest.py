@@ -1,0 +1,17 @@
+"""Options and fixtures that all the Python tests share."""
+
+import os
+import zlib
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+
+@pytest.fixture
+def rng(request):
+    """A random generator seeded by the test's name, so each test sees the same data every time."""
+    return np.random.default_rng(zlib.crc32(request.node.originalname.encode()))
