@@ -1,0 +1,191 @@
+// Tegula's runtime, for C and for every language that can call C.
+//
+// A module is a loaded .tgm file. It never changes, and any number of threads may share it. A
+// session holds what calls need: the module's state, its working memory and the worker threads. It
+// runs one call at a time, so a thread that calls at the same time as another needs its own.
+//
+// A module holds machine code, which runs with the rights of the process. Loading finds a damaged
+// module, not a hostile one: trust a module as you would a shared library.
+#pragma once
+
+// NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C.
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TEGULA_API __attribute__((visibility("default")))
+
+/// The numbers are also the exit codes of the `tegula` command.
+typedef enum tegula_status {
+  TEGULA_OK = 0,
+  /// An unreadable or damaged file, a wrong type or shape, or a failed shape assertion.
+  TEGULA_BAD_INPUT = 2,
+  /// Not enough memory or threads, or a missing CPU feature.
+  TEGULA_RESOURCE_FAILED = 3,
+  /// A bug in Tegula.
+  TEGULA_INTERNAL_ERROR = 4,
+} tegula_status;
+
+/// The message of this thread's last failure, valid until its next one.
+TEGULA_API const char *tegula_last_error(void);
+
+/// The release, such as "0.1.0".
+TEGULA_API const char *tegula_version(void);
+
+// Tensors
+
+/// A type under 8 bits takes one byte an element and lies in its low bits. An i1 is 0 or 1.
+typedef enum tegula_element_type {
+  TEGULA_I1 = 1,
+  TEGULA_I2,
+  TEGULA_I4,
+  TEGULA_I8,
+  TEGULA_I16,
+  TEGULA_I32,
+  TEGULA_I64,
+  TEGULA_U2,
+  TEGULA_U4,
+  TEGULA_U8,
+  TEGULA_U16,
+  TEGULA_U32,
+  TEGULA_U64,
+  TEGULA_F4E2M1FN,
+  TEGULA_F6E2M3FN,
+  TEGULA_F6E3M2FN,
+  TEGULA_F8E3M4,
+  TEGULA_F8E4M3,
+  TEGULA_F8E4M3FN,
+  TEGULA_F8E4M3FNUZ,
+  TEGULA_F8E4M3B11FNUZ,
+  TEGULA_F8E5M2,
+  TEGULA_F8E5M2FNUZ,
+  TEGULA_F8E8M0FNU,
+  TEGULA_BF16,
+  TEGULA_F16,
+  TEGULA_F32,
+  TEGULA_F64,
+  TEGULA_COMPLEX_F32,
+  TEGULA_COMPLEX_F64,
+} tegula_element_type;
+
+/// Such as "f32", or NULL if there is no such type.
+TEGULA_API const char *tegula_element_name(int32_t element_type);
+
+/// In bytes, or 0 if there is no such type.
+TEGULA_API size_t tegula_element_size(int32_t element_type);
+
+/// In a signature, a size that is known only at run time.
+#define TEGULA_DYNAMIC_SIZE (-1)
+
+/// A dense, row-major tensor. It owns nothing.
+typedef struct tegula_tensor {
+  /// A `tegula_element_type`.
+  int32_t element_type;
+  int32_t rank;
+  const int64_t *shape;
+  /// Aligned to the element type. May be NULL if there are no elements.
+  const void *data;
+} tegula_tensor;
+
+/// Memory of the caller's for a result, aligned to its element type.
+typedef struct tegula_buffer {
+  void *data;
+  size_t size_bytes;
+} tegula_buffer;
+
+// Modules
+
+typedef struct tegula_module tegula_module;
+
+/// Zero this and set `struct_size`; zero is the default of every option.
+typedef struct tegula_module_options {
+  size_t struct_size;
+  /// Leaves the weights unread until a call needs them. Code and metadata are always checked.
+  bool skip_weight_checksums;
+} tegula_module_options;
+
+/// Maps the file, which must not be changed in place while it is in use. `options` may be NULL.
+TEGULA_API tegula_status tegula_module_load_file(const char *path,
+                                                 const tegula_module_options *options,
+                                                 tegula_module **module);
+
+/// `data` must outlive the module and its sessions. It is used in place if it is 64-byte aligned,
+/// and copied if not. `options` may be NULL.
+TEGULA_API tegula_status tegula_module_load_memory(const void *data, size_t size_bytes,
+                                                   const tegula_module_options *options,
+                                                   tegula_module **module);
+
+/// The module's sessions stay usable. Takes NULL.
+TEGULA_API void tegula_module_destroy(tegula_module *module);
+
+/// An argument or a result in a signature.
+typedef struct tegula_parameter {
+  /// Empty if the program gives it none.
+  const char *name;
+  int32_t element_type;
+  int32_t rank;
+  const int64_t *shape;
+} tegula_parameter;
+
+typedef struct tegula_signature {
+  const char *name;
+  size_t argument_count;
+  const tegula_parameter *arguments;
+  size_t result_count;
+  const tegula_parameter *results;
+} tegula_signature;
+
+/// Functions are numbered from 0.
+TEGULA_API size_t tegula_module_function_count(const tegula_module *module);
+
+/// A NULL `name` asks for the default function: the only one, or else "main".
+TEGULA_API tegula_status tegula_module_find_function(const tegula_module *module, const char *name,
+                                                     size_t *function);
+
+/// Valid as long as `module`. NULL if there is no such function.
+TEGULA_API const tegula_signature *tegula_module_signature(const tegula_module *module,
+                                                           size_t function);
+
+// Sessions
+
+typedef struct tegula_session tegula_session;
+
+/// Zero this and set `struct_size`; zero is the default of every option.
+typedef struct tegula_session_options {
+  size_t struct_size;
+  /// How many threads run kernels, the calling one included. By default there is one for each of
+  /// `cpus`, or else for each core that the process may use.
+  size_t thread_count;
+  /// The CPUs to pin threads to, in turn. The first is the calling thread's, which is left for the
+  /// caller to pin.
+  const int32_t *cpus;
+  size_t cpu_count;
+} tegula_session_options;
+
+/// `options` may be NULL.
+TEGULA_API tegula_status tegula_session_create(const tegula_module *module,
+                                               const tegula_session_options *options,
+                                               tegula_session **session);
+
+/// Takes NULL.
+TEGULA_API void tegula_session_destroy(tegula_session *session);
+
+/// Runs a function to its end, and describes its results in `results`. Arguments are only read.
+///
+/// Result `i` is written to `destinations[i]`, which must be large enough and overlap no argument
+/// and no other destination. Where `destinations` or that entry's `data` is NULL, it is written to
+/// memory of the session's. That memory and the results' shapes are valid until the session's next
+/// call, which may take them as arguments.
+TEGULA_API tegula_status tegula_session_call(tegula_session *session, size_t function,
+                                             const tegula_tensor *arguments, size_t argument_count,
+                                             const tegula_buffer *destinations,
+                                             tegula_tensor *results, size_t result_count);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size)
