@@ -1,0 +1,29 @@
+// The math library. A kernel imports nothing, so every function that it needs is written out in it.
+//
+// The work has two steps, one on each side of vectorization. Complex numbers go first, because a
+// vector cannot hold them. Real functions go last, so that until then `math.exp` is one op to fuse,
+// cache and count. Both steps write straight-line code in which every lane does the same work:
+// special cases are computed beside the common one, and chosen with a select.
+#pragma once
+
+#include "compiler/ir/target.h"
+
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+
+namespace tegula {
+
+/// Rewrites scalar complex arithmetic as real arithmetic. Of the complex dialect only `create`,
+/// `re` and `im` remain. Values of complex type are otherwise only selected, carried and stored.
+mlir::LogicalResult expandComplex(mlir::func::FuncOp kernel);
+
+/// Rewrites scalar and one-dimensional vector arithmetic as what `target` has instructions for.
+///
+/// The `math` ops that remain are `absf`, `copysign`, `sqrt`, `floor`, `ceil`, `trunc`,
+/// `roundeven`, `absi`, `ctlz`, `cttz`, `ctpop`, and `fma` where the target has it. `arith.remf` is
+/// gone. Floats of under 32 bits are only moved and bitcast, except that f16 converts to and from
+/// f32 where the target can.
+///
+/// The new code depends on the rounding of each op: nothing may fuse or reorder it afterwards.
+mlir::LogicalResult expandMath(mlir::func::FuncOp kernel, const Target &target);
+
+} // namespace tegula
