@@ -1,0 +1,9 @@
+tegula_compiler_library(backend_cpu
+  SOURCES
+    code_generator.cpp
+    image.cpp
+    linker.cpp
+    lower_to_llvm.cpp
+    targets.cpp
+  DEPENDS tegula_ir lldELF lldCommon
+)
