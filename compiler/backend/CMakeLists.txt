@@ -1,1 +1,12 @@
 add_subdirectory(cpu)
+
+tegula_compiler_library(backend SOURCES
+  blob_table.cpp
+  footprint.cpp
+  host_arithmetic.cpp
+  host_program.cpp
+  module_writer.cpp
+  DEPENDS tegula_ir tegula_format tegula_backend_cpu
+)
+set_property(SOURCE module_writer.cpp PROPERTY COMPILE_DEFINITIONS
+  TEGULA_VERSION="${PROJECT_VERSION}")

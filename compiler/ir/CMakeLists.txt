@@ -21,7 +21,20 @@ tegula_compiler_library(ir SOURCES ${generated}
   constants.cpp
   diagnostics.cpp
   dialect.cpp
+  formula.cpp
+  index.cpp
+  index_division.cpp
+  index_maps.cpp
   kernels.cpp
+  live_ranges.cpp
   ops.cpp
+  placement.cpp
+  reductions.cpp
+  register_tile.cpp
   shapes.cpp
+  verification.cpp
+  verify_dispatched.cpp
+  verify_graph.cpp
+  verify_kernel.cpp
+  verify_planned.cpp
 )

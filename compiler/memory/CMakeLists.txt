@@ -1,0 +1,12 @@
+tegula_compiler_library(memory SOURCES
+  arena.cpp
+  block_planner.cpp
+  bufferize.cpp
+  control_flow.cpp
+  deliver.cpp
+  extent.cpp
+  liveness.cpp
+  memory.cpp
+  prepare.cpp
+  DEPENDS tegula_ir
+)

@@ -1,0 +1,58 @@
+#include "compiler/memory/memory.h"
+
+#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/kernels.h"
+#include "compiler/ir/live_ranges.h"
+#include "compiler/ir/shapes.h"
+#include "compiler/memory/arena.h"
+#include "compiler/memory/bufferize.h"
+#include "format/kernel_abi.h"
+
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+LogicalResult checkGlobal(ml_program::GlobalOp global) {
+  auto type = dyn_cast<RankedTensorType>(global.getType());
+  if (!type || !staticSizeBytes(type))
+    return badInput(global.getLoc())
+           << "global " << global.getSymName()
+           << ": expected a static shape of under 2^63 bytes, got " << global.getType();
+  return success();
+}
+
+LogicalResult placeTransients(func::FuncOp function) {
+  std::vector<LiveRange> ranges = liveRangesOf(function);
+  std::vector<ArenaRequest> requests;
+  requests.reserve(ranges.size());
+  for (auto [transient, first, last] : ranges)
+    requests.push_back({static_cast<int64_t>(transient.getSizeBytes()), first, last});
+
+  std::optional<ArenaPlan> plan = packArena(requests, format::kBufferAlignment);
+  if (!plan)
+    return badInput(function.getLoc())
+           << "the tensors of " << function.getName() << " need 2^63 bytes or more at one time";
+
+  for (auto [range, offset] : llvm::zip(ranges, plan->offsets))
+    range.transient.setOffset(offset);
+  return success();
+}
+
+} // namespace
+
+LogicalResult planMemory(ModuleOp module) {
+  for (auto global : module.getOps<ml_program::GlobalOp>())
+    if (failed(checkGlobal(global)))
+      return failure();
+
+  SymbolTable symbols(module);
+  for (func::FuncOp function : hostFunctionsOf(module))
+    if (failed(bufferize(function, symbols)) || failed(placeTransients(function)))
+      return failure();
+  return success();
+}
+
+} // namespace tegula
