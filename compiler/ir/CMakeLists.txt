@@ -20,6 +20,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   buffer_ops.cpp
   constants.cpp
   diagnostics.cpp
+  costs.cpp
   dialect.cpp
   formula.cpp
   index.cpp

@@ -1,0 +1,16 @@
+tegula_compiler_library(kernel_math DEPENDS tegula_ir SOURCES
+  angle_reduction.cpp
+  complex_functions.cpp
+  control_flow.cpp
+  double_word.cpp
+  error_function.cpp
+  expand_complex.cpp
+  expand_math.cpp
+  exponential.cpp
+  exponents.cpp
+  logarithm.cpp
+  narrow_floats.cpp
+  power.cpp
+  remainder.cpp
+  trigonometric.cpp
+)

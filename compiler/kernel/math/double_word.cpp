@@ -1,0 +1,60 @@
+#include "compiler/kernel/math/double_word.h"
+
+namespace tegula::formula {
+namespace {
+
+/// Two halves so short that the product of any two is exact (Veltkamp).
+DoubleWord split(Term x) {
+  Term scaled = x * ((int64_t{1} << (x.fractionBits() / 2 + 1)) + 1);
+  Term high = scaled - (scaled - x);
+  return {high, x - high};
+}
+
+} // namespace
+
+DoubleWord exactSum(Term x, Term y) {
+  Term sum = x + y;
+  Term keptOfY = sum - x;
+  Term keptOfX = sum - keptOfY;
+  return {sum, (x - keptOfX) + (y - keptOfY)};
+}
+
+DoubleWord exactOrderedSum(Term larger, Term smaller) {
+  Term sum = larger + smaller;
+  return {sum, smaller - (sum - larger)};
+}
+
+DoubleWord exactProduct(Term x, Term y) {
+  Term product = x * y;
+  if (x.builder().fusesMultiplyAdd())
+    return {product, multiplyAdd(x, y, -product)};
+
+  auto [xHigh, xLow] = split(x);
+  auto [yHigh, yLow] = split(y);
+  return {product, xHigh * yHigh - product + xHigh * yLow + xLow * yHigh + xLow * yLow};
+}
+
+Term residual(Term minuend, Term x, Term y) {
+  if (x.builder().fusesMultiplyAdd())
+    return multiplyAdd(-x, y, minuend);
+
+  DoubleWord product = exactProduct(x, y);
+  return minuend - product.high - product.low;
+}
+
+DoubleWord add(DoubleWord x, DoubleWord y) {
+  DoubleWord sum = exactSum(x.high, y.high);
+  return exactOrderedSum(sum.high, sum.low + (x.low + y.low));
+}
+
+DoubleWord multiply(DoubleWord x, DoubleWord y) {
+  DoubleWord product = exactProduct(x.high, y.high);
+  return {product.high, multiplyAdd(x.high, y.low, multiplyAdd(x.low, y.high, product.low))};
+}
+
+DoubleWord doubleWordConstant(Term model, double high, double low) {
+  double kept = model.bitWidth() == 64 ? high : static_cast<float>(high);
+  return {constantLike(model, kept), constantLike(model, (high - kept) + low)};
+}
+
+} // namespace tegula::formula

@@ -1,0 +1,34 @@
+// Numbers of twice the precision, as the unevaluated sum of two floats.
+//
+// The rounding error of a sum or a product is itself a float, and a few more ops recover it
+// exactly. Functions that would magnify that error, such as pow, carry it along instead.
+#pragma once
+
+#include "compiler/ir/formula.h"
+
+namespace tegula::formula {
+
+struct DoubleWord {
+  Term high;
+  Term low;
+};
+
+DoubleWord exactSum(Term x, Term y);
+
+/// Cheaper, where `larger` is zero or at least as large in magnitude as `smaller`.
+DoubleWord exactOrderedSum(Term larger, Term smaller);
+
+/// Exact unless something overflows or underflows on the way.
+DoubleWord exactProduct(Term x, Term y);
+
+/// `minuend - x * y`, rounded once. The product must be zero or within a factor of two of
+/// `minuend`.
+Term residual(Term minuend, Term x, Term y);
+
+DoubleWord add(DoubleWord x, DoubleWord y);
+DoubleWord multiply(DoubleWord x, DoubleWord y);
+
+/// The constant `high + low`, split for the type of `model`.
+DoubleWord doubleWordConstant(Term model, double high, double low);
+
+} // namespace tegula::formula

@@ -1,0 +1,181 @@
+#include "compiler/kernel/math/functions.h"
+#include "compiler/kernel/math/math.h"
+#include "compiler/kernel/math/narrow_floats.h"
+
+#include <llvm/ADT/StringMap.h>
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+#include <mlir/IR/TypeUtilities.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+using formula::isNarrowFloat;
+using formula::Term;
+using formula::Terms;
+
+/// The results of an op, given its operands.
+using Expansion = Terms (*)(const Terms &);
+
+template <Term (*function)(Term)>
+Terms unary(const Terms &x) {
+  return {function(x[0])};
+}
+
+template <Term (*function)(Term, Term)>
+Terms binary(const Terms &x) {
+  return {function(x[0], x[1])};
+}
+
+Expansion expansionOf(Operation *op) {
+  static const llvm::StringMap<Expansion> expansions = {
+      {"arith.remf", binary<formula::fmod>},
+      {"math.acos", unary<formula::acos>},
+      {"math.acosh", unary<formula::acosh>},
+      {"math.asin", unary<formula::asin>},
+      {"math.asinh", unary<formula::asinh>},
+      {"math.atan", unary<formula::atan>},
+      {"math.atan2", binary<formula::atan2>},
+      {"math.atanh", unary<formula::atanh>},
+      {"math.cbrt", unary<formula::cbrt>},
+      {"math.clampf", [](const Terms &x) { return Terms{clamp(x[0], x[1], x[2])}; }},
+      {"math.cos", unary<formula::cos>},
+      {"math.cosh", unary<formula::cosh>},
+      {"math.erf", unary<formula::erf>},
+      {"math.erfc", unary<formula::erfc>},
+      {"math.exp", unary<formula::exp>},
+      {"math.exp2", unary<formula::exp2>},
+      {"math.expm1", unary<formula::expm1>},
+      {"math.fma", [](const Terms &x) { return Terms{multiplyAdd(x[0], x[1], x[2])}; }},
+      {"math.fpowi", binary<formula::floatToIntegerPower>},
+      {"math.ipowi", binary<formula::integerPower>},
+      {"math.isfinite", unary<formula::isFinite>},
+      {"math.isinf", unary<formula::isInfinite>},
+      {"math.isnan", unary<formula::isNaN>},
+      {"math.log", unary<formula::log>},
+      {"math.log10", unary<formula::log10>},
+      {"math.log1p", unary<formula::log1p>},
+      {"math.log2", unary<formula::log2>},
+      {"math.powf", binary<formula::pow>},
+      {"math.round", unary<formula::roundHalfAway>},
+      {"math.rsqrt", unary<formula::rsqrt>},
+      {"math.sin", unary<formula::sin>},
+      {"math.sincos", [](const Terms &x) { return Terms{sin(x[0]), cos(x[0])}; }},
+      {"math.sinh", unary<formula::sinh>},
+      {"math.tan", unary<formula::tan>},
+      {"math.tanh", unary<formula::tanh>},
+      {"vector.fma", [](const Terms &x) { return Terms{multiplyAdd(x[0], x[1], x[2])}; }},
+  };
+  return expansions.lookup(op->getName().getStringRef());
+}
+
+/// Whether `op` reads floats as numbers, as opposed to moving their bits.
+bool computes(Operation *op) {
+  if (isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(op))
+    return false;
+  return isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
+         isa<vector::FMAOp, vector::ReductionOp>(op);
+}
+
+bool hasType(Operation *op, function_ref<bool(Type)> matches) {
+  return llvm::any_of(op->getOperandTypes(), matches) ||
+         llvm::any_of(op->getResultTypes(), matches);
+}
+
+LogicalResult checkSupported(Operation *op) {
+  auto isTooWide = [](Type type) {
+    auto element = dyn_cast<FloatType>(getElementTypeOrSelf(type));
+    return element && element.getWidth() > 64;
+  };
+  if (hasType(op, isTooWide))
+    return op->emitError("floats of more than 64 bits are not supported");
+  if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp>(op))
+    return op->emitOpError("is not supported");
+
+  auto truncation = dyn_cast<arith::TruncFOp>(op);
+  if (truncation && truncation.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) !=
+                        arith::RoundingMode::to_nearest_even)
+    return op->emitError("only rounding to the nearest even number is supported");
+  return success();
+}
+
+/// Replaces one op, which may be on narrow floats, may lack an instruction, or both.
+class OpExpander {
+public:
+  OpExpander(Operation *op, const Target &target)
+      : op_(op), target_(target),
+        builder_(op->getLoc(), OpBuilder(op), target.hasFusedMultiplyAdd) {}
+
+  void run() {
+    Terms operands;
+    for (Value operand : op_->getOperands())
+      operands.push_back(widen({builder_, operand}));
+
+    for (auto [result, term] : llvm::zip_equal(op_->getResults(), compute(operands)))
+      result.replaceAllUsesWith(convertTo(term, result.getType()).value());
+    op_->erase();
+  }
+
+private:
+  Term widen(Term x) { return isNarrowFloat(x.type()) ? widenToF32(x, target_) : x; }
+
+  Term convertTo(Term x, Type type) {
+    Type element = getElementTypeOrSelf(type);
+    return isNarrowFloat(type) ? roundToNarrow(x, cast<FloatType>(element), target_)
+                               : convert(x, element);
+  }
+
+  Terms compute(const Terms &operands) {
+    if (isa<arith::ExtFOp, arith::TruncFOp>(op_))
+      return operands;
+
+    // What is normal depends on the type that the number had.
+    if (isa<math::IsNormalOp>(op_)) {
+      Term original(builder_, op_->getOperand(0));
+      double smallest = APFloat::getSmallestNormalized(original.semantics()).convertToDouble();
+      return {isFinite(operands[0]) & (abs(operands[0]) >= smallest)};
+    }
+
+    if (Expansion expansion = expansionOf(op_))
+      return expansion(operands);
+    return {cloneInF32(operands)};
+  }
+
+  Term cloneInF32(const Terms &operands) {
+    Operation *clone = builder_.clone(*op_);
+    for (auto [index, operand] : llvm::enumerate(operands))
+      clone->setOperand(index, operand.value());
+
+    Term result(builder_, clone->getResult(0));
+    if (isNarrowFloat(result.type()))
+      result.value().setType(result.typeWith(builder_.getF32Type()));
+    return result;
+  }
+
+  Operation *op_;
+  const Target &target_;
+  formula::Builder builder_;
+};
+
+} // namespace
+
+LogicalResult expandMath(func::FuncOp kernel, const Target &target) {
+  SmallVector<Operation *> ops;
+  kernel.walk([&](Operation *op) {
+    if (computes(op))
+      ops.push_back(op);
+  });
+
+  for (Operation *op : ops) {
+    if (failed(checkSupported(op)))
+      return failure();
+    if (hasType(op, isNarrowFloat) || expansionOf(op) || isa<math::IsNormalOp>(op))
+      OpExpander(op, target).run();
+  }
+  return success();
+}
+
+} // namespace tegula
