@@ -1,0 +1,62 @@
+# The front door. Each target installs what it needs; docs/development.md has the details.
+
+PYTHON := .venv/bin/python
+PEERS_PYTHON := build/peers/bin/python
+GPT2 := build/gpt2
+
+.PHONY: all packages demo test lint format check-all check-gpt2 bench clean
+.DELETE_ON_ERROR:
+
+all: build/build.ninja
+	cmake --build --preset release
+
+demo: $(GPT2)/decode.tgm
+	$(PYTHON) -m examples.gpt2.generate $< $(DEMO_FLAGS)
+
+test: all .venv/installed
+	for unit_tests in build/bin/*-tests; do $$unit_tests --gtest_brief=1 || exit; done
+	.venv/bin/lit --succinct --verbose tests/lit
+	$(PYTHON) -m pytest --quiet --numprocesses=auto $(PYTEST_FLAGS)
+
+lint: all .venv/installed
+	.ci/lint
+
+format: .venv/installed
+	.ci/lint --fix
+
+check-all: PYTEST_FLAGS += --seeds=300
+check-all: test lint
+	.ci/outside-checks full
+
+check-gpt2: $(GPT2)/forward.tgm $(GPT2)/decode.tgm build/peers/installed
+	$(PEERS_PYTHON) -m examples.gpt2.check $(GPT2)/forward.tgm $(GPT2)/decode.tgm
+
+bench: all .venv/installed
+	$(PYTHON) -m benchmarks.run $(BENCH_FLAGS)
+
+clean:
+	rm -rf build
+
+packages:
+	@requirements/install-debian
+
+build/build.ninja: CMakePresets.json | packages
+	cmake --preset release
+
+.venv/installed: requirements/python.txt | packages
+	python3 -m venv $(@D)
+	$(PYTHON) -m pip install --quiet --requirement $<
+	touch $@
+
+build/peers/installed: requirements/peers.txt | packages
+	python3 -m venv $(@D)
+	$(PEERS_PYTHON) -m pip install --quiet --requirement $<
+	touch $@
+
+# An export is 1 GB of text, so only the module is kept.
+$(GPT2)/%.tgm: build/bin/tegula-compile examples/gpt2/model.py examples/gpt2/export.py .venv/installed
+	$(PYTHON) -m examples.gpt2.export $* $(GPT2)/$*.mlir
+	build/bin/tegula compile $(GPT2)/$*.mlir -o $@
+	rm $(GPT2)/$*.mlir
+
+build/bin/tegula-compile: all ;
