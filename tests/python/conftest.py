@@ -15,3 +15,14 @@ pytest.register_assert_rewrite("harness")
 def rng(request):
     """A random generator seeded by the test's name, so each test sees the same data every time."""
     return np.random.default_rng(zlib.crc32(request.node.originalname.encode()))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=20, help="random programs of each family")
+    parser.addoption("--first-seed", type=int, default=0)
+
+
+def pytest_generate_tests(metafunc):
+    if "program_seed" in metafunc.fixturenames:
+        first = metafunc.config.getoption("first_seed")
+        metafunc.parametrize("program_seed", range(first, first + metafunc.config.option.seeds))

@@ -59,6 +59,13 @@ def tegula(*arguments, exit_code=0):
     return process
 
 
+def tensor_type(array):
+    """The array's type as MLIR writes it."""
+    kind, bits = array.dtype.kind, 8 * array.dtype.itemsize
+    plain = {"b": "i1", "u": f"ui{bits}", "c": f"complex<f{bits // 2}>"}.get(kind, f"{kind}{bits}")
+    return f"tensor<{'x'.join([*map(str, array.shape), RAW_TYPES.get(array.dtype.name, plain)])}>"
+
+
 def input_flag(array, stem):
     """Saves an array and returns the flag that passes it to `tegula run`."""
     array = np.asarray(array)
@@ -67,8 +74,8 @@ def input_flag(array, stem):
         return f"--input=@{stem}.npy"
 
     Path(f"{stem}.bin").write_bytes(array.tobytes())
-    tensor_type = "x".join([*map(str, array.shape), RAW_TYPES[array.dtype.name]])
-    return f"--input={tensor_type}=@{stem}.bin"
+    shape_and_element = tensor_type(array).removeprefix("tensor<").removesuffix(">")
+    return f"--input={shape_and_element}=@{stem}.bin"
 
 
 def read_output(path, like):
