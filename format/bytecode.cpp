@@ -74,6 +74,10 @@ static_assert(isInOrder());
 
 } // namespace
 
+std::span<const OpcodeInfo> allOpcodes() {
+  return kOpcodes;
+}
+
 const OpcodeInfo &infoOf(Opcode opcode) {
   return kOpcodes[static_cast<size_t>(opcode)];
 }

@@ -136,6 +136,8 @@ struct OpcodeInfo {
   OperandKind list = OperandKind::None;
 };
 
+/// Indexed by opcode.
+std::span<const OpcodeInfo> allOpcodes();
 const OpcodeInfo &infoOf(Opcode opcode);
 
 struct Instruction {

@@ -1,0 +1,23 @@
+find_package(Threads REQUIRED)
+
+add_library(tegula_runtime STATIC
+  base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp base/memory.cpp
+  base/output_file.cpp base/status.cpp base/tensor_type.cpp base/thread_pool.cpp base/topology.cpp
+  module/disassemble.cpp module/module.cpp module/verify_program.cpp
+  vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp
+  device/cpu_code.cpp device/cpu_launcher.cpp
+  api/session.cpp api/tegula.cpp)
+target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads)
+target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-sections)
+set_source_files_properties(api/tegula.cpp PROPERTIES
+  COMPILE_DEFINITIONS TEGULA_VERSION="${PROJECT_VERSION}")
+set_target_properties(tegula_runtime PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+
+# libtegula.so has the same objects, and exports only the C API.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+add_library(tegula_shared SHARED $<TARGET_OBJECTS:tegula_runtime>)
+target_link_libraries(tegula_shared PRIVATE tegula_format Threads::Threads)
+target_link_options(tegula_shared PRIVATE LINKER:--gc-sections LINKER:--version-script=${exports})
+set_target_properties(tegula_shared PROPERTIES
+  OUTPUT_NAME tegula LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})

@@ -1,0 +1,243 @@
+#include "runtime/api/tegula.h"
+
+#include "format/preamble.h"
+#include "runtime/api/session.h"
+
+#include <algorithm>
+#include <cstring>
+
+using namespace tegula;
+using namespace tegula::runtime;
+
+static_assert(TEGULA_I1 == static_cast<int>(ElementType::I1));
+static_assert(TEGULA_COMPLEX_F64 == static_cast<int>(ElementType::ComplexF64));
+static_assert(TEGULA_DYNAMIC_SIZE == format::kDynamicSize);
+
+// NOLINTBEGIN(readability-identifier-naming): the C API's names.
+
+struct tegula_module {
+  std::shared_ptr<const Executable> executable;
+  /// The signatures as C structures, and the lists that those point to.
+  std::vector<tegula_signature> signatures;
+  std::vector<std::vector<tegula_parameter>> parameterLists;
+};
+
+struct tegula_session {
+  Session session;
+  /// Kept between calls, so that a call allocates nothing.
+  std::vector<TensorView> arguments = {};
+  std::vector<Destination> destinations = {};
+};
+
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+std::string &lastError() {
+  thread_local std::string message;
+  return message;
+}
+
+tegula_status report(const Status &status) {
+  if (!status.ok())
+    lastError() = status.message();
+  return static_cast<tegula_status>(status.code());
+}
+
+/// A caller built against an earlier header passes a shorter structure, whose missing options are
+/// zero. One built against a later header may pass a longer one if it leaves the new options zero.
+template <typename Options>
+Result<Options> readOptions(const Options *given) {
+  Options options{};
+  if (!given)
+    return options;
+  if (given->struct_size < sizeof(given->struct_size))
+    return badInput("struct_size is not set in the options");
+
+  Bytes bytes(reinterpret_cast<const std::byte *>(given), given->struct_size);
+  size_t knownBytes = std::min(bytes.size(), sizeof(Options));
+  if (textOf(bytes).find_first_not_of('\0', knownBytes) != std::string_view::npos)
+    return badInput("an option is set that this release of Tegula does not know");
+  std::memcpy(&options, given, knownBytes);
+  return options;
+}
+
+Result<LoadOptions> readLoadOptions(const tegula_module_options *given) {
+  TEGULA_ASSIGN(tegula_module_options options, readOptions(given));
+  return LoadOptions{.checkWeights = !options.skip_weight_checksums};
+}
+
+const tegula_parameter *addParameterList(tegula_module &module,
+                                         std::span<const Parameter> parameters) {
+  std::vector<tegula_parameter> &list = module.parameterLists.emplace_back();
+  for (const auto &[type, name] : parameters)
+    list.push_back({name.c_str(), static_cast<int32_t>(type.element),
+                    static_cast<int32_t>(type.shape.size()), type.shape.data()});
+  return list.data();
+}
+
+Status publishModule(Result<Module> loaded, tegula_module **handle) {
+  if (!loaded.ok())
+    return loaded.status();
+  auto module = std::make_unique<tegula_module>();
+  TEGULA_ASSIGN(module->executable, Executable::load(std::move(*loaded)));
+
+  for (const auto &[name, arguments, results] : module->executable->module.signatures())
+    module->signatures.push_back({name.c_str(), arguments.size(),
+                                  addParameterList(*module, arguments), results.size(),
+                                  addParameterList(*module, results)});
+  *handle = module.release();
+  return {};
+}
+
+Status loadFile(const char *path, const tegula_module_options *given, tegula_module **module) {
+  if (!path || !module)
+    return badInput("the path or the place for the module is NULL");
+  *module = nullptr;
+  TEGULA_ASSIGN(LoadOptions options, readLoadOptions(given));
+  return publishModule(Module::fromPath(path, options), module);
+}
+
+Status loadMemory(Bytes bytes, const tegula_module_options *given, tegula_module **module) {
+  if (!bytes.data() || !module)
+    return badInput("the data or the place for the module is NULL");
+  *module = nullptr;
+  TEGULA_ASSIGN(LoadOptions options, readLoadOptions(given));
+  return publishModule(Module::fromMemory(bytes, options), module);
+}
+
+Status findFunction(const tegula_module *module, const char *name, size_t *function) {
+  if (!module || !function)
+    return badInput("the module or the place for the function is NULL");
+  auto wanted = name ? std::optional<std::string_view>(name) : std::nullopt;
+  TEGULA_ASSIGN(*function, module->executable->module.findFunction(wanted));
+  return {};
+}
+
+Status createSession(const tegula_module *module, const tegula_session_options *given,
+                     tegula_session **handle) {
+  if (!module || !handle)
+    return badInput("the module or the place for the session is NULL");
+  *handle = nullptr;
+  TEGULA_ASSIGN(tegula_session_options options, readOptions(given));
+  if (!options.cpus && options.cpu_count != 0)
+    return badInput("the list of CPUs is NULL");
+
+  CpuOptions cpuOptions{options.thread_count, {options.cpus, options.cpus + options.cpu_count}};
+  TEGULA_ASSIGN(Session session, Session::create(module->executable, cpuOptions));
+  *handle = new tegula_session{std::move(session)};
+  return {};
+}
+
+Status addArgument(tegula_session &session, const tegula_tensor &tensor) {
+  std::optional<ElementType> element = format::elementTypeNumbered(tensor.element_type);
+  if (!element)
+    return badInput("there is no element type ", tensor.element_type);
+  if (tensor.rank < 0 || std::cmp_greater(tensor.rank, format::kMaxRank))
+    return badInput("expected a rank from 0 to ", format::kMaxRank, ", got ", tensor.rank);
+  if (tensor.rank != 0 && !tensor.shape)
+    return badInput("its shape is NULL");
+
+  session.arguments.push_back(
+      {*element, Shape(tensor.shape, tensor.rank), static_cast<const std::byte *>(tensor.data)});
+  return {};
+}
+
+Status call(tegula_session &session, size_t function, std::span<const tegula_tensor> arguments,
+            const tegula_buffer *destinations, std::span<tegula_tensor> results) {
+  std::span<const Signature> signatures = session.session.module().signatures();
+  if (function < signatures.size() && results.size() != signatures[function].results.size())
+    return badInput("function ", signatures[function].name, ": expected room for ",
+                    counted(signatures[function].results.size(), "result"), ", got ",
+                    results.size());
+
+  session.arguments.clear();
+  for (const tegula_tensor &argument : arguments)
+    if (Status status = addArgument(session, argument); !status.ok())
+      return status.at(concat("argument ", session.arguments.size()));
+
+  session.destinations.clear();
+  for (const tegula_buffer &buffer : std::span(destinations, destinations ? results.size() : 0))
+    session.destinations.emplace_back(static_cast<std::byte *>(buffer.data),
+                                      buffer.data ? buffer.size_bytes : 0);
+
+  TEGULA_ASSIGN(std::span<const TensorView> views,
+                session.session.call(function, session.arguments, session.destinations));
+  std::ranges::transform(views, results.begin(), [](const TensorView &view) {
+    return tegula_tensor{static_cast<int32_t>(view.element),
+                         static_cast<int32_t>(view.shape.size()), view.shape.data(), view.data};
+  });
+  return {};
+}
+
+} // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): the C API's names.
+
+const char *tegula_last_error() {
+  return lastError().c_str();
+}
+
+const char *tegula_version() {
+  return TEGULA_VERSION;
+}
+
+const char *tegula_element_name(int32_t element_type) {
+  std::optional<ElementType> element = format::elementTypeNumbered(element_type);
+  return element ? infoOf(*element).name.data() : nullptr;
+}
+
+size_t tegula_element_size(int32_t element_type) {
+  std::optional<ElementType> element = format::elementTypeNumbered(element_type);
+  return element ? infoOf(*element).sizeBytes() : 0;
+}
+
+tegula_status tegula_module_load_file(const char *path, const tegula_module_options *options,
+                                      tegula_module **module) {
+  return report(loadFile(path, options, module));
+}
+
+tegula_status tegula_module_load_memory(const void *data, size_t size_bytes,
+                                        const tegula_module_options *options,
+                                        tegula_module **module) {
+  return report(loadMemory({static_cast<const std::byte *>(data), size_bytes}, options, module));
+}
+
+void tegula_module_destroy(tegula_module *module) {
+  delete module;
+}
+
+size_t tegula_module_function_count(const tegula_module *module) {
+  return module ? module->signatures.size() : 0;
+}
+
+tegula_status tegula_module_find_function(const tegula_module *module, const char *name,
+                                          size_t *function) {
+  return report(findFunction(module, name, function));
+}
+
+const tegula_signature *tegula_module_signature(const tegula_module *module, size_t function) {
+  return function < tegula_module_function_count(module) ? &module->signatures[function] : nullptr;
+}
+
+tegula_status tegula_session_create(const tegula_module *module,
+                                    const tegula_session_options *options,
+                                    tegula_session **session) {
+  return report(createSession(module, options, session));
+}
+
+void tegula_session_destroy(tegula_session *session) {
+  delete session;
+}
+
+tegula_status tegula_session_call(tegula_session *session, size_t function,
+                                  const tegula_tensor *arguments, size_t argument_count,
+                                  const tegula_buffer *destinations, tegula_tensor *results,
+                                  size_t result_count) {
+  if (!session || (!arguments && argument_count != 0) || (!results && result_count != 0))
+    return report(badInput("the session, the arguments or the results are NULL"));
+  return report(
+      call(*session, function, {arguments, argument_count}, destinations, {results, result_count}));
+}
+
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,107 @@
+#include "runtime/base/input_file.h"
+
+#include "runtime/base/descriptor.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace tegula::runtime {
+namespace {
+
+constexpr size_t kFirstStreamBytes = size_t{64} << 10;
+
+/// Bytes near the start of a file that tell its kind.
+struct Mark {
+  size_t offset;
+  std::string_view bytes;
+  std::string_view description;
+};
+
+constexpr auto kMarks = std::to_array<Mark>({
+    {0, "version https://git-lfs", "a Git LFS pointer (`git lfs pull` fetches the real file)"},
+    {0, "\x89TGM", "a Tegula module"},
+    {0, "\x93NUMPY", "a .npy file"},
+    {0, "ML\xefR", "MLIR bytecode"},
+    {0, "<!DOCTYPE", "an HTML page"},
+    {0, "<html", "an HTML page"},
+    {8, "IREE", "an IREE .vmfb module"},
+    {30, "module.fb", "an IREE .vmfb module"},
+    {0, "PK\x03\x04", "a ZIP archive"},
+});
+
+} // namespace
+
+Result<InputFile> InputFile::open(const std::string &path) {
+  if (path == "-")
+    return read(STDIN_FILENO, "standard input");
+
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.isOpen())
+    return systemError(errno, "cannot read " + path);
+  return read(file.number(), path);
+}
+
+Result<InputFile> InputFile::read(int descriptor, const std::string &name) {
+  std::string action = "cannot read " + name;
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0)
+    return systemError(errno, action);
+  if (S_ISCHR(status.st_mode) && !isatty(descriptor))
+    return badInput(action, ": expected a file or a pipe, found a device");
+
+  if (S_ISREG(status.st_mode) && status.st_size > 0) {
+    size_t sizeBytes = status.st_size;
+    void *mapping = mmap(nullptr, sizeBytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (mapping != MAP_FAILED)
+      return InputFile(Memory::adoptMapping(mapping, sizeBytes), sizeBytes);
+    if (errno != ENODEV)
+      return systemError(errno, action);
+  }
+  return readStream(descriptor, action);
+}
+
+Result<InputFile> InputFile::readStream(int descriptor, const std::string &action) {
+  TEGULA_ASSIGN(Memory memory, Memory::allocate(kFirstStreamBytes));
+  size_t filled = 0;
+  while (true) {
+    if (filled == memory.size()) {
+      TEGULA_ASSIGN(Memory larger, Memory::allocate(2 * filled).at(action));
+      std::ranges::copy(memory.bytes(), larger.data());
+      memory = std::move(larger);
+    }
+
+    ssize_t count = ::read(descriptor, memory.data() + filled, memory.size() - filled);
+    if (count == 0)
+      return InputFile(std::move(memory), filled);
+    if (count > 0) {
+      filled += count;
+    } else if (errno == EAGAIN) {
+      pollfd request{.fd = descriptor, .events = POLLIN, .revents = 0};
+      poll(&request, 1, -1);
+    } else if (errno != EINTR) {
+      return systemError(errno, action);
+    }
+  }
+}
+
+std::string describeContent(Bytes content) {
+  std::string_view head = textOf(content).substr(0, 256);
+  if (head.empty())
+    return "an empty file";
+  for (const Mark &mark : kMarks)
+    if (mark.offset < head.size() && head.substr(mark.offset).starts_with(mark.bytes))
+      return std::string(mark.description);
+
+  auto isText = [](unsigned char letter) {
+    return letter >= ' ' || letter == '\n' || letter == '\r' || letter == '\t';
+  };
+  return std::ranges::all_of(head, isText) ? "text" : "other binary data";
+}
+
+} // namespace tegula::runtime

@@ -1,0 +1,34 @@
+// The whole content of a file as bytes in memory.
+//
+// A regular file is mapped, so opening one costs nothing whatever its size, and its pages are
+// shared with the system's cache. A pipe is read to its end.
+#pragma once
+
+#include "runtime/base/memory.h"
+#include "runtime/base/tensor_type.h"
+
+namespace tegula::runtime {
+
+class InputFile {
+public:
+  /// "-" is standard input.
+  static Result<InputFile> open(const std::string &path);
+
+  /// `name` is for messages. The descriptor stays the caller's, and may be closed afterwards.
+  static Result<InputFile> read(int descriptor, const std::string &name);
+
+  /// They are aligned to 64 bytes, and stay where they are when the object moves.
+  [[nodiscard]] Bytes bytes() const { return memory_.bytes().first(sizeBytes_); }
+
+private:
+  InputFile(Memory memory, size_t sizeBytes) : memory_(std::move(memory)), sizeBytes_(sizeBytes) {}
+  static Result<InputFile> readStream(int descriptor, const std::string &action);
+
+  Memory memory_;
+  size_t sizeBytes_;
+};
+
+/// For a message about a file of the wrong kind: what it is instead, such as "a Git LFS pointer".
+std::string describeContent(Bytes content);
+
+} // namespace tegula::runtime

@@ -1,0 +1,103 @@
+#include "runtime/base/topology.h"
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+#include <sched.h>
+#include <set>
+#include <thread>
+
+namespace tegula::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Empty if the file cannot be read.
+std::string firstLineOf(const fs::path &path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+size_t physicalCoreCount(std::span<const int> cpus, const fs::path &root) {
+  std::set<std::string> cores;
+  for (int cpu : cpus) {
+    std::string siblings = firstLineOf(
+        root / concat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
+    cores.insert(siblings.empty() ? concat(cpu) : siblings);
+  }
+  return cores.size();
+}
+
+/// Zero for anything else, such as the "max" and "-1" that mean no limit.
+uint64_t leadingNumber(std::string_view text) {
+  uint64_t number = 0;
+  std::from_chars(text.begin(), text.end(), number);
+  return number;
+}
+
+/// In CPUs, rounded up. Version 2 of cgroups has both numbers in one file, version 1 in two.
+std::optional<size_t> quotaOf(const fs::path &group) {
+  std::string limit = firstLineOf(group / "cpu.max");
+  if (limit.empty())
+    limit =
+        firstLineOf(group / "cpu.cfs_quota_us") + " " + firstLineOf(group / "cpu.cfs_period_us");
+
+  uint64_t quota = leadingNumber(limit);
+  uint64_t period = leadingNumber(limit.substr(limit.find(' ') + 1));
+  if (quota == 0 || period == 0)
+    return std::nullopt;
+  return (quota + period - 1) / period;
+}
+
+/// The folders of the process's cgroups and of all those above them, whose limits also apply.
+std::vector<fs::path> cpuGroups(const fs::path &root) {
+  std::vector<fs::path> groups;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  std::string hierarchy;
+  std::string controllers;
+  std::string path;
+  while (std::getline(memberships, hierarchy, ':') && std::getline(memberships, controllers, ':') &&
+         std::getline(memberships, path)) {
+    if (!controllers.empty() && concat(",", controllers, ",").find(",cpu,") == std::string::npos)
+      continue;
+    groups.push_back(root / "sys/fs/cgroup" / controllers);
+    for (const fs::path &step : fs::path(path).relative_path())
+      groups.push_back(groups.back() / step);
+  }
+  return groups;
+}
+
+} // namespace
+
+std::vector<int> allowedCpus() {
+  cpu_set_t allowed;
+  bool isKnown = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+  int limit = isKnown ? CPU_SETSIZE : static_cast<int>(std::thread::hardware_concurrency());
+
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < limit; ++cpu)
+    if (!isKnown || CPU_ISSET(cpu, &allowed))
+      cpus.push_back(cpu);
+  return cpus;
+}
+
+size_t usableCoreCount(std::span<const int> cpus, const fs::path &root) {
+  size_t count = physicalCoreCount(cpus, root);
+  for (const fs::path &group : cpuGroups(root))
+    count = std::min(count, quotaOf(group).value_or(count));
+  return std::max<size_t>(count, 1);
+}
+
+Status pinThread(pthread_t thread, int cpu) {
+  if (cpu >= 0 && cpu < CPU_SETSIZE) {
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET(cpu, &only);
+    if (pthread_setaffinity_np(thread, sizeof(only), &only) == 0)
+      return {};
+  }
+  return badInput("CPU ", cpu, " does not exist, or this process may not use it");
+}
+
+} // namespace tegula::runtime

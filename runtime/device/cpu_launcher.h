@@ -1,0 +1,39 @@
+// Runs kernels on the CPU, as format/kernel_abi.h describes.
+#pragma once
+
+#include "runtime/base/thread_pool.h"
+#include "runtime/device/cpu_code.h"
+#include "runtime/vm/launcher.h"
+
+namespace tegula::runtime {
+
+struct CpuOptions {
+  /// The calling thread included. Zero means one for each of `cpus`, or else for each usable core.
+  size_t threadCount = 0;
+  /// The CPUs to pin threads to, in turn. The first is the caller's, who pins itself.
+  std::vector<int> cpus = {};
+};
+
+/// The threads that it starts inherit the floating-point mode of the one that creates it, and that
+/// of the launching thread is left as it is: callers hold a `StandardFloatMode` for both.
+class CpuLauncher final : public Launcher {
+public:
+  /// `code` must outlive the launcher.
+  static Result<std::unique_ptr<CpuLauncher>> create(const CpuCode &code,
+                                                     const CpuOptions &options);
+
+  Status launch(const Launch &launch) override;
+
+  [[nodiscard]] size_t threadCount() const { return pool_->workerCount(); }
+
+private:
+  CpuLauncher(const CpuCode &code, std::unique_ptr<ThreadPool> pool)
+      : code_(code), pool_(std::move(pool)), scratch_(pool_->workerCount()) {}
+
+  const CpuCode &code_;
+  std::unique_ptr<ThreadPool> pool_;
+  /// For each worker.
+  std::vector<Memory> scratch_;
+};
+
+} // namespace tegula::runtime

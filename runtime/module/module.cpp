@@ -1,0 +1,188 @@
+#include "runtime/module/module.h"
+
+#include "format/preamble.h"
+#include "runtime/module/verify_program.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tegula::runtime {
+namespace {
+
+constexpr std::string_view kDamaged = "the module is damaged";
+
+Result<format::Preamble> readPreamble(Bytes file) {
+  Bytes magic = std::as_bytes(std::span(format::kMagic));
+  if (!textOf(file).starts_with(textOf(magic.first(4))))
+    return badInput("expected a Tegula module, found ", describeContent(file));
+
+  format::Preamble preamble;
+  if (file.size() < sizeof(preamble))
+    return badInput("the module is cut short: it has only ", counted(file.size(), "byte"));
+  std::memcpy(&preamble, file.data(), sizeof(preamble));
+
+  if (preamble.magic != format::kMagic)
+    return badInput(kDamaged, ", perhaps by a transfer in text mode");
+  if (preamble.checksum != checksumOf(preamble))
+    return badInput(kDamaged, ": its preamble fails its checksum");
+  if (preamble.formatVersion > format::kFormatVersion)
+    return badInput("the module has format version ", preamble.formatVersion,
+                    ", and this release of Tegula reads only up to ", format::kFormatVersion);
+  if (preamble.fileBytes != file.size())
+    return badInput(file.size() < preamble.fileBytes ? "the module is cut short" : kDamaged,
+                    ": expected ", preamble.fileBytes, " bytes, found ", file.size());
+  if (preamble.dataOffset > file.size() ||
+      !fitsIn(sizeof(preamble), preamble.metadataBytes, preamble.dataOffset))
+    return badInput(kDamaged, ": its sections do not fit in the file");
+  return preamble;
+}
+
+Result<std::unique_ptr<format::ModuleT>> readMetadata(Bytes bytes, uint64_t checksum) {
+  if (format::checksumOf(bytes) != checksum)
+    return badInput("its metadata fails its checksum");
+  if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    return badInput("its metadata is too large");
+
+  // The schema has no recursion, and a table takes at least a word.
+  constexpr flatbuffers::uoffset_t kMostNesting = 16;
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t *>(bytes.data()), bytes.size(),
+                                 kMostNesting, bytes.size() / 4);
+  if (!format::VerifyModuleBuffer(verifier))
+    return badInput("its metadata is malformed");
+  return format::UnPackModule(bytes.data());
+}
+
+Result<std::vector<Parameter>>
+readParameters(const std::vector<std::unique_ptr<format::ParameterT>> &stored) {
+  std::vector<Parameter> parameters;
+  for (const auto &parameter : stored) {
+    std::optional<ElementType> element = format::elementTypeNumbered(parameter->element_type);
+    if (!element)
+      return badInput("unknown element type ", parameter->element_type);
+    if (parameter->shape.size() > format::kMaxRank)
+      return badInput("rank ", parameter->shape.size(), " is over the limit of ", format::kMaxRank);
+    for (int64_t size : parameter->shape)
+      if (size < 0 && size != format::kDynamicSize)
+        return badInput("negative size ", size);
+    parameters.push_back({{*element, parameter->shape}, parameter->name});
+  }
+  return parameters;
+}
+
+Result<Signature> readSignature(const format::SignatureT &stored) {
+  TEGULA_ASSIGN(std::vector<Parameter> arguments, readParameters(stored.arguments));
+  TEGULA_ASSIGN(std::vector<Parameter> results, readParameters(stored.results));
+  return Signature{stored.name, std::move(arguments), std::move(results)};
+}
+
+} // namespace
+
+std::string describeParameter(std::string_view role, size_t index, const Parameter &parameter) {
+  return concat(role, " ", index, parameter.name.empty() ? "" : concat(" (", parameter.name, ")"));
+}
+
+Result<Module> Module::fromPath(const std::string &path, LoadOptions options) {
+  TEGULA_ASSIGN(InputFile file, InputFile::open(path));
+  return fromFile(std::move(file), options).at(path);
+}
+
+Result<Module> Module::fromFile(InputFile file, LoadOptions options) {
+  TEGULA_ASSIGN(Module module, fromMemory(file.bytes(), options));
+  module.file_ = std::move(file);
+  return module;
+}
+
+Result<Module> Module::fromMemory(Bytes bytes, LoadOptions options) {
+  Module module;
+  if (!isAligned(bytes.data(), format::kBlobAlignment)) {
+    TEGULA_ASSIGN(module.copy_, Memory::copyOf(bytes));
+    bytes = module.copy_.bytes();
+  }
+  TEGULA_TRY(module.read(bytes, options));
+  return module;
+}
+
+Status Module::read(Bytes file, LoadOptions options) {
+  TEGULA_ASSIGN(format::Preamble preamble, readPreamble(file));
+  formatVersion_ = preamble.formatVersion;
+  fileBytes_ = file.size();
+
+  Bytes metadata = file.subspan(sizeof(preamble), preamble.metadataBytes);
+  TEGULA_ASSIGN(metadata_, readMetadata(metadata, preamble.metadataChecksum).at(kDamaged));
+  TEGULA_TRY(findBlobs(file.subspan(preamble.dataOffset)).at(kDamaged));
+
+  for (const auto &stored : metadata_->signatures) {
+    std::string place = concat(kDamaged, ": function ", stored->name);
+    TEGULA_ASSIGN(signatures_.emplace_back(), readSignature(*stored).at(place));
+  }
+
+  if (metadata_->variants.empty())
+    return badInput(kDamaged, ": it has no variant");
+  for (const auto &variant : metadata_->variants)
+    TEGULA_TRY(checkVariant(*variant).at(concat(kDamaged, ": variant ", variant->target)));
+  return checkChecksums(options).at(kDamaged);
+}
+
+Status Module::findBlobs(Bytes data) {
+  for (const auto &blob : metadata_->blobs) {
+    if (!fitsIn(blob->offset, blob->size_bytes, data.size()))
+      return badInput("blob ", blobs_.size(), " lies outside the file");
+    if (!isAligned(data.data() + blob->offset, format::kBlobAlignment))
+      return badInput("blob ", blobs_.size(), " is not aligned");
+    blobs_.push_back(data.subspan(blob->offset, blob->size_bytes));
+  }
+  return {};
+}
+
+Status Module::checkVariant(const format::VariantT &variant) const {
+  auto isBlobOrNone = [&](int32_t index) { return index >= -1 && index < std::ssize(blobs_); };
+
+  if (!isBlobOrNone(variant.code_blob))
+    return badInput("its code is in no blob");
+  size_t codeBytes = variant.code_blob < 0 ? 0 : blob(variant.code_blob).size();
+  for (const auto &kernel : variant.kernels)
+    if (kernel->entry_offset >= codeBytes)
+      return badInput("kernel ", kernel->name, " starts outside the code");
+
+  for (const auto &state : variant.states)
+    if (!isBlobOrNone(state->initial_blob) ||
+        (state->initial_blob >= 0 && blob(state->initial_blob).size() != state->size_bytes))
+      return badInput("state ", state->name, " has no blob of its size");
+
+  if (variant.programs.size() != signatures_.size())
+    return badInput("expected ", counted(signatures_.size(), "program"), ", found ",
+                    variant.programs.size());
+  for (size_t function = 0; function < signatures_.size(); ++function)
+    TEGULA_TRY(
+        verifyProgram(*metadata_, variant, function).at("function " + signatures_[function].name));
+  return {};
+}
+
+Status Module::checkChecksums(LoadOptions options) const {
+  for (size_t index = 0; index < blobs_.size(); ++index) {
+    bool isCode = std::ranges::any_of(metadata_->variants, [&](const auto &variant) {
+      return std::cmp_equal(variant->code_blob, index);
+    });
+    if ((isCode || options.checkWeights) &&
+        format::checksumOf(blobs_[index]) != metadata_->blobs[index]->checksum)
+      return badInput("blob ", index, isCode ? " (code)" : " (weights)", " fails its checksum");
+  }
+  return {};
+}
+
+Result<size_t> Module::findFunction(std::optional<std::string_view> name) const {
+  if (!name && signatures_.size() == 1)
+    return size_t{0};
+  auto found = std::ranges::find(signatures_, name.value_or("main"), &Signature::name);
+  if (found != signatures_.end())
+    return static_cast<size_t>(found - signatures_.begin());
+
+  std::string names;
+  for (const Signature &signature : signatures_)
+    names += concat(names.empty() ? "" : ", ", signature.name);
+  return badInput(name ? concat("there is no function '", *name, "'")
+                       : "no function was chosen and none is called 'main'",
+                  "; the module has: ", names.empty() ? "none" : names);
+}
+
+} // namespace tegula::runtime

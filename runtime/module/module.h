@@ -1,0 +1,66 @@
+// A module that has been read and found sound.
+//
+// Loading checks every checksum, that each index and range in the metadata lies within what it
+// refers to, and every host program. The rest of the runtime relies on this and checks none of it
+// again. It does not ask whether this machine can run the module, so any module can be inspected.
+#pragma once
+
+#include "format/module_generated.h"
+#include "runtime/base/input_file.h"
+
+namespace tegula::runtime {
+
+struct Parameter {
+  TensorType type;
+  std::string name;
+};
+
+struct Signature {
+  std::string name;
+  std::vector<Parameter> arguments;
+  std::vector<Parameter> results;
+};
+
+/// How messages name an argument or a result: "argument 1", or "argument 1 (mask)".
+std::string describeParameter(std::string_view role, size_t index, const Parameter &parameter);
+
+struct LoadOptions {
+  /// Checking means reading them all. Code and metadata are always checked.
+  bool checkWeights = true;
+};
+
+class Module {
+public:
+  static Result<Module> fromPath(const std::string &path, LoadOptions options = {});
+  static Result<Module> fromFile(InputFile file, LoadOptions options = {});
+  /// `bytes` must outlive the module, unless they are not 64-byte aligned and so are copied.
+  static Result<Module> fromMemory(Bytes bytes, LoadOptions options = {});
+
+  [[nodiscard]] uint32_t formatVersion() const { return formatVersion_; }
+  [[nodiscard]] size_t fileBytes() const { return fileBytes_; }
+  [[nodiscard]] const format::ModuleT &metadata() const { return *metadata_; }
+  [[nodiscard]] std::span<const Signature> signatures() const { return signatures_; }
+  [[nodiscard]] Bytes blob(size_t index) const { return blobs_[index]; }
+
+  /// With no name, finds the only function or else "main". A failure lists the functions.
+  [[nodiscard]] Result<size_t> findFunction(std::optional<std::string_view> name) const;
+
+private:
+  Module() = default;
+  Status read(Bytes file, LoadOptions options);
+  Status findBlobs(Bytes data);
+  Status checkVariant(const format::VariantT &variant) const;
+  Status checkChecksums(LoadOptions options) const;
+
+  /// At most one of these holds the bytes.
+  std::optional<InputFile> file_;
+  Memory copy_;
+
+  uint32_t formatVersion_ = 0;
+  size_t fileBytes_ = 0;
+  std::unique_ptr<format::ModuleT> metadata_;
+  std::vector<Signature> signatures_;
+  std::vector<Bytes> blobs_;
+};
+
+} // namespace tegula::runtime

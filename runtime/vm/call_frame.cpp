@@ -1,0 +1,139 @@
+#include "runtime/vm/call_frame.h"
+
+#include "format/preamble.h"
+
+#include <algorithm>
+
+namespace tegula::runtime {
+
+CallFrame::CallFrame(const Module &module, Allocator &allocator) : allocator_(allocator) {
+  for (const Signature &signature : module.signatures()) {
+    argumentBytes_.reserve(signature.arguments.size());
+    views_.reserve(signature.results.size());
+    for (std::vector<PlacedResult> *results : {&results_, &earlierResults_}) {
+      results->resize(std::max(results->size(), signature.results.size()));
+      for (size_t index = 0; index < signature.results.size(); ++index)
+        (*results)[index].shape.reserve(signature.results[index].type.shape.size());
+    }
+  }
+}
+
+Status CallFrame::begin(const Signature &signature, std::span<const TensorView> arguments,
+                        std::span<const Destination> destinations) {
+  if (arguments.size() != signature.arguments.size())
+    return badInput("function ", signature.name, ": expected ",
+                    counted(signature.arguments.size(), "argument"), ", got ", arguments.size());
+  if (!destinations.empty() && destinations.size() != signature.results.size())
+    return badInput("function ", signature.name, ": expected ",
+                    counted(signature.results.size(), "destination"), ", got ",
+                    destinations.size());
+
+  argumentBytes_.clear();
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const Parameter &parameter = signature.arguments[index];
+    if (Status status = addArgument(parameter.type, arguments[index]); !status.ok())
+      return status.at(describeParameter("argument", index, parameter));
+  }
+
+  signature_ = &signature;
+  arguments_ = arguments;
+  destinations_ = destinations;
+  retireResults();
+  return {};
+}
+
+Status CallFrame::addArgument(const TensorType &type, const TensorView &argument) {
+  if (!type.admits(argument.element, argument.shape))
+    return badInput("expected ", toString(type), ", got ",
+                    toString(argument.element, argument.shape));
+
+  TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(argument.element, argument.shape));
+  uint32_t alignment = infoOf(argument.element).alignmentBytes();
+  if (sizeBytes != 0 && !argument.data)
+    return badInput("its data is null");
+  if (sizeBytes != 0 && !isAligned(argument.data, alignment))
+    return badInput("its data is not aligned to ", alignment, " bytes");
+
+  argumentBytes_.emplace_back(argument.data, sizeBytes);
+  return {};
+}
+
+void CallFrame::retireResults() {
+  results_.swap(earlierResults_);
+
+  auto releaseUnlessRead = [&](Storage &storage) {
+    auto isRead = [&](Bytes argument) { return overlap(argument, storage.bytes()); };
+    if (!storage.bytes().empty() && std::ranges::none_of(argumentBytes_, isRead))
+      storage = {};
+  };
+  for (PlacedResult &result : earlierResults_)
+    releaseUnlessRead(result.storage);
+
+  for (PlacedResult &result : results_) {
+    result.isPlaced = false;
+    result.storage = {};
+  }
+}
+
+Result<std::span<std::byte>> CallFrame::placeResult(size_t index, Shape dynamicSizes) {
+  const Parameter &parameter = signature_->results[index];
+  PlacedResult &result = results_[index];
+  if (result.isPlaced)
+    return internalError("result ", index, " is placed twice");
+
+  result.shape.clear();
+  auto nextSize = dynamicSizes.begin();
+  for (int64_t size : parameter.type.shape)
+    result.shape.push_back(size == format::kDynamicSize ? *nextSize++ : size);
+
+  Destination destination = destinations_.empty() ? Destination() : destinations_[index];
+  if (Status status = place(result, parameter.type.element, destination); !status.ok())
+    return status.at(describeParameter("result", index, parameter));
+  result.isPlaced = true;
+  return result.bytes;
+}
+
+Status CallFrame::place(PlacedResult &result, ElementType element, Destination destination) {
+  TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(element, result.shape));
+  if (!destination.data()) {
+    TEGULA_ASSIGN(result.storage, allocator_.allocate(sizeBytes));
+    result.bytes = result.storage.bytes().first(sizeBytes);
+    return {};
+  }
+
+  if (destination.size() < sizeBytes)
+    return badInput(toString(element, result.shape), " needs ", counted(sizeBytes, "byte"),
+                    ", and its destination has ", destination.size());
+  result.bytes = destination.first(sizeBytes);
+  return checkDestination(element, result.bytes);
+}
+
+Status CallFrame::checkDestination(ElementType element, Bytes bytes) const {
+  uint32_t alignment = infoOf(element).alignmentBytes();
+  if (!bytes.empty() && !isAligned(bytes.data(), alignment))
+    return badInput("its destination is not aligned to ", alignment, " bytes");
+
+  for (size_t index = 0; index < argumentBytes_.size(); ++index)
+    if (overlap(bytes, argumentBytes_[index]))
+      return badInput("its destination overlaps argument ", index);
+  for (size_t index = 0; index < destinations_.size(); ++index)
+    if (results_[index].isPlaced && overlap(bytes, results_[index].bytes))
+      return badInput("its destination overlaps result ", index);
+  return {};
+}
+
+Result<std::span<const TensorView>> CallFrame::finish() {
+  for (PlacedResult &result : earlierResults_)
+    result.storage = {};
+
+  views_.clear();
+  for (size_t index = 0; index < signature_->results.size(); ++index) {
+    const PlacedResult &result = results_[index];
+    if (!result.isPlaced)
+      return internalError("function ", signature_->name, " returns without result ", index);
+    views_.push_back({signature_->results[index].type.element, result.shape, result.bytes.data()});
+  }
+  return std::span<const TensorView>(views_);
+}
+
+} // namespace tegula::runtime

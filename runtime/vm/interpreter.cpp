@@ -1,0 +1,297 @@
+#include "runtime/vm/interpreter.h"
+
+#include "format/preamble.h"
+#include "runtime/vm/arithmetic.h"
+
+#include <cstring>
+
+namespace tegula::runtime {
+namespace {
+
+using format::Opcode;
+
+/// A list follows the `operandCount` operands, with its length in front.
+std::span<const uint32_t> listAfter(const uint32_t *operands, size_t operandCount) {
+  return {operands + operandCount + 1, operands[operandCount]};
+}
+
+void replaceAll(std::string &text, const std::string &from, const std::string &to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
+    text.replace(at, from.size(), to);
+}
+
+} // namespace
+
+Interpreter::Interpreter(const Module &module, const format::VariantT &variant, Launcher &launcher)
+    : module_(module), variant_(variant), launcher_(launcher), frame_(module, allocator_) {}
+
+Result<std::unique_ptr<Interpreter>>
+Interpreter::create(const Module &module, const format::VariantT &variant, Launcher &launcher) {
+  std::unique_ptr<Interpreter> interpreter(new Interpreter(module, variant, launcher));
+  for (const auto &state : variant.states) {
+    TEGULA_ASSIGN(Memory memory, Memory::allocate(state->size_bytes).at("state " + state->name));
+    if (state->initial_blob < 0)
+      std::ranges::fill(memory.bytes(), std::byte{0});
+    else
+      std::ranges::copy(module.blob(state->initial_blob), memory.data());
+    interpreter->states_.push_back(std::move(memory));
+  }
+  return interpreter;
+}
+
+Result<std::span<const TensorView>> Interpreter::call(size_t function,
+                                                      std::span<const TensorView> arguments,
+                                                      std::span<const Destination> destinations) {
+  if (function >= variant_.programs.size())
+    return badInput("there is no function ", function, "; the module has ",
+                    variant_.programs.size());
+  signature_ = &module_.signatures()[function];
+  program_ = variant_.programs[function].get();
+
+  TEGULA_TRY(frame_.begin(*signature_, arguments, destinations));
+  if (Status status = arena_.reserve(program_->arena_bytes); !status.ok())
+    return status.at("the transients of function " + signature_->name);
+
+  scalars_ = program_->scalars;
+  buffers_.resize(program_->buffer_count);
+  Status status = run();
+  buffers_.clear();
+
+  if (!status.ok())
+    return status;
+  return frame_.finish();
+}
+
+Status Interpreter::run() {
+  const uint32_t *code = program_->code.data();
+  std::span<const format::OpcodeInfo> opcodes = format::allOpcodes();
+  size_t position = 0;
+  while (true) {
+    auto opcode = static_cast<Opcode>(code[position]);
+    const format::OpcodeInfo &info = opcodes[code[position]];
+    Operands operands = code + position + 1;
+
+    if (opcode == Opcode::Return)
+      return {};
+    if (opcode == Opcode::Jump) {
+      position = operands[0];
+      continue;
+    }
+    if (opcode == Opcode::Branch) {
+      position = scalars_[operands[0]] != 0 ? operands[1] : operands[2];
+      continue;
+    }
+
+    if (opcode >= Opcode::Move && opcode <= Opcode::LessEqualUnsigned) {
+      computeScalar(opcode, operands);
+    } else if (Status status = execute(opcode, operands); !status.ok()) [[unlikely]] {
+      if (status.code() != StatusCode::InternalError)
+        return status;
+      return status.at(
+          concat("function ", signature_->name, ", ", info.name, " at word ", position));
+    }
+
+    position += 1 + info.operands.size();
+    if (info.list != format::OperandKind::None)
+      position += 1 + code[position];
+  }
+}
+
+void Interpreter::computeScalar(Opcode opcode, Operands operands) {
+  int64_t &target = scalars_[operands[0]];
+  int64_t first = scalars_[operands[1]];
+  if (opcode == Opcode::Move)
+    target = first;
+  else if (opcode == Opcode::Select)
+    target = scalars_[operands[first != 0 ? 2 : 3]];
+  else if (opcode == Opcode::SignExtend)
+    target = signExtend(first, operands[2]);
+  else if (opcode == Opcode::ZeroExtend)
+    target = zeroExtend(first, operands[2]);
+  else
+    target = evaluateBinary(opcode, first, scalars_[operands[2]]);
+}
+
+[[gnu::always_inline]] inline Status Interpreter::execute(Opcode opcode, Operands operands) {
+  switch (opcode) {
+  case Opcode::Check:
+    return scalars_[operands[0]] != 0 ? Status() : failCheck(operands);
+  case Opcode::AddSizes:
+  case Opcode::MultiplySizes:
+    return combineSizes(opcode, operands);
+  case Opcode::Dimension:
+    scalars_[operands[0]] = frame_.argumentShape(operands[1])[operands[2]];
+    return {};
+  case Opcode::Argument:
+    return setReadOnly(operands[0], frame_.argumentBytes(operands[1]));
+  case Opcode::Constant:
+    return setReadOnly(operands[0], module_.blob(operands[1]));
+  case Opcode::State:
+    buffers_[operands[0]] = {states_[operands[1]].bytes()};
+    return {};
+  case Opcode::Arena:
+    return setView(operands[0], {arena_.bytes().first(program_->arena_bytes)},
+                   scalars_[operands[1]], scalars_[operands[2]]);
+  case Opcode::Allocate:
+    return allocate(operands);
+  case Opcode::Result:
+    return placeResult(operands);
+  case Opcode::View:
+    return setView(operands[0], buffers_[operands[1]], scalars_[operands[2]],
+                   scalars_[operands[3]]);
+  case Opcode::MoveBuffer:
+    buffers_[operands[0]] = buffers_[operands[1]];
+    return {};
+  case Opcode::Release:
+    buffers_[operands[0]] = {};
+    return {};
+  case Opcode::Load:
+    return load(operands);
+  case Opcode::Store:
+    return store(operands);
+  case Opcode::Copy:
+    return copy(operands);
+  case Opcode::Fill:
+    return fill(operands);
+  case Opcode::Launch:
+    return launch(operands);
+  default:
+    return internalError("the interpreter lacks this opcode");
+  }
+}
+
+Status Interpreter::failCheck(Operands operands) const {
+  std::string message = program_->messages[operands[1]];
+  std::span<const uint32_t> values = listAfter(operands, 2);
+  for (size_t index = 0; index < values.size(); ++index)
+    replaceAll(message, concat("{", index, "}"), concat(scalars_[values[index]]));
+  return badInput(message);
+}
+
+Status Interpreter::combineSizes(Opcode opcode, Operands operands) {
+  int64_t left = scalars_[operands[1]];
+  int64_t right = scalars_[operands[2]];
+  if (left < 0 || right < 0)
+    return badInput("a tensor cannot have the negative size ", std::min(left, right));
+
+  bool isSum = opcode == Opcode::AddSizes;
+  int64_t &target = scalars_[operands[0]];
+  if (isSum ? __builtin_add_overflow(left, right, &target)
+            : __builtin_mul_overflow(left, right, &target))
+    return badInput("a size of ", left, isSum ? " + " : " x ", right, " is too large to exist");
+  return {};
+}
+
+Status Interpreter::setReadOnly(uint32_t target, Bytes bytes) {
+  buffers_[target] = {{const_cast<std::byte *>(bytes.data()), bytes.size()}, false};
+  return {};
+}
+
+Status Interpreter::setView(uint32_t target, const Buffer &whole, int64_t offset,
+                            int64_t sizeBytes) {
+  TEGULA_TRY(checkRead(whole, offset, sizeBytes));
+  buffers_[target] = {whole.bytes.subspan(offset, sizeBytes), whole.isWritable, whole.storage};
+  return {};
+}
+
+Status Interpreter::allocate(Operands operands) {
+  int64_t sizeBytes = scalars_[operands[1]];
+  if (sizeBytes < 0)
+    return badInput("a buffer cannot have the negative size ", sizeBytes);
+
+  // In a loop, what the register held from the last round can serve again.
+  Buffer &buffer = buffers_[operands[0]];
+  buffer = {};
+  TEGULA_ASSIGN(buffer.storage, allocator_.allocate(sizeBytes));
+  buffer.bytes = buffer.storage.bytes().first(sizeBytes);
+  return {};
+}
+
+Status Interpreter::placeResult(Operands operands) {
+  std::span<const uint32_t> registers = listAfter(operands, 2);
+  std::array<int64_t, format::kMaxRank> sizes;
+  for (size_t index = 0; index < registers.size(); ++index)
+    sizes[index] = scalars_[registers[index]];
+
+  TEGULA_ASSIGN(std::span<std::byte> bytes,
+                frame_.placeResult(operands[1], {sizes.data(), registers.size()}));
+  buffers_[operands[0]] = {bytes};
+  return {};
+}
+
+Status Interpreter::load(Operands operands) {
+  const Buffer &buffer = buffers_[operands[1]];
+  int64_t offset = scalars_[operands[2]];
+  TEGULA_TRY(checkRead(buffer, offset, operands[3]));
+
+  int64_t value = 0;
+  std::memcpy(&value, buffer.bytes.data() + offset, operands[3]);
+  scalars_[operands[0]] = value;
+  return {};
+}
+
+Status Interpreter::store(Operands operands) {
+  const Buffer &buffer = buffers_[operands[0]];
+  int64_t offset = scalars_[operands[1]];
+  TEGULA_TRY(checkWrite(buffer, offset, operands[3]));
+
+  std::memcpy(buffer.bytes.data() + offset, &scalars_[operands[2]], operands[3]);
+  return {};
+}
+
+Status Interpreter::copy(Operands operands) {
+  const Buffer &to = buffers_[operands[0]];
+  const Buffer &from = buffers_[operands[1]];
+  int64_t sizeBytes = scalars_[operands[2]];
+  TEGULA_TRY(checkWrite(to, 0, sizeBytes));
+  TEGULA_TRY(checkRead(from, 0, sizeBytes));
+
+  if (sizeBytes != 0)
+    std::memmove(to.bytes.data(), from.bytes.data(), sizeBytes);
+  return {};
+}
+
+Status Interpreter::fill(Operands operands) {
+  const Buffer &buffer = buffers_[operands[0]];
+  int64_t sizeBytes = scalars_[operands[1]];
+  uint32_t width = operands[3];
+  TEGULA_TRY(checkWrite(buffer, 0, sizeBytes));
+  if (sizeBytes % width != 0)
+    return internalError(sizeBytes, " bytes are no multiple of ", width);
+
+  Bytes value = std::as_bytes(std::span(&scalars_[operands[2]], 1));
+  repeatInto(buffer.bytes.first(sizeBytes), value.first(width));
+  return {};
+}
+
+Status Interpreter::launch(Operands operands) {
+  int64_t tileCount = scalars_[operands[1]];
+  int64_t scratchBytes = scalars_[operands[2]];
+  if (tileCount == 0)
+    return {};
+  if (tileCount < 0 || scratchBytes < 0)
+    return internalError("there are ", tileCount, " tiles and ", scratchBytes, " bytes of scratch");
+
+  words_.clear();
+  for (uint32_t item : listAfter(operands, 3))
+    words_.push_back(
+        item & format::kBufferFlag
+            ? reinterpret_cast<uintptr_t>(buffers_[item - format::kBufferFlag].bytes.data())
+            : static_cast<uint64_t>(scalars_[item]));
+  return launcher_.launch({operands[0], tileCount, static_cast<uint64_t>(scratchBytes), words_});
+}
+
+Status Interpreter::checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes) {
+  if (fitsIn(offset, sizeBytes, buffer.bytes.size())) [[likely]]
+    return {};
+  return internalError(sizeBytes, " bytes at offset ", offset, " lie outside a buffer of ",
+                       buffer.bytes.size());
+}
+
+Status Interpreter::checkWrite(const Buffer &buffer, int64_t offset, int64_t sizeBytes) {
+  if (!buffer.isWritable && sizeBytes != 0)
+    return internalError("the buffer is read-only");
+  return checkRead(buffer, offset, sizeBytes);
+}
+
+} // namespace tegula::runtime

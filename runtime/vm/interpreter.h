@@ -1,0 +1,75 @@
+// Runs host programs, and owns the memory that they work in.
+//
+// The programs were verified when the module was loaded, so operands are used as they are. Offsets
+// and sizes are checked as they arise. A program guards its own accesses against bad input with
+// `check`, so one that is out of bounds here is a bug in the compiler.
+#pragma once
+
+#include "format/bytecode.h"
+#include "runtime/vm/call_frame.h"
+#include "runtime/vm/launcher.h"
+
+namespace tegula::runtime {
+
+class Interpreter {
+public:
+  /// Gives the variant's state its initial values. All three must outlive the interpreter.
+  static Result<std::unique_ptr<Interpreter>>
+  create(const Module &module, const format::VariantT &variant, Launcher &launcher);
+
+  /// See `CallFrame` for destinations, and for how long the results are valid.
+  Result<std::span<const TensorView>> call(size_t function, std::span<const TensorView> arguments,
+                                           std::span<const Destination> destinations = {});
+
+  [[nodiscard]] const Allocator &allocator() const { return allocator_; }
+
+private:
+  struct Buffer {
+    std::span<std::byte> bytes;
+    bool isWritable = true;
+    /// Empty unless the bytes were allocated by the program.
+    Storage storage = {};
+  };
+
+  /// The operands of the instruction that runs, followed by its list.
+  using Operands = const uint32_t *;
+
+  Interpreter(const Module &module, const format::VariantT &variant, Launcher &launcher);
+
+  Status run();
+  void computeScalar(format::Opcode opcode, Operands operands);
+  Status execute(format::Opcode opcode, Operands operands);
+
+  Status failCheck(Operands operands) const;
+  Status combineSizes(format::Opcode opcode, Operands operands);
+  Status setReadOnly(uint32_t target, Bytes bytes);
+  Status setView(uint32_t target, const Buffer &whole, int64_t offset, int64_t sizeBytes);
+  Status allocate(Operands operands);
+  Status placeResult(Operands operands);
+  Status load(Operands operands);
+  Status store(Operands operands);
+  Status copy(Operands operands);
+  Status fill(Operands operands);
+  Status launch(Operands operands);
+
+  static Status checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes);
+  static Status checkWrite(const Buffer &buffer, int64_t offset, int64_t sizeBytes);
+
+  const Module &module_;
+  const format::VariantT &variant_;
+  Launcher &launcher_;
+
+  std::vector<Memory> states_;
+  /// Shared by all functions, and as large as the largest that was called needs.
+  Memory arena_;
+  Allocator allocator_;
+  CallFrame frame_;
+
+  const Signature *signature_ = nullptr;
+  const format::ProgramT *program_ = nullptr;
+  std::vector<int64_t> scalars_;
+  std::vector<Buffer> buffers_;
+  std::vector<uint64_t> words_;
+};
+
+} // namespace tegula::runtime

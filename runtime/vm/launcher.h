@@ -1,0 +1,28 @@
+// What the host program needs from a device.
+#pragma once
+
+#include "runtime/base/status.h"
+
+#include <span>
+
+namespace tegula::runtime {
+
+struct Launch {
+  /// An index into the variant's kernels.
+  uint32_t kernel;
+  /// At least 1.
+  int64_t tileCount;
+  /// For each worker.
+  uint64_t scratchBytes;
+  std::span<const uint64_t> words;
+};
+
+class Launcher {
+public:
+  virtual ~Launcher() = default;
+
+  /// Returns when every tile is done.
+  virtual Status launch(const Launch &launch) = 0;
+};
+
+} // namespace tegula::runtime
