@@ -6,7 +6,7 @@ tegula_compiler_library(backend SOURCES
   host_arithmetic.cpp
   host_program.cpp
   module_writer.cpp
-  DEPENDS tegula_ir tegula_format tegula_backend_cpu
+  DEPENDS tegula_ir tegula_format tegula_runtime tegula_backend_cpu
 )
 set_property(SOURCE module_writer.cpp PROPERTY COMPILE_DEFINITIONS
   TEGULA_VERSION="${PROJECT_VERSION}")

@@ -12,6 +12,7 @@
 #include "format/element_type.h"
 #include "format/preamble.h"
 #include "format/serialize.h"
+#include "runtime/module/verify_program.h"
 
 #include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -128,6 +129,18 @@ LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
   return success();
 }
 
+/// The loader's own check, which is better failed here than on a user's machine.
+LogicalResult verifyPrograms(const format::ModuleT &module, Location location) {
+  for (const auto &variant : module.variants) {
+    if (variant->programs.size() != module.signatures.size())
+      return emitError(location) << "the variants have different functions";
+    for (auto [index, signature] : llvm::enumerate(module.signatures))
+      if (runtime::Status status = runtime::verifyProgram(module, *variant, index); !status.ok())
+        return emitError(location) << "function " << signature->name << ": " << status.message();
+  }
+  return success();
+}
+
 } // namespace
 
 LogicalResult writeModule(ArrayRef<CompiledVariant> variants, llvm::raw_ostream &output) {
@@ -141,6 +154,10 @@ LogicalResult writeModule(ArrayRef<CompiledVariant> variants, llvm::raw_ostream 
   for (const CompiledVariant &variant : variants)
     if (failed(describeVariant(variant, blobs, append(described.variants))))
       return failure();
+
+  described.blobs.resize(blobs.blobs().size());
+  if (failed(verifyPrograms(described, ModuleOp(variants.front().module).getLoc())))
+    return failure();
 
   format::SerializedModule file(std::move(described), blobs.blobs());
   for (format::Bytes piece : file.pieces())
