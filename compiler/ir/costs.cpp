@@ -1,0 +1,52 @@
+#include "compiler/ir/costs.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Linalg/IR/Linalg.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+constexpr int64_t kLongestCheapBody = 8;
+
+Cost costOfScalarOp(Operation &op) {
+  if (isa<arith::ConstantOp, arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(op))
+    return Cost::Free;
+  if (isa<arith::DivFOp, arith::RemFOp, arith::DivSIOp, arith::DivUIOp, arith::RemSIOp,
+          arith::RemUIOp>(op))
+    return Cost::Costly;
+  if (isa<arith::ArithDialect>(op.getDialect()) || isa<linalg::IndexOp, math::AbsFOp>(op))
+    return Cost::Cheap;
+  return Cost::Costly;
+}
+
+} // namespace
+
+bool hasScalarLoops(Operation *op) {
+  return op
+      ->walk([](Operation *inner) {
+        return isa<scf::ForOp, scf::WhileOp>(inner) ? WalkResult::interrupt()
+                                                    : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+Cost costOf(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (!generic)
+    return Cost::Free;
+
+  Cost cost = Cost::Free;
+  int64_t length = 0;
+  for (Operation &scalarOp : generic.getBody()->without_terminator()) {
+    Cost own = costOfScalarOp(scalarOp);
+    cost = std::max(cost, own);
+    length += own == Cost::Free ? 0 : 1;
+  }
+  return length > kLongestCheapBody ? Cost::Costly : cost;
+}
+
+} // namespace tegula

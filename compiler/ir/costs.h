@@ -1,0 +1,22 @@
+// What it costs to compute one element of an op, in the few grades that fusion and schedules need.
+#pragma once
+
+#include <mlir/IR/Operation.h>
+
+#include <cstdint>
+
+namespace tegula {
+
+enum class Cost : uint8_t {
+  Free,   ///< It picks an element, and perhaps widens it. Reading it is no slower than a load.
+  Cheap,  ///< A few instructions.
+  Costly, ///< Divisions, math functions, extracts, or a long body.
+};
+
+/// For a reduction, the cost of one step.
+Cost costOf(mlir::Operation *op);
+
+/// Whether the regions under `op` hold a loop, which rules out vectors.
+bool hasScalarLoops(mlir::Operation *op);
+
+} // namespace tegula

@@ -1,0 +1,54 @@
+// Recognizes the reductions that have a faster form than plain loops, from their bodies and maps.
+#pragma once
+
+#include <mlir/Dialect/Linalg/IR/Linalg.h>
+
+#include <optional>
+
+namespace tegula {
+
+/// On the generic that shows packed weights under their original shape.
+constexpr llvm::StringLiteral kUnpackAttr = "tg.unpack";
+
+bool isReduction(mlir::Operation *op);
+llvm::SmallVector<unsigned> parallelLoops(mlir::linalg::GenericOp generic);
+llvm::SmallVector<unsigned> reductionLoops(mlir::linalg::GenericOp generic);
+
+/// A reduction of the form `total = combiner(total, term)` that may be done in any order.
+struct Accumulation {
+  mlir::Operation *combiner = nullptr;
+  mlir::Value term;
+  mlir::TypedAttr identity;
+};
+
+std::optional<Accumulation> matchAccumulation(mlir::linalg::GenericOp generic);
+
+/// A sum of products, seen as a batch of matrix products. A convolution is one too: its maps only
+/// make the rows of one matrix overlap.
+struct Contraction {
+  /// One of the two matrices.
+  struct Side {
+    mlir::OpOperand *operand = nullptr;
+    /// The operand's element in the body, once converted to the type of the sum.
+    mlir::Value factor;
+    /// The parallel loops that only this side depends on.
+    llvm::SmallVector<unsigned> loops;
+  };
+
+  Side rows;
+  /// The side that has the innermost dimension of the result. Vectors run along its loops.
+  Side columns;
+  llvm::SmallVector<unsigned> batchLoops;
+  llvm::SmallVector<unsigned> depthLoops;
+};
+
+std::optional<Contraction> matchContraction(mlir::linalg::GenericOp generic);
+
+/// The number of iterations of `loops` together, or nothing if that is dynamic.
+std::optional<int64_t> staticExtent(mlir::linalg::GenericOp generic,
+                                    llvm::ArrayRef<unsigned> loops);
+
+/// Whether a reduction loop runs along the innermost dimension of `operand`, ones aside.
+bool isReducedInnermost(mlir::linalg::GenericOp generic, mlir::OpOperand &operand);
+
+} // namespace tegula

@@ -1,0 +1,53 @@
+#include "compiler/ir/register_tile.h"
+
+#include <llvm/Support/MathExtras.h>
+
+#include <algorithm>
+#include <array>
+
+namespace tegula {
+namespace {
+
+struct TileShape {
+  int64_t rows;
+  int64_t vectors;
+};
+
+// From the widest to the tallest. The last but one is the general shape; the last is for products
+// that have only one vector of columns. Heights stay within what the integer registers can address.
+constexpr std::array<TileShape, 4> kShapesFor16Registers = {{{1, 8}, {3, 4}, {6, 2}, {10, 1}}};
+constexpr std::array<TileShape, 4> kShapesFor32Registers = {{{3, 8}, {6, 4}, {12, 2}, {12, 1}}};
+
+constexpr int64_t kPanelVectors = 2;
+
+int64_t lanesFor(const Target &target, int64_t sumBytes) {
+  return target.vectorBytes / sumBytes;
+}
+
+} // namespace
+
+RegisterTile chooseRegisterTile(const Target &target, int64_t sumBytes, std::optional<int64_t> rows,
+                                std::optional<int64_t> columns) {
+  const auto &shapes = target.vectorRegisters >= 32 ? kShapesFor32Registers : kShapesFor16Registers;
+  int64_t lanes = lanesFor(target, sumBytes);
+  int64_t vectors =
+      columns ? std::max<int64_t>(llvm::divideCeilSigned(*columns, lanes), 1) : INT64_MAX;
+
+  TileShape shape = shapes.back();
+  if (vectors > 1)
+    shape = *std::ranges::find_if(shapes, [&](TileShape candidate) {
+      return candidate.vectors == kPanelVectors || (rows && *rows <= candidate.rows);
+    });
+
+  // Rows are shared out evenly: 8 of them are two tiles of 4, not one of 6 and one of 2.
+  if (rows && *rows > 0)
+    shape.rows = llvm::divideCeilSigned(*rows, llvm::divideCeilSigned(*rows, shape.rows));
+  return {shape.rows, std::min(shape.vectors, vectors), lanes};
+}
+
+int64_t panelColumns(const Target &target, int64_t sumBytes, int64_t columns) {
+  int64_t lanes = lanesFor(target, sumBytes);
+  return columns <= lanes ? lanes : kPanelVectors * lanes;
+}
+
+} // namespace tegula
