@@ -1,0 +1,239 @@
+#include "compiler/dispatch/expressions.h"
+
+#include "compiler/dispatch/kernel_kinds.h"
+#include "compiler/ir/costs.h"
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/ops.h"
+#include "compiler/ir/reductions.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+#include <mlir/IR/Matchers.h>
+#include <mlir/Transforms/RegionUtils.h>
+
+#include <map>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// A mask made from iotas takes about this many ops, and is cheaper to compute than to load.
+constexpr int64_t kLargestGeneratedOps = 8;
+
+/// An expression, by its number, and the loops of an op at which it reads that op.
+using Read = std::pair<size_t, Position>;
+/// For each read: whether it comes back to the same elements, as a broadcast does.
+using Reads = std::map<Read, bool>;
+
+bool repeatsElements(OpOperand &operand, ArrayRef<Index> loopSizes) {
+  auto generic = dyn_cast<linalg::GenericOp>(operand.getOwner());
+  if (!generic)
+    return false;
+
+  AffineMap map = generic.getMatchingIndexingMap(&operand);
+  size_t moving = 0;
+  for (auto [loop, size] : llvm::enumerate(loopSizes)) {
+    if (size.is(1))
+      continue;
+    if (!map.isFunctionOfDim(loop))
+      return true;
+    ++moving;
+  }
+  // More loops than dimensions make a window.
+  return moving > static_cast<size_t>(llvm::count_if(generic.getShape(&operand),
+                                                     [](int64_t size) { return size != 1; }));
+}
+
+bool isTranspose(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && generic.getNumDpsInputs() == 1 &&
+         llvm::all_of(generic.getIndexingMapsArray(), std::mem_fn(&AffineMap::isPermutation)) &&
+         !llvm::all_equal(generic.getIndexingMapsArray());
+}
+
+class ExpressionFinder {
+public:
+  explicit ExpressionFinder(Block &block) : block_(block) {}
+
+  BlockExpressions run() {
+    for (Operation &op : block_)
+      countGeneratedOps(&op);
+    for (Operation &op : llvm::reverse(block_))
+      visit(&op);
+
+    std::ranges::reverse(found_.expressions);
+    for (Expression &expression : found_.expressions)
+      std::ranges::reverse(expression.ops);
+    return std::move(found_);
+  }
+
+private:
+  /// Notes the small expressions that read no memory at all.
+  void countGeneratedOps(Operation *op) {
+    if (SplatElementsAttr splat; matchPattern(op, m_Constant(&splat)))
+      generatedOps_[op] = 0;
+    if (!hasIndexMaps(op) || isReduction(op) || costOf(op) == Cost::Costly)
+      return;
+
+    int64_t count = costOf(op) == Cost::Free ? 0 : 1;
+    for (OpOperand *operand : mappedOperands(op))
+      count += generatedOps_.lookup_or(operand->get().getDefiningOp(), kLargestGeneratedOps + 1);
+    if (count <= kLargestGeneratedOps)
+      generatedOps_[op] = count;
+  }
+
+  void visit(Operation *op) {
+    Reads reads = std::move(reads_[op]);
+    bool isStored = stored_.contains(op);
+    if (isa<tensor::EmptyOp>(op)) {
+      for (const auto &[read, repeats] : reads)
+        addTo(read.first, op);
+    } else if (auto reshape = dyn_cast<tg::ReshapeOp>(op)) {
+      inlineInto(reads, op);
+      if (isStored) {
+        found_.hostReshapes.insert(op);
+        store(reshape.getSource());
+      }
+    } else if (!kindOfSeed(op)) {
+      forEachInput(op, [&](Value input) { store(input); });
+    } else if (!isStored && canInline(op, reads)) {
+      inlineInto(reads, op);
+    } else {
+      startExpression(op);
+    }
+  }
+
+  void store(Value value) { stored_.insert(value.getDefiningOp()); }
+
+  bool canInline(Operation *op, const Reads &reads) {
+    if (reads.empty())
+      return true;
+    if (!hasIndexMaps(op) || isReduction(op) || hasScalarLoops(op))
+      return false;
+
+    bool isFree = costOf(op) == Cost::Free || generatedOps_.contains(op);
+    if (!isFree && (reads.size() > 1 || reads.begin()->second))
+      return false;
+    return llvm::all_of(llvm::make_first_range(reads), [&](const Read &read) {
+      // Free ops get some slack, so that a long expression ends at an op that is worth storing.
+      size_t limit = isFree ? kMostOpsInKernel : kMostOpsInKernel * 3 / 4;
+      return evaluations_[read.first] < limit && !breaksDepth(op, read);
+    });
+  }
+
+  /// A matmul reads its depth in even steps. Where a transpose spoils that, it is better written
+  /// out by the kernel that computes it.
+  bool breaksDepth(Operation *op, const Read &read) {
+    return isTranspose(op) && llvm::any_of(depthLoops_[read.first], [&](Index depth) {
+             return llvm::any_of(read.second, [&](Index loop) { return !loop.strideAlong(depth); });
+           });
+  }
+
+  void addTo(size_t expression, Operation *op) {
+    SmallVector<Operation *> &ops = found_.expressions[expression].ops;
+    if (ops.empty() || ops.back() != op)
+      ops.push_back(op);
+  }
+
+  void inlineInto(const Reads &reads, Operation *op) {
+    for (const auto &[read, repeats] : reads) {
+      addTo(read.first, op);
+      ++evaluations_[read.first];
+      readOperands(op, read, repeats);
+    }
+  }
+
+  void startExpression(Operation *root) {
+    size_t expression = found_.expressions.size();
+    found_.expressions.push_back({root, {root}});
+    evaluations_.push_back(1);
+    depthLoops_.emplace_back();
+
+    if (hasIndexMaps(root)) {
+      Position loops = space_.counters(loopSizes(space_, root));
+      if (kindOfSeed(root) == KernelKind::Contraction)
+        depthLoops_.back() = pick(loops, reductionLoops(cast<linalg::GenericOp>(root)));
+      readOperands(root, {expression, loops}, false);
+      return;
+    }
+
+    // What overwrites a tensor in place must not read that tensor as it goes.
+    MutableArrayRef<OpOperand> updated = updatedOperands(root);
+    bool mayReadTarget =
+        llvm::any_of(updated, [](OpOperand &use) { return !use.get().hasOneUse(); });
+    for (OpOperand &operand : root->getOpOperands()) {
+      bool isTarget = &operand >= updated.begin() && &operand < updated.end();
+      if (isTarget || mayReadTarget)
+        store(operand.get());
+      if (!isTarget)
+        readAnywhere(operand.get(), expression, false);
+    }
+    readExtracts(root, expression, false);
+  }
+
+  void readOperands(Operation *op, const Read &read, bool repeats) {
+    Position sizes = loopSizes(space_, op);
+    for (OpOperand *operand : mappedOperands(op))
+      if (isInlinable(operand->get()))
+        readAt(operand->get(), read.first, operandPosition(space_, *operand, read.second),
+               repeats || repeatsElements(*operand, sizes));
+    for (Value operand : op->getOperands())
+      if (operand.getDefiningOp<tensor::EmptyOp>())
+        reads_[operand.getDefiningOp()][{read.first, {}}] = false;
+    readExtracts(op, read.first, repeats);
+  }
+
+  /// The extracts of a concatenation or of padding, under their branches, read each element once. A
+  /// gather may read one many times.
+  void readExtracts(Operation *op, size_t expression, bool repeats) {
+    op->walk([&](tensor::ExtractOp extract) {
+      bool readsOnce =
+          isa<scf::IfOp>(extract->getParentOp()) && !isReduction(op) && !hasScalarLoops(op);
+      readAnywhere(extract.getTensor(), expression, repeats || !readsOnce);
+    });
+  }
+
+  bool isInlinable(Value value) const {
+    Operation *op = value.getDefiningOp();
+    return op && op->getBlock() == &block_ &&
+           (kindOfSeed(op) || isa<tg::ReshapeOp, tensor::EmptyOp>(op));
+  }
+
+  void readAnywhere(Value value, size_t expression, bool repeats) {
+    if (isInlinable(value))
+      readAt(value, expression, space_.counters(tensorSizes(space_, value)), repeats);
+  }
+
+  void readAt(Value tensor, size_t expression, ArrayRef<Index> position, bool repeats) {
+    Position loops = loopsOfResult(cast<OpResult>(tensor), position);
+    llvm::replace(loops, Index(), space_.constant(0));
+    reads_[tensor.getDefiningOp()][{expression, loops}] |= repeats;
+  }
+
+  Block &block_;
+  IndexSpace space_;
+  BlockExpressions found_;
+  DenseMap<Operation *, int64_t> generatedOps_;
+  DenseMap<Operation *, Reads> reads_;
+  /// The ops whose results must be in memory.
+  llvm::DenseSet<Operation *> stored_;
+  // For each expression:
+  std::vector<size_t> evaluations_;
+  std::vector<Position> depthLoops_;
+};
+
+} // namespace
+
+BlockExpressions findExpressions(Block &block) {
+  return ExpressionFinder(block).run();
+}
+
+void forEachInput(Operation *op, function_ref<void(Value)> visit) {
+  for (Value operand : op->getOperands())
+    visit(operand);
+  visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *use) { visit(use->get()); });
+}
+
+} // namespace tegula

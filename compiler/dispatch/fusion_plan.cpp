@@ -1,0 +1,167 @@
+#include "compiler/dispatch/fusion_plan.h"
+
+#include "compiler/dispatch/expressions.h"
+#include "compiler/dispatch/kernel_kinds.h"
+#include "compiler/ir/costs.h"
+#include "compiler/ir/ops.h"
+#include "compiler/ir/placement.h"
+
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+
+#include <deque>
+#include <optional>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// A row runs on one core. With fewer rows than this, long ones get no more work than they need.
+constexpr int64_t kFewRows = 4;
+constexpr int64_t kLongRow = int64_t{256} * 1024;
+
+struct Group {
+  FusedKernel kernel;
+  /// Only for the kinds that other expressions can join.
+  std::optional<Placement> placement;
+  llvm::SetVector<Operation *> ops;
+  /// The number in the block of the kernel's anchor.
+  int64_t time = 0;
+};
+
+class FusionPlanner {
+public:
+  explicit FusionPlanner(Block &block) : block_(block) {}
+
+  std::vector<FusedKernel> run() {
+    BlockExpressions found = findExpressions(block_);
+    auto next = found.expressions.begin();
+    for (auto [time, op] : llvm::enumerate(block_)) {
+      times_[&op] = static_cast<int64_t>(time);
+      if (next != found.expressions.end() && next->root == &op)
+        addExpression(*next++);
+      else if (isa<tg::ReshapeOp>(op) ? found.hostReshapes.contains(&op) : !kindOfSeed(&op))
+        addHostOp(&op);
+    }
+
+    std::vector<FusedKernel> kernels;
+    for (Group &group : groups_) {
+      group.kernel.ops = llvm::to_vector(group.ops);
+      llvm::sort(group.kernel.ops,
+                 [&](Operation *left, Operation *right) { return times_[left] < times_[right]; });
+      kernels.push_back(std::move(group.kernel));
+    }
+    llvm::sort(kernels, [&](const FusedKernel &left, const FusedKernel &right) {
+      return times_[left.anchor] < times_[right.anchor];
+    });
+    return kernels;
+  }
+
+private:
+  void addHostOp(Operation *op) {
+    forEachInput(op, [&](Value input) { needInMemory(input); });
+    // Control flow may hold checks too.
+    if (isa<tg::CheckOp>(op) || op->getNumRegions() > 0)
+      lastCheckTime_ = times_[op];
+  }
+
+  void needInMemory(Value value) {
+    if (Group *group = groupOf(value))
+      group->kernel.results.insert(value);
+  }
+
+  Group *groupOf(Value value) const { return groupOfRoot_.lookup(value.getDefiningOp()); }
+
+  int64_t timeOf(Value value) const {
+    Group *group = groupOf(value);
+    return group ? group->time : times_.lookup_or(value.getDefiningOp(), -1);
+  }
+
+  void addExpression(const Expression &expression) {
+    llvm::DenseSet<Operation *> own(expression.ops.begin(), expression.ops.end());
+    llvm::SetVector<Value> found;
+    for (Operation *op : expression.ops)
+      forEachInput(op, [&](Value input) {
+        if (!own.contains(input.getDefiningOp()))
+          found.insert(input);
+      });
+    SmallVector<Value> inputs = llvm::to_vector(found);
+    llvm::sort(inputs, [&](Value left, Value right) { return timeOf(left) > timeOf(right); });
+
+    Group *group = nullptr;
+    for (Value input : inputs)
+      if (!group && groupOf(input) && tryToJoin(*groupOf(input), expression, inputs))
+        group = groupOf(input);
+    if (!group)
+      group = &startGroup(expression.root);
+
+    group->ops.insert_range(expression.ops);
+    groupOfRoot_[expression.root] = group;
+    for (Value input : inputs)
+      if (groupOf(input) != group)
+        needInMemory(input);
+  }
+
+  Group &startGroup(Operation *seed) {
+    Group &group = groups_.emplace_back();
+    KernelKind kind = *kindOfSeed(seed);
+    group.kernel.kind = kind;
+    group.kernel.seed = seed;
+    moveTo(group, seed);
+
+    if (kind == KernelKind::Map || kind == KernelKind::Row || kind == KernelKind::Contraction)
+      group.placement.emplace(space_, seed, kind == KernelKind::Row);
+    else
+      group.kernel.results.insert_range(seed->getResults());
+    return group;
+  }
+
+  void moveTo(Group &group, Operation *anchor) {
+    group.kernel.anchor = anchor;
+    group.time = times_[anchor];
+  }
+
+  bool tryToJoin(Group &group, const Expression &expression, ArrayRef<Value> inputs) {
+    if (!group.placement || kindOfSeed(expression.root) == KernelKind::Contraction ||
+        hasScalarLoops(expression.root) || hasScalarLoops(group.kernel.seed) ||
+        group.ops.size() + expression.ops.size() > 2 * kMostOpsInKernel ||
+        isOneLongRow(group, expression))
+      return false;
+
+    // A kernel that nothing has read yet can wait for the expression. Otherwise the expression has
+    // to be ready in time for the kernel.
+    bool canWait = group.kernel.results.empty();
+    bool isReady =
+        lastCheckTime_ < group.time &&
+        llvm::all_of(
+            inputs,
+            [&](Value input) { return groupOf(input) == &group || timeOf(input) < group.time; });
+    if (!(canWait || isReady) || !group.placement->extend(expression.ops))
+      return false;
+    if (!isReady)
+      moveTo(group, expression.root);
+    return true;
+  }
+
+  bool isOneLongRow(const Group &group, const Expression &expression) {
+    auto type = cast<RankedTensorType>(expression.root->getResult(0).getType());
+    int64_t rows = product(space_, group.placement->outerSizes()).constant().value_or(kFewRows);
+    return group.kernel.kind == KernelKind::Row && rows < kFewRows &&
+           (!type.hasStaticShape() || type.getNumElements() > kLongRow);
+  }
+
+  Block &block_;
+  IndexSpace space_;
+  std::deque<Group> groups_;
+  DenseMap<Operation *, Group *> groupOfRoot_;
+  DenseMap<Operation *, int64_t> times_;
+  int64_t lastCheckTime_ = -1;
+};
+
+} // namespace
+
+std::vector<FusedKernel> planFusion(Block &block) {
+  return FusionPlanner(block).run();
+}
+
+} // namespace tegula

@@ -1,0 +1,68 @@
+#include "compiler/dispatch/kernel_kinds.h"
+
+#include "compiler/ir/ops.h"
+#include "compiler/ir/reductions.h"
+
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// A shorter row does not pay for combining the lanes at its end.
+constexpr int64_t kShortestRow = 8;
+
+/// One vector times a matrix that lies along the depth is a dot product for each row of the matrix.
+bool isDotProducts(linalg::GenericOp generic, const Contraction &contraction) {
+  Operation *matrix = contraction.columns.operand->get().getDefiningOp();
+  return staticExtent(generic, contraction.rows.loops) == 1 &&
+         isReducedInnermost(generic, *contraction.columns.operand) &&
+         !(matrix && matrix->hasAttr(kUnpackAttr));
+}
+
+KernelKind kindOfGeneric(linalg::GenericOp generic) {
+  if (!matchAccumulation(generic))
+    return KernelKind::Map;
+
+  bool isLong =
+      staticExtent(generic, reductionLoops(generic)).value_or(kShortestRow) >= kShortestRow;
+  if (std::optional<Contraction> contraction = matchContraction(generic))
+    return isLong && isDotProducts(generic, *contraction) ? KernelKind::Row
+                                                          : KernelKind::Contraction;
+
+  // Otherwise it is better to put neighbouring reductions in the lanes of a vector.
+  bool liesAlongRows = llvm::any_of(generic.getDpsInputOperands(), [&](OpOperand *input) {
+    return isReducedInnermost(generic, *input);
+  });
+  bool isOneRow = staticExtent(generic, parallelLoops(generic)) == 1;
+  return isLong && (liesAlongRows || isOneRow) ? KernelKind::Row : KernelKind::Map;
+}
+
+} // namespace
+
+std::optional<KernelKind> kindOfSeed(Operation *op) {
+  if (auto generic = dyn_cast<linalg::GenericOp>(op))
+    return kindOfGeneric(generic);
+  if (isa<tensor::ExtractSliceOp>(op))
+    return KernelKind::Map;
+  if (isa<tensor::InsertSliceOp>(op))
+    return KernelKind::Update;
+  if (isa<tg::ScatterOp>(op))
+    return KernelKind::Scatter;
+  if (isa<tg::SortOp>(op))
+    return KernelKind::Sort;
+  if (isa<tg::ScanOp>(op))
+    return KernelKind::Scan;
+  return std::nullopt;
+}
+
+MutableArrayRef<OpOperand> updatedOperands(Operation *op) {
+  if (auto insert = dyn_cast<tensor::InsertSliceOp>(op))
+    return insert.getDestMutable();
+  if (isa<tg::ScatterOp>(op))
+    return op->getOpOperands().take_front(op->getNumResults());
+  return {};
+}
+
+} // namespace tegula
