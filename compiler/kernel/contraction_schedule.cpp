@@ -1,0 +1,74 @@
+#include "compiler/kernel/contraction_schedule.h"
+
+#include <llvm/Support/MathExtras.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace tegula {
+namespace {
+
+int64_t knob(const char *name, int64_t otherwise) {
+  const char *text = getenv(name);
+  return text ? atoi(text) : otherwise;
+}
+
+/// Stands in for a dynamic size.
+constexpr int64_t kAssumedSize = 512;
+constexpr int64_t kDepthUnroll = 4;
+/// Fewer tiles than this leave cores idle at the end of a launch.
+constexpr int64_t kWantedTiles = 16;
+/// A tile of fewer multiply-adds is not worth handing to another core. A guess.
+constexpr int64_t kLeastTileWork = int64_t{64} * 1024;
+
+int64_t ceilDivide(int64_t dividend, int64_t divisor) {
+  return llvm::divideCeilSigned(dividend, divisor);
+}
+
+int64_t sizeOrGuess(std::optional<int64_t> size) {
+  return std::max<int64_t>(size.value_or(kAssumedSize), 1);
+}
+
+/// The multiple of `step` that cuts `size` most evenly into blocks of about `limit` or less.
+int64_t evenBlock(std::optional<int64_t> size, int64_t limit, int64_t step) {
+  limit = std::max(limit, step);
+  if (!size)
+    return limit / step * step;
+  int64_t blocks = ceilDivide(sizeOrGuess(size), limit);
+  return ceilDivide(ceilDivide(sizeOrGuess(size), blocks), step) * step;
+}
+
+} // namespace
+
+ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape) {
+  ContractionSchedule schedule;
+  RegisterTile registers = chooseRegisterTile(target, shape.sumBytes, shape.rows, shape.columns);
+  schedule.registers = registers;
+  bool isOneTileHigh = shape.rows && *shape.rows <= registers.rows;
+  bool canUnroll = shape.depth && *shape.depth % kDepthUnroll == 0 && registers.vectors <= 4;
+  schedule.depthUnroll = canUnroll ? knob("UN", kDepthUnroll) : 1;
+
+  // The strip takes half of level 1. With one tile of rows it is read once, and need not stay.
+  int64_t stripDepth = target.level1CacheBytes / 2 / (registers.columns() * shape.sumBytes);
+  int64_t depthLimit = isOneTileHigh ? 32 * stripDepth : knob("KC", stripDepth);
+  schedule.blockDepth = evenBlock(shape.depth, depthLimit, std::max(registers.lanes, kDepthUnroll));
+
+  // The block of rows takes a third of level 2, which leaves room for the sums and the next strip.
+  int64_t rowLimit = knob("MC", target.level2CacheBytes / 3 / (stripDepth * shape.sumBytes));
+  schedule.blockRows = evenBlock(shape.rows, rowLimit, registers.rows);
+
+  // Wide blocks fetch the rows less often, but there must be enough of them to share out.
+  int64_t strips = ceilDivide(sizeOrGuess(shape.columns), registers.columns());
+  int64_t otherTiles =
+      shape.batch.value_or(1) * ceilDivide(sizeOrGuess(shape.rows), schedule.blockRows);
+  int64_t stripWork = schedule.blockRows * registers.columns() * sizeOrGuess(shape.depth);
+  int64_t mostStrips =
+      target.level2CacheBytes / 8 / (rowLimit * registers.columns() * shape.sumBytes);
+  int64_t blockStrips =
+      std::min(strips * otherTiles / knob("WT", kWantedTiles), knob("NC", mostStrips));
+  blockStrips = std::clamp<int64_t>(std::max(blockStrips, kLeastTileWork / stripWork), 1, strips);
+  schedule.blockColumns = blockStrips * registers.columns();
+  return schedule;
+}
+
+} // namespace tegula

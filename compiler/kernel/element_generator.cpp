@@ -1,0 +1,128 @@
+#include "compiler/kernel/element_generator.h"
+
+#include "compiler/ir/constants.h"
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/ops.h"
+#include "compiler/ir/reductions.h"
+#include "compiler/kernel/region_evaluator.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/IR/Matchers.h>
+#include <mlir/IR/TypeUtilities.h>
+
+using namespace mlir;
+
+namespace tegula {
+
+Buffer ElementGenerator::bufferOf(Value tensor) const {
+  while (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
+    tensor = reshape.getSource();
+  return buffers_.lookup(tensor);
+}
+
+Index ElementGenerator::offsetOf(Value tensor, ArrayRef<Index> position) const {
+  return linearize(builder_.space(), position, tensorSizes(builder_.space(), tensor));
+}
+
+void ElementGenerator::bind(Value tensor, Value value) {
+  bindings_[tensor] = {{value}, builder_.currentScope()};
+}
+
+Value ElementGenerator::element(Value tensor, ArrayRef<Index> position) {
+  auto isUsable = [&](const Cached &cached) {
+    return !cached.values.empty() && builder_.isOpen(cached.scope);
+  };
+  if (Cached bound = bindings_.lookup(tensor); isUsable(bound))
+    return bound.values.front();
+
+  if (Buffer buffer = bufferOf(tensor); buffer.memref) {
+    Index offset = offsetOf(tensor, position);
+    Cached &cached = cache_[{buffer.memref.getAsOpaquePointer(), {offset}}];
+    if (!isUsable(cached))
+      cached = {{builder_.load(buffer, offset)}, builder_.currentScope()};
+    return cached.values.front();
+  }
+
+  auto result = cast<OpResult>(tensor);
+  if (ElementsAttr splat; matchPattern(tensor, m_Constant(&splat)))
+    return splatElement(splat);
+  if (!hasIndexMaps(result.getOwner())) // A tensor.empty, whose elements are undefined.
+    return builder_.zero(registerType(getElementTypeOrSelf(tensor)));
+
+  Cached &cached = cache_[{result.getOwner(), Position(position)}];
+  bool isShared =
+      result.getOwner()->getNumResults() == 1 ||
+      llvm::all_equal(ArrayRef(cast<linalg::GenericOp>(result.getOwner()).getIndexingMapsArray())
+                          .take_back(result.getOwner()->getNumResults()));
+  if (!isUsable(cached) || !isShared)
+    cached = {compute(result.getOwner(), loopsOfResult(result, position)), builder_.currentScope()};
+  return cached.values[result.getResultNumber()];
+}
+
+Value ElementGenerator::splatElement(ElementsAttr splat) {
+  if (!isa<ComplexType>(splat.getElementType()))
+    return arith::ConstantOp::create(builder_, splat.getSplatValue<TypedAttr>());
+
+  Type packed = registerType(splat.getElementType());
+  APInt bits(packed.getIntOrFloatBitWidth(), 0);
+  ConstantBytes bytes(splat);
+  llvm::LoadIntFromMemory(bits, reinterpret_cast<const uint8_t *>(bytes.data().data()),
+                          bits.getBitWidth() / 8);
+  return arith::ConstantOp::create(builder_, builder_.getIntegerAttr(packed, bits));
+}
+
+ElementGenerator::Values ElementGenerator::compute(Operation *op, Position loops) {
+  IndexSpace &space = builder_.space();
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (!generic)
+    return {element(op->getOperand(0), operandPosition(space, op->getOpOperand(0), loops))};
+  if (!isReduction(generic))
+    return runBody(generic, loops, {}, generic.getBody()->getTerminator()->getOperands());
+
+  Values totals;
+  bool varies = llvm::any_of(loops, [](Index loop) { return loop && loop.isVarying(); });
+  for (OpOperand &initial : generic.getDpsInitsMutable()) {
+    Value value = element(initial.get(), operandPosition(space, initial, loops));
+    totals.push_back(varies ? builder_.spread(value) : value);
+  }
+  return reduce(generic, loops, reductionLoops(generic), totals);
+}
+
+/// Plain loops in the program's own order, with one reduction in each lane.
+ElementGenerator::Values ElementGenerator::reduce(linalg::GenericOp generic, Position &loops,
+                                                  ArrayRef<unsigned> remaining, ValueRange totals) {
+  if (remaining.empty()) {
+    Values next =
+        runBody(generic, loops, totals, generic.getBody()->getTerminator()->getOperands());
+    for (auto [value, total] : llvm::zip_equal(next, totals))
+      if (isVarying(total))
+        value = builder_.spread(value);
+    return next;
+  }
+
+  Index count = loopSizes(builder_.space(), generic)[remaining.front()];
+  return builder_.loop(count, totals, [&](Index index, ValueRange carried) {
+    loops[remaining.front()] = index;
+    return reduce(generic, loops, remaining.drop_front(), carried);
+  });
+}
+
+Value ElementGenerator::bodyValue(linalg::GenericOp generic, ArrayRef<Index> loops, Value wanted) {
+  return runBody(generic, loops, {}, wanted).front();
+}
+
+ElementGenerator::Values ElementGenerator::runBody(linalg::GenericOp generic, ArrayRef<Index> loops,
+                                                   ValueRange totals, ValueRange wanted) {
+  RegionEvaluator evaluator(*this, loops);
+  evaluator.run(*generic.getBody(), wanted, [&](BlockArgument argument) {
+    OpOperand &operand = *generic.getMatchingOpOperand(argument);
+    if (generic.isDpsInit(&operand) && !totals.empty())
+      return Element{totals[argument.getArgNumber() - generic.getNumDpsInputs()], {}};
+    if (!isa<RankedTensorType>(operand.get().getType()))
+      return evaluator.lookUp(operand.get());
+    return Element{element(operand.get(), operandPosition(builder_.space(), operand, loops)), {}};
+  });
+  return evaluator.valuesOf(wanted);
+}
+
+} // namespace tegula

@@ -1,0 +1,151 @@
+#include "compiler/kernel/emitter.h"
+
+#include "compiler/ir/costs.h"
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/kernels.h"
+#include "compiler/ir/shapes.h"
+
+#include <mlir/Dialect/MemRef/IR/MemRef.h>
+#include <mlir/IR/TypeUtilities.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+constexpr int64_t kScratchAlignmentBytes = 64;
+
+MemRefType flatMemref(Type element) {
+  return MemRefType::get({ShapedType::kDynamic}, memoryType(element));
+}
+
+} // namespace
+
+Emitter::Emitter(func::FuncOp kernel, const Target &target)
+    : kernel_(kernel), target_(target), builder_(kernel.getLoc(), space_, scalars_),
+      generator_(builder_), tiles_(space_.constant(0)), scratchBytes_(space_.constant(0)) {
+  for (Operation &op : kernel.front()) {
+    if (op.hasAttr(kSeedAttr))
+      seed_ = &op;
+    // Scalars that are sizes are known not to be negative, if they are first seen as sizes.
+    for (Value result : op.getResults())
+      if (isa<RankedTensorType>(result.getType()))
+        tensorSizes(space_, result);
+  }
+  createFunction();
+}
+
+void Emitter::createFunction() {
+  function_ =
+      func::FuncOp::create(kernel_.getLoc(), kernel_.getName(), builder_.getFunctionType({}, {}));
+  function_->setPrivate();
+  setKernelKind(*function_, *kernelKind(kernel_));
+  Block *body = function_->addEntryBlock();
+  auto addArgument = [&](Type type) { return body->addArgument(type, kernel_.getLoc()); };
+  auto addBuffer = [&](Value tensor) {
+    Type element = getElementTypeOrSelf(tensor);
+    return Buffer{addArgument(flatMemref(element)), element};
+  };
+
+  for (Value argument : kernel_.getArguments()) {
+    if (isa<RankedTensorType>(argument.getType()))
+      generator_.setBuffer(argument, addBuffer(argument));
+    else
+      scalars_.map(argument, addArgument(argument.getType()));
+  }
+  for (auto [number, result] : llvm::enumerate(results())) {
+    std::optional<unsigned> updated = updatedArgument(kernel_, number);
+    resultBuffers_.push_back(updated ? generator_.bufferOf(kernel_.getArgument(*updated))
+                                     : addBuffer(result));
+  }
+
+  addArgument(builder_.getIndexType());
+  addArgument(builder_.getIndexType());
+  addArgument(flatMemref(builder_.getI8Type()));
+  function_->setType(builder_.getFunctionType(body->getArgumentTypes(), {}));
+  builder_.setInsertionPointToEnd(body);
+}
+
+ValueRange Emitter::results() const {
+  return kernel().front().getTerminator()->getOperands();
+}
+
+int64_t Emitter::nativeWidth() const {
+  if (hasScalarLoops(kernel_))
+    return 1;
+
+  // Narrow floats compute in f32. Bytes get half a register, as their indices and masks are wider.
+  int64_t widestBytes = 2;
+  kernel().walk([&](Operation *op) {
+    for (Type type : op->getResultTypes()) {
+      Type element = getElementTypeOrSelf(type);
+      if (isa<FloatType>(element))
+        widestBytes = std::max<int64_t>(widestBytes, sizeof(float));
+      if (isa<RankedTensorType>(type))
+        widestBytes = std::max(widestBytes, elementSizeBytes(element));
+    }
+  });
+  return std::max<int64_t>(target_.vectorBytes / widestBytes, 1);
+}
+
+Placement Emitter::placeOps(bool hasRows) {
+  Placement placement(space_, seed_, hasRows);
+  SmallVector<Operation *> ops(llvm::make_pointer_range(kernel_.front().without_terminator()));
+  if (!placement.extend(ops))
+    llvm::reportFatalInternalError("an op was fused into a kernel that has no place for it");
+  return placement;
+}
+
+Buffer Emitter::scratch(Type element, Index count) {
+  Value offset = builder_.valueOf(scratchBytes_);
+  Value view =
+      memref::ViewOp::create(builder_, flatMemref(element), function_->getArguments().back(),
+                             offset, builder_.valueOf(count));
+  Index lines = ceilDiv(count * elementSizeBytes(element), kScratchAlignmentBytes);
+  scratchBytes_ = scratchBytes_ + lines * kScratchAlignmentBytes;
+  return {view, element};
+}
+
+void Emitter::forEachTile(ArrayRef<Index> grid, function_ref<void(Position)> body) {
+  tiles_ = product(space_, grid);
+  ArrayRef<BlockArgument> range = function_->getArguments().take_back(3);
+  Index first = space_.variable(range[0], /*isNonNegative=*/true);
+  Index end = space_.variable(range[1], /*isNonNegative=*/true);
+
+  builder_.loop(end - first, [&](Index step) {
+    Position tile = delinearize(bounded(first + step, tiles_), grid);
+    // As plain counters, the coordinates are known to be within the grid and simple to divide.
+    for (auto [coordinate, size] : llvm::zip_equal(tile, grid))
+      coordinate = space_.counter(size, builder_.valueOf(coordinate));
+    body(tile);
+  });
+}
+
+Position Emitter::positionAt(const Placement &placement, Value value, ArrayRef<Index> outer,
+                             ArrayRef<Index> inner) {
+  auto result = cast<OpResult>(value);
+  return resultPosition(space_, result, placement.loopsAt(result.getOwner(), outer, inner));
+}
+
+void Emitter::storeResult(unsigned result, ArrayRef<Index> position) {
+  Value tensor = results()[result];
+  Value element = generator_.element(tensor, position);
+  builder_.store(resultBuffer(result), generator_.offsetOf(tensor, position), element);
+}
+
+void Emitter::storeResults(const Placement &placement, ArrayRef<Index> outer) {
+  for (auto [number, result] : llvm::enumerate(results()))
+    storeResult(number, positionAt(placement, result, outer));
+}
+
+OwningOpRef<func::FuncOp> Emitter::finish() {
+  func::ReturnOp::create(builder_);
+  return std::move(function_);
+}
+
+VectorBuilder::Span blockOf(Index size, int64_t blockSize, Index block) {
+  Index begin = block * blockSize;
+  return {begin, min(size - begin, blockSize), size};
+}
+
+} // namespace tegula

@@ -1,0 +1,88 @@
+// What every emitter works with: the kernel to translate, and the function that replaces it.
+//
+// An emitter chooses a schedule, which cuts the work into tiles, writes the loops of one tile, and
+// takes its values from the element generator. Tiles run in any order and on any thread, so each
+// element of a result must be computed within one tile.
+#pragma once
+
+#include "compiler/ir/placement.h"
+#include "compiler/ir/target.h"
+#include "compiler/kernel/element_generator.h"
+#include "compiler/kernel/vector_builder.h"
+
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+
+namespace tegula {
+
+class Emitter {
+public:
+  /// Starts a function in the kernel form, outside any module, for the dispatched-form `kernel`.
+  Emitter(mlir::func::FuncOp kernel, const Target &target);
+
+  const Target &target() const { return target_; }
+  IndexSpace &space() { return space_; }
+  VectorBuilder &builder() { return builder_; }
+  ElementGenerator &generator() { return generator_; }
+
+  mlir::func::FuncOp kernel() const { return kernel_; }
+  /// The op that gives the kernel its kind and its loops.
+  mlir::Operation *seed() const { return seed_; }
+  /// The tensors that the kernel returns, and where each goes.
+  mlir::ValueRange results() const;
+  Buffer resultBuffer(unsigned result) const { return resultBuffers_[result]; }
+
+  /// The lanes that fill a register with the kernel's widest type, or 1 if it cannot use vectors.
+  int64_t nativeWidth() const;
+  /// The placement of the ops that follow the seed.
+  Placement placeOps(bool hasRows);
+
+  /// Memory of the worker's own, whose content is undefined when a tile starts. Ask for it before
+  /// `forEachTile`. `count` may depend on the kernel's arguments only.
+  Buffer scratch(mlir::Type element, Index count);
+
+  /// Declares a grid of tiles, and emits `body` for the position of one. Called once.
+  void forEachTile(llvm::ArrayRef<Index> grid, llvm::function_ref<void(Position)> body);
+
+  /// Where, in the placed tensor `value`, the element of one iteration is.
+  Position positionAt(const Placement &placement, mlir::Value value, llvm::ArrayRef<Index> outer,
+                      llvm::ArrayRef<Index> inner = {});
+  /// Computes and stores the element of result number `result` at `position`.
+  void storeResult(unsigned result, llvm::ArrayRef<Index> position);
+  /// The same for every result's element in one iteration, in a kernel without rows.
+  void storeResults(const Placement &placement, llvm::ArrayRef<Index> outer);
+
+  /// Ends the function and hands it over.
+  mlir::OwningOpRef<mlir::func::FuncOp> finish();
+  /// In terms of the scalar arguments of `kernel()`.
+  Index tiles() const { return tiles_; }
+  Index scratchBytes() const { return scratchBytes_; }
+
+private:
+  void createFunction();
+
+  mlir::func::FuncOp kernel_;
+  const Target &target_;
+  mlir::Operation *seed_ = nullptr;
+  IndexSpace space_;
+  mlir::IRMapping scalars_;
+  VectorBuilder builder_;
+  ElementGenerator generator_;
+  mlir::OwningOpRef<mlir::func::FuncOp> function_;
+  llvm::SmallVector<Buffer> resultBuffers_;
+  Index tiles_;
+  Index scratchBytes_;
+};
+
+/// The part number `block` of a dimension of `size` that is cut into blocks of `blockSize`.
+VectorBuilder::Span blockOf(Index size, int64_t blockSize, Index block);
+
+// One emitter for each KernelKind.
+void emitMap(Emitter &emitter);
+void emitUpdate(Emitter &emitter);
+void emitRow(Emitter &emitter);
+void emitContraction(Emitter &emitter);
+void emitScatter(Emitter &emitter);
+void emitSort(Emitter &emitter);
+void emitScan(Emitter &emitter);
+
+} // namespace tegula

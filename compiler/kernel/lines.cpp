@@ -1,0 +1,44 @@
+#include "compiler/kernel/lines.h"
+
+#include "compiler/ir/index_maps.h"
+
+using namespace mlir;
+
+namespace tegula {
+
+Lines::Lines(IndexSpace &space, Value tensor, size_t dimension)
+    : sizes_(tensorSizes(space, tensor)), dimension_(dimension) {}
+
+Index Lines::outer() const {
+  return product(length().space(), ArrayRef(sizes_).take_front(dimension_));
+}
+
+Index Lines::inner() const {
+  return product(length().space(), ArrayRef(sizes_).drop_front(dimension_ + 1));
+}
+
+Position Lines::position(Index outer, Index along, Index inner) const {
+  Position position = delinearize(outer, ArrayRef(sizes_).take_front(dimension_));
+  position.push_back(along);
+  llvm::append_range(position, delinearize(inner, ArrayRef(sizes_).drop_front(dimension_ + 1)));
+  return position;
+}
+
+void storeSeedResult(Emitter &emitter, unsigned number, ArrayRef<Index> position,
+                     function_ref<Value()> element) {
+  Value tensor = emitter.seed()->getResult(number);
+  for (auto [index, result] : llvm::enumerate(emitter.results()))
+    if (result == tensor)
+      emitter.builder().store(emitter.resultBuffer(index),
+                              emitter.generator().offsetOf(tensor, position), element());
+}
+
+int64_t widthFor(const Emitter &emitter, Index count) {
+  constexpr int64_t kShortestVector = 4;
+  int64_t known = count.constant().value_or(emitter.nativeWidth());
+  if (known < kShortestVector)
+    return 1;
+  return std::min(emitter.nativeWidth(), static_cast<int64_t>(llvm::PowerOf2Ceil(known)));
+}
+
+} // namespace tegula

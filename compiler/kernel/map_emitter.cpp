@@ -1,0 +1,157 @@
+// Kernels whose elements are independent: elementwise work, copies, gathers, updates of a slice,
+// and the reductions that run in plain loops, one in each lane.
+//
+// The iteration space is seen as a matrix. Its columns are as many of the innermost dimensions as
+// can be walked as one without breaking a vector apart, and its rows are the rest.
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/reductions.h"
+#include "compiler/kernel/accesses.h"
+#include "compiler/kernel/emitter.h"
+
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// A tile takes a few microseconds, which is long beside the cost of claiming it. A guess.
+constexpr int64_t kTileElements = int64_t{16} * 1024;
+/// A transposing tile is this wide, so that the cache lines that it cuts across stay in level 1.
+constexpr int64_t kStridedTileColumns = 64;
+/// Stands in for a dynamic size when work is estimated.
+constexpr int64_t kAssumedSize = 256;
+/// Fewer elements than this are faster one by one than as a masked vector.
+constexpr int64_t kShortestVector = 4;
+
+struct MapSchedule {
+  /// The dimensions from here on are the columns.
+  size_t split = 0;
+  int64_t width = 1;
+  int64_t tileRows = 1;
+  int64_t tileColumns = 1;
+};
+
+using FindAccesses = function_ref<void(AccessFinder &, ArrayRef<Index>)>;
+
+Position positionInMatrix(ArrayRef<Index> sizes, size_t split, Index row, Index column) {
+  Position position = delinearize(row, sizes.take_front(split));
+  llvm::append_range(position, delinearize(column, sizes.drop_front(split)));
+  return position;
+}
+
+bool isContiguous(Emitter &emitter, ArrayRef<Index> sizes, size_t split,
+                  FindAccesses findAccesses) {
+  IndexSpace &space = emitter.space();
+  int64_t width = emitter.nativeWidth();
+  Index rows = product(space, sizes.take_front(split));
+  Index columns = product(space, sizes.drop_front(split));
+  Index column =
+      bounded(space.counter(ceilDiv(columns, width)) * width + space.lane(width), columns);
+
+  AccessFinder finder(emitter.generator());
+  findAccesses(finder, positionInMatrix(sizes, split, space.counter(rows), column));
+  return width > 1 && finder.areContiguous(space.lane(width));
+}
+
+MapSchedule chooseSchedule(Emitter &emitter, ArrayRef<Index> sizes, int64_t workPerElement,
+                           FindAccesses findAccesses) {
+  size_t innermost = sizes.empty() ? 0 : sizes.size() - 1;
+  while (innermost > 0 && sizes[innermost].is(1))
+    --innermost;
+
+  MapSchedule schedule;
+  while (schedule.split <= innermost && !isContiguous(emitter, sizes, schedule.split, findAccesses))
+    ++schedule.split;
+  bool isStrided = schedule.split > innermost;
+  schedule.split = std::min(schedule.split, innermost);
+
+  std::optional<int64_t> columns =
+      product(emitter.space(), sizes.drop_front(schedule.split)).constant();
+  schedule.width = emitter.nativeWidth();
+  if (columns)
+    schedule.width = *columns < kShortestVector
+                         ? 1
+                         : std::min<int64_t>(schedule.width, llvm::PowerOf2Ceil(*columns));
+
+  int64_t elements = std::max(kTileElements / workPerElement, kStridedTileColumns);
+  bool hasRows = !product(emitter.space(), sizes.take_front(schedule.split)).is(1);
+  schedule.tileColumns =
+      isStrided && hasRows ? kStridedTileColumns : llvm::bit_floor<uint64_t>(elements);
+  int64_t rowLength = std::clamp<int64_t>(columns.value_or(kAssumedSize), 1, schedule.tileColumns);
+  schedule.tileRows = elements / rowLength;
+  return schedule;
+}
+
+void forEachElement(Emitter &emitter, ArrayRef<Index> sizes, const MapSchedule &schedule,
+                    function_ref<void(ArrayRef<Index>)> body) {
+  VectorBuilder &builder = emitter.builder();
+  builder.setWidth(schedule.width);
+  Index rows = product(emitter.space(), sizes.take_front(schedule.split));
+  Index columns = product(emitter.space(), sizes.drop_front(schedule.split));
+
+  Position grid{ceilDiv(rows, schedule.tileRows), ceilDiv(columns, schedule.tileColumns)};
+  emitter.forEachTile(grid, [&](Position tile) {
+    VectorBuilder::Span rowSpan = blockOf(rows, schedule.tileRows, tile[0]);
+    builder.loop(rowSpan.count, [&](Index step) {
+      Index row = bounded(rowSpan.begin + step, rows);
+      builder.vectorLoop(blockOf(columns, schedule.tileColumns, tile[1]), [&](Index column) {
+        body(positionInMatrix(sizes, schedule.split, row, column));
+      });
+    });
+  });
+}
+
+int64_t workPerElement(Operation *seed) {
+  if (!isReduction(seed))
+    return 1;
+  auto generic = cast<linalg::GenericOp>(seed);
+  return std::max<int64_t>(staticExtent(generic, reductionLoops(generic)).value_or(kAssumedSize),
+                           1);
+}
+
+} // namespace
+
+void emitMap(Emitter &emitter) {
+  ElementGenerator &generator = emitter.generator();
+  Placement placement = emitter.placeOps(/*hasRows=*/false);
+
+  auto findAccesses = [&](AccessFinder &finder, ArrayRef<Index> outer) {
+    for (auto [number, result] : llvm::enumerate(emitter.results())) {
+      Position position = emitter.positionAt(placement, result, outer);
+      finder.read(result, position);
+      finder.add({emitter.resultBuffer(number), generator.offsetOf(result, position)});
+    }
+  };
+  MapSchedule schedule =
+      chooseSchedule(emitter, placement.outerSizes(), workPerElement(emitter.seed()), findAccesses);
+
+  forEachElement(emitter, placement.outerSizes(), schedule, [&](ArrayRef<Index> outer) {
+    for (Value seed : emitter.seed()->getResults())
+      if (!seed.use_empty())
+        generator.bind(seed, generator.element(seed, emitter.positionAt(placement, seed, outer)));
+    emitter.storeResults(placement, outer);
+  });
+}
+
+void emitUpdate(Emitter &emitter) {
+  ElementGenerator &generator = emitter.generator();
+  auto insert = cast<tensor::InsertSliceOp>(emitter.seed());
+  auto destination = [&](ArrayRef<Index> position) {
+    return generator.offsetOf(insert.getDest(), slicePosition(emitter.space(), insert, position));
+  };
+
+  Position sizes = tensorSizes(emitter.space(), insert.getSource());
+  MapSchedule schedule =
+      chooseSchedule(emitter, sizes, 1, [&](AccessFinder &finder, ArrayRef<Index> position) {
+        finder.read(insert.getSource(), position);
+        finder.add({emitter.resultBuffer(0), destination(position)});
+      });
+
+  forEachElement(emitter, sizes, schedule, [&](ArrayRef<Index> position) {
+    Value element = generator.element(insert.getSource(), position);
+    emitter.builder().store(emitter.resultBuffer(0), destination(position), element);
+  });
+}
+
+} // namespace tegula

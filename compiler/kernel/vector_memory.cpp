@@ -1,0 +1,144 @@
+// The loads and stores of a VectorBuilder.
+#include "compiler/ir/shapes.h"
+#include "compiler/kernel/vector_builder.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/MemRef/IR/MemRef.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+#include <mlir/IR/TypeUtilities.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// `scalar`, as a vector if `value` is one.
+Type shapedLike(Value value, Type scalar) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return vector ? vector.clone(scalar) : scalar;
+}
+
+Value fromMemory(VectorBuilder &builder, Value bits, Type element) {
+  Type wanted = registerType(element);
+  if (wanted == memoryType(element))
+    return bits;
+  if (wanted.isInteger(1))
+    return arith::CmpIOp::create(builder, arith::CmpIPredicate::ne, bits,
+                                 builder.zero(bits.getType()));
+
+  Type exact = shapedLike(bits, builder.getIntegerType(wanted.getIntOrFloatBitWidth()));
+  if (exact != bits.getType())
+    bits = arith::TruncIOp::create(builder, exact, bits);
+  return builder.createOrFold<arith::BitcastOp>(shapedLike(bits, wanted), bits);
+}
+
+Value toMemory(VectorBuilder &builder, Value value, Type element) {
+  Type stored = shapedLike(value, memoryType(element));
+  if (stored == value.getType())
+    return value;
+
+  Type exact = shapedLike(value, builder.getIntegerType(element.getIntOrFloatBitWidth()));
+  Value bits = builder.createOrFold<arith::BitcastOp>(exact, value);
+  return exact == stored ? bits : arith::ExtUIOp::create(builder, stored, bits);
+}
+
+} // namespace
+
+Type registerType(Type element) {
+  if (isa<ComplexType>(element))
+    return IntegerType::get(element.getContext(), 8 * elementSizeBytes(element));
+  return element;
+}
+
+Type memoryType(Type element) {
+  if (element.isF32() || element.isF64() || element.isIndex())
+    return element;
+  return IntegerType::get(element.getContext(), 8 * elementSizeBytes(element));
+}
+
+VectorBuilder::LaneSplit VectorBuilder::splitLanes(Index offset) {
+  offset = exposeLanes(offset);
+  Index stride = offset.strideAlong(lane());
+  if (!stride || stride.isVarying())
+    return {};
+  Index base = offset - stride * lane();
+  return base.isVarying() ? LaneSplit{} : LaneSplit{base, stride};
+}
+
+Value VectorBuilder::activeLanes() {
+  if (mask_)
+    return mask_;
+  return arith::ConstantOp::create(*this, DenseElementsAttr::get(vectorOf(getI1Type()), true));
+}
+
+Value VectorBuilder::load(Buffer buffer, Index offset) {
+  return fromMemory(*this, loadBits(buffer.memref, offset), buffer.element);
+}
+
+void VectorBuilder::store(Buffer buffer, Index offset, Value value) {
+  storeBits(buffer.memref, offset, toMemory(*this, value, buffer.element));
+}
+
+Value VectorBuilder::loadBits(Value memref, Index offset) {
+  auto [base, stride] = splitLanes(offset);
+  if (stride && stride.is(0))
+    return memref::LoadOp::create(*this, memref, valueOf(base));
+
+  VectorType type = vectorOf(getElementTypeOrSelf(memref));
+  if (stride && stride.is(1)) {
+    Value first = valueOf(base);
+    if (mask_)
+      return vector::MaskedLoadOp::create(*this, type, memref, first, mask_, zero(type));
+    return vector::LoadOp::create(*this, type, memref, first);
+  }
+
+  // Scalar loads share their address arithmetic, which a gather would redo in every lane.
+  if (stride && !mask_) {
+    Values lanes;
+    for (int64_t number = 0; number < width_; ++number)
+      lanes.push_back(memref::LoadOp::create(*this, memref, valueOf(base + stride * number)));
+    return vector::FromElementsOp::create(*this, type, lanes);
+  }
+
+  Value origin = zero(getIndexType());
+  Value offsets = valueOf(offset);
+  Value active = activeLanes();
+  return vector::GatherOp::create(*this, type, memref, origin, offsets, active, zero(type));
+}
+
+void VectorBuilder::storeBits(Value memref, Index offset, Value bits) {
+  auto [base, stride] = splitLanes(offset);
+  if (stride && stride.is(0) && !isVarying(bits)) {
+    memref::StoreOp::create(*this, bits, memref, valueOf(base));
+    return;
+  }
+
+  bits = spread(bits);
+  if (stride && stride.is(1)) {
+    if (mask_)
+      vector::MaskedStoreOp::create(*this, memref, valueOf(base), mask_, bits);
+    else
+      vector::StoreOp::create(*this, bits, memref, valueOf(base));
+    return;
+  }
+
+  if (stride && !mask_) {
+    for (int64_t number = 0; number < width_; ++number) {
+      Value element = vector::ExtractOp::create(*this, bits, number);
+      memref::StoreOp::create(*this, element, memref, valueOf(base + stride * number));
+    }
+    return;
+  }
+
+  Value origin = zero(getIndexType());
+  Value offsets = spread(valueOf(offset));
+  vector::ScatterOp::create(*this, Type(), memref, origin, offsets, activeLanes(), bits);
+}
+
+void VectorBuilder::prefetch(Buffer buffer, Index offset) {
+  constexpr uint32_t kKeepInLevel2 = 2;
+  memref::PrefetchOp::create(*this, buffer.memref, valueOf(offset), /*isWrite=*/false,
+                             kKeepInLevel2, /*isDataCache=*/true);
+}
+
+} // namespace tegula
