@@ -17,7 +17,6 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-constexpr size_t kBlobAlignment = 64;
 constexpr size_t kSmallestMappedBlobBytes = size_t{64} << 10;
 
 bool isNarrowerThanByte(Type element) {
@@ -41,7 +40,7 @@ DenseResourceElementsHandle shareBlob(MLIRContext *context, AsmResourceBlob byte
   ArrayRef<char> data = bytes.getData();
   llvm::XXH128_hash_t hash =
       llvm::xxh3_128bits({reinterpret_cast<const uint8_t *>(data.data()), data.size()});
-  std::string name = llvm::formatv("blob_{0:x-16}{1:x-16}", hash.high64, hash.low64);
+  std::string name = llvm::formatv("{0}{1:x-16}{2:x-16}", kBlobNamePrefix, hash.high64, hash.low64);
 
   auto &blobs = DenseResourceElementsHandle::getManagerInterface(context);
   if (DialectResourceBlobManager::BlobEntry *entry = blobs.getBlobManager().lookup(name)) {

@@ -23,6 +23,9 @@ namespace tegula {
 /// A constant of more bytes than this is a blob, unless it is a splat.
 constexpr size_t kLargestInlineConstantBytes = 1024;
 
+constexpr size_t kBlobAlignment = 64;
+constexpr llvm::StringLiteral kBlobNamePrefix = "blob_";
+
 /// A view of a constant's bytes. Only small constants of types under 8 bits are copied to make it.
 class ConstantBytes {
 public:
@@ -42,7 +45,7 @@ private:
   bool isSplat_ = false;
 };
 
-/// Zeroed memory, aligned to 64 bytes, to fill through `getMutableData` and give to `makeConstant`.
+/// Zeroed and aligned memory, to fill through `getMutableData` and give to `makeConstant`.
 /// Large blobs go back to the system as soon as they are freed.
 mlir::AsmResourceBlob allocateBlob(size_t sizeBytes);
 

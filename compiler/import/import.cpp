@@ -1,0 +1,48 @@
+#include "compiler/import/import.h"
+
+#include "compiler/import/entry_functions.h"
+#include "compiler/import/globals.h"
+#include "compiler/import/inlining.h"
+#include "compiler/import/stablehlo/lowering/lowering.h"
+#include "compiler/import/stablehlo/wrappers.h"
+#include "compiler/ir/diagnostics.h"
+
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+LogicalResult requireFunctionsAndGlobals(ModuleOp module) {
+  for (Operation &op : *module.getBody())
+    if (!isa<func::FuncOp, ml_program::GlobalOp>(op) && op.getName().getStringRef() != "sdy.mesh")
+      return badInput(op.getLoc())
+             << "expected only functions and globals in a module, found " << op.getName();
+  return success();
+}
+
+} // namespace
+
+LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
+  if (failed(requireFunctionsAndGlobals(module)))
+    return failure();
+
+  // First the program's structure, until each function is one body that works on tensors.
+  stablehlo::recognizeComposites(module);
+  if (failed(inlineCalls(module)) || failed(stablehlo::removeWrappers(module)) ||
+      failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)))
+    return failure();
+
+  // The caller's types are recorded before the lowering makes them signless.
+  if (failed(describeEntryFunctions(module)) ||
+      failed(fixInputShapes(module, options.inputShapes)) ||
+      failed(stablehlo::lowerToGraph(module)))
+    return failure();
+
+  module->setDiscardableAttrs(DictionaryAttr::get(module.getContext()));
+  return success();
+}
+
+} // namespace tegula

@@ -1,0 +1,21 @@
+// Removes the StableHLO ops that only wrap or annotate a computation, so that the lowering meets
+// nothing but arithmetic on tensors.
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+
+namespace tegula::stablehlo {
+
+/// `jax.export` writes a chlo op as a composite of that name. This turns it back into the op, which
+/// Tegula computes faster and more exactly than by the composite's decomposition.
+void recognizeComposites(mlir::ModuleOp module);
+
+/// Drops sharding, which says nothing on one device, and the ordering of tokens and futures. Keeps
+/// only the branch taken of a `case` on a constant, since others may be for other platforms.
+mlir::LogicalResult removeWrappers(mlir::ModuleOp module);
+
+/// Replaces each tuple by its leaves, in order, also among the arguments and results of functions.
+/// There must be no calls left.
+mlir::LogicalResult flattenTuples(mlir::ModuleOp module);
+
+} // namespace tegula::stablehlo
