@@ -1,0 +1,27 @@
+tegula_compiler_library(stablehlo_lowering
+  SOURCES
+    attributes.cpp
+    broadcasting.cpp
+    combiner.cpp
+    constants.cpp
+    contractions.cpp
+    control_flow.cpp
+    conversion.cpp
+    elementwise.cpp
+    gather_scatter.cpp
+    graph_builder.cpp
+    index.cpp
+    lowering.cpp
+    padding.cpp
+    quantization.cpp
+    reductions.cpp
+    rules.cpp
+    scalar.cpp
+    scalar_region.cpp
+    shape_values.cpp
+    shapes.cpp
+    slicing.cpp
+    special_functions.cpp
+    tensor.cpp
+    translator.cpp
+  DEPENDS tegula_ir tegula_stablehlo_special)

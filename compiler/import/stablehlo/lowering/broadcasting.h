@@ -1,0 +1,15 @@
+// Broadcasting dynamic sizes.
+//
+// A dimension is either kept or, if its size is 1, repeated. A loop nest must know which when it is
+// compiled. Nearly always the sizes tell; where they do not, the positions are computed instead.
+#pragma once
+
+#include "compiler/import/stablehlo/lowering/tensor.h"
+
+namespace tegula::stablehlo {
+
+/// `broadcast`, with a check that each size is either 1 or that of its dimension in `shape`.
+Tensor broadcastChecked(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> shape,
+                        llvm::ArrayRef<int64_t> dimensions);
+
+} // namespace tegula::stablehlo

@@ -1,0 +1,45 @@
+// The region by which a reduction, a scan or a scatter combines elements.
+#pragma once
+
+#include "compiler/import/stablehlo/lowering/scalar_region.h"
+
+namespace tegula::stablehlo {
+
+/// Where an update goes, if anywhere.
+struct Destination {
+  Scalar exists;
+  Indices position;
+};
+
+/// A region that takes the running values, then the next ones, and returns the new running values.
+class Combiner {
+public:
+  /// Check that the builder has not failed before using it.
+  Combiner(const SourceOp &op, mlir::Region *region, size_t count);
+
+  /// The types to accumulate in: the region's own, but f32 for a plain sum of narrower floats.
+  llvm::ArrayRef<mlir::Type> accumulators() const { return accumulators_; }
+  Scalars apply(llvm::ArrayRef<Scalar> running, llvm::ArrayRef<Scalar> next) const;
+
+  /// Tensors of the given shape, filled with the rank-0 `initial` values, to accumulate into.
+  Tensors start(llvm::ArrayRef<Tensor> initial, llvm::ArrayRef<Index> shape) const;
+  /// Converts what was accumulated to the region's own types.
+  Tensors finish(Tensors accumulated) const;
+
+  /// Combines each update into the targets. No two updates that differ in one of the `parallel`
+  /// dimensions may have the same destination.
+  Tensors scatter(Tensors targets, Tensors updates, llvm::ArrayRef<int64_t> parallel,
+                  llvm::function_ref<Destination(const Indices &)> destinationOf) const;
+  /// The running combination along a dimension, in the accumulators' types.
+  Tensors scan(Tensors inputs, int64_t dimension, bool isReversed) const;
+
+private:
+  void buildRegion(mlir::Region &region, llvm::ArrayRef<mlir::Type> types) const;
+
+  const SourceOp &op_;
+  mlir::Region *region_;
+  Types elements_;
+  Types accumulators_;
+};
+
+} // namespace tegula::stablehlo

@@ -1,0 +1,181 @@
+#include "compiler/import/stablehlo/lowering/graph_builder.h"
+
+#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/ops.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
+
+using namespace mlir;
+
+namespace tegula::stablehlo {
+namespace {
+
+std::string fillIn(std::string message, ArrayRef<Index> values) {
+  for (auto [number, value] : llvm::enumerate(values)) {
+    std::string field = "{" + std::to_string(number) + "}";
+    std::string text = value.isConstant() ? std::to_string(value.constant()) : "?";
+    for (size_t at = message.find(field); at != std::string::npos; at = message.find(field, at))
+      message.replace(at, field.size(), text);
+  }
+  return message;
+}
+
+} // namespace
+
+bool GraphBuilder::require(bool condition, const Twine &message) {
+  if (!condition && !hasFailed_) {
+    badInput(getLoc()) << subject_ << ": " << message.str();
+    hasFailed_ = true;
+  }
+  return !hasFailed_;
+}
+
+void GraphBuilder::check(Scalar condition, const Twine &message, ArrayRef<Index> values) {
+  std::optional<bool> truth = condition.truth();
+  if (truth == true)
+    return;
+  if (truth == false) {
+    require(false, fillIn(message.str(), values));
+    return;
+  }
+  auto operands = llvm::map_to_vector(values, [&](Index value) { return valueOf(value); });
+  tg::CheckOp::create(*this, condition.value, getStringAttr(subject_ + ": " + message), operands);
+}
+
+void GraphBuilder::checkAtLeast(Index size, int64_t lowest, const Twine &what) {
+  if (!size.isConstant() || size.constant() < lowest)
+    check(lessOrEqual(lowest, size), what + " must be at least " + Twine(lowest) + ", got {0}",
+          {size});
+}
+
+Index GraphBuilder::unify(Index left, Index right, const Twine &what) {
+  left = resolve(left);
+  right = resolve(right);
+  if (left.isSameAs(right))
+    return left;
+  check(equal(left, right), what + " must agree, got {0} and {1}", {left, right});
+  assumeEqual(left, right);
+  return resolve(left);
+}
+
+Shape GraphBuilder::unify(ArrayRef<Index> left, ArrayRef<Index> right, const Twine &what) {
+  Shape shape(left);
+  if (!require(left.size() == right.size(), "the ranks of " + what + " must agree, got " +
+                                                Twine(left.size()) + " and " + Twine(right.size())))
+    return shape;
+  for (auto [dimension, size] : llvm::enumerate(shape))
+    size = unify(size, right[dimension], "dimension " + Twine(dimension) + " of " + what);
+  return shape;
+}
+
+void GraphBuilder::assumeEqual(Index left, Index right) {
+  left = resolve(left);
+  right = resolve(right);
+  if (right.precedes(left))
+    std::swap(left, right);
+  if (!right.isConstant() && !right.isSameAs(left))
+    equals_.insert(right.value(), left);
+}
+
+Index GraphBuilder::resolve(Index index) {
+  while (!index.isConstant() && equals_.count(index.value()) != 0)
+    index = equals_.lookup(index.value());
+  return index;
+}
+
+Scalar GraphBuilder::constant(Type element, double number) {
+  if (hasKind(element, kComplex))
+    return makeComplex(constant(partType(element), number), constant(partType(element), 0));
+  if (hasKind(element, kFloat))
+    return scalar(arith::ConstantOp::create(*this, getFloatAttr(element, number)));
+  return integer(element, APInt(64, static_cast<int64_t>(number), /*isSigned=*/true));
+}
+
+Scalar GraphBuilder::integer(Type element, const APInt &pattern) {
+  IntegerAttr number = getIntegerAttr(storageType(element), pattern.sextOrTrunc(bitWidth(element)));
+  return {this, arith::ConstantOp::create(*this, number), element};
+}
+
+Value GraphBuilder::valueOf(Index index) {
+  if (!index.isConstant())
+    return index.value();
+  IntegerAttr number = getIndexAttr(index.constant());
+  auto make = [&] { return Index(*this, arith::ConstantOp::create(*this, number)); };
+  return once({number.getAsOpaquePointer(), nullptr, nullptr}, make).value();
+}
+
+Scalar GraphBuilder::equal(Index left, Index right) {
+  if (left.isSameAs(right) || (left.isConstant() && right.isConstant()))
+    return boolean(left.isSameAs(right));
+  return stablehlo::equal(scalar(left), scalar(right));
+}
+
+Scalar GraphBuilder::less(Index left, Index right) {
+  if (left.isSameAs(right) || (left.isConstant() && right.isConstant()))
+    return boolean(left.constant() < right.constant());
+  return scalar(left) < scalar(right);
+}
+
+Scalar GraphBuilder::lessOrEqual(Index left, Index right) {
+  if (left.isSameAs(right) || (left.isConstant() && right.isConstant()))
+    return boolean(left.constant() <= right.constant());
+  return scalar(left) <= scalar(right);
+}
+
+Scalar GraphBuilder::isWithin(Index position, Index size) {
+  if (position.isConstant() && size.isConstant())
+    return boolean(position.constant() >= 0 && position.constant() < size.constant());
+  Value first = valueOf(position);
+  return scalar(arith::CmpIOp::create(*this, arith::CmpIPredicate::ult, first, valueOf(size)));
+}
+
+Scalars GraphBuilder::branch(Scalar condition, function_ref<Scalars()> ifTrue,
+                             function_ref<Scalars()> ifFalse) {
+  if (std::optional<bool> truth = condition.truth())
+    return *truth ? ifTrue() : ifFalse();
+
+  OperationState state(getLoc(), scf::IfOp::getOperationName(), condition.value, {});
+  Scalars results;
+  for (function_ref<Scalars()> side : {ifTrue, ifFalse}) {
+    inBlock(state.addRegion()->emplaceBlock(), [&] {
+      results = side();
+      scf::YieldOp::create(*this, valuesOf(results));
+    });
+  }
+  for (Scalar result : results)
+    state.addTypes(result.value.getType());
+
+  Operation *op = OpBuilder::create(state);
+  for (auto [result, value] : llvm::zip(results, op->getResults()))
+    result.value = value;
+  return results;
+}
+
+void GraphBuilder::inBlock(Block &block, function_ref<void()> fill) {
+  InsertionGuard guard(*this);
+  llvm::ScopedHashTableScope<Key, Index> madeHere(made_);
+  llvm::ScopedHashTableScope<Value, Index> equalHere(equals_);
+  Location location = getLoc();
+  StringRef subject = subject_;
+
+  setInsertionPointToEnd(&block);
+  fill();
+
+  setLoc(location);
+  subject_ = subject;
+}
+
+Index GraphBuilder::once(const Key &key, function_ref<Index()> make) {
+  if (made_.count(key) == 0)
+    made_.insert(key, make());
+  return made_.lookup(key);
+}
+
+std::string spell(Type type) {
+  std::string text;
+  llvm::raw_string_ostream(text) << type;
+  return text;
+}
+
+} // namespace tegula::stablehlo

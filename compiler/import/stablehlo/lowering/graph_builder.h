@@ -1,0 +1,91 @@
+// The builder that all lowerings write through.
+//
+// It has one way to say that something must hold of sizes: what is false of constants is an error
+// now, and what depends on dynamic sizes is checked when the program runs. After a check that two
+// sizes are equal, one stands for both.
+//
+// The first error is reported and remembered, and what is built after it is thrown away. So a
+// lowering need only return early where going on would read out of bounds.
+#pragma once
+
+#include "compiler/import/stablehlo/lowering/index.h"
+#include "compiler/import/stablehlo/lowering/scalar.h"
+
+#include <llvm/ADT/ScopedHashTable.h>
+#include <mlir/IR/Builders.h>
+
+#include <string>
+#include <tuple>
+
+namespace tegula::stablehlo {
+
+class GraphBuilder : public mlir::ImplicitLocOpBuilder {
+public:
+  explicit GraphBuilder(mlir::Location location)
+      : ImplicitLocOpBuilder(location, location.getContext()) {}
+
+  /// Names the op that errors and checks are about.
+  void setSubject(llvm::StringRef name) { subject_ = name; }
+  llvm::StringRef subject() const { return subject_; }
+  bool hasFailed() const { return hasFailed_; }
+
+  /// Reports the message unless the condition holds. False from the first error on.
+  bool require(bool condition, const llvm::Twine &message);
+  /// The same for a condition on sizes. `{0}`, `{1}` and so on stand for `values`.
+  void check(Scalar condition, const llvm::Twine &message, llvm::ArrayRef<Index> values = {});
+  void checkAtLeast(Index size, int64_t lowest, const llvm::Twine &what);
+  /// Checks that two sizes or shapes are equal, and returns the one that is better known.
+  Index unify(Index left, Index right, const llvm::Twine &what);
+  Shape unify(llvm::ArrayRef<Index> left, llvm::ArrayRef<Index> right, const llvm::Twine &what);
+  /// Records an equality that the program itself has checked.
+  void assumeEqual(Index left, Index right);
+  /// The index that stands for all that are known to equal this one.
+  Index resolve(Index index);
+
+  Scalar constant(mlir::Type element, double number);
+  Scalar integer(mlir::Type element, const llvm::APInt &pattern);
+  Scalar boolean(bool truth) { return constant(getI1Type(), truth ? 1 : 0); }
+  /// A value whose own type says all about it.
+  Scalar scalar(mlir::Value value) { return {this, value, value.getType()}; }
+  Scalar scalar(Index index) { return scalar(valueOf(index)); }
+  mlir::Value valueOf(Index index);
+
+  Scalar equal(Index left, Index right);
+  Scalar less(Index left, Index right);
+  Scalar lessOrEqual(Index left, Index right);
+  /// Whether 0 <= position < size.
+  Scalar isWithin(Index position, Index size);
+
+  /// An `scf.if` on scalars: only the branch that is taken runs.
+  Scalars branch(Scalar condition, llvm::function_ref<Scalars()> ifTrue,
+                 llvm::function_ref<Scalars()> ifFalse);
+
+  /// Runs `fill` with the insertion point at the end of a block. What is learnt there stays there.
+  void inBlock(mlir::Block &block, llvm::function_ref<void()> fill);
+
+  /// Makes an index the first time that its key is seen, so that equal expressions are one value.
+  using Key = std::tuple<const void *, const void *, const void *>;
+  Index once(const Key &key, llvm::function_ref<Index()> make);
+  int64_t nextSerial() { return ++serial_; }
+
+private:
+  llvm::StringRef subject_;
+  bool hasFailed_ = false;
+  int64_t serial_ = 0;
+  llvm::ScopedHashTable<Key, Index> made_;
+  llvm::ScopedHashTable<mlir::Value, Index> equals_;
+};
+
+/// The values of scalars or of tensors.
+template <typename Range>
+llvm::SmallVector<mlir::Value> valuesOf(const Range &range) {
+  llvm::SmallVector<mlir::Value> values;
+  for (const auto &each : range)
+    values.push_back(each.value);
+  return values;
+}
+
+/// A type as a message spells it.
+std::string spell(mlir::Type type);
+
+} // namespace tegula::stablehlo

@@ -1,0 +1,142 @@
+#include "compiler/import/stablehlo/lowering/index.h"
+
+#include "compiler/import/stablehlo/lowering/graph_builder.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+
+#include <limits>
+
+using namespace mlir;
+
+namespace tegula::stablehlo {
+namespace {
+
+using Wide = __int128;
+
+/// Stops short of the lowest integer, which in a tensor type stands for a dynamic size.
+Index saturate(Wide exact) {
+  constexpr Wide kLimit = std::numeric_limits<int64_t>::max();
+  return static_cast<int64_t>(std::clamp(exact, -kLimit, kLimit));
+}
+
+template <typename Op>
+Index emit(Index left, Index right) {
+  GraphBuilder &builder = left.isConstant() ? *right.builder() : *left.builder();
+  left = builder.resolve(left);
+  right = builder.resolve(right);
+  if (Op::template hasTrait<OpTrait::IsCommutative>() && left.precedes(right))
+    std::swap(left, right);
+
+  Value first = builder.valueOf(left);
+  Value second = builder.valueOf(right);
+  return builder.once(
+      {TypeID::get<Op>().getAsOpaquePointer(), first.getImpl(), second.getImpl()},
+      [&] { return Index(builder, Op::create(builder, first, second).getResult()); });
+}
+
+bool areConstant(Index left, Index right) {
+  return left.isConstant() && right.isConstant();
+}
+
+} // namespace
+
+Index::Index(GraphBuilder &builder, Value value)
+    : builder_(&builder), value_(value), serial_(builder.nextSerial()) {}
+
+bool Index::isSameAs(Index other) const {
+  return value_ == other.value_ && constant_ == other.constant_;
+}
+
+Index operator+(Index left, Index right) {
+  if (areConstant(left, right))
+    return saturate(Wide{left.constant()} + right.constant());
+  if (left.is(0) || right.is(0))
+    return left.is(0) ? right : left;
+  return emit<arith::AddIOp>(left, right);
+}
+
+Index operator-(Index left, Index right) {
+  if (right.isConstant())
+    return left + saturate(-Wide{right.constant()});
+  return left.isSameAs(right) ? 0 : emit<arith::SubIOp>(left, right);
+}
+
+Index operator*(Index left, Index right) {
+  if (areConstant(left, right))
+    return saturate(Wide{left.constant()} * right.constant());
+  if (left.is(0) || right.is(0))
+    return 0;
+  if (left.is(1) || right.is(1))
+    return left.is(1) ? right : left;
+  return emit<arith::MulIOp>(left, right);
+}
+
+// A constant divisor below 1 has already been reported, or belongs to a loop that never runs.
+Index operator/(Index left, Index right) {
+  if (left.is(0) || (right.isConstant() && right.constant() <= 1))
+    return left;
+  if (areConstant(left, right))
+    return left.constant() / right.constant();
+  return emit<arith::DivUIOp>(left, right);
+}
+
+Index operator%(Index left, Index right) {
+  if (left.is(0) || (right.isConstant() && right.constant() <= 1))
+    return 0;
+  if (areConstant(left, right))
+    return left.constant() % right.constant();
+  return emit<arith::RemUIOp>(left, right);
+}
+
+Index divideRoundingUp(Index left, Index right) {
+  if (areConstant(left, right))
+    return left / right + ((left % right).is(0) ? 0 : 1);
+  return (left + (right - 1)) / right;
+}
+
+Index minimum(Index left, Index right) {
+  if (areConstant(left, right))
+    return std::min(left.constant(), right.constant());
+  return left.isSameAs(right) ? left : emit<arith::MinSIOp>(left, right);
+}
+
+Index maximum(Index left, Index right) {
+  if (areConstant(left, right))
+    return std::max(left.constant(), right.constant());
+  return left.isSameAs(right) ? left : emit<arith::MaxSIOp>(left, right);
+}
+
+Index product(ArrayRef<Index> factors) {
+  // The constants go last, so that equal products are the same value however they are grouped.
+  Index constant = 1;
+  Index dynamic = 1;
+  for (Index factor : factors) {
+    Index &part = factor.isConstant() ? constant : dynamic;
+    part = part * factor;
+  }
+  return dynamic * constant;
+}
+
+bool isEmpty(ArrayRef<Index> shape) {
+  return llvm::any_of(shape, [](Index size) { return size.is(0); });
+}
+
+Index linearize(ArrayRef<Index> position, ArrayRef<Index> shape) {
+  Index number = 0;
+  for (auto [index, size] : llvm::zip(position, shape))
+    number = number * size + index;
+  return number;
+}
+
+Indices delinearize(Index number, ArrayRef<Index> shape) {
+  Indices position(shape.size());
+  for (size_t dimension = shape.size(); dimension-- > 1;) {
+    position[dimension] = number % shape[dimension];
+    number = number / shape[dimension];
+  }
+  if (!position.empty())
+    position.front() = number;
+  return position;
+}
+
+} // namespace tegula::stablehlo

@@ -1,0 +1,60 @@
+// Sizes and positions.
+//
+// One expression, such as `(size - window) / stride + 1`, serves static and dynamic shapes alike:
+// on constants it folds, and otherwise it emits `arith` ops on indices.
+#pragma once
+
+#include <llvm/ADT/SmallVector.h>
+#include <mlir/IR/Value.h>
+
+#include <cstdint>
+
+namespace tegula::stablehlo {
+
+class GraphBuilder;
+
+/// A constant, or a value of type `index`. Arithmetic on constants saturates.
+class Index {
+public:
+  Index(int64_t constant = 0) : constant_(constant) {} // NOLINT(google-explicit-constructor)
+  Index(GraphBuilder &builder, mlir::Value value);
+
+  bool isConstant() const { return !value_; }
+  bool is(int64_t constant) const { return isConstant() && constant_ == constant; }
+  bool isSameAs(Index other) const;
+  /// Whether this was made before `other`. Constants come first.
+  bool precedes(Index other) const { return serial_ < other.serial_; }
+
+  int64_t constant() const { return constant_; }
+  mlir::Value value() const { return value_; }
+  GraphBuilder *builder() const { return builder_; }
+
+private:
+  GraphBuilder *builder_ = nullptr;
+  mlir::Value value_;
+  int64_t constant_ = 0;
+  int64_t serial_ = 0;
+};
+
+using Indices = llvm::SmallVector<Index, 4>;
+using Shape = Indices;
+
+Index operator+(Index left, Index right);
+Index operator-(Index left, Index right);
+Index operator*(Index left, Index right);
+/// Division is for a dividend that is not negative and a divisor that is positive.
+Index operator/(Index left, Index right);
+Index operator%(Index left, Index right);
+Index divideRoundingUp(Index left, Index right);
+Index minimum(Index left, Index right);
+Index maximum(Index left, Index right);
+Index product(llvm::ArrayRef<Index> factors);
+
+/// Whether one of the sizes is the constant 0.
+bool isEmpty(llvm::ArrayRef<Index> shape);
+
+/// The row-major number of the element at `position`, and the reverse.
+Index linearize(llvm::ArrayRef<Index> position, llvm::ArrayRef<Index> shape);
+Indices delinearize(Index number, llvm::ArrayRef<Index> shape);
+
+} // namespace tegula::stablehlo

@@ -1,0 +1,27 @@
+// Padding and concatenation: tensors whose elements come from one of several places.
+#pragma once
+
+#include "compiler/import/stablehlo/lowering/tensor.h"
+
+namespace tegula::stablehlo {
+
+/// What becomes of one dimension: its elements are set `step` apart, then `low` are added before
+/// them and `high` after. A negative number cuts elements off.
+struct Padding {
+  Index low = 0;
+  Index high = 0;
+  Index step = 1;
+
+  bool isNone() const { return low.is(0) && high.is(0) && step.is(1); }
+  /// May be negative.
+  Index paddedSize(Index size) const;
+};
+
+/// The padded sizes must not be negative. `filler` is called inside the loop nest.
+Tensor pad(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Padding> paddings,
+           llvm::function_ref<Scalar()> filler);
+
+/// The parts must agree in all other dimensions.
+Tensor concatenate(GraphBuilder &builder, llvm::ArrayRef<Tensor> parts, int64_t dimension);
+
+} // namespace tegula::stablehlo

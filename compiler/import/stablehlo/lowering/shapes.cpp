@@ -1,0 +1,139 @@
+// The ops that make a tensor from nothing, or put the same elements under another shape.
+#include "compiler/import/stablehlo/lowering/broadcasting.h"
+#include "compiler/import/stablehlo/lowering/constants.h"
+#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/stablehlo/lowering/rules.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+
+#include <limits>
+
+using namespace mlir;
+
+namespace tegula::stablehlo {
+namespace {
+
+Tensors lowerConstant(const SourceOp &op) {
+  auto value = dyn_cast_if_present<ElementsAttr>(op.attributes.get("value"));
+  if (!op.require(isa_and_present<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>(value) &&
+                      isa<RankedTensorType>(value.getType()) &&
+                      storageType(value.getElementType()) == storageType(op.resultElements[0]),
+                  "expected a dense value of the result's type"))
+    return {};
+  Value constant = arith::ConstantOp::create(op.builder, signlessConstant(cast<TypedAttr>(value)));
+  return {tensorOf(op.builder, constant, op.resultElements[0])};
+}
+
+Tensors iotaOfShape(const SourceOp &op, const Shape &shape) {
+  int64_t dimension = op.attributes.dimension("iota_dimension", std::ssize(shape));
+  if (op.builder.hasFailed())
+    return {};
+  return {iota(op.builder, shape, op.resultElements[0], dimension)};
+}
+
+Tensors lowerIota(const SourceOp &op) {
+  return iotaOfShape(op, op.declaredShape());
+}
+
+Tensors lowerDynamicIota(const SourceOp &op) {
+  return iotaOfShape(op, op.sizesIn(0));
+}
+
+Tensors broadcastToShape(const SourceOp &op, const Shape &shape) {
+  GraphBuilder &builder = op.builder;
+  const Tensor &operand = op.operands[0];
+  Dimensions dimensions = op.attributes.dimensions("broadcast_dimensions", std::ssize(shape));
+  if (!op.requireRank(operand, std::ssize(dimensions), "an operand"))
+    return {};
+
+  for (int64_t repeated : op.attributes.dimensions("known_expanding_dimensions", operand.rank()))
+    builder.unify(operand.shape[repeated], 1, "a repeated dimension and 1");
+  for (int64_t kept : op.attributes.dimensions("known_nonexpanding_dimensions", operand.rank()))
+    builder.unify(operand.shape[kept], shape[dimensions[kept]], "a dimension and its broadcast");
+  return {broadcastChecked(builder, operand, shape, dimensions)};
+}
+
+Tensors lowerBroadcastInDim(const SourceOp &op) {
+  return broadcastToShape(op, op.declaredShape());
+}
+
+Tensors lowerDynamicBroadcastInDim(const SourceOp &op) {
+  return broadcastToShape(op, op.sizesIn(1));
+}
+
+Tensors lowerBroadcast(const SourceOp &op) {
+  Dimensions leading = op.attributes.integers("broadcast_sizes");
+  Shape shape(leading.begin(), leading.end());
+  for (Index size : shape)
+    op.builder.checkAtLeast(size, 0, "a size");
+  llvm::append_range(shape, op.operands[0].shape);
+  return {broadcast(op.builder, op.operands[0], shape,
+                    dimensionsBelow(std::ssize(shape), dimensionsBelow(std::ssize(leading))))};
+}
+
+Tensors reshapeToShape(const SourceOp &op, const Shape &shape) {
+  Index before = product(op.operands[0].shape);
+  op.builder.unify(before, product(shape), "the numbers of elements");
+  return {reshape(op.builder, op.operands[0], shape)};
+}
+
+Tensors lowerReshape(const SourceOp &op) {
+  return reshapeToShape(op, op.declaredShape());
+}
+
+Tensors lowerDynamicReshape(const SourceOp &op) {
+  return reshapeToShape(op, op.sizesIn(1));
+}
+
+Tensors lowerTranspose(const SourceOp &op) {
+  Dimensions permutation = op.attributes.dimensions("permutation", op.operands[0].rank());
+  if (!op.requireRank(op.operands[0], std::ssize(permutation), "an operand"))
+    return {};
+  return {transpose(op.builder, op.operands[0], permutation)};
+}
+
+Tensors lowerReverse(const SourceOp &op) {
+  return {reverse(op.builder, op.operands[0],
+                  op.attributes.dimensions("dimensions", op.operands[0].rank()))};
+}
+
+Tensors lowerGetDimensionSize(const SourceOp &op) {
+  GraphBuilder &builder = op.builder;
+  int64_t dimension = op.attributes.dimension("dimension", op.operands[0].rank());
+  if (builder.hasFailed())
+    return {};
+
+  Index size = op.operands[0].shape[dimension];
+  builder.check(builder.lessOrEqual(size, std::numeric_limits<int32_t>::max()),
+                "the size {0} does not fit in 32 bits", {size});
+  return {generate(builder, {}, [&](const Indices &) {
+    return convert(builder.scalar(size), builder.getI32Type());
+  })};
+}
+
+/// In a combiner every tensor has one element, and a change of shape does nothing.
+Scalar sameScalar(const ScalarOp &op) {
+  return op[0];
+}
+
+} // namespace
+
+void addShapeRules(RuleTable &table) {
+  using enum Quantized;
+  table.add({
+      {"stablehlo.constant", lowerConstant, 0, Keeps},
+      {"chlo.constant", lowerConstant, 0, Keeps},
+      {"stablehlo.iota", lowerIota, 0},
+      {"stablehlo.dynamic_iota", lowerDynamicIota, 1},
+      {"stablehlo.broadcast", lowerBroadcast, 1, Moves, 1, 0, sameScalar},
+      {"stablehlo.broadcast_in_dim", lowerBroadcastInDim, 1, Moves, 1, 0, sameScalar},
+      {"stablehlo.dynamic_broadcast_in_dim", lowerDynamicBroadcastInDim, 2, Moves},
+      {"stablehlo.reshape", lowerReshape, 1, Moves, 1, 0, sameScalar},
+      {"stablehlo.dynamic_reshape", lowerDynamicReshape, 2, Moves},
+      {"stablehlo.transpose", lowerTranspose, 1, Moves, 1, 0, sameScalar},
+      {"stablehlo.reverse", lowerReverse, 1, Moves},
+      {"stablehlo.get_dimension_size", lowerGetDimensionSize, 1, Keeps},
+  });
+}
+
+} // namespace tegula::stablehlo

@@ -1,0 +1,107 @@
+// The ops that read or replace a rectangle of a tensor.
+#include "compiler/import/stablehlo/lowering/constants.h"
+#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/stablehlo/lowering/rules.h"
+
+using namespace mlir;
+
+namespace tegula::stablehlo {
+namespace {
+
+Tensors sliceBetween(const SourceOp &op, const Indices &starts, const Indices &limits,
+                     const Indices &strides) {
+  GraphBuilder &builder = op.builder;
+  Shape sizes;
+  for (auto [start, limit, stride, size] :
+       llvm::zip(starts, limits, strides, op.operands[0].shape)) {
+    builder.checkAtLeast(stride, 1, "a stride");
+    builder.check(builder.lessOrEqual(0, start) & builder.lessOrEqual(start, limit) &
+                      builder.lessOrEqual(limit, size),
+                  "the slice from {0} to {1} does not lie in a dimension of size {2}",
+                  {start, limit, size});
+    sizes.push_back(divideRoundingUp(limit - start, stride));
+  }
+  return {slice(builder, op.operands[0], starts, sizes, strides)};
+}
+
+Tensors lowerSlice(const SourceOp &op) {
+  int64_t rank = op.operands[0].rank();
+  Indices starts = op.attributes.indices("start_indices", rank);
+  Indices limits = op.attributes.indices("limit_indices", rank);
+  return sliceBetween(op, starts, limits, op.attributes.indices("strides", rank, 1));
+}
+
+Tensors lowerRealDynamicSlice(const SourceOp &op) {
+  int64_t rank = op.operands[0].rank();
+  Indices starts = op.integersIn(1, rank);
+  Indices limits = op.integersIn(2, rank);
+  return sliceBetween(op, starts, limits, op.integersIn(3, rank));
+}
+
+/// Where a rectangle of `sizes` starts, moved as far as needed to lie in the first operand.
+Indices clampedStarts(const SourceOp &op, ArrayRef<Tensor> starts, ArrayRef<Index> sizes) {
+  GraphBuilder &builder = op.builder;
+  const Tensor &operand = op.operands[0];
+  op.require(std::ssize(starts) == operand.rank(),
+             "expected " + Twine(operand.rank()) + " start indices, got " + Twine(starts.size()));
+
+  Indices clamped;
+  for (auto [start, size, whole] : llvm::zip(starts, sizes, operand.shape)) {
+    if (!op.requireRank(start, 0, "a start index") ||
+        !op.requireKind(start, kInteger, "a start index"))
+      break;
+    builder.check(builder.lessOrEqual(0, size) & builder.lessOrEqual(size, whole),
+                  "a slice of size {0} does not fit in a dimension of size {1}", {size, whole});
+
+    Index last = whole - size;
+    std::optional<int64_t> constant = last.is(0) ? 0 : constantInteger(start, 0);
+    Index index = constant ? Index(*constant) : toIndex(extract(builder, start));
+    clamped.push_back(index.is(0) ? 0 : minimum(maximum(index, 0), last));
+  }
+  return clamped;
+}
+
+Tensors lowerDynamicSlice(const SourceOp &op) {
+  Shape sizes = op.attributes.indices("slice_sizes", op.operands[0].rank());
+  Indices starts = clampedStarts(op, ArrayRef(op.operands).drop_front(), sizes);
+  if (op.builder.hasFailed())
+    return {};
+  return {slice(op.builder, op.operands[0], starts, sizes)};
+}
+
+Tensors lowerDynamicUpdateSlice(const SourceOp &op) {
+  const Tensor &update = op.operands[1];
+  op.requireRank(update, op.operands[0].rank(), "an update");
+  op.requireSameElement(op.operands[0], update);
+  Indices starts = clampedStarts(op, ArrayRef(op.operands).drop_front(2), update.shape);
+  if (op.builder.hasFailed())
+    return {};
+  return {updateSlice(op.builder, op.operands[0], update, starts)};
+}
+
+/// A tensor has no elements beyond its size, so a dimension can only shrink.
+Tensors lowerSetDimensionSize(const SourceOp &op) {
+  int64_t dimension = op.attributes.dimension("dimension", op.operands[0].rank());
+  Index size = op.sizesIn(1, 1)[0];
+  if (op.builder.hasFailed())
+    return {};
+  Index whole = op.operands[0].shape[dimension];
+  op.builder.check(op.builder.lessOrEqual(size, whole),
+                   "cannot grow a dimension of size {0} to {1}", {whole, size});
+  return {truncate(op.builder, op.operands[0], dimension, size)};
+}
+
+} // namespace
+
+void addSlicingRules(RuleTable &table) {
+  using enum Quantized;
+  table.add({
+      {"stablehlo.slice", lowerSlice, 1, Moves},
+      {"stablehlo.real_dynamic_slice", lowerRealDynamicSlice, 4, Moves},
+      {"stablehlo.dynamic_slice", lowerDynamicSlice, atLeast(1), Moves},
+      {"stablehlo.dynamic_update_slice", lowerDynamicUpdateSlice, atLeast(2), Moves},
+      {"stablehlo.set_dimension_size", lowerSetDimensionSize, 2, Moves},
+  });
+}
+
+} // namespace tegula::stablehlo
