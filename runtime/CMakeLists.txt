@@ -3,6 +3,8 @@ find_package(Threads REQUIRED)
 add_library(tegula_runtime STATIC
   base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp base/memory.cpp
   base/output_file.cpp base/status.cpp base/tensor_type.cpp base/thread_pool.cpp base/topology.cpp
+  io/compare.cpp io/element_text.cpp io/float_codec.cpp io/npy.cpp io/read_values.cpp
+  io/tensor.cpp io/tensor_text.cpp io/write_results.cpp
   module/disassemble.cpp module/module.cpp module/verify_program.cpp
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp
   device/cpu_code.cpp device/cpu_launcher.cpp

@@ -7,8 +7,9 @@ namespace tegula::runtime {
 
 class Descriptor {
 public:
+  Descriptor() = default;
   /// Takes what `open` returned, even if that is -1.
-  explicit Descriptor(int number = -1) : number_(number) {}
+  explicit Descriptor(int number) : number_(number) {}
   Descriptor(Descriptor &&other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor &operator=(Descriptor &&other) noexcept;
   ~Descriptor() { close(); }
@@ -23,7 +24,7 @@ public:
   bool close();
 
 private:
-  int number_;
+  int number_ = -1;
 };
 
 } // namespace tegula::runtime

@@ -1,0 +1,117 @@
+#include "runtime/io/read_values.h"
+
+#include "runtime/io/tensor_text.h"
+
+#include <map>
+
+namespace tegula::runtime {
+namespace {
+
+class ValueFinder {
+public:
+  explicit ValueFinder(const std::function<ValueSlot(size_t)> &slotAt) : slotAt_(slotAt) {}
+
+  Result<std::vector<Value>> find(std::span<const std::string> words) {
+    for (const std::string &word : words) {
+      Status status =
+          word.find_first_of("@+*") == 0 ? addArrays(word[0], word.substr(1)) : addTyped(word);
+      if (status.ok())
+        continue;
+      ValueSlot slot = nextSlot();
+      return status.at(slot.type ? concat(slot.place, ", of type ", toString(*slot.type))
+                                 : slot.place);
+    }
+    return std::move(values_);
+  }
+
+private:
+  /// A file is opened once, which is all that a pipe allows.
+  struct OpenFile {
+    std::shared_ptr<const InputFile> content;
+    /// What follows the last array that was read.
+    Bytes rest;
+  };
+
+  [[nodiscard]] ValueSlot nextSlot() const { return slotAt_(values_.size()); }
+
+  Result<OpenFile *> open(const std::string &path) {
+    OpenFile &file = files_[path];
+    if (!file.content) {
+      TEGULA_ASSIGN(InputFile content, InputFile::open(path));
+      file.content = std::make_shared<const InputFile>(std::move(content));
+      file.rest = file.content->bytes();
+    }
+    return &file;
+  }
+
+  void addStored(const StoredArray &array, const OpenFile &file) {
+    auto load = [array, content = file.content] { return Tensor::fromStored(array, content); };
+    values_.push_back({nextSlot().place, array.type, load});
+  }
+
+  Status addNextArray(OpenFile &file) {
+    if (file.rest.empty() && !file.content->bytes().empty())
+      return badInput("it has no more arrays");
+
+    std::optional<TensorType> expected = nextSlot().type;
+    TEGULA_ASSIGN(StoredArray array,
+                  readNpy(file.rest, expected ? std::optional(expected->element) : std::nullopt));
+    addStored(array, file);
+    return {};
+  }
+
+  Status addArrays(char which, const std::string &path) {
+    TEGULA_ASSIGN(OpenFile * file, open(path));
+    if (which == '@')
+      file->rest = file->content->bytes();
+    if (which != '*')
+      return addNextArray(*file).at(path);
+
+    while (!file->rest.empty())
+      TEGULA_TRY(addNextArray(*file).at(path));
+    return {};
+  }
+
+  Status addRaw(const TensorType &type, const std::string &path) {
+    TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(type.element, type.shape));
+    TEGULA_ASSIGN(OpenFile * file, open(path));
+
+    Bytes bytes = file->content->bytes();
+    if (bytes.size() != sizeBytes) {
+      bool isNpy = readNpy(bytes).ok();
+      return badInput(path, ": expected ", counted(sizeBytes, "byte"), " of raw ", toString(type),
+                      ", found ", file->content->bytes().size(),
+                      isNpy ? concat("; a .npy file is given as @", path, ", with no type") : "");
+    }
+    addStored({type, bytes}, *file);
+    return {};
+  }
+
+  Status addTyped(const std::string &word) {
+    size_t equals = word.find('=');
+    TEGULA_ASSIGN(TensorType type, parseTensorType(std::string_view(word).substr(0, equals)));
+    std::string text = equals == std::string::npos ? "" : word.substr(equals + 1);
+    if (text.starts_with('@'))
+      return addRaw(type, text.substr(1));
+
+    auto load = [type, text]() -> Result<Tensor> {
+      TEGULA_ASSIGN(Memory elements, parseElements(type, text));
+      return Tensor(type, std::move(elements));
+    };
+    values_.push_back({nextSlot().place, type, load});
+    return {};
+  }
+
+  const std::function<ValueSlot(size_t)> &slotAt_;
+  std::map<std::string, OpenFile> files_;
+  std::vector<Value> values_;
+};
+
+} // namespace
+
+Result<std::vector<Value>> findValues(std::span<const std::string> words,
+                                      const std::function<ValueSlot(size_t)> &slotAt) {
+  return ValueFinder(slotAt).find(words);
+}
+
+} // namespace tegula::runtime

@@ -1,0 +1,27 @@
+// Where the results of a command go.
+//
+//   @f.npy   a .npy file
+//   @f.bin   raw bytes, under any name that does not end in .npy
+//   +f.npy   the end of a file, of either kind
+//   -        standard output, as text
+//   (empty)  nowhere
+#pragma once
+
+#include "runtime/base/tensor_type.h"
+
+namespace tegula::runtime {
+
+/// Refuses a word that is none of these, so that a command can do so before any long work.
+Status checkOutputWord(const std::string &word);
+
+/// There is one word for each result. No file is replaced until all have been written, so a failed
+/// write leaves every earlier file as it was.
+Status writeResults(std::span<const TensorView> results, std::span<const std::string> words);
+
+/// The line that shows a result, such as "result[0]: 2xf32=1 2".
+std::string resultLine(size_t index, const TensorView &result, uint64_t mostElements = UINT64_MAX);
+
+/// Writes to standard output, and fails if that is full or closed.
+Status print(std::string_view text);
+
+} // namespace tegula::runtime

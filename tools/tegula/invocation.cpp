@@ -1,0 +1,139 @@
+#include "tools/tegula/invocation.h"
+
+#include "format/preamble.h"
+#include "runtime/base/topology.h"
+#include "runtime/io/read_values.h"
+#include "runtime/io/write_results.h"
+#include "tools/tegula/compiler_process.h"
+
+namespace tegula::tool {
+namespace {
+
+using namespace runtime;
+
+/// A file that starts almost like a module is a damaged one, and one with no content is neither.
+/// Anything else is for the compiler to judge.
+bool isMeantAsModule(Bytes content) {
+  constexpr size_t kTellingBytes = 4;
+  std::string_view magic = textOf(std::as_bytes(std::span(format::kMagic)));
+  std::string_view start = textOf(content).substr(0, magic.size());
+
+  size_t matchCount = 0;
+  for (size_t index = 0; index < start.size(); ++index)
+    matchCount += start[index] == magic[index] ? 1 : 0;
+  return matchCount >= std::min(kTellingBytes, start.size());
+}
+
+Result<Module> loadOrCompile(const Options &options) {
+  TEGULA_ASSIGN(InputFile file, InputFile::open(options.modulePath));
+  if (isMeantAsModule(file.bytes()))
+    return Module::fromFile(std::move(file), {.checkWeights = !options.skipChecksums})
+        .at(options.modulePath);
+
+  TEGULA_ASSIGN(InputFile compiled, compileModel(options.modulePath, file.bytes()));
+  return Module::fromFile(std::move(compiled), {.checkWeights = false});
+}
+
+Status checkCount(const Signature &signature, size_t expected, size_t got, std::string_view noun) {
+  if (got == expected)
+    return {};
+  return badInput("function ", signature.name, ": expected ", counted(expected, noun), ", got ",
+                  got);
+}
+
+Result<std::vector<Value>> findValuesFor(std::span<const Parameter> parameters,
+                                         std::string_view role,
+                                         std::span<const std::string> words) {
+  return findValues(words, [&](size_t index) -> ValueSlot {
+    if (index >= parameters.size())
+      return {concat(role, " ", index), std::nullopt};
+    return {describeParameter(role, index, parameters[index]), parameters[index].type};
+  });
+}
+
+} // namespace
+
+Result<Invocation> Invocation::prepare(const Options &options) {
+  TEGULA_ASSIGN(Module module, loadOrCompile(options));
+  TEGULA_ASSIGN(size_t function, module.findFunction(options.function));
+  TEGULA_ASSIGN(auto executable, Executable::load(std::move(module)));
+  TEGULA_ASSIGN(Session session, Session::create(executable, options.cpu));
+  if (!options.cpu.cpus.empty())
+    TEGULA_TRY(pinThread(pthread_self(), options.cpu.cpus.front()));
+
+  Invocation invocation(options, std::move(session), function);
+  TEGULA_TRY(invocation.readArguments());
+  TEGULA_TRY(invocation.checkOutputs());
+  TEGULA_TRY(invocation.readExpectedResults());
+  return invocation;
+}
+
+Status Invocation::readArguments() {
+  std::span<const Parameter> parameters = signature().arguments;
+  TEGULA_ASSIGN(std::vector<Value> values, findValuesFor(parameters, "argument", options_->inputs));
+  TEGULA_TRY(checkCount(signature(), parameters.size(), values.size(), "input"));
+
+  for (size_t index = 0; index < values.size(); ++index) {
+    const TensorType &given = values[index].type;
+    if (!parameters[index].type.admits(given.element, given.shape))
+      return badInput(values[index].place, ": expected ", toString(parameters[index].type),
+                      ", got ", toString(given));
+  }
+
+  for (const Value &value : values) {
+    TEGULA_ASSIGN(Tensor tensor, value.load().at(value.place));
+    arguments_.push_back(std::move(tensor));
+  }
+  for (const Tensor &argument : arguments_)
+    argumentViews_.push_back(argument.view());
+  return {};
+}
+
+Status Invocation::checkOutputs() const {
+  std::span<const std::string> words = options_->outputs;
+  for (size_t index = 0; index < words.size(); ++index)
+    TEGULA_TRY(checkOutputWord(words[index]).at(concat("output ", index)));
+  return words.empty()
+             ? Status()
+             : checkCount(signature(), signature().results.size(), words.size(), "output");
+}
+
+Status Invocation::readExpectedResults() {
+  if (options_->expectedOutputs.empty())
+    return {};
+  std::span<const Parameter> parameters = signature().results;
+  TEGULA_ASSIGN(std::vector<Value> values,
+                findValuesFor(parameters, "expected output", options_->expectedOutputs));
+  TEGULA_TRY(checkCount(signature(), parameters.size(), values.size(), "expected output"));
+
+  for (size_t index = 0; index < values.size(); ++index) {
+    const Value &value = values[index];
+    if (!parameters[index].type.admits(value.type.element, value.type.shape))
+      return {StatusCode::ComparisonFailed,
+              concat(describeParameter("result", index, parameters[index]), ": expected ",
+                     toString(value.type), ", got ", toString(parameters[index].type))};
+    TEGULA_ASSIGN(Tensor tensor, value.load().at(value.place));
+    expectedResults_.push_back(std::move(tensor));
+  }
+  return {};
+}
+
+Status Invocation::deliver(Results results) const {
+  if (!options_->outputs.empty())
+    TEGULA_TRY(writeResults(results, options_->outputs));
+  return compare(results);
+}
+
+Status Invocation::compare(Results results) const {
+  std::string differences;
+  for (size_t index = 0; index < expectedResults_.size(); ++index) {
+    Status status =
+        compareTensors(results[index], expectedResults_[index].view(), options_->tolerance)
+            .at(describeParameter("result", index, signature().results[index]));
+    if (!status.ok())
+      differences += concat(differences.empty() ? "" : "\n", status.message());
+  }
+  return differences.empty() ? Status() : Status(StatusCode::ComparisonFailed, differences);
+}
+
+} // namespace tegula::tool

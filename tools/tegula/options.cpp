@@ -1,0 +1,161 @@
+// The one file that is built with exceptions, because CLI11 reports through them.
+#include "tools/tegula/options.h"
+
+#include "runtime/api/tegula.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace tegula::tool {
+namespace {
+
+using runtime::badInput;
+using runtime::concat;
+
+struct CompilerCommand {
+  const char *name;
+  const char *summary;
+};
+
+constexpr auto kCompilerCommands = std::to_array<CompilerCommand>({
+    {"compile", "Compile models into a module"},
+    {"opt", "Read a model, run steps of the compiler on it and print it"},
+});
+
+constexpr const char *kExitCodeHelp =
+    "Exit codes: 1 a comparison failed, 2 bad usage or input, 3 a resource failed, 4 a bug.";
+
+constexpr const char *kValueHelp = R"(A VALUE is one of:
+  2x2xf32=1,2,3,4    written out; one value fills the tensor, and none gives zeros
+  2x2xbf16=@f.bin    the raw bytes of a file
+  @f.npy             a file's first array; +f.npy is its next, and *f.npy all the rest
+
+A DEST is one of:
+  @f.npy             a .npy file; any other name gets raw bytes
+  +f.npy             the end of a file
+  -                  standard output, as text
+  ''                 nowhere)";
+
+/// Takes each occurrence as one word. Bound to a vector, CLI11 would split "[a,b]" and drop "".
+void addRepeated(CLI::App &app, const std::string &name, std::vector<std::string> &words,
+                 const std::string &typeName, const std::string &help) {
+  CLI::callback_t keep = [&words](const CLI::results_t &given) {
+    words = given;
+    return true;
+  };
+  app.add_option(name, keep, help)->type_name(typeName)->take_all();
+}
+
+void addCallOptions(CLI::App &app, Options &options) {
+  app.add_option("MODULE", options.modulePath, "A module, or a model to compile first")
+      ->type_name("")
+      ->required();
+  app.add_option("--function", options.function,
+                 "The function to call; by default the only one, or main")
+      ->type_name("NAME");
+  addRepeated(app, "--input", options.inputs, "VALUE", "The next argument");
+  addRepeated(app, "--output", options.outputs, "DEST", "Where the next result goes");
+  addRepeated(app, "--expected-output", options.expectedOutputs, "VALUE",
+              "What the next result should be");
+  app.add_option("--atol", options.tolerance.absolute, "The absolute tolerance of the comparison")
+      ->type_name("X");
+  app.add_option("--rtol", options.tolerance.relative, "The relative tolerance of the comparison")
+      ->type_name("X");
+  app.add_option("--device", "Where to run")
+      ->type_name("D")
+      ->check(CLI::IsMember({"cpu", "cpu:0"}));
+  app.add_option("--threads", options.cpu.threadCount, "By default, one for each usable core")
+      ->type_name("N")
+      ->check(CLI::Range(size_t{1}, runtime::ThreadPool::kMostWorkers).description(""));
+  app.add_option("--cpus", options.cpu.cpus, "The CPUs to pin threads to, such as 0,1")
+      ->type_name("LIST")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.footer(kValueHelp);
+}
+
+CLI::App &addCommand(CLI::App &app, Options &options, Command command, const std::string &name,
+                     const std::string &summary) {
+  CLI::App &added = *app.add_subcommand(name, summary);
+  added.callback([&options, command] { options.command = command; });
+  added.add_flag("--no-checksum", options.skipChecksums, "Skip the checksums of the weights");
+  return added;
+}
+
+void describeCommands(CLI::App &app, Options &options) {
+  app.set_version_flag("--version", concat("tegula ", tegula_version()));
+  app.footer(kExitCodeHelp);
+  app.require_subcommand(1);
+  for (const CompilerCommand &command : kCompilerCommands)
+    app.add_subcommand(command.name, command.summary);
+
+  addCallOptions(addCommand(app, options, Command::Run, "run", "Call a function once"), options);
+
+  CLI::App &bench = addCommand(app, options, Command::Bench, "bench", "Time calls of a function");
+  addCallOptions(bench, options);
+  bench.add_option("--seconds", options.seconds, "How long to measure; 2 by default")
+      ->type_name("S");
+  bench.add_flag("--json", options.json, "Print one JSON object");
+
+  CLI::App &inspect = addCommand(app, options, Command::Inspect, "inspect", "Describe a module");
+  inspect.add_option("MODULE", options.modulePath, "A module")->type_name("")->required();
+  inspect.add_flag("--json", options.json, "Print one JSON object");
+  inspect.add_flag("--disassemble", options.disassemble, "Also print the host programs");
+}
+
+/// CLI11 takes its words last first, and would take the word after "--output=" for its value.
+std::vector<std::string> wordsForParser(std::span<const std::string> words) {
+  std::vector<std::string> prepared;
+  for (const std::string &word : words) {
+    if (word.starts_with("--") && word.find('=') == word.size() - 1)
+      prepared.insert(prepared.end(), {word.substr(0, word.size() - 1), ""});
+    else
+      prepared.push_back(word);
+  }
+  std::ranges::reverse(prepared);
+  return prepared;
+}
+
+Status checkAmount(std::string_view flag, double amount) {
+  if (std::isfinite(amount) && amount >= 0)
+    return {};
+  return badInput(flag, ": expected a finite number that is not negative");
+}
+
+} // namespace
+
+Result<Options> parseOptions(std::span<const std::string> words) {
+  Options options;
+  CLI::App app("Compiles machine learning models and runs them.", "tegula");
+  describeCommands(app, options);
+
+  auto isFirstWord = [&](const CLI::App *command) { return command->check_name(words[0]); };
+  bool hasCommand = !words.empty() && !app.get_subcommands(isFirstWord).empty();
+  std::string hint = concat(" (see `tegula ", hasCommand ? words[0] + " " : "", "--help`)");
+  if (!hasCommand && !words.empty() && !words[0].starts_with('-'))
+    return badInput("there is no command '", words[0], "'", hint);
+
+  try {
+    app.parse(wordsForParser(words));
+  } catch (const CLI::CallForVersion &version) {
+    options.text = concat(version.what(), "\n");
+  } catch (const CLI::Success &) {
+    options.text = app.help();
+  } catch (const CLI::Error &error) {
+    return badInput(error.what(), hint);
+  }
+
+  TEGULA_TRY(checkAmount("--atol", options.tolerance.absolute.value_or(0)));
+  TEGULA_TRY(checkAmount("--rtol", options.tolerance.relative.value_or(0)));
+  TEGULA_TRY(checkAmount("--seconds", options.seconds));
+  return options;
+}
+
+bool isCompilerCommand(std::string_view name) {
+  return std::ranges::any_of(kCompilerCommands,
+                             [&](const CompilerCommand &command) { return name == command.name; });
+}
+
+} // namespace tegula::tool

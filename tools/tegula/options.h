@@ -1,0 +1,44 @@
+// What the command line asks for.
+#pragma once
+
+#include "runtime/device/cpu_launcher.h"
+#include "runtime/io/compare.h"
+
+namespace tegula::tool {
+
+using runtime::Result;
+using runtime::Status;
+
+enum class Command : uint8_t { PrintText, Run, Bench, Inspect };
+
+struct Options {
+  Command command = Command::PrintText;
+  /// The help or the version.
+  std::string text;
+
+  std::string modulePath;
+  bool skipChecksums = false;
+  bool json = false;
+
+  // For `run` and `bench`.
+  std::optional<std::string> function;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> expectedOutputs;
+  runtime::Tolerance tolerance;
+  runtime::CpuOptions cpu;
+
+  // For `bench`.
+  double seconds = 2;
+
+  // For `inspect`.
+  bool disassemble = false;
+};
+
+/// `words` follow the program's name.
+Result<Options> parseOptions(std::span<const std::string> words);
+
+/// Whether `tegula-compile` carries out the command of that name.
+bool isCompilerCommand(std::string_view name);
+
+} // namespace tegula::tool
