@@ -1,0 +1,57 @@
+#include "compiler/kernel/contraction_schedule.h"
+
+#include <gtest/gtest.h>
+
+namespace tegula {
+namespace {
+
+Target machine(int64_t vectorBytes, int64_t vectorRegisters) {
+  Target target;
+  target.vectorBytes = vectorBytes;
+  target.vectorRegisters = vectorRegisters;
+  return target;
+}
+
+TEST(RegisterTile, LargeProductsGetTheGeneralShape) {
+  EXPECT_EQ(chooseRegisterTile(machine(32, 16), 4, 600, 768), (RegisterTile{6, 2, 8}));
+  EXPECT_EQ(chooseRegisterTile(machine(64, 32), 4, 600, 768), (RegisterTile{12, 2, 16}));
+  EXPECT_EQ(chooseRegisterTile(machine(32, 16), 8, {}, {}), (RegisterTile{6, 2, 4}));
+}
+
+TEST(RegisterTile, NarrowProductsAreNotPadded) {
+  Target avx2 = machine(32, 16);
+  EXPECT_EQ(chooseRegisterTile(avx2, 4, 1, 768), (RegisterTile{1, 8, 8}));
+  EXPECT_EQ(chooseRegisterTile(avx2, 4, 1, 17), (RegisterTile{1, 3, 8}));
+  EXPECT_EQ(chooseRegisterTile(avx2, 4, 8, 768), (RegisterTile{4, 2, 8}));
+  EXPECT_EQ(chooseRegisterTile(avx2, 4, 100, 3), (RegisterTile{10, 1, 8}));
+}
+
+void expectSound(const Target &target, const ContractionShape &shape) {
+  ContractionSchedule schedule = scheduleContraction(target, shape);
+  auto [rows, vectors, lanes] = schedule.registers;
+  EXPECT_LE(rows * vectors + std::min(rows, vectors) + 1, target.vectorRegisters);
+  EXPECT_EQ(schedule.blockRows % rows, 0);
+  EXPECT_EQ(schedule.blockColumns % schedule.registers.columns(), 0);
+  EXPECT_EQ(schedule.blockDepth % lanes, 0);
+  EXPECT_EQ(schedule.blockDepth % schedule.depthUnroll, 0);
+  EXPECT_EQ(shape.depth.value_or(1) % schedule.depthUnroll, 0);
+  EXPECT_GT(schedule.blockRows * schedule.blockColumns * schedule.blockDepth, 0);
+}
+
+TEST(ContractionSchedule, BlocksAreWholeTilesThatFitTheRegisters) {
+  const std::vector<std::optional<int64_t>> sizes = {{}, 0, 1, 2, 3, 5, 7, 13, 64, 129, 768, 50257};
+  for (const Target &target : {machine(16, 16), machine(32, 16), machine(64, 32)})
+    for (int64_t sumBytes : {1, 4, 8})
+      for (auto rows : sizes)
+        for (auto columns : sizes)
+          for (auto depth : sizes)
+            expectSound(target, {1, rows, columns, depth, sumBytes});
+}
+
+TEST(ContractionSchedule, ALargeProductHasTilesForEveryCore) {
+  ContractionSchedule schedule = scheduleContraction(machine(32, 16), {1, 128, 768, 768, 4});
+  EXPECT_GE(768 / schedule.blockColumns, 8);
+}
+
+} // namespace
+} // namespace tegula
