@@ -1,0 +1,291 @@
+// Eigenvalues and singular values by Jacobi's method.
+//
+// A rotation of two rows and their columns zeroes the entry that couples them. Later rotations undo
+// some of that, but each lowers the sum of squares off the diagonal, and after a few sweeps over
+// all pairs only the diagonal is left. For singular values the same rotations are applied to the
+// rows alone, until those are orthogonal. This is more arithmetic than LAPACK's methods need, but
+// all of it is parallel: in round r, row i is paired with row (r - i) mod n, and all pairs turn at
+// once.
+#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/stablehlo/lowering/linear_algebra/factorizations.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace tegula::stablehlo::linear_algebra {
+namespace {
+
+/// Convergence is quadratic, and takes about ten.
+constexpr int64_t kMostSweeps = 60;
+
+double epsilonOf(Type real) {
+  return std::ldexp(1.0, 1 - static_cast<int>(cast<FloatType>(real).getFPMantissaWidth()));
+}
+
+/// One round of a sweep.
+class Round {
+public:
+  Round(GraphBuilder &builder, Index number, Index size)
+      : builder_(builder), number_(number), size_(size) {}
+
+  Index partnerOf(Index row) const {
+    return select(builder_.lessOrEqual(row, number_), number_ - row, number_ - row + size_);
+  }
+
+  /// Finds each row's rotation from its diagonal entry and its coupling to its partner. A pair is
+  /// left alone if the coupling is within `roundings` rounding errors of nothing.
+  void plan(const Tensor &diagonal, const Tensor &couplings, Index roundings) {
+    Tensors results = mapMany(builder_, diagonal.shape, {perRow(diagonal)}, [&](Elements own) {
+      Indices at = loopIndices(builder_, 2);
+      Index partner = partnerOf(at[1]);
+      Scalar other = extract(builder_, diagonal, {at[0], partner});
+
+      // Both rows of a pair read the same number, so that their rotations agree exactly.
+      Scalar isFirst = builder_.less(at[1], partner);
+      Scalar shared = extract(builder_, couplings, {at[0], minimum(at[1], partner)});
+      Scalar coupling = select(isFirst, shared, conjugate(shared));
+
+      Scalar turns = ~builder_.equal(at[1], partner) &
+                     (magnitude(coupling) > threshold(own[0], other, roundings));
+      return rotation(own[0], other, coupling, isFirst, turns);
+    });
+    versines_ = results[0];
+    sines_ = results[1];
+    diagonal_ = results[2];
+    turns_ = results[3];
+  }
+
+  Tensor rotateRows(const Tensor &matrices) const {
+    Read inputs[] = {readInOrder(matrices), perRow(versines_), perRow(sines_)};
+    return map(builder_, matrices.shape, inputs, [&](Elements x) {
+      Indices at = loopIndices(builder_, 3);
+      Scalar other = extract(builder_, matrices, {at[0], partnerOf(at[1]), at[2]});
+      return x[0] - (scaleBy(x[0], x[1]) + x[2] * other);
+    });
+  }
+
+  /// Rotates the rows and the columns of Hermitian matrices.
+  Tensor rotateBothSides(const Tensor &matrices) const {
+    Tensor rotated = rotateRows(adjoint(builder_, rotateRows(matrices)));
+    return map(builder_, rotated.shape, {readInOrder(rotated), perRow(diagonal_)}, [&](Elements x) {
+      Indices at = loopIndices(builder_, 3);
+      return select(builder_.equal(at[1], at[2]), convert(x[1], x[0].type),
+                    where(~builder_.equal(partnerOf(at[1]), at[2]), x[0]));
+    });
+  }
+
+  /// Adds the rows that turn in this round to `flags`.
+  Tensor markTurns(const Tensor &flags) const {
+    return map(builder_, flags.shape, {perRow(flags), perRow(turns_)},
+               [](Elements x) { return x[0] | x[1]; });
+  }
+
+private:
+  /// The matrices are scaled to a largest entry of 1, so the floor is far below their precision.
+  Scalar threshold(Scalar own, Scalar other, Index roundings) const {
+    double epsilon = epsilonOf(own.type);
+    Scalar mean = squareRoot(magnitude(own)) * squareRoot(magnitude(other));
+    Scalar errors = squareRoot(convert(builder_.scalar(roundings), own.type));
+    return maximum(mean * errors * own.constant(epsilon), own.constant(std::pow(epsilon, 4)));
+  }
+
+  /// The rotation by the smaller of the two angles that work. It is given by 1 - cos and sin,
+  /// because the cosine of a small angle would round to 1 and so lengthen the rows.
+  static Scalars rotation(Scalar own, Scalar other, Scalar coupling, Scalar isFirst, Scalar turns) {
+    Scalar one = own.constant(1);
+    Scalar size = magnitude(coupling);
+    Scalar halfGap = magnitude(other - own) * own.constant(0.5);
+    Scalar slope = size / (halfGap + magnitude(makeComplex(halfGap, size)));
+    Scalar tangent = select((own < other) | (equal(own, other) & isFirst), slope, -slope);
+
+    Scalar secant = squareRoot(one + tangent * tangent);
+    Scalar versine = tangent * tangent / (secant * (one + secant));
+    Scalar sine = scaleBy(divideBy(coupling, size), tangent / secant);
+    return {where(turns, versine), where(turns, sine), own - where(turns, tangent * size), turns};
+  }
+
+  GraphBuilder &builder_;
+  Index number_;
+  Index size_;
+  Tensor versines_;
+  Tensor sines_;
+  Tensor diagonal_;
+  Tensor turns_;
+};
+
+struct Converged {
+  Tensor matrices;
+  /// The product of all rotations.
+  Tensor rotations;
+  /// For each row, whether it still turned in the last sweep that was allowed.
+  Tensor unsettled;
+};
+
+/// Sweeps until nothing turns. `turn` plans a round and applies it to the matrices.
+Converged sweep(GraphBuilder &builder, const Tensor &matrices,
+                function_ref<Tensor(Round &, const Tensor &)> turn) {
+  Index size = rowsOf(matrices);
+  auto flags = [&](bool truth) {
+    return filled(builder, {countOf(matrices), size}, builder.getI1Type(), truth ? 1 : 0);
+  };
+  auto playRound = [&](Index number, const Tensors &state) -> Tensors {
+    Round round(builder, number, size);
+    Tensor turned = turn(round, state[0]);
+    return {turned, round.rotateRows(state[1]), round.markTurns(state[2])};
+  };
+
+  Tensor unrotated = identity(builder, {countOf(matrices), size, size}, matrices.element);
+  Tensors last = repeatWhileAny(
+      builder, kMostSweeps, {matrices, unrotated, flags(true)}, [&](const Tensors &state) {
+        return repeat(builder, size, {state[0], state[1], flags(false)}, playRound);
+      });
+  return {last[0], last[1], last[2]};
+}
+
+/// A failure for the matrices that were not finite or did not settle.
+Tensor statusOf(GraphBuilder &builder, const Tensor &scale, const Tensor &unsettled) {
+  Tensor notFinite = map(builder, scale, [](Scalar x) { return ~(x < x.constant(INFINITY)); });
+  Tensor failed = reduce(builder, unsettled.shape, {perRow(unsettled)}, {notFinite}, {0},
+                         [](Elements any, Elements x) { return Scalars{any[0] | x[0]}; })[0];
+  return convert(builder, failed, builder.getI32Type());
+}
+
+Tensor scaleEach(GraphBuilder &builder, const Tensor &stack, const Tensor &scale,
+                 Scalar (*operation)(Scalar, Scalar)) {
+  return map(builder, stack.shape, {readInOrder(stack), perMatrix(scale)},
+             [&](Elements x) { return operation(x[0], x[1]); });
+}
+
+/// The positions of the values in ascending order. Counting takes n^2 steps, as one round does.
+Tensor ascendingOrder(GraphBuilder &builder, const Tensor &values) {
+  Type i32 = builder.getI32Type();
+  Shape pairs = {countOf(values), values.shape[1], values.shape[1]};
+  Tensor zeros = filled(builder, values.shape, i32, 0);
+
+  Tensor keys = map(builder, values, totalOrderKey);
+  Tensor places =
+      reduce(builder, pairs, {perRow(keys), perColumn(keys)}, {zeros}, {0, 1},
+             [&](Elements count, Elements key) {
+               Scalar isEarlier = builder.less(loopIndex(builder, 2), loopIndex(builder, 1));
+               Scalar precedes = (key[1] < key[0]) | (equal(key[1], key[0]) & isEarlier);
+               return Scalars{count[0] + convert(precedes, i32)};
+             })[0];
+
+  return reduce(
+      builder, pairs, {perColumn(places)}, {zeros}, {0, 1}, [&](Elements sum, Elements x) {
+        Scalar isHere = builder.equal(toIndex(x[0]), loopIndex(builder, 1));
+        return Scalars{sum[0] + where(isHere, convert(builder.scalar(loopIndex(builder, 2)), i32))};
+      })[0];
+}
+
+/// Reorders the entries of vectors, or the rows of matrices.
+Tensor reorder(GraphBuilder &builder, const Tensor &stack, const Tensor &order) {
+  return map(builder, stack.shape, {perRow(order)}, [&](Elements x) {
+    Indices at = loopIndices(builder, stack.rank());
+    at[1] = toIndex(x[0]);
+    return extract(builder, stack, at);
+  });
+}
+
+Tensor turnHermitian(GraphBuilder &builder, Round &round, const Tensor &matrices) {
+  Tensor diagonal = map(builder, diagonalOf(builder, matrices), realPart);
+  Tensor couplings = generate(builder, diagonal.shape, [&](Indices at) {
+    return extract(builder, matrices, {at[0], at[1], round.partnerOf(at[1])});
+  });
+  round.plan(diagonal, couplings, 1);
+  return round.rotateBothSides(matrices);
+}
+
+/// The same for the matrix of the rows' inner products, which is never formed in full.
+Tensor turnRows(GraphBuilder &builder, Round &round, const Tensor &matrices) {
+  Tensors terms = mapMany(builder, matrices.shape, {readInOrder(matrices)}, [&](Elements x) {
+    Indices at = loopIndices(builder, 3);
+    Scalar other = extract(builder, matrices, {at[0], round.partnerOf(at[1]), at[2]});
+    return Scalars{squaredMagnitude(x[0]), x[0] * conjugate(other)};
+  });
+  auto sumRows = [&](const Tensor &term) {
+    Tensor zeros = filled(builder, {countOf(term), rowsOf(term)}, term.element, 0);
+    return reduce(builder, term.shape, {readInOrder(term)}, {zeros}, {0, 1},
+                  [](Elements sum, Elements x) { return Scalars{sum[0] + x[0]}; })[0];
+  };
+
+  Tensor diagonal = sumRows(terms[0]);
+  round.plan(diagonal, sumRows(terms[1]), columnsOf(matrices));
+  return round.rotateRows(matrices);
+}
+
+/// That many columns of Q times the matrix that has `corner` at its top left, and is otherwise I.
+Tensor extendByReflections(GraphBuilder &builder, const Reflections &reflections,
+                           const Tensor &corner, Index columns) {
+  Shape shape = {countOf(corner), rowsOf(reflections.factors), columns};
+  Tensor extended =
+      updateSlice(builder, identity(builder, shape, corner.element), corner, {0, 0, 0});
+  return applyReflections(builder, reflections, extended);
+}
+
+/// Orthonormal columns in the directions of the orthogonal `columns`. Dividing by the lengths would
+/// not do, because some may be zero, and more may be wanted.
+Tensor orthonormalize(GraphBuilder &builder, const Tensor &columns, Index wanted) {
+  Reflections reflections = factorOrthogonal(builder, columns);
+  Shape square = {countOf(columns), columnsOf(columns), columnsOf(columns)};
+  Tensor signs =
+      map(builder, square, {perRow(diagonalOf(builder, reflections.factors))}, [&](Elements x) {
+        Scalar isNegative = realPart(x[0]) < realPart(x[0]).constant(0);
+        return where(builder.equal(loopIndex(builder, 1), loopIndex(builder, 2)),
+                     select(isNegative, x[0].constant(-1), x[0].constant(1)));
+      });
+  return extendByReflections(builder, reflections, signs, wanted);
+}
+
+} // namespace
+
+Eigensystem findEigensystem(GraphBuilder &builder, const Tensor &matrices) {
+  Read inputs[] = {readInOrder(matrices), readAlong(matrices, {0, 2, 1})};
+  Tensor whole = map(builder, matrices.shape, inputs, [&](Elements x) {
+    Indices at = loopIndices(builder, 3);
+    return select(builder.equal(at[1], at[2]), convert(realPart(x[0]), x[0].type),
+                  select(builder.less(at[1], at[2]), x[0], conjugate(x[1])));
+  });
+
+  Tensor scale = scaleOf(builder, whole, 1);
+  Converged converged = sweep(
+      builder, scaleEach(builder, whole, scale, divideBy),
+      [&](Round &round, const Tensor &state) { return turnHermitian(builder, round, state); });
+
+  Tensor values = map(builder, diagonalOf(builder, converged.matrices), realPart);
+  Tensor order = ascendingOrder(builder, values);
+  return {scaleEach(builder, reorder(builder, values, order), scale, scaleBy),
+          adjoint(builder, reorder(builder, converged.rotations, order)),
+          statusOf(builder, scale, converged.unsettled)};
+}
+
+SingularSystem findSingularSystem(GraphBuilder &builder, const Tensor &matrices, Vectors vectors) {
+  // R has the same singular values, no more rows than columns, and converges sooner.
+  Index count = minimum(rowsOf(matrices), columnsOf(matrices));
+  Tensor scale = scaleOf(builder, matrices, 1);
+  Reflections reflections =
+      factorOrthogonal(builder, scaleEach(builder, matrices, scale, divideBy));
+  Converged converged =
+      sweep(builder, upperTriangle(builder, truncate(builder, reflections.factors, 1, count)),
+            [&](Round &round, const Tensor &state) { return turnRows(builder, round, state); });
+
+  Tensor lengths = norms(builder, converged.matrices);
+  Tensor order = reverse(builder, ascendingOrder(builder, lengths), {1});
+  SingularSystem system = {scaleEach(builder, reorder(builder, lengths, order), scale, scaleBy),
+                           {},
+                           {},
+                           statusOf(builder, scale, converged.unsettled)};
+  if (vectors == Vectors::None)
+    return system;
+
+  bool isFull = vectors == Vectors::Full;
+  Tensor rotations = adjoint(builder, reorder(builder, converged.rotations, order));
+  Tensor directions = adjoint(builder, reorder(builder, converged.matrices, order));
+  system.left =
+      extendByReflections(builder, reflections, rotations, isFull ? rowsOf(matrices) : count);
+  system.right = orthonormalize(builder, directions, isFull ? columnsOf(matrices) : count);
+  return system;
+}
+
+} // namespace tegula::stablehlo::linear_algebra

@@ -1,0 +1,206 @@
+#include "compiler/import/stablehlo/lowering/linear_algebra/matrices.h"
+
+#include "compiler/import/stablehlo/lowering/conversion.h"
+
+#include <mlir/Dialect/Complex/IR/Complex.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
+
+using namespace mlir;
+
+namespace tegula::stablehlo::linear_algebra {
+namespace {
+
+Tensors withValues(Tensors tensors, ValueRange values) {
+  for (auto [tensor, value] : llvm::zip(tensors, values))
+    tensor.value = value;
+  return tensors;
+}
+
+/// The values of `tensors`, with exactly the types that a loop carries.
+SmallVector<Value> carried(GraphBuilder &builder, const Tensors &tensors, const Tensors &state) {
+  SmallVector<Value> values;
+  for (auto [tensor, model] : llvm::zip_equal(tensors, state))
+    values.push_back(castTo(builder, tensor, cast<RankedTensorType>(model.value.getType())));
+  return values;
+}
+
+} // namespace
+
+Scalar magnitude(Scalar number) {
+  GraphBuilder &builder = *number.builder;
+  if (number.is(kComplex))
+    return builder.scalar(complex::AbsOp::create(builder, partType(number.type), number.value));
+  return number.with(math::AbsFOp::create(builder, number.value));
+}
+
+Scalar squaredMagnitude(Scalar number) {
+  return realPart(number * conjugate(number));
+}
+
+Scalar squareRoot(Scalar real) {
+  return real.with(math::SqrtOp::create(*real.builder, real.value));
+}
+
+Scalar scaleBy(Scalar number, Scalar real) {
+  if (number.is(kComplex))
+    return makeComplex(realPart(number) * real, imaginaryPart(number) * real);
+  return number * real;
+}
+
+Scalar divideBy(Scalar number, Scalar real) {
+  if (number.is(kComplex))
+    return makeComplex(realPart(number) / real, imaginaryPart(number) / real);
+  return number / real;
+}
+
+Scalar isZero(Scalar number) {
+  return equal(number, number.constant(0));
+}
+
+Scalar where(Scalar condition, Scalar number) {
+  return select(condition, number, number.constant(0));
+}
+
+Tensors repeat(GraphBuilder &builder, Index count, const Tensors &state,
+               function_ref<Tensors(Index, const Tensors &)> step) {
+  if (count.is(0))
+    return state;
+
+  Value first = builder.valueOf(0);
+  Value end = builder.valueOf(count);
+  auto loop = scf::ForOp::create(builder, first, end, builder.valueOf(1), valuesOf(state));
+  builder.inBlock(*loop.getBody(), [&] {
+    Tensors next =
+        step({builder, loop.getInductionVar()}, withValues(state, loop.getRegionIterArgs()));
+    scf::YieldOp::create(builder, carried(builder, next, state));
+  });
+  return withValues(state, loop.getResults());
+}
+
+Tensors repeatWhileAny(GraphBuilder &builder, Index limit, const Tensors &state,
+                       function_ref<Tensors(const Tensors &)> step) {
+  // The counter is carried last.
+  SmallVector<Value> initial = valuesOf(state);
+  initial.push_back(builder.valueOf(0));
+  auto loop =
+      scf::WhileOp::create(builder, ValueRange(initial).getTypes(), initial, nullptr, nullptr);
+
+  builder.inBlock(*loop.getBeforeBody(), [&] {
+    ValueRange values = loop.getBeforeArguments();
+    Tensor flags = withValues(state, values).back();
+    Tensor any =
+        reduce(builder, flags.shape, {readInOrder(flags)}, {filled(builder, {}, flags.element, 0)},
+               {}, [](Elements found, Elements flag) { return Scalars{found[0] | flag[0]}; })[0];
+    Scalar again = extract(builder, any) & builder.less({builder, values.back()}, limit);
+    scf::ConditionOp::create(builder, again.value, values);
+  });
+  builder.inBlock(*loop.getAfterBody(), [&] {
+    ValueRange values = loop.getAfterArguments();
+    SmallVector<Value> next = carried(builder, step(withValues(state, values)), state);
+    next.push_back(builder.valueOf(Index(builder, values.back()) + 1));
+    scf::YieldOp::create(builder, next);
+  });
+  return withValues(state, loop.getResults());
+}
+
+Tensor rowOf(GraphBuilder &builder, const Tensor &matrices, Index row) {
+  return generate(builder, {countOf(matrices), columnsOf(matrices)},
+                  [&](Indices at) { return extract(builder, matrices, {at[0], row, at[1]}); });
+}
+
+Tensor columnOf(GraphBuilder &builder, const Tensor &matrices, Index column) {
+  return generate(builder, {countOf(matrices), rowsOf(matrices)},
+                  [&](Indices at) { return extract(builder, matrices, {at[0], at[1], column}); });
+}
+
+Tensor diagonalOf(GraphBuilder &builder, const Tensor &matrices) {
+  return generate(builder, {countOf(matrices), minimum(rowsOf(matrices), columnsOf(matrices))},
+                  [&](Indices at) { return extract(builder, matrices, {at[0], at[1], at[1]}); });
+}
+
+Tensor entryOf(GraphBuilder &builder, const Tensor &vectors, Index position) {
+  return generate(builder, {countOf(vectors)},
+                  [&](Indices at) { return extract(builder, vectors, {at[0], position}); });
+}
+
+Tensor withRow(GraphBuilder &builder, const Tensor &matrices, Index row, const Tensor &vectors) {
+  Tensor update = reshape(builder, vectors, {countOf(matrices), 1, columnsOf(matrices)});
+  return updateSlice(builder, matrices, update, {0, row, 0});
+}
+
+Tensor withEntry(GraphBuilder &builder, const Tensor &vectors, Index position,
+                 const Tensor &numbers) {
+  Tensor update = reshape(builder, numbers, {countOf(vectors), 1});
+  return updateSlice(builder, vectors, update, {0, position});
+}
+
+Tensor identity(GraphBuilder &builder, ArrayRef<Index> shape, Type element) {
+  return generate(builder, shape, [&](Indices at) {
+    return where(builder.equal(at[1], at[2]), builder.constant(element, 1));
+  });
+}
+
+Tensor transposed(GraphBuilder &builder, const Tensor &matrices) {
+  return map(builder, {countOf(matrices), columnsOf(matrices), rowsOf(matrices)},
+             {readAlong(matrices, {0, 2, 1})}, [](Elements x) { return x[0]; });
+}
+
+Tensor conjugated(GraphBuilder &builder, const Tensor &tensor) {
+  return hasKind(tensor.element, kComplex) ? map(builder, tensor, conjugate) : tensor;
+}
+
+Tensor adjoint(GraphBuilder &builder, const Tensor &matrices) {
+  return conjugated(builder, transposed(builder, matrices));
+}
+
+Tensor upperTriangle(GraphBuilder &builder, const Tensor &matrices) {
+  return map(builder, matrices, [&](Scalar x) {
+    return where(builder.lessOrEqual(loopIndex(builder, 1), loopIndex(builder, 2)), x);
+  });
+}
+
+Tensor combineRows(GraphBuilder &builder, const Tensor &weights, const Tensor &matrices) {
+  Tensor zeros = filled(builder, {countOf(matrices), columnsOf(matrices)}, matrices.element, 0);
+  return reduce(builder, matrices.shape, {perRow(weights), readInOrder(matrices)}, {zeros}, {0, 2},
+                [](Elements sum, Elements x) { return Scalars{sum[0] + x[0] * x[1]}; })[0];
+}
+
+Tensor scaleOf(GraphBuilder &builder, const Tensor &tensor, int64_t kept) {
+  Dimensions outer = dimensionsBelow(kept);
+  Tensor zeros = filled(builder, pick(tensor.shape, outer), partType(tensor.element), 0);
+  Tensor largest =
+      reduce(builder, tensor.shape, {readInOrder(map(builder, tensor, magnitude))}, {zeros}, outer,
+             [](Elements most, Elements x) { return Scalars{maximum(most[0], x[0])}; })[0];
+  return map(builder, largest, [](Scalar x) { return select(isZero(x), x.constant(1), x); });
+}
+
+Tensor norms(GraphBuilder &builder, const Tensor &tensor) {
+  Tensor scale = scaleOf(builder, tensor, tensor.rank() - 1);
+  Tensor squares = map(builder, tensor.shape, {readInOrder(tensor), readInOrder(scale)},
+                       [](Elements x) { return squaredMagnitude(divideBy(x[0], x[1])); });
+  Tensor sums =
+      reduce(builder, tensor.shape, {readInOrder(squares)},
+             {filled(builder, scale.shape, scale.element, 0)}, dimensionsBelow(scale.rank()),
+             [](Elements sum, Elements x) { return Scalars{sum[0] + x[0]}; })[0];
+  return map(builder, scale.shape, {readInOrder(sums), readInOrder(scale)},
+             [](Elements x) { return squareRoot(x[0]) * x[1]; });
+}
+
+Tensor firstFailure(GraphBuilder &builder, const Tensor &matrices,
+                    function_ref<Scalar(Scalar)> fails) {
+  // As an unsigned number, 0 - 1 is the largest of all.
+  Type unsignedType = builder.getIntegerType(32, /*isSigned=*/false);
+  Tensor positions = map(builder, diagonalOf(builder, matrices), [&](Scalar x) {
+    Scalar position = convert(builder.scalar(loopIndex(builder, 1)), unsignedType);
+    return select(fails(x), position, position.constant(-1));
+  });
+  Tensor first =
+      reduce(builder, positions.shape, {readInOrder(positions)},
+             {filled(builder, {countOf(matrices)}, unsignedType, -1)}, {0},
+             [](Elements least, Elements x) { return Scalars{minimum(least[0], x[0])}; })[0];
+  return map(builder, first,
+             [&](Scalar x) { return convert(x + x.constant(1), builder.getI32Type()); });
+}
+
+} // namespace tegula::stablehlo::linear_algebra

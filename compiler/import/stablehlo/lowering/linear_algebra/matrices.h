@@ -1,0 +1,83 @@
+// The vocabulary of the factorizations.
+//
+// All work on stacks: matrices are (count, rows, columns), vectors (count, length), and numbers
+// (count). One step of an algorithm is a few loop nests over the whole stack, inside a host loop.
+// The part of a matrix that a step works on is chosen with masks, not slices, so every tensor keeps
+// one shape through the loop and the memory plan stays static.
+#pragma once
+
+#include "compiler/import/stablehlo/lowering/tensor.h"
+
+namespace tegula::stablehlo::linear_algebra {
+
+inline Index countOf(const Tensor &stack) {
+  return stack.shape[0];
+}
+inline Index rowsOf(const Tensor &matrices) {
+  return matrices.shape[1];
+}
+inline Index columnsOf(const Tensor &matrices) {
+  return matrices.shape[2];
+}
+
+// The inputs of a loop nest over (matrix, row, column), or over its first two loops.
+inline Read perMatrix(const Tensor &numbers) {
+  return readAlong(numbers, {0});
+}
+inline Read perRow(const Tensor &vectors) {
+  return readAlong(vectors, {0, 1});
+}
+inline Read perColumn(const Tensor &vectors) {
+  return readAlong(vectors, {0, 2});
+}
+
+using Elements = llvm::ArrayRef<Scalar>;
+
+/// The absolute value of a real or complex number.
+Scalar magnitude(Scalar number);
+Scalar squaredMagnitude(Scalar number);
+Scalar squareRoot(Scalar real);
+/// A real or complex number times, or over, a real one.
+Scalar scaleBy(Scalar number, Scalar real);
+Scalar divideBy(Scalar number, Scalar real);
+Scalar isZero(Scalar number);
+/// The number where the condition holds, and otherwise zero.
+Scalar where(Scalar condition, Scalar number);
+
+/// A host loop. `step` takes the numbers from 0 up to `count`, and returns tensors like `state`.
+Tensors repeat(GraphBuilder &builder, Index count, const Tensors &state,
+               llvm::function_ref<Tensors(Index, const Tensors &)> step);
+
+/// The same, but it also ends once the state's last tensor, of booleans, is false throughout.
+Tensors repeatWhileAny(GraphBuilder &builder, Index limit, const Tensors &state,
+                       llvm::function_ref<Tensors(const Tensors &)> step);
+
+Tensor rowOf(GraphBuilder &builder, const Tensor &matrices, Index row);
+Tensor columnOf(GraphBuilder &builder, const Tensor &matrices, Index column);
+Tensor diagonalOf(GraphBuilder &builder, const Tensor &matrices);
+/// Element `position` of each vector.
+Tensor entryOf(GraphBuilder &builder, const Tensor &vectors, Index position);
+Tensor withRow(GraphBuilder &builder, const Tensor &matrices, Index row, const Tensor &vectors);
+Tensor withEntry(GraphBuilder &builder, const Tensor &vectors, Index position,
+                 const Tensor &numbers);
+
+Tensor identity(GraphBuilder &builder, llvm::ArrayRef<Index> shape, mlir::Type element);
+Tensor transposed(GraphBuilder &builder, const Tensor &matrices);
+Tensor conjugated(GraphBuilder &builder, const Tensor &tensor);
+Tensor adjoint(GraphBuilder &builder, const Tensor &matrices);
+/// Zeros below the diagonal.
+Tensor upperTriangle(GraphBuilder &builder, const Tensor &matrices);
+
+/// The sum of the rows, each times its weight.
+Tensor combineRows(GraphBuilder &builder, const Tensor &weights, const Tensor &matrices);
+
+/// The largest magnitude over all but the first `kept` dimensions, or 1 in the place of 0.
+Tensor scaleOf(GraphBuilder &builder, const Tensor &tensor, int64_t kept);
+/// The Euclidean norms along the last dimension, without overflow or underflow on the way.
+Tensor norms(GraphBuilder &builder, const Tensor &tensor);
+
+/// LAPACK's way to report a failure: the first diagonal entry that `fails`, counted from 1, or 0.
+Tensor firstFailure(GraphBuilder &builder, const Tensor &matrices,
+                    llvm::function_ref<Scalar(Scalar)> fails);
+
+} // namespace tegula::stablehlo::linear_algebra
