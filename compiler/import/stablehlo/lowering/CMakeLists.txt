@@ -1,27 +1,40 @@
 tegula_compiler_library(stablehlo_lowering
   SOURCES
     attributes.cpp
+    batch_norm.cpp
+    bitcast.cpp
     broadcasting.cpp
     combiner.cpp
     constants.cpp
     contractions.cpp
     control_flow.cpp
     conversion.cpp
+    convolution.cpp
     elementwise.cpp
+    fourier.cpp
     gather_scatter.cpp
     graph_builder.cpp
     index.cpp
+    linear_algebra/elimination.cpp
+    linear_algebra/householder.cpp
+    linear_algebra/jacobi.cpp
+    linear_algebra/matrices.cpp
+    linear_algebra/rules.cpp
     lowering.cpp
     padding.cpp
     quantization.cpp
+    random.cpp
     reductions.cpp
     rules.cpp
     scalar.cpp
     scalar_region.cpp
     shape_values.cpp
     shapes.cpp
+    single_device.cpp
     slicing.cpp
+    sorting.cpp
     special_functions.cpp
     tensor.cpp
     translator.cpp
+    windows.cpp
   DEPENDS tegula_ir tegula_stablehlo_special)

@@ -19,6 +19,10 @@ bool addsElements(Index amount) {
   return !amount.isConstant() || amount.constant() > 0;
 }
 
+bool cutsElements(Index amount) {
+  return !amount.isConstant() || amount.constant() < 0;
+}
+
 struct Part {
   Tensor tensor;
   Index start;
@@ -102,7 +106,9 @@ Tensor pad(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Padding> paddin
   Shape shape;
   Shape spread;
   for (auto [padding, size] : llvm::zip(paddings, tensor.shape)) {
-    shape.push_back(padding.paddedSize(size));
+    Index padded = padding.paddedSize(size);
+    shape.push_back(cutsElements(padding.low) || cutsElements(padding.high) ? maximum(padded, 0)
+                                                                            : padded);
     spread.push_back(spreadSize(size, padding.step));
   }
 

@@ -17,7 +17,7 @@ struct Padding {
   Index paddedSize(Index size) const;
 };
 
-/// The padded sizes must not be negative. `filler` is called inside the loop nest.
+/// Cutting off more than there is leaves nothing. `filler` is called inside the loop nest.
 Tensor pad(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Padding> paddings,
            llvm::function_ref<Scalar()> filler);
 

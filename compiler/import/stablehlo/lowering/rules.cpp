@@ -101,19 +101,13 @@ Region *SourceOp::computation(unsigned number) const {
 const RuleTable &RuleTable::get() {
   static const RuleTable table = [] {
     RuleTable all;
-    for (auto addFamily : {
-             addElementwiseRules,
-             addSpecialFunctionRules,
-             addShapeRules,
-             addSlicingRules,
-             addPaddingRules,
-             addGatherScatterRules,
-             addBroadcastingRules,
-             addContractionRules,
-             addReductionRules,
-             addControlFlowRules,
-             addQuantizationRules,
-         })
+    for (auto addFamily : {addElementwiseRules,  addSpecialFunctionRules, addBroadcastingRules,
+                           addBitcastRules,      addShapeRules,           addSlicingRules,
+                           addPaddingRules,      addGatherScatterRules,   addContractionRules,
+                           addConvolutionRules,  addReductionRules,       addWindowRules,
+                           addSortingRules,      addControlFlowRules,     addFourierRules,
+                           addRandomRules,       addBatchNormRules,       addQuantizationRules,
+                           addSingleDeviceRules, addLinearAlgebraRules})
       addFamily(all);
     return all;
   }();

@@ -95,20 +95,23 @@ Index shapeValue(Translator &translator, Value source, int64_t number) {
   return ShapeReader(translator).read(source, number);
 }
 
-void assumeTrue(Translator &translator, Value condition) {
-  Operation *op = condition.getDefiningOp();
-  if (!op || op->getName().getStringRef() != "stablehlo.compare" ||
-      !holdsSizes(translator.lookup(op->getOperand(0))))
-    return;
-
+void assertSizes(Translator &translator, Value condition, StringRef message,
+                 ArrayRef<Index> values) {
   GraphBuilder &builder = translator.builder();
-  if (Attributes(builder, op->getAttrDictionary()).string("comparison_direction") != "EQ")
+  Operation *op = condition.getDefiningOp();
+  bool isEquality =
+      op && op->getName().getStringRef() == "stablehlo.compare" &&
+      holdsSizes(translator.lookup(op->getOperand(0))) &&
+      Attributes(builder, op->getAttrDictionary()).string("comparison_direction") == "EQ";
+  if (!isEquality) {
+    builder.check(onlyElement(builder, translator.lookup(condition)), message, values);
     return;
+  }
+
   Index left = shapeValue(translator, op->getOperand(0), 0);
   Index right = shapeValue(translator, op->getOperand(1), 0);
-  // The check has been made in a narrow type, where sizes that differ could look equal.
-  if (!left.isConstant() || !right.isConstant())
-    builder.unify(left, right, "two sizes");
+  builder.check(builder.equal(left, right), message, values);
+  builder.assumeEqual(left, right);
 }
 
 } // namespace tegula::stablehlo

@@ -2,7 +2,7 @@
 #include "compiler/import/stablehlo/lowering/broadcasting.h"
 #include "compiler/import/stablehlo/lowering/constants.h"
 #include "compiler/import/stablehlo/lowering/conversion.h"
-#include "compiler/import/stablehlo/lowering/rules.h"
+#include "compiler/import/stablehlo/lowering/shape_values.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -111,6 +111,20 @@ Tensors lowerGetDimensionSize(const SourceOp &op) {
   })};
 }
 
+/// The operands after the condition fill in the message.
+Tensors lowerShapeAssertion(const SourceOp &op) {
+  Indices values;
+  for (unsigned operand = 1; operand < op.operands.size(); ++operand)
+    values.push_back(op.integersIn(operand, 1)[0]);
+  if (!op.requireRank(op.operands[0], 0, "a condition") ||
+      !op.requireKind(op.operands[0], kBoolean, "a condition"))
+    return {};
+
+  assertSizes(op.translator, op.source->getOperand(0), op.attributes.string("error_message"),
+              values);
+  return {};
+}
+
 /// In a combiner every tensor has one element, and a change of shape does nothing.
 Scalar sameScalar(const ScalarOp &op) {
   return op[0];
@@ -133,6 +147,7 @@ void addShapeRules(RuleTable &table) {
       {"stablehlo.transpose", lowerTranspose, 1, Moves, 1, 0, sameScalar},
       {"stablehlo.reverse", lowerReverse, 1, Moves},
       {"stablehlo.get_dimension_size", lowerGetDimensionSize, 1, Keeps},
+      {"@shape_assertion", lowerShapeAssertion, atLeast(1), Keeps, 0},
   });
 }
 

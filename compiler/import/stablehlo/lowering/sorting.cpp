@@ -1,0 +1,126 @@
+// Sorting, and the top k elements as the start of a sorted row.
+#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/stablehlo/lowering/scalar_region.h"
+#include "compiler/ir/ops.h"
+
+using namespace mlir;
+
+namespace tegula::stablehlo {
+namespace {
+
+/// `goesFirst` takes the left and the right element of each tensor in turn.
+Tensors sort(const SourceOp &op, Tensors tensors, int64_t dimension,
+             function_ref<Scalar(ArrayRef<Scalar>)> goesFirst) {
+  GraphBuilder &builder = op.builder;
+  Shape shape = op.commonShape(tensors);
+  if (builder.hasFailed() || isEmpty(shape))
+    return tensors;
+
+  Types pairs;
+  for (Tensor &tensor : tensors) {
+    tensor = reshape(builder, tensor, shape);
+    pairs.append(2, tensor.element);
+  }
+  SmallVector<Value> values = valuesOf(tensors);
+  auto sort = tg::SortOp::create(builder, TypeRange(ValueRange(values)), values, dimension);
+  buildScalarBlock(builder, sort.getComparator(), pairs, [&](ArrayRef<Scalar> elements) {
+    tg::YieldOp::create(builder, goesFirst(elements).value);
+  });
+
+  for (auto [tensor, result] : llvm::zip(tensors, sort.getResults()))
+    tensor.value = result;
+  return tensors;
+}
+
+Tensors sortByComputation(const SourceOp &op, ArrayRef<Tensor> tensors, int64_t dimension) {
+  Region *comparator = op.computation();
+  if (!requireDimensions(op.builder, dimension, tensors[0].rank(), "the sorted dimension"))
+    return {};
+  return sort(op, Tensors(tensors), dimension, [&](ArrayRef<Scalar> elements) {
+    return applyRegion(op, *comparator, elements, op.builder.getI1Type())[0];
+  });
+}
+
+Tensors lowerSort(const SourceOp &op) {
+  int64_t dimension = op.attributes.integer("dimension", -1);
+  return sortByComputation(op, op.operands,
+                           dimension < 0 ? dimension + op.operands[0].rank() : dimension);
+}
+
+Tensors keepFirst(GraphBuilder &builder, Tensors sorted, int64_t dimension, Index count) {
+  if (builder.hasFailed())
+    return {};
+  Index size = sorted[0].shape[dimension];
+  builder.check(builder.lessOrEqual(0, count) & builder.lessOrEqual(count, size),
+                "cannot take the top {0} of {1} elements", {count, size});
+  for (Tensor &tensor : sorted)
+    tensor = truncate(builder, tensor, dimension, count);
+  return sorted;
+}
+
+Tensors topK(const SourceOp &op, Index count, bool takesLargest) {
+  const Tensor &operand = op.operands[0];
+  int64_t last = operand.rank() - 1;
+  if (!op.require(last >= 0, "expected an operand of rank 1 or more") ||
+      !op.requireKind(operand, Kinds(kBits | kFloat), "the operand"))
+    return {};
+
+  Tensor positions = iota(op.builder, operand.shape, op.resultElements[1], last);
+  Tensors sorted = sort(op, {operand, positions}, last, [&](ArrayRef<Scalar> elements) {
+    auto key = [](Scalar element) { return element.is(kFloat) ? totalOrderKey(element) : element; };
+    Scalar left = key(elements[0]);
+    Scalar right = key(elements[1]);
+    return takesLargest ? left > right : left < right;
+  });
+  return keepFirst(op.builder, sorted, last, count);
+}
+
+Tensors lowerTopK(const SourceOp &op) {
+  return topK(op, op.attributes.integer("k"), /*takesLargest=*/true);
+}
+
+Tensors lowerTopKCall(const SourceOp &op) {
+  Attributes fields = op.attributes.fields("mhlo.attributes");
+  return topK(op, fields.integer("k"), fields.flag("largest", true));
+}
+
+Tensors lowerDynamicTopK(const SourceOp &op) {
+  return topK(op, op.integersIn(1, 1)[0], /*takesLargest=*/true);
+}
+
+/// The exact answer meets any target of recall. Results that are not aggregated are longer than k.
+Tensors lowerApproximateTopK(const SourceOp &op) {
+  size_t count = op.resultElements.size();
+  Attributes config = op.attributes.fields(
+      op.attributes.get("mhlo.backend_config") ? "mhlo.backend_config" : "backend_config");
+  int64_t dimension = config.dimension("reduction_dim", op.operands[0].rank());
+  if (!op.require(op.operands.size() >= 2 * count,
+                  "expected an input and an initial value for each result"))
+    return {};
+
+  Index kept =
+      op.operands.size() > 2 * count ? op.integersIn(2 * count, 1)[0] : config.integer("top_k");
+  if (!config.flag("aggregate_to_topk", true)) {
+    Shape declared = op.declaredShape();
+    if (op.requireRank(op.operands[0], std::ssize(declared), "an operand"))
+      kept = declared[dimension];
+  }
+  Tensors sorted = sortByComputation(op, ArrayRef(op.operands).take_front(count), dimension);
+  return keepFirst(op.builder, sorted, dimension, kept);
+}
+
+} // namespace
+
+void addSortingRules(RuleTable &table) {
+  using enum Quantized;
+  table.add({
+      {"stablehlo.sort", lowerSort, atLeast(1), Computes, atLeast(1), 1},
+      {"chlo.top_k", lowerTopK, 1, Computes, 2},
+      {"@mhlo.topk", lowerTopKCall, 1, Computes, 2},
+      {"@stablehlo.dynamic_top_k", lowerDynamicTopK, 2, Computes, 2},
+      {"@ApproxTopK", lowerApproximateTopK, atLeast(2), Computes, atLeast(1)},
+      {"@stablehlo.dynamic_approx_top_k", lowerApproximateTopK, atLeast(3), Computes, atLeast(1)},
+  });
+}
+
+} // namespace tegula::stablehlo

@@ -1,0 +1,303 @@
+#include "compiler/import/stablehlo/lowering/windows.h"
+
+#include "compiler/import/stablehlo/lowering/combiner.h"
+#include "compiler/import/stablehlo/lowering/constants.h"
+#include "compiler/import/stablehlo/lowering/conversion.h"
+
+#include <mlir/Dialect/SCF/IR/SCF.h>
+
+using namespace mlir;
+
+namespace tegula::stablehlo {
+namespace {
+
+/// The loops of a nest over windows: one for each dimension's places, then one for each dimension
+/// in which a window has several elements.
+struct WindowNest {
+  WindowNest(const Windows &windows, const Shape &shape) : windows(windows) {
+    for (auto [window, length] : llvm::zip(windows, shape))
+      loops.push_back(window.places(length));
+    places = loops;
+    for (const Window &window : windows) {
+      innerLoop.push_back(window.size.is(1) ? -1 : std::ssize(loops));
+      if (!window.size.is(1))
+        loops.push_back(window.size);
+    }
+  }
+
+  Dimensions outer() const { return dimensionsBelow(std::ssize(places)); }
+  Dimensions inner() const { return dimensionsBelow(std::ssize(loops), outer()); }
+
+  bool isLinear() const {
+    return llvm::all_of(windows, [](const Window &window) {
+      return window.stride.isConstant() && window.dilation.isConstant();
+    });
+  }
+
+  /// For a linear nest: the current element of a padded tensor.
+  Read read(GraphBuilder &builder, const Tensor &padded) const {
+    Read read = readInOrder(padded);
+    for (auto [position, window, loop] : llvm::zip(read.position, windows, innerLoop)) {
+      position = position * window.stride.constant();
+      if (loop >= 0)
+        position = position + builder.getAffineDimExpr(loop) * window.dilation.constant();
+    }
+    return read;
+  }
+
+  /// Inside the nest: the position of the current element of a padded tensor.
+  Indices position(GraphBuilder &builder) const {
+    Indices position = loopIndices(builder, std::ssize(places));
+    for (auto [index, window, loop] : llvm::zip(position, windows, innerLoop))
+      index = index * window.stride + (loop < 0 ? 0 : loopIndex(builder, loop) * window.dilation);
+    return position;
+  }
+
+  const Windows &windows;
+  Shape places;
+  Shape loops;
+  Dimensions innerLoop;
+};
+
+struct Pooling {
+  ArrayRef<Tensor> inputs;
+  ArrayRef<Tensor> initial;
+  Shape shape;
+  Windows windows;
+  const Combiner &combiner;
+};
+
+Tensors reduceEachWindow(GraphBuilder &builder, const Pooling &pooling) {
+  WindowNest nest(pooling.windows, pooling.shape);
+  auto paddings =
+      llvm::map_to_vector(nest.windows, [](const Window &each) { return each.padding; });
+  Tensors padded;
+  SmallVector<Read> reads;
+  for (auto [input, filler] : llvm::zip(pooling.inputs, pooling.initial)) {
+    padded.push_back(pad(builder, input, paddings,
+                         [&] { return convert(onlyElement(builder, filler), input.element); }));
+    if (nest.isLinear())
+      reads.push_back(nest.read(builder, padded.back()));
+  }
+  if (!nest.inner().empty())
+    reads.push_back(extentsOf(builder, nest.loops, nest.inner()));
+
+  return reduce(builder, nest.loops, reads, pooling.combiner.start(pooling.initial, nest.places),
+                nest.outer(), [&](ArrayRef<Scalar> running, ArrayRef<Scalar> read) {
+                  if (nest.isLinear())
+                    return pooling.combiner.apply(running, read.take_front(running.size()));
+                  Indices position = nest.position(builder);
+                  Scalars next;
+                  for (const Tensor &input : padded)
+                    next.push_back(extract(builder, input, position));
+                  return pooling.combiner.apply(running, next);
+                });
+}
+
+Tensors scanAlong(GraphBuilder &builder, const Pooling &pooling, int64_t dimension) {
+  bool isReversed = !pooling.windows[dimension].padding.high.is(0);
+  Tensors scanned = pooling.combiner.scan(Tensors(pooling.inputs), dimension, isReversed);
+  return mapMany(builder, pooling.shape, llvm::map_to_vector(scanned, readInOrder),
+                 [&](ArrayRef<Scalar> running) {
+                   Scalars initial;
+                   for (auto [value, like] : llvm::zip(pooling.initial, running))
+                     initial.push_back(convert(onlyElement(builder, value), like.type));
+                   return pooling.combiner.apply(initial, running);
+                 });
+}
+
+/// The one dimension that has a window, if that slides in steps of 1 and is padded on one side.
+std::optional<int64_t> slidingDimension(const Windows &windows) {
+  std::optional<int64_t> found;
+  for (auto [dimension, window] : llvm::enumerate(windows)) {
+    if (!window.stride.is(1) || !window.dilation.is(1) || !window.padding.step.is(1))
+      return std::nullopt;
+    if (window.size.is(1) && window.padding.isNone())
+      continue;
+    if (found || !(window.padding.low.is(0) || window.padding.high.is(0)))
+      return std::nullopt;
+    found = dimension;
+  }
+  return found;
+}
+
+/// For dynamic sizes that may or may not turn out to describe a scan.
+Tensors scanIf(GraphBuilder &builder, Scalar isScan, const Pooling &pooling, int64_t dimension) {
+  Shape places = WindowNest(pooling.windows, pooling.shape).places;
+  Tensors results;
+  for (Type element : pooling.combiner.accumulators())
+    results.push_back(undefined(builder, places, element));
+  SmallVector<Value> like = valuesOf(results);
+  auto branch = scf::IfOp::create(builder, TypeRange(ValueRange(like)), isScan.value,
+                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
+
+  auto yield = [&](const Tensors &tensors) {
+    SmallVector<Value> values;
+    for (const Tensor &tensor : tensors)
+      values.push_back(reshape(builder, tensor, places).value);
+    scf::YieldOp::create(builder, values);
+  };
+  builder.inBlock(*branch.thenBlock(), [&] { yield(scanAlong(builder, pooling, dimension)); });
+  builder.inBlock(*branch.elseBlock(), [&] { yield(reduceEachWindow(builder, pooling)); });
+
+  for (auto [result, value] : llvm::zip(results, branch.getResults()))
+    result = reshape(builder, tensorOf(builder, value, result.element), places);
+  return results;
+}
+
+/// A cumulative sum arrives as a window as long as its dimension, which would take quadratic time.
+Tensors pool(GraphBuilder &builder, const Pooling &pooling) {
+  std::optional<int64_t> dimension = slidingDimension(pooling.windows);
+  if (!dimension || isEmpty(pooling.shape))
+    return reduceEachWindow(builder, pooling);
+
+  const Window &window = pooling.windows[*dimension];
+  Index size = builder.resolve(window.size);
+  Scalar isScan = builder.equal(size, builder.resolve(pooling.shape[*dimension])) &
+                  builder.equal(window.padding.low + window.padding.high, size - 1);
+  if (isScan.truth() == true)
+    return scanAlong(builder, pooling, *dimension);
+  if (size.isConstant() || isScan.truth() == false)
+    return reduceEachWindow(builder, pooling);
+  return scanIf(builder, isScan, pooling, *dimension);
+}
+
+/// `lists` operands follow the inputs and their initial values.
+Tensors reduceWindows(const SourceOp &op, size_t lists, function_ref<Windows(int64_t)> read) {
+  size_t count = op.resultElements.size();
+  if (!op.require(op.operands.size() == (2 * count) + lists,
+                  "expected an input and an initial value for each result"))
+    return {};
+  ArrayRef<Tensor> inputs = ArrayRef(op.operands).take_front(count);
+  ArrayRef<Tensor> initial = ArrayRef(op.operands).slice(count, count);
+  for (const Tensor &value : initial)
+    op.requireRank(value, 0, "an initial value");
+
+  Combiner combiner(op, op.computation(), count);
+  Pooling pooling{inputs, initial, op.commonShape(inputs), read(inputs[0].rank()), combiner};
+  if (op.builder.hasFailed())
+    return {};
+  return combiner.finish(pool(op.builder, pooling));
+}
+
+Windows readWindows(const SourceOp &op, int64_t rank) {
+  Indices sizes = op.attributes.indices("window_dimensions", rank, 1);
+  for (Index size : sizes)
+    op.builder.checkAtLeast(size, 1, "the size of a window");
+  return makeWindows(op.builder, sizes, op.attributes.indices("window_strides", rank, 1),
+                     op.attributes.indices("window_dilations", rank, 1),
+                     op.attributes.indices("padding", 2 * rank, 0),
+                     op.attributes.indices("base_dilations", rank, 1));
+}
+
+Tensors lowerReduceWindow(const SourceOp &op) {
+  return reduceWindows(op, 0, [&](int64_t rank) { return readWindows(op, rank); });
+}
+
+Tensors lowerDynamicReduceWindow(const SourceOp &op) {
+  return reduceWindows(op, 5, [&](int64_t rank) {
+    unsigned first = op.operands.size() - 5;
+    Indices sizes = op.integersIn(first, rank);
+    Indices strides = op.integersIn(first + 1, rank);
+    Indices steps = op.integersIn(first + 2, rank);
+    Indices dilations = op.integersIn(first + 3, rank);
+    Indices padding = op.integersIn(first + 4, 2 * rank);
+    return makeWindows(op.builder, sizes, strides, dilations, padding, steps);
+  });
+}
+
+/// For each window, the row-major number of the element that it selects, or -1 if it holds nothing
+/// but padding.
+Tensor selectInEachWindow(const SourceOp &op, const WindowNest &nest) {
+  GraphBuilder &builder = op.builder;
+  const Tensor &operand = op.operands[0];
+  Type number = builder.getI64Type();
+  SmallVector<Read> reads = {extentsOf(builder, nest.loops, nest.inner())};
+  Tensors initial = {filled(builder, nest.places, operand.element, 0),
+                     filled(builder, nest.places, number, -1)};
+
+  auto consider = [&](ArrayRef<Scalar> best, const Indices &position) -> Scalars {
+    Scalar next = extract(builder, operand, position);
+    Scalar nextNumber = convert(builder.scalar(linearize(position, operand.shape)), number);
+    Scalar keeps = applyRegion(op, *op.computation(0), {best[0], next}, builder.getI1Type())[0];
+    keeps = keeps & (best[1] >= best[1].bits(0));
+    return {select(keeps, best[0], next), select(keeps, best[1], nextNumber)};
+  };
+  return reduce(
+      builder, nest.loops, reads, initial, nest.outer(),
+      [&](ArrayRef<Scalar> best, ArrayRef<Scalar>) {
+        Indices position = nest.position(builder);
+        Scalar isInside = builder.boolean(!isEmpty(operand.shape));
+        for (auto [index, window, size] : llvm::zip(position, nest.windows, operand.shape)) {
+          index = index - window.padding.low;
+          if (!window.padding.isNone())
+            isInside = isInside & builder.isWithin(index, size);
+        }
+        return builder.branch(
+            isInside, [&] { return consider(best, position); }, [&] { return Scalars(best); });
+      })[1];
+}
+
+Tensors lowerSelectAndScatter(const SourceOp &op) {
+  GraphBuilder &builder = op.builder;
+  const Tensor &operand = op.operands[0];
+  const Tensor &source = op.operands[1];
+  Windows windows = readWindows(op, operand.rank());
+  WindowNest nest(windows, operand.shape);
+  builder.unify(source.shape, nest.places, "the source and the windows");
+  Combiner combiner(op, op.computation(1), 1);
+  if (!op.requireRank(op.operands[2], 0, "an initial value"))
+    return {};
+
+  Dimensions parallel;
+  for (auto [dimension, window] : llvm::enumerate(windows))
+    if (window.size.constant() <= window.stride.constant() && window.dilation.is(1))
+      parallel.push_back(static_cast<int64_t>(dimension));
+
+  Tensor selected = selectInEachWindow(op, nest);
+  Tensor target = broadcast(builder, op.operands[2], operand.shape);
+  return combiner.scatter({target}, {source}, parallel, [&](const Indices &place) {
+    Scalar number = extract(builder, selected, place);
+    Indices position = delinearize(toIndex(number), operand.shape);
+    for (auto [index, window, own] : llvm::zip(position, windows, place))
+      if (window.size.is(1))
+        index = own * window.stride - window.padding.low;
+    return Destination{number >= number.bits(0), position};
+  });
+}
+
+} // namespace
+
+Index Window::places(Index length) const {
+  Index span = size.is(0) ? 0 : (size - 1) * dilation + 1;
+  Index reach = padding.paddedSize(length) + (stride - span);
+  return (padding.isNone() && span.is(1) ? reach : maximum(reach, 0)) / stride;
+}
+
+Windows makeWindows(GraphBuilder &builder, const Indices &sizes, const Indices &strides,
+                    const Indices &dilations, const Indices &padding, const Indices &steps) {
+  Windows windows;
+  for (auto [number, size] : llvm::enumerate(sizes)) {
+    builder.checkAtLeast(size, 0, "the size of a window");
+    builder.checkAtLeast(strides[number], 1, "a stride");
+    builder.checkAtLeast(dilations[number], 1, "a dilation");
+    builder.checkAtLeast(steps[number], 1, "a dilation");
+    windows.push_back({size,
+                       strides[number],
+                       dilations[number],
+                       {padding[2 * number], padding[(2 * number) + 1], steps[number]}});
+  }
+  return windows;
+}
+
+void addWindowRules(RuleTable &table) {
+  using enum Quantized;
+  table.add({
+      {"stablehlo.reduce_window", lowerReduceWindow, atLeast(2), Computes, atLeast(1), 1},
+      {"@stablehlo.dynamic_reduce_window", lowerDynamicReduceWindow, atLeast(7), Computes,
+       atLeast(1)},
+      {"stablehlo.select_and_scatter", lowerSelectAndScatter, 3, Computes, 1, 2},
+  });
+}
+
+} // namespace tegula::stablehlo
