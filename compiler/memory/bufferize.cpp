@@ -85,6 +85,7 @@ LogicalResult bufferize(func::FuncOp function, const SymbolTable &symbols) {
     return failure();
 
   bypassUnchangedCarries(function);
+  delayUpdates(function, symbols);
   FunctionPlan plan(function, symbols);
 
   retypeSignature(function);

@@ -1,6 +1,8 @@
 #include "compiler/memory/prepare.h"
 
+#include "compiler/ir/kernels.h"
 #include "compiler/ir/ops.h"
+#include "compiler/memory/liveness.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
@@ -46,6 +48,21 @@ void bypassUnchangedCarries(scf::WhileOp loop) {
   }
 }
 
+/// The last op of its block that uses a tensor that `dispatch` overwrites.
+Operation *lastReaderOf(tg::DispatchOp dispatch, func::FuncOp kernel,
+                        const TensorLiveness &liveness) {
+  Operation *last = dispatch;
+  for (unsigned result : llvm::seq(dispatch.getNumResults())) {
+    if (std::optional<unsigned> updated = updatedArgument(kernel, result)) {
+      Value root = liveness.rootOf(dispatch.getArguments()[*updated]);
+      Operation *reader = liveness.lastUserIn(dispatch->getBlock(), root);
+      if (last->isBeforeInBlock(reader))
+        last = reader;
+    }
+  }
+  return last;
+}
+
 StringAttr globalOf(Operation *op) {
   if (auto load = dyn_cast<ml_program::GlobalLoadOp>(op))
     return load.getGlobal().getLeafReference();
@@ -64,6 +81,25 @@ void bypassUnchangedCarries(func::FuncOp function) {
     else if (auto loop = dyn_cast<scf::WhileOp>(op))
       bypassUnchangedCarries(loop);
   });
+}
+
+void delayUpdates(func::FuncOp function, const SymbolTable &symbols) {
+  TensorLiveness liveness(function);
+  SmallVector<std::pair<Operation *, Operation *>> moves;
+  function.walk([&](tg::DispatchOp dispatch) {
+    auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernel());
+    Operation *reader = lastReaderOf(dispatch, kernel, liveness);
+    auto isAfterReader = [&](Operation *user) {
+      return reader->isBeforeInBlock(reader->getBlock()->findAncestorOpInBlock(*user));
+    };
+    if (reader != dispatch && reader->getNextNode() &&
+        llvm::all_of(dispatch->getUsers(), isAfterReader))
+      moves.emplace_back(dispatch, reader);
+  });
+
+  // In program order, a reader is still in its old place when an update moves behind it.
+  for (auto [update, reader] : moves)
+    update->moveAfter(reader);
 }
 
 StoredGlobals deferGlobalStores(func::FuncOp function) {

@@ -8,6 +8,10 @@ namespace tegula {
 /// Where a loop carries a tensor that it never changes, makes all readers use the initial value.
 void bypassUnchangedCarries(mlir::func::FuncOp function);
 
+/// Moves each update in place after the last reader of the old value, unless that needs the new
+/// one.
+void delayUpdates(mlir::func::FuncOp function, const mlir::SymbolTable &symbols);
+
 /// How a function uses the globals that it stores to.
 struct StoredGlobals {
   /// Those that are never touched under control flow. Each is left with at most one load, of its
