@@ -1,0 +1,14 @@
+tegula_compiler_library(graph
+  SOURCES
+    control_flow_rules.cpp
+    extract_rules.cpp
+    generic_rules.cpp
+    hoist_constants.cpp
+    pack_weights.cpp
+    scalar_rules.cpp
+    shape_rules.cpp
+    simplify.cpp
+    sweep.cpp
+    tensor_facts.cpp
+  DEPENDS tegula_ir
+)

@@ -43,16 +43,6 @@ OpFoldResult sizeOperand(OpResult result, int64_t dimension) {
   return nullptr;
 }
 
-Value originOfShape(Value tensor) {
-  while (auto result = dyn_cast<OpResult>(tensor)) {
-    Value operand = operandOfSameShape(result);
-    if (!operand)
-      break;
-    tensor = operand;
-  }
-  return tensor;
-}
-
 } // namespace
 
 int64_t elementSizeBytes(Type element) {
@@ -75,6 +65,16 @@ std::optional<int64_t> staticSizeBytes(RankedTensorType type) {
     if (llvm::MulOverflow(bytes, size, bytes))
       return std::nullopt;
   return bytes;
+}
+
+Value originOfShape(Value tensor) {
+  while (auto result = dyn_cast<OpResult>(tensor)) {
+    Value operand = operandOfSameShape(result);
+    if (!operand)
+      break;
+    tensor = operand;
+  }
+  return tensor;
 }
 
 OpFoldResult knownSize(Value tensor, int64_t dimension) {

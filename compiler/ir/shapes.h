@@ -17,6 +17,9 @@ int64_t elementSizeBytes(mlir::Type element);
 /// Nothing for a dynamic shape, or for a size that 63 bits do not hold.
 std::optional<int64_t> staticSizeBytes(mlir::RankedTensorType type);
 
+/// The earliest tensor that `tensor` took its shape from, through destinations and updates.
+mlir::Value originOfShape(mlir::Value tensor);
+
 /// The size of a dimension: a constant, or a value that the op that makes the tensor was given.
 /// Null where no op says, which is for dynamic dimensions of arguments and of control flow.
 mlir::OpFoldResult knownSize(mlir::Value tensor, int64_t dimension);

@@ -1,0 +1,215 @@
+// Which work on constants is done at compile time.
+//
+// Not all of it should be. A broadcast, a causal mask or a dequantized weight is cheaper to compute
+// inside the kernel that reads it than to load, and storing it would swell the module. So each
+// constant tensor has a *footprint*: the bytes that the module holds for it. An op's results are
+// stored if that does not raise their footprint. If not, the op stays in the program, though a
+// later op that shrinks the data again may still be stored, with a copy of it in its function.
+#include "compiler/graph/graph.h"
+#include "compiler/graph/sweep.h"
+#include "compiler/ir/ops.h"
+#include "compiler/ir/reductions.h"
+#include "compiler/ir/shapes.h"
+#include "compiler/ir/verification.h"
+
+#include <llvm/ADT/IntEqClasses.h>
+#include <llvm/ADT/MapVector.h>
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+#include <mlir/IR/IRMapping.h>
+#include <mlir/Transforms/RegionUtils.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+constexpr StringLiteral kPackAttr = "tg.pack";
+
+/// A table that is costly to compute, such as the sines of a rotary embedding, is stored up to this
+/// size even though it comes from nothing. A guess: about what a core's cache holds.
+constexpr uint64_t kLargestComputedTableBytes = uint64_t{1} << 20;
+
+/// An op that depends on nothing but constants.
+struct ConstantWork {
+  unsigned number = 0;
+  SetVector<Value> inputs;
+  uint64_t footprintBytes = 0;
+  bool isStorable = false;
+  /// Whether computing it from the nearest stored values takes more than plain arithmetic.
+  bool isCostly = false;
+  /// Whether the program needs its results, and whether a function that computes constants does.
+  bool isNeededLater = false;
+  bool isNeededNow = false;
+};
+
+/// In program order.
+using WorkList = llvm::MapVector<Operation *, ConstantWork>;
+
+uint64_t sizeBytes(Value tensor) {
+  return staticSizeBytes(cast<RankedTensorType>(tensor.getType())).value_or(0);
+}
+
+/// Whether `value` is a constant that has bytes for each of its elements.
+bool isWeight(Value value) {
+  auto constant = value.getDefiningOp<arith::ConstantOp>();
+  auto elements = constant ? dyn_cast<ElementsAttr>(constant.getValue()) : nullptr;
+  return elements && !elements.empty() && !isa<SplatElementsAttr>(elements);
+}
+
+bool isLeaf(Value value) {
+  return isa_and_present<arith::ConstantOp, tensor::EmptyOp>(value.getDefiningOp()) &&
+         value.getDefiningOp()->getNumOperands() == 0;
+}
+
+bool isCandidate(Operation *op) {
+  auto hasSize = [](Type type) {
+    return staticSizeBytes(cast<RankedTensorType>(type)).has_value();
+  };
+  return (isTensorArithmetic(op) || isa<tg::ReshapeOp>(op)) && !op->hasAttr(kUnpackAttr) &&
+         llvm::all_of(op->getResultTypes(), hasSize);
+}
+
+bool isCostly(Operation *op) {
+  if (isReduction(op) || isa<tg::ScanOp, tg::ScatterOp, tg::SortOp>(op))
+    return true;
+  auto findFunction = [](Operation *inner) {
+    return WalkResult(failure(isa_and_present<math::MathDialect>(inner->getDialect())));
+  };
+  return op->walk(findFunction).wasInterrupted();
+}
+
+std::optional<ConstantWork> describe(Operation *op, const WorkList &earlier) {
+  ConstantWork work;
+  work.inputs.insert_range(op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), work.inputs);
+
+  for (Value input : work.inputs) {
+    const auto *found = earlier.find(input.getDefiningOp());
+    if (found == earlier.end() && !isLeaf(input))
+      return std::nullopt;
+
+    bool isStored = found == earlier.end() ? isWeight(input) : found->second.isStorable;
+    uint64_t bytes = isStored ? sizeBytes(input) : 0;
+    if (!isStored && found != earlier.end()) {
+      bytes = found->second.footprintBytes;
+      work.isCostly |= found->second.isCostly;
+    }
+    work.footprintBytes = llvm::SaturatingAdd(work.footprintBytes, bytes);
+  }
+
+  uint64_t resultBytes = 0;
+  for (Value result : op->getResults())
+    resultBytes = llvm::SaturatingAdd(resultBytes, sizeBytes(result));
+  work.number = earlier.size();
+  work.isCostly |= isCostly(op);
+  work.isStorable = op->hasAttr(kPackAttr) || resultBytes <= work.footprintBytes ||
+                    (work.isCostly && resultBytes <= kLargestComputedTableBytes);
+  return work;
+}
+
+WorkList findWork(func::FuncOp function) {
+  WorkList list;
+  function.walk([&](Operation *op) {
+    if (std::optional<ConstantWork> work = isCandidate(op) ? describe(op, list) : std::nullopt)
+      list.insert({op, std::move(*work)});
+  });
+  return list;
+}
+
+/// The op of the host code that holds `user`.
+Operation *hostOpOf(Operation *user) {
+  for (Operation *op = user; op; op = op->getParentOp())
+    if (isTensorArithmetic(op))
+      return op;
+  return user;
+}
+
+/// Decides what is stored, and groups the ops that compute it by the values that they share.
+std::vector<SmallVector<Operation *>> findPieces(WorkList &list) {
+  llvm::IntEqClasses classes(list.size());
+  for (auto &[op, work] : llvm::reverse(list)) {
+    for (Operation *user : op->getUsers()) {
+      auto *found = list.find(hostOpOf(user));
+      if (found == list.end()) {
+        work.isNeededLater = true;
+        continue;
+      }
+      const ConstantWork &reader = found->second;
+      work.isNeededLater |= reader.isNeededLater && !reader.isStorable;
+      work.isNeededNow |= reader.isNeededNow;
+      if (reader.isNeededNow)
+        classes.join(work.number, reader.number);
+    }
+    work.isNeededNow |= work.isNeededLater && work.isStorable;
+  }
+
+  classes.compress();
+  std::vector<SmallVector<Operation *>> pieces(classes.getNumClasses());
+  for (auto &[op, work] : list)
+    if (work.isNeededNow)
+      pieces[classes[work.number]].push_back(op);
+  llvm::erase_if(pieces, [](ArrayRef<Operation *> piece) { return piece.empty(); });
+  return pieces;
+}
+
+/// Copies `piece` into a new function, and puts a call of that where `caller` inserts.
+void outline(ArrayRef<Operation *> piece, StringRef name, WorkList &list, OpBuilder &caller,
+             SymbolTable &symbols) {
+  Location location = piece.back()->getLoc();
+  auto function = func::FuncOp::create(location, name, caller.getFunctionType({}, {}));
+  function.setPrivate();
+  OpBuilder body = OpBuilder::atBlockBegin(function.addEntryBlock());
+
+  IRMapping copies;
+  SmallVector<Value> arguments;
+  SmallVector<Value> stored;
+  for (Operation *op : piece) {
+    const ConstantWork &work = list[op];
+    for (Value input : work.inputs) {
+      if (copies.contains(input))
+        continue;
+      if (isWeight(input)) {
+        arguments.push_back(caller.clone(*input.getDefiningOp())->getResult(0));
+        copies.map(input, function.front().addArgument(input.getType(), input.getLoc()));
+      } else {
+        body.clone(*input.getDefiningOp(), copies);
+      }
+    }
+    body.clone(*op, copies);
+    if (work.isNeededLater && work.isStorable)
+      llvm::copy_if(op->getResults(), std::back_inserter(stored),
+                    [](Value result) { return !result.use_empty(); });
+  }
+
+  func::ReturnOp::create(
+      body, location, llvm::map_to_vector(stored, [&](Value old) { return copies.lookup(old); }));
+  function.setType(caller.getFunctionType(ValueRange(arguments), ValueRange(stored)));
+  symbols.insert(function);
+
+  auto call = func::CallOp::create(caller, location, function, arguments);
+  for (auto [old, result] : llvm::zip_equal(stored, call.getResults()))
+    old.replaceAllUsesWith(result);
+}
+
+} // namespace
+
+LogicalResult hoistConstants(ModuleOp module) {
+  SymbolTable symbols(module);
+  SmallVector<func::FuncOp> functions(module.getOps<func::FuncOp>());
+  int64_t count = 0;
+  for (func::FuncOp function : functions) {
+    if (!function.isPublic() || function.isExternal())
+      continue;
+
+    WorkList list = findWork(function);
+    OpBuilder caller = OpBuilder::atBlockBegin(&function.front());
+    for (const SmallVector<Operation *> &piece : findPieces(list))
+      outline(piece, "constants" + std::to_string(count++), list, caller, symbols);
+    removeDeadCode(function);
+  }
+  return success();
+}
+
+} // namespace tegula
