@@ -1,0 +1,22 @@
+tegula_compiler_library(driver
+  SOURCES
+    compile.cpp
+    crashes.cpp
+    evaluate_constants.cpp
+    messages.cpp
+    models.cpp
+    modules.cpp
+    monitor.cpp
+    opt.cpp
+    output.cpp
+    pipeline.cpp
+    progress.cpp
+  DEPENDS
+    tegula_backend
+    tegula_dispatch
+    tegula_graph
+    tegula_import
+    tegula_kernel
+    tegula_memory
+    tegula_runtime
+)

@@ -1,5 +1,7 @@
 #include "compiler/backend/cpu/code_generator.h"
 
+#include "format/kernel_abi.h"
+
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -18,7 +20,8 @@ constexpr llvm::StringLiteral kBaselineCpu = "x86-64";
 constexpr llvm::StringLiteral kPipeline =
     "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(licm<no-allowspeculation>,loop-rotate,licm,simple-loop-unswitch<nontrivial>),"
-    "simplifycfg,gvn,vector-combine,instcombine<no-verify-fixpoint>,adce,simplifycfg),"
+    "simplifycfg,gvn,vector-combine,instcombine<no-verify-fixpoint>,adce,loop(loop-deletion),"
+    "simplifycfg),"
     "deadargelim";
 
 const llvm::Target &findBackEnd(const llvm::Triple &triple) {
@@ -62,6 +65,7 @@ void CodeGenerator::describeTarget(llvm::Module &module) {
     function.addFnAttr("prefer-vector-width", vectorBits);
     function.addFnAttr("min-legal-vector-width", vectorBits);
     function.addFnAttr("no-builtins");
+    function.addFnAttr("warn-stack-size", std::to_string(format::kKernelStackBytes));
     function.addFnAttr(llvm::Attribute::NoUnwind);
   }
 }

@@ -5,6 +5,8 @@
 #include "compiler/backend/cpu/lower_to_llvm.h"
 #include "compiler/ir/kernels.h"
 
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 #include <mlir/IR/Threading.h>
@@ -23,9 +25,21 @@ struct Products {
   std::vector<std::string> assembly;
 };
 
+/// LLVM reports a stack past the limit as a warning, so warnings count too.
+void collectComplaint(const llvm::DiagnosticInfo *diagnostic, void *complaints) {
+  if (diagnostic->getSeverity() != llvm::DS_Error && diagnostic->getSeverity() != llvm::DS_Warning)
+    return;
+  llvm::raw_string_ostream stream(*static_cast<std::string *>(complaints));
+  llvm::DiagnosticPrinterRawOStream printer(stream << '\n');
+  diagnostic->print(printer);
+}
+
 LogicalResult compileKernel(func::FuncOp kernel, size_t number, const Target &target,
                             const CpuListings &listings, Products &products) {
+  std::string complaints;
   llvm::LLVMContext context;
+  context.setDiagnosticHandlerCallBack(collectComplaint, &complaints, /*RespectFilters=*/true);
+  context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> module = lowerToLlvm(kernel, context);
   if (!module)
     return failure();
@@ -39,6 +53,8 @@ LogicalResult compileKernel(func::FuncOp kernel, size_t number, const Target &ta
         generator.emit(*llvm::CloneModule(*module), llvm::CodeGenFileType::AssemblyFile);
 
   products.objects[number] = generator.emit(*module, llvm::CodeGenFileType::ObjectFile);
+  if (!complaints.empty())
+    return kernel.emitError() << "LLVM cannot compile " << kernel.getName() << ":" << complaints;
   return success();
 }
 

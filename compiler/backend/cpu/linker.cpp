@@ -6,8 +6,12 @@
 #include <llvm/Object/ArchiveWriter.h>
 #include <llvm/Object/ELFObjectFile.h>
 #include <llvm/Support/Errno.h>
+#include <llvm/Support/FileSystem.h>
 
+#include <array>
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <thread>
 #include <unistd.h>
 
 LLD_HAS_DRIVER(elf)
@@ -24,6 +28,10 @@ SECTIONS {
   /DISCARD/ : { *(.dynamic .dynsym .dynstr .hash .gnu.hash .comment .note.*) }
 }
 )";
+
+std::string pathOf(int descriptor) {
+  return "/proc/self/fd/" + std::to_string(descriptor);
+}
 
 /// Bytes in memory under a path, since lld reads only files.
 class MemoryFile {
@@ -46,11 +54,46 @@ public:
   }
 
   std::error_code error() const { return error_; }
-  std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+  std::string path() const { return pathOf(descriptor_); }
 
 private:
   int descriptor_;
   std::error_code error_;
+};
+
+/// Collects what is written to a path. It is a pipe, since lld would replace a file by another.
+class Collector {
+public:
+  Collector() {
+    if (pipe2(ends_.data(), O_CLOEXEC) != 0) {
+      error_ = llvm::errnoAsErrorCode();
+      return;
+    }
+    reader_ = std::thread([this] {
+      llvm::consumeError(llvm::sys::fs::readNativeFileToEOF(ends_[0], bytes_));
+      close(ends_[0]);
+    });
+  }
+  Collector(const Collector &) = delete;
+  Collector &operator=(const Collector &) = delete;
+  ~Collector() { finish(); }
+
+  std::error_code error() const { return error_; }
+  std::string path() const { return pathOf(ends_[1]); }
+
+  StringRef finish() {
+    if (reader_.joinable()) {
+      close(ends_[1]);
+      reader_.join();
+    }
+    return bytes_;
+  }
+
+private:
+  std::array<int, 2> ends_ = {-1, -1};
+  std::error_code error_;
+  SmallString<0> bytes_;
+  std::thread reader_;
 };
 
 /// One archive takes one file descriptor, however many kernels there are.
@@ -66,23 +109,21 @@ std::unique_ptr<llvm::MemoryBuffer> archiveOf(ArrayRef<std::string> objects) {
 FailureOr<std::string> runLinker(ArrayRef<std::string> objects, Location location) {
   MemoryFile archive(archiveOf(objects)->getBuffer());
   MemoryFile script(kScript);
-  for (std::error_code error : {archive.error(), script.error()})
+  Collector linked;
+  for (std::error_code error : {archive.error(), script.error(), linked.error()})
     if (error)
       return resourceFailure(location) << "cannot hand kernels to the linker: " << error.message();
 
-  std::string archivePath = archive.path();
-  std::string scriptPath = script.path();
-  SmallVector<const char *> arguments = {"ld.lld", "--pie", "--no-dynamic-linker", "--entry=0"};
-  arguments.append({"--threads=1", "-o", "-", "--script", scriptPath.c_str()});
-  arguments.append({"--whole-archive", archivePath.c_str()});
+  std::vector<std::string> words = {"ld.lld", "--pie", "--no-dynamic-linker", "--entry=0"};
+  words.insert(words.end(), {"--threads=1", "--script", script.path(), "-o", linked.path()});
+  words.insert(words.end(), {"--whole-archive", archive.path()});
+  auto arguments = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
 
-  std::string linked;
   std::string complaints;
-  llvm::raw_string_ostream output(linked);
-  llvm::raw_string_ostream errors(complaints);
-  if (lld::lldMain(arguments, output, errors, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+  llvm::raw_string_ostream messages(complaints);
+  if (lld::lldMain(arguments, messages, messages, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
     return emitError(location) << "the kernels do not link:\n" << complaints;
-  return linked;
+  return linked.finish().str();
 }
 
 FailureOr<CpuImage> extractImage(StringRef linked, Location location) {

@@ -1,0 +1,62 @@
+// The compiler's commands, as plain functions of plain options. Each returns an exit code.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tegula {
+
+/// MLIR's flags for printing a program.
+struct PrintOptions {
+  bool genericForm = false;
+  bool locations = false;
+  bool localScope = false;
+  std::optional<int64_t> mostElementsShown;
+  std::optional<int64_t> longestResourceShown;
+};
+
+struct CommonOptions {
+  /// A path, or "-" for standard output.
+  std::string output;
+  /// None stands for "host".
+  std::vector<std::string> targets;
+  /// Each as ARG=1x128.
+  std::vector<std::string> inputShapes;
+
+  PrintOptions print;
+  bool printAfterAll = false;
+  bool printTimes = false;
+};
+
+struct CompileOptions : CommonOptions {
+  /// Each a path, or NAME=PATH.
+  std::vector<std::string> models;
+  /// The form that the model is in. Empty for a model that is still to be imported.
+  std::string compileFrom;
+  std::string compileTo = "module";
+
+  bool printLlvmIr = false;
+  bool printAssembly = false;
+};
+
+struct OptOptions : CommonOptions {
+  std::string model;
+  /// Names from `optSteps`, in the order in which they run.
+  std::vector<std::string> steps;
+};
+
+struct StepDescription {
+  std::string name;
+  std::string summary;
+};
+
+/// Each step of the pipeline, then the passes of MLIR that `opt` can run.
+std::vector<StepDescription> optSteps();
+
+/// These take over the process's handlers for crashes and for running out of memory.
+int runCompile(const CompileOptions &options);
+int runOpt(const OptOptions &options);
+
+} // namespace tegula

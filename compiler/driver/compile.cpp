@@ -1,0 +1,145 @@
+#include "compiler/backend/cpu/targets.h"
+#include "compiler/driver/commands.h"
+#include "compiler/driver/models.h"
+#include "compiler/driver/modules.h"
+#include "compiler/driver/output.h"
+#include "compiler/driver/pipeline.h"
+#include "compiler/ir/dialect.h"
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// What the options ask for, once they are checked.
+struct Request {
+  Form from = Form::Input;
+  Form to = Form::Module;
+  SmallVector<Target> targets;
+  ImportOptions importOptions;
+};
+
+FailureOr<Form> parseForm(StringRef flag, StringRef name, MLIRContext &context) {
+  if (std::optional<Form> form = formNamed(name))
+    return *form;
+
+  InFlightDiagnostic error = badInput(UnknownLoc::get(&context));
+  error << flag << ": expected ";
+  for (const Stage &stage : stages())
+    error << stage.formName << ", ";
+  return error << "or module, got '" << name << "'";
+}
+
+FailureOr<SmallVector<Target>> parseTargets(ArrayRef<std::string> names, MLIRContext &context) {
+  SmallVector<StringRef> distinct;
+  for (StringRef name : names)
+    if (!llvm::is_contained(distinct, name))
+      distinct.push_back(name);
+  if (distinct.empty())
+    distinct.push_back("host");
+
+  SmallVector<Target> targets;
+  for (StringRef name : distinct) {
+    FailureOr<Target> target = cpuTarget(name, context);
+    if (failed(target))
+      return failure();
+    targets.push_back(std::move(*target));
+  }
+  return targets;
+}
+
+/// What is wrong with the options taken together, if anything.
+std::optional<StringRef> conflictIn(const Request &request, const CompileOptions &options) {
+  bool resumes = request.from != Form::Input;
+  if (request.from == Form::Module)
+    return "--compile-from: a module cannot be compiled any further";
+  if (request.to < request.from)
+    return "--compile-to names an earlier form than --compile-from";
+  if (resumes && (options.models.size() > 1 || !options.inputShapes.empty()))
+    return "--compile-from takes one model, and no --input-shape";
+  if (request.targets.size() > 1 && (request.to != Form::Module || request.from == Form::Kernel))
+    return "the text of a form is for one target, but there are several";
+  if (request.to == Form::Module && options.output.empty())
+    return "say where to write the module, as -o FILE";
+  return std::nullopt;
+}
+
+FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &context) {
+  FailureOr<Form> from = Form::Input;
+  if (!options.compileFrom.empty())
+    from = parseForm("--compile-from", options.compileFrom, context);
+  FailureOr<Form> to = parseForm("--compile-to", options.compileTo, context);
+  FailureOr<SmallVector<Target>> targets = parseTargets(options.targets, context);
+  FailureOr<ImportOptions> importOptions = parseInputShapes(options.inputShapes, context);
+  if (failed(from) || failed(to) || failed(targets) || failed(importOptions))
+    return failure();
+
+  Request request{*from, *to, std::move(*targets), std::move(*importOptions)};
+  if (std::optional<StringRef> conflict = conflictIn(request, options))
+    return badInput(UnknownLoc::get(&context)) << *conflict;
+  return request;
+}
+
+/// Takes a copy of `source` through the pipeline for each target.
+FailureOr<std::vector<TargetedProgram>>
+compileForTargets(OwningOpRef<ModuleOp> source, const Request &request, Monitor &monitor) {
+  std::vector<TargetedProgram> programs;
+  for (const Target &target : llvm::drop_end(request.targets))
+    programs.push_back({source->clone(), target});
+  programs.push_back({std::move(source), request.targets.back()});
+
+  for (TargetedProgram &program : programs) {
+    Compilation compilation{monitor, program.target};
+    for (TargetedProgram &other : programs)
+      if (&other != &program)
+        compilation.otherPrograms.push_back(*other.module);
+
+    Form from = std::max(request.from, Form::Imported);
+    if (failed(runStages(*program.module, from, request.to, compilation)))
+      return failure();
+  }
+  return programs;
+}
+
+LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRContext &context) {
+  FailureOr<Request> request = parseRequest(options, context);
+  if (failed(request))
+    return failure();
+
+  // An output that cannot be written is found before any long work.
+  auto output = Output::open(options.output.empty() ? "-" : options.output, context);
+  if (!output)
+    return failure();
+
+  OwningOpRef<ModuleOp> source =
+      request->from == Form::Input
+          ? importModels(options.models, {monitor, Target(), request->importOptions}, context)
+          : readProgram(options.models.front(), request->from, monitor, context);
+  if (!source)
+    return failure();
+
+  auto programs = compileForTargets(std::move(source), *request, monitor);
+  if (failed(programs))
+    return failure();
+
+  CpuListings listings{.llvmIr = options.printLlvmIr ? &monitor.log() : nullptr,
+                       .assembly = options.printAssembly ? &monitor.log() : nullptr};
+  if (request->to != Form::Module) {
+    monitor.stopProgress();
+    output->printProgram(*programs->front().module, options.print);
+  } else if (failed(emitModule(*programs, monitor, listings, *output))) {
+    return failure();
+  }
+  return output->commit();
+}
+
+} // namespace
+
+int runCompile(const CompileOptions &options) {
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  loadDialects(context);
+  Monitor monitor(context, options);
+  return monitor.finish(compile(options, monitor, context));
+}
+
+} // namespace tegula

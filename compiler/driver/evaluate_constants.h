@@ -1,0 +1,16 @@
+// Constant evaluation, by running the program's own code early.
+//
+// There is no interpreter. The functions that `hoistConstants` made are compiled for this machine
+// like any others, all in one module, and called through the runtime. Their arguments are the
+// constants' own bytes and their results are written straight into new blobs. Each blob is freed
+// after its last use, so packing a model's weights needs room for only one more of them.
+#pragma once
+
+#include "compiler/driver/pipeline.h"
+
+namespace tegula {
+
+/// Replaces each call in the graph form by the constants that it returns.
+mlir::LogicalResult evaluateConstants(mlir::ModuleOp module, const Compilation &compilation);
+
+} // namespace tegula

@@ -1,0 +1,126 @@
+#include "compiler/driver/monitor.h"
+
+#include "compiler/driver/crashes.h"
+#include "compiler/driver/messages.h"
+
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/FormatVariadic.h>
+#include <mlir/IR/OwningOpRef.h>
+
+#include <chrono>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// In characters of hex. Test programs keep their constants, and models do not leak their weights.
+constexpr int64_t kLongestResourceInReproducer = int64_t{64} << 10;
+
+void printWithoutWeights(ModuleOp module, int64_t longestResource, raw_ostream &out) {
+  module.print(out, OpPrintingFlags().elideLargeResourceString(longestResource));
+  out << '\n';
+}
+
+} // namespace
+
+Monitor::Monitor(MLIRContext &context, const CommonOptions &options)
+    : options_(options),
+      handler_(&context, [this](Diagnostic &diagnostic) { report(diagnostic); }) {
+  context.printOpOnDiagnostic(false);
+  handleCrashes([this](const char *cause) { return reportCrash(cause); });
+}
+
+LogicalResult Monitor::run(const Activity &activity, function_ref<LogicalResult()> work) {
+  size_t row = timings_.size();
+  timings_.push_back({std::string(2 * running_.size(), ' ') + activity.name.str()});
+  auto start = std::chrono::steady_clock::now();
+  progress_.show(activity.name);
+
+  ModuleOp changed = activity.changes;
+  OwningOpRef<ModuleOp> snapshot;
+  if (changed && activity.blame == Fault::Bug)
+    snapshot = changed.clone();
+  running_.push_back({&activity, snapshot ? *snapshot : activity.reads});
+
+  LogicalResult result = work();
+  if (failed(result) && !fault_)
+    fault_ = activity.blame;
+  if (failed(result) && fault_ == Fault::Bug)
+    writeReproducer();
+
+  running_.pop_back();
+  if (!running_.empty())
+    progress_.show(running_.back().activity->name);
+  timings_[row].seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+
+  if (succeeded(result) && changed && options_.printAfterAll && running_.empty())
+    printWithoutWeights(changed, 0, log() << "// After " << activity.name << ":\n");
+  return result;
+}
+
+raw_ostream &Monitor::log() {
+  progress_.stop();
+  return llvm::errs();
+}
+
+int Monitor::finish(LogicalResult result) {
+  progress_.stop();
+  if (options_.printTimes)
+    for (const Timing &timing : timings_)
+      log() << llvm::formatv("{0,9:F3} s  {1}\n", timing.seconds, timing.label);
+  return succeeded(result) ? 0 : static_cast<int>(fault_.value_or(Fault::Bug));
+}
+
+Fault Monitor::blame() const {
+  return running_.empty() ? Fault::Bug : running_.back().activity->blame;
+}
+
+void Monitor::report(Diagnostic &diagnostic) {
+  log() << formatDiagnostic(diagnostic);
+  if (diagnostic.getSeverity() == DiagnosticSeverity::Error && !fault_)
+    fault_ = markedFault(diagnostic).value_or(blame());
+}
+
+int Monitor::reportCrash(const char *cause) {
+  Fault fault = blame();
+  llvm::errs() << (llvm::errs().is_displayed() ? "\n" : "") << "tegula: error: ";
+  if (fault == Fault::BadInput) {
+    llvm::errs() << "the model is damaged or invalid: reading it stopped with \"" << cause
+                 << "\"\n";
+  } else {
+    llvm::errs() << "the compiler stopped with \"" << cause << "\"\n";
+    writeReproducer();
+  }
+  return static_cast<int>(fault);
+}
+
+void Monitor::writeReproducer() {
+  if (std::exchange(hasReproducer_, true))
+    return;
+  llvm::errs() << "tegula: this is a bug in Tegula";
+  if (running_.empty() || !running_.back().input) {
+    llvm::errs() << ". Please report it with the model and the command.\n";
+    return;
+  }
+
+  auto [activity, input] = running_.back();
+  llvm::errs() << "'s step " << activity->name;
+  int descriptor = -1;
+  SmallString<128> path;
+  if (std::error_code error =
+          llvm::sys::fs::createTemporaryFile("tegula-reproducer", "mlir", descriptor, path)) {
+    llvm::errs() << ". No reproducer could be written: " << error.message() << '\n';
+    return;
+  }
+
+  llvm::errs() << ". Please report it with the reproducer " << path << '\n';
+  llvm::raw_fd_ostream out(descriptor, /*shouldClose=*/true);
+  out << "// RUN: tegula " << activity->command << '\n';
+  printWithoutWeights(input, kLongestResourceInReproducer, out);
+  out.close();
+  out.clear_error();
+}
+
+} // namespace tegula

@@ -1,0 +1,73 @@
+// Watches over the steps of a compile.
+//
+// Whatever is the same for every step is here, so that no step deals with it: showing progress,
+// timing, dumping the program, printing diagnostics, and deciding whose fault a failure is. For a
+// failure that is ours it writes a reproducer: the program as the step received it, under a comment
+// with the command that runs that step.
+#pragma once
+
+#include "compiler/driver/commands.h"
+#include "compiler/driver/progress.h"
+#include "compiler/ir/diagnostics.h"
+
+#include <mlir/IR/BuiltinOps.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tegula {
+
+struct Activity {
+  llvm::StringRef name;
+  /// Whose fault a crash or an unmarked error is.
+  Fault blame = Fault::Bug;
+  /// The program that it changes, if any.
+  mlir::ModuleOp changes = nullptr;
+  /// The program that it only reads, if any.
+  mlir::ModuleOp reads = nullptr;
+  /// The arguments of `tegula` that repeat it on a file, which is "%s" among them.
+  std::string command = {};
+};
+
+/// A process has one, since it handles the process's crashes.
+class Monitor {
+public:
+  Monitor(mlir::MLIRContext &context, const CommonOptions &options);
+
+  /// Activities may be nested.
+  mlir::LogicalResult run(const Activity &activity, llvm::function_ref<mlir::LogicalResult()> work);
+
+  void stopProgress() { progress_.stop(); }
+
+  /// Standard error, with no progress shown on it.
+  llvm::raw_ostream &log();
+
+  /// Prints the times, if they were asked for, and gives the exit code.
+  int finish(mlir::LogicalResult result);
+
+private:
+  struct Running {
+    const Activity *activity;
+    mlir::ModuleOp input;
+  };
+  struct Timing {
+    std::string label;
+    double seconds = 0;
+  };
+
+  Fault blame() const;
+  void report(mlir::Diagnostic &diagnostic);
+  int reportCrash(const char *cause);
+  void writeReproducer();
+
+  const CommonOptions &options_;
+  mlir::ScopedDiagnosticHandler handler_;
+  Progress progress_;
+  std::vector<Running> running_;
+  std::vector<Timing> timings_;
+  std::optional<Fault> fault_;
+  bool hasReproducer_ = false;
+};
+
+} // namespace tegula

@@ -1,0 +1,119 @@
+#include "compiler/driver/pipeline.h"
+
+#include "compiler/dispatch/dispatch.h"
+#include "compiler/driver/evaluate_constants.h"
+#include "compiler/graph/graph.h"
+#include "compiler/ir/forms.h"
+#include "compiler/kernel/kernel.h"
+#include "compiler/memory/memory.h"
+
+#include <mlir/IR/Verifier.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+template <LogicalResult (*Function)(ModuleOp)>
+LogicalResult forAnyTarget(ModuleOp module, const Compilation &) {
+  return Function(module);
+}
+
+template <LogicalResult (*Function)(ModuleOp, const Target &)>
+LogicalResult forTarget(ModuleOp module, const Compilation &compilation) {
+  return Function(module, compilation.target);
+}
+
+LogicalResult import(ModuleOp module, const Compilation &compilation) {
+  return importModel(module, compilation.importOptions);
+}
+
+std::vector<Stage> makeStages() {
+  const Step simplify = {"simplify-graph", "Fold, share and remove ops",
+                         forAnyTarget<simplifyGraph>};
+
+  std::vector<Step> imported = {
+      {"import-model", "Lower a model to the graph form", import, Fault::BadInput},
+  };
+  std::vector<Step> graph = {
+      simplify,
+      // Packing is written as ops on the weights, which the next two steps run at compile time.
+      {"pack-weights", "Lay out weights for the target's tiles", forTarget<packWeights>},
+      {"hoist-constants", "Move work on constants into functions", forAnyTarget<hoistConstants>},
+      {"evaluate-constants", "Replace calls by their results", evaluateConstants},
+      simplify,
+  };
+  std::vector<Step> dispatched = {
+      {"carry-sizes", "Pass dynamic sizes through control flow", forAnyTarget<carrySizes>},
+      {"form-dispatches", "Fuse tensor ops into kernels", forAnyTarget<formDispatches>},
+      {"deduplicate-kernels", "Keep one of equal kernels", forAnyTarget<deduplicateKernels>},
+  };
+  std::vector<Step> planned = {
+      {"plan-memory", "Give each tensor its place in memory", forAnyTarget<planMemory>},
+  };
+  std::vector<Step> kernel = {
+      {"emit-kernels", "Write each kernel as loops over vectors", forTarget<emitKernels>},
+  };
+
+  return {{Form::Imported, "imported", imported, verifyGraphForm},
+          {Form::Graph, "graph", graph, verifyGraphForm},
+          {Form::Dispatched, "dispatched", dispatched, verifyDispatchedForm},
+          {Form::Planned, "planned", planned, verifyPlannedForm},
+          {Form::Kernel, "kernel", kernel, verifyKernelForm}};
+}
+
+/// The verifiers run as part of the step, so that a reproducer holds what that step was given.
+LogicalResult runAndVerify(const Step &step, ModuleOp module, const Compilation &compilation,
+                           function_ref<LogicalResult()> verifyResult) {
+  std::string command = ("opt %s --target=" + compilation.target.name + " --" + step.name).str();
+  Activity activity{.name = step.name, .blame = step.blame, .changes = module, .command = command};
+  return compilation.monitor.run(activity, [&] {
+    return success(succeeded(step.run(module, compilation)) && succeeded(verifyResult()));
+  });
+}
+
+} // namespace
+
+ArrayRef<Stage> stages() {
+  static const std::vector<Stage> kStages = makeStages();
+  return kStages;
+}
+
+std::optional<Form> formNamed(StringRef name) {
+  if (name == "module")
+    return Form::Module;
+  for (const Stage &stage : stages())
+    if (stage.formName == name)
+      return stage.form;
+  return std::nullopt;
+}
+
+LogicalResult runStep(const Step &step, ModuleOp module, const Compilation &compilation) {
+  return runAndVerify(step, module, compilation, [&] { return verify(module); });
+}
+
+LogicalResult runStages(ModuleOp module, Form from, Form to, const Compilation &compilation) {
+  for (const Stage &stage : stages()) {
+    if (stage.form <= from || stage.form > to)
+      continue;
+    for (const Step &step : llvm::drop_end(stage.steps))
+      if (failed(runStep(step, module, compilation)))
+        return failure();
+
+    auto verifyResult = [&] { return verifyForm(module, stage.form); };
+    if (failed(runAndVerify(stage.steps.back(), module, compilation, verifyResult)))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult verifyForm(ModuleOp module, Form form) {
+  if (failed(verify(module)))
+    return failure();
+  for (const Stage &stage : stages())
+    if (stage.form == form)
+      return stage.verify(module);
+  return success();
+}
+
+} // namespace tegula

@@ -1,0 +1,99 @@
+// The compiler's process. `tegula compile` and `tegula opt` start it with their own arguments.
+#include "compiler/driver/commands.h"
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <iostream>
+#include <sys/prctl.h>
+
+using namespace tegula;
+
+namespace {
+
+constexpr int kBadUsage = 2;
+constexpr const char *kDebugging = "Debugging";
+
+/// An option that may be given many times, with one value each time.
+CLI::Option *addList(CLI::App &command, const char *name, std::vector<std::string> &values,
+                     const char *summary) {
+  return command.add_option(name, values, summary)->allow_extra_args(false);
+}
+
+void addCommonOptions(CLI::App &command, CommonOptions &options) {
+  command.add_option("-o,--output", options.output, "Where to write; - is standard output")
+      ->type_name("FILE");
+  addList(command, "--target", options.targets,
+          "host (the default) or x86-64-v2|v3|v4, then any +features")
+      ->type_name("TARGET");
+  addList(command, "--input-shape", options.inputShapes,
+          "Fix the sizes of an argument, given by its index or name")
+      ->type_name("ARG=1x128");
+
+  CLI::Option_group &group = *command.add_option_group(kDebugging);
+  group.add_flag("--print-times", options.printTimes, "Print how long each step took");
+  group.add_flag("--print-after-all,--mlir-print-ir-after-all", options.printAfterAll,
+                 "Print the program after each step, without its weights");
+
+  PrintOptions &print = options.print;
+  group.add_flag("--mlir-print-op-generic", print.genericForm, "Print ops in the generic syntax");
+  group.add_flag("--mlir-print-debuginfo", print.locations, "Print locations");
+  group.add_flag("--mlir-print-local-scope", print.localScope, "Print no aliases or resources");
+  group.add_option("--mlir-elide-elementsattrs-if-larger", print.mostElementsShown,
+                   "Leave out constants of more elements");
+  group.add_option("--mlir-elide-resource-strings-if-larger", print.longestResourceShown,
+                   "Leave out weights whose text is longer");
+}
+
+CLI::App &addCompile(CLI::App &app, CompileOptions &options) {
+  CLI::App &command = *app.add_subcommand("compile", "Compile models into a module");
+  command.add_option("models", options.models, "A model, or NAME=MODEL; - is standard input")
+      ->type_name("[NAME=]MODEL")
+      ->required();
+  addCommonOptions(command, options);
+
+  CLI::App &group = *command.get_option_group(kDebugging);
+  group.add_option("--compile-to", options.compileTo,
+                   "Stop at a form: imported, graph, dispatched, planned, kernel or module");
+  group.add_option("--compile-from", options.compileFrom, "Resume from the text of a form");
+  group.add_flag("--print-llvm-ir", options.printLlvmIr, "Print each kernel's optimized LLVM IR");
+  group.add_flag("--print-assembly", options.printAssembly, "Print each kernel's assembly");
+  return command;
+}
+
+void addOpt(CLI::App &app, OptOptions &options) {
+  CLI::App &command = *app.add_subcommand("opt", "Print a model as text, after any steps");
+  command.add_option("model", options.model, "A model, or the text of a form; - is standard input")
+      ->type_name("MODEL")
+      ->required();
+  addCommonOptions(command, options);
+
+  for (const StepDescription &step : optSteps()) {
+    auto addStep = [&options, name = step.name] { options.steps.push_back(name); };
+    command.add_flag_callback("--" + step.name, addStep, step.summary)
+        ->trigger_on_parse()
+        ->group("Steps, which run in the order given");
+  }
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+
+  CompileOptions compileOptions;
+  OptOptions optOptions;
+  CLI::App app("Tegula's compiler", "tegula");
+  app.require_subcommand(1, 1);
+  CLI::App &compile = addCompile(app, compileOptions);
+  addOpt(app, optOptions);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success &request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError &error) {
+    std::cerr << "tegula: error: " << error.what() << "\nRun with --help for the options.\n";
+    return kBadUsage;
+  }
+  return compile.parsed() ? runCompile(compileOptions) : runOpt(optOptions);
+}
