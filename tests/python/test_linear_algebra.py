@@ -1,0 +1,257 @@
+"""The factorizations, as JAX exports them for a CPU (LAPACK) and for CUDA (cuSOLVER).
+
+Cholesky, LU and QR are unique and are compared with JAX. Eigenvectors and singular vectors are
+unique only up to a sign, so they are checked by the equations that define them.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.lax import linalg
+
+from harness import (
+    assert_matches,
+    check_against_jax,
+    compile_program,
+    export,
+    flatten,
+    needs_x64,
+    tegula,
+)
+
+# Each element type and each library appears twice, not in every combination.
+each_flavour = pytest.mark.parametrize(
+    ("dtype", "platform"),
+    [(np.float32, "cpu"), (np.float64, "cuda"), (np.complex64, "cuda"), (np.complex128, "cpu")],
+)
+each_shape = pytest.mark.parametrize("shape", [(1, 1), (2, 3, 9, 4), (2, 5, 11), (37, 37)], ids=str)
+
+
+def normal(rng, shape, dtype):
+    values = rng.normal(size=shape)
+    if np.dtype(dtype).kind == "c":
+        values = values + 1j * rng.normal(size=shape)
+    return values.astype(dtype)
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+def positive_definite(rng, shape, dtype):
+    a = normal(rng, shape, dtype)
+    return (a @ adjoint(a) / shape[-1] + np.eye(shape[-1])).astype(dtype)
+
+
+def run(folder, function, *arguments, platform="cpu"):
+    with jax.enable_x64(needs_x64(arguments)):
+        like = jax.tree.leaves(jax.eval_shape(function, *arguments))
+        program = export(function, *arguments, platform=platform)
+    return compile_program(folder, program).run(arguments, like)
+
+
+def assert_close(got, expected, scale=1.0):
+    tolerance = 100 * np.finfo(got.dtype).eps * scale
+    assert np.all(np.abs(got - expected) <= tolerance), np.abs(got - expected).max()
+
+
+def assert_orthonormal(columns):
+    assert_close(adjoint(columns) @ columns, np.eye(columns.shape[-1]))
+
+
+@each_flavour
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3, 7, 7), (40, 40)], ids=str)
+def test_cholesky(tmp_path, rng, shape, dtype, platform):
+    a = positive_definite(rng, shape, dtype)
+    check_against_jax(tmp_path, jnp.linalg.cholesky, a, platform=platform)
+
+
+def test_cholesky_fails_for_one_matrix_of_a_batch(tmp_path, rng):
+    a = positive_definite(rng, (3, 5, 5), np.float32)
+    a[1, 3, 3] = -1
+    (factor,) = check_against_jax(tmp_path, jnp.linalg.cholesky, a)
+    assert list(np.isnan(factor).any(axis=(1, 2))) == [False, True, False]
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_cholesky_op_reads_one_triangle(tmp_path, rng, lower):
+    a = positive_definite(rng, (2, 6, 6), np.complex64)
+    program = f"""func.func @main(%a: tensor<2x6x6xcomplex<f32>>) -> tensor<2x6x6xcomplex<f32>> {{
+      %0 = stablehlo.cholesky %a, lower = {str(lower).lower()} : tensor<2x6x6xcomplex<f32>>
+      return %0 : tensor<2x6x6xcomplex<f32>>
+    }}"""
+    is_read = np.tri(6, dtype=bool) if lower else np.tri(6, dtype=bool).T
+    got = compile_program(tmp_path, program).run([np.where(is_read, a, np.nan)], [a])
+    assert_matches(got, [np.linalg.cholesky(a, upper=not lower)])
+
+
+@each_flavour
+@pytest.mark.parametrize("left_side", [True, False])
+def test_triangular_solve(tmp_path, rng, left_side, dtype, platform):
+    def every_variant(a, b):
+        return [
+            linalg.triangular_solve(
+                jnp.where(
+                    jnp.tri(6, dtype=bool) if lower else jnp.tri(6, dtype=bool).T, a, jnp.nan
+                ),
+                b,
+                left_side=left_side,
+                lower=lower,
+                transpose_a=operation != "none",
+                conjugate_a=operation == "adjoint",
+                unit_diagonal=lower == (operation == "transpose"),
+            )
+            for lower in (True, False)
+            for operation in ("none", "transpose", "adjoint")
+        ]
+
+    a = positive_definite(rng, (2, 6, 6), dtype)
+    b = normal(rng, (2, 6, 3) if left_side else (2, 3, 6), dtype)
+    check_against_jax(tmp_path, every_variant, a, b, platform=platform)
+
+
+@each_flavour
+@each_shape
+def test_lu(tmp_path, rng, shape, dtype, platform):
+    check_against_jax(tmp_path, linalg.lu, normal(rng, shape, dtype), platform=platform)
+
+
+def test_lu_of_a_singular_matrix(tmp_path):
+    a = np.array([[0, 1, 2], [0, 2, 4], [0, -2, 5]], np.float32)
+    check_against_jax(tmp_path, lambda a: (linalg.lu(a), jnp.linalg.slogdet(a)), a)
+
+
+@each_flavour
+@each_shape
+def test_qr(tmp_path, rng, shape, dtype, platform):
+    def both_modes(a):
+        return jnp.linalg.qr(a), jnp.linalg.qr(a, mode="complete")
+
+    check_against_jax(tmp_path, both_modes, normal(rng, shape, dtype), platform=platform)
+
+
+def check_eigensystem(folder, a, platform="cpu"):
+    values, vectors = run(folder, jnp.linalg.eigh, a, platform=platform)
+    expected = np.linalg.eigvalsh(a)
+    scale = np.abs(expected).max(axis=-1, keepdims=True)
+    assert_close(values, expected, scale)
+    assert_close(a @ vectors, vectors * values[..., None, :], scale[..., None])
+    assert_orthonormal(vectors)
+
+
+@each_flavour
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3, 6, 6), (41, 41)], ids=str)
+def test_eigh(tmp_path, rng, shape, dtype, platform):
+    a = normal(rng, shape, dtype)
+    check_eigensystem(tmp_path, a + adjoint(a), platform)
+
+
+def check_singular_system(folder, a, platform="cpu", **options):
+    left, values, right = run(folder, lambda a: linalg.svd(a, **options), a, platform=platform)
+    expected = np.linalg.svdvals(a)
+    count = values.shape[-1]
+    assert_close(values, expected, expected[..., :1])
+    product = (left[..., :count] * values[..., None, :]) @ right[..., :count, :]
+    assert_close(product, a, expected[..., :1, None])
+    assert_orthonormal(left)
+    assert_orthonormal(adjoint(right))
+
+
+@each_flavour
+@each_shape
+def test_svd(tmp_path, rng, shape, dtype, platform):
+    a = normal(rng, shape, dtype)
+    check_singular_system(tmp_path, a, platform, full_matrices=dtype in (np.float32, np.complex64))
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (3, 7)], ids=str)
+@pytest.mark.parametrize(
+    ("algorithm", "platform"), [("QR", "cpu"), ("QR", "cuda"), ("POLAR", "cuda")]
+)
+def test_svd_by_other_routines(tmp_path, rng, algorithm, platform, shape):
+    a = normal(rng, shape, np.complex64)
+    options = {"algorithm": linalg.SvdAlgorithm[algorithm]}
+    check_singular_system(tmp_path, a, platform, **options)
+    check_against_jax(tmp_path, jnp.linalg.svdvals, a, platform=platform)
+
+
+def test_degenerate_and_extreme_matrices(tmp_path, rng):
+    plain = positive_definite(rng, (12, 12), np.float64)
+    thin = normal(rng, (12, 2), np.float64)
+    grades = np.logspace(0, -12, 12)
+    hard = [
+        np.zeros((12, 12)),
+        np.eye(12),
+        np.eye(12)[::-1],
+        np.ones((12, 12)),
+        thin @ thin.T,
+        plain * 1e30,
+        plain * 1e-30,
+        plain * np.outer(grades, grades),
+    ]
+    a = np.array(hard, np.float32)
+    check_eigensystem(tmp_path, a)
+    check_singular_system(tmp_path, a)
+
+
+def test_nan_spoils_only_its_own_matrix(tmp_path, rng):
+    a = positive_definite(rng, (2, 4, 4), np.float32)
+    a[0, 1, 2] = np.nan
+    for values in run(tmp_path, lambda a: (jnp.linalg.eigvalsh(a), jnp.linalg.svdvals(a)), a):
+        assert np.isnan(values[0]).all()
+        assert_close(np.sort(values[1]), np.linalg.eigvalsh(a[1]), 10)
+
+
+def solve_in_every_way(a, b):
+    gram = a.mT @ a
+    return (
+        jnp.linalg.solve(a, b),
+        jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(gram), True), b),
+        jnp.linalg.qr(a)[1],
+        jnp.linalg.eigvalsh(gram),
+        jnp.linalg.pinv(a, rtol=1e-6),
+    )
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_symbolic_sizes(tmp_path, rng, platform):
+    shapes = jax.export.symbolic_shape("b, n, n, b, n, 2")
+    specs = [jax.ShapeDtypeStruct(shape, np.float32) for shape in (shapes[:3], shapes[3:])]
+    program = export(solve_in_every_way, *specs, route="exported", platform=platform)
+    module = compile_program(tmp_path, program)
+
+    for batch, size in [(1, 1), (3, 5), (2, 18)]:
+        a = positive_definite(rng, (batch, size, size), np.float32)
+        b = normal(rng, (batch, size, 2), np.float32)
+        expected = flatten(solve_in_every_way(a, b))
+        assert_matches(module.run([a, b], expected), expected)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0)], ids=str)
+def test_empty(tmp_path, shape):
+    a = np.zeros(shape, np.float32)
+    check_against_jax(tmp_path, solve_in_every_way, a, a)
+
+
+def test_gradient_of_a_gaussian_likelihood(tmp_path, rng):
+    def loss(covariance, x):
+        return jnp.linalg.slogdet(covariance)[1] + x @ jnp.linalg.solve(covariance, x)
+
+    covariance = positive_definite(rng, (9, 9), np.float32)
+    check_against_jax(tmp_path, jax.grad(loss), covariance, normal(rng, 9, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("uplo = 76", "uplo = 88", "'uplo' must be one of the letters LU"),
+        ("operand_layouts = [dense<[0, 1]>", "operand_layouts = [dense<[1, 0]>", "column-major"),
+    ],
+)
+def test_bad_call_is_refused(tmp_path, right, wrong, message):
+    program = export(jnp.linalg.cholesky, np.eye(3, dtype=np.float32)).decode()
+    assert right in program
+    (tmp_path / "bad.mlir").write_text(program.replace(right, wrong))
+    process = tegula("compile", tmp_path / "bad.mlir", "-o", tmp_path / "bad.tgm", exit_code=2)
+    assert message in process.stderr
