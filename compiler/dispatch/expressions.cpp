@@ -48,9 +48,15 @@ bool repeatsElements(OpOperand &operand, ArrayRef<Index> loopSizes) {
 
 bool isTranspose(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
-  return generic && generic.getNumDpsInputs() == 1 &&
-         llvm::all_of(generic.getIndexingMapsArray(), std::mem_fn(&AffineMap::isPermutation)) &&
-         !llvm::all_equal(generic.getIndexingMapsArray());
+  if (!generic || generic.getNumDpsInputs() != 1 || generic->hasAttr(kUnpackAttr))
+    return false;
+  OpOperand *input = generic.getDpsInputOperand(0);
+  AffineMap map = generic.getMatchingIndexingMap(input);
+  SmallVector<int64_t> order;
+  for (auto [dimension, size] : llvm::enumerate(generic.getShape(input)))
+    if (auto loop = dyn_cast<AffineDimExpr>(map.getResult(dimension)); loop && size != 1)
+      order.push_back(loop.getPosition());
+  return !llvm::is_sorted(order);
 }
 
 class ExpressionFinder {

@@ -2,7 +2,9 @@
 #include "compiler/dispatch/fusion_plan.h"
 #include "compiler/dispatch/kernel_kinds.h"
 #include "compiler/dispatch/outline.h"
+#include "compiler/ir/costs.h"
 #include "compiler/ir/index_maps.h"
+#include "compiler/ir/reductions.h"
 #include "compiler/ir/shapes.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -39,7 +41,36 @@ void eraseDeadOps(Block &block) {
       op.erase();
 }
 
+bool isExpandingView(Operation *op) {
+  auto generic = dyn_cast_or_null<linalg::GenericOp>(op);
+  return generic && costOf(op) == Cost::Free && !isReduction(op) &&
+         llvm::none_of(generic.getDpsInputOperands(), [&](OpOperand *input) {
+           return generic.getMatchingIndexingMap(input).isPermutation();
+         });
+}
+
+/// Fusion stays within a block. A broadcast or a view of packed weights from outside a loop would
+/// be written out in full, so its readers get a copy of their own.
+void copyViewsIn(Block &block) {
+  SmallVector<Operation *> readers = llvm::filter_to_vector(
+      llvm::make_pointer_range(block), [](Operation *op) { return kindOfSeed(op); });
+  while (!readers.empty()) {
+    Operation *reader = readers.pop_back_val();
+    reader->walk([&](Operation *inner) {
+      for (OpOperand &use : inner->getOpOperands()) {
+        auto view = dyn_cast<OpResult>(use.get());
+        if (!view || view.getParentBlock() == &block || !isExpandingView(view.getOwner()))
+          continue;
+        readers.push_back(OpBuilder(reader).clone(*view.getOwner()));
+        use.set(readers.back()->getResult(view.getResultNumber()));
+      }
+    });
+  }
+}
+
 void prepare(Block &block) {
+  copyViewsIn(block);
+
   Operation *firstWork = nullptr;
   for (Operation &op : llvm::make_early_inc_range(block)) {
     if (kindOfSeed(&op))

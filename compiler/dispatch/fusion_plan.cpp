@@ -24,7 +24,6 @@ struct Group {
   FusedKernel kernel;
   /// Only for the kinds that other expressions can join.
   std::optional<Placement> placement;
-  llvm::SetVector<Operation *> ops;
   /// The number in the block of the kernel's anchor.
   int64_t time = 0;
 };
@@ -45,12 +44,8 @@ public:
     }
 
     std::vector<FusedKernel> kernels;
-    for (Group &group : groups_) {
-      group.kernel.ops = llvm::to_vector(group.ops);
-      llvm::sort(group.kernel.ops,
-                 [&](Operation *left, Operation *right) { return times_[left] < times_[right]; });
+    for (Group &group : groups_)
       kernels.push_back(std::move(group.kernel));
-    }
     llvm::sort(kernels, [&](const FusedKernel &left, const FusedKernel &right) {
       return times_[left.anchor] < times_[right.anchor];
     });
@@ -95,7 +90,7 @@ private:
     if (!group)
       group = &startGroup(expression.root);
 
-    group->ops.insert_range(expression.ops);
+    group->kernel.ops.insert_range(expression.ops);
     groupOfRoot_[expression.root] = group;
     for (Value input : inputs)
       if (groupOf(input) != group)
@@ -124,7 +119,7 @@ private:
   bool tryToJoin(Group &group, const Expression &expression, ArrayRef<Value> inputs) {
     if (!group.placement || kindOfSeed(expression.root) == KernelKind::Contraction ||
         hasScalarLoops(expression.root) || hasScalarLoops(group.kernel.seed) ||
-        group.ops.size() + expression.ops.size() > 2 * kMostOpsInKernel ||
+        group.kernel.ops.size() + expression.ops.size() > 2 * kMostOpsInKernel ||
         isOneLongRow(group, expression))
       return false;
 

@@ -17,8 +17,8 @@ namespace tegula {
 struct FusedKernel {
   KernelKind kind = KernelKind::Map;
   mlir::Operation *seed = nullptr;
-  /// In program order. Views may be in several kernels.
-  llvm::SmallVector<mlir::Operation *> ops;
+  /// Views may be in several kernels.
+  llvm::DenseSet<mlir::Operation *> ops;
   /// The values that are needed outside.
   llvm::SetVector<mlir::Value> results;
   /// The dispatch goes before this op.

@@ -32,19 +32,13 @@ public:
   }
 
   void run(ModuleOp module, StringRef name) {
-    SmallVector<unsigned> updatedArguments;
-    for (Operation *op : fused_.ops) {
-      if (op == fused_.seed)
-        updatedArguments = copySeed();
-      else
-        copy(op);
-    }
-
-    Location location = fused_.seed->getLoc();
+    // Ops are copied as they are needed, from the results back. The kernel then does not depend on
+    // where they stood in the program, and equal layers give equal kernels.
     ValueRange results = fused_.results.getArrayRef();
-    func::ReturnOp::create(inside_, location, llvm::map_to_vector(results, [&](Value result) {
-                             return copies_.lookup(result);
-                           }));
+    SmallVector<Value> returned =
+        llvm::map_to_vector(results, [&](Value result) { return bringIn(result); });
+    Location location = fused_.seed->getLoc();
+    func::ReturnOp::create(inside_, location, returned);
 
     auto builder = OpBuilder::atBlockEnd(module.getBody());
     auto kernel = func::FuncOp::create(
@@ -53,7 +47,7 @@ public:
     kernel.getBody().push_back(body_);
     kernel.setPrivate();
     setKernelKind(kernel, fused_.kind);
-    for (auto [result, argument] : llvm::enumerate(updatedArguments))
+    for (auto [result, argument] : llvm::enumerate(updatedArguments_))
       setUpdatedArgument(kernel, result, argument);
 
     SmallVector<Value> sizes;
@@ -72,11 +66,10 @@ private:
   }
 
   /// A tensor that is overwritten is an argument of its own, even if the kernel also reads it.
-  SmallVector<unsigned> copySeed() {
-    SmallVector<unsigned> numbers;
+  void copySeed() {
     SmallVector<Value> inner;
     for (OpOperand &target : updatedOperands(fused_.seed)) {
-      numbers.push_back(arguments_.size());
+      updatedArguments_.push_back(arguments_.size());
       inner.push_back(addArgument(target.get()));
     }
 
@@ -90,16 +83,19 @@ private:
     copy(fused_.seed)->setAttr(kSeedAttr, inside_.getUnitAttr());
     for (auto [target, original] : llvm::zip_equal(updatedOperands(fused_.seed), outer))
       target.set(original);
-    return numbers;
   }
 
   Value bringIn(Value value) {
-    if (!copies_.contains(value)) {
-      if (isCopiedIn(value))
-        copy(value.getDefiningOp());
-      else
-        copies_.map(value, addArgument(value));
-    }
+    if (copies_.contains(value))
+      return copies_.lookup(value);
+
+    Operation *op = value.getDefiningOp();
+    if (op == fused_.seed)
+      copySeed();
+    else if (fused_.ops.contains(op) || isCopiedIn(value))
+      copy(op);
+    else
+      copies_.map(value, addArgument(value));
     return copies_.lookup(value);
   }
 
@@ -124,6 +120,7 @@ private:
   OpBuilder host_;
   IRMapping copies_;
   SmallVector<Value> arguments_;
+  SmallVector<unsigned> updatedArguments_;
 };
 
 } // namespace

@@ -172,8 +172,7 @@ Value unpack(ImplicitLocOpBuilder &builder, Value packed, RankedTensorType type,
 
 class WeightPacker {
 public:
-  /// Makes `use` read packed weights. A view is only inlined within its own block, so each use gets
-  /// one just before the op of host code that it is in.
+  /// Makes `use`, which is in or of `hostOp`, read packed weights.
   void redirect(OpOperand &use, const Layout &layout, Operation *hostOp) {
     Value weights = use.get();
     ImplicitLocOpBuilder builder(hostOp->getLoc(), hostOp);
