@@ -73,6 +73,10 @@ Storage Allocator::lend(std::unique_ptr<Block> block) {
   liveBytes_ += block->memory.size();
   peakLiveBytes_ = std::max(peakLiveBytes_, liveBytes_);
 
+  // Taking blocks back must not allocate.
+  if (size_t blockCount = idle_.size() + ++liveCount_; idle_.capacity() < blockCount)
+    idle_.reserve(2 * blockCount);
+
   Storage storage;
   storage.block_ = block.release();
   storage.block_->references = 1;
@@ -82,6 +86,7 @@ Storage Allocator::lend(std::unique_ptr<Block> block) {
 /// It goes in front of its equals, so the block that is most likely in a cache is used next.
 void Allocator::takeBack(std::unique_ptr<Block> block) {
   size_t sizeBytes = block->memory.size();
+  --liveCount_;
   liveBytes_ -= sizeBytes;
   idleBytes_ += sizeBytes;
   idle_.insert(firstIdleWith(sizeBytes), std::move(block));

@@ -75,6 +75,7 @@ private:
   /// Smallest first. Blocks in use are owned by their references.
   Blocks idle_;
   size_t idleBytes_ = 0;
+  size_t liveCount_ = 0;
   size_t liveBytes_ = 0;
   size_t peakLiveBytes_ = 0;
 };

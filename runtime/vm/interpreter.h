@@ -21,8 +21,6 @@ public:
   Result<std::span<const TensorView>> call(size_t function, std::span<const TensorView> arguments,
                                            std::span<const Destination> destinations = {});
 
-  [[nodiscard]] const Allocator &allocator() const { return allocator_; }
-
 private:
   struct Buffer {
     std::span<std::byte> bytes;

@@ -32,9 +32,10 @@ void report(const Status &status) {
   if (status.message().empty())
     return;
 
-  std::fprintf(stderr, "error: %s\n", status.message().c_str());
+  std::fprintf(stderr, "tegula: error: %s\n", status.message().c_str());
   if (status.code() == runtime::StatusCode::InternalError)
-    std::fputs("This is a bug in Tegula; the command and its files reproduce it.\n", stderr);
+    std::fputs("tegula: this is a bug in Tegula; the command and its files reproduce it.\n",
+               stderr);
 }
 
 } // namespace

@@ -23,10 +23,9 @@ using runtime::StatusCode;
 void onFault(int number, siginfo_t *fault, void * /*context*/) {
   if (number == SIGBUS && fault->si_code == BUS_ADRERR)
     exitWith(StatusCode::ResourceFailed,
-             "error: a file that is in use was cut short, or its disk failed\n");
-  exitWith(
-      StatusCode::InternalError,
-      "error: the run crashed. This is a bug in Tegula; the module and its inputs reproduce it\n");
+             "tegula: error: a file that is in use was cut short, or its disk failed\n");
+  exitWith(StatusCode::InternalError, "tegula: error: the run crashed. This is a bug in Tegula; "
+                                      "the module and its inputs reproduce it\n");
 }
 
 void catchFaults() {
@@ -64,7 +63,8 @@ void allowManyFiles() {
 void setUpProcess() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  std::set_new_handler([] { exitWith(StatusCode::ResourceFailed, "error: out of memory\n"); });
+  std::set_new_handler(
+      [] { exitWith(StatusCode::ResourceFailed, "tegula: error: out of memory\n"); });
   catchFaults();
   fillClosedStreams();
   allowManyFiles();

@@ -1,0 +1,231 @@
+#include "runtime/base/cpu_features.h"
+#include "runtime/base/input_file.h"
+#include "runtime/base/output_file.h"
+#include "runtime/base/thread_pool.h"
+#include "runtime/base/topology.h"
+#include "tests/runtime/expectations.h"
+
+#include <algorithm>
+#include <sys/stat.h>
+#include <thread>
+#include <unistd.h>
+
+namespace tegula::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+TEST(Sizes, AreCheckedInSixtyFourBits) {
+  auto sizeOf = [](const std::vector<int64_t> &shape) {
+    return sizeBytesOf(ElementType::F32, shape);
+  };
+  constexpr int64_t kLarge = int64_t{1} << 31;
+  EXPECT_EQ(valueOf(sizeOf({})), 4);
+  EXPECT_EQ(valueOf(sizeOf({kLarge, 3})), 12 * kLarge);
+  EXPECT_EQ(valueOf(sizeOf({kLarge, kLarge, kLarge, 0})), 0);
+  EXPECT_TRUE(fails(sizeOf({kLarge, kLarge}), "too large"));
+  EXPECT_TRUE(fails(sizeOf({-2, -3}), "negative size -2"));
+}
+
+TEST(Sizes, AreDescribedInTheirUnit) {
+  EXPECT_EQ(describeSize(1), "1 byte");
+  EXPECT_EQ(describeSize(1536), "1.5 KiB");
+  EXPECT_EQ(describeSize(UINT64_MAX), "16.0 EiB");
+}
+
+TEST(Memory, IsAlignedAndWritableAtEverySize) {
+  for (size_t size : {0, 1, 100, 1 << 20, (4 << 20) + 1}) {
+    Memory memory = valueOf(Memory::allocate(size));
+    ASSERT_NE(memory.data(), nullptr);
+    EXPECT_TRUE(isAligned(memory.data(), size < (1 << 20) ? 64 : 2 << 20));
+    std::memset(memory.data(), 1, size);
+  }
+}
+
+TEST(Memory, RunsOutWithoutACrash) {
+  for (size_t size : {size_t{1} << 58, SIZE_MAX})
+    EXPECT_TRUE(fails(Memory::allocate(size), "out of memory", StatusCode::ResourceFailed));
+}
+
+TEST(Memory, RepeatsAPattern) {
+  std::string text(3 * 5000, ' ');
+  repeatInto(std::as_writable_bytes(std::span(text)), bytesOf("abc"));
+  for (size_t start = 0; start < text.size(); start += 3)
+    ASSERT_EQ(text.substr(start, 3), "abc");
+}
+
+TEST(CpuFeatures, AgreeWithTheCompilersOwnDetection) {
+  EXPECT_FALSE(hasCpuFeature("a-feature-of-the-future"));
+#if defined(__x86_64__)
+  EXPECT_TRUE(hasCpuFeature("sse2"));
+  EXPECT_EQ(hasCpuFeature("sse4.2"), __builtin_cpu_supports("sse4.2") != 0);
+  EXPECT_EQ(hasCpuFeature("fma"), __builtin_cpu_supports("fma") != 0);
+  EXPECT_EQ(hasCpuFeature("avx2"), __builtin_cpu_supports("avx2") != 0);
+  EXPECT_EQ(hasCpuFeature("avx512f"), __builtin_cpu_supports("avx512f") != 0);
+  EXPECT_EQ(hasCpuFeature("avx512vnni"), __builtin_cpu_supports("avx512vnni") != 0);
+#endif
+}
+
+class Topology : public FolderTest {
+protected:
+  size_t coreCount() { return usableCoreCount(std::vector{0, 1, 2, 3}, path("")); }
+};
+
+TEST_F(Topology, CountsEachCoreOnce) {
+  EXPECT_EQ(coreCount(), 4);
+  for (int cpu = 0; cpu < 4; ++cpu)
+    write(concat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"),
+          cpu % 2 == 0 ? "0,2\n" : "1,3\n");
+  EXPECT_EQ(coreCount(), 2);
+}
+
+TEST_F(Topology, ObeysTheQuotaOfAnEnclosingGroup) {
+  write("proc/self/cgroup", "0::/outer/inner\n");
+  write("sys/fs/cgroup/outer/inner/cpu.max", "max 100000\n");
+  EXPECT_EQ(coreCount(), 4);
+  write("sys/fs/cgroup/outer/cpu.max", "250000 100000\n");
+  EXPECT_EQ(coreCount(), 3);
+}
+
+TEST_F(Topology, ReadsTheOlderCgroups) {
+  write("proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/job\n");
+  write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+  write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(coreCount(), 4);
+  write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "50000\n");
+  EXPECT_EQ(coreCount(), 1);
+}
+
+/// `body` takes a worker, a first tile and an end tile.
+template <typename Body>
+void runOn(ThreadPool &pool, int64_t tileCount, Body body) {
+  auto task = [](void *context, size_t worker, int64_t firstTile, int64_t endTile) {
+    (*static_cast<Body *>(context))(worker, firstTile, endTile);
+  };
+  pool.run(tileCount, task, &body);
+}
+
+TEST(ThreadPool, DoesEveryTileOnceInEachOfManyLaunches) {
+  for (size_t workerCount : {1, 2, 3, 7}) {
+    auto pool = valueOf(ThreadPool::create(workerCount));
+    for (int launch = 0; launch < 2000; ++launch) {
+      std::vector<int> visits(launch % 67);
+      runOn(*pool, std::ssize(visits), [&](size_t worker, int64_t firstTile, int64_t endTile) {
+        EXPECT_TRUE(worker < workerCount && firstTile < endTile);
+        for (int64_t tile = firstTile; tile < endTile; ++tile)
+          ++visits[tile];
+      });
+      ASSERT_EQ(visits, std::vector<int>(visits.size(), 1));
+    }
+  }
+}
+
+TEST(ThreadPool, CountsTilesInSixtyFourBits) {
+  constexpr int64_t kTileCount = (int64_t{3} << 32) + 5;
+  std::array<std::vector<std::pair<int64_t, int64_t>>, 2> claims;
+  runOn(
+      *valueOf(ThreadPool::create(2)), kTileCount,
+      [&](size_t worker, int64_t first, int64_t end) { claims[worker].emplace_back(first, end); });
+
+  claims[0].insert(claims[0].end(), claims[1].begin(), claims[1].end());
+  std::ranges::sort(claims[0]);
+  int64_t next = 0;
+  for (auto [first, end] : claims[0])
+    ASSERT_EQ(first, std::exchange(next, end));
+  EXPECT_EQ(next, kTileCount);
+}
+
+TEST(ThreadPool, WakesWorkersThatSleep) {
+  auto pool = valueOf(ThreadPool::create(3));
+  for (int round = 0; round < 3; ++round) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+
+    // No tile ends until all have begun, which takes every worker.
+    std::atomic<int> begun = 0;
+    std::array<int, 3> tilesOf = {};
+    runOn(*pool, 3, [&](size_t worker, int64_t, int64_t) {
+      ++tilesOf[worker];
+      for (++begun; begun < 3;)
+        std::this_thread::yield();
+    });
+    EXPECT_EQ(tilesOf, (std::array{1, 1, 1}));
+  }
+}
+
+TEST(ThreadPool, TakesOverTheShareOfAWorkerThatIsStuck) {
+  std::atomic<int64_t> doneCount = 0;
+  int64_t stuckCount = 0;
+  runOn(*valueOf(ThreadPool::create(2)), 100, [&](size_t worker, int64_t first, int64_t end) {
+    if (worker == 1)
+      for (stuckCount += end - first; doneCount < 100 - stuckCount;)
+        std::this_thread::yield();
+    doneCount += end - first;
+  });
+  EXPECT_EQ(doneCount, 100);
+  EXPECT_LE(stuckCount, 25);
+}
+
+TEST(ThreadPool, RefusesWhatCannotBe) {
+  EXPECT_TRUE(fails(ThreadPool::create(0), "got 0"));
+  EXPECT_TRUE(fails(ThreadPool::create(2, std::vector{0, 100000}), "CPU 100000"));
+}
+
+using Files = FolderTest;
+
+TEST_F(Files, AreReplacedOnlyByCommit) {
+  chmod(write("kept", "an earlier, longer file").c_str(), 0640);
+  {
+    OutputFile abandoned = valueOf(OutputFile::create(path("kept")));
+    EXPECT_TRUE(succeeds(abandoned.write("lost")));
+  }
+  OutputFile file = valueOf(OutputFile::create(path("kept")));
+  EXPECT_TRUE(succeeds(file.write("new")));
+  EXPECT_EQ(read("kept"), "an earlier, longer file");
+
+  EXPECT_TRUE(succeeds(file.commit()));
+  EXPECT_EQ(read("kept"), "new");
+  EXPECT_EQ(fs::status(path("kept")).permissions(), static_cast<fs::perms>(0640));
+  EXPECT_EQ(fileCount(), 1);
+}
+
+TEST_F(Files, AreWrittenThroughLinks) {
+  fs::create_symlink("target", path("link"));
+  OutputFile file = valueOf(OutputFile::create(path("link")));
+  EXPECT_TRUE(succeeds(file.write("new")));
+  EXPECT_TRUE(succeeds(file.commit()));
+  EXPECT_TRUE(fs::is_symlink(path("link")));
+  EXPECT_EQ(read("target"), "new");
+}
+
+TEST_F(Files, LeaveNoLitterWhenTheLastStepFails) {
+  OutputFile file = valueOf(OutputFile::create(path("taken")));
+  write("taken/inside", "");
+  EXPECT_TRUE(fails(file.commit(), "taken"));
+  EXPECT_EQ(fileCount(), 1);
+}
+
+TEST_F(Files, NameWhatCannotBeReadOrWritten) {
+  EXPECT_TRUE(fails(OutputFile::create(path("")), "Is a directory"));
+  EXPECT_TRUE(fails(OutputFile::create(path("absent/file")), "absent/file"));
+  EXPECT_TRUE(fails(OutputFile::create(write("file", "") + "/below"), "Not a directory"));
+  EXPECT_TRUE(fails(valueOf(OutputFile::create("/dev/full")).write("x"), "No space",
+                    StatusCode::ResourceFailed));
+
+  EXPECT_TRUE(fails(InputFile::open(path("absent")), "absent"));
+  EXPECT_TRUE(fails(InputFile::open(path("")), "Is a directory"));
+  EXPECT_TRUE(fails(InputFile::open("/dev/zero"), "found a device"));
+}
+
+TEST_F(Files, PassThroughAFifo) {
+  std::string content(300000, 'x');
+  ASSERT_EQ(mkfifo(path("fifo").c_str(), 0600), 0);
+  std::jthread writer([&] {
+    OutputFile file = valueOf(OutputFile::create(path("fifo")));
+    EXPECT_TRUE(succeeds(file.write(content)));
+    EXPECT_TRUE(succeeds(file.commit()));
+  });
+  EXPECT_EQ(textOf(valueOf(InputFile::open(path("fifo"))).bytes()), content);
+}
+
+} // namespace
+} // namespace tegula::runtime

@@ -1,0 +1,145 @@
+#include "tests/runtime/c_caller.h"
+#include "tests/runtime/expectations.h"
+#include "tests/runtime/test_module.h"
+
+#include <thread>
+
+namespace {
+
+thread_local size_t allocationCount = 0;
+
+} // namespace
+
+// Every allocation of the runtime, a tensor's included, comes with at least one of these.
+void *operator new(size_t size) {
+  ++allocationCount;
+  return std::malloc(size);
+}
+void operator delete(void *address) noexcept {
+  std::free(address);
+}
+void operator delete(void *address, size_t) noexcept {
+  std::free(address);
+}
+
+namespace tegula::runtime {
+namespace {
+
+testing::AssertionResult refuses(tegula_status status, std::string_view saying) {
+  return fails(Status(static_cast<StatusCode>(status), tegula_last_error()), saying);
+}
+
+class CApi : public FolderTest {
+protected:
+  CApi() {
+    EXPECT_EQ(tegula_module_load_memory(file_.data(), file_.size(), nullptr, &module_), TEGULA_OK);
+    EXPECT_EQ(tegula_session_create(module_, nullptr, &session_), TEGULA_OK);
+  }
+  ~CApi() override {
+    tegula_session_destroy(session_);
+    tegula_module_destroy(module_);
+  }
+
+  /// Calls the function on its own result, and gives the last element of the last one.
+  static float doubleRepeatedly(tegula_session *session, int callCount) {
+    constexpr int64_t kCount = 3;
+    std::array<float, kCount> start = {1, 2, 3};
+    tegula_tensor value = {TEGULA_F32, 1, &kCount, start.data()};
+    for (int call = 0; call < callCount; ++call)
+      if (tegula_session_call(session, 0, &value, 1, nullptr, &value, 1) != TEGULA_OK)
+        return -1;
+    return static_cast<const float *>(value.data)[value.shape[0] - 1];
+  }
+
+  std::string file_{textOf(doublingModule().file())};
+  tegula_module *module_ = nullptr;
+  tegula_session *session_ = nullptr;
+};
+
+TEST_F(CApi, WorksFromC) {
+  std::array<float, 2> input = {1.5, -2};
+  std::array<float, 2> output = {};
+  EXPECT_EQ(callFromC(write("m.tgm", file_).c_str(), input.data(), output.data(), 2), TEGULA_OK);
+  EXPECT_EQ(output, (std::array<float, 2>{3, -4}));
+  EXPECT_TRUE(refuses(callFromC(path("absent").c_str(), nullptr, nullptr, 0), "absent"));
+}
+
+TEST_F(CApi, DescribesFunctionsAndTypes) {
+  ASSERT_EQ(tegula_module_function_count(module_), 1);
+  EXPECT_EQ(tegula_module_signature(module_, 1), nullptr);
+
+  const tegula_signature &signature = *tegula_module_signature(module_, 0);
+  EXPECT_STREQ(signature.name, "main");
+  ASSERT_EQ(signature.result_count, 1);
+  EXPECT_EQ(signature.results[0].element_type, TEGULA_F32);
+  EXPECT_EQ(signature.arguments[0].shape[0], TEGULA_DYNAMIC_SIZE);
+
+  EXPECT_STREQ(tegula_element_name(TEGULA_F8E4M3B11FNUZ), "f8E4M3B11FNUZ");
+  EXPECT_STREQ(tegula_element_name(TEGULA_U4), "ui4");
+  EXPECT_EQ(tegula_element_size(TEGULA_COMPLEX_F64), 16);
+  EXPECT_EQ(tegula_element_name(0), nullptr);
+}
+
+TEST_F(CApi, AllocatesNothingInAWarmCall) {
+  doubleRepeatedly(session_, 2);
+  size_t before = allocationCount;
+  float result = doubleRepeatedly(session_, 10);
+  EXPECT_EQ(allocationCount, before);
+  EXPECT_EQ(result, 3 * 1024);
+}
+
+TEST_F(CApi, KeepsASessionAfterItsModuleIsDestroyed) {
+  tegula_module_destroy(std::exchange(module_, nullptr));
+  EXPECT_EQ(doubleRepeatedly(session_, 1), 6);
+}
+
+TEST_F(CApi, SharesAModuleBetweenThreads) {
+  std::array<std::jthread, 8> threads;
+  for (std::jthread &thread : threads)
+    thread = std::jthread([&] {
+      tegula_session_options options{sizeof(options), 2, nullptr, 0};
+      tegula_session *session = nullptr;
+      ASSERT_EQ(tegula_session_create(module_, &options, &session), TEGULA_OK);
+      EXPECT_EQ(doubleRepeatedly(session, 100), 0x3p100F);
+      tegula_session_destroy(session);
+    });
+}
+
+TEST_F(CApi, TakesOptionsOfOtherReleases) {
+  struct {
+    tegula_session_options known;
+    int64_t later;
+  } options{{sizeof(options), 1, nullptr, 0}, 0};
+  auto create = [&] {
+    tegula_session_destroy(session_);
+    return tegula_session_create(module_, &options.known, &session_);
+  };
+  EXPECT_EQ(create(), TEGULA_OK);
+
+  options.later = 1;
+  EXPECT_TRUE(refuses(create(), "does not know"));
+
+  options.known = {offsetof(tegula_session_options, cpus), 1, nullptr, 99};
+  EXPECT_EQ(create(), TEGULA_OK);
+
+  options.known.struct_size = 0;
+  EXPECT_TRUE(refuses(create(), "struct_size"));
+}
+
+TEST_F(CApi, RefusesMalformedCalls) {
+  tegula_tensor result;
+  auto call = [&](tegula_tensor argument) {
+    return tegula_session_call(session_, 0, &argument, 1, nullptr, &result, 1);
+  };
+  EXPECT_TRUE(refuses(call({99, 0, nullptr, nullptr}), "argument 0: there is no element type 99"));
+  EXPECT_TRUE(refuses(call({TEGULA_F32, -1, nullptr, nullptr}), "rank"));
+  EXPECT_TRUE(refuses(call({TEGULA_F32, 1, nullptr, nullptr}), "shape is NULL"));
+  EXPECT_TRUE(refuses(tegula_session_call(session_, 0, nullptr, 0, nullptr, nullptr, 0),
+                      "expected room for 1 result, got 0"));
+  EXPECT_TRUE(refuses(tegula_session_call(nullptr, 0, nullptr, 0, nullptr, nullptr, 0), "NULL"));
+
+  std::jthread([] { EXPECT_STREQ(tegula_last_error(), ""); });
+}
+
+} // namespace
+} // namespace tegula::runtime
