@@ -128,8 +128,7 @@ bool dropUnreadOperands(linalg::GenericOp generic, Sweep &sweep) {
       setMaps(generic, maps);
       hasChanged = true;
     } else if ((isInput || !isReduction(generic)) &&
-               !operand.get().getDefiningOp<tensor::EmptyOp>() &&
-               !castSource(sweep, operand.get())) {
+               !operand.get().getDefiningOp<tensor::EmptyOp>()) {
       replaceByEmpty(operand, sweep);
       hasChanged = true;
     }
@@ -199,7 +198,7 @@ bool readThroughCopies(linalg::GenericOp generic) {
 } // namespace
 
 bool simplify(linalg::GenericOp op, Sweep &sweep) {
-  if (op->use_empty() || isMarked(op))
+  if (isMarked(op))
     return absorbCasts(op, sweep);
   return absorbCasts(op, sweep) || removeTrivialResults(op, sweep) ||
          inlineUniformInputs(op, sweep) || mergeEqualInputs(op) || dropUnreadOperands(op, sweep) ||

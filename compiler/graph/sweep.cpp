@@ -1,6 +1,7 @@
 #include "compiler/graph/sweep.h"
 
 #include "compiler/ir/ops.h"
+#include "compiler/ir/reductions.h"
 #include "compiler/ir/verification.h"
 
 #include <llvm/Support/SaveAndRestore.h>
@@ -26,6 +27,10 @@ bool isShareable(Operation *op) {
 } // namespace
 
 OpKey OpKey::of(Operation *op) {
+  // Of two checks of one condition only the first can fail, whatever their messages.
+  if (auto check = dyn_cast<tg::CheckOp>(op))
+    return {op, static_cast<unsigned>(hash_value(Value(check.getCondition())))};
+
   // Values inside `op` differ between equal ops, so only those from outside count.
   auto hashOperand = [&](Value value) {
     bool isInside =
@@ -48,6 +53,8 @@ bool OpKey::isEqual(const OpKey &left, const OpKey &right) {
   for (Operation *marker : {getEmptyKey().op, getTombstoneKey().op})
     if (left.op == marker || right.op == marker)
       return false;
+  if (isa<tg::CheckOp>(left.op) && isa<tg::CheckOp>(right.op))
+    return left.op->getOperand(0) == right.op->getOperand(0);
   return left.hash == right.hash && OperationEquivalence::isEquivalentTo(
                                         left.op, right.op, OperationEquivalence::IgnoreLocations);
 }
@@ -105,6 +112,10 @@ void Sweep::visitRegions(Operation *op) {
 
 /// Gives whether `op` was changed or replaced.
 bool Sweep::visit(Operation *op) {
+  if (isOpTriviallyDead(op)) {
+    op->erase();
+    return true;
+  }
   for (OpOperand &operand : op->getOpOperands())
     if (Value equal = representative(operand.get()); equal != operand.get())
       operand.set(equal);
@@ -140,6 +151,11 @@ bool Sweep::share(Operation *op, const OpKey &key) {
   Operation *earlier = seen_->lookup(key);
   if (!earlier)
     return false;
+
+  // Fusion stays within a block, and would have computed these for free.
+  if (earlier->getBlock() != op->getBlock() && isTensorArithmetic(op) && !isReduction(op))
+    return false;
+
   bool isRemembered = earlier->getBlock() == nullptr;
   return replace(op, isRemembered ? ValueRange(earlier->getOperands()) : earlier->getResults());
 }

@@ -25,7 +25,7 @@ bool isScalarType(Type type) {
 bool isValueType(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   return tensor ? !tensor.getEncoding() && isScalarType(tensor.getElementType())
-                : isScalarType(type);
+                : isScalarType(type) || isa<tg::BufferType>(type);
 }
 
 bool hasOnlyTypes(Operation *op, function_ref<bool(Type)> isAllowed) {

@@ -14,8 +14,8 @@ bool isTensorArithmetic(mlir::Operation *op);
 /// Whether `op` is one that host code may hold in both the graph form and the dispatched form.
 bool isHostOp(mlir::Operation *op);
 
-/// Checks that the op's results and the arguments of its blocks are signless scalars or ranked
-/// tensors of them.
+/// Checks that the op's results and the arguments of its blocks are signless scalars, ranked
+/// tensors of them, or buffers.
 mlir::LogicalResult verifyTypes(mlir::Operation *op);
 
 /// Checks an op for which `isTensorArithmetic` holds, and the scalar code in its regions.
