@@ -30,7 +30,11 @@ public:
   Result<std::span<const TensorView>> call(size_t function, std::span<const TensorView> arguments,
                                            std::span<const Destination> destinations = {});
 
+  /// Null for none.
+  void setObserver(LaunchObserver *observer) { interpreter_->setObserver(observer); }
+
   [[nodiscard]] const Module &module() const { return executable_->module; }
+  [[nodiscard]] const format::VariantT &variant() const { return executable_->code.variant(); }
   [[nodiscard]] size_t threadCount() const { return launcher_->threadCount(); }
 
 private:

@@ -278,7 +278,14 @@ Status Interpreter::launch(Operands operands) {
         item & format::kBufferFlag
             ? reinterpret_cast<uintptr_t>(buffers_[item - format::kBufferFlag].bytes.data())
             : static_cast<uint64_t>(scalars_[item]));
-  return launcher_.launch({operands[0], tileCount, static_cast<uint64_t>(scratchBytes), words_});
+
+  Launch request{operands[0], tileCount, static_cast<uint64_t>(scratchBytes), words_};
+  if (observer_)
+    observer_->beforeLaunch(request);
+  Status status = launcher_.launch(request);
+  if (observer_)
+    observer_->afterLaunch(request);
+  return status;
 }
 
 Status Interpreter::checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes) {

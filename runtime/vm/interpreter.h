@@ -21,6 +21,9 @@ public:
   Result<std::span<const TensorView>> call(size_t function, std::span<const TensorView> arguments,
                                            std::span<const Destination> destinations = {});
 
+  /// Null for none.
+  void setObserver(LaunchObserver *observer) { observer_ = observer; }
+
 private:
   struct Buffer {
     std::span<std::byte> bytes;
@@ -56,6 +59,7 @@ private:
   const Module &module_;
   const format::VariantT &variant_;
   Launcher &launcher_;
+  LaunchObserver *observer_ = nullptr;
 
   std::vector<Memory> states_;
   /// Shared by all functions, and as large as the largest that was called needs.

@@ -25,4 +25,13 @@ public:
   virtual Status launch(const Launch &launch) = 0;
 };
 
+/// Is told of each launch, on the thread that makes the call.
+class LaunchObserver {
+public:
+  virtual ~LaunchObserver() = default;
+
+  virtual void beforeLaunch(const Launch &launch) = 0;
+  virtual void afterLaunch(const Launch &launch) = 0;
+};
+
 } // namespace tegula::runtime

@@ -268,6 +268,19 @@ TEST_F(Calls, WriteToTheCallersMemory) {
   EXPECT_EQ(result, (Floats{2, 4, 6, -1}));
 }
 
+TEST_F(Calls, ShowTheirLaunchesToAnObserver) {
+  struct : LaunchObserver {
+    void beforeLaunch(const Launch &launch) override { log += concat("(", launch.tileCount); }
+    void afterLaunch(const Launch &) override { log += ")"; }
+    std::string log;
+  } observer;
+  session_.setObserver(&observer);
+  valueOf(call(argument_));
+  session_.setObserver(nullptr);
+  valueOf(call(argument_));
+  EXPECT_EQ(observer.log, "(3)");
+}
+
 TEST_F(Calls, TakeAnEmptyTensorWithNoData) {
   Integers empty = {0};
   EXPECT_EQ(valueOf(call({ElementType::F32, empty, nullptr}))[0].shape[0], 0);

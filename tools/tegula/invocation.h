@@ -24,7 +24,7 @@ public:
   [[nodiscard]] const runtime::Signature &signature() const {
     return session_.module().signatures()[function_];
   }
-  [[nodiscard]] size_t threadCount() const { return session_.threadCount(); }
+  [[nodiscard]] runtime::Session &session() { return session_; }
 
 private:
   Invocation(const Options &options, runtime::Session session, size_t function)

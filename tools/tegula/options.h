@@ -30,6 +30,7 @@ struct Options {
 
   // For `bench`.
   double seconds = 2;
+  bool profile = false;
 
   // For `inspect`.
   bool disassemble = false;
