@@ -55,11 +55,14 @@ struct Magnitudes {
       : larger(select(abs(z.re) < abs(z.im), abs(z.im), abs(z.re))),
         smaller(select(abs(z.re) < abs(z.im), abs(z.re), abs(z.im))) {}
 
+  Term ratio() const { return select(smaller == 0, 0, smaller / larger); }
+
   Term larger;
   Term smaller;
 };
 
-/// z = scaled * root^2, where root is a power of two and the parts of `scaled` can be squared.
+/// z = scaled * root^2, where root is a power of two and |scaled| is far from both ends of the
+/// range.
 struct Rescaled {
   Complex scaled;
   Term root;
@@ -74,10 +77,6 @@ Rescaled rescale(Complex z) {
     return select(larger > threshold, ifLarge, otherwise);
   };
   return {z * choose(1 / (threshold * threshold)), choose(threshold)};
-}
-
-Term absOfRescaled(Complex z) {
-  return select(isInfinite(z), kInfinity, sqrt(z.re * z.re + z.im * z.im));
 }
 
 /// x * exp(exponent), which may be finite where the exponential is not. Zero stays zero.
@@ -97,7 +96,7 @@ Term logOfAbs(Complex z) {
   Magnitudes parts(z);
   Term nearOne = addSquares(constantLike(z.re, -1), z.re, z.im).apply<math::Log1pOp>() * 0.5;
 
-  Term ratio = select(parts.smaller == 0, 0, parts.smaller / parts.larger);
+  Term ratio = parts.ratio();
   Term elsewhere = parts.larger.apply<math::LogOp>() + (ratio * ratio).apply<math::Log1pOp>() * 0.5;
   Term result = select((parts.larger > 0.5) & (parts.larger < 2), nearOne, elsewhere);
   return select(isInfinite(z), kInfinity, result);
@@ -146,8 +145,10 @@ Complex operator/(Complex z, Complex w) {
 }
 
 Term abs(Complex z) {
-  auto [scaled, root] = rescale(z);
-  return absOfRescaled(scaled) * (root * root);
+  Magnitudes parts(z);
+  Term ratio = parts.ratio();
+  Term stretch = sqrt(ratio.apply<math::FmaOp>(ratio, constantLike(ratio, 1)));
+  return select(isInfinite(z), kInfinity, parts.larger * stretch);
 }
 
 Term angle(Complex z) {
@@ -156,14 +157,14 @@ Term angle(Complex z) {
 
 Complex sign(Complex z) {
   Complex scaled = rescale(z).scaled;
-  Term length = absOfRescaled(scaled);
+  Term length = abs(scaled);
   return select(isZero(z), z, {scaled.re / length, scaled.im / length});
 }
 
 Complex sqrt(Complex z) {
   // The larger part of the root comes from a sum that cannot cancel, and the other by division.
   auto [scaled, root] = rescale(z);
-  Term larger = sqrt((absOfRescaled(scaled) + abs(scaled.re)) * 0.5) * root;
+  Term larger = sqrt((abs(scaled) + abs(scaled.re)) * 0.5) * root;
   Term smaller = select(isZero(z), 0, abs(z.im) / (larger + larger));
 
   Term isLeft = z.re < 0;
@@ -175,7 +176,7 @@ Complex sqrt(Complex z) {
 Complex rsqrt(Complex z) {
   Complex root = sqrt(z);
   auto [scaled, scaleRoot] = rescale(z);
-  Term length = absOfRescaled(scaled) * scaleRoot;
+  Term length = abs(scaled) * scaleRoot;
   Complex result = {root.re / scaleRoot / length, -root.im / scaleRoot / length};
 
   result = select(isInfinite(z), {constantLike(z.re, 0), copySign(0, -z.im)}, result);
