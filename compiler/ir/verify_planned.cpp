@@ -2,6 +2,7 @@
 #include "compiler/ir/forms.h"
 #include "compiler/ir/kernels.h"
 #include "compiler/ir/live_ranges.h"
+#include "compiler/ir/verification.h"
 #include "format/kernel_abi.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -162,7 +163,13 @@ LogicalResult verifyNoCollisions(func::FuncOp function) {
 
 LogicalResult verifyPlannedForm(ModuleOp module) {
   SymbolTable symbols(module);
+  for (func::FuncOp kernel : kernelsOf(module))
+    if (failed(verifyDispatchedKernel(kernel)))
+      return failure();
+
   for (func::FuncOp function : hostFunctionsOf(module)) {
+    if (!function.getBody().hasOneBlock())
+      return function.emitOpError("must have a body of one block");
     if (!llvm::all_of(function.getArgumentTypes(), llvm::IsaPred<tg::BufferType>))
       return function.emitOpError("takes an argument that is not a buffer");
 

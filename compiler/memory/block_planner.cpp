@@ -250,7 +250,9 @@ void BlockPlanner::planDispatch(Operation *op) {
     }
     Value old = dispatch.getArguments()[*updated];
     bool isFree = mayTake(old, op) && readers[plan_.liveness.rootOf(old)] == 1;
-    results.push_back(isFree ? take(old) : duplicate(old));
+    results.push_back(isFree ? take(old) : reserve(extentOf(result)));
+    if (!isFree)
+      copy(old, results.back());
     operands[*updated] = use(results.back());
   }
 

@@ -36,7 +36,7 @@ LogicalResult checkPlannable(Operation *op) {
     if (failed(checkSizeExists(result)))
       return failure();
 
-  if (!isa<tg::ReshapeOp>(op) && !llvm::all_of(op->getOperands(), hasKnownSizes))
+  if (!isa<tg::ReshapeOp, tg::DispatchOp>(op) && !llvm::all_of(op->getOperands(), hasKnownSizes))
     return op->emitOpError("uses a tensor whose sizes are not known");
   if (auto dim = dyn_cast<tensor::DimOp>(op)) {
     int64_t dimension = dim.getConstantIndex().value_or(-1);

@@ -136,8 +136,11 @@ void BlockPlanner::planIf(scf::IfOp op) {
                                    /*addThenBlock=*/true, /*addElseBlock=*/true);
 
   // Only one branch runs, so both can own what is not needed afterwards.
-  auto inherited = llvm::filter_to_vector(plan_.liveness.lastUsedBy(op),
-                                          [&](Value root) { return ownedRoots_.erase(root); });
+  SmallVector<Value> inherited;
+  for (Value root : plan_.liveness.lastUsedBy(op))
+    if (ownedRoots_.erase(root))
+      inherited.push_back(root);
+
   std::deque<BlockPlanner> branches;
   for (auto [from, to] : llvm::zip(op->getRegions(), planned->getRegions())) {
     if (from.empty())

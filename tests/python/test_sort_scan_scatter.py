@@ -1,0 +1,109 @@
+"""The kernels that have an order to keep: sorts, scans and scatters."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from harness import assert_matches, check_against_jax, compile_program, export
+
+SHAPES_AND_AXES = [((1,), 0), ((1000,), 0), ((70, 13), 1), ((37, 3), 0), ((3, 16, 75), 1)]
+
+
+@pytest.mark.parametrize(("shape", "axis"), [*SHAPES_AND_AXES, ((4, 0), 1), ((0, 4), 1)])
+def test_sorts_are_stable(tmp_path, rng, shape, axis):
+    x = rng.choice(np.array([-np.inf, -1, -0.0, 0, 0.5, 2, np.inf, np.nan], np.float32), shape)
+    check_against_jax(tmp_path, lambda x: (jnp.sort(x, axis), jnp.argsort(-x, axis)), x)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int64, jnp.bfloat16, np.complex64])
+def test_sort_by_two_keys_with_a_payload(tmp_path, rng, dtype):
+    first, second, payload = rng.integers(4, size=(3, 5, 41))
+    operands = first.astype(dtype), second.astype(np.int32), payload.astype(dtype)
+    check_against_jax(tmp_path, lambda *xs: jax.lax.sort(xs, num_keys=2), *operands)
+
+
+def sort_program(comparator):
+    return f"""
+      func.func @main(%x: tensor<99xi32>) -> tensor<99xi32> {{
+        %sorted = "stablehlo.sort"(%x) ({{
+        ^compare(%a: tensor<i32>, %b: tensor<i32>):
+          {comparator}
+          stablehlo.return %first : tensor<i1>
+        }}) {{dimension = 0 : i64, is_stable = true}} : (tensor<99xi32>) -> tensor<99xi32>
+        return %sorted : tensor<99xi32>
+      }}"""
+
+
+def test_a_comparator_that_treats_its_sides_differently(tmp_path, rng):
+    program = sort_program("""
+      %three = stablehlo.constant dense<3> : tensor<i32>
+      %mask = stablehlo.constant dense<-4> : tensor<i32>
+      %top = stablehlo.or %a, %three : tensor<i32>
+      %bottom = stablehlo.and %b, %mask : tensor<i32>
+      %first = stablehlo.compare LT, %top, %bottom : (tensor<i32>, tensor<i32>) -> tensor<i1>""")
+    x = rng.integers(-20, 20, 99, np.int32)
+    expected = [x[np.argsort(x // 4, kind="stable")]]
+    assert_matches(compile_program(tmp_path, program).run([x], [x]), expected)
+
+
+def test_a_comparator_that_is_no_order_still_permutes(tmp_path, rng):
+    program = sort_program(
+        "%first = stablehlo.compare NE, %a, %b : (tensor<i32>, tensor<i32>) -> tensor<i1>"
+    )
+    x = rng.integers(50, size=99, dtype=np.int32)
+    (y,) = compile_program(tmp_path, program).run([x], [x])
+    assert sorted(y) == sorted(x)
+
+
+@pytest.mark.parametrize(("shape", "axis"), SHAPES_AND_AXES)
+def test_scans(tmp_path, rng, shape, axis):
+    def scans(x, n):
+        return jnp.cumsum(x, axis), jax.lax.cummax(x, axis, reverse=True), jnp.cumprod(n | 1, axis)
+
+    x, n = rng.standard_normal(shape, np.float32), rng.integers(99, size=shape, dtype=np.int32)
+    check_against_jax(tmp_path, scans, x, n)
+
+
+SCATTERS = {
+    "elements": lambda x, i, u: x.at[i[:, 0], i[:, 1]].add(u[:, 0], mode="drop"),
+    "rows": lambda x, i, u: x.at[i[:, 0]].add(u, mode="drop"),
+    "columns": lambda x, i, u: x.T.at[:, i[:, 0]].max(u.T, mode="drop"),
+    "last_one_wins": lambda x, i, u: x.at[i[:, 0]].set(u, mode="drop"),
+    "batched": lambda x, i, u: jax.vmap(lambda x, j, u: x.at[j].add(u), 1, 1)(x, u.astype(int), u),
+    "overlapping_windows": lambda x, i, u: jax.lax.scatter_add(
+        x, i % 2, u[:, None, :5], jax.lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+@pytest.mark.parametrize("columns", [6, 301])
+def test_scatters_with_repeated_and_dropped_indices(tmp_path, rng, name, columns):
+    x = rng.standard_normal((11, columns), np.float32)
+    indices = rng.integers(-2, 14, (200, 2), np.int32)
+    updates = rng.standard_normal((200, columns), np.float32) * 5
+    check_against_jax(tmp_path, SCATTERS[name], x, indices, updates)
+
+
+def all_three(x, indices):
+    return jnp.argsort(x), jnp.sort(x, 0), jnp.cumsum(x, 0), jnp.cumsum(x, 1), x.at[indices].add(x)
+
+
+def test_dynamic_sizes_and_any_number_of_threads(tmp_path, rng):
+    rows, columns = jax.export.symbolic_shape("rows, columns")
+    shapes = (
+        jax.ShapeDtypeStruct((rows, columns), np.float32),
+        jax.ShapeDtypeStruct((rows,), np.int32),
+    )
+    module = compile_program(tmp_path, export(all_three, *shapes, route="exported"))
+
+    for shape in [(1, 1), (5, 2), (129, 517)]:
+        inputs = [
+            rng.standard_normal(shape, np.float32),
+            rng.integers(3, size=shape[0], dtype=np.int32),
+        ]
+        expected = [np.asarray(y) for y in all_three(*map(jnp.asarray, inputs))]
+        alone = module.run(inputs, expected, ["--threads=1"])
+        assert_matches(alone, expected)
+        assert_matches(module.run(inputs, expected, ["--threads=3"]), alone, tolerance=0)
