@@ -6,7 +6,17 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_stablehlo_lowering SOURC
   globals.cpp
   import.cpp
   inlining.cpp
+  linalg/box_scalars.cpp
+  linalg/linalg.cpp
+  linalg/rewriter.cpp
+  linalg/scalar_ops.cpp
+  linalg/shape_ops.cpp
+  linalg/structured_ops.cpp
+  linalg/tensor_ops.cpp
+  linalg/torch_dialect.cpp
+  linalg/torch_ops.cpp
   model_file.cpp
+  op_model.cpp
   read_model.cpp
   read_text.cpp
   stablehlo/reader/attribute_syntax.cpp
@@ -15,7 +25,6 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_stablehlo_lowering SOURC
   stablehlo/reader/dialects.cpp
   stablehlo/reader/jax_export.cpp
   stablehlo/reader/normalize.cpp
-  stablehlo/reader/op_model.cpp
   stablehlo/reader/op_syntax.cpp
   stablehlo/reader/op_table.cpp
   stablehlo/reader/sharding_syntax.cpp

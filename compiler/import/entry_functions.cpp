@@ -54,15 +54,24 @@ DictionaryAttr describe(Type type, DictionaryAttr given, StringAttr fallbackName
   return described.getDictionary(builder.getContext());
 }
 
+/// JAX names an argument by a location that has nothing but the name.
+StringAttr locationName(BlockArgument argument) {
+  auto location = dyn_cast<NameLoc>(argument.getLoc());
+  return location && isa<UnknownLoc>(location.getChildLoc()) ? location.getName() : nullptr;
+}
+
 void describeFunction(func::FuncOp function) {
+  // XLA gives all arguments the same location, which names none of them.
+  DenseMap<StringAttr, unsigned> bearers;
+  for (BlockArgument argument : function.getArguments())
+    ++bearers[locationName(argument)];
+
   SmallVector<DictionaryAttr> arguments;
   for (BlockArgument argument : function.getArguments()) {
-    // JAX names an argument by a location that has nothing but the name.
-    auto location = dyn_cast<NameLoc>(argument.getLoc());
-    bool isName = location && isa<UnknownLoc>(location.getChildLoc());
+    StringAttr name = locationName(argument);
     arguments.push_back(describe(argument.getType(),
                                  function.getArgAttrDict(argument.getArgNumber()),
-                                 isName ? location.getName() : nullptr));
+                                 bearers[name] == 1 ? name : nullptr));
   }
   SmallVector<DictionaryAttr> results;
   for (auto [number, type] : llvm::enumerate(function.getResultTypes()))

@@ -3,6 +3,7 @@
 #include "compiler/import/entry_functions.h"
 #include "compiler/import/globals.h"
 #include "compiler/import/inlining.h"
+#include "compiler/import/linalg/linalg.h"
 #include "compiler/import/stablehlo/lowering/lowering.h"
 #include "compiler/import/stablehlo/wrappers.h"
 #include "compiler/ir/diagnostics.h"
@@ -32,7 +33,8 @@ LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
   // First the program's structure, until each function is one body that works on tensors.
   stablehlo::recognizeComposites(module);
   if (failed(inlineCalls(module)) || failed(stablehlo::removeWrappers(module)) ||
-      failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)))
+      failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)) ||
+      failed(linalg_input::legalize(module)))
     return failure();
 
   // The caller's types are recorded before the lowering makes them signless.

@@ -1,5 +1,6 @@
 // Tells a model's format from its first bytes, and reads it.
 #include "compiler/import/import.h"
+#include "compiler/import/linalg/linalg.h"
 #include "compiler/import/model_file.h"
 #include "compiler/import/read_text.h"
 #include "compiler/import/stablehlo/reader/bytecode.h"
@@ -10,8 +11,6 @@
 
 #include <llvm/Support/MemoryBufferRef.h>
 #include <mlir/Bytecode/BytecodeReader.h>
-#include <mlir/Dialect/Affine/IR/AffineOps.h>
-#include <mlir/Dialect/ControlFlow/IR/ControlFlow.h>
 #include <mlir/Dialect/Quant/IR/Quant.h>
 #include <mlir/IR/Verifier.h>
 #include <mlir/Parser/Parser.h>
@@ -69,7 +68,8 @@ StringRef foreignFormat(StringRef head) {
 
 void prepareContext(MLIRContext &context) {
   DialectRegistry registry;
-  registry.insert<affine::AffineDialect, cf::ControlFlowDialect, quant::QuantDialect>();
+  registry.insert<quant::QuantDialect>();
+  linalg_input::registerDialects(registry);
   stablehlo::registerDialects(registry);
   context.appendDialectRegistry(registry);
   loadDialects(context);

@@ -1,5 +1,5 @@
+#include "compiler/import/op_model.h"
 #include "compiler/import/stablehlo/reader/dialects.h"
-#include "compiler/import/stablehlo/reader/op_model.h"
 #include "compiler/import/stablehlo/reader/op_table.h"
 #include "compiler/import/stablehlo/reader/vhlo.h"
 

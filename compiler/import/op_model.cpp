@@ -1,4 +1,4 @@
-#include "compiler/import/stablehlo/reader/op_model.h"
+#include "compiler/import/op_model.h"
 
 #include <mlir/Bytecode/BytecodeOpInterface.h>
 #include <mlir/IR/OpDefinition.h>
@@ -7,7 +7,7 @@
 
 using namespace mlir;
 
-namespace tegula::stablehlo {
+namespace tegula {
 namespace {
 
 struct BytecodeModel : BytecodeOpInterface::FallbackModel<BytecodeModel> {
@@ -111,4 +111,4 @@ void mergeProperties(Operation *op) {
   op->setDiscardableAttrs(attributes.getDictionary(op->getContext()));
 }
 
-} // namespace tegula::stablehlo
+} // namespace tegula

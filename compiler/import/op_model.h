@@ -8,7 +8,7 @@
 #include <mlir/IR/Dialect.h>
 #include <mlir/IR/OpImplementation.h>
 
-namespace tegula::stablehlo {
+namespace tegula {
 
 struct OpHooks {
   mlir::ParseResult (*parse)(mlir::OpAsmParser &, mlir::OperationState &);
@@ -23,4 +23,4 @@ void registerOp(mlir::Dialect &dialect, llvm::StringRef name, const OpHooks &hoo
 /// Moves what the generic syntax gave such an op as `<{properties}>` to its other attributes.
 void mergeProperties(mlir::Operation *op);
 
-} // namespace tegula::stablehlo
+} // namespace tegula

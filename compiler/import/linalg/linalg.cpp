@@ -1,0 +1,151 @@
+#include "compiler/import/linalg/linalg.h"
+
+#include "compiler/import/linalg/rewriter.h"
+#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/ops.h"
+
+#include <llvm/ADT/MapVector.h>
+#include <mlir/Dialect/Affine/IR/AffineOps.h>
+#include <mlir/Dialect/ControlFlow/IR/ControlFlow.h>
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
+#include <mlir/Dialect/Shape/IR/Shape.h>
+
+using namespace mlir;
+
+namespace tegula::linalg_input {
+namespace {
+
+bool isInDialects(Operation *op, ArrayRef<StringRef> dialects) {
+  return llvm::is_contained(dialects, op->getName().getDialectNamespace());
+}
+
+/// Whether the op is this folder's business, rather than that of StableHLO's lowering.
+bool isUpstream(Operation *op) {
+  return op->isRegistered() && !isInDialects(op, {"stablehlo", "chlo", "sdy", "func"});
+}
+
+bool isOfGraphForm(Operation *op) {
+  if (isa<ml_program::GlobalLoadOp, ml_program::GlobalStoreOp>(op))
+    return isa<RankedTensorType>(op->getNumResults() ? op->getResult(0).getType()
+                                                     : op->getOperand(0).getType());
+  return isInDialects(op, {"arith", "math", "complex"}) ||
+         isa<linalg::GenericOp, linalg::IndexOp, linalg::YieldOp, scf::ConditionOp, scf::ForOp,
+             scf::IfOp, scf::WhileOp, scf::YieldOp, tensor::DimOp, tensor::EmptyOp,
+             tensor::ExtractOp, tensor::ExtractSliceOp, tensor::InsertSliceOp, tg::CheckOp,
+             tg::ReshapeOp, tg::ScanOp, tg::ScatterOp, tg::SortOp, tg::YieldOp>(op);
+}
+
+/// One error for each name, at its first use.
+LogicalResult reportUnsupportedOps(ModuleOp module) {
+  llvm::MapVector<OperationName, Location> unsupported;
+  bool hasUpstream = false;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    function.walk<WalkOrder::PreOrder>([&](Operation *op) {
+      bool isLeftOver = isUpstream(op) && !isOfGraphForm(op);
+      hasUpstream |= isLeftOver;
+      if (isLeftOver || !op->isRegistered())
+        unsupported.insert({op->getName(), op->getLoc()});
+    });
+  }
+
+  // Otherwise the lowering lists the unknown ops, together with its own.
+  if (!hasUpstream)
+    return success();
+  for (auto [name, location] : unsupported)
+    badInput(location) << "unsupported op " << name;
+  return failure();
+}
+
+/// The rewrites may then take every shaped value for a ranked tensor of numbers.
+LogicalResult requireRankedTensors(Operation *op) {
+  for (TypeRange types : {TypeRange(op->getOperandTypes()), TypeRange(op->getResultTypes())})
+    for (Type type : types)
+      if (auto shaped = dyn_cast<ShapedType>(type))
+        if (!isa<RankedTensorType>(type) || isa<ShapedType>(shaped.getElementType()))
+          return badInput(op->getLoc())
+                 << op->getName() << ": expected tensors of known rank, got " << type;
+  return success();
+}
+
+LogicalResult rewriteEach(Operation *root, function_ref<bool(Operation *)> isWanted,
+                          function_ref<LogicalResult(Rewriter &, Operation *)> rewrite) {
+  SmallVector<Operation *> wanted;
+  root->walk([&](Operation *op) {
+    if (isWanted(op))
+      wanted.push_back(op);
+  });
+  for (Operation *op : wanted) {
+    Rewriter rewriter(op);
+    if (failed(rewrite(rewriter, op)))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult rewriteAll(Operation *root, void (*addRewrites)(Rewrites &)) {
+  Rewrites rewrites;
+  addRewrites(rewrites);
+  return rewrites.apply(root);
+}
+
+bool isElementwiseOnTensors(Operation *op) {
+  return OpTrait::hasElementwiseMappableTraits(op) &&
+         isInDialects(op, {"arith", "math", "complex"}) &&
+         llvm::any_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>);
+}
+
+LogicalResult decomposeSoftmax(Rewriter &rewriter, linalg::SoftmaxOp op) {
+  FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
+  return failed(results) ? rewriter.refuse() << "cannot be decomposed" : rewriter.replace(*results);
+}
+
+template <typename Op>
+LogicalResult rewriteEach(Operation *root, LogicalResult (*rewrite)(Rewriter &, Op)) {
+  return rewriteEach(root, llvm::IsaPred<Op>, [&](Rewriter &rewriter, Operation *op) {
+    return rewrite(rewriter, cast<Op>(op));
+  });
+}
+
+LogicalResult legalizeFunction(func::FuncOp function) {
+  // Each step leaves ops for the later ones. `sizesOf` needs slices that keep their rank. Scalars
+  // are guarded before the rewrites that add safe extracts of their own. Shapes stay
+  // `tensor.from_elements` until nothing asks for their sizes any more.
+  return failure(failed(rewriteEach(function, keepRank)) ||
+                 failed(rewriteAll(function, addShapeRewrites)) ||
+                 failed(rewriteEach(function, decomposeSoftmax)) ||
+                 failed(rewriteEach(function, isElementwiseOnTensors, rewriteElementwiseOp)) ||
+                 failed(rewriteAll(function, addScalarRewrites)) ||
+                 failed(rewriteAll(function, addTorchRewrites)) ||
+                 failed(rewriteAll(function, addTensorRewrites)) ||
+                 failed(rewriteEach(function, rewriteStructuredOp)) ||
+                 failed(rewriteEach(function, rewriteFromElements)));
+}
+
+} // namespace
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<affine::AffineDialect, cf::ControlFlowDialect, shape::ShapeDialect>();
+  registerTorchDialect(registry);
+}
+
+LogicalResult legalize(ModuleOp module) {
+  for (auto function : module.getOps<func::FuncOp>()) {
+    bool hasUpstream = false;
+    WalkResult walk = function.walk([&](Operation *op) -> WalkResult {
+      hasUpstream |= isUpstream(op);
+      return isUpstream(op) ? requireRankedTensors(op) : success();
+    });
+    if (walk.wasInterrupted() || (hasUpstream && failed(legalizeFunction(function))))
+      return failure();
+  }
+  if (failed(reportUnsupportedOps(module)))
+    return failure();
+
+  for (auto function : module.getOps<func::FuncOp>())
+    boxScalars(function);
+  return success();
+}
+
+} // namespace tegula::linalg_input
