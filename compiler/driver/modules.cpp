@@ -9,7 +9,7 @@ namespace {
 
 Activity reading(StringRef name, const TargetedProgram &program) {
   return {.name = name,
-          .reads = *program.module,
+          .input = *program.module,
           .command = "compile %s --compile-from=kernel -o %t --target=" + program.target.name};
 }
 

@@ -5,7 +5,6 @@
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>
-#include <mlir/IR/OwningOpRef.h>
 
 #include <chrono>
 
@@ -36,12 +35,7 @@ LogicalResult Monitor::run(const Activity &activity, function_ref<LogicalResult(
   timings_.push_back({std::string(2 * running_.size(), ' ') + activity.name.str()});
   auto start = std::chrono::steady_clock::now();
   progress_.show(activity.name);
-
-  ModuleOp changed = activity.changes;
-  OwningOpRef<ModuleOp> snapshot;
-  if (changed && activity.blame == Fault::Bug)
-    snapshot = changed.clone();
-  running_.push_back({&activity, snapshot ? *snapshot : activity.reads});
+  running_.push_back(&activity);
 
   LogicalResult result = work();
   if (failed(result) && !fault_)
@@ -51,13 +45,15 @@ LogicalResult Monitor::run(const Activity &activity, function_ref<LogicalResult(
 
   running_.pop_back();
   if (!running_.empty())
-    progress_.show(running_.back().activity->name);
+    progress_.show(running_.back()->name);
   timings_[row].seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-
-  if (succeeded(result) && changed && options_.printAfterAll && running_.empty())
-    printWithoutWeights(changed, 0, log() << "// After " << activity.name << ":\n");
   return result;
+}
+
+void Monitor::dumpAfter(StringRef step, ModuleOp module) {
+  if (options_.printAfterAll)
+    printWithoutWeights(module, 0, log() << "// After " << step << ":\n");
 }
 
 raw_ostream &Monitor::log() {
@@ -74,7 +70,7 @@ int Monitor::finish(LogicalResult result) {
 }
 
 Fault Monitor::blame() const {
-  return running_.empty() ? Fault::Bug : running_.back().activity->blame;
+  return running_.empty() ? Fault::Bug : running_.back()->blame;
 }
 
 void Monitor::report(Diagnostic &diagnostic) {
@@ -100,13 +96,17 @@ void Monitor::writeReproducer() {
   if (std::exchange(hasReproducer_, true))
     return;
   llvm::errs() << "tegula: this is a bug in Tegula";
-  if (running_.empty() || !running_.back().input) {
+  if (!running_.empty())
+    llvm::errs() << " (" << running_.back()->name << ")";
+
+  auto innermost = std::find_if(running_.rbegin(), running_.rend(),
+                                [](const Activity *activity) { return activity->input; });
+  if (innermost == running_.rend()) {
     llvm::errs() << ". Please report it with the model and the command.\n";
     return;
   }
 
-  auto [activity, input] = running_.back();
-  llvm::errs() << "'s step " << activity->name;
+  const Activity &activity = **innermost;
   int descriptor = -1;
   SmallString<128> path;
   if (std::error_code error =
@@ -117,8 +117,8 @@ void Monitor::writeReproducer() {
 
   llvm::errs() << ". Please report it with the reproducer " << path << '\n';
   llvm::raw_fd_ostream out(descriptor, /*shouldClose=*/true);
-  out << "// RUN: tegula " << activity->command << '\n';
-  printWithoutWeights(input, kLongestResourceInReproducer, out);
+  out << "// RUN: tegula " << activity.command << '\n';
+  printWithoutWeights(activity.input, kLongestResourceInReproducer, out);
   out.close();
   out.clear_error();
 }

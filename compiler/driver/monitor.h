@@ -2,8 +2,8 @@
 //
 // Whatever is the same for every step is here, so that no step deals with it: showing progress,
 // timing, dumping the program, printing diagnostics, and deciding whose fault a failure is. For a
-// failure that is ours it writes a reproducer: the program as the step received it, under a comment
-// with the command that runs that step.
+// failure that is ours it writes a reproducer: the program as the stage received it, under a
+// comment with the command that runs that stage's steps.
 #pragma once
 
 #include "compiler/driver/commands.h"
@@ -22,10 +22,8 @@ struct Activity {
   llvm::StringRef name;
   /// Whose fault a crash or an unmarked error is.
   Fault blame = Fault::Bug;
-  /// The program that it changes, if any.
-  mlir::ModuleOp changes = nullptr;
-  /// The program that it only reads, if any.
-  mlir::ModuleOp reads = nullptr;
+  /// For a reproducer: the program as the activity received it, which must stay as it is.
+  mlir::ModuleOp input = nullptr;
   /// The arguments of `tegula` that repeat it on a file, which is "%s" among them.
   std::string command = {};
 };
@@ -38,6 +36,9 @@ public:
   /// Activities may be nested.
   mlir::LogicalResult run(const Activity &activity, llvm::function_ref<mlir::LogicalResult()> work);
 
+  /// Prints the program, if that was asked for.
+  void dumpAfter(llvm::StringRef step, mlir::ModuleOp module);
+
   void stopProgress() { progress_.stop(); }
 
   /// Standard error, with no progress shown on it.
@@ -47,10 +48,6 @@ public:
   int finish(mlir::LogicalResult result);
 
 private:
-  struct Running {
-    const Activity *activity;
-    mlir::ModuleOp input;
-  };
   struct Timing {
     std::string label;
     double seconds = 0;
@@ -64,7 +61,7 @@ private:
   const CommonOptions &options_;
   mlir::ScopedDiagnosticHandler handler_;
   Progress progress_;
-  std::vector<Running> running_;
+  std::vector<const Activity *> running_;
   std::vector<Timing> timings_;
   std::optional<Fault> fault_;
   bool hasReproducer_ = false;

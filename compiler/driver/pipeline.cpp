@@ -37,6 +37,8 @@ std::vector<Stage> makeStages() {
   };
   std::vector<Step> graph = {
       simplify,
+      {"choose-layouts", "Put the features of convolutions innermost", forAnyTarget<chooseLayouts>},
+      simplify,
       // Packing is written as ops on the weights, which the next two steps run at compile time.
       {"pack-weights", "Lay out weights for the target's tiles", forTarget<packWeights>},
       {"hoist-constants", "Move work on constants into functions", forAnyTarget<hoistConstants>},
@@ -62,13 +64,24 @@ std::vector<Stage> makeStages() {
           {Form::Kernel, "kernel", kernel, verifyKernelForm}};
 }
 
-/// The verifiers run as part of the step, so that a reproducer holds what that step was given.
-LogicalResult runAndVerify(const Step &step, ModuleOp module, const Compilation &compilation,
+/// Runs `steps` and then `verifyResult` as one activity, from whose start a failure is reproduced.
+LogicalResult runAndVerify(StringRef name, ArrayRef<Step> steps, ModuleOp module,
+                           const Compilation &compilation,
                            function_ref<LogicalResult()> verifyResult) {
-  std::string command = ("opt %s --target=" + compilation.target.name + " --" + step.name).str();
-  Activity activity{.name = step.name, .blame = step.blame, .changes = module, .command = command};
-  return compilation.monitor.run(activity, [&] {
-    return success(succeeded(step.run(module, compilation)) && succeeded(verifyResult()));
+  Monitor &monitor = compilation.monitor;
+  Fault blame = steps.front().blame;
+  OwningOpRef<ModuleOp> input = blame == Fault::Bug ? module.clone() : nullptr;
+  std::string command = "opt %s --target=" + compilation.target.name;
+  for (const Step &step : steps)
+    command += " --" + step.name.str();
+
+  return monitor.run({name, blame, *input, command}, [&] {
+    for (const Step &step : steps) {
+      if (failed(monitor.run({step.name, blame}, [&] { return step.run(module, compilation); })))
+        return failure();
+      monitor.dumpAfter(step.name, module);
+    }
+    return verifyResult();
   });
 }
 
@@ -89,19 +102,15 @@ std::optional<Form> formNamed(StringRef name) {
 }
 
 LogicalResult runStep(const Step &step, ModuleOp module, const Compilation &compilation) {
-  return runAndVerify(step, module, compilation, [&] { return verify(module); });
+  return runAndVerify(step.name, step, module, compilation, [&] { return verify(module); });
 }
 
 LogicalResult runStages(ModuleOp module, Form from, Form to, const Compilation &compilation) {
   for (const Stage &stage : stages()) {
     if (stage.form <= from || stage.form > to)
       continue;
-    for (const Step &step : llvm::drop_end(stage.steps))
-      if (failed(runStep(step, module, compilation)))
-        return failure();
-
     auto verifyResult = [&] { return verifyForm(module, stage.form); };
-    if (failed(runAndVerify(stage.steps.back(), module, compilation, verifyResult)))
+    if (failed(runAndVerify(stage.formName, stage.steps, module, compilation, verifyResult)))
       return failure();
   }
   return success();

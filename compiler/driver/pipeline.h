@@ -52,7 +52,7 @@ std::optional<Form> formNamed(llvm::StringRef name);
 mlir::LogicalResult runStep(const Step &step, mlir::ModuleOp module,
                             const Compilation &compilation);
 
-/// Takes a program from one form to a later one.
+/// Takes a program from one form to a later one, and verifies each form on the way.
 mlir::LogicalResult runStages(mlir::ModuleOp module, Form from, Form to,
                               const Compilation &compilation);
 

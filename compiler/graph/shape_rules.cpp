@@ -23,7 +23,8 @@ struct Window {
 
   bool isEmpty() const { return llvm::any_of(sizes, isZeroInteger); }
   bool covers(const Sweep &sweep, Value tensor) const {
-    return llvm::all_of(strides, isOneInteger) && hasSizes(sweep, tensor, sizes);
+    return llvm::all_of(offsets, isZeroInteger) && llvm::all_of(strides, isOneInteger) &&
+           hasSizes(sweep, tensor, sizes);
   }
 
   SmallVector<OpFoldResult> offsets;

@@ -22,9 +22,9 @@
 //     WRONG: .graph:{{[0-9]+}}:{{[0-9]+}}: error:
 // WRONG-NOT: bug
 
-// TIMES: s read-model
-// TIMES: s form-dispatches
-// TIMES: s write-module
+// TIMES: s {{ *}}read-model
+// TIMES: s {{ *}}form-dispatches
+// TIMES: s {{ *}}write-module
 
 // DUMPS: // After import-model:
 // DUMPS: // After emit-kernels:
