@@ -2,16 +2,22 @@
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/Sequence.h>
-#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/SmallVectorExtras.h>
 #include <llvm/Support/MathExtras.h>
 
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <tuple>
+#include <set>
 
 namespace tegula {
 namespace {
+
+constexpr int64_t kMostBytes = std::numeric_limits<int64_t>::max();
+
+/// What the search for gaps may cost, which keeps it linear. The spare alone is under a second.
+constexpr size_t kProbesPerRequest = 128;
+constexpr size_t kSpareProbes = size_t{4} << 20;
 
 /// A set of addresses. Ranges that touch are joined, so a tight packing is only a few of them.
 class AddressSet {
@@ -27,9 +33,9 @@ public:
   }
 
   /// The lowest address from `offset` on that starts a gap of `size` bytes.
-  int64_t nextGap(int64_t offset, int64_t size) const {
+  int64_t nextGap(int64_t offset, int64_t size, size_t &probes) const {
     auto range = beginByEnd_.upper_bound(offset);
-    for (; range != beginByEnd_.end() && range->second - offset < size; ++range)
+    for (++probes; range != beginByEnd_.end() && range->second - offset < size; ++range, ++probes)
       offset = range->first;
     return offset;
   }
@@ -44,6 +50,9 @@ class Occupancy {
 public:
   explicit Occupancy(size_t steps) : leaves_(llvm::PowerOf2Ceil(steps + 1)), nodes_(2 * leaves_) {}
 
+  /// How many ranges all searches so far have looked at.
+  size_t probes() const { return probes_; }
+
   int64_t lowestGap(size_t first, size_t last, int64_t size) {
     llvm::SmallVector<const AddressSet *, 64> sets;
     visit(first, last, [&](const Node &node, bool isCovered) {
@@ -54,7 +63,7 @@ public:
     for (int64_t previous = -1; offset != previous;) {
       previous = offset;
       for (const AddressSet *set : sets)
-        offset = set->nextGap(offset, size);
+        offset = set->nextGap(offset, size, probes_);
     }
     return offset;
   }
@@ -95,9 +104,113 @@ private:
     }
   }
 
+  size_t probes_ = 0;
   size_t leaves_;
   std::vector<Node> nodes_;
 };
+
+/// Hands out and takes back addresses as time goes by, as an allocator would at run time.
+class FreeList {
+public:
+  /// From the smallest gap that is large enough. The last gap has no end to speak of.
+  std::optional<int64_t> allocate(int64_t size) {
+    auto gap = bySize_.lower_bound({size, 0});
+    if (gap == bySize_.end())
+      return std::nullopt;
+
+    auto [gapSize, begin] = *gap;
+    remove(begin);
+    if (gapSize > size)
+      add(begin + size, gapSize - size);
+    return begin;
+  }
+
+  void free(int64_t begin, int64_t size) {
+    if (sizeByBegin_.contains(begin + size))
+      size += remove(begin + size);
+    if (auto above = sizeByBegin_.lower_bound(begin); above != sizeByBegin_.begin()) {
+      auto [belowBegin, belowSize] = *std::prev(above);
+      if (belowBegin + belowSize == begin) {
+        size += remove(belowBegin);
+        begin = belowBegin;
+      }
+    }
+    add(begin, size);
+  }
+
+private:
+  void add(int64_t begin, int64_t size) {
+    sizeByBegin_.emplace(begin, size);
+    bySize_.emplace(size, begin);
+  }
+
+  int64_t remove(int64_t begin) {
+    int64_t size = sizeByBegin_.extract(begin).mapped();
+    bySize_.erase({size, begin});
+    return size;
+  }
+
+  std::map<int64_t, int64_t> sizeByBegin_;
+  std::set<std::pair<int64_t, int64_t>> bySize_;
+};
+
+/// The numbers of the requests that need any memory, by `key` and then by number.
+template <typename Key>
+llvm::SmallVector<size_t> sortedBy(llvm::ArrayRef<ArenaRequest> requests, Key key) {
+  auto order = llvm::filter_to_vector(llvm::seq(requests.size()),
+                                      [&](size_t index) { return requests[index].sizeBytes > 0; });
+  llvm::sort(order, [&](size_t left, size_t right) {
+    return std::pair(key(requests[left]), left) < std::pair(key(requests[right]), right);
+  });
+  return order;
+}
+
+void place(ArenaPlan &plan, size_t index, int64_t offset, int64_t sizeBytes) {
+  plan.offsets[index] = offset;
+  plan.sizeBytes = std::max(plan.sizeBytes, offset + sizeBytes);
+}
+
+std::optional<ArenaPlan> packLargestFirst(llvm::ArrayRef<ArenaRequest> requests) {
+  // Two live ranges overlap only if one holds the start of the other, so no other steps matter.
+  auto starts = llvm::map_to_vector(requests, [](const ArenaRequest &each) { return each.first; });
+  llvm::sort(starts);
+
+  ArenaPlan plan{.offsets = std::vector<int64_t>(requests.size())};
+  Occupancy occupancy(starts.size());
+  auto key = [](const ArenaRequest &each) { return std::pair(-each.sizeBytes, each.first); };
+  for (size_t index : sortedBy(requests, key)) {
+    const ArenaRequest &request = requests[index];
+    size_t first = llvm::lower_bound(starts, request.first) - starts.begin();
+    size_t last = llvm::upper_bound(starts, request.last) - starts.begin() - 1;
+    int64_t offset = occupancy.lowestGap(first, last, request.sizeBytes);
+    if (request.sizeBytes > kMostBytes - offset ||
+        occupancy.probes() > kSpareProbes + kProbesPerRequest * requests.size())
+      return std::nullopt;
+
+    occupancy.take(first, last, offset, offset + request.sizeBytes);
+    place(plan, index, offset, request.sizeBytes);
+  }
+  return plan;
+}
+
+std::optional<ArenaPlan> packEarliestFirst(llvm::ArrayRef<ArenaRequest> requests) {
+  auto deaths = sortedBy(requests, [](const ArenaRequest &each) { return each.last; });
+  const size_t *death = deaths.begin();
+
+  ArenaPlan plan{.offsets = std::vector<int64_t>(requests.size())};
+  FreeList gaps;
+  gaps.free(0, kMostBytes);
+  for (size_t index : sortedBy(requests, [](const ArenaRequest &each) { return each.first; })) {
+    for (; requests[*death].last < requests[index].first; ++death)
+      gaps.free(plan.offsets[*death], requests[*death].sizeBytes);
+
+    std::optional<int64_t> offset = gaps.allocate(requests[index].sizeBytes);
+    if (!offset)
+      return std::nullopt;
+    place(plan, index, *offset, requests[index].sizeBytes);
+  }
+  return plan;
+}
 
 } // namespace
 
@@ -108,35 +221,16 @@ llvm::raw_ostream &operator<<(llvm::raw_ostream &stream, const ArenaPlan &plan) 
 }
 
 std::optional<ArenaPlan> packArena(llvm::ArrayRef<ArenaRequest> requests, int64_t alignment) {
-  // Two live ranges overlap only if one holds the start of the other, so no other steps matter.
-  auto starts = llvm::map_to_vector(requests, [](const ArenaRequest &each) { return each.first; });
-  llvm::sort(starts);
-
-  auto order = llvm::to_vector(llvm::seq(requests.size()));
-  llvm::sort(order, [&](size_t left, size_t right) {
-    return std::tuple(-requests[left].sizeBytes, requests[left].first, left) <
-           std::tuple(-requests[right].sizeBytes, requests[right].first, right);
-  });
-
-  ArenaPlan plan{.offsets = std::vector<int64_t>(requests.size())};
-  Occupancy occupancy(starts.size());
-  for (size_t index : order) {
-    const ArenaRequest &request = requests[index];
-    if (request.sizeBytes == 0)
-      continue;
-
-    size_t first = llvm::lower_bound(starts, request.first) - starts.begin();
-    size_t last = llvm::upper_bound(starts, request.last) - starts.begin() - 1;
-    int64_t offset = occupancy.lowestGap(first, last, request.sizeBytes);
-    if (request.sizeBytes > std::numeric_limits<int64_t>::max() - alignment - offset)
+  std::vector<ArenaRequest> aligned(requests);
+  for (ArenaRequest &request : aligned) {
+    if (request.sizeBytes > kMostBytes - alignment)
       return std::nullopt;
-
-    auto end = static_cast<int64_t>(llvm::alignTo(offset + request.sizeBytes, alignment));
-    occupancy.take(first, last, offset, end);
-    plan.offsets[index] = offset;
-    plan.sizeBytes = std::max(plan.sizeBytes, end);
+    request.sizeBytes = llvm::divideCeilSigned(request.sizeBytes, alignment) * alignment;
   }
-  return plan;
+
+  std::optional<ArenaPlan> bySize = packLargestFirst(aligned);
+  std::optional<ArenaPlan> byTime = packEarliestFirst(aligned);
+  return bySize && (!byTime || bySize->sizeBytes <= byTime->sizeBytes) ? bySize : byTime;
 }
 
 } // namespace tegula

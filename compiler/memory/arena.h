@@ -4,6 +4,10 @@
 // its size is its height. Packing slides the rectangles along the address axis until none overlap.
 // The lowest packing is NP-hard to find. Placing the largest first, each at the lowest address that
 // is free for its whole life, comes close, because the small ones fill the gaps of the large.
+//
+// Where thousands of long lives cross at random, that search grows quadratic and is given up. A
+// second packing, which goes through time as an allocator would, is always fast. The lower one
+// wins.
 #pragma once
 
 #include <llvm/ADT/ArrayRef.h>

@@ -81,5 +81,27 @@ TEST(Arena, StacksTheActivationsOfALongBackwardPass) {
   EXPECT_EQ(packArena(requests, kAlignment).value_or(ArenaPlan()).sizeBytes, kCount * kAlignment);
 }
 
+TEST(Arena, PacksManyLongLivesThatCrossAtRandom) {
+  constexpr int64_t kCount = 20'000;
+  std::mt19937 random(2);
+  std::vector<ArenaRequest> requests;
+  std::vector<int64_t> deaths(2 * kCount);
+  int64_t live = 0;
+  int64_t mostLive = 0;
+  for (int64_t step = 0; step < kCount; ++step) {
+    requests.push_back({kAlignment, step, step + static_cast<int64_t>(random() % kCount)});
+    ++deaths[requests.back().last];
+    mostLive = std::max(mostLive, ++live);
+    live -= deaths[step];
+  }
+  EXPECT_EQ(packArena(requests, kAlignment).value_or(ArenaPlan()).sizeBytes, mostLive * kAlignment);
+}
+
+TEST(Arena, FollowsTimeWhereThatPacksLower) {
+  // The largest first would put both of 192 bytes at 0, and the two others above each other.
+  EXPECT_EQ(describe({{192, 0, 1}, {128, 1, 2}, {128, 2, 3}, {192, 3, 4}}),
+            "320 bytes, offsets [0, 192, 0, 128]");
+}
+
 } // namespace
 } // namespace tegula
