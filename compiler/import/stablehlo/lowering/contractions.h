@@ -1,4 +1,4 @@
-// Sums of products: dots, and the core of convolutions and of Fourier transforms.
+// Sums of products: dots, and the core of convolutions.
 #pragma once
 
 #include "compiler/import/stablehlo/lowering/tensor.h"

@@ -1,10 +1,10 @@
-// Discrete Fourier transforms, as a logarithmic number of small contractions.
+// Discrete Fourier transforms, as a logarithmic number of short sums.
 //
 // Stockham's algorithm holds, for each m, the transform of length L of every (N/L)-th element from
 // m on. A step joins R of them into one of length R * L, and needs no permutation at the end. A
 // length with a large prime factor becomes a convolution, by Bluestein's identity, and that is done
-// by transforms whose length is a power of two. Roots of unity are computed in f64.
-#include "compiler/import/stablehlo/lowering/contractions.h"
+// by transforms whose length is a power of two. All of it is computed in f64, so that
+// the error of an f32 result does not grow with the number of steps.
 #include "compiler/import/stablehlo/lowering/conversion.h"
 #include "compiler/import/stablehlo/lowering/padding.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
@@ -27,8 +27,8 @@ constexpr int64_t kLongestTransform = int64_t{1} << 31;
 enum class Direction : uint8_t { Forward, Inverse };
 
 /// exp(2 pi i numerator / denominator), conjugated going forward. Whole quarter turns are exact.
-Scalar rootOfUnity(GraphBuilder &builder, Index numerator, int64_t denominator, Direction direction,
-                   Type element) {
+Scalar rootOfUnity(GraphBuilder &builder, Index numerator, int64_t denominator,
+                   Direction direction) {
   Index quarters = (numerator % denominator) * 4;
   Index quadrant = (quarters + denominator / 2) / denominator;
   Scalar angle = convert(builder.scalar(quarters - quadrant * denominator), builder.getF64Type());
@@ -42,8 +42,7 @@ Scalar rootOfUnity(GraphBuilder &builder, Index numerator, int64_t denominator, 
   Scalar isOpposite = builder.less(1, quadrant % 4);
   real = select(isOpposite, -real, real);
   imaginary = select(isOpposite, -imaginary, imaginary);
-  return convert(makeComplex(real, direction == Direction::Forward ? -imaginary : imaginary),
-                 element);
+  return makeComplex(real, direction == Direction::Forward ? -imaginary : imaginary);
 }
 
 /// Factors whose product is the length. Nothing if one would be too large.
@@ -57,24 +56,53 @@ std::optional<SmallVector<int64_t>> radicesOf(int64_t length) {
   return length == 1 ? std::optional(radices) : std::nullopt;
 }
 
-/// Like the next two, transforms the middle dimension of a tensor of rank 3, without scaling.
-Tensor stockham(GraphBuilder &builder, Tensor rows, ArrayRef<int64_t> radices,
+Scalars partsOf(Scalar number) {
+  return {realPart(number), imaginaryPart(number)};
+}
+
+/// Joins transforms of length `done`, `radix` at a time. `planes` are the real and the imaginary
+/// parts, with the position in a transform outermost, so that neighbours share their roots.
+Tensors joinTransforms(GraphBuilder &builder, const Tensors &planes, int64_t done, int64_t radix,
+                       Index width, Direction direction) {
+  int64_t length = radix * done;
+  Tensors roots = mapMany(builder, {length}, {}, [&](ArrayRef<Scalar>) {
+    return partsOf(rootOfUnity(builder, loopIndex(builder, 0), length, direction));
+  });
+
+  SmallVector<Read> reads;
+  for (const Tensor &plane : planes)
+    reads.push_back(readAlong(reshape(builder, plane, {done, radix, width}), {1, 3, 2}));
+  Tensor zeros = filled(builder, {radix, done, width}, planes[0].element, 0);
+  return reduce(builder, {radix, done, width, radix}, reads, {zeros, zeros}, {0, 1, 2},
+                [&](ArrayRef<Scalar> sum, ArrayRef<Scalar> term) -> Scalars {
+                  Indices at = loopIndices(builder, 4);
+                  Index power = (at[0] * done + at[1]) * at[3] % length;
+                  Scalar cosine = extract(builder, roots[0], power);
+                  Scalar sine = extract(builder, roots[1], power);
+                  return {sum[0] + term[0] * cosine - term[1] * sine,
+                          sum[1] + term[0] * sine + term[1] * cosine};
+                });
+}
+
+/// Like `bluestein`, transforms the middle dimension of a tensor of rank 3, without scaling.
+Tensor stockham(GraphBuilder &builder, const Tensor &rows, ArrayRef<int64_t> radices,
                 Direction direction) {
-  Shape shape = rows.shape;
+  Shape lengthFirst = pick(rows.shape, {1, 0, 2});
+  Tensors planes = mapMany(builder, lengthFirst, {readAlong(rows, {1, 0, 2})},
+                           [](ArrayRef<Scalar> read) { return partsOf(read[0]); });
+
   int64_t done = 1;
   for (int64_t radix : radices) {
-    Index transforms = shape[1] / (radix * done);
-    Tensor roots = generate(builder, {radix, radix, done}, [&](const Indices &at) {
-      return rootOfUnity(builder, at[0] * (at[1] * done + at[2]), radix * done, direction,
-                         rows.element);
-    });
-    Tensor parts = reshape(builder, rows, {shape[0], radix, transforms, done, shape[2]});
-    rows = contract(builder, {shape[0], transforms, radix, done, shape[2], radix},
-                    {readAlong(parts, {0, 5, 1, 3, 4}), readAlong(roots, {5, 2, 3})},
-                    dimensionsBelow(5), rows.element);
+    Index width = product({rows.shape[0], rows.shape[1] / (radix * done), rows.shape[2]});
+    planes = joinTransforms(builder, planes, done, radix, width, direction);
     done *= radix;
   }
-  return reshape(builder, rows, shape);
+
+  SmallVector<Read> reads;
+  for (const Tensor &plane : planes)
+    reads.push_back(readAlong(reshape(builder, plane, lengthFirst), {1, 0, 2}));
+  return map(builder, rows.shape, reads,
+             [](ArrayRef<Scalar> parts) { return makeComplex(parts[0], parts[1]); });
 }
 
 Tensor multiplyRows(GraphBuilder &builder, const Tensor &rows, const Tensor &factors) {
@@ -96,18 +124,17 @@ Tensor bluestein(GraphBuilder &builder, const Tensor &rows, Direction direction)
   int64_t length = rows.shape[1].constant();
   auto padded = static_cast<int64_t>(llvm::PowerOf2Ceil((2 * length) - 1));
   SmallVector<int64_t> radices = radicesOf(padded).value_or(SmallVector<int64_t>());
-  Type exact = ComplexType::get(builder.getF64Type());
 
   Tensor chirp = generate(builder, {length}, [&](const Indices &at) {
-    return rootOfUnity(builder, at[0] * at[0], 2 * length, direction, rows.element);
+    return rootOfUnity(builder, at[0] * at[0], 2 * length, direction);
   });
   Tensor filter = generate(builder, {1, padded, 1}, [&](const Indices &at) {
     Index distance = minimum(at[1], padded - at[1]);
-    Scalar root = rootOfUnity(builder, distance * distance, 2 * length, direction, exact);
+    Scalar root = rootOfUnity(builder, distance * distance, 2 * length, direction);
     return select(builder.less(distance, length), conjugate(root), root.constant(0));
   });
   filter = divide(builder, stockham(builder, filter, radices, Direction::Forward), padded);
-  filter = convert(builder, reshape(builder, filter, {padded}), rows.element);
+  filter = reshape(builder, filter, {padded});
 
   Tensor signal = pad(builder, multiplyRows(builder, rows, chirp), {{}, {0, padded - length}, {}},
                       [&] { return builder.constant(rows.element, 0); });
@@ -159,7 +186,6 @@ Tensor transformOfKind(GraphBuilder &builder, StringRef kind, Tensor tensor,
     return divide(builder, transform(builder, tensor, all, Direction::Inverse), count);
 
   if (kind == "RFFT") {
-    tensor = convert(builder, tensor, ComplexType::get(tensor.element));
     tensor = transform(builder, tensor, all.back(), Direction::Forward);
     tensor = truncate(builder, tensor, all.back(), storedHalf(lengths.back()));
     return transform(builder, tensor, leading, Direction::Forward);
@@ -192,9 +218,15 @@ Tensors lowerFft(const SourceOp &op) {
   half.back() = storedHalf(half.back());
   Shape shape =
       builder.unify(operand.shape, kind == "IRFFT" ? half : full, "the operand and its lengths");
+  Type part = partType(operand.element);
+  Type element = kind == "IRFFT" ? part : ComplexType::get(part);
   if (isEmpty(full) || builder.hasFailed())
-    return {undefined(builder, kind == "RFFT" ? half : full, op.resultElements[0])};
-  return {transformOfKind(builder, kind, reshape(builder, operand, shape), lengths)};
+    return {undefined(builder, kind == "RFFT" ? half : full, element)};
+
+  Type exact = ComplexType::get(builder.getF64Type());
+  Tensor result = transformOfKind(
+      builder, kind, convert(builder, reshape(builder, operand, shape), exact), lengths);
+  return {convert(builder, result, element)};
 }
 
 } // namespace

@@ -3,6 +3,8 @@
 #include "compiler/import/stablehlo/lowering/graph_builder.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+#include <mlir/Dialect/Utils/StaticValueUtils.h>
 
 #include <limits>
 
@@ -38,6 +40,17 @@ bool areConstant(Index left, Index right) {
   return left.isConstant() && right.isConstant();
 }
 
+/// An index as the sum of two, the second of which is the constant if there is one.
+std::optional<std::pair<Index, Index>> termsOf(Index index) {
+  auto sum = index.isConstant() ? nullptr : index.value().getDefiningOp<arith::AddIOp>();
+  if (!sum)
+    return std::nullopt;
+  std::optional<int64_t> constant = getConstantIntValue(sum.getRhs());
+  GraphBuilder &builder = *index.builder();
+  return std::pair(Index(builder, sum.getLhs()),
+                   constant ? Index(*constant) : Index(builder, sum.getRhs()));
+}
+
 } // namespace
 
 Index::Index(GraphBuilder &builder, Value value)
@@ -52,12 +65,20 @@ Index operator+(Index left, Index right) {
     return saturate(Wide{left.constant()} + right.constant());
   if (left.is(0) || right.is(0))
     return left.is(0) ? right : left;
+  if (auto terms = termsOf(left); terms && areConstant(terms->second, right))
+    return terms->first + (terms->second + right);
   return emit<arith::AddIOp>(left, right);
 }
 
 Index operator-(Index left, Index right) {
   if (right.isConstant())
     return left + saturate(-Wide{right.constant()});
+  if (auto terms = termsOf(left)) {
+    if (terms->first.isSameAs(right))
+      return terms->second;
+    if (terms->second.isSameAs(right))
+      return terms->first;
+  }
   return left.isSameAs(right) ? 0 : emit<arith::SubIOp>(left, right);
 }
 
@@ -103,6 +124,8 @@ Index minimum(Index left, Index right) {
 Index maximum(Index left, Index right) {
   if (areConstant(left, right))
     return std::max(left.constant(), right.constant());
+  if (right.is(0) && left.value().getDefiningOp<tensor::DimOp>())
+    return left;
   return left.isSameAs(right) ? left : emit<arith::MaxSIOp>(left, right);
 }
 

@@ -26,9 +26,11 @@ LogicalResult reportUnsupportedOps(ModuleOp module) {
 
   for (auto &[name, uses] : unsupported) {
     StringRef kind = name.getValue().starts_with("@") ? "custom call " : "op ";
-    std::string more =
-        uses.size() > 1 ? " (here and in " + std::to_string(uses.size() - 1) + " more places)" : "";
-    badInput(uses.front()->getLoc()) << "unsupported " << kind << name.getValue() << more;
+    InFlightDiagnostic error = badInput(uses.front()->getLoc());
+    error << "unsupported " << kind << name.getValue();
+    if (uses.size() > 1)
+      error << " (here and in " << uses.size() - 1
+            << (uses.size() > 2 ? " more places)" : " more place)");
   }
   return success(unsupported.empty());
 }

@@ -10,10 +10,6 @@ Tensors lowerIdentity(const SourceOp &op) {
   return op.operands;
 }
 
-Scalar sameScalar(const ScalarOp &op) {
-  return op[0];
-}
-
 Tensors lowerZeros(const SourceOp &op) {
   return {filled(op.builder, op.declaredShape(), op.resultElements[0], 0)};
 }
@@ -47,15 +43,8 @@ Tensors lowerPermute(const SourceOp &op) {
 
 void addSingleDeviceRules(RuleTable &table) {
   using enum Quantized;
-  for (const char *name : {"@Sharding", "@SPMDFullToShardShape", "@SPMDShardToFullShape",
-                           "@annotate_device_placement", "@LayoutConstraint",
-                           "@xla.sdy.FuncResultSharding", "sdy.sharding_constraint", "sdy.reshard"})
-    table.add(Rule{name, lowerIdentity, 1, Keeps, 1, 0, sameScalar});
-
-  // A token is an empty tensor.
-  for (const char *name : {"stablehlo.create_token", "stablehlo.after_all", "stablehlo.replica_id",
-                           "stablehlo.partition_id", "@AllocateBuffer"})
-    table.add(Rule{name, lowerZeros, atLeast(0), Keeps});
+  for (const char *name : {"stablehlo.replica_id", "stablehlo.partition_id", "@AllocateBuffer"})
+    table.add(Rule{name, lowerZeros, 0});
 
   for (const char *name : {"all_gather", "all_reduce", "all_to_all", "collective_broadcast",
                            "collective_reduce", "reduce_scatter"})

@@ -8,37 +8,55 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-Tensors sliceBetween(const SourceOp &op, const Indices &starts, const Indices &limits,
-                     const Indices &strides) {
-  GraphBuilder &builder = op.builder;
-  Shape sizes;
-  for (auto [start, limit, stride, size] :
-       llvm::zip(starts, limits, strides, op.operands[0].shape)) {
-    builder.checkAtLeast(stride, 1, "a stride");
-    builder.check(builder.lessOrEqual(0, start) & builder.lessOrEqual(start, limit) &
-                      builder.lessOrEqual(limit, size),
-                  "the slice from {0} to {1} does not lie in a dimension of size {2}",
-                  {start, limit, size});
-    sizes.push_back(divideRoundingUp(limit - start, stride));
-  }
-  return {slice(builder, op.operands[0], starts, sizes, strides)};
+void checkFits(GraphBuilder &builder, Index size, Index whole) {
+  builder.check(builder.lessOrEqual(0, size) & builder.lessOrEqual(size, whole),
+                "a slice of size {0} does not fit in a dimension of size {1}", {size, whole});
+}
+
+/// Moves the start of a slice as far as is needed for the slice to lie in its dimension.
+Index clampStart(Index start, Index size, Index whole) {
+  Index last = whole - size;
+  return start.is(0) || last.is(0) ? 0 : minimum(maximum(start, 0), last);
 }
 
 Tensors lowerSlice(const SourceOp &op) {
-  int64_t rank = op.operands[0].rank();
-  Indices starts = op.attributes.indices("start_indices", rank);
-  Indices limits = op.attributes.indices("limit_indices", rank);
-  return sliceBetween(op, starts, limits, op.attributes.indices("strides", rank, 1));
+  GraphBuilder &builder = op.builder;
+  const Tensor &operand = op.operands[0];
+  Indices starts = op.attributes.indices("start_indices", operand.rank());
+  Indices limits = op.attributes.indices("limit_indices", operand.rank());
+  Indices strides = op.attributes.indices("strides", operand.rank(), 1);
+
+  Shape sizes;
+  for (auto [start, limit, stride, whole] : llvm::zip(starts, limits, strides, operand.shape)) {
+    builder.checkAtLeast(stride, 1, "a stride");
+    builder.check(builder.lessOrEqual(0, start) & builder.lessOrEqual(start, limit) &
+                      builder.lessOrEqual(limit, whole),
+                  "the slice from {0} to {1} does not lie in a dimension of size {2}",
+                  {start, limit, whole});
+    sizes.push_back(divideRoundingUp(limit - start, stride));
+  }
+  return {slice(builder, operand, starts, sizes, strides)};
 }
 
+/// JAX writes a `dynamic_slice` of a dynamic size as this op, so its starts are clamped too.
 Tensors lowerRealDynamicSlice(const SourceOp &op) {
-  int64_t rank = op.operands[0].rank();
-  Indices starts = op.integersIn(1, rank);
-  Indices limits = op.integersIn(2, rank);
-  return sliceBetween(op, starts, limits, op.integersIn(3, rank));
+  const Tensor &operand = op.operands[0];
+  Indices starts = op.integersIn(1, operand.rank());
+  Indices limits = op.integersIn(2, operand.rank());
+  Indices strides = op.integersIn(3, operand.rank());
+
+  Shape sizes;
+  for (auto [start, limit, stride, whole] : llvm::zip(starts, limits, strides, operand.shape)) {
+    Index span = limit - start;
+    op.builder.checkAtLeast(stride, 1, "a stride");
+    checkFits(op.builder, span, whole);
+    start = clampStart(start, span, whole);
+    sizes.push_back(divideRoundingUp(span, stride));
+  }
+  return {slice(op.builder, operand, starts, sizes, strides)};
 }
 
-/// Where a rectangle of `sizes` starts, moved as far as needed to lie in the first operand.
+/// Where a rectangle of `sizes` starts in the first operand.
 Indices clampedStarts(const SourceOp &op, ArrayRef<Tensor> starts, ArrayRef<Index> sizes) {
   GraphBuilder &builder = op.builder;
   const Tensor &operand = op.operands[0];
@@ -50,13 +68,10 @@ Indices clampedStarts(const SourceOp &op, ArrayRef<Tensor> starts, ArrayRef<Inde
     if (!op.requireRank(start, 0, "a start index") ||
         !op.requireKind(start, kInteger, "a start index"))
       break;
-    builder.check(builder.lessOrEqual(0, size) & builder.lessOrEqual(size, whole),
-                  "a slice of size {0} does not fit in a dimension of size {1}", {size, whole});
-
-    Index last = whole - size;
-    std::optional<int64_t> constant = last.is(0) ? 0 : constantInteger(start, 0);
+    checkFits(builder, size, whole);
+    std::optional<int64_t> constant = constantInteger(start, 0);
     Index index = constant ? Index(*constant) : toIndex(extract(builder, start));
-    clamped.push_back(index.is(0) ? 0 : minimum(maximum(index, 0), last));
+    clamped.push_back(clampStart(index, size, whole));
   }
   return clamped;
 }

@@ -7,6 +7,7 @@
 #include "compiler/ir/shapes.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/Dialect/Utils/StaticValueUtils.h>
 #include <mlir/IR/IRMapping.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -205,15 +206,20 @@ void Translator::applyRule(const Rule &rule, Operation *op) {
 }
 
 void Translator::copyUpstreamOp(Operation *op) {
-  if (hidesStaticShape(op)) {
-    Tensor source = lookup(op->getOperand(0));
-    lowered_[op->getResult(0)] = source;
+  if (isa<tensor::CastOp>(op) || hidesStaticShape(op)) {
+    Tensor same = conform(lookup(op->getOperand(0)), op->getResult(0).getType(), "the result");
+    lowered_[op->getResult(0)] = same;
     return;
   }
 
   IRMapping operands;
-  for (Value operand : op->getOperands())
-    operands.map(operand, conformExactly(lookup(operand), operand.getType(), "an operand"));
+  for (Value operand : op->getOperands()) {
+    // These two take any shape, and may be inside a loop nest, where there is no reshaping.
+    Tensor tensor = lookup(operand);
+    operands.map(operand, isa<tensor::ExtractOp, tensor::DimOp>(op)
+                              ? tensor.value
+                              : conformExactly(tensor, operand.getType(), "an operand"));
+  }
   if (!builder_.require(op->getNumSuccessors() == 0, "branches between blocks are not supported"))
     return;
 
