@@ -58,8 +58,11 @@ Result<InputFile> InputFile::read(int descriptor, const std::string &name) {
   if (S_ISREG(status.st_mode) && status.st_size > 0) {
     size_t sizeBytes = status.st_size;
     void *mapping = mmap(nullptr, sizeBytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (mapping != MAP_FAILED)
+    if (mapping != MAP_FAILED) {
+      // What is not cached yet is then read into huge pages, where the file system can.
+      madvise(mapping, sizeBytes, MADV_HUGEPAGE);
       return InputFile(Memory::adoptMapping(mapping, sizeBytes), sizeBytes);
+    }
     if (errno != ENODEV)
       return systemError(errno, action);
   }

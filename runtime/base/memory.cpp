@@ -11,8 +11,6 @@
 namespace tegula::runtime {
 namespace {
 
-constexpr size_t kHugePageBytes = size_t{2} << 20;
-
 /// Rounding up to a huge page wastes at most as much again.
 constexpr size_t kSmallestHugeBlockBytes = kHugePageBytes / 2;
 

@@ -11,6 +11,8 @@
 
 namespace tegula::runtime {
 
+constexpr size_t kHugePageBytes = size_t{2} << 20;
+
 class Memory {
 public:
   Memory() = default;

@@ -1,5 +1,7 @@
 #include "runtime/base/output_file.h"
 
+#include "runtime/base/memory.h"
+
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -98,10 +100,33 @@ OutputFile::~OutputFile() {
 }
 
 Status OutputFile::write(Bytes bytes) {
+  if (isDirect())
+    return writeNow(bytes);
+
+  Bytes head = bytes.first(std::min(bytes.size(), kHugePageBytes - pending_.size()));
+  pending_.insert(pending_.end(), head.begin(), head.end());
+  if (pending_.size() < kHugePageBytes)
+    return {};
+  TEGULA_TRY(writeNow(pending_));
+
+  Bytes rest = bytes.subspan(head.size());
+  Bytes tail = rest.last(rest.size() % kHugePageBytes);
+  pending_.assign(tail.begin(), tail.end());
+  return writeNow(rest.first(rest.size() - tail.size()));
+}
+
+Status OutputFile::flush() {
+  TEGULA_TRY(writeNow(pending_));
+  pending_ = std::vector<std::byte>();
+  return {};
+}
+
+Status OutputFile::writeNow(Bytes bytes) {
   return file_.write(bytes) ? Status() : failure();
 }
 
 Status OutputFile::commit() {
+  TEGULA_TRY(flush());
   if (isDirect())
     return file_.close() ? Status() : failure();
 

@@ -3,6 +3,7 @@
 #include "runtime/base/topology.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace tegula::runtime {
 namespace {
@@ -20,6 +21,22 @@ struct alignas(64) KernelCall {
       call.failure.store(status, std::memory_order_relaxed);
   }
 };
+
+/// Of a copy or a fill: some microseconds of work, against a quarter of one for the hand-off.
+constexpr size_t kBytesInTile = size_t{128} << 10;
+
+/// Shares `sizeBytes` out among the workers. `work` takes the offset and the size of a part.
+template <typename Work>
+void runInParts(ThreadPool &pool, size_t sizeBytes, Work work) {
+  auto runTiles = [&](size_t firstTile, size_t endTile) {
+    size_t offset = firstTile * kBytesInTile;
+    work(offset, std::min(endTile * kBytesInTile, sizeBytes) - offset);
+  };
+  auto task = [](void *context, size_t /*worker*/, int64_t firstTile, int64_t endTile) {
+    (*static_cast<decltype(runTiles) *>(context))(firstTile, endTile);
+  };
+  pool.run(static_cast<int64_t>((sizeBytes + kBytesInTile - 1) / kBytesInTile), task, &runTiles);
+}
 
 size_t threadCountFor(const CpuOptions &options) {
   if (options.threadCount != 0)
@@ -51,6 +68,22 @@ Status CpuLauncher::launch(const Launch &launch) {
   if (int32_t failure = call.failure.load(std::memory_order_relaxed))
     return internalError(place(), " failed with status ", failure);
   return {};
+}
+
+void CpuLauncher::copy(std::span<std::byte> to, Bytes from) {
+  if (overlap(to, from)) {
+    std::memmove(to.data(), from.data(), to.size());
+    return;
+  }
+  runInParts(*pool_, to.size(), [&](size_t offset, size_t sizeBytes) {
+    std::memcpy(&to[offset], &from[offset], sizeBytes);
+  });
+}
+
+void CpuLauncher::fill(std::span<std::byte> to, Bytes pattern) {
+  runInParts(*pool_, to.size(), [&](size_t offset, size_t sizeBytes) {
+    repeatInto(to.subspan(offset, sizeBytes), pattern);
+  });
 }
 
 } // namespace tegula::runtime

@@ -23,6 +23,8 @@ public:
                                                      const CpuOptions &options);
 
   Status launch(const Launch &launch) override;
+  void copy(std::span<std::byte> to, Bytes from) override;
+  void fill(std::span<std::byte> to, Bytes pattern) override;
 
   [[nodiscard]] size_t threadCount() const { return pool_->workerCount(); }
 

@@ -67,6 +67,7 @@ Result<OutputFile> writeFile(const FilePlan &plan) {
       TEGULA_TRY(file.write(npyHeader(result.element, result.shape)));
     TEGULA_TRY(file.write(result.bytes()));
   }
+  TEGULA_TRY(file.flush());
   return file;
 }
 

@@ -246,8 +246,7 @@ Status Interpreter::copy(Operands operands) {
   TEGULA_TRY(checkWrite(to, 0, sizeBytes));
   TEGULA_TRY(checkRead(from, 0, sizeBytes));
 
-  if (sizeBytes != 0)
-    std::memmove(to.bytes.data(), from.bytes.data(), sizeBytes);
+  launcher_.copy(to.bytes.first(sizeBytes), from.bytes.first(sizeBytes));
   return {};
 }
 
@@ -260,7 +259,7 @@ Status Interpreter::fill(Operands operands) {
     return internalError(sizeBytes, " bytes are no multiple of ", width);
 
   Bytes value = std::as_bytes(std::span(&scalars_[operands[2]], 1));
-  repeatInto(buffer.bytes.first(sizeBytes), value.first(width));
+  launcher_.fill(buffer.bytes.first(sizeBytes), value.first(width));
   return {};
 }
 

@@ -1,9 +1,7 @@
 // What the host program needs from a device.
 #pragma once
 
-#include "runtime/base/status.h"
-
-#include <span>
+#include "runtime/base/tensor_type.h"
 
 namespace tegula::runtime {
 
@@ -23,6 +21,12 @@ public:
 
   /// Returns when every tile is done.
   virtual Status launch(const Launch &launch) = 0;
+
+  /// The two have the same size, and may overlap.
+  virtual void copy(std::span<std::byte> to, Bytes from) = 0;
+
+  /// The pattern has 1, 2, 4 or 8 bytes, and `to` a multiple of that.
+  virtual void fill(std::span<std::byte> to, Bytes pattern) = 0;
 };
 
 /// Is told of each launch, on the thread that makes the call.

@@ -188,6 +188,19 @@ TEST_F(Files, AreReplacedOnlyByCommit) {
   EXPECT_EQ(fileCount(), 1);
 }
 
+TEST_F(Files, AreWrittenInPiecesOfAnySize) {
+  OutputFile file = valueOf(OutputFile::create(path("file")));
+  std::string expected;
+  for (size_t size :
+       {size_t{1}, kHugePageBytes - 1, size_t{0}, size_t{5}, 3 * kHugePageBytes + 7}) {
+    std::string piece(size, static_cast<char>('a' + size % 26));
+    EXPECT_TRUE(succeeds(file.write(piece)));
+    expected += piece;
+  }
+  EXPECT_TRUE(succeeds(file.commit()));
+  EXPECT_TRUE(textOf(valueOf(InputFile::open(path("file"))).bytes()) == expected);
+}
+
 TEST_F(Files, AreWrittenThroughLinks) {
   fs::create_symlink("target", path("link"));
   OutputFile file = valueOf(OutputFile::create(path("link")));

@@ -141,6 +141,24 @@ TEST(Interpreter, FillsCopiesAndViews) {
   EXPECT_EQ(textOf(valueOf(module.start().call(0, {}))[0].bytes()), "abaxybzb");
 }
 
+TEST(Interpreter, FillsAndCopiesLargeBuffersOnSeveralThreads) {
+  constexpr int64_t kCount = 100001;
+  TestModule module({}, {concat(kCount, "xi64")});
+  uint32_t size = module.constant(8 * kCount);
+  uint32_t rest = module.constant(8 * kCount - 8);
+  uint32_t filled = module.buffer(Opcode::Allocate, size);
+  uint32_t shifted = module.newBuffer();
+  module.emit(Opcode::Fill, {filled, size, module.constant(7), 8});
+  module.emit(Opcode::Store, {filled, module.constant(0), module.constant(1), 8});
+  module.emit(Opcode::View, {shifted, filled, module.constant(8), rest});
+  module.emit(Opcode::Copy, {shifted, filled, rest});
+  module.emit(Opcode::Copy, {module.buffer(Opcode::Result, 0), filled, size});
+
+  Integers expected(kCount, 7);
+  expected[0] = expected[1] = 1;
+  EXPECT_EQ(elementsOf<int64_t>(valueOf(module.start(3).call(0, {}))[0].bytes()), expected);
+}
+
 TEST(Interpreter, StopsAProgramThatLeavesItsBuffers) {
   auto isStopped = [](void (*emitBody)(TestModule &), std::string_view saying) {
     return fails(runBody(emitBody), saying, StatusCode::InternalError);
