@@ -1,4 +1,4 @@
-// The compiler's commands, as plain functions of plain options. Each returns an exit code.
+// The compiler's commands, as plain functions of plain options.
 #pragma once
 
 #include <cstdint>
@@ -55,8 +55,8 @@ struct StepDescription {
 /// Each step of the pipeline, then the passes of MLIR that `opt` can run.
 std::vector<StepDescription> optSteps();
 
-/// These take over the process's handlers for crashes and for running out of memory.
-int runCompile(const CompileOptions &options);
-int runOpt(const OptOptions &options);
+/// These take over the process: they handle its crashes, and end it with the exit code of a Fault.
+[[noreturn]] void runCompile(const CompileOptions &options);
+[[noreturn]] void runOpt(const OptOptions &options);
 
 } // namespace tegula

@@ -135,11 +135,11 @@ LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRConte
 
 } // namespace
 
-int runCompile(const CompileOptions &options) {
+void runCompile(const CompileOptions &options) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   loadDialects(context);
   Monitor monitor(context, options);
-  return monitor.finish(compile(options, monitor, context));
+  monitor.finish(compile(options, monitor, context));
 }
 
 } // namespace tegula

@@ -7,6 +7,7 @@
 #include <llvm/Support/FormatVariadic.h>
 
 #include <chrono>
+#include <cstdlib>
 
 using namespace mlir;
 
@@ -61,12 +62,12 @@ raw_ostream &Monitor::log() {
   return llvm::errs();
 }
 
-int Monitor::finish(LogicalResult result) {
+void Monitor::finish(LogicalResult result) {
   progress_.stop();
   if (options_.printTimes)
     for (const Timing &timing : timings_)
       log() << llvm::formatv("{0,9:F3} s  {1}\n", timing.seconds, timing.label);
-  return succeeded(result) ? 0 : static_cast<int>(fault_.value_or(Fault::Bug));
+  std::_Exit(succeeded(result) ? 0 : static_cast<int>(fault_.value_or(Fault::Bug)));
 }
 
 Fault Monitor::blame() const {
@@ -80,7 +81,7 @@ void Monitor::report(Diagnostic &diagnostic) {
 }
 
 int Monitor::reportCrash(const char *cause) {
-  Fault fault = blame();
+  Fault fault = fault_ == Fault::BadInput ? Fault::BadInput : blame();
   llvm::errs() << (llvm::errs().is_displayed() ? "\n" : "") << "tegula: error: ";
   if (fault == Fault::BadInput) {
     llvm::errs() << "the model is damaged or invalid: reading it stopped with \"" << cause

@@ -44,8 +44,9 @@ public:
   /// Standard error, with no progress shown on it.
   llvm::raw_ostream &log();
 
-  /// Prints the times, if they were asked for, and gives the exit code.
-  int finish(mlir::LogicalResult result);
+  /// Prints the times, if they were asked for, and ends the process. Nothing is torn down: that
+  /// takes time, and a reader that refused a damaged file may have damaged the heap first.
+  [[noreturn]] void finish(mlir::LogicalResult result);
 
 private:
   struct Timing {

@@ -78,11 +78,11 @@ std::vector<StepDescription> optSteps() {
   return descriptions;
 }
 
-int runOpt(const OptOptions &options) {
+void runOpt(const OptOptions &options) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   loadDialects(context);
   Monitor monitor(context, options);
-  return monitor.finish(opt(options, monitor, context));
+  monitor.finish(opt(options, monitor, context));
 }
 
 } // namespace tegula

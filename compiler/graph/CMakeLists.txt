@@ -1,5 +1,6 @@
 tegula_compiler_library(graph
   SOURCES
+    choose_layouts.cpp
     control_flow_rules.cpp
     extract_rules.cpp
     generic_rules.cpp

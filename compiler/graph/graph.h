@@ -7,8 +7,15 @@
 
 namespace tegula {
 
+/// On a generic that lays out weights. It is always hoisted, though padding makes its result
+/// larger.
+constexpr llvm::StringLiteral kPackAttr = "tg.pack";
+
 /// Folds, shares and removes ops, and moves the arithmetic on sizes from tensors to host scalars.
 mlir::LogicalResult simplifyGraph(mlir::ModuleOp module);
+
+/// Stores the tensors around convolutions with their features innermost.
+mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);
 
 /// Gives the constant operands of contractions the layout that the target's register tiles read.
 mlir::LogicalResult packWeights(mlir::ModuleOp module, const Target &target);

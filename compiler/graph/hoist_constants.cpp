@@ -25,8 +25,6 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-constexpr StringLiteral kPackAttr = "tg.pack";
-
 /// A table that is costly to compute, such as the sines of a rotary embedding, is stored up to this
 /// size even though it comes from nothing. A guess: about what a core's cache holds.
 constexpr uint64_t kLargestComputedTableBytes = uint64_t{1} << 20;

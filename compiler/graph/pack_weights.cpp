@@ -25,8 +25,6 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-constexpr StringLiteral kPackAttr = "tg.pack";
-
 /// The packed tensor has the dimensions of `order`, then one of `width` for the columns of a panel.
 struct Layout {
   /// Dimensions of the weights, outermost first. That of the columns counts panels.

@@ -27,6 +27,12 @@ struct Window {
            hasSizes(sweep, tensor, sizes);
   }
 
+  /// MLIR refuses a slice that it can see is out of bounds, even an empty one or one that never
+  /// runs.
+  bool mayLieIn(Value tensor) const {
+    return verifyInBoundsSlice(tensorType(tensor).getShape(), offsets, sizes, strides).isValid;
+  }
+
   SmallVector<OpFoldResult> offsets;
   SmallVector<OpFoldResult> sizes;
   SmallVector<OpFoldResult> strides;
@@ -145,7 +151,10 @@ bool simplify(tensor::ExtractSliceOp op, Sweep &sweep) {
   if (Value remade = remakeIfFeatureless(source, op.getType(), window.sizes, op.getLoc(), sweep))
     return sweep.replace(op, remade);
 
-  if (Value uncast = castSource(sweep, source)) {
+  Value uncast = castSource(sweep, source);
+  if (!window.mayLieIn(uncast ? uncast : source))
+    return false;
+  if (uncast) {
     op.getSourceMutable().set(uncast);
     return true;
   }
@@ -167,13 +176,13 @@ bool simplify(tensor::InsertSliceOp op, Sweep &sweep) {
 
   Value uncast = castSource(sweep, op.getDest());
   RankedTensorType tight = tightType(window.sizes, op.getType().getElementType());
-  if (!tight || (!uncast && !window.hasNewConstants))
+  Value target = uncast ? uncast : op.getDest();
+  if (!tight || (!uncast && !window.hasNewConstants) || !window.mayLieIn(target))
     return false;
 
   Value update = reshapeTo(sweep, op.getSource(), tight, window.sizes);
-  Value updated =
-      tensor::InsertSliceOp::create(sweep, op.getLoc(), update, uncast ? uncast : op.getDest(),
-                                    window.offsets, window.sizes, window.strides);
+  Value updated = tensor::InsertSliceOp::create(sweep, op.getLoc(), update, target, window.offsets,
+                                                window.sizes, window.strides);
   return sweep.replace(op, castTo(sweep, updated, op.getType()));
 }
 

@@ -95,5 +95,7 @@ int main(int argc, char **argv) {
     std::cerr << "tegula: error: " << error.what() << "\nRun with --help for the options.\n";
     return kBadUsage;
   }
-  return compile.parsed() ? runCompile(compileOptions) : runOpt(optOptions);
+  if (compile.parsed())
+    runCompile(compileOptions);
+  runOpt(optOptions);
 }

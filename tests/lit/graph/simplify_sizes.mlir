@@ -100,3 +100,12 @@ func.func @offsets_are_not_widened(%x: tensor<8xf32>, %a: i32) -> tensor<1xf32> 
   %y = tensor.extract_slice %x[%offset] [1] [1] : tensor<8xf32> to tensor<1xf32>
   return %y : tensor<1xf32>
 }
+
+// With a constant offset MLIR would refuse this slice, which is valid if it is empty.
+// CHECK-LABEL: @slice_at_the_end
+//       CHECK: tensor.extract_slice %arg0[%c8] [%arg1]
+func.func @slice_at_the_end(%x: tensor<8xf32>, %size: index) -> tensor<?xf32> {
+  %c8 = arith.constant 8 : index
+  %y = tensor.extract_slice %x[%c8] [%size] [1] : tensor<8xf32> to tensor<?xf32>
+  return %y : tensor<?xf32>
+}
