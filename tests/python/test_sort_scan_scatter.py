@@ -86,6 +86,30 @@ def test_scatters_with_repeated_and_dropped_indices(tmp_path, rng, name, columns
     check_against_jax(tmp_path, SCATTERS[name], x, indices, updates)
 
 
+def test_one_tensor_as_both_targets_and_the_indices(tmp_path):
+    program = """
+      !v = tensor<5xi32>
+      !s = tensor<i32>
+      func.func @main(%x: !v, %u: !v) -> (!v, !v) {
+        %t = stablehlo.reverse %x, dims = [0] : !v
+        %r:2 = "stablehlo.scatter"(%t, %t, %t, %u, %t) ({
+        ^combine(%a: !s, %b: !s, %c: !s, %d: !s):
+          %sum = stablehlo.add %a, %c : !s
+          %difference = stablehlo.subtract %b, %d : !s
+          stablehlo.return %sum, %difference : !s, !s
+        }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0],
+            scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
+          : (!v, !v, !v, !v, !v) -> (!v, !v)
+        return %r#0, %r#1 : !v, !v
+      }"""
+    t, u = np.array([[1, 2, 2, 4, 0], [10, 20, 30, 40, 50]], np.int32)
+    sums, differences = t.copy(), t.copy()
+    np.add.at(sums, t, u)
+    np.subtract.at(differences, t, t)
+    actual = compile_program(tmp_path, program).run([t[::-1], u], [t, t])
+    assert_matches(actual, [sums, differences])
+
+
 def all_three(x, indices):
     return jnp.argsort(x), jnp.sort(x, 0), jnp.cumsum(x, 0), jnp.cumsum(x, 1), x.at[indices].add(x)
 
