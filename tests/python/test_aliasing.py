@@ -250,7 +250,8 @@ def test_random_host_code(tmp_path, program_seed):
     program = f"""
       ml_program.global private mutable @top(dense<5> : {STATIC}) : {STATIC}
       ml_program.global private mutable @nested(dense<0> : {STATIC}) : {STATIC}
-      func.func @main(%static: {static}, %dynamic: {dynamic}) -> ({", ".join(signature(results))}) {{
+      func.func @main(%static: {static}, %dynamic: {dynamic})
+          -> ({", ".join(signature(results))}) {{
         {" ".join(f"%c{n} = arith.constant {n} : index" for n in (0, 1, 3, 7, LENGTH))}
         %factor = arith.constant 31 : i32
         %trips3 = tensor.dim %dynamic, %c0 : {DYNAMIC}
