@@ -7,13 +7,14 @@ the number of points for a longer run.
 import os
 import platform
 
+import jax.numpy as jnp
 import ml_dtypes
 import mpmath
 import numpy as np
 import pytest
 import scipy.special
 
-from harness import RAW_TYPES, compile_program
+from harness import RAW_TYPES, check_against_jax, compile_program
 
 SAMPLES = int(os.environ.get("TEGULA_MATH_SAMPLES", "100000"))
 
@@ -273,6 +274,16 @@ def test_narrow_float_arithmetic(tmp_path, rng, name, dtype, target):
     x, y = (rng.choice(every_value(dtype), SAMPLES) for _ in range(2))
     expected = getattr(np, name)(x.astype(np.float32), y.astype(np.float32)).astype(dtype)
     assert_same_floats(apply_op(tmp_path, f"stablehlo.{name}", [x, y], target=target), expected)
+
+
+@each_target
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+def test_narrow_floats_through_branches_and_loops(tmp_path, rng, dtype, target):
+    def move(x, y):
+        return jnp.pad(x, 1, constant_values=y[0, 0]), jnp.argmax(x), jnp.where(x < y, 2, y).T
+
+    x, y = rng.normal(size=(2, 3, 19)).astype(dtype)
+    check_against_jax(tmp_path, move, x, y, tolerance=0, compile_flags=["--target", target])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 tegula_compiler_library(kernel_math DEPENDS tegula_ir SOURCES
   angle_reduction.cpp
+  carry_bits.cpp
   complex_functions.cpp
   control_flow.cpp
   double_word.cpp

@@ -175,6 +175,8 @@ LogicalResult expandMath(func::FuncOp kernel, const Target &target) {
     if (hasType(op, isNarrowFloat) || expansionOf(op) || isa<math::IsNormalOp>(op))
       OpExpander(op, target).run();
   }
+
+  formula::carryNarrowFloatsAsBits(kernel);
   return success();
 }
 

@@ -20,8 +20,8 @@ mlir::LogicalResult expandComplex(mlir::func::FuncOp kernel);
 ///
 /// The `math` ops that remain are `absf`, `copysign`, `sqrt`, `floor`, `ceil`, `trunc`,
 /// `roundeven`, `absi`, `ctlz`, `cttz`, `ctpop`, and `fma` where the target has it. `arith.remf` is
-/// gone. Floats of under 32 bits are only moved and bitcast, except that f16 converts to and from
-/// f32 where the target can.
+/// gone. Floats of under 32 bits become integers, except right where the target converts f16 to or
+/// from f32.
 ///
 /// The new code depends on the rounding of each op: nothing may fuse or reorder it afterwards.
 mlir::LogicalResult expandMath(mlir::func::FuncOp kernel, const Target &target);

@@ -8,6 +8,8 @@
 #include "compiler/ir/formula.h"
 #include "compiler/ir/target.h"
 
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+
 namespace tegula::formula {
 
 /// Whether `type` is a narrow float or a vector of them.
@@ -18,5 +20,9 @@ Term widenToF32(Term narrow, const Target &target);
 /// Rounds f32 or f64 to nearest, ties to even, as NumPy's ml_dtypes does. What is too large becomes
 /// infinity, or NaN in a format without infinity, or the largest number in one without either.
 Term roundToNarrow(Term wide, mlir::FloatType element, const Target &target);
+
+/// Gives the narrow floats that are only selected, shuffled or carried by control flow the integer
+/// type of their width. LLVM would otherwise hold some as f32, and call a helper to get them back.
+void carryNarrowFloatsAsBits(mlir::func::FuncOp kernel);
 
 } // namespace tegula::formula
