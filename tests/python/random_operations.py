@@ -2,7 +2,7 @@
 
 import math
 
-from random_program import NoFitError, is_wide_float, kind_of
+from random_program import NoFitError, is_wide_float, kind_of, names_in
 
 NUMBERS = "iufc"
 REALS = "iuf"
@@ -195,6 +195,21 @@ def scatter(b):
     )
 
 
+def move_windows(b):
+    """Gathers or scatters boxes, at starts along any of the axes."""
+    x = b.pick(REALS, rank=1)
+    axes = tuple(b.sample(range(x.rank), b.randint(1, x.rank)))
+    box, count = tuple(part_of(b, size) for size in x.shape), b.size()
+    corners = b.source((count, len(axes)), "int32", below=x.shape[axes[0]])
+    numbers = tuple(range(1, x.rank + 1)), (), axes
+    if b.chance(0.5):
+        numbers = f"lax.GatherDimensionNumbers{numbers}"
+        b.compute(f"lax.gather({x}, {corners}, {numbers}, {box}, mode='clip')")
+    else:
+        updates, numbers = b.like((count, *box), x.dtype), f"lax.ScatterDimensionNumbers{numbers}"
+        b.compute(f"lax.scatter_add({x}, {corners}, {updates}, {numbers}, mode='clip')")
+
+
 def sort(b):
     x = b.pick(REALS, rank=1)
     axis = b.axis(x)
@@ -239,6 +254,36 @@ def matmul(b):
         b.compute(f"{x} @ {b.like((x.shape[-1], b.size()), x.dtype)}")
     else:
         b.compute(f"{x} @ {b.like((b.size(), x.shape[-1]), x.dtype)}.T")
+
+
+def quantized_matmul(b):
+    """Narrow weights, widened and scaled for each column or each row."""
+    x = b.pick("f", rank=1)
+    shape = (x.shape[-1], b.size())
+    weights = b.source(shape, b.choice(["int8", "int4", "bfloat16", "float16"]))
+    scales = b.source(b.choice([(1, shape[1]), (shape[0], 1)]), x.dtype)
+    b.compute(f"{x} @ ({weights}.astype({x}.dtype) * {scales})")
+
+
+def attend(b):
+    query = b.pick("f", rank=2)
+    if not is_wide_float(query.dtype):
+        raise NoFitError
+    length = b.choice([query.shape[-2], b.size()])
+    batch = [b.choice([size, size, 1]) for size in query.shape[:-2]]
+    keys = b.like((*batch, length, query.shape[-1]), query.dtype)
+    values = b.like((*batch, length, b.choice([query.shape[-1], b.size()])), query.dtype)
+
+    scores = b.choice([f"{query} @ {keys}.mT / 64", f"({query} / 64) @ {keys}.mT"])
+    shape = (query.shape[-2], length)
+    if b.chance(0.4):
+        visible = f"jnp.tri(*{shape}, {b.randint(-1, 2)}, dtype=bool)"
+        scores = f"jnp.where({visible}, {scores}, {b.choice([-1e9, -3e38])})"
+    elif b.chance(0.4):
+        scores = f"jnp.where({b.like(shape, bool, broadcast=True)}, {scores}, -1e9)"
+    elif b.chance(0.5):
+        scores = f"{scores} + {b.like(shape, query.dtype, broadcast=True)}"
+    b.compute(f"jax.nn.softmax({scores}) @ {values}", rounds=True)
 
 
 def contract(b):
@@ -294,6 +339,24 @@ def accumulate(b):
     b.compute(f"lax.{b.choice(['cumsum', 'cummax', 'cummin'])}({x}, {b.axis(x)}, {b.chance(0.3)})")
 
 
+def fourier(b):
+    x = b.pick("fc", rank=1)
+    if not is_wide_float(x.dtype):
+        raise NoFitError
+    name = b.choice(["fft", "ifft", "irfft" if x.dtype.kind == "c" else "rfft"])
+    b.compute(f"jnp.fft.{name}({x}, axis={b.axis(x)}, norm='ortho')", rounds=True)
+
+
+def gradient(b):
+    """Pulls back through a linear operation, which turns it into its transpose."""
+    b.choice([convolve, convolve, contract, gather, static_slice, pad, broadcast, move_windows])(b)
+    y = b.values[-1]
+    x = b.choice([value for value in b.values if value.name in names_in(y.definition)])
+    if not (is_wide_float(x.dtype) and is_wide_float(y.dtype)):
+        raise NoFitError
+    b.compute(f"jax.vjp(lambda {x}: {y.definition}, {x})[1]({b.like(y.shape, y.dtype)})[0]")
+
+
 # Control flow
 
 
@@ -343,13 +406,15 @@ FUSIBLE = {
     normalize: 3,
     matmul: 3,
     contract: 3,
+    quantized_matmul: 1,
+    attend: 1,
 }
 
 EVERYTHING = {
     **dict.fromkeys(FUSIBLE, 1),
     **dict.fromkeys([bitwise, compare, select, add_iota, reverse, pad, dynamic_slice], 1),
     **dict.fromkeys([update_slice, gather, scatter, sort, arg_extreme, convolve, pool], 1),
-    **dict.fromkeys([accumulate, loop, scan, branch], 1),
+    **dict.fromkeys([move_windows, accumulate, fourier, gradient, loop, scan, branch], 1),
     arithmetic: 3,
     convert: 3,
 }

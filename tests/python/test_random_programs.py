@@ -8,7 +8,7 @@ import random
 import jax
 import pytest
 
-from harness import ROUTES, assert_matches, compile_program, export
+from harness import ROUTES, assert_matches, compile_program, export, flatten
 from random_operations import ALIASING, EVERYTHING, FUSIBLE
 from random_program import Builder
 
@@ -38,7 +38,7 @@ FAMILIES = {
 def generate(family, seed):
     operations, options = FAMILIES[family]
     builder = Builder(f"{family} {seed}", **options)
-    return builder.grow(operations, builder.randint(4, 16))
+    return builder.grow(operations, builder.randint(6, 24))
 
 
 def tolerance_of(value):
@@ -90,5 +90,5 @@ def test_shrinking_keeps_only_the_failing_line():
     smallest = program.shrink(lambda part: culprit in part.values)
 
     assert [value for value in smallest.values if value.is_computed] == [culprit]
-    (result,) = smallest.function()(*(argument.array for argument in smallest.arguments))
-    assert_matches([result], [culprit.array])
+    results = smallest.function()(*(argument.array for argument in smallest.arguments))
+    assert_matches(flatten(results), [culprit.array])
