@@ -9,7 +9,7 @@ namespace {
 bool hasSpareBitsSet(const format::ElementInfo &info, Bytes data) {
   return info.bits < 8 &&
          std::ranges::any_of(
-             data, [&](std::byte byte) { return byte >> info.bits != std::byte{0}; });
+             data, [&](std::byte byte) { return (byte >> info.bits) != std::byte{0}; });
 }
 
 void clearSpareBits(const format::ElementInfo &info, std::span<std::byte> data) {

@@ -59,7 +59,9 @@ Status CallFrame::addArgument(const TensorType &type, const TensorView &argument
 }
 
 void CallFrame::retireResults() {
-  results_.swap(earlierResults_);
+  // A call that failed has no results, and its arguments may be given again.
+  if (std::exchange(isFinished_, false))
+    results_.swap(earlierResults_);
 
   auto releaseUnlessRead = [&](Storage &storage) {
     auto isRead = [&](Bytes argument) { return overlap(argument, storage.bytes()); };
@@ -133,6 +135,7 @@ Result<std::span<const TensorView>> CallFrame::finish() {
       return internalError("function ", signature_->name, " returns without result ", index);
     views_.push_back({signature_->results[index].type.element, result.shape, result.bytes.data()});
   }
+  isFinished_ = true;
   return std::span<const TensorView>(views_);
 }
 

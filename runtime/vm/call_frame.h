@@ -46,6 +46,7 @@ private:
   Status checkDestination(ElementType element, Bytes bytes) const;
 
   Allocator &allocator_;
+  bool isFinished_ = false;
   const Signature *signature_ = nullptr;
   std::span<const TensorView> arguments_;
   std::span<const Destination> destinations_;

@@ -274,6 +274,17 @@ TEST_F(Calls, TakeEarlierResultsAsArguments) {
   EXPECT_EQ(elementsOf<float>(value.bytes()), (Floats{32, 64, 96}));
 }
 
+TEST_F(Calls, KeepTheirArgumentsWhenTheyFail) {
+  TensorView value = valueOf(call(argument_))[0];
+  Floats tooSmall(1);
+  EXPECT_TRUE(fails(call(value, std::as_writable_bytes(std::span(tooSmall))), "needs 12 bytes"));
+
+  TensorView result = valueOf(call(value))[0];
+  EXPECT_FALSE(overlap(result.bytes(), value.bytes()));
+  EXPECT_EQ(elementsOf<float>(value.bytes()), (Floats{2, 4, 6}));
+  EXPECT_EQ(elementsOf<float>(result.bytes()), (Floats{4, 8, 12}));
+}
+
 TEST_F(Calls, ReuseTheMemoryOfResults) {
   const std::byte *first = valueOf(call(argument_))[0].data;
   valueOf(call(argument_));
