@@ -4,6 +4,7 @@
 #include "compiler/ir/costs.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/ops.h"
+#include "compiler/ir/placement.h"
 #include "compiler/ir/reductions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -57,6 +58,21 @@ bool isTranspose(Operation *op) {
     if (auto loop = dyn_cast<AffineDimExpr>(map.getResult(dimension)); loop && size != 1)
       order.push_back(loop.getPosition());
   return !llvm::is_sorted(order);
+}
+
+/// Whether `op` does nothing but extract from one tensor, under a test of its position.
+bool isPadding(Operation *op) {
+  int64_t extracts = 0;
+  WalkResult rest = op->walk([&](Operation *inner) {
+    if (isa<tensor::ExtractOp>(inner) && isa<scf::IfOp>(inner->getParentOp()))
+      ++extracts;
+    else if (inner != op && !isa<scf::IfOp, arith::ConstantOp>(inner) &&
+             !llvm::all_of(inner->getResultTypes(),
+                           [](Type type) { return type.isIndex() || type.isInteger(1); }))
+      return WalkResult::interrupt();
+    return WalkResult::advance();
+  });
+  return extracts == 1 && !rest.wasInterrupted() && mappedOperands(op).empty();
 }
 
 class ExpressionFinder {
@@ -116,16 +132,27 @@ private:
   bool canInline(Operation *op, const Reads &reads) {
     if (reads.empty())
       return true;
-    if (!hasIndexMaps(op) || isReduction(op) || hasScalarLoops(op))
+    if (!hasIndexMaps(op) || isReduction(op) || hasScalarLoops(op) || op->hasAttr(kUnrolledAttr))
       return false;
 
-    bool isFree = costOf(op) == Cost::Free || generatedOps_.contains(op);
+    bool isFree = costOf(op) == Cost::Free || generatedOps_.contains(op) ||
+                  (isPadding(op) && areWindows(reads));
     if (!isFree && (reads.size() > 1 || reads.begin()->second))
       return false;
     return llvm::all_of(llvm::make_first_range(reads), [&](const Read &read) {
       // Free ops get some slack, so that a long expression ends at an op that is worth storing.
       size_t limit = isFree ? kMostOpsInKernel : kMostOpsInKernel * 3 / 4;
       return evaluations_[read.first] < limit && !breaksDepth(op, read);
+    });
+  }
+
+  /// Whether the reads are those of windows in plain loops, where a test of the bounds costs less
+  /// than a padded copy.
+  bool areWindows(const Reads &reads) {
+    return llvm::all_of(llvm::make_first_range(reads), [&](const Read &read) {
+      Operation *root = found_.expressions[read.first].root;
+      return kindOfSeed(root) == KernelKind::Map &&
+             (isReduction(root) || root->hasAttr(kUnrolledAttr));
     });
   }
 

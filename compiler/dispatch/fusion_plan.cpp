@@ -2,9 +2,11 @@
 
 #include "compiler/dispatch/expressions.h"
 #include "compiler/dispatch/kernel_kinds.h"
+#include "compiler/ir/attention.h"
 #include "compiler/ir/costs.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/placement.h"
+#include "compiler/ir/reductions.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 
@@ -26,6 +28,8 @@ struct Group {
   std::optional<Placement> placement;
   /// The number in the block of the kernel's anchor.
   int64_t time = 0;
+  /// The kernels that read its results. Null stands for host code.
+  llvm::SmallSetVector<Group *, 2> readers;
 };
 
 class FusionPlanner {
@@ -45,7 +49,10 @@ public:
 
     std::vector<FusedKernel> kernels;
     for (Group &group : groups_)
-      kernels.push_back(std::move(group.kernel));
+      fuseAttention(group);
+    for (Group &group : groups_)
+      if (!group.kernel.ops.empty())
+        kernels.push_back(std::move(group.kernel));
     llvm::sort(kernels, [&](const FusedKernel &left, const FusedKernel &right) {
       return times_[left.anchor] < times_[right.anchor];
     });
@@ -54,15 +61,17 @@ public:
 
 private:
   void addHostOp(Operation *op) {
-    forEachInput(op, [&](Value input) { needInMemory(input); });
+    forEachInput(op, [&](Value input) { needInMemory(input, nullptr); });
     // Control flow may hold checks too.
     if (isa<tg::CheckOp>(op) || op->getNumRegions() > 0)
       lastCheckTime_ = times_[op];
   }
 
-  void needInMemory(Value value) {
-    if (Group *group = groupOf(value))
+  void needInMemory(Value value, Group *reader) {
+    if (Group *group = groupOf(value)) {
       group->kernel.results.insert(value);
+      group->readers.insert(reader);
+    }
   }
 
   Group *groupOf(Value value) const { return groupOfRoot_.lookup(value.getDefiningOp()); }
@@ -94,7 +103,7 @@ private:
     groupOfRoot_[expression.root] = group;
     for (Value input : inputs)
       if (groupOf(input) != group)
-        needInMemory(input);
+        needInMemory(input, group);
   }
 
   Group &startGroup(Operation *seed) {
@@ -105,7 +114,10 @@ private:
     moveTo(group, seed);
 
     if (kind == KernelKind::Map || kind == KernelKind::Row || kind == KernelKind::Contraction)
-      group.placement.emplace(space_, seed, kind == KernelKind::Row);
+      group.placement.emplace(space_, seed,
+                              kind == KernelKind::Row
+                                  ? reductionLoops(cast<linalg::GenericOp>(seed))
+                                  : SmallVector<unsigned>());
     else
       group.kernel.results.insert_range(seed->getResults());
     return group;
@@ -118,7 +130,8 @@ private:
 
   bool tryToJoin(Group &group, const Expression &expression, ArrayRef<Value> inputs) {
     if (!group.placement || kindOfSeed(expression.root) == KernelKind::Contraction ||
-        hasScalarLoops(expression.root) || hasScalarLoops(group.kernel.seed) ||
+        expression.root->hasAttr(kUnrolledAttr) || hasScalarLoops(expression.root) ||
+        hasScalarLoops(group.kernel.seed) ||
         group.kernel.ops.size() + expression.ops.size() > 2 * kMostOpsInKernel ||
         isOneLongRow(group, expression))
       return false;
@@ -143,6 +156,36 @@ private:
     int64_t rows = product(space_, group.placement->outerSizes()).constant().value_or(kFewRows);
     return group.kernel.kind == KernelKind::Row && rows < kFewRows &&
            (!type.hasStaticShape() || type.getNumElements() > kLongRow);
+  }
+
+  /// The kernel of kind `readerKind` that alone reads `group`, if `group` is of `kind`.
+  static Group *onlyReader(Group *group, KernelKind kind, KernelKind readerKind) {
+    if (!group || group->kernel.kind != kind || group->readers.size() != 1)
+      return nullptr;
+    Group *reader = group->readers.front();
+    return reader && reader->kernel.kind == readerKind ? reader : nullptr;
+  }
+
+  /// Moves a product, and the row kernel after it, into the product after that.
+  void fuseAttention(Group &scores) {
+    Group *rows = onlyReader(&scores, KernelKind::Contraction, KernelKind::Row);
+    Group *mixing = onlyReader(rows, KernelKind::Row, KernelKind::Contraction);
+    if (!mixing)
+      return;
+
+    llvm::DenseSet<Operation *> all;
+    for (Group *group : {&scores, rows, mixing})
+      all.insert_range(group->kernel.ops);
+    SmallVector<Operation *> ops = llvm::to_vector(all);
+    llvm::sort(ops,
+               [&](Operation *left, Operation *right) { return times_[left] < times_[right]; });
+    if (!matchAttention(space_, ops, mixing->kernel.seed))
+      return;
+
+    mixing->kernel.kind = KernelKind::Attention;
+    mixing->kernel.ops = std::move(all);
+    scores.kernel.ops.clear();
+    rows->kernel.ops.clear();
   }
 
   Block &block_;

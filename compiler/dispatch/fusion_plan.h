@@ -3,7 +3,7 @@
 // A block is walked from its start. An expression joins the kernel of one that it reads, if each of
 // its ops can be placed in that kernel's loops (see placement.h). That is how a bias and an
 // activation follow a matmul, and how the reductions of a softmax come together. What no other
-// kernel reads is then never stored.
+// kernel reads is then never stored. Last, the three kernels of an attention become one.
 #pragma once
 
 #include "compiler/ir/kernels.h"

@@ -39,6 +39,7 @@ std::vector<Stage> makeStages() {
       simplify,
       {"choose-layouts", "Put the features of convolutions innermost", forAnyTarget<chooseLayouts>},
       simplify,
+      {"use-winograd", "Do 3x3 convolutions in fewer multiplications", forAnyTarget<useWinograd>},
       // Packing is written as ops on the weights, which the next two steps run at compile time.
       {"pack-weights", "Lay out weights for the target's tiles", forTarget<packWeights>},
       {"hoist-constants", "Move work on constants into functions", forAnyTarget<hoistConstants>},

@@ -4,6 +4,7 @@ tegula_compiler_library(graph
     control_flow_rules.cpp
     extract_rules.cpp
     generic_rules.cpp
+    generics.cpp
     hoist_constants.cpp
     pack_weights.cpp
     scalar_rules.cpp
@@ -11,5 +12,6 @@ tegula_compiler_library(graph
     simplify.cpp
     sweep.cpp
     tensor_facts.cpp
+    winograd.cpp
   DEPENDS tegula_ir
 )

@@ -53,6 +53,66 @@ std::optional<unsigned> convolutionFeatures(linalg::GenericOp generic) {
   return best;
 }
 
+/// Dimension i of the result is the dimension of `tensor` that result i of `order` names.
+Value transposed(OpBuilder &builder, Value tensor, AffineMap order) {
+  Location location = tensor.getLoc();
+  SmallVector<int64_t> shape = applyPermutationMap<int64_t>(order, shapeOf(tensor));
+  SmallVector<Value> sizes;
+  for (auto [size, number] :
+       llvm::zip_equal(applyPermutationMap<OpFoldResult>(order, sizesOf(builder, tensor)), shape))
+    if (ShapedType::isDynamic(number))
+      sizes.push_back(getValueOrCreateConstantIndexOp(builder, location, size));
+
+  Value empty =
+      tensor::EmptyOp::create(builder, location, shape, getElementTypeOrSelf(tensor), sizes);
+  SmallVector<AffineMap> maps{inversePermutation(order),
+                              builder.getMultiDimIdentityMap(shape.size())};
+  SmallVector<utils::IteratorType> iterators(shape.size(), utils::IteratorType::parallel);
+  return linalg::GenericOp::create(builder, location, empty.getType(), tensor, empty, maps,
+                                   iterators,
+                                   [](OpBuilder &inside, Location at, ValueRange elements) {
+                                     linalg::YieldOp::create(inside, at, elements.front());
+                                   })
+      .getResult(0);
+}
+
+/// Has `generic` write its result in another order. Returns the view that stands for the old one.
+Value permuteResult(linalg::GenericOp generic, AffineMap forward) {
+  OpBuilder builder(generic);
+  OpOperand &output = *generic.getDpsInitOperand(0);
+
+  output.set(transposed(builder, output.get(), forward));
+  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  maps.back() = forward.compose(maps.back());
+  generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
+
+  Value result = generic.getResult(0);
+  result.setType(output.get().getType());
+  builder.setInsertionPointAfter(generic);
+  SmallVector<OpOperand *> uses(llvm::make_pointer_range(result.getUses()));
+  Value view = transposed(builder, result, inversePermutation(forward));
+  for (OpOperand *use : uses)
+    use->set(view);
+  return view;
+}
+
+/// The vectors of a product run along the innermost dimension of its result, which should be the
+/// one that is innermost in the end. Constant weights outweigh that: they must stay the columns.
+void absorbTranspose(linalg::GenericOp generic) {
+  if (!matchContraction(generic) || !generic->hasOneUse() ||
+      llvm::any_of(generic.getInputs(),
+                   [](Value input) { return input.getDefiningOp<arith::ConstantOp>(); }))
+    return;
+  auto user = dyn_cast<linalg::GenericOp>(*generic->user_begin());
+  if (!user || isReduction(user) || user.getNumResults() != 1)
+    return;
+
+  AffineMap read = user.getMatchingIndexingMap(&*generic->use_begin());
+  AffineMap written = user.getIndexingMapsArray().back();
+  if (read.isPermutation() && written.isPermutation() && read != written)
+    permuteResult(generic, written.compose(inversePermutation(read)));
+}
+
 class LayoutChooser {
 public:
   void visit(Operation *op) {
@@ -119,51 +179,11 @@ private:
     features_[isInnermost || isView ? result : moveInnermost(generic, *dimension)] = *dimension;
   }
 
-  /// Returns the view that stands for the old result.
   static Value moveInnermost(linalg::GenericOp generic, unsigned dimension) {
-    OpBuilder builder(generic);
-    OpOperand &output = *generic.getDpsInitOperand(0);
     SmallVector<unsigned> order =
-        llvm::to_vector(llvm::seq<unsigned>(shapeOf(output.get()).size()));
+        llvm::to_vector(llvm::seq<unsigned>(shapeOf(generic.getResult(0)).size()));
     std::rotate(order.begin() + dimension, order.begin() + dimension + 1, order.end());
-    AffineMap forward = AffineMap::getPermutationMap(order, builder.getContext());
-
-    output.set(transposed(builder, output.get(), forward));
-    SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
-    maps.back() = forward.compose(maps.back());
-    generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
-
-    Value result = generic.getResult(0);
-    result.setType(output.get().getType());
-    builder.setInsertionPointAfter(generic);
-    SmallVector<OpOperand *> uses(llvm::make_pointer_range(result.getUses()));
-    Value view = transposed(builder, result, inversePermutation(forward));
-    for (OpOperand *use : uses)
-      use->set(view);
-    return view;
-  }
-
-  /// Dimension i of the result is the dimension of `tensor` that result i of `order` names.
-  static Value transposed(OpBuilder &builder, Value tensor, AffineMap order) {
-    Location location = tensor.getLoc();
-    SmallVector<int64_t> shape = applyPermutationMap<int64_t>(order, shapeOf(tensor));
-    SmallVector<Value> sizes;
-    for (auto [size, number] :
-         llvm::zip_equal(applyPermutationMap<OpFoldResult>(order, sizesOf(builder, tensor)), shape))
-      if (ShapedType::isDynamic(number))
-        sizes.push_back(getValueOrCreateConstantIndexOp(builder, location, size));
-
-    Value empty =
-        tensor::EmptyOp::create(builder, location, shape, getElementTypeOrSelf(tensor), sizes);
-    SmallVector<AffineMap> maps{inversePermutation(order),
-                                builder.getMultiDimIdentityMap(shape.size())};
-    SmallVector<utils::IteratorType> iterators(shape.size(), utils::IteratorType::parallel);
-    return linalg::GenericOp::create(builder, location, empty.getType(), tensor, empty, maps,
-                                     iterators,
-                                     [](OpBuilder &inside, Location at, ValueRange elements) {
-                                       linalg::YieldOp::create(inside, at, elements.front());
-                                     })
-        .getResult(0);
+    return permuteResult(generic, AffineMap::getPermutationMap(order, generic.getContext()));
   }
 
   /// For each tensor that has features, their dimension.
@@ -173,6 +193,8 @@ private:
 } // namespace
 
 LogicalResult chooseLayouts(ModuleOp module) {
+  module.walk(absorbTranspose);
+
   SmallVector<Operation *> ops;
   module.walk([&](Operation *op) { ops.push_back(op); });
 

@@ -14,8 +14,12 @@ constexpr llvm::StringLiteral kPackAttr = "tg.pack";
 /// Folds, shares and removes ops, and moves the arithmetic on sizes from tensors to host scalars.
 mlir::LogicalResult simplifyGraph(mlir::ModuleOp module);
 
-/// Stores the tensors around convolutions with their features innermost.
+/// Stores the tensors around convolutions with their features innermost, and has a product whose
+/// result is only transposed write it that way.
 mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);
+
+/// Rewrites 3x3 convolutions with constant filters to do fewer multiplications, where that pays.
+mlir::LogicalResult useWinograd(mlir::ModuleOp module);
 
 /// Gives the constant operands of contractions the layout that the target's register tiles read.
 mlir::LogicalResult packWeights(mlir::ModuleOp module, const Target &target);

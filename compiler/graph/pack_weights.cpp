@@ -6,17 +6,16 @@
 // The rewrite says just that. It puts a packing op after the constant, which constant evaluation
 // runs, and a view that undoes it before the matmul. So the program means what it did, and no later
 // stage knows of layouts: fusion inlines the view, and the index arithmetic cancels.
+#include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/ir/reductions.h"
 #include "compiler/ir/register_tile.h"
 #include "compiler/ir/shapes.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
-#include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/Matchers.h>
 #include <mlir/IR/TypeUtilities.h>
-#include <mlir/Transforms/RegionUtils.h>
 
 #include <map>
 
@@ -36,24 +35,6 @@ struct Layout {
     return std::tie(order, columns, width) < std::tie(other.order, other.columns, other.width);
   }
 };
-
-/// The tensors that depend on constants alone.
-llvm::DenseSet<Value> findConstantTensors(ModuleOp module) {
-  llvm::DenseSet<Value> constants;
-  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (isa<ModuleOp, FunctionOpInterface>(op) || isa<scf::SCFDialect>(op->getDialect()))
-      return WalkResult::advance();
-
-    auto isConstant = [&](Value input) { return constants.contains(input); };
-    llvm::SetVector<Value> captured;
-    getUsedValuesDefinedAbove(op->getRegions(), captured);
-    if (isMemoryEffectFree(op) && llvm::all_of(op->getOperands(), isConstant) &&
-        llvm::all_of(captured, isConstant))
-      constants.insert_range(op->getResults());
-    return WalkResult::skip();
-  });
-  return constants;
-}
 
 /// Whether `weights` are a splat or a broadcast, which packing would write out in full.
 bool isGenerated(Value weights) {
@@ -108,18 +89,6 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   if (2 * columns <= layout.width)
     return std::nullopt;
   return layout;
-}
-
-linalg::GenericOp makeElementwise(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape,
-                                  Type element, ValueRange inputs, SmallVector<AffineMap> inputMaps,
-                                  function_ref<Value(ValueRange)> body) {
-  Value result = tensor::EmptyOp::create(builder, shape, element);
-  inputMaps.push_back(builder.getMultiDimIdentityMap(shape.size()));
-  SmallVector<utils::IteratorType> iterators(shape.size(), utils::IteratorType::parallel);
-  return linalg::GenericOp::create(builder, result.getType(), inputs, result, inputMaps, iterators,
-                                   [&](OpBuilder &, Location, ValueRange arguments) {
-                                     linalg::YieldOp::create(builder, body(arguments));
-                                   });
 }
 
 Value pack(ImplicitLocOpBuilder &builder, Value weights, const Layout &layout) {

@@ -17,6 +17,7 @@ foreach(ops ops buffer_ops)
 endforeach()
 
 tegula_compiler_library(ir SOURCES ${generated}
+  attention.cpp
   buffer_ops.cpp
   constants.cpp
   diagnostics.cpp

@@ -291,6 +291,12 @@ Index bounded(Index index, Index limit) {
   return index.space().compound(Atom::Kind::Bounded, index, limit);
 }
 
+bool dependsOnAny(ArrayRef<Index> indices, ArrayRef<Index> variables) {
+  return llvm::any_of(indices, [&](Index index) {
+    return llvm::any_of(variables, [&](Index variable) { return index.dependsOn(variable); });
+  });
+}
+
 Index product(IndexSpace &space, ArrayRef<Index> factors) {
   Index result = space.constant(1);
   for (Index factor : factors)

@@ -151,6 +151,8 @@ Index bounded(Index index, Index limit);
 /// Takes those promises off the varying parts of `index`, which shows how it depends on the lane.
 Index exposeLanes(Index index);
 
+bool dependsOnAny(llvm::ArrayRef<Index> indices, llvm::ArrayRef<Index> variables);
+
 Index product(IndexSpace &space, llvm::ArrayRef<Index> factors);
 /// The row-major offset of `position` among `sizes`, and its inverse.
 Index linearize(IndexSpace &space, llvm::ArrayRef<Index> position, llvm::ArrayRef<Index> sizes);

@@ -10,8 +10,8 @@ namespace {
 constexpr StringLiteral kKindAttr = "tg.kernel";
 constexpr StringLiteral kUpdatesAttr = "tg.updates";
 
-constexpr std::array<StringLiteral, 7> kKindNames = {"map",     "row",  "contraction", "update",
-                                                     "scatter", "sort", "scan"};
+constexpr std::array<StringLiteral, 8> kKindNames = {
+    "map", "row", "contraction", "attention", "update", "scatter", "sort", "scan"};
 
 } // namespace
 

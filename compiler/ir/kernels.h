@@ -13,6 +13,7 @@ enum class KernelKind : uint8_t {
   Map,         ///< Each element of the results is computed on its own.
   Row,         ///< Reductions over the same rows, and the elementwise work between them.
   Contraction, ///< A sum of products, and the elementwise work after it.
+  Attention,   ///< Two sums of products, and reductions over the rows between them.
   Update,      ///< A `tensor.insert_slice`, in place.
   Scatter,     ///< A `tg.scatter`, in place.
   Sort,

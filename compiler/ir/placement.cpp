@@ -9,31 +9,29 @@
 using namespace mlir;
 
 namespace tegula {
-namespace {
 
-bool dependsOnAny(ArrayRef<Index> indices, ArrayRef<Index> variables) {
-  return llvm::any_of(indices, [&](Index index) {
-    return llvm::any_of(variables, [&](Index variable) { return index.dependsOn(variable); });
-  });
-}
-
-} // namespace
-
-Placement::Placement(IndexSpace &space, Operation *seed, bool hasRows)
-    : space_(space), hasRows_(hasRows), outerSizes_(tensorSizes(space, seed->getResult(0))) {
+Placement::Placement(IndexSpace &space, Operation *seed, ArrayRef<unsigned> innerLoops)
+    : space_(space), outerSizes_(tensorSizes(space, seed->getResult(0))) {
   outer_ = space.counters(outerSizes_);
   Position loops = loopsOfResult(seed->getResult(0), outer_);
   Position sizes = loopSizes(space, seed);
-  for (auto [loop, size] : llvm::zip_equal(loops, sizes)) {
-    if (loop)
+  for (auto [loop, size] : llvm::zip_equal(loops, sizes))
+    if (!loop)
+      loop = space.counter(size);
+
+  bool isWide = false;
+  for (unsigned loop : innerLoops) {
+    if (sizes[loop].is(1))
       continue;
-    loop = space.counter(size);
-    if (hasRows && !size.is(1)) {
-      inner_.push_back(loop);
-      innerSizes_.push_back(size);
+    inner_.push_back(loops[loop]);
+    innerSizes_.push_back(sizes[loop]);
+    if (auto *dimension = llvm::find(outer_, loops[loop]); dimension != outer_.end()) {
+      *dimension = space.constant(0);
+      outerSizes_[dimension - outer_.begin()] = space.constant(1);
+      isWide = true;
     }
   }
-  places_[seed] = {loops, false};
+  places_[seed] = {loops, isWide};
 }
 
 const Placement::Place *Placement::placeOf(Value value) const {
@@ -151,7 +149,7 @@ std::optional<Placement::Place> Placement::followOperand(OpOperand &operand) con
 
 bool Placement::reducesRows(Operation *op, const Place &place) const {
   auto generic = cast<linalg::GenericOp>(op);
-  return hasRows_ && place.isWide && matchAccumulation(generic) &&
+  return place.isWide && matchAccumulation(generic) &&
          !dependsOnAny(pick(place.loops, parallelLoops(generic)), inner_) &&
          !dependsOnAny(pick(place.loops, reductionLoops(generic)), outer_);
 }

@@ -22,6 +22,10 @@ namespace tegula {
 /// Marks the seed among the ops of a kernel.
 constexpr llvm::StringLiteral kSeedAttr = "tg.seed";
 
+/// On an elementwise generic: the short dimensions of its result that a kernel should unroll
+/// completely, because neighbours along them share most of their work. Such an op is always a seed.
+constexpr llvm::StringLiteral kUnrolledAttr = "tg.unrolled";
+
 class Placement {
 public:
   struct Place {
@@ -30,8 +34,8 @@ public:
     bool isWide = false;
   };
 
-  /// With `hasRows`, the reduction loops of `seed` are the inner level.
-  Placement(IndexSpace &space, mlir::Operation *seed, bool hasRows);
+  /// `innerLoops` are those of `seed` that run along a row. If they are parallel, the seed is wide.
+  Placement(IndexSpace &space, mlir::Operation *seed, llvm::ArrayRef<unsigned> innerLoops = {});
 
   /// Places those of `ops`, given in program order, that read placed ops. If one has no place,
   /// nothing changes and the answer is false.
@@ -41,7 +45,8 @@ public:
   const llvm::MapVector<mlir::Operation *, Place> &places() const { return places_; }
   const Place *placeOf(mlir::Value value) const;
 
-  /// Placeholders for the dimensions of the seed's result, and their sizes.
+  /// Placeholders for the dimensions of the seed's result, and their sizes. Dimensions along a row
+  /// count as of size 1.
   llvm::ArrayRef<Index> outer() const { return outer_; }
   llvm::ArrayRef<Index> outerSizes() const { return outerSizes_; }
   /// The same for the inner level.
@@ -60,7 +65,7 @@ private:
   bool reducesRows(mlir::Operation *op, const Place &place) const;
 
   IndexSpace &space_;
-  bool hasRows_;
+
   Position outer_;
   Position outerSizes_;
   Position inner_;

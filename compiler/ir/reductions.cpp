@@ -114,6 +114,15 @@ std::optional<Contraction> matchContraction(linalg::GenericOp generic) {
     return std::nullopt;
   if (llvm::is_contained(contraction.rows.loops, innermost.getPosition()))
     std::swap(contraction.rows, contraction.columns);
+
+  AffineMap map = generic.getMatchingIndexingMap(contraction.rows.operand);
+  auto orderOf = [&](unsigned loop) {
+    const auto *user = llvm::find_if(
+        map.getResults(), [&](AffineExpr result) { return result.isFunctionOfDim(loop); });
+    return std::pair(user, loop);
+  };
+  llvm::sort(contraction.depthLoops,
+             [&](unsigned left, unsigned right) { return orderOf(left) < orderOf(right); });
   return contraction;
 }
 

@@ -39,6 +39,7 @@ struct Contraction {
   /// The side that has the innermost dimension of the result. Vectors run along its loops.
   Side columns;
   llvm::SmallVector<unsigned> batchLoops;
+  /// In the order of the dimensions of the rows' operand.
   llvm::SmallVector<unsigned> depthLoops;
 };
 

@@ -3,6 +3,9 @@ add_subdirectory(math)
 tegula_compiler_library(kernel
   SOURCES
     accesses.cpp
+    attention_emitter.cpp
+    block_operands.cpp
+    block_product.cpp
     contraction_emitter.cpp
     contraction_schedule.cpp
     element_generator.cpp
@@ -10,8 +13,10 @@ tegula_compiler_library(kernel
     kernel.cpp
     lines.cpp
     map_emitter.cpp
+    microkernel.cpp
     region_evaluator.cpp
     row_emitter.cpp
+    row_passes.cpp
     scan_emitter.cpp
     scatter_emitter.cpp
     sort_emitter.cpp

@@ -38,6 +38,14 @@ int64_t evenBlock(std::optional<int64_t> size, int64_t limit, int64_t step) {
   return ceilDivide(ceilDivide(sizeOrGuess(size), blocks), step) * step;
 }
 
+int64_t chooseUnroll(std::optional<int64_t> runLength, RegisterTile registers) {
+  if (!runLength || *runLength == 0 || registers.vectors > 4)
+    return 1;
+  if (*runLength < kDepthUnroll)
+    return *runLength;
+  return *runLength % kDepthUnroll == 0 ? knob("UN", kDepthUnroll) : 1;
+}
+
 } // namespace
 
 ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape) {
@@ -45,13 +53,14 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   RegisterTile registers = chooseRegisterTile(target, shape.sumBytes, shape.rows, shape.columns);
   schedule.registers = registers;
   bool isOneTileHigh = shape.rows && *shape.rows <= registers.rows;
-  bool canUnroll = shape.depth && *shape.depth % kDepthUnroll == 0 && registers.vectors <= 4;
-  schedule.depthUnroll = canUnroll ? knob("UN", kDepthUnroll) : 1;
+  schedule.stepUnroll = chooseUnroll(shape.runLength, registers);
 
   // The strip takes half of level 1. With one tile of rows it is read once, and need not stay.
   int64_t stripDepth = target.level1CacheBytes / 2 / (registers.columns() * shape.sumBytes);
   int64_t depthLimit = isOneTileHigh ? 32 * stripDepth : knob("KC", stripDepth);
-  schedule.blockDepth = evenBlock(shape.depth, depthLimit, std::max(registers.lanes, kDepthUnroll));
+  schedule.blockSteps =
+      evenBlock(shape.runLength, depthLimit, std::max(registers.lanes, kDepthUnroll));
+  schedule.blockRuns = evenBlock(shape.runs, depthLimit / schedule.blockSteps, 1);
 
   // The block of rows takes a third of level 2, which leaves room for the sums and the next strip.
   int64_t rowLimit = knob("MC", target.level2CacheBytes / 3 / (stripDepth * shape.sumBytes));
@@ -61,7 +70,8 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   int64_t strips = ceilDivide(sizeOrGuess(shape.columns), registers.columns());
   int64_t otherTiles =
       shape.batch.value_or(1) * ceilDivide(sizeOrGuess(shape.rows), schedule.blockRows);
-  int64_t stripWork = schedule.blockRows * registers.columns() * sizeOrGuess(shape.depth);
+  int64_t stripWork = schedule.blockRows * registers.columns() * sizeOrGuess(shape.runs) *
+                      sizeOrGuess(shape.runLength);
   int64_t mostStrips =
       target.level2CacheBytes / 8 / (rowLimit * registers.columns() * shape.sumBytes);
   int64_t blockStrips =
@@ -69,6 +79,16 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   blockStrips = std::clamp<int64_t>(std::max(blockStrips, kLeastTileWork / stripWork), 1, strips);
   schedule.blockColumns = blockStrips * registers.columns();
   return schedule;
+}
+
+int64_t attentionBlockRows(const Target &target, const ContractionShape &scores) {
+  // Each tile packs the keys and the values anew, so tiles are as tall as their scores can be
+  // within half of level 2, but not so tall that there are too few of them.
+  int64_t height = chooseRegisterTile(target, scores.sumBytes, {}, {}).rows;
+  int64_t fitting = target.level2CacheBytes / 2 / (sizeOrGuess(scores.columns) * scores.sumBytes);
+  int64_t shared = sizeOrGuess(scores.batch) * sizeOrGuess(scores.rows) / kWantedTiles;
+  int64_t limit = std::clamp(std::min(fitting, shared), 8 * height, 24 * height);
+  return std::min(evenBlock(scores.rows, knob("QB", limit), height), sizeOrGuess(scores.rows));
 }
 
 } // namespace tegula

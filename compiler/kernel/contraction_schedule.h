@@ -24,7 +24,9 @@ struct ContractionShape {
   std::optional<int64_t> batch;
   std::optional<int64_t> rows;
   std::optional<int64_t> columns;
-  std::optional<int64_t> depth;
+  /// The depth is `runs` runs of `runLength` steps.
+  std::optional<int64_t> runs = 1;
+  std::optional<int64_t> runLength = 1;
   int64_t sumBytes = 4;
 };
 
@@ -33,12 +35,16 @@ struct ContractionSchedule {
   int64_t blockRows = 1;
   /// A multiple of the register tile's columns.
   int64_t blockColumns = 1;
-  /// A multiple of `depthUnroll`, and of the lanes.
-  int64_t blockDepth = 1;
-  /// It divides the whole depth.
-  int64_t depthUnroll = 1;
+  int64_t blockRuns = 1;
+  /// A multiple of the lanes, and of `stepUnroll` unless it covers a whole run.
+  int64_t blockSteps = 1;
+  /// It divides the length of a run.
+  int64_t stepUnroll = 1;
 };
 
 ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape);
+
+/// The queries of one tile of attention, for scores of that shape.
+int64_t attentionBlockRows(const Target &target, const ContractionShape &scores);
 
 } // namespace tegula

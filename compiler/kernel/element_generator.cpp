@@ -1,18 +1,34 @@
 #include "compiler/kernel/element_generator.h"
 
 #include "compiler/ir/constants.h"
+#include "compiler/ir/costs.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/reductions.h"
 #include "compiler/kernel/region_evaluator.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/Matchers.h>
 #include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
 
 namespace tegula {
+namespace {
+
+constexpr int64_t kLargestUnrolledWindow = 9;
+
+/// The multiplication of a sum of products that a multiply-add can do, or null.
+Operation *fusedProduct(linalg::GenericOp generic) {
+  std::optional<Accumulation> sum = matchAccumulation(generic);
+  if (!sum || !isa<arith::AddFOp>(sum->combiner) ||
+      sum->term.getType().getIntOrFloatBitWidth() < 32)
+    return nullptr;
+  return sum->term.getDefiningOp<arith::MulFOp>();
+}
+
+} // namespace
 
 Buffer ElementGenerator::bufferOf(Value tensor) const {
   while (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
@@ -92,6 +108,11 @@ ElementGenerator::Values ElementGenerator::compute(Operation *op, Position loops
 ElementGenerator::Values ElementGenerator::reduce(linalg::GenericOp generic, Position &loops,
                                                   ArrayRef<unsigned> remaining, ValueRange totals) {
   if (remaining.empty()) {
+    if (Operation *product = fusedProduct(generic); product && isVarying(totals.front())) {
+      Values factors = runBody(generic, loops, {}, product->getOperands());
+      Value left = builder_.spread(factors[0]);
+      return {vector::FMAOp::create(builder_, left, builder_.spread(factors[1]), totals.front())};
+    }
     Values next =
         runBody(generic, loops, totals, generic.getBody()->getTerminator()->getOperands());
     for (auto [value, total] : llvm::zip_equal(next, totals))
@@ -101,10 +122,19 @@ ElementGenerator::Values ElementGenerator::reduce(linalg::GenericOp generic, Pos
   }
 
   Index count = loopSizes(builder_.space(), generic)[remaining.front()];
-  return builder_.loop(count, totals, [&](Index index, ValueRange carried) {
+  auto step = [&](Index index, ValueRange carried) {
     loops[remaining.front()] = index;
     return reduce(generic, loops, remaining.drop_front(), carried);
-  });
+  };
+  if (!count.constant() ||
+      staticExtent(generic, remaining).value_or(INT64_MAX) > kLargestUnrolledWindow ||
+      costOf(generic) == Cost::Costly)
+    return builder_.loop(count, totals, step);
+
+  Values carried(totals);
+  for (int64_t index = 0; index < *count.constant(); ++index)
+    carried = step(builder_.space().constant(index), carried);
+  return carried;
 }
 
 Value ElementGenerator::bodyValue(linalg::GenericOp generic, ArrayRef<Index> loops, Value wanted) {

@@ -3,6 +3,7 @@
 #include "compiler/ir/costs.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/kernels.h"
+#include "compiler/ir/reductions.h"
 #include "compiler/ir/shapes.h"
 
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
@@ -88,8 +89,25 @@ int64_t Emitter::nativeWidth() const {
   return std::max<int64_t>(target_.vectorBytes / widestBytes, 1);
 }
 
-Placement Emitter::placeOps(bool hasRows) {
-  Placement placement(space_, seed_, hasRows);
+int64_t Emitter::interleavedWidth(int64_t native, Index length) const {
+  bool hasChains = false;
+  for (Operation &op : kernel().front())
+    hasChains |= isa<linalg::GenericOp>(op) &&
+                 (isReduction(&op) ? kernelKind(kernel()) == KernelKind::Map
+                                   : costOf(&op) == Cost::Costly && !op.hasAttr(kUnrolledAttr));
+
+  int64_t width = native;
+  int64_t widest =
+      hasChains && native > 1 ? native * (getenv("IW") ? atoi(getenv("IW")) : 2) : native;
+  // A longer masked tail would cost more than it gains.
+  while (width < widest &&
+         (mod(length, 2 * width).is(0) || length.constant().value_or(0) > 16 * width))
+    width *= 2;
+  return width;
+}
+
+Placement Emitter::placeOps(ArrayRef<unsigned> innerLoops) {
+  Placement placement(space_, seed_, innerLoops);
   SmallVector<Operation *> ops(llvm::make_pointer_range(kernel_.front().without_terminator()));
   if (!placement.extend(ops))
     llvm::reportFatalInternalError("an op was fused into a kernel that has no place for it");

@@ -33,8 +33,11 @@ public:
 
   /// The lanes that fill a register with the kernel's widest type, or 1 if it cannot use vectors.
   int64_t nativeWidth() const;
+  /// `native` lanes, or those of several registers for a run of `length` elements with long chains
+  /// of dependent instructions, which then overlap.
+  int64_t interleavedWidth(int64_t native, Index length) const;
   /// The placement of the ops that follow the seed.
-  Placement placeOps(bool hasRows);
+  Placement placeOps(llvm::ArrayRef<unsigned> innerLoops = {});
 
   /// Memory of the worker's own, whose content is undefined when a tile starts. Ask for it before
   /// `forEachTile`. `count` may depend on the kernel's arguments only.
@@ -81,6 +84,7 @@ void emitMap(Emitter &emitter);
 void emitUpdate(Emitter &emitter);
 void emitRow(Emitter &emitter);
 void emitContraction(Emitter &emitter);
+void emitAttention(Emitter &emitter);
 void emitScatter(Emitter &emitter);
 void emitSort(Emitter &emitter);
 void emitScan(Emitter &emitter);

@@ -21,6 +21,9 @@ LogicalResult runEmitter(Emitter &emitter) {
   case KernelKind::Row:
     emitRow(emitter);
     return success();
+  case KernelKind::Attention:
+    emitAttention(emitter);
+    return success();
   case KernelKind::Contraction:
     emitContraction(emitter);
     return success();

@@ -68,7 +68,8 @@ MapSchedule chooseSchedule(Emitter &emitter, ArrayRef<Index> sizes, int64_t work
 
   std::optional<int64_t> columns =
       product(emitter.space(), sizes.drop_front(schedule.split)).constant();
-  schedule.width = emitter.nativeWidth();
+  schedule.width = emitter.interleavedWidth(
+      emitter.nativeWidth(), product(emitter.space(), sizes.drop_front(schedule.split)));
   if (columns)
     schedule.width = *columns < kShortestVector
                          ? 1
@@ -114,7 +115,15 @@ int64_t workPerElement(Operation *seed) {
 
 void emitMap(Emitter &emitter) {
   ElementGenerator &generator = emitter.generator();
-  Placement placement = emitter.placeOps(/*hasRows=*/false);
+  Placement placement = emitter.placeOps();
+
+  // The loops see the unrolled dimensions as of size 1.
+  Position looped(placement.outerSizes());
+  Position unrolled(looped.size(), emitter.space().constant(1));
+  if (auto dimensions = emitter.seed()->getAttrOfType<DenseI64ArrayAttr>(kUnrolledAttr))
+    for (int64_t dimension : dimensions.asArrayRef())
+      std::swap(looped[dimension], unrolled[dimension]);
+  int64_t copies = *product(emitter.space(), unrolled).constant();
 
   auto findAccesses = [&](AccessFinder &finder, ArrayRef<Index> outer) {
     for (auto [number, result] : llvm::enumerate(emitter.results())) {
@@ -124,13 +133,22 @@ void emitMap(Emitter &emitter) {
     }
   };
   MapSchedule schedule =
-      chooseSchedule(emitter, placement.outerSizes(), workPerElement(emitter.seed()), findAccesses);
+      chooseSchedule(emitter, looped, copies * workPerElement(emitter.seed()), findAccesses);
 
-  forEachElement(emitter, placement.outerSizes(), schedule, [&](ArrayRef<Index> outer) {
-    for (Value seed : emitter.seed()->getResults())
-      if (!seed.use_empty())
-        generator.bind(seed, generator.element(seed, emitter.positionAt(placement, seed, outer)));
-    emitter.storeResults(placement, outer);
+  forEachElement(emitter, looped, schedule, [&](ArrayRef<Index> first) {
+    for (int64_t copy = 0; copy < copies; ++copy) {
+      Position outer = delinearize(emitter.space().constant(copy), unrolled);
+      for (auto [index, start] : llvm::zip_equal(outer, first))
+        index = index + start;
+
+      // The ops after the seed then find its element, even by a position in another form.
+      if (copies == 1)
+        for (Value seed : emitter.seed()->getResults())
+          if (!seed.use_empty())
+            generator.bind(seed,
+                           generator.element(seed, emitter.positionAt(placement, seed, outer)));
+      emitter.storeResults(placement, outer);
+    }
   });
 }
 

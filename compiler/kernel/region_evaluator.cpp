@@ -120,11 +120,14 @@ Index RegionEvaluator::evaluateIndex(Operation *op) {
     return {};
   if (std::optional<int64_t> number = getConstantIntValue(op->getResult(0)))
     return builder_.space().constant(*number);
-  if (!isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(op) && !isIntegerDivision(op))
+  if (!isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::MinSIOp>(op) &&
+      !isIntegerDivision(op))
     return {};
 
   Index left = indexOf(op->getOperand(0));
   Index right = indexOf(op->getOperand(1));
+  if (isa<arith::MinSIOp>(op))
+    return left.isNonNegative() && right.isNonNegative() ? min(left, right) : Index();
   if (isa<arith::AddIOp>(op))
     return left + right;
   if (isa<arith::SubIOp>(op))
@@ -154,6 +157,11 @@ Value RegionEvaluator::compareUniformly(Operation *op) {
   Predicate predicate = compare.getPredicate();
   Index left = indexOf(compare.getLhs());
   Index right = indexOf(compare.getRhs());
+  if (left.constant() && right.constant()) {
+    bool holds = arith::applyCmpPredicate(predicate, APInt(64, *left.constant(), true),
+                                          APInt(64, *right.constant(), true));
+    return arith::ConstantOp::create(builder_, builder_.getBoolAttr(holds));
+  }
   if (predicate == Predicate::eq || predicate == Predicate::ne || !left.isNonNegative() ||
       !right.isNonNegative() || !(left - right).isVarying())
     return nullptr;
@@ -201,6 +209,8 @@ Value RegionEvaluator::evaluateComplex(Operation *op) {
 
 RegionEvaluator::Values RegionEvaluator::evaluateBranch(scf::IfOp branch) {
   Value condition = valueOf(branch.getCondition());
+  if (std::optional<int64_t> known = getConstantIntValue(condition))
+    return run(*known ? *branch.thenBlock() : *branch.elseBlock(), {});
   if (!isVarying(condition))
     return builder_.branch(
         condition, [&] { return run(*branch.thenBlock(), {}); },

@@ -57,6 +57,27 @@ VectorBuilder::Values VectorBuilder::apply(Operation *op, ValueRange operands) {
   return insert(copy)->getResults();
 }
 
+VectorBuilder::Values VectorBuilder::transpose(ValueRange square) {
+  Values rows = llvm::map_to_vector(square, [&](Value row) { return spread(row); });
+  // Each round swaps the two off-diagonal blocks of every square of twice the block's side.
+  for (int64_t block = width_ / 2; block > 0; block /= 2) {
+    SmallVector<int64_t> upper;
+    SmallVector<int64_t> lower;
+    for (int64_t lane = 0; lane < width_; ++lane) {
+      upper.push_back(lane & block ? width_ + lane - block : lane);
+      lower.push_back(upper.back() + block);
+    }
+    for (int64_t row = 0; row < width_; ++row) {
+      if (row & block)
+        continue;
+      Value first = rows[row];
+      rows[row] = vector::ShuffleOp::create(*this, first, rows[row + block], upper);
+      rows[row + block] = vector::ShuffleOp::create(*this, first, rows[row + block], lower);
+    }
+  }
+  return rows;
+}
+
 Value VectorBuilder::firstLanes(Index count) {
   // Lane numbers are compared at 32 bits, which takes half the registers.
   auto numbers = llvm::to_vector(llvm::seq(static_cast<int32_t>(width_)));

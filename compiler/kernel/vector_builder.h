@@ -51,6 +51,12 @@ public:
     mlir::Value outerMask_;
   };
 
+  /// Turns all lanes on, for accesses to memory that has room for them.
+  class Unmasked : Scope {
+  public:
+    explicit Unmasked(VectorBuilder &builder) : Scope(builder) { builder.mask_ = nullptr; }
+  };
+
   /// The variables of indices go through `variables`, where they are in it.
   VectorBuilder(mlir::Location location, IndexSpace &space, const mlir::IRMapping &variables);
 
@@ -75,6 +81,9 @@ public:
   mlir::Value spread(mlir::Value value);
   /// A copy of the elementwise `op` on `operands`, which is varying if any of them is.
   Values apply(mlir::Operation *op, mlir::ValueRange operands);
+
+  /// Takes `width()` values. Lane j of result i is lane i of value j.
+  Values transpose(mlir::ValueRange square);
 
   /// Offsets count elements. Where lanes store to one offset, the last one wins.
   mlir::Value load(Buffer buffer, Index offset);

@@ -32,10 +32,10 @@ void expectSound(const Target &target, const ContractionShape &shape) {
   EXPECT_LE(rows * vectors + std::min(rows, vectors) + 1, target.vectorRegisters);
   EXPECT_EQ(schedule.blockRows % rows, 0);
   EXPECT_EQ(schedule.blockColumns % schedule.registers.columns(), 0);
-  EXPECT_EQ(schedule.blockDepth % lanes, 0);
-  EXPECT_EQ(schedule.blockDepth % schedule.depthUnroll, 0);
-  EXPECT_EQ(shape.depth.value_or(1) % schedule.depthUnroll, 0);
-  EXPECT_GT(schedule.blockRows * schedule.blockColumns * schedule.blockDepth, 0);
+  EXPECT_EQ(schedule.blockSteps % lanes, 0);
+  EXPECT_EQ(std::min(schedule.blockSteps, shape.runLength.value_or(1)) % schedule.stepUnroll, 0);
+  EXPECT_EQ(shape.runLength.value_or(1) % schedule.stepUnroll, 0);
+  EXPECT_GT(schedule.blockRows * schedule.blockColumns * schedule.blockSteps, 0);
 }
 
 TEST(ContractionSchedule, BlocksAreWholeTilesThatFitTheRegisters) {
@@ -45,11 +45,11 @@ TEST(ContractionSchedule, BlocksAreWholeTilesThatFitTheRegisters) {
       for (auto rows : sizes)
         for (auto columns : sizes)
           for (auto depth : sizes)
-            expectSound(target, {1, rows, columns, depth, sumBytes});
+            expectSound(target, {1, rows, columns, 3, depth, sumBytes});
 }
 
 TEST(ContractionSchedule, ALargeProductHasTilesForEveryCore) {
-  ContractionSchedule schedule = scheduleContraction(machine(32, 16), {1, 128, 768, 768, 4});
+  ContractionSchedule schedule = scheduleContraction(machine(32, 16), {1, 128, 768, 1, 768, 4});
   EXPECT_GE(768 / schedule.blockColumns, 8);
 }
 

@@ -1,0 +1,292 @@
+#include "compiler/kernel/block_product.h"
+
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/shapes.h"
+
+#include <mlir/IR/Matchers.h>
+#include <mlir/IR/TypeUtilities.h>
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+constexpr int64_t kCacheLineBytes = 64;
+
+} // namespace
+
+Product productOf(IndexSpace &space, linalg::GenericOp generic, const Contraction &contraction) {
+  Position sizes = loopSizes(space, generic);
+  auto extentOf = [&space, sizes](ArrayRef<unsigned> loops) {
+    return product(space, pick(sizes, loops));
+  };
+  auto loopsAt = [=](Index batch, Index row, Index column, ArrayRef<Index> depth) {
+    Position loops(sizes.size());
+    auto spreadOver = [&](ArrayRef<unsigned> group, Index index) {
+      assign(loops, group, delinearize(bounded(index, extentOf(group)), pick(sizes, group)));
+    };
+    spreadOver(contraction.batchLoops, batch);
+    spreadOver(contraction.rows.loops, row);
+    spreadOver(contraction.columns.loops, column);
+    assign(loops, contraction.depthLoops, depth);
+    return loops;
+  };
+  return {generic,
+          contraction.rows,
+          contraction.columns,
+          extentOf(contraction.batchLoops),
+          extentOf(contraction.rows.loops),
+          extentOf(contraction.columns.loops),
+          pick(sizes, contraction.depthLoops),
+          loopsAt};
+}
+
+BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int64_t> wholeRows,
+                           ScratchMatrix left)
+    : emitter_(emitter), builder_(emitter.builder()), space_(emitter.space()),
+      product_(std::move(product)), sumType_(getElementTypeOrSelf(product_.generic.getResult(0))),
+      givenLeft_(left) {
+  findRuns();
+  schedule_ = scheduleContraction(emitter.target(),
+                                  {.batch = product_.batches.constant(),
+                                   .rows = wholeRows ? wholeRows : product_.rows.constant(),
+                                   .columns = product_.columns.constant(),
+                                   .runs = runCount_.constant(),
+                                   .runLength = runLength_.constant(),
+                                   .sumBytes = elementSizeBytes(sumType_)});
+  const RegisterTile &registers = schedule_.registers;
+  builder_.setWidth(registers.lanes);
+
+  sums_.rowStride = space_.constant(schedule_.blockColumns);
+  if (wholeRows) {
+    schedule_.blockRows = *wholeRows;
+    sums_.rowStride = ceilDiv(product_.columns, registers.columns()) * registers.columns();
+  }
+  // A tile may overhang the block's last row.
+  sums_.buffer =
+      emitter.scratch(sumType_, sums_.rowStride * (schedule_.blockRows + registers.rows));
+  chooseLayouts();
+}
+
+Position BlockProduct::loopsAt(Index batch, Index row, Index column, Index run, Index step) {
+  ArrayRef<Index> sizes = product_.depthSizes;
+  Position depth = delinearize(bounded(run, runCount_), sizes.take_front(firstStepDimension_));
+  llvm::append_range(depth,
+                     delinearize(bounded(step, runLength_), sizes.drop_front(firstStepDimension_)));
+  return product_.loopsAt(batch, row, column, depth);
+}
+
+/// The accesses of one side, in any batch, row and run.
+AccessFinder BlockProduct::probe(const Contraction::Side &side, Index column, Index step) {
+  Position any = space_.counters({product_.batches, product_.rows, runCount_});
+  AccessFinder finder(emitter_.generator());
+  finder.read(side.operand->get(), operandPosition(space_, *side.operand,
+                                                   loopsAt(any[0], any[1], column, any[2], step)));
+  return finder;
+}
+
+/// Makes runs as long as the left matrix can be read in equal steps. If none can, it is packed.
+void BlockProduct::findRuns() {
+  ArrayRef<Index> sizes = product_.depthSizes;
+  auto splitAt = [&](size_t dimension) {
+    firstStepDimension_ = dimension;
+    runCount_ = product(space_, sizes.take_front(dimension));
+    runLength_ = product(space_, sizes.drop_front(dimension));
+  };
+
+  for (size_t dimension = 0; dimension < sizes.size() && !givenLeft_.rowStride; ++dimension) {
+    splitAt(dimension);
+    Index step = space_.counter(runLength_);
+    if (!runLength_.is(1) && probe(product_.left, space_.constant(0), step).areLinear(step))
+      return;
+  }
+  splitAt(0);
+}
+
+bool BlockProduct::liesAlongRows() {
+  Position any = space_.counters({product_.batches, product_.rows, runCount_, runLength_});
+  AccessFinder finder(emitter_.generator());
+  Position loops = loopsAt(any[0], any[1], space_.constant(0), any[2], any[3]);
+  finder.read(product_.left.operand->get(), operandPosition(space_, *product_.left.operand, loops));
+  return finder.areContiguous(any[1]) && !finder.areContiguous(any[3]);
+}
+
+void BlockProduct::chooseLayouts() {
+  const RegisterTile &registers = schedule_.registers;
+  int64_t blockDepth = schedule_.blockRuns * schedule_.blockSteps;
+  auto anyVector = [&](Index size) {
+    return space_.counter(ceilDiv(size, registers.lanes)) * registers.lanes + builder_.lane();
+  };
+  Index step = space_.counter(runLength_);
+
+  if (!givenLeft_.rowStride) {
+    // Converting the left matrix would be scalar work in the innermost loop.
+    AccessFinder left = probe(product_.left, space_.constant(0), step);
+    auto isPlain = [&](const Access &access) { return access.buffer.element == sumType_; };
+    bool isReused = product_.columns.constant().value_or(INT64_MAX) > 2 * registers.columns();
+    int64_t paddedRows =
+        llvm::divideCeilSigned(schedule_.blockRows, registers.lanes) * registers.lanes;
+    auto scratch = [&] {
+      return emitter_.scratch(sumType_, space_.constant(paddedRows * blockDepth));
+    };
+
+    // One that lies along its rows would take a cache line for each step, and all from few sets.
+    if (isReused && schedule_.blockRows >= registers.lanes && liesAlongRows())
+      packedRows_ = {scratch(), space_.constant(1), paddedRows};
+    else if (!left.areLinear(step) || !llvm::all_of(left.accesses(), isPlain))
+      packedRows_ = {scratch(), space_.constant(blockDepth)};
+  }
+
+  // A strip that is used again must be dense, or it takes more of the cache than its size.
+  AccessFinder right = probe(product_.right, anyVector(product_.columns), step);
+  bool isDirect = right.areLinear(step) && right.areContiguous(builder_.lane());
+  if (isDirect && schedule_.blockRows > 2 * registers.rows) {
+    bool isOneMatrix = right.accesses().size() == 1 && right.accesses().front().buffer.memref;
+    Index stride = isOneMatrix ? right.accesses().front().offset.strideAlong(step) : Index();
+    bool isDense = stride && stride.constant().value_or(INT64_MAX) <= registers.columns();
+    prefetchesStrips_ = isDense;
+    isDirect = isDense && right.accesses().front().buffer.element == sumType_;
+  }
+  if (isDirect)
+    return;
+
+  packedStrip_ = emitter_.scratch(sumType_, space_.constant(blockDepth * registers.columns()));
+  transposesStrips_ = !right.areContiguous(builder_.lane()) &&
+                      runLength_.constant().value_or(INT64_MAX) >= registers.lanes &&
+                      probe(product_.right, space_.counter(product_.columns), anyVector(runLength_))
+                          .areContiguous(builder_.lane());
+}
+
+void BlockProduct::multiply(Index batch, Span rows, Span columns) {
+  builder_.setWidth(schedule_.registers.lanes);
+  batch_ = batch;
+  rows_ = rows;
+  columns_ = columns;
+
+  // Even an empty depth takes one round, which zeroes the sums.
+  depthGrid_ = {max(ceilDiv(runCount_, schedule_.blockRuns), 1),
+                max(ceilDiv(runLength_, schedule_.blockSteps), 1)};
+  builder_.loop(product(space_, depthGrid_), [&](Index block) {
+    depthBlock_ = block;
+    Position place = delinearize(block, depthGrid_);
+    runs_ = blockOf(runCount_, schedule_.blockRuns, place[0]);
+    steps_ = blockOf(runLength_, schedule_.blockSteps, place[1]);
+    multiplyBlocks();
+  });
+}
+
+void BlockProduct::multiplyBlocks() {
+  if (packedRows_.rowStride)
+    packRows();
+  forEachStrip([&](const Strip &strip) {
+    if (transposesStrips_)
+      transposeStrip(strip);
+    else if (packedStrip_.memref)
+      packStrip(strip);
+    multiplyStrip(strip);
+  });
+}
+
+void BlockProduct::forEachStrip(function_ref<void(const Strip &)> body) {
+  int64_t lanes = schedule_.registers.lanes;
+  int64_t width = schedule_.registers.columns();
+  Index whole = floorDiv(columns_.count, width);
+  builder_.loop(whole,
+                [&](Index strip) { body({strip * width, schedule_.registers.vectors, {}}); });
+
+  // What is left at the edge of the matrix gets narrower tiles, not padding.
+  Index rest = mod(columns_.count, width);
+  std::optional<int64_t> edge = mod(columns_.size, width).constant();
+  if (!edge) {
+    builder_.loop(ceilDiv(rest, lanes), [&](Index vector) {
+      body({whole * width + vector * lanes, 1, builder_.firstLanes(rest - vector * lanes)});
+    });
+  } else if (*edge > 0) {
+    Value mask = *edge % lanes ? builder_.firstLanes(space_.constant(*edge % lanes)) : nullptr;
+    builder_.whenAny(rest, {}, [&] {
+      body({whole * width, llvm::divideCeilSigned(*edge, lanes), mask});
+      return Values();
+    });
+  }
+}
+
+/// Covers the block's rows with tiles of the full height and tiles that are one row shorter.
+void BlockProduct::multiplyStrip(const Strip &strip) {
+  int64_t height = schedule_.registers.rows;
+  Index tiles = ceilDiv(rows_.count, height);
+  bool isEven = mod(rows_.size, height).is(0) && schedule_.blockRows % height == 0;
+  Index tall = isEven ? tiles : max(rows_.count - tiles * (height - 1), 0);
+
+  builder_.loop(tall, [&](Index tile) {
+    prefetchNextStrip(strip, tile);
+    multiplyTile(strip, tile * height, height, /*mayOverhang=*/false);
+  });
+  builder_.loop(tiles - tall, [&](Index tile) {
+    prefetchNextStrip(strip, tall + tile);
+    bool mayOverhang = !(rows_.count - tall - tiles * (height - 1)).is(0);
+    multiplyTile(strip, tall * height + tile * (height - 1), height - 1, mayOverhang);
+  });
+}
+
+/// Weights come from main memory. Each tile of rows asks for its share of the next strip, which is
+/// then in level 2 when its turn comes.
+void BlockProduct::prefetchNextStrip(const Strip &strip, Index rowTile) {
+  if (!prefetchesStrips_ || getenv("NOPF"))
+    return;
+  int64_t width = schedule_.registers.columns();
+  Index across = strip.first + width;
+  Index blocks = product(space_, depthGrid_);
+  Index block = depthBlock_ + floorDiv(across, sums_.rowStride);
+  Index column =
+      columns_.begin + floorDiv(block, blocks) * sums_.rowStride + mod(across, sums_.rowStride);
+  Position place = delinearize(mod(block, blocks), depthGrid_);
+
+  // Past the last strip this is no address of the matrix, which a prefetch does not mind.
+  Position loops = loopsAt(batch_, rows_.begin, column, place[0] * schedule_.blockRuns,
+                           place[1] * schedule_.blockSteps);
+  AccessFinder finder(emitter_.generator());
+  finder.read(product_.right.operand->get(),
+              operandPosition(space_, *product_.right.operand, loops));
+  Access next = finder.accesses().front();
+
+  int64_t lineElements = kCacheLineBytes / elementSizeBytes(next.buffer.element);
+  int64_t rowTiles = schedule_.blockRows / schedule_.registers.rows;
+  int64_t lines = llvm::divideCeilSigned(schedule_.blockRuns * schedule_.blockSteps * width,
+                                         lineElements * rowTiles);
+  builder_.loop(space_.constant(lines), [&](Index line) {
+    builder_.prefetch(next.buffer, next.offset + (rowTile * lines + line) * lineElements);
+  });
+}
+
+Position BlockProduct::position(Index row, Index column) {
+  Index zero = space_.constant(0);
+  return resultPosition(space_, product_.generic->getResult(0),
+                        loopsAt(batch_, row, column, zero, zero));
+}
+
+Value BlockProduct::element(Index row, Index column) {
+  Index place = (row - rows_.begin) * sums_.rowStride + exposeLanes(column) - columns_.begin;
+  Value sum = builder_.load(sums_.buffer, place);
+  Value start = product_.generic.getDpsInits().front();
+  if (matchPattern(start, m_AnyZeroFloat()) || matchPattern(start, m_Zero()))
+    return sum;
+
+  Value initial = emitter_.generator().element(start, position(row, column));
+  return builder_.apply(matchAccumulation(product_.generic)->combiner, {initial, sum}).front();
+}
+
+void BlockProduct::finish(const Placement &placement) {
+  int64_t width = emitter_.interleavedWidth(schedule_.registers.lanes, product_.columns);
+  builder_.setWidth(std::gcd(width, schedule_.blockColumns));
+  builder_.loop(rows_.count, [&](Index step) {
+    Index row = rows_.begin + step;
+    builder_.vectorLoop(columns_, [&](Index column) {
+      emitter_.generator().bind(product_.generic.getResult(0), element(row, column));
+      emitter_.storeResults(placement, position(row, column));
+    });
+  });
+}
+
+} // namespace tegula

@@ -1,0 +1,140 @@
+// Multiplies one block of a matrix product into scratch. contraction_schedule.h shows the loop
+// nest.
+//
+// The microkernel takes both matrices from the element generator, so it reads packed weights,
+// strided views and narrow types alike, where they are. Only a matrix whose addresses would slow
+// the innermost loop is first copied to scratch, a block at a time.
+//
+// The depth is walked in *runs*, within which addresses move in equal steps. A matmul has one run.
+// A convolution has one for each row of its window, which is how it needs no im2col copy.
+#pragma once
+
+#include "compiler/ir/reductions.h"
+#include "compiler/kernel/accesses.h"
+#include "compiler/kernel/contraction_schedule.h"
+#include "compiler/kernel/emitter.h"
+
+#include <functional>
+
+namespace tegula {
+
+/// A contraction as a batch of matrix products.
+struct Product {
+  mlir::linalg::GenericOp generic;
+  Contraction::Side left;
+  Contraction::Side right;
+  Index batches;
+  Index rows;
+  Index columns;
+  Position depthSizes;
+  /// The generic's loops for one multiplication.
+  std::function<Position(Index batch, Index row, Index column, llvm::ArrayRef<Index> depth)>
+      loopsAt;
+};
+
+Product productOf(IndexSpace &space, mlir::linalg::GenericOp generic,
+                  const Contraction &contraction);
+
+/// A matrix in scratch, with the rows of the current block.
+struct ScratchMatrix {
+  Buffer buffer;
+  Index rowStride;
+  int64_t stepStride = 1;
+};
+
+class BlockProduct {
+public:
+  using Span = VectorBuilder::Span;
+
+  /// Takes its scratch from `emitter`, and sets the builder's width. With `wholeRows`, a block is
+  /// that many rows of all columns. `left` stands in for the product's left matrix.
+  BlockProduct(Emitter &emitter, Product product, std::optional<int64_t> wholeRows = {},
+               ScratchMatrix left = {});
+
+  const ContractionSchedule &schedule() const { return schedule_; }
+  ScratchMatrix sums() const { return sums_; }
+
+  /// Makes this block the current one, and computes its sums.
+  void multiply(Index batch, Span rows, Span columns);
+
+  /// The element of the generic's result, and its position. `row` and `column` count from the
+  /// start of the matrix, and lie in the current block.
+  mlir::Value element(Index row, Index column);
+  Position position(Index row, Index column);
+
+  /// Runs the ops that follow the generic on the current block, and stores the kernel's results.
+  void finish(const Placement &placement);
+
+private:
+  using Values = VectorBuilder::Values;
+
+  /// Some vectors of columns, side by side.
+  struct Strip {
+    /// The first column, counted within the block.
+    Index first;
+    int64_t vectors = 0;
+    /// For the last vector. Null if it is full.
+    mlir::Value mask;
+  };
+
+  /// A place along the depth, counted within the block.
+  struct Depth {
+    Index run;
+    Index step;
+  };
+
+  // block_product.cpp: what is read in place, and the loops around the microkernel.
+  Position loopsAt(Index batch, Index row, Index column, Index run, Index step);
+  AccessFinder probe(const Contraction::Side &side, Index column, Index step);
+  void findRuns();
+  bool liesAlongRows();
+  void chooseLayouts();
+  void multiplyBlocks();
+  void forEachStrip(llvm::function_ref<void(const Strip &)> body);
+  void multiplyStrip(const Strip &strip);
+  void prefetchNextStrip(const Strip &strip, Index rowTile);
+
+  // microkernel.cpp
+  void multiplyTile(const Strip &strip, Index firstRow, int64_t height, bool mayOverhang);
+  void multiplyStep(const Strip &strip, llvm::ArrayRef<Index> rows, Depth depth, Values &sums);
+
+  // block_operands.cpp. Rows and columns count within the block.
+  Index lanesOf(int64_t vector);
+  Index placeOf(Depth depth) const;
+  mlir::Value read(const Contraction::Side &side, Index row, Index column, Depth depth);
+  mlir::Value readColumns(const Strip &strip, int64_t vector, Depth depth);
+  mlir::Value leftElement(Index row, Depth depth);
+  mlir::Value rightVector(const Strip &strip, int64_t vector, Depth depth);
+  void packRows();
+  void packStrip(const Strip &strip);
+  void transposeStrip(const Strip &strip);
+
+  Emitter &emitter_;
+  VectorBuilder &builder_;
+  IndexSpace &space_;
+  Product product_;
+  mlir::Type sumType_;
+  ContractionSchedule schedule_;
+  /// The dimensions of the depth before this one count runs, and the others the steps of a run.
+  size_t firstStepDimension_ = 0;
+  Index runCount_;
+  Index runLength_;
+
+  ScratchMatrix sums_;
+  ScratchMatrix givenLeft_;
+  ScratchMatrix packedRows_;
+  Buffer packedStrip_;
+  bool transposesStrips_ = false;
+  bool prefetchesStrips_ = false;
+
+  // The current block.
+  Index batch_;
+  Span rows_;
+  Span columns_;
+  Span runs_;
+  Span steps_;
+  Position depthGrid_;
+  Index depthBlock_;
+};
+
+} // namespace tegula
