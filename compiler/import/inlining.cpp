@@ -31,6 +31,16 @@ ArrayRef<Attribute> combinerNames(Operation *op) {
   return names ? names.getValue() : ArrayRef<Attribute>();
 }
 
+/// JAX leaves the combiners of its custom calls public, but they are not entry functions.
+void hideCombiners(ModuleOp module, SymbolTable &symbols) {
+  module.walk([&](Operation *op) {
+    for (Attribute name : combinerNames(op))
+      if (auto symbol = dyn_cast<FlatSymbolRefAttr>(name))
+        if (auto function = symbols.lookup<func::FuncOp>(symbol.getAttr()))
+          function.setPrivate();
+  });
+}
+
 /// The functions that entry functions reach, and how long each would be with its calls inlined.
 class CallGraph {
 public:
@@ -186,6 +196,7 @@ LogicalResult inlineCalls(ModuleOp module) {
   });
 
   SymbolTable symbols(module);
+  hideCombiners(module, symbols);
   CallGraph graph(symbols);
   auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
   for (func::FuncOp function : functions)

@@ -52,17 +52,17 @@ void makeSignless(ml_program::GlobalOp global) {
     global.setValueAttr(signlessConstant(value));
 }
 
-/// Rules build sizes and constants before they know whether those are needed. Going backwards
-/// removes whole chains in one sweep.
-void removeUnusedScalars(Block &block) {
+/// Rules build sizes and constants before they know whether those are needed, and tensors of sizes
+/// are mostly looked through. Going backwards removes whole chains in one sweep.
+void removeUnusedOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
-    if (op.getNumRegions() == 0 && isOpTriviallyDead(&op)) {
+    if (isOpTriviallyDead(&op)) {
       op.erase();
       continue;
     }
     for (Region &region : op.getRegions())
       for (Block &inner : region)
-        removeUnusedScalars(inner);
+        removeUnusedOps(inner);
   }
 }
 
@@ -79,7 +79,7 @@ LogicalResult lowerToGraph(ModuleOp module) {
       continue;
     if (failed(Translator(function.getLoc(), symbols).translate(function)))
       return failure();
-    removeUnusedScalars(function.front());
+    removeUnusedOps(function.front());
   }
 
   // Calls are gone, so a private function was at most the combiner of a custom call.

@@ -172,10 +172,6 @@ private:
 
 } // namespace
 
-Types elementsOf(ArrayRef<Tensor> tensors) {
-  return llvm::map_to_vector(tensors, [](const Tensor &tensor) { return tensor.element; });
-}
-
 Scalars applyRegion(const SourceOp &op, Region &region, ArrayRef<Scalar> arguments,
                     ArrayRef<Type> results) {
   return ScalarTranslator(op.translator).apply(region, arguments, results);

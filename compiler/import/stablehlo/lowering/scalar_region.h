@@ -10,8 +10,6 @@ namespace tegula::stablehlo {
 
 using Types = llvm::SmallVector<mlir::Type>;
 
-Types elementsOf(llvm::ArrayRef<Tensor> tensors);
-
 /// Emits the region at the insertion point. The arguments are converted to the types that it takes.
 /// It must return scalars of the types `results`, and after an error zeros stand in for them.
 Scalars applyRegion(const SourceOp &op, mlir::Region &region, llvm::ArrayRef<Scalar> arguments,

@@ -71,9 +71,20 @@ Tensors lowerBroadcast(const SourceOp &op) {
                     dimensionsBelow(std::ssize(shape), dimensionsBelow(std::ssize(leading))))};
 }
 
+/// A product that wrapped could pass for the size of a small tensor.
+void checkProductFits(GraphBuilder &builder, const Shape &shape) {
+  Index room = std::numeric_limits<int64_t>::max();
+  for (Index size : shape)
+    room = room / maximum(size, 1);
+  builder.check(builder.less(0, room), "the shape has too many elements to exist");
+}
+
 Tensors reshapeToShape(const SourceOp &op, const Shape &shape) {
   Index before = product(op.operands[0].shape);
-  op.builder.unify(before, product(shape), "the numbers of elements");
+  Index after = product(shape);
+  if (!after.isConstant() && !op.builder.resolve(after).isSameAs(op.builder.resolve(before)))
+    checkProductFits(op.builder, shape);
+  op.builder.unify(before, after, "the numbers of elements");
   return {reshape(op.builder, op.operands[0], shape)};
 }
 

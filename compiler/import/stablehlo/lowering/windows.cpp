@@ -11,6 +11,9 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
+/// Keeps the products of a window's extents from wrapping.
+constexpr int64_t kLargestExtent = int64_t{1} << 31;
+
 /// The loops of a nest over windows: one for each dimension's places, then one for each dimension
 /// in which a window has several elements.
 struct WindowNest {
@@ -254,11 +257,13 @@ Tensors lowerSelectAndScatter(const SourceOp &op) {
     if (window.size.constant() <= window.stride.constant() && window.dilation.is(1))
       parallel.push_back(static_cast<int64_t>(dimension));
 
+  Shape divisors =
+      llvm::map_to_vector<4>(operand.shape, [](Index size) { return maximum(size, 1); });
   Tensor selected = selectInEachWindow(op, nest);
   Tensor target = broadcast(builder, op.operands[2], operand.shape);
   return combiner.scatter({target}, {source}, parallel, [&](const Indices &place) {
     Scalar number = extract(builder, selected, place);
-    Indices position = delinearize(toIndex(number), operand.shape);
+    Indices position = delinearize(toIndex(number), divisors);
     for (auto [index, window, own] : llvm::zip(position, windows, place))
       if (window.size.is(1))
         index = own * window.stride - window.padding.low;
@@ -282,6 +287,9 @@ Windows makeWindows(GraphBuilder &builder, const Indices &sizes, const Indices &
     builder.checkAtLeast(strides[number], 1, "a stride");
     builder.checkAtLeast(dilations[number], 1, "a dilation");
     builder.checkAtLeast(steps[number], 1, "a dilation");
+    for (Index extent : {size, strides[number], dilations[number], steps[number]})
+      builder.check(builder.lessOrEqual(extent, kLargestExtent),
+                    "a window's size, stride and dilation must be at most 2^31, got {0}", {extent});
     windows.push_back({size,
                        strides[number],
                        dilations[number],
