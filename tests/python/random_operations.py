@@ -325,6 +325,26 @@ def convolve(b):
     )
 
 
+def convolution_layer(b):
+    """The forms that networks use, which have fast paths. Some of those round."""
+    images = [value for value in b.values if value.rank == 4 and value.dtype == "float32"]
+    x = images[-1] if images else b.source((b.randint(1, 2), *b.shape(3)), "float32")
+    layout = b.choice(["NHWC", "NHWC", "NCHW"])
+    channels, size = x.shape[layout.index("C")], b.choice([1, 3, 3, 3, 5])
+    if channels == 0:
+        raise NoFitError
+    groups, features = (channels, channels) if b.chance(0.2) else (1, b.size())
+
+    weights = b.source((size, size, channels // groups, features), x.dtype, constant=0.8)
+    scale = 1.5 * size * math.sqrt(channels // groups)
+    strides, padding = [b.choice([1, 1, 1, 2])] * 2, b.choice(["SAME", "SAME", "VALID"])
+    b.compute(
+        f"lax.conv_general_dilated({x}, {weights} / {scale:.0f}, {strides}, {padding!r}, "
+        f"None, None, {layout, 'HWIO', layout}, {groups})",
+        rounds=True,
+    )
+
+
 def pool(b):
     x = b.pick("f", rank=1)
     window, strides = ([b.choice([1, 1, 2, 3]) for _ in x.shape] for _ in range(2))
@@ -417,6 +437,12 @@ EVERYTHING = {
     **dict.fromkeys([move_windows, accumulate, fourier, gradient, loop, scan, branch], 1),
     arithmetic: 3,
     convert: 3,
+}
+
+CONVOLUTIONS = {
+    **dict.fromkeys([convolve, pool, pad, concatenate, transpose, normalize, smooth], 1),
+    **dict.fromkeys([arithmetic, piecewise], 3),
+    convolution_layer: 8,
 }
 
 # Writes in place, among the views and loops that may still need the old contents.

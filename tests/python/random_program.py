@@ -181,8 +181,11 @@ class Builder(random.Random):
         self.values.append(Value(f"v{len(self.values)}", tuple(shape), array, exact, definition))
         return self.values[-1]
 
-    def source(self, shape, dtype, *, exact=False, below=None):
-        """A new argument or constant. `below` asks for indices, a few of them out of range."""
+    def source(self, shape, dtype, *, exact=False, below=None, constant=0.35):
+        """A new argument or, by that chance, a constant.
+
+        `below` asks for indices, a few of them out of range.
+        """
         dtype, sizes, rounded = jnp.dtype(dtype), self.concrete(shape), False
         if below is not None:
             array = self.data.integers(-1, self.concrete([below])[0] + 2, sizes)
@@ -197,9 +200,9 @@ class Builder(random.Random):
         if dtype.kind == "c":
             array = array + 1j * self.data.integers(-2, 3, sizes)
 
-        constant = all(isinstance(size, int) for size in shape) and self.chance(0.35)
+        fixed = all(isinstance(size, int) for size in shape) and self.chance(constant)
         array = np.asarray(array).astype(dtype)
-        return self.add(shape, array, not rounded, "constant" if constant else "argument")
+        return self.add(shape, array, not rounded, "constant" if fixed else "argument")
 
     def pick(self, kinds="biufcn", *, rank=0, exact=False):
         """A value of at least that rank, most often a recent one, so that chains grow deep.

@@ -9,7 +9,7 @@ import jax
 import pytest
 
 from harness import ROUTES, assert_matches, compile_program, export, flatten
-from random_operations import ALIASING, EVERYTHING, FUSIBLE
+from random_operations import ALIASING, CONVOLUTIONS, EVERYTHING, FUSIBLE
 from random_program import Builder
 
 COMMON_TYPES = ["float32", "float32", "int32"]
@@ -22,11 +22,13 @@ ALL_TYPES = [
 
 # Large enough for several tiles, cache blocks and threads.
 LARGE_SIZES = (3, 12, 48, 64, 97, 128, 200, 257, 515, 1100)
+IMAGE_SIZES = (7, 14, 16, 19, 32, 32, 48, 64, 64, 70)
 
 # The operations of each family, and the options of its Builder.
 FAMILIES = {
     "fusion": (FUSIBLE, {"dtypes": ["float32"]}),
     "large": (FUSIBLE, {"dtypes": ["float32"], "sizes": LARGE_SIZES}),
+    "convolutions": (CONVOLUTIONS, {"dtypes": ["float32"], "sizes": IMAGE_SIZES}),
     "operations": (EVERYTHING, {"dtypes": COMMON_TYPES}),
     "types": (EVERYTHING, {"dtypes": ALL_TYPES}),
     "empty": (EVERYTHING, {"dtypes": COMMON_TYPES, "empty_axes": True}),
