@@ -7,6 +7,7 @@
 #include "compiler/ir/shapes.h"
 #include "runtime/api/tegula.h"
 
+#include <llvm/ADT/MapVector.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/DialectResourceBlobManager.h>
@@ -165,6 +166,19 @@ FailureOr<std::string> compileForHost(OwningOpRef<ModuleOp> module, Monitor &mon
   return bytes;
 }
 
+/// Calls on the same weights, as several functions of one model have, come together. The weights
+/// can then be freed before the next are touched.
+SmallVector<func::CallOp> orderByWeights(ArrayRef<func::CallOp> calls) {
+  llvm::MapVector<Attribute, SmallVector<func::CallOp, 2>> groups;
+  for (func::CallOp call : calls)
+    groups[call.getNumOperands() == 0 ? nullptr : constantOf(call.getOperand(0))].push_back(call);
+
+  SmallVector<func::CallOp> ordered;
+  for (const auto &group : groups)
+    llvm::append_range(ordered, group.second);
+  return ordered;
+}
+
 void replaceCall(func::CallOp call, MutableArrayRef<AsmResourceBlob> results, BlobUses &uses) {
   OpBuilder builder(call);
   for (auto [result, bytes] : llvm::zip_equal(call.getResults(), results)) {
@@ -209,7 +223,7 @@ LogicalResult evaluateConstants(ModuleOp module, const Compilation &compilation)
   BlobUses uses;
   for (Operation *program : programs)
     uses.addAllUnder(program);
-  for (func::CallOp call : calls) {
+  for (func::CallOp call : orderByWeights(calls)) {
     SmallVector<AsmResourceBlob> results;
     if (failed(check(evaluator.run(call, results), call.getLoc())))
       return failure();

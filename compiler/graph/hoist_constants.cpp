@@ -29,6 +29,11 @@ namespace {
 /// size even though it comes from nothing. A guess: about what a core's cache holds.
 constexpr uint64_t kLargestComputedTableBytes = uint64_t{1} << 20;
 
+/// A few lines can describe terabytes of computed values. Work on such a tensor is left to the run,
+/// which may never reach it. No widening of stored data comes near the ratio.
+constexpr uint64_t kLargestComputedInputBytes = uint64_t{1} << 30;
+constexpr uint64_t kLargestWidening = 64;
+
 /// An op that depends on nothing but constants.
 struct ConstantWork {
   unsigned number = 0;
@@ -45,8 +50,10 @@ struct ConstantWork {
 /// In program order.
 using WorkList = llvm::MapVector<Operation *, ConstantWork>;
 
-uint64_t sizeBytes(Value tensor) {
-  return staticSizeBytes(cast<RankedTensorType>(tensor.getType())).value_or(0);
+/// Zero for a scalar.
+uint64_t sizeBytes(Value value) {
+  auto tensor = dyn_cast<RankedTensorType>(value.getType());
+  return tensor ? staticSizeBytes(tensor).value_or(0) : 0;
 }
 
 /// Whether `value` is a constant that has bytes for each of its elements.
@@ -94,6 +101,9 @@ std::optional<ConstantWork> describe(Operation *op, const WorkList &earlier) {
       bytes = found->second.footprintBytes;
       work.isCostly |= found->second.isCostly;
     }
+    if (sizeBytes(input) > kLargestComputedInputBytes &&
+        sizeBytes(input) / kLargestWidening > bytes && !op->hasAttr(kPackAttr))
+      return std::nullopt;
     work.footprintBytes = llvm::SaturatingAdd(work.footprintBytes, bytes);
   }
 

@@ -11,7 +11,6 @@ using namespace tegula;
 namespace {
 
 constexpr int kBadUsage = 2;
-constexpr const char *kDebugging = "Debugging";
 
 /// An option that may be given many times, with one value each time.
 CLI::Option *addList(CLI::App &command, const char *name, std::vector<std::string> &values,
@@ -19,6 +18,7 @@ CLI::Option *addList(CLI::App &command, const char *name, std::vector<std::strin
   return command.add_option(name, values, summary)->allow_extra_args(false);
 }
 
+/// Options that are added after these are listed with the ones for debugging.
 void addCommonOptions(CLI::App &command, CommonOptions &options) {
   command.add_option("-o,--output", options.output, "Where to write; - is standard output")
       ->type_name("FILE");
@@ -29,19 +29,19 @@ void addCommonOptions(CLI::App &command, CommonOptions &options) {
           "Fix the sizes of an argument, given by its index or name")
       ->type_name("ARG=1x128");
 
-  CLI::Option_group &group = *command.add_option_group(kDebugging);
-  group.add_flag("--print-times", options.printTimes, "Print how long each step took");
-  group.add_flag("--print-after-all,--mlir-print-ir-after-all", options.printAfterAll,
-                 "Print the program after each step, without its weights");
+  command.option_defaults()->group("Debugging");
+  command.add_flag("--print-times", options.printTimes, "Print how long each step took");
+  command.add_flag("--print-after-all,--mlir-print-ir-after-all", options.printAfterAll,
+                   "Print the program after each step, without its weights");
 
   PrintOptions &print = options.print;
-  group.add_flag("--mlir-print-op-generic", print.genericForm, "Print ops in the generic syntax");
-  group.add_flag("--mlir-print-debuginfo", print.locations, "Print locations");
-  group.add_flag("--mlir-print-local-scope", print.localScope, "Print no aliases or resources");
-  group.add_option("--mlir-elide-elementsattrs-if-larger", print.mostElementsShown,
-                   "Leave out constants of more elements");
-  group.add_option("--mlir-elide-resource-strings-if-larger", print.longestResourceShown,
-                   "Leave out weights whose text is longer");
+  command.add_flag("--mlir-print-op-generic", print.genericForm, "Print ops in the generic syntax");
+  command.add_flag("--mlir-print-debuginfo", print.locations, "Print locations");
+  command.add_flag("--mlir-print-local-scope", print.localScope, "Print no aliases or resources");
+  command.add_option("--mlir-elide-elementsattrs-if-larger", print.mostElementsShown,
+                     "Leave out constants of more elements");
+  command.add_option("--mlir-elide-resource-strings-if-larger", print.longestResourceShown,
+                     "Leave out weights whose text is longer");
 }
 
 CLI::App &addCompile(CLI::App &app, CompileOptions &options) {
@@ -51,12 +51,11 @@ CLI::App &addCompile(CLI::App &app, CompileOptions &options) {
       ->required();
   addCommonOptions(command, options);
 
-  CLI::App &group = *command.get_option_group(kDebugging);
-  group.add_option("--compile-to", options.compileTo,
-                   "Stop at a form: imported, graph, dispatched, planned, kernel or module");
-  group.add_option("--compile-from", options.compileFrom, "Resume from the text of a form");
-  group.add_flag("--print-llvm-ir", options.printLlvmIr, "Print each kernel's optimized LLVM IR");
-  group.add_flag("--print-assembly", options.printAssembly, "Print each kernel's assembly");
+  command.add_option("--compile-to", options.compileTo,
+                     "Stop at a form: imported, graph, dispatched, planned, kernel or module");
+  command.add_option("--compile-from", options.compileFrom, "Resume from the text of a form");
+  command.add_flag("--print-llvm-ir", options.printLlvmIr, "Print each kernel's optimized LLVM IR");
+  command.add_flag("--print-assembly", options.printAssembly, "Print each kernel's assembly");
   return command;
 }
 

@@ -52,3 +52,12 @@ func.func @costly_tables_are_stored() -> tensor<3xf32> {
   %sines = stablehlo.sine %angles : tensor<3xf32>
   return %sines : tensor<3xf32>
 }
+
+// CHECK-LABEL: @endless_work_is_left_to_the_run
+//       CHECK: iterator_types = ["reduction"]
+func.func @endless_work_is_left_to_the_run() -> tensor<i64> {
+  %zero = stablehlo.constant dense<0> : tensor<i64>
+  %numbers = stablehlo.iota dim = 0 : tensor<1000000000000000xi64>
+  %sum = stablehlo.reduce(%numbers init: %zero) applies stablehlo.xor across dimensions = [0] : (tensor<1000000000000000xi64>, tensor<i64>) -> tensor<i64>
+  return %sum : tensor<i64>
+}
