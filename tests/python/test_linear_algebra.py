@@ -131,6 +131,13 @@ def test_qr(tmp_path, rng, shape, dtype, platform):
     check_against_jax(tmp_path, both_modes, normal(rng, shape, dtype), platform=platform)
 
 
+def test_qr_of_denormal_columns(tmp_path, rng):
+    a = normal(rng, (6, 4), np.float32) * np.array([1e-43, 1, 1e-42, 0], np.float32)
+    q, r = run(tmp_path, jnp.linalg.qr, a)
+    assert_orthonormal(q)
+    assert_close(q @ r, a)
+
+
 def check_eigensystem(folder, a, platform="cpu"):
     values, vectors = run(folder, jnp.linalg.eigh, a, platform=platform)
     expected = np.linalg.eigvalsh(a)

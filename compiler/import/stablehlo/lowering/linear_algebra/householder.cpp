@@ -34,10 +34,17 @@ struct Reflection {
 };
 
 Reflection reflectionOf(GraphBuilder &builder, const Tensor &column, Index step) {
-  Tensor head = entryOf(builder, column, step);
-  Tensor tailNorm = norms(builder, map(builder, column, [&](Scalar x) {
-                            return where(builder.less(step, loopIndex(builder, 1)), x);
-                          }));
+  auto from = [&](const Tensor &vectors, Index first) {
+    return map(builder, vectors, [&](Scalar x) {
+      return where(builder.lessOrEqual(first, loopIndex(builder, 1)), x);
+    });
+  };
+
+  // What is left of a column may be denormal, and too coarse to give an orthogonal reflection.
+  Tensor scale = scaleOf(builder, from(column, step), 1);
+  Tensor scaled = scaleEach(builder, column, scale, divideBy);
+  Tensor head = entryOf(builder, scaled, step);
+  Tensor tailNorm = norms(builder, from(scaled, step + 1));
 
   // The image lies on the side away from the head, so that their difference cannot cancel.
   Tensors numbers =
@@ -54,11 +61,12 @@ Reflection reflectionOf(GraphBuilder &builder, const Tensor &column, Index step)
                        select(isOnAxis, alpha.constant(1), alpha - beta)};
       });
 
-  Read inputs[] = {perRow(column), perMatrix(numbers[1]), perMatrix(numbers[2])};
+  Tensor diagonal = scaleEach(builder, numbers[1], scale, scaleBy);
+  Read inputs[] = {perRow(column), perMatrix(diagonal), perRow(scaled), perMatrix(numbers[2])};
   Tensor packedColumn = map(builder, column.shape, inputs, [&](Elements x) {
     Index row = loopIndex(builder, 1);
     return select(builder.less(row, step), x[0],
-                  select(builder.equal(row, step), x[1], x[0] / x[2]));
+                  select(builder.equal(row, step), x[1], x[2] / x[3]));
   });
   return {packedColumn, numbers[0]};
 }

@@ -151,12 +151,6 @@ Tensor statusOf(GraphBuilder &builder, const Tensor &scale, const Tensor &unsett
   return convert(builder, failed, builder.getI32Type());
 }
 
-Tensor scaleEach(GraphBuilder &builder, const Tensor &stack, const Tensor &scale,
-                 Scalar (*operation)(Scalar, Scalar)) {
-  return map(builder, stack.shape, {readInOrder(stack), perMatrix(scale)},
-             [&](Elements x) { return operation(x[0], x[1]); });
-}
-
 /// The positions of the values in ascending order. Counting takes n^2 steps, as one round does.
 Tensor ascendingOrder(GraphBuilder &builder, const Tensor &values) {
   Type i32 = builder.getI32Type();

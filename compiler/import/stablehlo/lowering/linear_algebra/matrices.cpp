@@ -175,6 +175,12 @@ Tensor scaleOf(GraphBuilder &builder, const Tensor &tensor, int64_t kept) {
   return map(builder, largest, [](Scalar x) { return select(isZero(x), x.constant(1), x); });
 }
 
+Tensor scaleEach(GraphBuilder &builder, const Tensor &stack, const Tensor &scale,
+                 Scalar (*operation)(Scalar, Scalar)) {
+  return map(builder, stack.shape, {readInOrder(stack), perMatrix(scale)},
+             [&](Elements x) { return operation(x[0], x[1]); });
+}
+
 Tensor norms(GraphBuilder &builder, const Tensor &tensor) {
   Tensor scale = scaleOf(builder, tensor, tensor.rank() - 1);
   Tensor squares = map(builder, tensor.shape, {readInOrder(tensor), readInOrder(scale)},

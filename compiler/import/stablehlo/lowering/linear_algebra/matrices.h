@@ -73,6 +73,9 @@ Tensor combineRows(GraphBuilder &builder, const Tensor &weights, const Tensor &m
 
 /// The largest magnitude over all but the first `kept` dimensions, or 1 in the place of 0.
 Tensor scaleOf(GraphBuilder &builder, const Tensor &tensor, int64_t kept);
+/// Applies `scaleBy` or `divideBy` to each member of a stack and its own scale.
+Tensor scaleEach(GraphBuilder &builder, const Tensor &stack, const Tensor &scale,
+                 Scalar (*operation)(Scalar, Scalar));
 /// The Euclidean norms along the last dimension, without overflow or underflow on the way.
 Tensor norms(GraphBuilder &builder, const Tensor &tensor);
 
