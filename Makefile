@@ -31,8 +31,8 @@ check-all: test lint
 check-gpt2: $(GPT2)/forward.tgm $(GPT2)/decode.tgm build/peers/installed
 	$(PEERS_PYTHON) -m examples.gpt2.check $(GPT2)/forward.tgm $(GPT2)/decode.tgm
 
-bench: all .venv/installed
-	$(PYTHON) -m benchmarks.run $(BENCH_FLAGS)
+bench: all build/peers/installed
+	$(PEERS_PYTHON) -m benchmarks.run $(BENCH_FLAGS)
 
 clean:
 	rm -rf build

@@ -1,8 +1,14 @@
 find_package(Threads REQUIRED)
 
-# Built for this very CPU, because it measures it.
 add_executable(fma-peak fma_peak.cpp)
-target_link_libraries(fma-peak PRIVATE Threads::Threads)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
-  target_compile_options(fma-peak PRIVATE -march=native -mprefer-vector-width=512)
-endif()
+add_executable(read-bandwidth read_bandwidth.cpp)
+foreach(probe fma-peak read-bandwidth)
+  target_link_libraries(${probe} PRIVATE Threads::Threads)
+  # Built for this very CPU, because they measure it.
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+    target_compile_options(${probe} PRIVATE -march=native -mprefer-vector-width=512)
+  endif()
+endforeach()
+
+add_executable(call-overhead call_overhead.cpp)
+target_link_libraries(call-overhead PRIVATE tegula_shared)

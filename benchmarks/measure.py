@@ -1,4 +1,4 @@
-"""Measures the machine's arithmetic peak, and the time and memory that a piece of work takes."""
+"""Measures the machine's limits, and the time and memory that a piece of work takes."""
 
 import os
 import re
@@ -11,17 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BIN = Path(__file__).resolve().parents[1] / "build/bin"
-POLL_SECONDS = 0.01
+POLL_SECONDS = 0.02
 
 
-def fma_peak() -> float:
-    """In f32 operations a second, over the CPUs that this process may use."""
-    return float(subprocess.check_output([BIN / "fma-peak"])) * 1e9
+def run_probe(name: str, cpus: list[int]) -> float:
+    """Runs `fma-peak` (GFLOP/s) or `read-bandwidth` (GB/s) on some CPUs."""
+    command = ["taskset", "--cpu-list", ",".join(map(str, cpus)), str(BIN / name)]
+    return float(subprocess.check_output(command))
 
 
 @dataclass
 class Cost:
     seconds: float = 0
+    cpu_seconds: float = 0
     peak_bytes: int = 0
 
 
@@ -36,14 +38,25 @@ def peak_resident_bytes(process: int) -> int:
     return total
 
 
+def reset_peak_resident_bytes() -> int:
+    """Lowers this process's high-water mark to its present size, and returns it."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_resident_bytes(os.getpid())
+
+
+def cpu_seconds() -> float:
+    """Of this process and of its children that have ended."""
+    times = os.times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
 @contextmanager
 def measure_cost() -> Iterator[Cost]:
     """Fills in how long the block takes, and the most it adds to this process and its children.
 
     getrusage() will not do: it charges a child for all that its parent held when it started.
     """
-    Path("/proc/self/clear_refs").write_text("5")  # Lowers our own mark to the present size.
-    baseline_bytes = peak_resident_bytes(os.getpid())
+    baseline_bytes = reset_peak_resident_bytes()
     cost, done = Cost(), threading.Event()
 
     def watch() -> None:
@@ -52,13 +65,15 @@ def measure_cost() -> Iterator[Cost]:
             finished = done.wait(POLL_SECONDS)
             added_bytes = peak_resident_bytes(os.getpid()) - baseline_bytes
             cost.peak_bytes = max(cost.peak_bytes, added_bytes)
+        cost.cpu_seconds -= time.thread_time()  # Watching is not part of the work.
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), cpu_seconds()
     try:
         yield cost
     finally:
         cost.seconds = time.perf_counter() - start
         done.set()
         watcher.join()
+        cost.cpu_seconds = max(0, cost.cpu_seconds + cpu_seconds() - cpu_start)
