@@ -8,10 +8,10 @@ namespace {
 
 class IndexTest : public testing::Test {
 protected:
-  Index number(int64_t value) { return space.constant(value); }
-  Index below(int64_t limit) { return space.counter(number(limit)); }
+  Index number(int64_t value) { return space_.constant(value); }
+  Index below(int64_t limit) { return space_.counter(number(limit)); }
 
-  IndexSpace space;
+  IndexSpace space_;
 };
 
 TEST_F(IndexTest, EqualPolynomialsAreOneIndex) {
@@ -31,26 +31,26 @@ TEST_F(IndexTest, RangesCancelADivision) {
 }
 
 TEST_F(IndexTest, AnAlignedVectorStaysContiguousThroughAReshape) {
-  Index lane = space.lane(8);
+  Index lane = space_.lane(8);
   Position position = delinearize(below(96) * 8 + lane, {number(12), number(64)});
   EXPECT_FALSE(position[0].isVarying());
   EXPECT_TRUE(position[1].strideAlong(lane).is(1));
 }
 
 TEST_F(IndexTest, AVectorThatStraddlesRowsDoesNot) {
-  Index lane = space.lane(8);
+  Index lane = space_.lane(8);
   EXPECT_FALSE(mod(below(96) * 8 + lane, 12).strideAlong(lane));
 }
 
 TEST_F(IndexTest, LinearizeUndoesDelinearize) {
   Position sizes{number(3), number(5), number(7)};
   Index offset = below(105);
-  EXPECT_EQ(linearize(space, delinearize(offset, sizes), sizes), offset);
+  EXPECT_EQ(linearize(space_, delinearize(offset, sizes), sizes), offset);
 }
 
 TEST_F(IndexTest, APromisedBoundCoversAMaskedTail) {
   Index row = below(4);
-  Index column = bounded(below(7) * 8 + space.lane(8), number(50));
+  Index column = bounded(below(7) * 8 + space_.lane(8), number(50));
   EXPECT_EQ(floorDiv(row * 50 + column, 50), row);
 }
 

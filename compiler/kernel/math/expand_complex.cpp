@@ -32,7 +32,7 @@ Term equal(Complex z, Complex w) {
 }
 
 Expansion expansionOf(Operation *op) {
-  static const llvm::StringMap<Expansion> expansions = {
+  static const llvm::StringMap<Expansion> kExpansions = {
       {"abs", [](Operands z) -> Result { return abs(z[0]); }},
       {"add", binary<formula::operator+ >},
       {"angle", [](Operands z) -> Result { return angle(z[0]); }},
@@ -58,7 +58,7 @@ Expansion expansionOf(Operation *op) {
       {"tan", unary<formula::tan>},
       {"tanh", unary<formula::tanh>},
   };
-  return expansions.lookup(op->getName().stripDialect());
+  return kExpansions.lookup(op->getName().stripDialect());
 }
 
 Complex partsOf(formula::Builder &builder, Value value) {

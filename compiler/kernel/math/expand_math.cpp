@@ -31,7 +31,7 @@ Terms binary(const Terms &x) {
 }
 
 Expansion expansionOf(Operation *op) {
-  static const llvm::StringMap<Expansion> expansions = {
+  static const llvm::StringMap<Expansion> kExpansions = {
       {"arith.remf", binary<formula::fmod>},
       {"math.acos", unary<formula::acos>},
       {"math.acosh", unary<formula::acosh>},
@@ -69,7 +69,7 @@ Expansion expansionOf(Operation *op) {
       {"math.tanh", unary<formula::tanh>},
       {"vector.fma", [](const Terms &x) { return Terms{multiplyAdd(x[0], x[1], x[2])}; }},
   };
-  return expansions.lookup(op->getName().getStringRef());
+  return kExpansions.lookup(op->getName().getStringRef());
 }
 
 /// Whether `op` reads floats as numbers, as opposed to moving their bits.

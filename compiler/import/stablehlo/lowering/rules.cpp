@@ -99,7 +99,7 @@ Region *SourceOp::computation(unsigned number) const {
 }
 
 const RuleTable &RuleTable::get() {
-  static const RuleTable table = [] {
+  static const RuleTable kTable = [] {
     RuleTable all;
     for (auto addFamily : {addElementwiseRules,  addSpecialFunctionRules, addBroadcastingRules,
                            addBitcastRules,      addShapeRules,           addSlicingRules,
@@ -111,7 +111,7 @@ const RuleTable &RuleTable::get() {
       addFamily(all);
     return all;
   }();
-  return table;
+  return kTable;
 }
 
 void RuleTable::add(ArrayRef<Rule> rules) {
