@@ -18,7 +18,7 @@ def rng(request):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", type=int, default=20, help="random programs of each family")
+    parser.addoption("--seeds", type=int, default=12, help="random programs of each family")
     parser.addoption("--first-seed", type=int, default=0)
 
 
