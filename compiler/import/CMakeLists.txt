@@ -13,10 +13,12 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_stablehlo_lowering SOURC
   linalg/shape_ops.cpp
   linalg/structured_ops.cpp
   linalg/tensor_ops.cpp
+  linalg/torch_attention.cpp
   linalg/torch_dialect.cpp
   linalg/torch_ops.cpp
   model_file.cpp
   op_model.cpp
+  read_bytecode.cpp
   read_model.cpp
   read_text.cpp
   stablehlo/reader/attribute_syntax.cpp

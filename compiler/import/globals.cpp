@@ -27,7 +27,7 @@ DenseMap<Attribute, Accesses> findAccesses(ModuleOp module) {
   return accesses;
 }
 
-LogicalResult replaceLoad(Operation *load, GlobalOp global) {
+LogicalResult requireValue(GlobalOp global) {
   auto value = dyn_cast_if_present<TypedAttr>(global.getValueAttr());
   if (!value || !isa<ElementsAttr, IntegerAttr, FloatAttr>(value))
     return badInput(global.getLoc())
@@ -36,11 +36,13 @@ LogicalResult replaceLoad(Operation *load, GlobalOp global) {
     return badInput(global.getLoc())
            << "the global @" << global.getSymName() << " is a " << global.getType()
            << ", but its value is a " << value.getType();
+  return success();
+}
 
+void replaceLoad(Operation *load, TypedAttr value) {
   OpBuilder builder(load);
   load->replaceAllUsesWith(arith::ConstantOp::create(builder, load->getLoc(), value));
   load->erase();
-  return success();
 }
 
 } // namespace
@@ -49,11 +51,14 @@ LogicalResult inlineConstantGlobals(ModuleOp module) {
   DenseMap<Attribute, Accesses> accesses = findAccesses(module);
   for (GlobalOp global : llvm::make_early_inc_range(module.getOps<GlobalOp>())) {
     const Accesses &found = accesses[global.getSymNameAttr()];
+    bool needsValue = found.isStored ? global.getValue().has_value() : !found.loads.empty();
+    if (needsValue && failed(requireValue(global)))
+      return failure();
     if (found.isStored)
       continue;
+
     for (Operation *load : found.loads)
-      if (failed(replaceLoad(load, global)))
-        return failure();
+      replaceLoad(load, cast<TypedAttr>(global.getValueAttr()));
     global.erase();
   }
   return success();

@@ -2,25 +2,19 @@
 #include "compiler/import/import.h"
 #include "compiler/import/linalg/linalg.h"
 #include "compiler/import/model_file.h"
+#include "compiler/import/read_bytecode.h"
 #include "compiler/import/read_text.h"
-#include "compiler/import/stablehlo/reader/bytecode.h"
 #include "compiler/import/stablehlo/reader/dialects.h"
 #include "compiler/import/stablehlo/reader/jax_export.h"
-#include "compiler/import/weights.h"
 #include "compiler/ir/dialect.h"
 
-#include <llvm/Support/MemoryBufferRef.h>
-#include <mlir/Bytecode/BytecodeReader.h>
 #include <mlir/Dialect/Quant/IR/Quant.h>
 #include <mlir/IR/Verifier.h>
-#include <mlir/Parser/Parser.h>
 
 using namespace mlir;
 
 namespace tegula {
 namespace {
-
-constexpr StringLiteral kBytecodeMagic = "ML\xEFR";
 
 /// A file that is often mistaken for a model.
 struct ForeignFormat {
@@ -77,32 +71,6 @@ void prepareContext(MLIRContext &context) {
 
   // Foreign attributes are ignored, and foreign ops are listed together once all are known.
   context.allowUnregisteredDialects();
-}
-
-/// The name of the tool that wrote a bytecode file. It follows the magic and a one-byte version.
-StringRef producerOf(StringRef bytecode) {
-  return bytecode.substr(kBytecodeMagic.size() + 1, 64).take_while(llvm::isPrint);
-}
-
-OwningOpRef<ModuleOp> readBytecode(ModelFile &file, StringRef bytecode) {
-  MLIRContext &context = file.context();
-  ParserConfig config(&context, /*verifyAfterParse=*/false);
-  Block block;
-  auto read = [&] { return readBytecodeFile({bytecode, file.name()}, &block, config); };
-  if (failed(stablehlo::readInEitherLayout(context, read))) {
-    StringRef producer = producerOf(bytecode);
-    file.error() << "cannot read this bytecode from '" << producer << "': it is damaged, or "
-                 << (producer.starts_with("StableHLO")
-                         ? "newer than StableHLO 1.20; export it for an earlier version"
-                         : "laid out as another release of MLIR does; export it as text or as a "
-                           "StableHLO portable artifact");
-    return nullptr;
-  }
-
-  auto module = detail::constructContainerOpForParserIfNecessary<ModuleOp>(
-      &block, &context, FileLineColLoc::get(&context, file.name(), 0, 0));
-  auto keep = [](AsmResourceBlob parsed) { return parsed; };
-  return module && succeeded(adoptWeights(*module, keep)) ? std::move(module) : nullptr;
 }
 
 OwningOpRef<ModuleOp> checked(OwningOpRef<ModuleOp> module) {

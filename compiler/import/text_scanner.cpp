@@ -109,6 +109,9 @@ LogicalResult TextScanner::scanCode(char character) {
     isInResources_ = true;
   } else if (character == '}' && StringRef(text_).ends_with("#-")) {
     isInResources_ = false;
+  } else if (character == '.' && StringRef(text_).ends_with("dense<..")) {
+    return error() << "the values of this constant were elided when the model was printed; export "
+                      "it in full";
   } else if (character == '\0') {
     return error() << "expected text, found a zero byte";
   }

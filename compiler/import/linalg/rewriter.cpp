@@ -162,6 +162,10 @@ RankedTensorType tensorType(Value tensor) {
   return cast<RankedTensorType>(tensor.getType());
 }
 
+Type elementType(Value tensor) {
+  return tensorType(tensor).getElementType();
+}
+
 LogicalResult Rewrites::apply(Operation *root) const {
   SmallVector<std::pair<Operation *, const Rewrite *>> listed;
   root->walk([&](Operation *op) {

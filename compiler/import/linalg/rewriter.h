@@ -68,6 +68,7 @@ private:
 
 llvm::SmallVector<mlir::Value> valuesOf(llvm::ArrayRef<Term> terms);
 mlir::RankedTensorType tensorType(mlir::Value tensor);
+mlir::Type elementType(mlir::Value tensor);
 
 /// Rewrites by the name of their op.
 class Rewrites {
@@ -100,6 +101,7 @@ void registerTorchDialect(mlir::DialectRegistry &registry);
 mlir::LogicalResult rewriteStructuredOp(Rewriter &rewriter, mlir::linalg::LinalgOp op);
 /// For an op of arith, math or complex on tensors.
 mlir::LogicalResult rewriteElementwiseOp(Rewriter &rewriter, mlir::Operation *op);
+mlir::LogicalResult rewriteAttention(Rewriter &rewriter, mlir::Operation *op);
 /// Makes a slice that drops dimensions into one that does not, and a reshape.
 mlir::LogicalResult keepRank(Rewriter &rewriter, mlir::tensor::ExtractSliceOp op);
 mlir::LogicalResult rewriteFromElements(Rewriter &rewriter, mlir::tensor::FromElementsOp op);
