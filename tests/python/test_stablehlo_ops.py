@@ -227,3 +227,31 @@ def test_rng_draws_from_its_distribution(tmp_path):
     assert 2.99 < uniform.max() < 3
     assert abs(np.corrcoef(uniform, other)[0, 1]) < 0.03
     np.testing.assert_allclose([uniform.mean(), normal.mean(), normal.std()], [2, 1, 3], atol=0.07)
+
+
+def random_convolution(rng):
+    """A convolution with any layout, groups, strides, dilations and padding, and its operands."""
+    spatial, groups = int(rng.integers(0, 3)), int(rng.integers(1, 4))
+    feature_groups, batch_groups = rng.permutation([groups, 1]).tolist()
+    batch, features, outputs = rng.integers(1, 4, 3)
+    layouts = [tuple(rng.permutation(spatial + 2).tolist()) for _ in range(3)]
+    x = floats(rng, batch * batch_groups, features * feature_groups, *rng.integers(5, 12, spatial))
+    w = floats(rng, outputs * groups, features, *rng.integers(1, 4, spatial))
+    strides, input_dilation, kernel_dilation = rng.integers(1, 3, (3, spatial)).tolist()
+    padding = rng.integers(-1, 3, (spatial, 2)).tolist()
+
+    def convolve(x, w):
+        numbers = jax.lax.ConvDimensionNumbers(*layouts)
+        options = (input_dilation, kernel_dilation, numbers, feature_groups, batch_groups)
+        return jax.lax.conv_general_dilated(x, w, strides, padding, *options)
+
+    return convolve, (x.transpose(np.argsort(layouts[0])), w.transpose(np.argsort(layouts[1])))
+
+
+def test_convolutions_in_any_layout(tmp_path, rng):
+    functions, operands = zip(*[random_convolution(rng) for _ in range(40)], strict=True)
+
+    def convolve_all(operands):
+        return [f(*pair) for f, pair in zip(functions, operands, strict=True)]
+
+    check_against_jax(tmp_path, convolve_all, operands)

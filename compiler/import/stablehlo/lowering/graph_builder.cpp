@@ -118,6 +118,8 @@ Scalar GraphBuilder::less(Index left, Index right) {
 }
 
 Scalar GraphBuilder::lessOrEqual(Index left, Index right) {
+  if (left.is(0) && right.isTensorSize())
+    return boolean(true);
   if (left.isSameAs(right) || (left.isConstant() && right.isConstant()))
     return boolean(left.constant() <= right.constant());
   return scalar(left) <= scalar(right);

@@ -56,6 +56,10 @@ std::optional<std::pair<Index, Index>> termsOf(Index index) {
 Index::Index(GraphBuilder &builder, Value value)
     : builder_(&builder), value_(value), serial_(builder.nextSerial()) {}
 
+bool Index::isTensorSize() const {
+  return value_ && value_.getDefiningOp<tensor::DimOp>();
+}
+
 bool Index::isSameAs(Index other) const {
   return value_ == other.value_ && constant_ == other.constant_;
 }
@@ -124,7 +128,7 @@ Index minimum(Index left, Index right) {
 Index maximum(Index left, Index right) {
   if (areConstant(left, right))
     return std::max(left.constant(), right.constant());
-  if (right.is(0) && left.value().getDefiningOp<tensor::DimOp>())
+  if (right.is(0) && left.isTensorSize())
     return left;
   return left.isSameAs(right) ? left : emit<arith::MaxSIOp>(left, right);
 }

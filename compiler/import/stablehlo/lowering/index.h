@@ -21,6 +21,8 @@ public:
 
   bool isConstant() const { return !value_; }
   bool is(int64_t constant) const { return isConstant() && constant_ == constant; }
+  /// Whether this is the size of a tensor, and so cannot be negative.
+  bool isTensorSize() const;
   bool isSameAs(Index other) const;
   /// Whether this was made before `other`. Constants come first.
   bool precedes(Index other) const { return serial_ < other.serial_; }
