@@ -102,6 +102,9 @@ enum class Opcode : uint8_t {
   Fill,
   /// (kernel, s tiles, s scratch size for each worker, s or b...) runs a kernel to its end.
   Launch,
+
+  /// (b, weight), read-only
+  Weight,
 };
 
 enum class OperandKind : uint8_t {
@@ -124,6 +127,7 @@ enum class OperandKind : uint8_t {
   State,
   Kernel,
   Message,
+  Weight,
 };
 
 constexpr uint32_t kBufferFlag = uint32_t{1} << 31;

@@ -1,15 +1,22 @@
+find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
+# `tegula` has zlib inside, so that it stays the one file that a deployment needs.
+find_library(TEGULA_STATIC_ZLIB libz.a REQUIRED)
+find_package(ZLIB REQUIRED)
+
 add_library(tegula_runtime STATIC
-  base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp base/memory.cpp
+  base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp base/memory.cpp base/memory_use.cpp
   base/output_file.cpp base/status.cpp base/tensor_type.cpp base/thread_pool.cpp base/topology.cpp
   io/compare.cpp io/element_text.cpp io/float_codec.cpp io/npy.cpp io/read_values.cpp
   io/tensor.cpp io/tensor_text.cpp io/write_results.cpp
+  io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp
   module/disassemble.cpp module/module.cpp module/verify_program.cpp
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp
   device/cpu_code.cpp device/cpu_launcher.cpp
-  api/session.cpp api/tegula.cpp)
+  api/session.cpp api/tegula.cpp api/weights.cpp)
 target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads)
+target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGULA_STATIC_ZLIB})
 target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-sections)
 set_source_files_properties(api/tegula.cpp PROPERTIES
   COMPILE_DEFINITIONS TEGULA_VERSION="${PROJECT_VERSION}")
@@ -19,7 +26,7 @@ set_target_properties(tegula_runtime PROPERTIES
 # libtegula.so has the same objects, and exports only the C API.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 add_library(tegula_shared SHARED $<TARGET_OBJECTS:tegula_runtime>)
-target_link_libraries(tegula_shared PRIVATE tegula_format Threads::Threads)
+target_link_libraries(tegula_shared PRIVATE tegula_format Threads::Threads ZLIB::ZLIB)
 target_link_options(tegula_shared PRIVATE LINKER:--gc-sections LINKER:--version-script=${exports})
 set_target_properties(tegula_shared PROPERTIES
   OUTPUT_NAME tegula LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})

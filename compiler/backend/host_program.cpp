@@ -94,8 +94,9 @@ private:
   }
 
   void encode(tg::StateOp op) {
-    assembler_.emit(Opcode::State,
-                    {define(op.getBuffer()), symbols_.lookup(op.getGlobalAttr().getAttr())});
+    StringAttr name = op.getGlobalAttr().getAttr();
+    assembler_.emit(symbols_.weights.contains(name) ? Opcode::Weight : Opcode::State,
+                    {define(op.getBuffer()), symbols_.lookup(name)});
   }
 
   void encode(tg::ResultOp op) {

@@ -14,7 +14,10 @@
 namespace tegula {
 
 /// The position of each kernel and each global in its table of the variant, by name.
-using SymbolNumbers = llvm::DenseMap<mlir::StringAttr, uint32_t>;
+struct SymbolNumbers : llvm::DenseMap<mlir::StringAttr, uint32_t> {
+  /// The globals that are in the table of weights, and not in that of states.
+  llvm::DenseSet<mlir::StringAttr> weights;
+};
 
 /// Null after an error. The program's sizes in bytes are left to the caller.
 std::unique_ptr<format::ProgramT> encodeHostProgram(mlir::func::FuncOp function,

@@ -6,6 +6,8 @@
 #include "compiler/ir/buffer_ops.h"
 #include "compiler/ir/constants.h"
 #include "compiler/ir/diagnostics.h"
+#include "compiler/ir/donation.h"
+#include "compiler/ir/external_weights.h"
 #include "compiler/ir/forms.h"
 #include "compiler/ir/kernels.h"
 #include "compiler/ir/shapes.h"
@@ -27,19 +29,18 @@ Table &append(std::vector<std::unique_ptr<Table>> &tables) {
   return *tables.emplace_back(std::make_unique<Table>());
 }
 
-LogicalResult describeParameter(func::FuncOp function, DictionaryAttr attributes,
+LogicalResult describeParameter(Operation *owner, DictionaryAttr attributes,
                                 format::ParameterT &parameter) {
   auto callerType = attributes ? attributes.getAs<TypeAttr>(kCallerTypeAttr) : nullptr;
   auto type = callerType ? dyn_cast<RankedTensorType>(callerType.getValue()) : nullptr;
   if (!type)
-    return function.emitOpError("has an argument or result with no ") << kCallerTypeAttr;
+    return owner->emitOpError("has an argument or result with no ") << kCallerTypeAttr;
 
   Type element = type.getElementType();
   std::optional<format::ElementType> known =
       format::elementTypeNamed(element.isIndex() ? "i64" : llvm::formatv("{0}", element).str());
   if (!known)
-    return badInput(function.getLoc()) << "function " << function.getName()
-                                       << ": arguments and results cannot be of " << element;
+    return badInput(owner->getLoc()) << "arguments and results cannot be of " << element;
 
   parameter.element_type = static_cast<uint8_t>(*known);
   for (int64_t size : type.getShape())
@@ -59,6 +60,10 @@ LogicalResult describeSignature(func::FuncOp function, format::SignatureT &signa
     if (failed(describeParameter(function, function.getResultAttrDict(index),
                                  append(signature.results))))
       return failure();
+
+  for (unsigned index : llvm::seq(function.getNumArguments()))
+    if (std::optional<unsigned> result = donatedTo(function, index))
+      signature.results[*result]->donor = static_cast<int32_t>(index);
   return success();
 }
 
@@ -75,19 +80,33 @@ void describeState(ml_program::GlobalOp global, BlobTable &blobs, format::StateT
     state.initial_blob = static_cast<int32_t>(blobs.add(initial));
 }
 
-/// The weights that `function` uses, each blob once, and all state.
-int64_t residentBytesOf(func::FuncOp function, const format::VariantT &variant, BlobTable &blobs) {
-  uint64_t bytes = 0;
-  for (const auto &state : variant.states)
-    bytes = llvm::SaturatingAdd(bytes, state->size_bytes);
+void describeWeight(ml_program::GlobalOp global, format::WeightT &weight) {
+  weight.size_bytes = staticSizeBytes(cast<RankedTensorType>(global.getType())).value_or(0);
+  if (auto parameter = global->getAttrOfType<IntegerAttr>(kParameterAttr))
+    weight.parameter = static_cast<int32_t>(parameter.getInt());
+}
 
-  DenseSet<uint32_t> counted;
-  function.walk([&](tg::ConstantOp constant) {
-    uint32_t blob = blobs.add(constant.getValue());
-    if (counted.insert(blob).second)
-      bytes = llvm::SaturatingAdd<uint64_t>(bytes, blobs.blobs()[blob].size());
-  });
-  return static_cast<int64_t>(std::min<uint64_t>(bytes, std::numeric_limits<int64_t>::max()));
+LogicalResult describeInitializers(ModuleOp module, const SymbolNumbers &symbols, BlobTable &blobs,
+                                   format::VariantT &variant) {
+  if (auto parameters = module->getAttrOfType<ArrayAttr>(kParametersAttr))
+    for (auto parameter : parameters.getAsRange<DictionaryAttr>())
+      if (failed(describeParameter(module, parameter, append(variant.parameters))))
+        return failure();
+
+  auto calls = module->getAttrOfType<ArrayAttr>(kInitializersAttr);
+  auto code = module->getAttrOfType<ElementsAttr>(kInitializerModuleAttr);
+  if (!calls || !code)
+    return success();
+  variant.initializers_blob = static_cast<int32_t>(blobs.add(code));
+  for (auto call : calls.getAsRange<DictionaryAttr>()) {
+    format::InitializerT &initializer = append(variant.initializers);
+    initializer.function = call.getAs<StringAttr>(kInitializerFunction).str();
+    for (int32_t parameter : call.getAs<DenseI32ArrayAttr>(kInitializerArguments).asArrayRef())
+      initializer.arguments.push_back(parameter);
+    for (auto weight : call.getAs<ArrayAttr>(kInitializerResults).getAsRange<SymbolRefAttr>())
+      initializer.results.push_back(symbols.lookup(weight.getLeafReference()));
+  }
+  return success();
 }
 
 LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
@@ -112,18 +131,22 @@ LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
         blobs.add(ArrayRef(compiled.image.bytes.data(), compiled.image.bytes.size())));
 
   for (auto global : module.getOps<ml_program::GlobalOp>()) {
-    symbols[global.getSymNameAttr()] = variant.states.size();
-    describeState(global, blobs, append(variant.states));
+    if (global.getIsMutable()) {
+      symbols[global.getSymNameAttr()] = variant.states.size();
+      describeState(global, blobs, append(variant.states));
+    } else {
+      symbols[global.getSymNameAttr()] = variant.weights.size();
+      symbols.weights.insert(global.getSymNameAttr());
+      describeWeight(global, append(variant.weights));
+    }
   }
+  if (failed(describeInitializers(module, symbols, blobs, variant)))
+    return failure();
 
   for (func::FuncOp function : hostFunctionsOf(module)) {
     std::unique_ptr<format::ProgramT> program = encodeHostProgram(function, symbols, blobs);
-    if (!program)
+    if (!program || failed(describeMemory(function, blobs, *program)))
       return failure();
-    Footprint footprint = footprintOf(function, residentBytesOf(function, variant, blobs));
-    program->arena_bytes = footprint.arenaBytes;
-    program->transient_bytes = footprint.transientBytes.value_or(-1);
-    program->peak_bytes = footprint.peakBytes.value_or(-1);
     variant.programs.push_back(std::move(program));
   }
   return success();

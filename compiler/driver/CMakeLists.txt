@@ -1,7 +1,10 @@
 tegula_compiler_library(driver
   SOURCES
+    budget.cpp
+    bind_parameters.cpp
     compile.cpp
     crashes.cpp
+    defer_constants.cpp
     evaluate_constants.cpp
     messages.cpp
     models.cpp
@@ -9,6 +12,7 @@ tegula_compiler_library(driver
     monitor.cpp
     opt.cpp
     output.cpp
+    parameter_names.cpp
     pipeline.cpp
     progress.cpp
   DEPENDS

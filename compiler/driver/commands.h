@@ -37,6 +37,15 @@ struct CompileOptions : CommonOptions {
   std::string compileFrom;
   std::string compileTo = "module";
 
+  /// Each an index or a name.
+  std::vector<std::string> donated;
+  std::vector<std::string> parameterFiles;
+  bool externalParameters = false;
+
+  /// A size such as 6GiB, and the shapes up to which it holds, each as ARG=8x2048.
+  std::optional<std::string> memoryBudget;
+  std::vector<std::string> largestInputShapes;
+
   bool printLlvmIr = false;
   bool printAssembly = false;
 };

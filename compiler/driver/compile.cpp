@@ -1,4 +1,6 @@
 #include "compiler/backend/cpu/targets.h"
+#include "compiler/driver/bind_parameters.h"
+#include "compiler/driver/budget.h"
 #include "compiler/driver/commands.h"
 #include "compiler/driver/models.h"
 #include "compiler/driver/modules.h"
@@ -17,6 +19,7 @@ struct Request {
   Form to = Form::Module;
   SmallVector<Target> targets;
   ImportOptions importOptions;
+  std::optional<int64_t> budgetBytes = std::nullopt;
 };
 
 FailureOr<Form> parseForm(StringRef flag, StringRef name, MLIRContext &context) {
@@ -57,11 +60,31 @@ std::optional<StringRef> conflictIn(const Request &request, const CompileOptions
     return "--compile-to names an earlier form than --compile-from";
   if (resumes && (options.models.size() > 1 || !options.inputShapes.empty()))
     return "--compile-from takes one model, and no --input-shape";
+  if (resumes && (!options.donated.empty() || !options.parameterFiles.empty()))
+    return "--compile-from takes no --donate and no --parameters";
+  if (resumes && !options.largestInputShapes.empty())
+    return "--compile-from takes no --max-input-shape";
+  if (options.memoryBudget && request.from > Form::Graph)
+    return "--memory-budget slices the graph form, so it cannot resume from a later one";
+  if (options.externalParameters && options.parameterFiles.empty())
+    return "--external-parameters needs --parameters FILE, to tell which arguments they are";
   if (request.targets.size() > 1 && (request.to != Form::Module || request.from == Form::Kernel))
     return "the text of a form is for one target, but there are several";
   if (request.to == Form::Module && options.output.empty())
     return "say where to write the module, as -o FILE";
   return std::nullopt;
+}
+
+LogicalResult parseLimits(const CompileOptions &options, Request &request, MLIRContext &context) {
+  FailureOr<ImportOptions> largest =
+      parseInputShapes(options.largestInputShapes, context, "--max-input-shape");
+  if (failed(largest))
+    return failure();
+  request.importOptions.largestShapes = std::move(largest->inputShapes);
+
+  if (options.memoryBudget)
+    request.budgetBytes = parseBudget(*options.memoryBudget, context);
+  return success(!options.memoryBudget || request.budgetBytes);
 }
 
 FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &context) {
@@ -73,8 +96,11 @@ FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &cont
   FailureOr<ImportOptions> importOptions = parseInputShapes(options.inputShapes, context);
   if (failed(from) || failed(to) || failed(targets) || failed(importOptions))
     return failure();
+  importOptions->donated = options.donated;
 
   Request request{*from, *to, std::move(*targets), std::move(*importOptions)};
+  if (failed(parseLimits(options, request, context)))
+    return failure();
   if (std::optional<StringRef> conflict = conflictIn(request, options))
     return badInput(UnknownLoc::get(&context)) << *conflict;
   return request;
@@ -95,6 +121,12 @@ compileForTargets(OwningOpRef<ModuleOp> source, const Request &request, Monitor 
         compilation.otherPrograms.push_back(*other.module);
 
     Form from = std::max(request.from, Form::Imported);
+    if (request.budgetBytes && request.to >= Form::Graph) {
+      if (failed(runStages(*program.module, from, Form::Graph, compilation)) ||
+          failed(fitBudget(*program.module, *request.budgetBytes, compilation)))
+        return failure();
+      from = Form::Graph;
+    }
     if (failed(runStages(*program.module, from, request.to, compilation)))
       return failure();
   }
@@ -116,6 +148,13 @@ LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRConte
           ? importModels(options.models, {monitor, Target(), request->importOptions}, context)
           : readProgram(options.models.front(), request->from, monitor, context);
   if (!source)
+    return failure();
+
+  auto bind = [&] {
+    return bindParameters(*source, options.parameterFiles, options.externalParameters);
+  };
+  if (!options.parameterFiles.empty() &&
+      failed(monitor.run({.name = "bind-parameters", .blame = Fault::BadInput}, bind)))
     return failure();
 
   auto programs = compileForTargets(std::move(source), *request, monitor);

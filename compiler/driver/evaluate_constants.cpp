@@ -134,12 +134,10 @@ TypeAttr callerType(Type type) {
   return TypeAttr::get(tensor);
 }
 
-/// Moves the private functions of `module` into a program of their own, as its entries.
-OwningOpRef<ModuleOp> takePrivateFunctions(ModuleOp module) {
-  OwningOpRef<ModuleOp> program = ModuleOp::create(module.getLoc());
-  for (auto function : llvm::make_early_inc_range(module.getOps<func::FuncOp>())) {
-    if (function.isPublic())
-      continue;
+/// Moves the functions into a program of their own, as its entries.
+OwningOpRef<ModuleOp> takeFunctions(ArrayRef<func::FuncOp> functions) {
+  OwningOpRef<ModuleOp> program = ModuleOp::create(functions.front()->getParentOp()->getLoc());
+  for (func::FuncOp function : functions) {
     function->moveBefore(program->getBody(), program->getBody()->end());
     function.setPublic();
 
@@ -151,19 +149,6 @@ OwningOpRef<ModuleOp> takePrivateFunctions(ModuleOp module) {
     function.setAllResultAttrs(llvm::map_to_vector(function.getResultTypes(), describe));
   }
   return program;
-}
-
-FailureOr<std::string> compileForHost(OwningOpRef<ModuleOp> module, Monitor &monitor) {
-  FailureOr<Target> host = cpuTarget("host", *module->getContext());
-  if (failed(host) || failed(runStages(*module, Form::Graph, Form::Kernel, {monitor, *host})))
-    return failure();
-
-  std::string bytes;
-  llvm::raw_string_ostream out(bytes);
-  TargetedProgram program{std::move(module), *host};
-  if (failed(emitModule(program, monitor, {}, out)))
-    return failure();
-  return bytes;
 }
 
 /// Calls on the same weights, as several functions of one model have, come together. The weights
@@ -199,6 +184,17 @@ void replaceCall(func::CallOp call, MutableArrayRef<AsmResourceBlob> results, Bl
 
 } // namespace
 
+FailureOr<std::string> compileHoisted(ArrayRef<func::FuncOp> functions, const Target &target,
+                                      Monitor &monitor) {
+  TargetedProgram program{takeFunctions(functions), target};
+  std::string bytes;
+  llvm::raw_string_ostream out(bytes);
+  if (failed(runStages(*program.module, Form::Graph, Form::Kernel, {monitor, target})) ||
+      failed(emitModule(program, monitor, {}, out)))
+    return failure();
+  return bytes;
+}
+
 LogicalResult evaluateConstants(ModuleOp module, const Compilation &compilation) {
   SmallVector<Operation *> programs(compilation.otherPrograms.begin(),
                                     compilation.otherPrograms.end());
@@ -213,7 +209,12 @@ LogicalResult evaluateConstants(ModuleOp module, const Compilation &compilation)
     if (failed(checkCall(call)))
       return failure();
 
-  FailureOr<std::string> bytes = compileForHost(takePrivateFunctions(module), compilation.monitor);
+  FailureOr<Target> host = cpuTarget("host", *module.getContext());
+  if (failed(host))
+    return failure();
+  auto hoisted = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                        [](func::FuncOp function) { return !function.isPublic(); });
+  FailureOr<std::string> bytes = compileHoisted(hoisted, *host, compilation.monitor);
   if (failed(bytes))
     return failure();
   Evaluator evaluator(std::move(*bytes));

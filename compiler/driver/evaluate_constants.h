@@ -8,9 +8,15 @@
 
 #include "compiler/driver/pipeline.h"
 
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+
 namespace tegula {
 
 /// Replaces each call in the graph form by the constants that it returns.
 mlir::LogicalResult evaluateConstants(mlir::ModuleOp module, const Compilation &compilation);
+
+/// Takes hoisted functions out of their program, and gives the bytes of a module that has them.
+mlir::FailureOr<std::string> compileHoisted(llvm::ArrayRef<mlir::func::FuncOp> functions,
+                                            const Target &target, Monitor &monitor);
 
 } // namespace tegula

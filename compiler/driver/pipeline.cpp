@@ -1,6 +1,7 @@
 #include "compiler/driver/pipeline.h"
 
 #include "compiler/dispatch/dispatch.h"
+#include "compiler/driver/defer_constants.h"
 #include "compiler/driver/evaluate_constants.h"
 #include "compiler/graph/graph.h"
 #include "compiler/ir/forms.h"
@@ -40,9 +41,10 @@ std::vector<Stage> makeStages() {
       {"choose-layouts", "Put the features of convolutions innermost", forAnyTarget<chooseLayouts>},
       simplify,
       {"use-winograd", "Do 3x3 convolutions in fewer multiplications", forAnyTarget<useWinograd>},
-      // Packing is written as ops on the weights, which the next two steps run at compile time.
+      // Packing is written as ops on the weights, which the next steps run ahead of any call.
       {"pack-weights", "Lay out weights for the target's tiles", forTarget<packWeights>},
       {"hoist-constants", "Move work on constants into functions", forAnyTarget<hoistConstants>},
+      {"defer-constants", "Leave calls on external parameters to the loader", deferConstants},
       {"evaluate-constants", "Replace calls by their results", evaluateConstants},
       simplify,
   };

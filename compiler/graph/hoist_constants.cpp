@@ -15,6 +15,7 @@
 #include <llvm/ADT/IntEqClasses.h>
 #include <llvm/ADT/MapVector.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/IRMapping.h>
@@ -56,15 +57,18 @@ uint64_t sizeBytes(Value value) {
   return tensor ? staticSizeBytes(tensor).value_or(0) : 0;
 }
 
-/// Whether `value` is a constant that has bytes for each of its elements.
+/// Whether `value` is a constant that has bytes for each of its elements, here or in another file.
 bool isWeight(Value value) {
+  if (value.getDefiningOp<ml_program::GlobalLoadConstOp>())
+    return true;
   auto constant = value.getDefiningOp<arith::ConstantOp>();
   auto elements = constant ? dyn_cast<ElementsAttr>(constant.getValue()) : nullptr;
   return elements && !elements.empty() && !isa<SplatElementsAttr>(elements);
 }
 
 bool isLeaf(Value value) {
-  return isa_and_present<arith::ConstantOp, tensor::EmptyOp>(value.getDefiningOp()) &&
+  return isa_and_present<arith::ConstantOp, ml_program::GlobalLoadConstOp, tensor::EmptyOp>(
+             value.getDefiningOp()) &&
          value.getDefiningOp()->getNumOperands() == 0;
 }
 

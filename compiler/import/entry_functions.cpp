@@ -1,9 +1,13 @@
 #include "compiler/import/entry_functions.h"
 
 #include "compiler/ir/diagnostics.h"
+#include "compiler/ir/donation.h"
 #include "compiler/ir/forms.h"
 #include "compiler/ir/ops.h"
+#include "compiler/ir/size_bounds.h"
 
+#include <llvm/Support/FormatVariadic.h>
+#include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -125,6 +129,36 @@ void reshapeBack(BlockArgument argument, RankedTensorType oldType) {
     use->set(reshaped);
 }
 
+LogicalResult limitShape(func::FuncOp function, BlockArgument argument, const InputShape &shape) {
+  auto type = cast<RankedTensorType>(argument.getType());
+  SmallVector<int64_t> largest(shape.sizes);
+  auto admits = [](int64_t limit, int64_t size) {
+    return ShapedType::isDynamic(limit) || ShapedType::isDynamic(size) || size <= limit;
+  };
+  if (!std::ranges::equal(largest, type.getShape(), admits))
+    return badInput(UnknownLoc::get(function.getContext()))
+           << "--max-input-shape: argument " << shape.argument << " of @" << function.getName()
+           << " is a " << type << ", which cannot lie within a " << type.clone(largest);
+
+  auto builder = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
+  for (auto [dimension, limit] : llvm::enumerate(largest)) {
+    if (!type.isDynamicDim(dimension)) {
+      limit = type.getDimSize(dimension);
+    } else if (ShapedType::isStatic(limit)) {
+      Value size = tensor::DimOp::create(builder, argument, static_cast<int64_t>(dimension));
+      Value fits = arith::CmpIOp::create(builder, arith::CmpIPredicate::sle, size,
+                                         arith::ConstantIndexOp::create(builder, limit));
+      std::string message = llvm::formatv(
+          "argument {0}: expected at most {1} in dimension {2} (--max-input-shape), got ",
+          shape.argument, limit, dimension);
+      tg::CheckOp::create(builder, fits, message + "{0}", size);
+    }
+  }
+  function.setArgAttr(argument.getArgNumber(), kLargestShapeAttr,
+                      builder.getDenseI64ArrayAttr(largest));
+  return success();
+}
+
 LogicalResult fixShape(func::FuncOp function, BlockArgument argument, const InputShape &shape) {
   Type oldType = argument.getType();
   RankedTensorType type = withSizes(oldType, shape.sizes);
@@ -146,6 +180,63 @@ LogicalResult fixShape(func::FuncOp function, BlockArgument argument, const Inpu
   return success();
 }
 
+/// Whether the two can have the same type, once all sizes are known.
+bool mayDonate(func::FuncOp function, unsigned argument, unsigned result) {
+  Type given = function.getArgAttrOfType<TypeAttr>(argument, kCallerTypeAttr).getValue();
+  Type made = function.getResultAttrOfType<TypeAttr>(result, kCallerTypeAttr).getValue();
+  return getElementTypeOrSelf(given) == getElementTypeOrSelf(made) &&
+         succeeded(verifyCompatibleShape(given, made));
+}
+
+/// Offers that name their result go first. The others take the first result that is left.
+void pairOffers(func::FuncOp function) {
+  SmallVector<bool> isTaken(function.getNumResults());
+  for (bool isNamed : {true, false}) {
+    for (unsigned argument : llvm::seq(function.getNumArguments())) {
+      Attribute offer = function.getArgAttr(argument, kOfferedArgumentAttr);
+      if (!offer || isa<IntegerAttr>(offer) != isNamed)
+        continue;
+      function.removeArgAttr(argument, kOfferedArgumentAttr);
+      for (unsigned result : llvm::seq(function.getNumResults())) {
+        if (isTaken[result] || (isNamed && cast<IntegerAttr>(offer).getValue() != result) ||
+            !mayDonate(function, argument, result))
+          continue;
+        isTaken[result] = true;
+        function.setArgAttr(argument, kDonatedToAttr, Builder(function).getI64IntegerAttr(result));
+        break;
+      }
+    }
+  }
+}
+
+/// The argument that `word` names, or all leaves of the pytree that it names.
+SmallVector<unsigned> findArguments(func::FuncOp function, StringRef word) {
+  if (BlockArgument argument = findArgument(function, word))
+    return {argument.getArgNumber()};
+  return llvm::filter_to_vector(llvm::seq(function.getNumArguments()), [&](unsigned argument) {
+    auto name = function.getArgAttrOfType<StringAttr>(argument, kNameAttr);
+    StringRef rest = name ? name.getValue() : "";
+    return rest.consume_front(word) && (rest.starts_with("[") || rest.starts_with("."));
+  });
+}
+
+LogicalResult applyShapes(ModuleOp module, ArrayRef<InputShape> shapes, StringRef flag,
+                          LogicalResult (*apply)(func::FuncOp, BlockArgument, const InputShape &)) {
+  for (const InputShape &shape : shapes) {
+    bool isUsed = false;
+    for (func::FuncOp function : entriesOf(module)) {
+      BlockArgument argument = findArgument(function, shape.argument);
+      if (argument && failed(apply(function, argument, shape)))
+        return failure();
+      isUsed |= argument != nullptr;
+    }
+    if (!isUsed)
+      return badInput(UnknownLoc::get(module.getContext()))
+             << flag << ": no function has an argument '" << shape.argument << "'";
+  }
+  return success();
+}
+
 } // namespace
 
 LogicalResult describeEntryFunctions(ModuleOp module) {
@@ -156,20 +247,38 @@ LogicalResult describeEntryFunctions(ModuleOp module) {
   return success();
 }
 
-LogicalResult fixInputShapes(ModuleOp module, ArrayRef<InputShape> shapes) {
-  for (const InputShape &shape : shapes) {
-    bool isUsed = false;
-    for (func::FuncOp function : entriesOf(module)) {
-      BlockArgument argument = findArgument(function, shape.argument);
-      if (argument && failed(fixShape(function, argument, shape)))
-        return failure();
-      isUsed |= argument != nullptr;
-    }
-    if (!isUsed)
-      return badInput(UnknownLoc::get(module.getContext()))
-             << "--input-shape: no function has an argument '" << shape.argument << "'";
+LogicalResult pairDonations(ModuleOp module, ArrayRef<std::string> donated) {
+  Location nowhere = UnknownLoc::get(module.getContext());
+  SmallVector<std::pair<func::FuncOp, unsigned>> asked;
+  for (const std::string &word : donated)
+    for (func::FuncOp function : entriesOf(module))
+      for (unsigned argument : findArguments(function, word))
+        asked.emplace_back(function, argument);
+
+  for (auto [function, argument] : asked)
+    if (!function.getArgAttr(argument, kOfferedArgumentAttr))
+      function.setArgAttr(argument, kOfferedArgumentAttr, UnitAttr::get(module.getContext()));
+  llvm::for_each(entriesOf(module), pairOffers);
+
+  for (const std::string &word : donated) {
+    auto hasIt = [&](func::FuncOp function) { return !findArguments(function, word).empty(); };
+    if (llvm::none_of(entriesOf(module), hasIt))
+      return badInput(nowhere) << "--donate: no function has an argument '" << word << "'";
   }
+  for (auto [function, argument] : asked)
+    if (!donatedTo(function, argument))
+      return badInput(nowhere) << "--donate: argument " << argument << " of @" << function.getName()
+                               << " is a " << function.getArgumentTypes()[argument]
+                               << ", and no result of that type is left to take its memory";
   return success();
+}
+
+LogicalResult fixInputShapes(ModuleOp module, ArrayRef<InputShape> shapes) {
+  return applyShapes(module, shapes, "--input-shape", fixShape);
+}
+
+LogicalResult limitInputShapes(ModuleOp module, ArrayRef<InputShape> shapes) {
+  return applyShapes(module, shapes, "--max-input-shape", limitShape);
 }
 
 } // namespace tegula

@@ -12,4 +12,12 @@ mlir::LogicalResult describeEntryFunctions(mlir::ModuleOp module);
 /// Each shape applies to every entry function that has such an argument, and there must be one.
 mlir::LogicalResult fixInputShapes(mlir::ModuleOp module, llvm::ArrayRef<InputShape> shapes);
 
+/// Has each call check its arguments against `shapes`. `module` is in the graph form. See
+/// size_bounds.h.
+mlir::LogicalResult limitInputShapes(mlir::ModuleOp module, llvm::ArrayRef<InputShape> shapes);
+
+/// Pairs the arguments that the program offers, and those in `donated`, with results of their
+/// types. See donation.h.
+mlir::LogicalResult pairDonations(mlir::ModuleOp module, llvm::ArrayRef<std::string> donated);
+
 } // namespace tegula

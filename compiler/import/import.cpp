@@ -40,7 +40,8 @@ LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
   // The caller's types are recorded before the lowering makes them signless.
   if (failed(describeEntryFunctions(module)) ||
       failed(fixInputShapes(module, options.inputShapes)) ||
-      failed(stablehlo::lowerToGraph(module)))
+      failed(pairDonations(module, options.donated)) || failed(stablehlo::lowerToGraph(module)) ||
+      failed(limitInputShapes(module, options.largestShapes)))
     return failure();
 
   module->setDiscardableAttrs(DictionaryAttr::get(module.getContext()));

@@ -25,6 +25,10 @@ struct InputShape {
 
 struct ImportOptions {
   llvm::SmallVector<InputShape> inputShapes;
+  /// Arguments to donate besides those that the program offers: zero-based indices, or names.
+  std::vector<std::string> donated = {};
+  /// The largest that dynamic arguments may be. `ShapedType::kDynamic` sets no limit.
+  llvm::SmallVector<InputShape> largestShapes = {};
 };
 
 /// On an argument that the program offers for reuse (`tf.aliasing_output`): the number of the

@@ -121,8 +121,9 @@ bool isHostOp(Operation *op) {
   if (isa<arith::ConstantOp>(op) && isa<RankedTensorType>(op->getResult(0).getType()))
     return true;
   return isHostArithmetic(op) || isControlFlow(op) ||
-         isa<func::ReturnOp, ml_program::GlobalLoadOp, ml_program::GlobalStoreOp, tensor::DimOp,
-             tensor::EmptyOp, tensor::ExtractOp, tg::CheckOp, tg::ReshapeOp>(op);
+         isa<func::ReturnOp, ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp,
+             ml_program::GlobalStoreOp, tensor::DimOp, tensor::EmptyOp, tensor::ExtractOp,
+             tg::CheckOp, tg::ReshapeOp>(op);
 }
 
 LogicalResult verifyTypes(Operation *op) {
@@ -168,8 +169,8 @@ LogicalResult verifyDispatchedKernel(func::FuncOp kernel) {
 LogicalResult verifyHostCode(ModuleOp module, function_ref<LogicalResult(Operation *)> verifyOp) {
   for (Operation &op : *module.getBody()) {
     if (auto global = dyn_cast<ml_program::GlobalOp>(op)) {
-      if (!global.getIsMutable())
-        return op.emitOpError("must be mutable; any other global becomes a constant");
+      if (!global.getIsMutable() && !isa_and_present<ml_program::ExternAttr>(global.getValueAttr()))
+        return op.emitOpError("must be mutable or external; any other global becomes a constant");
       continue;
     }
 

@@ -4,9 +4,12 @@ tegula_compiler_library(memory SOURCES
   bufferize.cpp
   control_flow.cpp
   deliver.cpp
+    donations.cpp
   extent.cpp
   liveness.cpp
   memory.cpp
+  order.cpp
+  overwrite.cpp
   prepare.cpp
   DEPENDS tegula_ir
 )

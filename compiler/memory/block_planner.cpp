@@ -2,6 +2,7 @@
 
 #include "compiler/ir/buffer_ops.h"
 #include "compiler/ir/constants.h"
+#include "compiler/ir/donation.h"
 #include "compiler/ir/kernels.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/shapes.h"
@@ -164,6 +165,19 @@ Storage *BlockPlanner::stateOf(SymbolRefAttr global) {
   return state;
 }
 
+/// Moves the argument to the memory of the result, which the function is free to overwrite.
+void BlockPlanner::acceptDonation(Value argument, unsigned result) {
+  const Extent &extent = storageOf(argument)->extent;
+  Storage *slot = wrap(tg::ResultOp::create(builder_, location_, builder_.getType<tg::BufferType>(),
+                                            result, extent.sizes),
+                       extent);
+  use(slot);
+  if (!argument.use_empty())
+    copy(argument, slot);
+  plan_.donatedResults[result] = slot;
+  own(argument, slot);
+}
+
 void BlockPlanner::planFunction() {
   for (auto [tensor, buffer] :
        llvm::zip(from_.getArguments(), builder_.getBlock()->getArguments())) {
@@ -173,12 +187,14 @@ void BlockPlanner::planFunction() {
         extent.sizes.push_back(tg::ArgumentSizeOp::create(
             builder_, location_, builder_.getIndexType(), buffer, dimension));
     lend(tensor, wrap(buffer, std::move(extent)));
+    if (auto result = donatedTo(cast<func::FuncOp>(from_.getParentOp()), tensor.getArgNumber()))
+      acceptDonation(tensor, *result);
   }
 
   for (StringAttr global : plan_.globals.returned)
     stateOf(SymbolRefAttr::get(global));
   from_.walk([&](Operation *op) {
-    if (isa<ml_program::GlobalLoadOp, ml_program::GlobalStoreOp>(op))
+    if (isa<ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp, ml_program::GlobalStoreOp>(op))
       stateOf(op->getAttrOfType<SymbolRefAttr>("global"));
   });
 
@@ -218,6 +234,8 @@ void BlockPlanner::planOp(Operation *op) {
                                 extentOf(op->getResult(0))));
   } else if (isa<ml_program::GlobalLoadOp>(op)) {
     planGlobalLoad(op);
+  } else if (auto weight = dyn_cast<ml_program::GlobalLoadConstOp>(op)) {
+    lend(weight, stateOf(weight.getGlobal()));
   } else if (auto store = dyn_cast<ml_program::GlobalStoreOp>(op)) {
     copy(store.getValue(), stateOf(store.getGlobal()));
   } else if (auto ifOp = dyn_cast<scf::IfOp>(op)) {

@@ -52,6 +52,8 @@ struct FunctionPlan {
   std::deque<Storage> storages;
   llvm::DenseMap<mlir::Value, Storage *> storageOfRoot;
   llvm::DenseMap<mlir::StringAttr, Storage *> states;
+  /// By the numbers of the results that start out as donated arguments.
+  llvm::DenseMap<size_t, Storage *> donatedResults;
   int64_t steps = 0;
 };
 
@@ -88,6 +90,7 @@ private:
   mlir::Value bufferToRead(mlir::Value tensor);
   Storage *stateOf(mlir::SymbolRefAttr global);
 
+  void acceptDonation(mlir::Value argument, unsigned result);
   void planBody();
   void planOp(mlir::Operation *op);
   void planDispatch(mlir::Operation *op);

@@ -22,7 +22,7 @@ bool BlockPlanner::makeInSlot(const Delivery &delivery) {
   if (!areProvablyEqual(source->extent, slot->extent))
     return false;
 
-  if (auto result = slot->buffer.getDefiningOp<tg::ResultOp>()) {
+  if (auto result = slot->buffer.getDefiningOp<tg::ResultOp>(); result && slot->usedAt.empty()) {
     result->moveBefore(source->reservation);
     OpBuilder before(result);
     for (OpOperand &size : result.getSizesMutable())
@@ -104,6 +104,11 @@ void BlockPlanner::planReturn() {
 
   SmallVector<Value> buffers;
   for (auto [index, tensor] : llvm::enumerate(tensors.take_front(resultCount))) {
+    if (Storage *slot = plan_.donatedResults.lookup(index)) {
+      buffers.push_back(slot->buffer);
+      deliveries.push_back({tensor, slot});
+      continue;
+    }
     Extent extent = extentOf(tensor);
     buffers.push_back(tg::ResultOp::create(builder_, location_, builder_.getType<tg::BufferType>(),
                                            index, extent.sizes));

@@ -4,8 +4,12 @@
 #include "compiler/ir/kernels.h"
 #include "compiler/ir/live_ranges.h"
 #include "compiler/ir/shapes.h"
+#include "compiler/ir/size_bounds.h"
 #include "compiler/memory/arena.h"
 #include "compiler/memory/bufferize.h"
+#include "compiler/memory/donations.h"
+#include "compiler/memory/order.h"
+#include "compiler/memory/overwrite.h"
 #include "format/kernel_abi.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -24,7 +28,34 @@ LogicalResult checkGlobal(ml_program::GlobalOp global) {
   return success();
 }
 
+/// An allocation with a bound takes that much of the arena. A smaller call touches less of it.
+void reserveBoundedAllocations(func::FuncOp function) {
+  auto isLimited = [&](unsigned at) { return function.getArgAttr(at, kLargestShapeAttr); };
+  if (llvm::none_of(llvm::seq(function.getNumArguments()), isLimited))
+    return;
+
+  SizeBounds bounds(function);
+  SmallVector<tg::AllocateOp> allocations;
+  function.walk([&](tg::AllocateOp allocation) { allocations.push_back(allocation); });
+  for (tg::AllocateOp allocation : allocations) {
+    std::optional<int64_t> sizeBytes = bounds.largest(allocation.getSizeBytes());
+    SmallVector<Operation *> users(allocation->getUsers());
+    auto usesInPlace =
+        llvm::IsaPred<tg::LaunchOp, tg::CopyOp, tg::FillOp, tg::LoadOp, tg::ReleaseOp>;
+    if (!sizeBytes || !llvm::all_of(users, usesInPlace))
+      continue;
+
+    for (Operation *release : llvm::filter_to_vector(users, llvm::IsaPred<tg::ReleaseOp>))
+      release->erase();
+    OpBuilder builder(allocation);
+    allocation->replaceAllUsesWith(
+        tg::TransientOp::create(builder, allocation.getLoc(), allocation.getType(), *sizeBytes, 0));
+    allocation.erase();
+  }
+}
+
 LogicalResult placeTransients(func::FuncOp function) {
+  reserveBoundedAllocations(function);
   std::vector<LiveRange> ranges = liveRangesOf(function);
   std::vector<ArenaRequest> requests;
   requests.reserve(ranges.size());
@@ -49,6 +80,11 @@ LogicalResult planMemory(ModuleOp module) {
       return failure();
 
   SymbolTable symbols(module);
+  for (func::FuncOp function : hostFunctionsOf(module)) {
+    settleDonations(function, symbols);
+    orderForLowPeak(function, symbols);
+    reuseDyingOperands(function, symbols);
+  }
   for (func::FuncOp function : hostFunctionsOf(module))
     if (failed(bufferize(function, symbols)) || failed(placeTransients(function)))
       return failure();

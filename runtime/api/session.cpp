@@ -4,9 +4,13 @@
 
 namespace tegula::runtime {
 
-Result<std::shared_ptr<const Executable>> Executable::load(Module module) {
+Result<std::shared_ptr<const Executable>>
+Executable::load(Module module, std::span<const std::string> parameterPaths,
+                 const CpuOptions &options) {
   TEGULA_ASSIGN(CpuCode code, CpuCode::load(module));
-  return std::make_shared<const Executable>(Executable{std::move(module), std::move(code)});
+  TEGULA_ASSIGN(Weights weights, Weights::make(module, code.variant(), parameterPaths, options));
+  return std::make_shared<const Executable>(
+      Executable{std::move(module), std::move(code), std::move(weights)});
 }
 
 Result<Session> Session::create(std::shared_ptr<const Executable> executable,
@@ -19,6 +23,7 @@ Result<Session> Session::create(std::shared_ptr<const Executable> executable,
   TEGULA_ASSIGN(session.launcher_, CpuLauncher::create(code, options));
   TEGULA_ASSIGN(session.interpreter_,
                 Interpreter::create(session.module(), code.variant(), *session.launcher_));
+  session.interpreter_->setWeights(session.executable_->weights.buffers);
   return session;
 }
 

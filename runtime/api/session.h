@@ -6,6 +6,7 @@
 //   TEGULA_ASSIGN(std::span<const TensorView> results, session.call(0, arguments));
 #pragma once
 
+#include "runtime/api/weights.h"
 #include "runtime/device/cpu_launcher.h"
 #include "runtime/vm/interpreter.h"
 
@@ -13,10 +14,14 @@ namespace tegula::runtime {
 
 /// A module with the code of its best variant loaded. It never changes, so threads may share it.
 struct Executable {
-  static Result<std::shared_ptr<const Executable>> load(Module module);
+  /// `options` are for the threads that pack external parameters.
+  static Result<std::shared_ptr<const Executable>>
+  load(Module module, std::span<const std::string> parameterPaths = {},
+       const CpuOptions &options = {});
 
   Module module;
   CpuCode code;
+  Weights weights;
 };
 
 /// State, working memory and threads for one call at a time.

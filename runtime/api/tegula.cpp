@@ -62,25 +62,36 @@ Result<Options> readOptions(const Options *given) {
   return options;
 }
 
-Result<LoadOptions> readLoadOptions(const tegula_module_options *given) {
+struct ModuleOptions {
+  LoadOptions load;
+  std::vector<std::string> parameterPaths;
+};
+
+Result<ModuleOptions> readModuleOptions(const tegula_module_options *given) {
   TEGULA_ASSIGN(tegula_module_options options, readOptions(given));
-  return LoadOptions{.checkWeights = !options.skip_weight_checksums};
+  ModuleOptions read{{.checkWeights = !options.skip_weight_checksums}, {}};
+  for (size_t index = 0; index < options.parameter_path_count; ++index) {
+    if (!options.parameter_paths || !options.parameter_paths[index])
+      return badInput("the path of parameter file ", index, " is NULL");
+    read.parameterPaths.emplace_back(options.parameter_paths[index]);
+  }
+  return read;
 }
 
 const tegula_parameter *addParameterList(tegula_module &module,
                                          std::span<const Parameter> parameters) {
   std::vector<tegula_parameter> &list = module.parameterLists.emplace_back();
-  for (const auto &[type, name] : parameters)
+  for (const auto &[type, name, donor] : parameters)
     list.push_back({name.c_str(), static_cast<int32_t>(type.element),
                     static_cast<int32_t>(type.shape.size()), type.shape.data()});
   return list.data();
 }
 
-Status publishModule(Result<Module> loaded, tegula_module **handle) {
+Status publishModule(Result<Module> loaded, const ModuleOptions &options, tegula_module **handle) {
   if (!loaded.ok())
     return loaded.status();
   auto module = std::make_unique<tegula_module>();
-  TEGULA_ASSIGN(module->executable, Executable::load(std::move(*loaded)));
+  TEGULA_ASSIGN(module->executable, Executable::load(std::move(*loaded), options.parameterPaths));
 
   for (const auto &[name, arguments, results] : module->executable->module.signatures())
     module->signatures.push_back({name.c_str(), arguments.size(),
@@ -94,16 +105,16 @@ Status loadFile(const char *path, const tegula_module_options *given, tegula_mod
   if (!path || !module)
     return badInput("the path or the place for the module is NULL");
   *module = nullptr;
-  TEGULA_ASSIGN(LoadOptions options, readLoadOptions(given));
-  return publishModule(Module::fromPath(path, options), module);
+  TEGULA_ASSIGN(ModuleOptions options, readModuleOptions(given));
+  return publishModule(Module::fromPath(path, options.load), options, module);
 }
 
 Status loadMemory(Bytes bytes, const tegula_module_options *given, tegula_module **module) {
   if (!bytes.data() || !module)
     return badInput("the data or the place for the module is NULL");
   *module = nullptr;
-  TEGULA_ASSIGN(LoadOptions options, readLoadOptions(given));
-  return publishModule(Module::fromMemory(bytes, options), module);
+  TEGULA_ASSIGN(ModuleOptions options, readModuleOptions(given));
+  return publishModule(Module::fromMemory(bytes, options.load), options, module);
 }
 
 Status findFunction(const tegula_module *module, const char *name, size_t *function) {
@@ -218,6 +229,13 @@ tegula_status tegula_module_find_function(const tegula_module *module, const cha
 
 const tegula_signature *tegula_module_signature(const tegula_module *module, size_t function) {
   return function < tegula_module_function_count(module) ? &module->signatures[function] : nullptr;
+}
+
+int32_t tegula_module_result_donor(const tegula_module *module, size_t function, size_t result) {
+  const tegula_signature *signature = tegula_module_signature(module, function);
+  if (!signature || result >= signature->result_count)
+    return -1;
+  return module->executable->module.metadata().signatures[function]->results[result]->donor;
 }
 
 tegula_status tegula_session_create(const tegula_module *module,

@@ -106,6 +106,10 @@ typedef struct tegula_module_options {
   size_t struct_size;
   /// Leaves the weights unread until a call needs them. Code and metadata are always checked.
   bool skip_weight_checksums;
+  /// The safetensors, GGUF or .npz files of a module with external parameters. Loading packs them,
+  /// once for all sessions, and does not need the files afterwards.
+  const char *const *parameter_paths;
+  size_t parameter_path_count;
 } tegula_module_options;
 
 /// Maps the file, which must not be changed in place while it is in use. `options` may be NULL.
@@ -150,6 +154,10 @@ TEGULA_API tegula_status tegula_module_find_function(const tegula_module *module
 TEGULA_API const tegula_signature *tegula_module_signature(const tegula_module *module,
                                                            size_t function);
 
+/// The argument that is donated to a result, or -1. See `tegula_session_call`.
+TEGULA_API int32_t tegula_module_result_donor(const tegula_module *module, size_t function,
+                                              size_t result);
+
 // Sessions
 
 typedef struct tegula_session tegula_session;
@@ -174,12 +182,16 @@ TEGULA_API tegula_status tegula_session_create(const tegula_module *module,
 /// Takes NULL.
 TEGULA_API void tegula_session_destroy(tegula_session *session);
 
-/// Runs a function to its end, and describes its results in `results`. Arguments are only read.
+/// Runs a function to its end, and describes its results in `results`.
 ///
 /// Result `i` is written to `destinations[i]`, which must be large enough and overlap no argument
 /// and no other destination. Where `destinations` or that entry's `data` is NULL, it is written to
 /// memory of the session's. That memory and the results' shapes are valid until the session's next
 /// call, which may take them as arguments.
+///
+/// Arguments are only read, but for a donated one in two cases: its memory is the destination of
+/// the result that it is donated to, or that result has no destination and the argument is in the
+/// session's memory. It is then updated in place, and is undefined after a call that fails.
 TEGULA_API tegula_status tegula_session_call(tegula_session *session, size_t function,
                                              const tegula_tensor *arguments, size_t argument_count,
                                              const tegula_buffer *destinations,

@@ -61,7 +61,9 @@ Result<InputFile> InputFile::read(int descriptor, const std::string &name) {
     if (mapping != MAP_FAILED) {
       // What is not cached yet is then read into huge pages, where the file system can.
       madvise(mapping, sizeBytes, MADV_HUGEPAGE);
-      return InputFile(Memory::adoptMapping(mapping, sizeBytes), sizeBytes);
+      InputFile file(Memory::adoptMapping(mapping, sizeBytes), sizeBytes);
+      file.isMapped_ = true;
+      return file;
     }
     if (errno != ENODEV)
       return systemError(errno, action);
@@ -91,6 +93,16 @@ Result<InputFile> InputFile::readStream(int descriptor, const std::string &actio
       return systemError(errno, action);
     }
   }
+}
+
+InputFile InputFile::holding(Memory content) {
+  size_t sizeBytes = content.size();
+  return {std::move(content), sizeBytes};
+}
+
+void InputFile::dropPages() const {
+  if (isMapped_)
+    madvise(memory_.data(), memory_.size(), MADV_DONTNEED);
 }
 
 std::string describeContent(Bytes content) {

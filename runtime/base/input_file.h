@@ -17,8 +17,14 @@ public:
   /// `name` is for messages. The descriptor stays the caller's, and may be closed afterwards.
   static Result<InputFile> read(int descriptor, const std::string &name);
 
+  /// For content that was made in memory, such as by decompressing it.
+  static InputFile holding(Memory content);
+
   /// They are aligned to 64 bytes, and stay where they are when the object moves.
   [[nodiscard]] Bytes bytes() const { return memory_.bytes().first(sizeBytes_); }
+
+  /// Gives back the pages of a mapped file. They are read again if they are needed again.
+  void dropPages() const;
 
 private:
   InputFile(Memory memory, size_t sizeBytes) : memory_(std::move(memory)), sizeBytes_(sizeBytes) {}
@@ -26,6 +32,7 @@ private:
 
   Memory memory_;
   size_t sizeBytes_;
+  bool isMapped_ = false;
 };
 
 /// For a message about a file of the wrong kind: what it is instead, such as "a Git LFS pointer".

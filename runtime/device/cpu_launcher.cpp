@@ -1,6 +1,7 @@
 #include "runtime/device/cpu_launcher.h"
 
 #include "runtime/base/topology.h"
+#include "runtime/vm/budget.h"
 
 #include <algorithm>
 #include <cstring>
@@ -50,7 +51,8 @@ size_t threadCountFor(const CpuOptions &options) {
 
 Result<std::unique_ptr<CpuLauncher>> CpuLauncher::create(const CpuCode &code,
                                                          const CpuOptions &options) {
-  TEGULA_ASSIGN(auto pool, ThreadPool::create(threadCountFor(options), options.cpus));
+  size_t threadCount = std::min(threadCountFor(options), mostWorkersFor(code.variant()));
+  TEGULA_ASSIGN(auto pool, ThreadPool::create(threadCount, options.cpus));
   return std::unique_ptr<CpuLauncher>(new CpuLauncher(code, std::move(pool)));
 }
 
@@ -71,6 +73,8 @@ Status CpuLauncher::launch(const Launch &launch) {
 }
 
 void CpuLauncher::copy(std::span<std::byte> to, Bytes from) {
+  if (to.data() == from.data())
+    return;
   if (overlap(to, from)) {
     std::memmove(to.data(), from.data(), to.size());
     return;

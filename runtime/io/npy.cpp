@@ -181,7 +181,7 @@ Result<Header> readHeader(Bytes &file) {
 
 } // namespace
 
-Result<StoredArray> readNpy(Bytes &file, std::optional<ElementType> expected) {
+Result<StoredArray> readNpyHeader(Bytes &file, std::optional<ElementType> expected) {
   TEGULA_ASSIGN(Header header, readHeader(file));
   bool hasByteOrder = header.descr.find_first_of("<>|=") == 0;
 
@@ -190,7 +190,11 @@ Result<StoredArray> readNpy(Bytes &file, std::optional<ElementType> expected) {
   array.isBigEndian = header.descr.starts_with('>');
   array.type.shape = header.shape;
   TEGULA_ASSIGN(array.type.element, elementOf(header.descr.substr(hasByteOrder ? 1 : 0), expected));
+  return array;
+}
 
+Result<StoredArray> readNpy(Bytes &file, std::optional<ElementType> expected) {
+  TEGULA_ASSIGN(StoredArray array, readNpyHeader(file, expected));
   TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(array.type.element, array.type.shape));
   TEGULA_ASSIGN(array.data, take(file, sizeBytes, toString(array.type)));
   return array;

@@ -24,6 +24,9 @@ struct StoredArray {
 /// are taken to be `expected`, if that is a type which NumPy stores so.
 Result<StoredArray> readNpy(Bytes &file, std::optional<ElementType> expected = std::nullopt);
 
+/// The same for the header alone. The array has no data.
+Result<StoredArray> readNpyHeader(Bytes &file, std::optional<ElementType> expected);
+
 /// What goes in front of the elements. Its length is a multiple of 64.
 std::string npyHeader(ElementType element, Shape shape);
 

@@ -71,7 +71,34 @@ Result<Tensor> Tensor::fromStored(const StoredArray &array, std::shared_ptr<cons
     swapByteOrder(info.alignmentBytes(), copy.bytes());
   if (needsClearing)
     clearSpareBits(info, copy.bytes());
+  if (file)
+    file->dropPages();
   return Tensor(array.type, std::move(copy));
+}
+
+void Tensor::dropPages() const {
+  if (file_)
+    file_->dropPages();
+}
+
+void Tensor::copyTo(std::span<std::byte> destination) const {
+  constexpr size_t kPieceBytes = size_t{16} << 20;
+  Bytes bytes = view().bytes();
+  for (size_t start = 0; start < bytes.size(); start += kPieceBytes) {
+    std::memcpy(&destination[start], &bytes[start], std::min(kPieceBytes, bytes.size() - start));
+    dropPages();
+  }
+}
+
+Result<std::span<std::byte>> Tensor::writableBytes() {
+  size_t sizeBytes = view().bytes().size();
+  if (file_) {
+    TEGULA_ASSIGN(memory_, Memory::allocate(sizeBytes));
+    copyTo(memory_.bytes());
+    data_ = memory_.data();
+    file_.reset();
+  }
+  return memory_.bytes().first(sizeBytes);
 }
 
 } // namespace tegula::runtime

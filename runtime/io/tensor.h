@@ -16,6 +16,15 @@ public:
 
   [[nodiscard]] TensorView view() const { return {type_.element, type_.shape, data_}; }
 
+  /// If the elements are in a mapped file, gives back its pages until they are read again.
+  void dropPages() const;
+
+  /// Copies the elements to `destination`. Their file is not left in memory besides.
+  void copyTo(std::span<std::byte> destination) const;
+
+  /// The elements, in memory of the tensor's own. They are first copied if they are in a file.
+  Result<std::span<std::byte>> writableBytes();
+
 private:
   TensorType type_;
   /// One of these holds the elements.

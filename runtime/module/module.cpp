@@ -72,7 +72,52 @@ readParameters(const std::vector<std::unique_ptr<format::ParameterT>> &stored) {
 Result<Signature> readSignature(const format::SignatureT &stored) {
   TEGULA_ASSIGN(std::vector<Parameter> arguments, readParameters(stored.arguments));
   TEGULA_ASSIGN(std::vector<Parameter> results, readParameters(stored.results));
+
+  std::vector<bool> isDonated(arguments.size());
+  for (size_t index = 0; index < results.size(); ++index) {
+    int32_t donor = stored.results[index]->donor;
+    if (donor == -1)
+      continue;
+    const TensorType &type = results[index].type;
+    if (donor < 0 || donor >= std::ssize(arguments) || isDonated[donor] ||
+        arguments[donor].type.element != type.element || arguments[donor].type.shape != type.shape)
+      return badInput("result ", index, " cannot take the memory of argument ", donor);
+    isDonated[donor] = true;
+    results[index].donor = donor;
+  }
   return Signature{stored.name, std::move(arguments), std::move(results)};
+}
+
+/// Each weight must be made exactly once, or a kernel would read what nobody wrote.
+Status checkWeights(const format::VariantT &variant) {
+  TEGULA_ASSIGN(std::vector<Parameter> parameters, readParameters(variant.parameters));
+  std::vector<int> makers(variant.weights.size());
+  for (size_t index = 0; index < makers.size(); ++index) {
+    const format::WeightT &weight = *variant.weights[index];
+    if (weight.parameter == -1)
+      continue;
+    if (weight.parameter < 0 || weight.parameter >= std::ssize(parameters))
+      return badInput("weight ", index, " is of no parameter");
+    const TensorType &type = parameters[weight.parameter].type;
+    TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(type.element, type.shape));
+    if (sizeBytes != weight.size_bytes)
+      return badInput("weight ", index, " is not of its parameter's size");
+    ++makers[index];
+  }
+
+  for (const auto &initializer : variant.initializers) {
+    auto areBelow = [](const std::vector<uint32_t> &indices, size_t limit) {
+      return std::ranges::all_of(indices, [&](uint32_t index) { return index < limit; });
+    };
+    if (variant.initializers_blob < 0 || !areBelow(initializer->arguments, parameters.size()) ||
+        !areBelow(initializer->results, makers.size()))
+      return badInput("initializer ", initializer->function, " refers to what is not there");
+    for (uint32_t weight : initializer->results)
+      ++makers[weight];
+  }
+  if (std::ranges::count(makers, 1) != std::ssize(makers))
+    return badInput("a weight is not made exactly once");
+  return {};
 }
 
 } // namespace
@@ -148,6 +193,10 @@ Status Module::checkVariant(const format::VariantT &variant) const {
     if (!isBlobOrNone(state->initial_blob) ||
         (state->initial_blob >= 0 && blob(state->initial_blob).size() != state->size_bytes))
       return badInput("state ", state->name, " has no blob of its size");
+
+  if (!isBlobOrNone(variant.initializers_blob))
+    return badInput("its initializers are in no blob");
+  TEGULA_TRY(checkWeights(variant));
 
   if (variant.programs.size() != signatures_.size())
     return badInput("expected ", counted(signatures_.size(), "program"), ", found ",

@@ -13,6 +13,8 @@ namespace tegula::runtime {
 struct Parameter {
   TensorType type;
   std::string name;
+  /// For a result: the argument whose memory it may be made in.
+  std::optional<size_t> donor = std::nullopt;
 };
 
 struct Signature {

@@ -102,6 +102,8 @@ private:
       return word < module_.blobs.size();
     case OperandKind::State:
       return word < variant_.states.size();
+    case OperandKind::Weight:
+      return word < variant_.weights.size();
     case OperandKind::Kernel:
       return word < variant_.kernels.size();
     case OperandKind::Message:

@@ -89,16 +89,33 @@ Result<std::span<std::byte>> CallFrame::placeResult(size_t index, Shape dynamicS
     result.shape.push_back(size == format::kDynamicSize ? *nextSize++ : size);
 
   Destination destination = destinations_.empty() ? Destination() : destinations_[index];
-  if (Status status = place(result, parameter.type.element, destination); !status.ok())
+  if (Status status = place(result, parameter, destination); !status.ok())
     return status.at(describeParameter("result", index, parameter));
   result.isPlaced = true;
   return result.bytes;
 }
 
-Status CallFrame::place(PlacedResult &result, ElementType element, Destination destination) {
+/// The storage of the earlier result that this argument is, unless another argument needs it.
+Storage CallFrame::spareStorageOf(size_t argument) const {
+  Bytes bytes = argumentBytes_[argument];
+  auto found = std::ranges::find_if(earlierResults_, [&](const PlacedResult &earlier) {
+    return earlier.storage.bytes().data() == bytes.data() && earlier.bytes.size() == bytes.size();
+  });
+  auto sharesIt = [&](Bytes other) { return overlap(other, bytes); };
+  if (found == earlierResults_.end() || std::ranges::count_if(argumentBytes_, sharesIt) != 1)
+    return {};
+  return found->storage;
+}
+
+Status CallFrame::place(PlacedResult &result, const Parameter &parameter, Destination destination) {
+  ElementType element = parameter.type.element;
   TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(element, result.shape));
   if (!destination.data()) {
-    TEGULA_ASSIGN(result.storage, allocator_.allocate(sizeBytes));
+    if (parameter.donor && argumentBytes_[*parameter.donor].size() == sizeBytes)
+      result.storage = spareStorageOf(*parameter.donor);
+    if (result.storage.bytes().empty()) {
+      TEGULA_ASSIGN(result.storage, allocator_.allocate(sizeBytes));
+    }
     result.bytes = result.storage.bytes().first(sizeBytes);
     return {};
   }
@@ -107,16 +124,17 @@ Status CallFrame::place(PlacedResult &result, ElementType element, Destination d
     return badInput(toString(element, result.shape), " needs ", counted(sizeBytes, "byte"),
                     ", and its destination has ", destination.size());
   result.bytes = destination.first(sizeBytes);
-  return checkDestination(element, result.bytes);
+  return checkDestination(parameter, result.bytes);
 }
 
-Status CallFrame::checkDestination(ElementType element, Bytes bytes) const {
-  uint32_t alignment = infoOf(element).alignmentBytes();
+Status CallFrame::checkDestination(const Parameter &parameter, Bytes bytes) const {
+  uint32_t alignment = infoOf(parameter.type.element).alignmentBytes();
   if (!bytes.empty() && !isAligned(bytes.data(), alignment))
     return badInput("its destination is not aligned to ", alignment, " bytes");
 
   for (size_t index = 0; index < argumentBytes_.size(); ++index)
-    if (overlap(bytes, argumentBytes_[index]))
+    if (overlap(bytes, argumentBytes_[index]) &&
+        (parameter.donor != index || bytes.data() != argumentBytes_[index].data()))
       return badInput("its destination overlaps argument ", index);
   for (size_t index = 0; index < destinations_.size(); ++index)
     if (results_[index].isPlaced && overlap(bytes, results_[index].bytes))

@@ -3,6 +3,9 @@
 // Everything that a caller can get wrong is checked here. A result goes to the caller's buffer if
 // there is one, and otherwise to storage that the frame keeps until the next call. That call may
 // take such a result as an argument, so the frame then keeps it a call longer.
+//
+// A result with a donor is made in that argument's memory where the memory is known to be writable
+// and spare: if the caller gives it as the destination, or if it is the frame's own.
 #pragma once
 
 #include "runtime/module/module.h"
@@ -42,8 +45,9 @@ private:
 
   Status addArgument(const TensorType &type, const TensorView &argument);
   void retireResults();
-  Status place(PlacedResult &result, ElementType element, Destination destination);
-  Status checkDestination(ElementType element, Bytes bytes) const;
+  Status place(PlacedResult &result, const Parameter &parameter, Destination destination);
+  Status checkDestination(const Parameter &parameter, Bytes bytes) const;
+  Storage spareStorageOf(size_t argument) const;
 
   Allocator &allocator_;
   bool isFinished_ = false;

@@ -2,6 +2,7 @@
 
 #include "format/preamble.h"
 #include "runtime/vm/arithmetic.h"
+#include "runtime/vm/budget.h"
 
 #include <cstring>
 
@@ -49,6 +50,9 @@ Result<std::span<const TensorView>> Interpreter::call(size_t function,
   program_ = variant_.programs[function].get();
 
   TEGULA_TRY(frame_.begin(*signature_, arguments, destinations));
+  allocator_.setFrugal(hasBudget(*program_));
+  if (!mayKeepArena(*program_, arena_.size()))
+    arena_ = Memory();
   if (Status status = arena_.reserve(program_->arena_bytes); !status.ok())
     return status.at("the transients of function " + signature_->name);
 
@@ -126,6 +130,8 @@ void Interpreter::computeScalar(Opcode opcode, Operands operands) {
     return setReadOnly(operands[0], frame_.argumentBytes(operands[1]));
   case Opcode::Constant:
     return setReadOnly(operands[0], module_.blob(operands[1]));
+  case Opcode::Weight:
+    return setReadOnly(operands[0], weights_[operands[1]]);
   case Opcode::State:
     buffers_[operands[0]] = {states_[operands[1]].bytes()};
     return {};

@@ -21,6 +21,9 @@ public:
   Result<std::span<const TensorView>> call(size_t function, std::span<const TensorView> arguments,
                                            std::span<const Destination> destinations = {});
 
+  /// One for each of the variant's weights. They must outlive the interpreter.
+  void setWeights(std::span<const std::span<std::byte>> weights) { weights_ = weights; }
+
   /// Null for none.
   void setObserver(LaunchObserver *observer) { observer_ = observer; }
 
@@ -61,6 +64,7 @@ private:
   Launcher &launcher_;
   LaunchObserver *observer_ = nullptr;
 
+  std::span<const std::span<std::byte>> weights_;
   std::vector<Memory> states_;
   /// Shared by all functions, and as large as the largest that was called needs.
   Memory arena_;

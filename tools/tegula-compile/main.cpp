@@ -49,6 +49,19 @@ CLI::App &addCompile(CLI::App &app, CompileOptions &options) {
   command.add_option("models", options.models, "A model, or NAME=MODEL; - is standard input")
       ->type_name("[NAME=]MODEL")
       ->required();
+  addList(command, "--donate", options.donated,
+          "Let a result of the same type reuse an argument's memory")
+      ->type_name("ARG");
+  addList(command, "--parameters", options.parameterFiles,
+          "Bind arguments by name to a safetensors file or index, a GGUF or a .npz file")
+      ->type_name("FILE");
+  command.add_flag("--external-parameters", options.externalParameters,
+                   "Leave the parameters in their files, to be given again to run or bench");
+  command.add_option("--memory-budget", options.memoryBudget, "Bound all tensor memory of a call")
+      ->type_name("6GiB");
+  addList(command, "--max-input-shape", options.largestInputShapes,
+          "Bound the dynamic sizes of an argument, and refuse larger ones")
+      ->type_name("ARG=8x2048");
   addCommonOptions(command, options);
 
   command.add_option("--compile-to", options.compileTo,

@@ -108,7 +108,8 @@ Status runCompiler(std::span<const std::string> words) {
   return startAndWait(words, {});
 }
 
-Result<InputFile> compileModel(const std::string &path, Bytes content) {
+Result<InputFile> compileModel(const std::string &path, Bytes content,
+                               std::span<const std::string> parameterFiles) {
   Streams streams;
   TEGULA_ASSIGN(streams.output, fileInMemory({}));
 
@@ -120,7 +121,12 @@ Result<InputFile> compileModel(const std::string &path, Bytes content) {
     TEGULA_ASSIGN(streams.input, fileInMemory(content));
   }
 
-  std::vector<std::string> words = {"compile", "-o", "-", "--", isFile ? path : "-"};
+  std::vector<std::string> words = {"compile", "-o", "-"};
+  for (const std::string &file : parameterFiles)
+    words.push_back("--parameters=" + file);
+  if (!parameterFiles.empty())
+    words.emplace_back("--external-parameters");
+  words.insert(words.end(), {"--", isFile ? path : "-"});
   TEGULA_TRY(startAndWait(words, streams));
   return InputFile::read(streams.output.number(), "the compiled module");
 }

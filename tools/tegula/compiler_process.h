@@ -15,6 +15,8 @@ namespace tegula::tool {
 runtime::Status runCompiler(std::span<const std::string> words);
 
 /// Compiles a model for the host, and gives the module. `content` is what was read from `path`.
-runtime::Result<runtime::InputFile> compileModel(const std::string &path, runtime::Bytes content);
+/// The parameters are left external.
+runtime::Result<runtime::InputFile> compileModel(const std::string &path, runtime::Bytes content,
+                                                 std::span<const std::string> parameterFiles);
 
 } // namespace tegula::tool

@@ -30,7 +30,8 @@ Result<Module> loadOrCompile(const Options &options) {
     return Module::fromFile(std::move(file), {.checkWeights = !options.skipChecksums})
         .at(options.modulePath);
 
-  TEGULA_ASSIGN(InputFile compiled, compileModel(options.modulePath, file.bytes()));
+  TEGULA_ASSIGN(InputFile compiled,
+                compileModel(options.modulePath, file.bytes(), options.parameterFiles));
   return Module::fromFile(std::move(compiled), {.checkWeights = false});
 }
 
@@ -39,6 +40,16 @@ Status checkCount(const Signature &signature, size_t expected, size_t got, std::
     return {};
   return badInput("function ", signature.name, ": expected ", counted(expected, noun), ", got ",
                   got);
+}
+
+/// A parameter that its file lacks stays an argument, and this is where the user learns of it.
+std::string namesOf(std::span<const Parameter> arguments) {
+  constexpr size_t kMostShown = 8;
+  std::string names;
+  for (const Parameter &argument : arguments.first(std::min(arguments.size(), kMostShown)))
+    if (!argument.name.empty())
+      names += concat(names.empty() ? "; it takes " : ", ", argument.name);
+  return !names.empty() && arguments.size() > kMostShown ? names + ", ..." : names;
 }
 
 Result<std::vector<Value>> findValuesFor(std::span<const Parameter> parameters,
@@ -56,7 +67,8 @@ Result<std::vector<Value>> findValuesFor(std::span<const Parameter> parameters,
 Result<Invocation> Invocation::prepare(const Options &options) {
   TEGULA_ASSIGN(Module module, loadOrCompile(options));
   TEGULA_ASSIGN(size_t function, module.findFunction(options.function));
-  TEGULA_ASSIGN(auto executable, Executable::load(std::move(module)));
+  TEGULA_ASSIGN(auto executable,
+                Executable::load(std::move(module), options.parameterFiles, options.cpu));
   TEGULA_ASSIGN(Session session, Session::create(executable, options.cpu));
   if (!options.cpu.cpus.empty())
     TEGULA_TRY(pinThread(pthread_self(), options.cpu.cpus.front()));
@@ -71,7 +83,9 @@ Result<Invocation> Invocation::prepare(const Options &options) {
 Status Invocation::readArguments() {
   std::span<const Parameter> parameters = signature().arguments;
   TEGULA_ASSIGN(std::vector<Value> values, findValuesFor(parameters, "argument", options_->inputs));
-  TEGULA_TRY(checkCount(signature(), parameters.size(), values.size(), "input"));
+  if (Status status = checkCount(signature(), parameters.size(), values.size(), "input");
+      !status.ok())
+    return badInput(status.message(), namesOf(parameters));
 
   for (size_t index = 0; index < values.size(); ++index) {
     const TensorType &given = values[index].type;
@@ -84,8 +98,20 @@ Status Invocation::readArguments() {
     TEGULA_ASSIGN(Tensor tensor, value.load().at(value.place));
     arguments_.push_back(std::move(tensor));
   }
+  TEGULA_TRY(donateArguments());
   for (const Tensor &argument : arguments_)
     argumentViews_.push_back(argument.view());
+  return {};
+}
+
+Status Invocation::donateArguments() {
+  std::span<const Parameter> results = signature().results;
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (std::optional<size_t> donor = results[index].donor) {
+      destinations_.resize(results.size());
+      TEGULA_ASSIGN(destinations_[index], arguments_[*donor].writableBytes());
+    }
+  }
   return {};
 }
 

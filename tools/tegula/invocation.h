@@ -15,8 +15,9 @@ public:
   /// `options` must outlive the invocation.
   static Result<Invocation> prepare(const Options &options);
 
-  /// Each call writes its results to the memory of the one before.
-  Result<Results> call() { return session_.call(function_, argumentViews_); }
+  /// Each call writes its results to the memory of the one before. A donated argument is updated in
+  /// place, so the next call takes in the result.
+  Result<Results> call() { return session_.call(function_, argumentViews_, destinations_); }
 
   /// Writes the results to the outputs and compares them with the expected ones, where given.
   Status deliver(Results results) const;
@@ -31,6 +32,7 @@ private:
       : options_(&options), session_(std::move(session)), function_(function) {}
 
   Status readArguments();
+  Status donateArguments();
   Status readExpectedResults();
   Status checkOutputs() const;
   Status compare(Results results) const;
@@ -40,6 +42,7 @@ private:
   size_t function_;
   std::vector<runtime::Tensor> arguments_;
   std::vector<runtime::TensorView> argumentViews_;
+  std::vector<runtime::Destination> destinations_;
   std::vector<runtime::Tensor> expectedResults_;
 };
 

@@ -55,6 +55,8 @@ void addCallOptions(CLI::App &app, Options &options) {
   app.add_option("--function", options.function,
                  "The function to call; by default the only one, or main")
       ->type_name("NAME");
+  addRepeated(app, "--parameters", options.parameterFiles, "FILE",
+              "External parameters: a safetensors file or index, a GGUF or a .npz file");
   addRepeated(app, "--input", options.inputs, "VALUE", "The next argument");
   addRepeated(app, "--output", options.outputs, "DEST", "Where the next result goes");
   addRepeated(app, "--expected-output", options.expectedOutputs, "VALUE",
@@ -91,7 +93,9 @@ void describeCommands(CLI::App &app, Options &options) {
   for (const CompilerCommand &command : kCompilerCommands)
     app.add_subcommand(command.name, command.summary);
 
-  addCallOptions(addCommand(app, options, Command::Run, "run", "Call a function once"), options);
+  CLI::App &run = addCommand(app, options, Command::Run, "run", "Call a function once");
+  addCallOptions(run, options);
+  run.add_flag("--print-statistics", options.printStatistics, "Print how much memory was used");
 
   CLI::App &bench = addCommand(app, options, Command::Bench, "bench", "Time calls of a function");
   addCallOptions(bench, options);
@@ -104,6 +108,9 @@ void describeCommands(CLI::App &app, Options &options) {
   inspect.add_option("MODULE", options.modulePath, "A module")->type_name("")->required();
   inspect.add_flag("--json", options.json, "Print one JSON object");
   inspect.add_flag("--disassemble", options.disassemble, "Also print the host programs");
+  inspect
+      .add_option("--report", options.reportPath, "Also write a page about memory and dispatches")
+      ->type_name("FILE.html");
 }
 
 /// CLI11 takes its words last first, and would take the word after "--output=" for its value.

@@ -22,11 +22,15 @@ struct Options {
 
   // For `run` and `bench`.
   std::optional<std::string> function;
+  std::vector<std::string> parameterFiles;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<std::string> expectedOutputs;
   runtime::Tolerance tolerance;
   runtime::CpuOptions cpu;
+
+  // For `run`.
+  bool printStatistics = false;
 
   // For `bench`.
   double seconds = 2;
@@ -34,6 +38,7 @@ struct Options {
 
   // For `inspect`.
   bool disassemble = false;
+  std::optional<std::string> reportPath;
 };
 
 /// `words` follow the program's name.

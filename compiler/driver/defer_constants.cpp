@@ -1,0 +1,209 @@
+#include "compiler/driver/defer_constants.h"
+
+#include "compiler/driver/evaluate_constants.h"
+#include "compiler/ir/constants.h"
+#include "compiler/ir/external_weights.h"
+#include "compiler/ir/ops.h"
+#include "compiler/ir/shapes.h"
+
+#include <mlir/Dialect/Linalg/IR/Linalg.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
+
+#include <map>
+
+using namespace mlir;
+using ml_program::GlobalLoadConstOp;
+using ml_program::GlobalOp;
+
+namespace tegula {
+namespace {
+
+struct Initializer {
+  func::FuncOp function;
+  SmallVector<int32_t> parameters;
+  SmallVector<Attribute> weights;
+  uint64_t sizeBytes = 0;
+};
+
+/// Everything about a function but its name and its locations.
+std::string fingerprint(func::FuncOp function) {
+  OwningOpRef<func::FuncOp> copy = function.clone();
+  copy->setSymName("initializer");
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  copy.get()->print(stream,
+                    OpPrintingFlags().printGenericOpForm().useLocalScope().enableDebugInfo(false));
+  return text;
+}
+
+/// The tensor that `op` gives another shape without moving an element, or null.
+Value viewedBy(Operation *op) {
+  if (auto reshape = dyn_cast<tg::ReshapeOp>(op))
+    return reshape.getSource();
+  auto copy = dyn_cast<linalg::GenericOp>(op);
+  if (!copy || !copy.isSingleInputOutput() ||
+      copy.getBody()->getTerminator()->getOperand(0) != copy.getBody()->getArgument(0))
+    return nullptr;
+
+  Value input = copy.getInputs().front();
+  auto type = dyn_cast<RankedTensorType>(input.getType());
+  SmallVector<AffineMap> maps = copy.getIndexingMapsArray();
+  if (!type || !maps.front().isProjectedPermutation() || !maps.back().isIdentity() ||
+      type.getNumElements() != cast<ShapedType>(copy.getType(0)).getNumElements())
+    return nullptr;
+  auto loopOf = [](AffineExpr index) { return cast<AffineDimExpr>(index).getPosition(); };
+  return llvm::is_sorted(llvm::map_to_vector(maps.front().getResults(), loopOf)) ? input : nullptr;
+}
+
+/// Whether the function returns its one argument under another shape, which needs no second copy.
+bool isView(func::FuncOp function) {
+  if (function.getNumArguments() != 1 || function.getNumResults() != 1)
+    return false;
+  Value value = function.front().getTerminator()->getOperand(0);
+  while (value && value.getDefiningOp())
+    value = viewedBy(value.getDefiningOp());
+  return value != nullptr;
+}
+
+class Deferrer {
+public:
+  explicit Deferrer(ModuleOp module) : module_(module), symbols_(module) {}
+
+  void defer(func::CallOp call) {
+    auto function = symbols_.lookup<func::FuncOp>(call.getCallee());
+    OpBuilder builder(call);
+    if (isView(function)) {
+      call.replaceAllUsesWith(tg::ReshapeOp::create(builder, call.getLoc(), call.getType(0),
+                                                    call.getOperand(0), ValueRange()));
+      call.erase();
+      symbols_.erase(function);
+      return;
+    }
+    SmallVector<int32_t> parameters = keepOnlyParameters(call, function);
+
+    // Layers differ in their parameters, and share the function.
+    auto [kept, isNewFunction] = functions_.try_emplace(fingerprint(function), function);
+    if (isNewFunction)
+      distinctFunctions_.push_back(function);
+    auto [known, isNew] = numbers_.try_emplace({kept->second, parameters}, initializers_.size());
+    if (isNew)
+      declareWeights(initializers_.emplace_back(Initializer{kept->second, parameters, {}}));
+
+    for (auto [result, weight] :
+         llvm::zip_equal(call.getResults(), initializers_[known->second].weights))
+      result.replaceAllUsesWith(GlobalLoadConstOp::create(builder, call.getLoc(), result.getType(),
+                                                          cast<SymbolRefAttr>(weight)));
+    call.erase();
+    if (!isNewFunction)
+      symbols_.erase(function);
+  }
+
+  LogicalResult finish(const Compilation &compilation) {
+    if (initializers_.empty())
+      return success();
+
+    // While one runs, its parameters are resident too. That is no peak while little else is.
+    std::ranges::sort(initializers_, [](const Initializer &left, const Initializer &right) {
+      return std::tie(right.sizeBytes, left.parameters) <
+             std::tie(left.sizeBytes, right.parameters);
+    });
+    Builder builder(module_);
+    auto describe = [&](Initializer &initializer) -> Attribute {
+      return builder.getDictionaryAttr({
+          {kInitializerFunction, initializer.function.getSymNameAttr()},
+          {kInitializerArguments, builder.getDenseI32ArrayAttr(initializer.parameters)},
+          {kInitializerResults, builder.getArrayAttr(initializer.weights)},
+      });
+    };
+    module_->setAttr(kInitializersAttr,
+                     builder.getArrayAttr(llvm::map_to_vector(initializers_, describe)));
+
+    FailureOr<std::string> bytes =
+        compileHoisted(distinctFunctions_, compilation.target, compilation.monitor);
+    if (failed(bytes))
+      return failure();
+    auto type = RankedTensorType::get({std::ssize(*bytes)}, builder.getI8Type());
+    module_->setAttr(kInitializerModuleAttr, copyConstant(type, {bytes->data(), bytes->size()}));
+    return success();
+  }
+
+private:
+  /// Moves the call's constants into the function, and returns the numbers of its other operands.
+  SmallVector<int32_t> keepOnlyParameters(func::CallOp call, func::FuncOp function) {
+    SmallVector<int32_t> parameters;
+    BitVector constants(call.getNumOperands());
+    OpBuilder body = OpBuilder::atBlockBegin(&function.front());
+    for (auto [index, operand] : llvm::enumerate(call.getOperands())) {
+      if (auto load = operand.getDefiningOp<GlobalLoadConstOp>()) {
+        Operation *global = symbols_.lookup(load.getGlobal().getLeafReference());
+        parameters.push_back(
+            static_cast<int32_t>(global->getAttrOfType<IntegerAttr>(kParameterAttr).getInt()));
+        continue;
+      }
+      Value constant = body.clone(*operand.getDefiningOp())->getResult(0);
+      function.getArgument(index).replaceAllUsesWith(constant);
+      constants.set(index);
+    }
+    function.front().eraseArguments(constants);
+    function.setType(
+        body.getFunctionType(function.front().getArgumentTypes(), function.getResultTypes()));
+    return parameters;
+  }
+
+  void declareWeights(Initializer &initializer) {
+    OpBuilder builder(module_.getContext());
+    for (Type type : initializer.function.getResultTypes()) {
+      auto global = GlobalOp::create(
+          builder, initializer.function.getLoc(), "weight" + std::to_string(weightCount_++), type,
+          /*is_mutable=*/false, ml_program::ExternAttr::get(builder.getContext(), type),
+          builder.getStringAttr("private"));
+      initializer.weights.push_back(SymbolRefAttr::get(symbols_.insert(global)));
+      initializer.sizeBytes += staticSizeBytes(cast<RankedTensorType>(type)).value_or(0);
+    }
+  }
+
+  ModuleOp module_;
+  SymbolTable symbols_;
+  llvm::StringMap<func::FuncOp> functions_;
+  SmallVector<func::FuncOp> distinctFunctions_;
+  std::map<std::pair<Operation *, SmallVector<int32_t>>, size_t> numbers_;
+  std::vector<Initializer> initializers_;
+  size_t weightCount_ = 0;
+};
+
+void eraseUnreadParameters(ModuleOp module) {
+  DenseSet<StringAttr> read;
+  module.walk([&](GlobalLoadConstOp load) {
+    if (load->use_empty())
+      load.erase();
+    else
+      read.insert(load.getGlobal().getLeafReference());
+  });
+  for (GlobalOp global : llvm::make_early_inc_range(module.getOps<GlobalOp>()))
+    if (global->hasAttr(kParameterAttr) && !read.contains(global.getSymNameAttr()))
+      global.erase();
+}
+
+} // namespace
+
+LogicalResult deferConstants(ModuleOp module, const Compilation &compilation) {
+  if (!module->hasAttr(kParametersAttr))
+    return success();
+
+  SmallVector<func::CallOp> calls;
+  module.walk([&](func::CallOp call) {
+    auto isExternal = [](Value operand) { return operand.getDefiningOp<GlobalLoadConstOp>(); };
+    if (llvm::any_of(call.getOperands(), isExternal))
+      calls.push_back(call);
+  });
+
+  Deferrer deferrer(module);
+  for (func::CallOp call : calls)
+    deferrer.defer(call);
+  if (failed(deferrer.finish(compilation)))
+    return failure();
+  eraseUnreadParameters(module);
+  return success();
+}
+
+} // namespace tegula

@@ -1,0 +1,239 @@
+#include "runtime/io/gguf.h"
+
+#include "format/preamble.h"
+#include "runtime/io/byte_reader.h"
+#include "runtime/io/float_codec.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace tegula::runtime {
+namespace {
+
+constexpr std::string_view kMagic = "GGUF";
+constexpr uint32_t kDefaultAlignment = 32;
+constexpr int kDeepestNesting = 16;
+
+/// The bytes of each type of a key's value, by its number. Strings and arrays have a length.
+constexpr auto kValueBytes = std::to_array<uint64_t>({1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8});
+constexpr uint32_t kUint32Value = 4;
+constexpr uint32_t kStringValue = 8;
+constexpr uint32_t kArrayValue = 9;
+
+constexpr size_t kBlockElements = 32;
+constexpr size_t kScaleBytes = 2;
+
+/// Gives one element of a block, before it is scaled.
+using Unpacker = int (*)(const std::byte *packed, size_t index);
+
+int unpackByte(const std::byte *packed, size_t index) {
+  return static_cast<int8_t>(packed[index]);
+}
+
+/// The low nibbles are the first half of the block.
+int unpackNibble(const std::byte *packed, size_t index) {
+  constexpr size_t kHalf = kBlockElements / 2;
+  return ((static_cast<int>(packed[index % kHalf]) >> (index < kHalf ? 0 : 4)) & 0xF) - 8;
+}
+
+struct Encoding {
+  uint32_t number;
+  /// For a quantized type, the one that holds its values exactly.
+  ElementType element;
+  Unpacker unpack = nullptr;
+  size_t blockBytes = 0;
+};
+
+constexpr auto kEncodings = std::to_array<Encoding>({
+    {0, ElementType::F32},
+    {1, ElementType::F16},
+    {2, ElementType::F32, unpackNibble, kScaleBytes + kBlockElements / 2},
+    {8, ElementType::F32, unpackByte, kScaleBytes + kBlockElements},
+    {24, ElementType::I8},
+    {25, ElementType::I16},
+    {26, ElementType::I32},
+    {27, ElementType::I64},
+    {28, ElementType::F64},
+    {30, ElementType::BF16},
+});
+
+struct Record {
+  std::string name;
+  std::vector<int64_t> shape;
+  uint32_t type = 0;
+  uint64_t offset = 0;
+  /// Null for a type that is not supported.
+  const Encoding *encoding = nullptr;
+  Bytes data = {};
+};
+
+std::string_view readString(ByteReader &reader) {
+  return textOf(reader.take(reader.read<uint64_t>()));
+}
+
+/// Every value takes at least a byte, so a count that is wrong soon runs into the end of the file.
+Status skipValues(ByteReader &reader, uint32_t type, uint64_t count, int depth) {
+  if (type >= kValueBytes.size() || depth > kDeepestNesting || count > reader.rest().size())
+    return badInput("its metadata is malformed or cut short");
+  if (type != kStringValue && type != kArrayValue) {
+    reader.take(count * kValueBytes[type]);
+    return {};
+  }
+
+  for (uint64_t index = 0; index < count && !reader.isCutShort(); ++index) {
+    if (type == kStringValue) {
+      readString(reader);
+      continue;
+    }
+    auto itemType = reader.read<uint32_t>();
+    TEGULA_TRY(skipValues(reader, itemType, reader.read<uint64_t>(), depth + 1));
+  }
+  return {};
+}
+
+/// Returns the alignment of the tensors, which is all that is of interest here.
+Result<uint32_t> readMetadata(ByteReader &reader, uint64_t count) {
+  uint32_t alignment = kDefaultAlignment;
+  for (uint64_t index = 0; index < count && !reader.isCutShort(); ++index) {
+    std::string_view key = readString(reader);
+    auto type = reader.read<uint32_t>();
+    if (key == "general.alignment" && type == kUint32Value)
+      alignment = reader.read<uint32_t>();
+    else
+      TEGULA_TRY(skipValues(reader, type, 1, 0));
+  }
+  if (!std::has_single_bit(alignment))
+    return badInput("its alignment of ", alignment, " is no power of two");
+  return alignment;
+}
+
+Result<Record> readRecord(ByteReader &reader) {
+  Record record{std::string(readString(reader)), {}};
+  auto rank = reader.read<uint32_t>();
+  if (rank > format::kMaxRank)
+    return badInput("a tensor's rank of ", rank, " is over the limit of ", format::kMaxRank);
+  for (uint32_t axis = 0; axis < rank; ++axis)
+    record.shape.insert(record.shape.begin(), static_cast<int64_t>(reader.read<uint64_t>()));
+  record.type = reader.read<uint32_t>();
+  record.offset = reader.read<uint64_t>();
+  if (reader.isCutShort())
+    return badInput("it is cut short in its list of tensors");
+  return record;
+}
+
+Status locate(Record &record, Bytes data, uint32_t alignment) {
+  const auto *encoding = std::ranges::find(kEncodings, record.type, &Encoding::number);
+  if (encoding == kEncodings.end())
+    return {};
+
+  TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(encoding->element, record.shape));
+  if (encoding->unpack) {
+    if (record.shape.empty() || record.shape.back() % kBlockElements != 0)
+      return badInput("its rows are not whole blocks of ", kBlockElements);
+    sizeBytes = sizeBytes / (kBlockElements * sizeof(float)) * encoding->blockBytes;
+  }
+  if (record.offset % alignment != 0)
+    return badInput("its offset of ", record.offset, " is not aligned to ", alignment);
+  if (!fitsIn(record.offset, sizeBytes, data.size()))
+    return badInput("the file is cut short: expected ", counted(sizeBytes, "byte"), " at offset ",
+                    record.offset, " of ", data.size());
+
+  record.encoding = encoding;
+  record.data = data.subspan(record.offset, sizeBytes);
+  return {};
+}
+
+bool isConverted(const Encoding &encoding, ElementType wanted) {
+  const format::ElementInfo &from = infoOf(encoding.element);
+  const format::ElementInfo &to = infoOf(wanted);
+  return from.kind == format::ElementKind::Float && to.kind == format::ElementKind::Float &&
+         (encoding.unpack || to.bits > from.bits);
+}
+
+Result<TensorType> typeOf(const Record &record, ElementType wanted) {
+  if (!record.encoding)
+    return badInput("its ggml type ", record.type,
+                    " is not supported; only plain numbers, Q8_0 and Q4_0 are");
+  return TensorType{isConverted(*record.encoding, wanted) ? wanted : record.encoding->element,
+                    record.shape};
+}
+
+Result<Tensor> convert(const Record &record, const TensorType &type) {
+  TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(type.element, type.shape));
+  TEGULA_ASSIGN(Memory memory, Memory::allocate(sizeBytes));
+
+  std::byte *next = memory.data();
+  size_t elementBytes = infoOf(type.element).sizeBytes();
+  bool fits = true;
+  auto append = [&](double value) {
+    if (auto single = static_cast<float>(value); type.element == ElementType::F32)
+      std::memcpy(next, &single, sizeof(single));
+    else
+      fits &= storeFloat(type.element, value, next);
+    next += elementBytes;
+  };
+
+  const Encoding &encoding = *record.encoding;
+  size_t stepBytes = encoding.unpack ? encoding.blockBytes : infoOf(encoding.element).sizeBytes();
+  for (size_t start = 0; start < record.data.size(); start += stepBytes) {
+    const std::byte *stored = &record.data[start];
+    if (!encoding.unpack) {
+      append(loadFloat(encoding.element, stored));
+      continue;
+    }
+    double scale = loadFloat(ElementType::F16, stored);
+    for (size_t index = 0; index < kBlockElements; ++index)
+      append(scale * encoding.unpack(stored + kScaleBytes, index));
+  }
+
+  if (!fits)
+    return badInput("it has a value that is out of the range of ", infoOf(type.element).name);
+  return Tensor(type, std::move(memory));
+}
+
+Result<Tensor> load(const Record &record, ElementType wanted, const SharedFile &file) {
+  TEGULA_ASSIGN(TensorType type, typeOf(record, wanted));
+  if (!record.encoding->unpack && type.element == record.encoding->element)
+    return Tensor::fromStored({type, record.data}, file);
+
+  Result<Tensor> converted = convert(record, type);
+  file->dropPages();
+  return converted;
+}
+
+} // namespace
+
+bool isGguf(Bytes content) {
+  return textOf(content).starts_with(kMagic);
+}
+
+Result<StoredParameters> readGguf(const SharedFile &file) {
+  ByteReader reader(file->bytes(), kMagic.size());
+  auto version = reader.read<uint32_t>();
+  auto tensorCount = reader.read<uint64_t>();
+  auto keyCount = reader.read<uint64_t>();
+  if (!reader.isCutShort() && version != 2 && version != 3)
+    return badInput("expected little-endian GGUF of version 2 or 3, found version ", version);
+
+  TEGULA_ASSIGN(uint32_t alignment, readMetadata(reader, keyCount));
+  if (reader.isCutShort())
+    return badInput("it is cut short in its metadata");
+
+  std::vector<Record> records;
+  for (uint64_t index = 0; index < tensorCount; ++index) {
+    TEGULA_ASSIGN(records.emplace_back(), readRecord(reader));
+  }
+  size_t headerBytes = file->bytes().size() - reader.rest().size();
+  reader.take((alignment - headerBytes % alignment) % alignment);
+
+  StoredParameters parameters;
+  for (Record &record : records) {
+    TEGULA_TRY(locate(record, reader.rest(), alignment).at("parameter " + record.name));
+    parameters.push_back({record.name, [=](ElementType wanted) { return typeOf(record, wanted); },
+                          [=](ElementType wanted) { return load(record, wanted, file); }});
+  }
+  return parameters;
+}
+
+} // namespace tegula::runtime

@@ -1,0 +1,96 @@
+#include "runtime/io/parameter_files.h"
+
+#include "runtime/io/gguf.h"
+#include "runtime/io/npz.h"
+#include "runtime/io/safetensors.h"
+
+namespace tegula::runtime {
+namespace {
+
+Result<StoredParameters> readByContent(const SharedFile &file) {
+  if (isGguf(file->bytes()))
+    return readGguf(file);
+  if (isZip(file->bytes()))
+    return readNpz(file);
+  if (isSafetensors(file->bytes()))
+    return readSafetensors(file);
+  return badInput("expected a safetensors, GGUF or .npz file, found ",
+                  describeContent(file->bytes()));
+}
+
+std::string placeOf(const StoredParameter &parameter) {
+  return concat(parameter.path, ": parameter ", parameter.name);
+}
+
+} // namespace
+
+Result<TensorType> StoredParameter::check(const TensorType &expected) const {
+  TEGULA_ASSIGN(TensorType type, typeAs(expected.element).at(placeOf(*this)));
+  if (!expected.admits(type.element, type.shape))
+    return badInput(placeOf(*this), ": expected ", toString(expected), ", got ", toString(type));
+  return type;
+}
+
+Result<Tensor> StoredParameter::load(const TensorType &expected) const {
+  TEGULA_TRY(check(expected).status());
+  return loadAs(expected.element).at(placeOf(*this));
+}
+
+std::vector<std::string> wordsOfPath(std::string_view name) {
+  constexpr std::string_view kSeparators = "./[]'\"\\";
+  std::vector<std::string> words;
+  for (size_t start = name.find_first_not_of(kSeparators); start != std::string_view::npos;) {
+    size_t end = name.find_first_of(kSeparators, start);
+    words.emplace_back(name.substr(start, end - start));
+    start = name.find_first_not_of(kSeparators, end);
+  }
+  return words;
+}
+
+Result<ParameterFiles> ParameterFiles::open(std::span<const std::string> paths) {
+  ParameterFiles files;
+  for (const std::string &path : paths)
+    TEGULA_TRY(files.addFile(path, /*isShard=*/false));
+  return files;
+}
+
+Status ParameterFiles::addFile(const std::string &path, bool isShard) {
+  TEGULA_ASSIGN(InputFile opened, InputFile::open(path));
+  auto file = std::make_shared<const InputFile>(std::move(opened));
+
+  if (!isShard && isShardIndex(file->bytes())) {
+    TEGULA_ASSIGN(std::vector<std::string> shards, readShardIndex(file->bytes()).at(path));
+    std::string folder = path.substr(0, path.rfind('/') + 1);
+    for (const std::string &shard : shards)
+      TEGULA_TRY(addFile(folder + shard, /*isShard=*/true).at(path));
+    return {};
+  }
+
+  TEGULA_ASSIGN(StoredParameters parameters, readByContent(file).at(path));
+  for (StoredParameter &parameter : parameters) {
+    parameter.path = path;
+    TEGULA_TRY(add(std::move(parameter)));
+  }
+  return {};
+}
+
+Status ParameterFiles::add(StoredParameter parameter) {
+  auto [known, isNew] = byName_.emplace(parameter.name, parameters_.size());
+  if (!isNew)
+    return badInput(placeOf(parameter), " is also in ", parameters_[known->second].path);
+  byPath_.emplace(wordsOfPath(parameter.name), parameters_.size());
+  parameters_.push_back(std::move(parameter));
+  return {};
+}
+
+const StoredParameter *ParameterFiles::find(const std::string &name) const {
+  auto found = byName_.find(name);
+  return found != byName_.end() ? &parameters_[found->second] : find(wordsOfPath(name));
+}
+
+const StoredParameter *ParameterFiles::find(std::span<const std::string> words) const {
+  auto [first, end] = byPath_.equal_range({words.begin(), words.end()});
+  return first != end && std::next(first) == end ? &parameters_[first->second] : nullptr;
+}
+
+} // namespace tegula::runtime
