@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.results import Measurement, Run, load_runs
+from benchmarks.results import UNTRIED, Measurement, Run, load_runs
 
 ENGINE_TITLES = {
     "tegula": "Tegula",
@@ -40,7 +40,8 @@ def lead(run: Run, model: str) -> float | None:
 
 def engine_cells(run: Run, model: str, describe: Callable[[Measurement], str]) -> list[str]:
     found = [run.find(model, engine) for engine in run.versions]
-    return ["failed" if x.failure else describe(x) for x in found if x]
+    words = {UNTRIED: UNTRIED}
+    return [words.get(x.failure, "failed") if x.failure else describe(x) for x in found if x]
 
 
 def engine_table(run: Run, describe: Callable[[Measurement], str]) -> str:
@@ -81,6 +82,8 @@ def lead_figures(run: Run) -> Iterator[tuple[str, str]]:
     if 0 < len(larger) < len(leads):
         mean = statistics.geometric_mean(larger)
         yield "The same without mlp-tiny, which times only the call", f"{mean:.2f}x"
+    if untried := sum(x.failure == UNTRIED for x in run.measurements):
+        yield "Pairs of peer and model that were not run, and so are not in the lead", str(untried)
     yield "Models where a peer is faster", ", ".join(m for m in leads if leads[m] < 1) or "none"
 
 
@@ -137,7 +140,7 @@ def describe_run(run: Run) -> str:
     failures = [
         f"- {ENGINE_TITLES[x.engine]} failed on {x.model}: `{x.failure}`"
         for x in run.measurements
-        if x.failure and x.threads == run.threads
+        if x.failure not in ("", UNTRIED) and x.threads == run.threads
     ]
     parts = [
         f"## On {run.threads} {'threads' if run.threads > 1 else 'thread'}",

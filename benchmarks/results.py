@@ -6,6 +6,8 @@ from pathlib import Path
 
 from benchmarks.measure import Cost
 
+UNTRIED = "not run"  # In place of a failure, where no setting of a peer was tried.
+
 
 @dataclass
 class Measurement:

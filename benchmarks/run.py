@@ -1,7 +1,7 @@
 """Times Tegula and its peers side by side, after checking what each computes.
 
-Exports, and what the peers compile from them, are kept in the cache folder, so the first run takes
-an hour and later ones minutes. docs/performance.md describes the method.
+Exports, and what the peers compile from them, are kept in the cache folder, so only the first run
+is slow. docs/performance.md describes the method.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def prepare(model: str, engine: str, options: argparse.Namespace) -> Tuning:
         run_in_child(lambda: write_export(export), options.cpus)
 
     tuning = Tuning(engine, export)
-    tuning.try_settings(options.settings, options.cpus)
+    tuning.try_settings(1 if engine == "tegula" else options.settings, options.cpus)
     return tuning
 
 
@@ -168,8 +168,8 @@ def parse_options() -> argparse.Namespace:
     options.threads = options.threads or sorted({len(options.cpus), 1}, reverse=True)
     if not all(1 <= threads <= len(options.cpus) for threads in options.threads):
         parser.error(f"--threads must be from 1 to {len(options.cpus)}")
-    if options.rounds < 1 or options.seconds <= 0 or options.settings < 1:
-        parser.error("--rounds, --seconds and --settings must be positive")
+    if options.rounds < 1 or options.seconds <= 0 or options.settings < 0:
+        parser.error("--rounds and --seconds must be positive, and --settings not negative")
     return options
 
 

@@ -18,6 +18,7 @@ from benchmarks.engines import find_engine
 from benchmarks.export import Export
 from benchmarks.measure import Cost
 from benchmarks.process import ChildError, run_in_child
+from benchmarks.results import UNTRIED
 
 TRIAL_SECONDS = 0.7
 
@@ -48,7 +49,8 @@ class Tuning:
 
     def best(self) -> Trial:
         """The fastest trial, or the first if all failed."""
-        return min(self.trials, key=lambda trial: (bool(trial.failure), trial.call_seconds))
+        trials = self.trials or [Trial("", failure=UNTRIED)]
+        return min(trials, key=lambda trial: (bool(trial.failure), trial.call_seconds))
 
     def start(self, trial: Trial, cpus: list[int]) -> Contestant:
         return Contestant(self.engine, self.export, trial.setting, self.folder_of(trial), cpus)

@@ -14,11 +14,13 @@ from benchmarks.models import CONVOLUTIONAL
 
 COMPILER = Path(sys.executable).with_name("iree-compile")
 MODULE = "model.vmfb"
+STACK_BYTES = 1 << 20  # For a kernel. With the default of 32 KiB, data tiling fails on BERT.
 HOST_FLAGS = [
     "--iree-input-type=stablehlo",
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
+    f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}",
 ]
 TILINGS = [" --iree-global-opt-data-tiling", "", " --iree-opt-data-tiling"]
 IM2COL = " --iree-global-opt-use-im2col-for-convs"
@@ -48,6 +50,7 @@ class Iree(Engine):
         runtime.flags.parse_flags(
             f"--task_topology_group_count={thread_count()}",
             f"--task_worker_spin_us={SPIN_MICROSECONDS}",
+            f"--task_worker_stack_size={2 * STACK_BYTES}",
         )
         driver = runtime.get_driver("local-task" if thread_count() > 1 else "local-sync")
         device = driver.create_default_device(allocators=["caching"])

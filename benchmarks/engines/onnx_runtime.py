@@ -22,8 +22,9 @@ MODEL = "model.onnx"
 INPUTS = "inputs.npz"
 OPSET = 17
 
-FUSED = "MultiHeadAttention and the transformer optimizer"
+FUSED = "MultiHeadAttention"
 OPTIMIZER = "the transformer optimizer"
+BOTH = f"{FUSED} and {OPTIMIZER}"
 PLAIN = "default"
 
 # The transformer optimizer's name for each model's kind, its heads and its width.
@@ -83,13 +84,13 @@ class OnnxRuntime(Engine):
     def settings(self, model: str) -> list[str]:
         if model == "t5-small":  # Its twin writes attention out.
             return [OPTIMIZER, PLAIN]
-        return [FUSED, PLAIN, OPTIMIZER] if model in TRANSFORMERS else [PLAIN]
+        return [BOTH, FUSED, PLAIN, OPTIMIZER] if model in TRANSFORMERS else [PLAIN]
 
     def compile(self, export: Export, setting: str, folder: Path) -> Cost:
         torch.set_grad_enabled(False)
-        if setting == FUSED:
+        if FUSED in setting:
             fuse_attention(TRANSFORMERS[export.name][1], is_cached=export.name == "gpt2-decode")
-        twin = build_twin(export, for_onnx=True, written_out_attention=setting != FUSED)
+        twin = build_twin(export, for_onnx=True, written_out_attention=FUSED not in setting)
         inputs = {f"input_{index}": x.numpy() for index, x in enumerate(twin.inputs)}
         np.savez(folder / INPUTS, **inputs)
         path = folder / MODEL
@@ -99,7 +100,7 @@ class OnnxRuntime(Engine):
         del twin
 
         with measure_cost() as cost:
-            if setting != PLAIN:
+            if OPTIMIZER in setting:
                 optimized = optimize_by_fusion(onnx.load(path), *TRANSFORMERS[export.name])
                 optimized.save_model_to_file(str(path))
                 del optimized

@@ -15,6 +15,7 @@ from transformers import (
     ViTForImageClassification,
     WhisperModel,
 )
+from transformers.integrations import sdpa_attention
 
 
 def causal_mask(cache_position: Tensor, dtype: torch.dtype, **_: Any) -> Tensor:
@@ -26,6 +27,8 @@ def causal_mask(cache_position: Tensor, dtype: torch.dtype, **_: Any) -> Tensor:
 # padding, so fused attention needs no mask at all, and can skip what it hides.
 transformers.AttentionMaskInterface.register("sdpa", lambda **_: None)
 transformers.AttentionMaskInterface.register("eager", causal_mask)
+# With grouped keys left unrepeated, neither PyTorch nor ONNX Runtime uses its fused CPU kernel.
+sdpa_attention.use_gqa_in_sdpa = lambda *_: False
 
 
 def load(model_class: Any, repository: str, **options: Any) -> Any:
