@@ -94,8 +94,13 @@ FailureOr<AffineMap> readAffineMap(DialectBytecodeReader &reader) {
 /// MLIR would keep a copy of the bytes for good, and would not check their number.
 LogicalResult readDenseElements(DialectBytecodeReader &reader, Attribute &attribute) {
   Type type;
+  if (failed(reader.readType(type)))
+    return failure();
+  if (isa<VectorType>(type)) // The strides of a convolution.
+    return success();
+
   ArrayRef<char> bytes;
-  if (failed(reader.readType(type)) || failed(reader.readBlob(bytes)))
+  if (failed(reader.readBlob(bytes)))
     return failure();
   attribute = decodeWeights(type, copyOutOfMappedFile(bytes), [&] { return reader.emitError(); });
   return success(attribute != nullptr);

@@ -38,7 +38,7 @@ func.func private @step(%pair: !pair) -> !pair {
   return %next : !pair
 }
 
-// FORM: @wrapped(%arg0: tensor<2xf32> {tg.name = "x", tg.offered = 0 : i32, tg.type = tensor<2xf32>})
+// FORM: @wrapped(%arg0: tensor<2xf32> {tg.donated_to = 0 : i64, tg.name = "x", tg.type = tensor<2xf32>})
 // FORM-SAME: -> (tensor<2xf32> {tg.name = "result", tg.type = tensor<2xf32>})
 // FORM-NOT: private
 func.func @wrapped(%x: tensor<2xf32> {tf.aliasing_output = 0 : i32, sdy.sharding = #sdy.sharding<@mesh, [{}]>} loc("x"))
