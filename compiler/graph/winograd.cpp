@@ -8,7 +8,7 @@
 // Summed over the input features, those products are 36 matmuls. The filters are transformed at
 // compile time, and the other two transforms are additions and a few small multiples.
 //
-// The price is a rounding error some ten times that of the direct sum, and that a NaN or an
+// The price is a larger rounding error than that of the direct sum, and that a NaN or an
 // infinity spreads to all outputs of the patches that hold it.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
@@ -115,7 +115,8 @@ std::optional<Convolution> matchConvolution(linalg::GenericOp generic) {
   return found;
 }
 
-/// In multiply-adds. The constants were fitted to ResNet-50 and the U-Net of the benchmarks.
+/// In multiply-adds. The constants are estimates, from profiles of ResNet-50 and the U-Net of the
+/// benchmarks.
 bool isWorthIt(const Convolution &convolution) {
   constexpr double kPatchesToHideWeights = 18; // With fewer, fetching the weights takes the time.
   constexpr double kTransformCost = 24;        // For each element, with its trip through memory.

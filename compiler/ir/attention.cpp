@@ -45,7 +45,10 @@ std::optional<Attention> matchWithQueries(IndexSpace &space, ArrayRef<Operation 
   if (staticExtent(scores, scoring.rows.loops).value_or(kFewestQueries) < kFewestQueries)
     return std::nullopt;
   Placement rows(space, scores, scoring.columns.loops);
-  if (rows.inner().empty() || !rows.extend(between))
+  auto isStrayReduction = [&](Operation *op) {
+    return isReduction(op) && !rows.places().contains(op);
+  };
+  if (rows.inner().empty() || !rows.extend(between) || llvm::any_of(between, isStrayReduction))
     return std::nullopt;
 
   Contraction sides = *matchContraction(mixing);

@@ -7,7 +7,8 @@ using namespace mlir;
 namespace tegula {
 
 void AccessFinder::read(Value tensor, ArrayRef<Index> position) {
-  if (!visited_.insert({tensor.getAsOpaquePointer(), Position(position)}).second)
+  if (tensor == skipped_ ||
+      !visited_.insert({tensor.getAsOpaquePointer(), Position(position)}).second)
     return;
   if (Buffer buffer = generator_.bufferOf(tensor); buffer.memref) {
     add({buffer, generator_.offsetOf(tensor, position)});

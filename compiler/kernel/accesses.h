@@ -20,6 +20,8 @@ public:
 
   /// Adds what it takes to compute `tensor` at `position`.
   void read(mlir::Value tensor, llvm::ArrayRef<Index> position);
+  /// Leaves out `tensor` and all that it reads.
+  void skip(mlir::Value tensor) { skipped_ = tensor; }
   void add(Access access) { accesses_.push_back(access); }
 
   llvm::ArrayRef<Access> accesses() const { return accesses_; }
@@ -31,6 +33,7 @@ public:
 
 private:
   const ElementGenerator &generator_;
+  mlir::Value skipped_;
   llvm::SmallVector<Access> accesses_;
   std::set<std::pair<const void *, Position>> visited_;
 };

@@ -87,8 +87,7 @@ void emitAttention(Emitter &emitter) {
       passes.emitRow(outer, storeWeight, [&](Index key) { return scores.element(query, key); });
     });
 
-    mixed.multiply(tile[0], queries, whole(second.columns));
-    mixed.finish(epilogue);
+    mixed.multiply(tile[0], queries, whole(second.columns), &epilogue);
   });
 }
 

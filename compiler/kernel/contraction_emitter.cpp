@@ -18,8 +18,7 @@ void emitContraction(Emitter &emitter) {
                 ceilDiv(product.columns, blockColumns)};
   emitter.forEachTile(grid, [&](Position tile) {
     block.multiply(tile[0], blockOf(product.rows, blockRows, tile[1]),
-                   blockOf(product.columns, blockColumns, tile[2]));
-    block.finish(placement);
+                   blockOf(product.columns, blockColumns, tile[2]), &placement);
   });
 }
 

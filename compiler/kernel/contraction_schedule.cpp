@@ -3,15 +3,9 @@
 #include <llvm/Support/MathExtras.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace tegula {
 namespace {
-
-int64_t knob(const char *name, int64_t otherwise) {
-  const char *text = getenv(name);
-  return text ? atoi(text) : otherwise;
-}
 
 /// Stands in for a dynamic size.
 constexpr int64_t kAssumedSize = 512;
@@ -43,7 +37,7 @@ int64_t chooseUnroll(std::optional<int64_t> runLength, RegisterTile registers) {
     return 1;
   if (*runLength < kDepthUnroll)
     return *runLength;
-  return *runLength % kDepthUnroll == 0 ? knob("UN", kDepthUnroll) : 1;
+  return *runLength % kDepthUnroll == 0 ? kDepthUnroll : 1;
 }
 
 } // namespace
@@ -57,13 +51,13 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
 
   // The strip takes half of level 1. With one tile of rows it is read once, and need not stay.
   int64_t stripDepth = target.level1CacheBytes / 2 / (registers.columns() * shape.sumBytes);
-  int64_t depthLimit = isOneTileHigh ? 32 * stripDepth : knob("KC", stripDepth);
+  int64_t depthLimit = isOneTileHigh ? 32 * stripDepth : stripDepth;
   schedule.blockSteps =
       evenBlock(shape.runLength, depthLimit, std::max(registers.lanes, kDepthUnroll));
   schedule.blockRuns = evenBlock(shape.runs, depthLimit / schedule.blockSteps, 1);
 
   // The block of rows takes a third of level 2, which leaves room for the sums and the next strip.
-  int64_t rowLimit = knob("MC", target.level2CacheBytes / 3 / (stripDepth * shape.sumBytes));
+  int64_t rowLimit = target.level2CacheBytes / 3 / (stripDepth * shape.sumBytes);
   schedule.blockRows = evenBlock(shape.rows, rowLimit, registers.rows);
 
   // Wide blocks fetch the rows less often, but there must be enough of them to share out.
@@ -74,8 +68,7 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
                       sizeOrGuess(shape.runLength);
   int64_t mostStrips =
       target.level2CacheBytes / 8 / (rowLimit * registers.columns() * shape.sumBytes);
-  int64_t blockStrips =
-      std::min(strips * otherTiles / knob("WT", kWantedTiles), knob("NC", mostStrips));
+  int64_t blockStrips = std::min(strips * otherTiles / kWantedTiles, mostStrips);
   blockStrips = std::clamp<int64_t>(std::max(blockStrips, kLeastTileWork / stripWork), 1, strips);
   schedule.blockColumns = blockStrips * registers.columns();
   return schedule;
@@ -87,8 +80,8 @@ int64_t attentionBlockRows(const Target &target, const ContractionShape &scores)
   int64_t height = chooseRegisterTile(target, scores.sumBytes, {}, {}).rows;
   int64_t fitting = target.level2CacheBytes / 2 / (sizeOrGuess(scores.columns) * scores.sumBytes);
   int64_t shared = sizeOrGuess(scores.batch) * sizeOrGuess(scores.rows) / kWantedTiles;
-  int64_t limit = std::clamp(std::min(fitting, shared), 8 * height, 24 * height);
-  return std::min(evenBlock(scores.rows, knob("QB", limit), height), sizeOrGuess(scores.rows));
+  int64_t limit = std::clamp(std::min(fitting, shared), 12 * height, 24 * height);
+  return std::min(evenBlock(scores.rows, limit, height), sizeOrGuess(scores.rows));
 }
 
 } // namespace tegula

@@ -90,20 +90,16 @@ int64_t Emitter::nativeWidth() const {
 }
 
 int64_t Emitter::interleavedWidth(int64_t native, Index length) const {
-  bool hasChains = false;
-  for (Operation &op : kernel().front())
-    hasChains |= isa<linalg::GenericOp>(op) &&
-                 (isReduction(&op) ? kernelKind(kernel()) == KernelKind::Map
-                                   : costOf(&op) == Cost::Costly && !op.hasAttr(kUnrolledAttr));
-
-  int64_t width = native;
-  int64_t widest =
-      hasChains && native > 1 ? native * (getenv("IW") ? atoi(getenv("IW")) : 2) : native;
-  // A longer masked tail would cost more than it gains.
-  while (width < widest &&
-         (mod(length, 2 * width).is(0) || length.constant().value_or(0) > 16 * width))
-    width *= 2;
-  return width;
+  auto hasChains = [&](Operation &op) {
+    if (isReduction(&op))
+      return kernelKind(kernel()) == KernelKind::Map;
+    return costOf(&op) == Cost::Costly && !op.hasAttr(kUnrolledAttr);
+  };
+  // In a short run, a longer masked tail would cost more than is gained.
+  constexpr int64_t kLongRunVectors = 16;
+  bool fits =
+      mod(length, 2 * native).is(0) || length.constant().value_or(0) > kLongRunVectors * native;
+  return native > 1 && fits && llvm::any_of(kernel().front(), hasChains) ? 2 * native : native;
 }
 
 Placement Emitter::placeOps(ArrayRef<unsigned> innerLoops) {
@@ -154,6 +150,15 @@ void Emitter::storeResult(unsigned result, ArrayRef<Index> position) {
 void Emitter::storeResults(const Placement &placement, ArrayRef<Index> outer) {
   for (auto [number, result] : llvm::enumerate(results()))
     storeResult(number, positionAt(placement, result, outer));
+}
+
+void Emitter::findAccesses(AccessFinder &finder, const Placement &placement,
+                           ArrayRef<Index> outer) {
+  for (auto [number, result] : llvm::enumerate(results())) {
+    Position position = positionAt(placement, result, outer);
+    finder.read(result, position);
+    finder.add({resultBuffer(number), generator_.offsetOf(result, position)});
+  }
 }
 
 OwningOpRef<func::FuncOp> Emitter::finish() {

@@ -7,6 +7,7 @@
 
 #include "compiler/ir/placement.h"
 #include "compiler/ir/target.h"
+#include "compiler/kernel/accesses.h"
 #include "compiler/kernel/element_generator.h"
 #include "compiler/kernel/vector_builder.h"
 
@@ -53,6 +54,9 @@ public:
   void storeResult(unsigned result, llvm::ArrayRef<Index> position);
   /// The same for every result's element in one iteration, in a kernel without rows.
   void storeResults(const Placement &placement, llvm::ArrayRef<Index> outer);
+
+  /// Adds the loads and stores of `storeResults` to `finder`.
+  void findAccesses(AccessFinder &finder, const Placement &placement, llvm::ArrayRef<Index> outer);
 
   /// Ends the function and hands it over.
   mlir::OwningOpRef<mlir::func::FuncOp> finish();

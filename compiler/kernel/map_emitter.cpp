@@ -126,11 +126,7 @@ void emitMap(Emitter &emitter) {
   int64_t copies = *product(emitter.space(), unrolled).constant();
 
   auto findAccesses = [&](AccessFinder &finder, ArrayRef<Index> outer) {
-    for (auto [number, result] : llvm::enumerate(emitter.results())) {
-      Position position = emitter.positionAt(placement, result, outer);
-      finder.read(result, position);
-      finder.add({emitter.resultBuffer(number), generator.offsetOf(result, position)});
-    }
+    emitter.findAccesses(finder, placement, outer);
   };
   MapSchedule schedule =
       chooseSchedule(emitter, looped, copies * workPerElement(emitter.seed()), findAccesses);

@@ -1,0 +1,127 @@
+"""The kernels that exist for speed alone give what the plain program means."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from harness import assert_matches, check_against_jax, compile_program, export, tegula
+
+
+def normal(rng, *shape):
+    return rng.normal(size=shape).astype(np.float32)
+
+
+def dispatched(tmp_path, function, *arrays):
+    """The text of the dispatched form."""
+    model = tmp_path / "form.mlir"
+    model.write_text(jax.jit(function).lower(*arrays).as_text())
+    return tegula("compile", model, "--compile-to=dispatched", "-o", "-").stdout
+
+
+def causal(q, k, v):
+    scores = q @ k.swapaxes(-1, -2) / 4
+    mask = jnp.tril(jnp.ones(scores.shape[-2:], bool))
+    return jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(jnp.float32).min)) @ v
+
+
+def folded_heads(q, k, v):
+    def fold(x):
+        return x.reshape(-1, *x.shape[2:])
+
+    scores = jnp.einsum("bqd,bkd->bqk", fold(q), fold(k)).reshape(*q.shape[:3], -1)
+    return fold(jax.nn.softmax(scores - 0.1 * jnp.arange(k.shape[2]))) @ fold(v)
+
+
+def grouped_queries(q, k, v):
+    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+    return jax.nn.dot_product_attention(q, k[:, :, :2], v[:, :, :2], is_causal=True)
+
+
+def keys_first(q, k, v):
+    weights = jax.nn.softmax(jnp.einsum("bhkd,bhqd->bhkq", k, q), axis=-2)
+    return jnp.einsum("bhkd,bhkq->bqhd", v, weights)
+
+
+def no_softmax(q, k, v):
+    weights = jnp.square(q @ k.swapaxes(-1, -2))
+    return jnp.tanh(weights / weights.sum(-1, keepdims=True) @ v) + q
+
+
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(37, 45, 20), (150, 130, 64), (5, 300, 9)])
+@pytest.mark.parametrize("function", [causal, folded_heads, grouped_queries, no_softmax])
+def test_attention_is_one_kernel(tmp_path, rng, function, queries, keys, depth):
+    arrays = [normal(rng, 2, 4, length, depth) / 2 for length in (queries, keys, keys)]
+    assert "@attention" in dispatched(tmp_path, function, *arrays)
+    check_against_jax(tmp_path, function, *arrays, tolerance=1e-4)
+
+
+def test_attention_along_columns(tmp_path, rng):
+    arrays = [normal(rng, 2, 3, length, 16) for length in (33, 41, 41)]
+    check_against_jax(tmp_path, keys_first, *arrays, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("masked", [-np.inf, np.finfo(np.float32).min])
+def test_attention_keeps_the_meaning_of_a_row_that_is_all_masked(tmp_path, rng, masked):
+    def attend(q, k, v, mask):
+        return jax.nn.softmax(jnp.where(mask, q @ k.T, masked)) @ v
+
+    mask = rng.random((20, 24)) < 0.7
+    mask[3] = False
+    arrays = [normal(rng, 20, 8), normal(rng, 24, 8), normal(rng, 24, 8), mask]
+    assert "@attention" in dispatched(tmp_path, attend, *arrays)
+    check_against_jax(tmp_path, attend, *arrays, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("size", [(24, 32), (19, 26)])
+@pytest.mark.parametrize("layout", [("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")])
+def test_winograd(tmp_path, rng, layout, size, padding):
+    sizes = {"N": 2, "C": 52, "I": 52, "O": 70}
+    image = normal(rng, *({**sizes, "H": size[0], "W": size[1]}[axis] for axis in layout[0]))
+    kernel = normal(rng, *(sizes.get(axis, 3) for axis in layout[1])) / 20
+
+    def layer(x):
+        y = jax.lax.conv_general_dilated(x, kernel, (1, 1), padding, dimension_numbers=layout)
+        return jax.nn.relu(y + 0.5)
+
+    assert "tg.unrolled" in dispatched(tmp_path, layer, image)
+    check_against_jax(tmp_path, layer, image, tolerance=2e-4)
+
+
+def test_a_channels_first_network_is_stored_channels_last(tmp_path, rng):
+    first, second = normal(rng, 24, 3, 5, 5) / 8, normal(rng, 24, 24, 1, 1) / 4
+    depthwise = normal(rng, 24, 1, 3, 3)
+
+    def network(x):
+        x = jax.nn.relu(jax.lax.conv(x, first, (2, 2), "SAME"))
+        y = jax.lax.conv_general_dilated(x, depthwise, (1, 1), "SAME", feature_group_count=24)
+        return (x + jax.lax.conv(y, second, (1, 1), "SAME")).mean((2, 3))
+
+    image = normal(rng, 2, 3, 21, 30)
+    host = dispatched(tmp_path, network, image).partition("func.func private")[0]
+    assert "2x11x15x24xf32" in host
+    assert "2x24x11x15xf32" not in host
+    check_against_jax(tmp_path, network, image, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("subscripts", ["mk,kn->mn", "km,kn->mn", "mk,nk->mn", "km,nk->nm"])
+def test_products_over_several_cache_blocks(tmp_path, rng, subscripts):
+    sizes = {"m": 347, "k": 531, "n": 213}
+    operands = subscripts.partition("->")[0].split(",")
+    left, right = (rng.integers(-3, 4, [sizes[x] for x in axes]).astype("f4") for axes in operands)
+    check_against_jax(tmp_path, lambda a, b: jnp.einsum(subscripts, a, b), left, right, tolerance=0)
+    check_against_jax(tmp_path, lambda a: jnp.einsum(subscripts, a, right), left, tolerance=0)
+
+
+@pytest.mark.parametrize("function", [causal, no_softmax])
+def test_attention_with_dynamic_sizes(tmp_path, rng, function):
+    heads, queries, keys = jax.export.symbolic_shape("heads, queries, keys")
+    types = [jax.ShapeDtypeStruct((heads, length, 24), "f4") for length in (queries, keys, keys)]
+    module = compile_program(tmp_path, export(function, *types, route="exported"))
+    assert "attention" in tegula("inspect", tmp_path / "program.tgm", "--disassemble").stdout
+
+    for sizes in [(1, 1, 1), (3, 7, 17), (2, 161, 48), (1, 290, 531)]:
+        arrays = [normal(rng, sizes[0], length, 24) / 2 for length in (sizes[1], *sizes[2:] * 2)]
+        expected = [np.asarray(function(*arrays))]
+        assert_matches(module.run(arrays, expected), expected, 1e-4)
