@@ -1,11 +1,13 @@
 #include "compiler/backend/footprint.h"
 
 #include "compiler/ir/buffer_ops.h"
+#include "compiler/ir/donation.h"
 #include "compiler/ir/forms.h"
 #include "compiler/ir/shapes.h"
 
 #include <llvm/Support/CheckedArithmetic.h>
-#include <mlir/Dialect/Utils/StaticValueUtils.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
 
 #include <algorithm>
 
@@ -16,42 +18,122 @@ namespace {
 
 using Size = std::optional<int64_t>;
 
-Size sum(Size left, Size right) {
-  return left && right ? llvm::checkedAdd(*left, *right) : std::nullopt;
+void add(Size &total, Size more) {
+  total = total && more ? llvm::checkedAdd(*total, *more) : std::nullopt;
 }
 
-Size sizeOfParameter(TypeAttr callerType) {
-  return staticSizeBytes(cast<RankedTensorType>(callerType.getValue()));
-}
-
-Size largestScratchBytes(func::FuncOp function) {
-  Size largest = 0;
-  function.walk([&](tg::LaunchOp launch) {
-    Size bytes = launch.getScratchBytes() ? getConstantIntValue(launch.getScratchBytes()) : 0;
-    largest = largest && bytes ? std::max(largest, bytes) : std::nullopt;
+/// An immutable global is a weight that is made when the module is loaded.
+Size residentBytesOf(func::FuncOp function, BlobTable &blobs) {
+  Size bytes = 0;
+  DenseSet<uint32_t> counted;
+  DenseSet<StringAttr> usedGlobals;
+  function.walk([&](Operation *op) {
+    if (auto state = dyn_cast<tg::StateOp>(op))
+      usedGlobals.insert(state.getGlobalAttr().getAttr());
+    if (auto constant = dyn_cast<tg::ConstantOp>(op))
+      if (uint32_t blob = blobs.add(constant.getValue()); counted.insert(blob).second)
+        add(bytes, blobs.blobs()[blob].size());
   });
-  return largest;
+
+  for (auto global : function->getBlock()->getOps<ml_program::GlobalOp>())
+    if (global.getIsMutable() || usedGlobals.contains(global.getSymNameAttr()))
+      add(bytes, staticSizeBytes(cast<RankedTensorType>(global.getType())));
+  return bytes;
+}
+
+/// Each buffer that a loop around it carries may be one from an earlier round.
+Size largestBytesOf(tg::AllocateOp allocation, const SizeBounds &bounds) {
+  int64_t copies = 1;
+  for (Operation *op = allocation->getParentOp(); op; op = op->getParentOp())
+    if (isa<scf::ForOp, scf::WhileOp>(op))
+      copies += llvm::count_if(op->getOperandTypes(), llvm::IsaPred<tg::BufferType>);
+  Size bytes = bounds.largest(allocation.getSizeBytes());
+  return bytes ? llvm::checkedMul(*bytes, copies) : std::nullopt;
+}
+
+/// A kernel's name, or "copy", "fill" or "load".
+StringRef workOf(Operation *step) {
+  auto launch = dyn_cast<tg::LaunchOp>(step);
+  return launch ? launch.getKernel() : step->getName().stripDialect();
+}
+
+void describeTimeline(const Timeline &timeline, format::MemoryMapT &map) {
+  for (Operation *step : timeline.steps) {
+    format::StepT &described = *map.steps.emplace_back(std::make_unique<format::StepT>());
+    described.work = workOf(step).str();
+    described.name = userNameAt(step->getLoc());
+    for (Operation *op = step; op; op = op->getParentOp())
+      described.loop_depth += isa<scf::ForOp, scf::WhileOp>(op) ? 1 : 0;
+  }
+  for (const Timeline::Tensor &tensor : timeline.tensors) {
+    auto transient = dyn_cast<tg::TransientOp>(tensor.reservation);
+    map.transients.emplace_back(tensor.sizeBytes, transient ? transient.getOffset() : -1,
+                                tensor.first, tensor.last, tensor.uses.front());
+  }
 }
 
 } // namespace
 
-Footprint footprintOf(func::FuncOp function, int64_t residentBytes) {
+Footprint footprintOf(func::FuncOp function, BlobTable &blobs) {
+  SizeBounds bounds(function);
   Footprint footprint;
-  function.walk([&](tg::TransientOp transient) {
-    auto end = static_cast<int64_t>(transient.getOffset() + transient.getSizeBytes());
-    footprint.arenaBytes = std::max(footprint.arenaBytes, end);
-  });
-  if (!function.walk([](tg::AllocateOp) { return WalkResult::interrupt(); }).wasInterrupted())
-    footprint.transientBytes = footprint.arenaBytes;
-
-  Size peak = sum(sum(footprint.transientBytes, residentBytes), largestScratchBytes(function));
+  footprint.residentBytes = residentBytesOf(function, blobs);
   for (unsigned index : llvm::seq(function.getNumArguments()))
-    peak = sum(peak, sizeOfParameter(function.getArgAttrOfType<TypeAttr>(index, kCallerTypeAttr)));
-  for (unsigned index : llvm::seq(function.getNumResults()))
-    peak =
-        sum(peak, sizeOfParameter(function.getResultAttrOfType<TypeAttr>(index, kCallerTypeAttr)));
-  footprint.peakBytes = peak;
+    if (!donatedTo(function, index))
+      add(footprint.argumentBytes, staticSizeBytes(largestTypeOf(function, index)));
+
+  function.walk([&](Operation *op) {
+    if (auto transient = dyn_cast<tg::TransientOp>(op)) {
+      auto end = static_cast<int64_t>(transient.getOffset() + transient.getSizeBytes());
+      footprint.arenaBytes = std::max(footprint.arenaBytes, end);
+    } else if (auto allocation = dyn_cast<tg::AllocateOp>(op)) {
+      add(footprint.transientBytes, largestBytesOf(allocation, bounds));
+    } else if (auto result = dyn_cast<tg::ResultOp>(op)) {
+      Type type =
+          function.getResultAttrOfType<TypeAttr>(result.getIndex(), kCallerTypeAttr).getValue();
+      add(footprint.resultBytes,
+          bounds.largestBytes(cast<RankedTensorType>(type), result.getSizes()));
+    } else if (auto launch = dyn_cast<tg::LaunchOp>(op); launch && launch.getScratchBytes()) {
+      Size bytes = bounds.largest(launch.getScratchBytes());
+      Size &largest = footprint.scratchBytes;
+      largest = largest && bytes ? std::max(largest, bytes) : std::nullopt;
+    }
+  });
+  add(footprint.transientBytes, footprint.arenaBytes);
+
+  footprint.peakBytes = footprint.residentBytes;
+  for (Size part : {footprint.argumentBytes, footprint.resultBytes, footprint.transientBytes,
+                    footprint.scratchBytes})
+    add(footprint.peakBytes, part);
   return footprint;
+}
+
+std::string nameOf(const Timeline::Tensor &tensor, const Timeline &timeline) {
+  Operation *writer = timeline.steps[tensor.uses.front()];
+  std::string name = userNameAt(writer->getLoc());
+  return name.empty() ? workOf(writer).str() : name;
+}
+
+LogicalResult describeMemory(func::FuncOp function, BlobTable &blobs, format::ProgramT &program) {
+  Footprint footprint = footprintOf(function, blobs);
+  program.arena_bytes = footprint.arenaBytes;
+  program.transient_bytes = footprint.transientBytes.value_or(-1);
+  program.peak_bytes = footprint.peakBytes.value_or(-1);
+  program.scratch_bytes = footprint.scratchBytes.value_or(-1);
+
+  program.memory_map = std::make_unique<format::MemoryMapT>();
+  format::MemoryMapT &map = *program.memory_map;
+  map.resident_bytes = footprint.residentBytes.value_or(-1);
+  map.argument_bytes = footprint.argumentBytes.value_or(-1);
+  map.result_bytes = footprint.resultBytes.value_or(-1);
+  describeTimeline(timelineOf(function, SizeBounds(function)), map);
+
+  if (auto budget = function->getAttrOfType<IntegerAttr>(kBudgetAttr)) {
+    program.budget_bytes = budget.getInt();
+    if (program.peak_bytes < 0 || program.peak_bytes > program.budget_bytes)
+      return function.emitOpError("needs more memory than its budget");
+  }
+  return success();
 }
 
 } // namespace tegula

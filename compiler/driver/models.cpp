@@ -128,13 +128,14 @@ OwningOpRef<ModuleOp> importModels(ArrayRef<std::string> models, const Compilati
   return joined;
 }
 
-FailureOr<ImportOptions> parseInputShapes(ArrayRef<std::string> words, MLIRContext &context) {
+FailureOr<ImportOptions> parseInputShapes(ArrayRef<std::string> words, MLIRContext &context,
+                                          StringRef flag) {
   ImportOptions options;
   for (const std::string &word : words) {
     std::optional<InputShape> shape = parseInputShape(word);
     if (!shape)
       return badInput(UnknownLoc::get(&context))
-             << "--input-shape: expected an argument and its sizes, such as 0=1x128, got '" << word
+             << flag << ": expected an argument and its sizes, such as 0=1x128, got '" << word
              << "'";
     options.inputShapes.push_back(std::move(*shape));
   }

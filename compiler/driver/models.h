@@ -21,6 +21,7 @@ mlir::OwningOpRef<mlir::ModuleOp> importModels(llvm::ArrayRef<std::string> model
 
 /// From words such as "0=1x128", "ids=1x?" or, for rank 0, "2=".
 mlir::FailureOr<ImportOptions> parseInputShapes(llvm::ArrayRef<std::string> words,
-                                                mlir::MLIRContext &context);
+                                                mlir::MLIRContext &context,
+                                                llvm::StringRef flag = "--input-shape");
 
 } // namespace tegula

@@ -2,14 +2,21 @@ tegula_compiler_library(graph
   SOURCES
     choose_layouts.cpp
     control_flow_rules.cpp
+    dequantization.cpp
     extract_rules.cpp
     generic_rules.cpp
     generics.cpp
     hoist_constants.cpp
+    narrow_weights.cpp
     pack_weights.cpp
+    panels.cpp
     scalar_rules.cpp
     shape_rules.cpp
     simplify.cpp
+    slice.cpp
+    slice_axes.cpp
+    slice_chain.cpp
+    slice_loop.cpp
     sweep.cpp
     tensor_facts.cpp
     winograd.cpp

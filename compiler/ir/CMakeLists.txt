@@ -34,6 +34,8 @@ tegula_compiler_library(ir SOURCES ${generated}
   reductions.cpp
   register_tile.cpp
   shapes.cpp
+  size_bounds.cpp
+  timeline.cpp
   verification.cpp
   verify_dispatched.cpp
   verify_graph.cpp

@@ -1,8 +1,10 @@
 // How tensors get into and out of `scf.if`, `scf.for` and `scf.while`.
 //
 // The new op carries the scalars of the old one, and an allocation for each tensor of dynamic size.
-// Tensors of static size go through slots, and those that nobody reads go nowhere.
+// Tensors of static size go through slots, as do those whose sizes an `scf.for` leaves as they are.
+// Those that nobody reads go nowhere.
 #include "compiler/ir/dialect.h"
+#include "compiler/ir/shapes.h"
 #include "compiler/memory/block_planner.h"
 
 using namespace mlir;
@@ -16,6 +18,16 @@ bool isTensor(Value value) {
 
 bool isDynamic(Value tensor) {
   return !cast<RankedTensorType>(tensor.getType()).hasStaticShape();
+}
+
+bool keepsSizes(Operation *loop, size_t position) {
+  auto forOp = dyn_cast<scf::ForOp>(loop);
+  if (!forOp)
+    return false;
+  Value initial = forOp.getInitArgs()[position];
+  return llvm::all_of(llvm::seq(cast<ShapedType>(initial.getType()).getRank()), [&](int64_t at) {
+    return knownSize(initial, at) == knownSize(forOp.getYieldedValues()[position], at);
+  });
 }
 
 /// For each position of the lists, whether the value there in any of them has a use.
@@ -62,13 +74,17 @@ SmallVector<Value> BlockPlanner::enterLoop(Operation *loop, ValueRange initial,
                                            ArrayRef<bool> isRead, Slots &slots) {
   SmallVector<Value> carried;
   slots.resize(initial.size());
-  for (auto [value, flag, slot] : llvm::zip(initial, isRead, slots)) {
+  for (auto [position, value, flag, slot] : llvm::enumerate(initial, isRead, slots)) {
     if (!isTensor(value))
       carried.push_back(plan_.scalars.lookup(value));
-    else if (flag && isDynamic(value))
+    else if (flag && isDynamic(value) && !keepsSizes(loop, position))
       carried.push_back(use(handOver(value, loop)));
     else if (flag)
       slot = handOver(value, loop);
+
+    // An allocation that other control flow has carried does not know its size.
+    if (slot && slot->isAllocation && !slot->reservation)
+      slot->extent = extentOf(value);
   }
   return carried;
 }
@@ -169,12 +185,19 @@ void BlockPlanner::planFor(scf::ForOp op) {
       plan_.scalars.lookup(op.getUpperBound()), plan_.scalars.lookup(op.getStep()), initial,
       [](OpBuilder &, Location, Value, ValueRange) {}, op.getUnsignedCmp());
 
+  // A slot outlasts the body, which must neither release it nor pass it on as an allocation.
+  Slots lent = llvm::filter_to_vector(slots, [](Storage *at) { return at && at->isAllocation; });
+  for (Storage *slot : lent)
+    slot->isAllocation = false;
+
   BlockPlanner body(plan_, *op.getBody(), *planned.getBody());
   plan_.scalars.map(op.getInductionVar(), planned.getInductionVar());
   body.receive(op.getRegionIterArgs(), isRead, slots, planned.getRegionIterArgs());
   body.planBody();
   scf::YieldOp::create(body.builder_, body.location_, body.leave(isRead, slots));
 
+  for (Storage *slot : lent)
+    slot->isAllocation = true;
   receive(op.getResults(), isRead, slots, planned.getResults());
 }
 

@@ -26,7 +26,7 @@ void bypassUnchangedCarries(scf::ForOp loop) {
   for (auto [initial, argument, yielded, result] :
        llvm::zip(loop.getInitArgs(), loop.getRegionIterArgs(), loop.getYieldedValues(),
                  loop.getResults())) {
-    if (!isTensor(initial) || withoutReshapes(yielded) != argument)
+    if (withoutReshapes(yielded) != argument && (isTensor(initial) || yielded != initial))
       continue;
     Value(argument).replaceAllUsesWith(initial);
     result.replaceAllUsesWith(initial);

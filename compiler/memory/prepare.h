@@ -5,7 +5,7 @@
 
 namespace tegula {
 
-/// Where a loop carries a tensor that it never changes, makes all readers use the initial value.
+/// Where a loop carries a value that it never changes, makes all readers use the initial value.
 void bypassUnchangedCarries(mlir::func::FuncOp function);
 
 /// Moves each update in place after the last reader of the old value, unless that needs the new

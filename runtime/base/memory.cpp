@@ -1,6 +1,7 @@
 #include "runtime/base/memory.h"
 
 #include "format/kernel_abi.h"
+#include "runtime/base/memory_use.h"
 #include "runtime/base/tensor_type.h"
 
 #include <algorithm>
@@ -47,6 +48,8 @@ Memory &Memory::operator=(Memory &&other) noexcept {
 }
 
 Memory::~Memory() {
+  if (isCounted_)
+    noteFreed(size_);
   if (mappedBytes_ != 0)
     munmap(data_, mappedBytes_);
   else
@@ -59,13 +62,15 @@ Result<Memory> Memory::allocate(size_t sizeBytes) {
     size_t roundedBytes = roundUp(std::max<size_t>(sizeBytes, 1), format::kBufferAlignment);
     memory.data_ =
         static_cast<std::byte *>(std::aligned_alloc(format::kBufferAlignment, roundedBytes));
-  } else if (sizeBytes < kImpossibleBytes) {
+  } else if (sizeBytes < kImpossibleBytes && couldBeBacked(sizeBytes)) {
     memory.data_ = mapHugePages(roundUp(sizeBytes, kHugePageBytes));
     memory.mappedBytes_ = memory.data_ ? roundUp(sizeBytes, kHugePageBytes) : 0;
   }
 
   if (!memory.data_)
-    return resourceFailure("out of memory: cannot allocate ", describeSize(sizeBytes));
+    return outOfMemory(sizeBytes);
+  noteAllocated(sizeBytes);
+  memory.isCounted_ = true;
   memory.size_ = sizeBytes;
   return memory;
 }
@@ -87,6 +92,7 @@ Memory Memory::adoptMapping(void *address, size_t sizeBytes) {
 void Memory::swap(Memory &other) noexcept {
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);
+  std::swap(isCounted_, other.isCounted_);
   std::swap(mappedBytes_, other.mappedBytes_);
 }
 

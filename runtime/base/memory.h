@@ -42,6 +42,8 @@ private:
   size_t size_ = 0;
   /// Zero if the block is from the heap.
   size_t mappedBytes_ = 0;
+  /// Whether it is in the account of memory_use.h.
+  bool isCounted_ = false;
 };
 
 inline bool isAligned(const void *address, size_t powerOfTwo) {

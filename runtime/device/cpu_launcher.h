@@ -9,6 +9,7 @@ namespace tegula::runtime {
 
 struct CpuOptions {
   /// The calling thread included. Zero means one for each of `cpus`, or else for each usable core.
+  /// A memory budget may allow fewer.
   size_t threadCount = 0;
   /// The CPUs to pin threads to, in turn. The first is the caller's, who pins itself.
   std::vector<int> cpus = {};

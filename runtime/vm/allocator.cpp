@@ -31,7 +31,8 @@ void Storage::recycle() {
 
 Result<Storage> Allocator::allocate(size_t sizeBytes) {
   auto fit = firstIdleWith(sizeBytes);
-  if (fit == idle_.end() || (*fit)->memory.size() / kMostOversize > sizeClassOf(sizeBytes)) {
+  size_t mostBytes = isFrugal_ ? sizeBytes : kMostOversize * sizeClassOf(sizeBytes);
+  if (fit == idle_.end() || (*fit)->memory.size() > mostBytes) {
     TEGULA_ASSIGN(std::unique_ptr<Block> block, newBlock(sizeBytes));
     return lend(std::move(block));
   }
@@ -51,8 +52,8 @@ Result<std::unique_ptr<Allocator::Block>> Allocator::newBlock(size_t sizeBytes) 
   size_t liveAfter = liveBytes_ + sizeClassOf(sizeBytes);
   trimIdleTo(kMostOverhead * std::max(peakLiveBytes_, liveAfter) + kFreeToKeepBytes - liveAfter);
 
-  Result<Memory> memory = Memory::allocate(sizeClassOf(sizeBytes));
-  if (!memory.ok()) {
+  Result<Memory> memory = isFrugal_ ? Memory() : Memory::allocate(sizeClassOf(sizeBytes));
+  if (isFrugal_ || !memory.ok()) {
     trimIdleTo(0);
     memory = Memory::allocate(sizeBytes);
   }

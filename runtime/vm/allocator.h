@@ -58,6 +58,9 @@ public:
 
   Result<Storage> allocate(size_t sizeBytes);
 
+  /// For a memory budget: blocks have the exact size, and none stays idle while a new one is made.
+  void setFrugal(bool isFrugal) { isFrugal_ = isFrugal; }
+
   [[nodiscard]] size_t liveBytes() const { return liveBytes_; }
   [[nodiscard]] size_t idleBytes() const { return idleBytes_; }
 
@@ -78,6 +81,7 @@ private:
   size_t liveCount_ = 0;
   size_t liveBytes_ = 0;
   size_t peakLiveBytes_ = 0;
+  bool isFrugal_ = false;
 };
 
 } // namespace tegula::runtime

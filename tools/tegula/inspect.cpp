@@ -1,7 +1,10 @@
 // Describes a module. The sizes of a function are those of the module's first variant.
+#include "runtime/base/output_file.h"
 #include "runtime/io/write_results.h"
 #include "runtime/module/disassemble.h"
 #include "tools/tegula/commands.h"
+#include "tools/tegula/memory_summary.h"
+#include "tools/tegula/report.h"
 
 #include <nlohmann/json.hpp>
 
@@ -10,6 +13,10 @@ namespace {
 
 using namespace runtime;
 using Json = nlohmann::ordered_json;
+/// One for each function.
+using Summaries = std::vector<MemorySummary>;
+
+constexpr size_t kMostTransientsShown = 8;
 
 const format::ProgramT &programOf(const Module &module, size_t function) {
   return *module.metadata().variants.front()->programs[function];
@@ -23,13 +30,10 @@ size_t codeBytesOf(const Module &module, const format::VariantT &variant) {
 Json sizeAsJson(int64_t size) {
   return size < 0 ? Json() : Json(size);
 }
-std::string sizeAsText(int64_t size) {
-  return size < 0 ? "unbounded" : describeSize(size);
-}
 
 Json parametersAsJson(std::span<const Parameter> parameters) {
   Json list = Json::array();
-  for (const auto &[type, name] : parameters) {
+  for (const auto &[type, name, donor] : parameters) {
     Json shape = Json::array();
     for (int64_t size : type.shape)
       shape.push_back(sizeAsJson(size));
@@ -37,25 +41,39 @@ Json parametersAsJson(std::span<const Parameter> parameters) {
                     {"type", toString(type)},
                     {"element_type", infoOf(type.element).name},
                     {"shape", shape}});
+    if (donor)
+      list.back()["donor"] = *donor;
   }
   return list;
 }
 
-Json functionAsJson(const Module &module, size_t function) {
+Json functionAsJson(const Module &module, size_t function, const MemorySummary &memory) {
   const Signature &signature = module.signatures()[function];
   const format::ProgramT &program = programOf(module, function);
-  return {{"name", signature.name},
-          {"arguments", parametersAsJson(signature.arguments)},
-          {"results", parametersAsJson(signature.results)},
-          {"transient_bytes", sizeAsJson(program.transient_bytes)},
-          {"peak_bytes", sizeAsJson(program.peak_bytes)},
-          {"dispatches", countLaunches(program)}};
+  Json json = {{"name", signature.name},
+               {"arguments", parametersAsJson(signature.arguments)},
+               {"results", parametersAsJson(signature.results)},
+               {"budget_bytes", sizeAsJson(program.budget_bytes)},
+               {"peak_bytes", sizeAsJson(program.peak_bytes)},
+               {"dispatches", countLaunches(program)}};
+  for (const MemorySummary::Part &part : memory.parts)
+    json[std::string(part.key)] = sizeAsJson(part.sizeBytes);
+
+  json["live_at_peak"] = Json::array();
+  for (const format::Transient &transient : memory.liveAtPeak)
+    json["live_at_peak"].push_back(
+        {{"name", memory.nameOf(transient)}, {"size_bytes", transient.size_bytes()}});
+  return json;
 }
 
 Json variantAsJson(const Module &module, const format::VariantT &variant, bool withPrograms) {
   Json json = {{"target", variant.target},     {"architecture", variant.architecture},
                {"features", variant.features}, {"code_bytes", codeBytesOf(module, variant)},
                {"kernels", Json::array()},     {"states", Json::array()}};
+  for (const auto &parameter : variant.parameters)
+    json["parameters"].push_back(
+        {{"name", parameter->name},
+         {"type", toString(static_cast<ElementType>(parameter->element_type), parameter->shape)}});
   for (const auto &kernel : variant.kernels)
     json["kernels"].push_back(kernel->name);
   for (const auto &state : variant.states)
@@ -65,13 +83,13 @@ Json variantAsJson(const Module &module, const format::VariantT &variant, bool w
   return json;
 }
 
-std::string moduleAsJson(const Module &module, bool withPrograms) {
+std::string moduleAsJson(const Module &module, const Summaries &memory, bool withPrograms) {
   Json json = {{"format_version", module.formatVersion()},
                {"producer", module.metadata().producer},
                {"file_bytes", module.fileBytes()},
                {"functions", Json::array()}};
   for (size_t function = 0; function < module.signatures().size(); ++function)
-    json["functions"].push_back(functionAsJson(module, function));
+    json["functions"].push_back(functionAsJson(module, function, memory[function]));
   for (const auto &variant : module.metadata().variants)
     json["variants"].push_back(variantAsJson(module, *variant, withPrograms));
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -85,16 +103,34 @@ std::string parametersAsText(std::string_view role, std::span<const Parameter> p
   return text;
 }
 
-std::string functionAsText(const Module &module, size_t function) {
+std::string memoryAsText(const format::ProgramT &program, const MemorySummary &memory) {
+  std::string text = concat("  peak memory: ", sizeAsText(program.peak_bytes));
+  if (program.budget_bytes >= 0)
+    text += concat(", within a budget of ", sizeAsText(program.budget_bytes));
+  text += "\n";
+  for (const MemorySummary::Part &part : memory.parts)
+    text += concat("    ", part.label, ": ", sizeAsText(part.sizeBytes), "\n");
+  if (memory.liveAtPeak.empty() || program.transient_bytes < 0)
+    return text;
+
+  text += concat("  live at the peak, in ", memory.map->steps[memory.peakStep]->work, ":\n");
+  size_t shown = std::min(memory.liveAtPeak.size(), kMostTransientsShown);
+  for (const format::Transient &transient : std::span(memory.liveAtPeak).first(shown))
+    text +=
+        concat("    ", describeSize(transient.size_bytes()), "  ", memory.nameOf(transient), "\n");
+  if (shown < memory.liveAtPeak.size())
+    text += concat("    and ", memory.liveAtPeak.size() - shown, " more\n");
+  return text;
+}
+
+std::string functionAsText(const Module &module, size_t function, const MemorySummary &memory) {
   const Signature &signature = module.signatures()[function];
   const format::ProgramT &program = programOf(module, function);
   std::string text = concat("\nfunction ", signature.name, "\n");
   text += parametersAsText("argument", signature.arguments);
   text += parametersAsText("result", signature.results);
   text += concat("  dispatches: ", countLaunches(program), "\n");
-  text += concat("  transients: ", sizeAsText(program.transient_bytes), "\n");
-  text += concat("  peak memory: ", sizeAsText(program.peak_bytes), "\n");
-  return text;
+  return text + memoryAsText(program, memory);
 }
 
 std::string variantAsText(const Module &module, const format::VariantT &variant,
@@ -113,15 +149,23 @@ std::string variantAsText(const Module &module, const format::VariantT &variant,
   return text;
 }
 
-std::string moduleAsText(const Module &module, bool withPrograms) {
+std::string moduleAsText(const Module &module, const Summaries &memory, bool withPrograms) {
   std::string text =
       concat("module of ", describeSize(module.fileBytes()), ", format version ",
              module.formatVersion(), ", written by ", module.metadata().producer, "\n");
   for (size_t function = 0; function < module.signatures().size(); ++function)
-    text += functionAsText(module, function);
+    text += functionAsText(module, function, memory[function]);
   for (const auto &variant : module.metadata().variants)
     text += variantAsText(module, *variant, withPrograms);
   return text;
+}
+
+Status writeReport(const Module &module, const std::string &modulePath, const std::string &path) {
+  std::string_view fileName = std::string_view(modulePath).substr(modulePath.rfind('/') + 1);
+  TEGULA_ASSIGN(std::string page, reportOf(module, fileName));
+  TEGULA_ASSIGN(OutputFile file, OutputFile::create(path));
+  TEGULA_TRY(file.write(page));
+  return file.commit();
 }
 
 } // namespace
@@ -129,8 +173,18 @@ std::string moduleAsText(const Module &module, bool withPrograms) {
 Status inspect(const Options &options) {
   TEGULA_ASSIGN(Module module,
                 Module::fromPath(options.modulePath, {.checkWeights = !options.skipChecksums}));
-  return print(options.json ? moduleAsJson(module, options.disassemble)
-                            : moduleAsText(module, options.disassemble));
+  Summaries memory;
+  for (size_t function = 0; function < module.signatures().size(); ++function) {
+    TEGULA_ASSIGN(MemorySummary summary, MemorySummary::of(programOf(module, function)));
+    memory.push_back(std::move(summary));
+  }
+
+  if (options.reportPath)
+    TEGULA_TRY(writeReport(module, options.modulePath, *options.reportPath));
+  if (options.reportPath == "-")
+    return {};
+  return print(options.json ? moduleAsJson(module, memory, options.disassemble)
+                            : moduleAsText(module, memory, options.disassemble));
 }
 
 } // namespace tegula::tool

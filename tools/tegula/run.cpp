@@ -1,12 +1,33 @@
+#include "runtime/base/memory_use.h"
 #include "runtime/io/write_results.h"
 #include "tools/tegula/commands.h"
 #include "tools/tegula/invocation.h"
 
+#include <cstdio>
+
 namespace tegula::tool {
+namespace {
+
+/// On standard error, since the results may be on standard output.
+void printStatistics(const runtime::Session &session) {
+  auto line = [](std::string_view label, size_t bytes) {
+    return runtime::concat(label, ": ", bytes, " bytes (", runtime::describeSize(bytes), ")\n");
+  };
+  runtime::MemoryUse use = runtime::memoryUse();
+  std::string text = line("peak", use.peakBytes) + line("allocated", use.allocatedBytes) +
+                     line("freed", use.freedBytes) + line("live", use.liveBytes()) +
+                     line("module", session.module().fileBytes()) +
+                     runtime::concat("workers: ", session.threadCount(), "\n");
+  std::fputs(text.c_str(), stderr);
+}
+
+} // namespace
 
 Status run(const Options &options) {
   TEGULA_ASSIGN(Invocation invocation, Invocation::prepare(options));
   TEGULA_ASSIGN(Results results, invocation.call());
+  if (options.printStatistics)
+    printStatistics(invocation.session());
 
   // Unless asked for in full, with `--output=-`, a result does not flood the terminal.
   constexpr uint64_t kMostElementsShown = 1024;

@@ -18,6 +18,7 @@ func.func private @map(%x: !v) -> !v attributes {tg.kernel = "map"} {
 func.func @main(%x: !v) {
   %a = tg.dispatch @map(%x) : (!v) -> !v
   %b = tg.dispatch @map(%a) : (!v) -> !v
+  %c = tg.dispatch @map(%a) : (!v) -> !v
   return
 }
 

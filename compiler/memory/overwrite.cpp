@@ -1,0 +1,117 @@
+#include "compiler/memory/overwrite.h"
+
+#include "compiler/ir/kernels.h"
+#include "compiler/ir/shapes.h"
+#include "compiler/memory/liveness.h"
+
+#include <mlir/Dialect/Linalg/IR/Linalg.h>
+#include <mlir/IR/TypeUtilities.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// Saving less is not worth what may be a second copy of the kernel's code. A guess.
+constexpr int64_t kSmallestReusedBytes = int64_t{256} << 10;
+
+/// Whether each element of the one result of the op of `use` reads it only at its own position.
+bool keepsPositions(OpOperand &use) {
+  if (isa<tg::ReshapeOp>(use.getOwner()))
+    return true;
+  auto generic = dyn_cast<linalg::GenericOp>(use.getOwner());
+  if (!generic || generic.getNumResults() != 1 || generic.getNumReductionLoops() != 0)
+    return false;
+  return generic.getMatchingIndexingMap(&use) == generic.getIndexingMapsArray().back() &&
+         cast<ShapedType>(use.get().getType()).getShape() ==
+             cast<ShapedType>(generic.getType(0)).getShape();
+}
+
+/// Whether nothing needs an element of `argument` but the same element of that result.
+bool mayOverwrite(func::FuncOp kernel, unsigned argument, unsigned result) {
+  SetVector<Value> reached;
+  reached.insert(kernel.getArgument(argument));
+  for (size_t next = 0; next < reached.size(); ++next) {
+    for (OpOperand &use : reached[next].getUses()) {
+      if (isa<func::ReturnOp>(use.getOwner()) && use.getOperandNumber() == result)
+        continue;
+      if (!keepsPositions(use))
+        return false;
+      reached.insert(use.getOwner()->getResult(0));
+    }
+  }
+  return true;
+}
+
+bool isLarge(Value tensor) {
+  return staticSizeBytes(cast<RankedTensorType>(tensor.getType())).value_or(kSmallestReusedBytes) >=
+         kSmallestReusedBytes;
+}
+
+/// Whether `result` may live in the memory of `root`, as far as the host code is concerned.
+bool mayInherit(OpResult result, Value root, const TensorLiveness &liveness) {
+  auto dispatch = cast<tg::DispatchOp>(result.getOwner());
+  Block *block = dispatch->getBlock();
+  auto isRoot = [&](Value argument) { return liveness.rootOf(argument) == root; };
+
+  // What leaves its block is better made in the memory that it leaves in.
+  return root.getDefiningOp<tg::DispatchOp>() && root.getParentBlock() == block &&
+         liveness.lastUserIn(block, root) == dispatch &&
+         liveness.lastUserIn(block, result) != block->getTerminator() &&
+         llvm::count_if(dispatch.getArguments(), isRoot) == 1;
+}
+
+} // namespace
+
+bool Overwriter::tryToOverwrite(tg::DispatchOp dispatch, unsigned argument, unsigned result) {
+  // These kinds store each element once, when they are done with it.
+  auto kernel = symbols_.lookup<func::FuncOp>(dispatch.getKernel());
+  if (kernelKind(kernel) != KernelKind::Map && kernelKind(kernel) != KernelKind::Contraction)
+    return false;
+  if (updatedArgument(kernel, result) ||
+      getElementTypeOrSelf(kernel.getArgument(argument)) !=
+          getElementTypeOrSelf(kernel.getResultTypes()[result]) ||
+      !mayOverwrite(kernel, argument, result))
+    return false;
+
+  // Other dispatches of the kernel may have nothing to overwrite.
+  func::FuncOp &updater = updaters_[{kernel, result, argument}];
+  if (!updater) {
+    updater = kernel.clone();
+    setUpdatedArgument(updater, result, argument);
+    symbols_.insert(updater, std::next(kernel->getIterator()));
+  }
+  dispatch.setKernel(updater.getName());
+  return true;
+}
+
+void Overwriter::finish() {
+  DenseSet<Operation *> replaced;
+  for (const auto &[key, updater] : updaters_)
+    replaced.insert(std::get<Operation *>(key));
+  if (replaced.empty())
+    return;
+
+  symbols_.getOp()->walk([&](Operation *op) {
+    if (auto kernel = op->getAttrOfType<FlatSymbolRefAttr>("kernel"))
+      replaced.erase(symbols_.lookup(kernel.getAttr()));
+  });
+  for (Operation *kernel : replaced)
+    symbols_.erase(kernel);
+  updaters_.clear();
+}
+
+void reuseDyingOperands(func::FuncOp function, SymbolTable &symbols) {
+  TensorLiveness liveness(function);
+  Overwriter overwriter(symbols);
+  function.walk([&](tg::DispatchOp dispatch) {
+    for (OpResult result : llvm::make_filter_range(dispatch->getResults(), isLarge))
+      for (auto [index, argument] : llvm::enumerate(dispatch.getArguments()))
+        if (mayInherit(result, liveness.rootOf(argument), liveness) &&
+            overwriter.tryToOverwrite(dispatch, index, result.getResultNumber()))
+          break;
+  });
+  overwriter.finish();
+}
+
+} // namespace tegula

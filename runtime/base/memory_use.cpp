@@ -1,0 +1,73 @@
+#include "runtime/base/memory_use.h"
+
+#include "runtime/base/tensor_type.h"
+
+#include <algorithm>
+#include <atomic>
+#include <fstream>
+#include <limits>
+#include <sys/sysinfo.h>
+
+namespace tegula::runtime {
+namespace {
+
+struct Counters {
+  std::atomic<size_t> peakBytes = 0;
+  std::atomic<size_t> liveBytes = 0;
+  std::atomic<size_t> freedBytes = 0;
+};
+
+Counters &counters() {
+  static Counters all;
+  return all;
+}
+
+/// With swap, which a container may use beyond its limit.
+size_t findCapacityBytes() {
+  struct sysinfo machine = {};
+  if (sysinfo(&machine) != 0)
+    return std::numeric_limits<size_t>::max();
+
+  size_t bytes = machine.totalram * machine.mem_unit;
+  for (const char *path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"})
+    if (size_t limit = 0; std::ifstream(path) >> limit)
+      bytes = std::min(bytes, limit);
+  return bytes + machine.totalswap * machine.mem_unit;
+}
+
+size_t capacityBytes() {
+  static const size_t kBytes = findCapacityBytes();
+  return kBytes;
+}
+
+} // namespace
+
+MemoryUse memoryUse() {
+  size_t freedBytes = counters().freedBytes;
+  return {counters().peakBytes, freedBytes + counters().liveBytes, freedBytes};
+}
+
+void noteAllocated(size_t sizeBytes) {
+  size_t liveBytes = counters().liveBytes += sizeBytes;
+  size_t peakBytes = counters().peakBytes;
+  while (peakBytes < liveBytes && !counters().peakBytes.compare_exchange_weak(peakBytes, liveBytes))
+    continue;
+}
+
+void noteFreed(size_t sizeBytes) {
+  counters().liveBytes -= sizeBytes;
+  counters().freedBytes += sizeBytes;
+}
+
+bool couldBeBacked(size_t sizeBytes) {
+  return sizeBytes <= capacityBytes() && counters().liveBytes <= capacityBytes() - sizeBytes;
+}
+
+Status outOfMemory(size_t sizeBytes) {
+  return resourceFailure("out of memory: cannot allocate ", describeSize(sizeBytes), ", with ",
+                         describeSize(counters().liveBytes), " in use and ",
+                         describeSize(capacityBytes()), " in all");
+}
+
+} // namespace tegula::runtime

@@ -1,0 +1,30 @@
+// The process's account of the blocks of memory.h. Mapped files are not in it.
+//
+// Linux grants more memory than it has, and kills the process that then touches it. So a block that
+// could never be backed is refused here, while that can still be an error message.
+#pragma once
+
+#include "runtime/base/status.h"
+
+#include <cstddef>
+
+namespace tegula::runtime {
+
+struct MemoryUse {
+  size_t peakBytes = 0;
+  size_t allocatedBytes = 0;
+  size_t freedBytes = 0;
+
+  [[nodiscard]] size_t liveBytes() const { return allocatedBytes - freedBytes; }
+};
+
+MemoryUse memoryUse();
+void noteAllocated(size_t sizeBytes);
+void noteFreed(size_t sizeBytes);
+
+/// Whether the machine, and the container if there is one, have room for one more block.
+bool couldBeBacked(size_t sizeBytes);
+
+Status outOfMemory(size_t sizeBytes);
+
+} // namespace tegula::runtime
