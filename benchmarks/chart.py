@@ -16,20 +16,22 @@ STYLES = {
     "torch-eager": ("#56b4e9", "v", 32),
     "torch-compile": ("#cc79a7", "P", 36),
 }
-TICKS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)
+TICKS = (0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)  # Anything slower is drawn at the first.
 
 
 def relative_speeds(run: Run, model: str) -> dict[str, float]:
     times = {engine: t for engine in run.versions if (t := run.seconds(model, engine))}
     peers = [seconds for engine, seconds in times.items() if engine != "tegula"]
-    return {engine: min(peers) / seconds for engine, seconds in times.items()} if peers else {}
+    if not peers:
+        return {}
+    return {engine: max(min(peers) / seconds, TICKS[0]) for engine, seconds in times.items()}
 
 
 def draw_chart(run: Run, models: list[str], titles: dict[str, str], path: Path) -> None:
     figure = Figure(figsize=(8, 1.3 + 0.3 * len(models)), layout="constrained")
     axes = figure.subplots()
     axes.set_xscale("log")
-    axes.set_xticks(TICKS, [f"{tick}x" for tick in TICKS])
+    axes.set_xticks(TICKS, [f"≤{TICKS[0]}x", *(f"{tick}x" for tick in TICKS[1:])])
     axes.minorticks_off()
 
     speeds = [relative_speeds(run, model) for model in models]
@@ -37,13 +39,14 @@ def draw_chart(run: Run, models: list[str], titles: dict[str, str], path: Path) 
         rows = [row for row in range(len(models)) if engine in speeds[row]]
         colour, marker, size = STYLES[engine]
         places = [speeds[row][engine] for row in rows]
-        axes.scatter(places, rows, size, colour, marker=marker, label=titles[engine], zorder=3)
+        if rows:
+            axes.scatter(places, rows, size, colour, marker=marker, label=titles[engine], zorder=3)
 
     every = [speed for row in speeds for speed in row.values()] or [1]
     axes.set_xlim(min(every) / 1.15, max(every) * 1.15)
     axes.set_xlabel(f"Speed against the fastest peer, on {run.threads} threads (right is faster)")
     axes.set_yticks(range(len(models)), models)
-    axes.invert_yaxis()
+    axes.set_ylim(len(models) - 0.5, -0.5)
     axes.axvline(1, color="#888888", linewidth=1)
     axes.grid(color="#eeeeee")
     axes.spines[["top", "right"]].set_visible(False)
