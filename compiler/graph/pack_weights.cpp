@@ -1,13 +1,8 @@
-// A matmul reads its weights in panels: a few vectors of columns, for one step of depth after
-// another. Stored that way, a panel is one stream of memory.
-//
-//     weights[k, n]  =  packed[n / width, k, n % width]
-//
-// The rewrite says just that. It puts a packing op after the constant, which constant evaluation
-// runs, and a view that undoes it before the matmul. So the program means what it did, and no later
-// stage knows of layouts: fusion inlines the view, and the index arithmetic cancels.
+// Chooses which operands of contractions are stored in panels (panels.h), and how.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
+#include "compiler/graph/narrow_weights.h"
+#include "compiler/graph/panels.h"
 #include "compiler/ir/reductions.h"
 #include "compiler/ir/register_tile.h"
 #include "compiler/ir/shapes.h"
@@ -24,18 +19,6 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// The packed tensor has the dimensions of `order`, then one of `width` for the columns of a panel.
-struct Layout {
-  /// Dimensions of the weights, outermost first. That of the columns counts panels.
-  SmallVector<unsigned> order;
-  unsigned columns = 0;
-  int64_t width = 1;
-
-  bool operator<(const Layout &other) const {
-    return std::tie(order, columns, width) < std::tie(other.order, other.columns, other.width);
-  }
-};
-
 /// Whether `weights` are a splat or a broadcast, which packing would write out in full.
 bool isGenerated(Value weights) {
   if (SplatElementsAttr splat; matchPattern(weights, m_Constant(&splat)))
@@ -45,18 +28,6 @@ bool isGenerated(Value weights) {
          llvm::none_of(generic.getDpsInputOperands(), [&](OpOperand *input) {
            return generic.getMatchingIndexingMap(input).isPermutation();
          });
-}
-
-/// Looks through a conversion, so that narrow weights stay narrow.
-OpOperand &storedOperand(OpOperand &operand) {
-  auto convert = operand.get().getDefiningOp<linalg::GenericOp>();
-  if (!convert || !convert->hasOneUse() || convert.getNumDpsInputs() != 1 ||
-      !llvm::all_of(convert.getIndexingMapsArray(), std::mem_fn(&AffineMap::isIdentity)))
-    return operand;
-  OpOperand &input = *convert.getDpsInputOperand(0);
-  bool widens = elementSizeBytes(getElementTypeOrSelf(input.get())) <
-                elementSizeBytes(getElementTypeOrSelf(operand.get()));
-  return widens ? input : operand;
 }
 
 std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction &contraction,
@@ -89,52 +60,6 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   if (2 * columns <= layout.width)
     return std::nullopt;
   return layout;
-}
-
-Value pack(ImplicitLocOpBuilder &builder, Value weights, const Layout &layout) {
-  auto type = cast<RankedTensorType>(weights.getType());
-  int64_t columns = type.getDimSize(layout.columns);
-  SmallVector<int64_t> shape;
-  for (unsigned dimension : layout.order)
-    shape.push_back(dimension == layout.columns ? llvm::divideCeilSigned(columns, layout.width)
-                                                : type.getDimSize(dimension));
-  shape.push_back(layout.width);
-
-  auto body = [&](ValueRange) -> Value {
-    SmallVector<Value> position(type.getRank());
-    for (auto [loop, dimension] : llvm::enumerate(layout.order))
-      position[dimension] = linalg::IndexOp::create(builder, loop);
-    Value &column = position[layout.columns];
-    column = arith::MulIOp::create(builder, column,
-                                   arith::ConstantIndexOp::create(builder, layout.width));
-    column = arith::AddIOp::create(builder, column,
-                                   linalg::IndexOp::create(builder, layout.order.size()));
-    // The last panel is filled up with its last column.
-    if (columns % layout.width != 0)
-      column = arith::MinUIOp::create(builder, column,
-                                      arith::ConstantIndexOp::create(builder, columns - 1));
-    return tensor::ExtractOp::create(builder, weights, position);
-  };
-  linalg::GenericOp packed = makeElementwise(builder, shape, type.getElementType(), {}, {}, body);
-  packed->setAttr(kPackAttr, builder.getUnitAttr());
-  return packed.getResult(0);
-}
-
-Value unpack(ImplicitLocOpBuilder &builder, Value packed, RankedTensorType type,
-             const Layout &layout) {
-  SmallVector<AffineExpr> position;
-  for (unsigned dimension : layout.order) {
-    AffineExpr index = builder.getAffineDimExpr(dimension);
-    position.push_back(dimension == layout.columns ? index.floorDiv(layout.width) : index);
-  }
-  position.push_back(builder.getAffineDimExpr(layout.columns) % layout.width);
-
-  AffineMap map = AffineMap::get(type.getRank(), 0, position, builder.getContext());
-  linalg::GenericOp view =
-      makeElementwise(builder, type.getShape(), type.getElementType(), packed, {map},
-                      [](ValueRange arguments) { return arguments.front(); });
-  view->setAttr(kUnpackAttr, builder.getUnitAttr());
-  return view.getResult(0);
 }
 
 class WeightPacker {
@@ -176,14 +101,16 @@ LogicalResult packWeights(ModuleOp module, const Target &target) {
   module.walk([&](linalg::GenericOp generic) { generics.push_back(generic); });
 
   WeightPacker packer;
+  NarrowWeightPacker narrowPacker(constants);
   for (linalg::GenericOp generic : generics) {
     std::optional<Contraction> contraction = matchContraction(generic);
     if (!contraction || constants.contains(generic.getResult(0)))
       continue;
-    OpOperand &weights = storedOperand(*contraction->columns.operand);
+    OpOperand &weights = *contraction->columns.operand;
     if (!constants.contains(weights.get()) || isGenerated(weights.get()))
       continue;
-    if (std::optional<Layout> layout = chooseLayout(generic, *contraction, target))
+    std::optional<Layout> layout = chooseLayout(generic, *contraction, target);
+    if (layout && !narrowPacker.redirect(weights, *layout))
       packer.redirect(weights, *layout, weights.getOwner());
   }
   packer.redirectGathers();

@@ -1,5 +1,7 @@
 #include "compiler/ir/costs.h"
 
+#include "compiler/ir/reductions.h"
+
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -36,7 +38,8 @@ bool hasScalarLoops(Operation *op) {
 
 Cost costOf(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
-  if (!generic)
+  // A matmul decodes its weights as it goes, however long that takes.
+  if (!generic || generic->hasAttr(kUnpackAttr))
     return Cost::Free;
 
   Cost cost = Cost::Free;

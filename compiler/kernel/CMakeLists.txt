@@ -5,11 +5,14 @@ tegula_compiler_library(kernel
     accesses.cpp
     attention_emitter.cpp
     block_operands.cpp
+    block_prefetch.cpp
     block_product.cpp
+    block_weights.cpp
     contraction_emitter.cpp
     contraction_schedule.cpp
     element_generator.cpp
     emitter.cpp
+    integer_dot.cpp
     kernel.cpp
     lines.cpp
     map_emitter.cpp

@@ -1,5 +1,6 @@
 // How a BlockProduct reads its two matrices, and copies them to scratch where it must.
 #include "compiler/kernel/block_product.h"
+#include "compiler/kernel/integer_dot.h"
 
 using namespace mlir;
 
@@ -16,6 +17,8 @@ Index BlockProduct::placeOf(Depth depth) const {
 Value BlockProduct::read(const Contraction::Side &side, Index row, Index column, Depth depth) {
   Position loops = loopsAt(batch_, rows_.begin + row, columns_.begin + column,
                            runs_.begin + depth.run, steps_.begin + depth.step);
+  if (pairedLoop_)
+    return readPair(emitter_.generator(), product_.generic, side, loops, *pairedLoop_);
   return emitter_.generator().bodyValue(product_.generic, loops, side.factor);
 }
 
@@ -34,6 +37,8 @@ Value BlockProduct::leftElement(Index row, Depth depth) {
 }
 
 Value BlockProduct::rightVector(const Strip &strip, int64_t vector, Depth depth) {
+  if (unscaled_)
+    return decodedPart(unscaled_, strip, vector, depth);
   if (!packedStrip_.memref)
     return readColumns(strip, vector, depth);
   return builder_.load(packedStrip_,
@@ -61,12 +66,17 @@ void BlockProduct::packRows() {
 }
 
 void BlockProduct::packStrip(const Strip &strip) {
+  auto copy = [&](Depth depth) {
+    Index first = placeOf(depth) * schedule_.registers.columns();
+    for (int64_t vector = 0; vector < strip.vectors; ++vector)
+      builder_.store(packedStrip_, first + lanesOf(vector), readColumns(strip, vector, depth));
+  };
+
+  int64_t unroll = stepsPerWord() ? schedule_.stepUnroll : 1;
   builder_.loop(runs_.count, [&](Index run) {
-    builder_.loop(steps_.count, [&](Index step) {
-      Index first = placeOf({run, step}) * schedule_.registers.columns();
-      for (int64_t vector = 0; vector < strip.vectors; ++vector)
-        builder_.store(packedStrip_, first + lanesOf(vector),
-                       readColumns(strip, vector, {run, step}));
+    builder_.loop(floorDiv(steps_.count, unroll), [&](Index round) {
+      for (int64_t step = 0; step < unroll; ++step)
+        copy({run, round * unroll + step});
     });
   });
 }

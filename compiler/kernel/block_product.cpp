@@ -2,6 +2,7 @@
 
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/shapes.h"
+#include "compiler/kernel/integer_dot.h"
 
 #include <mlir/IR/Matchers.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -11,11 +12,6 @@
 using namespace mlir;
 
 namespace tegula {
-namespace {
-
-constexpr int64_t kCacheLineBytes = 64;
-
-} // namespace
 
 Product productOf(IndexSpace &space, linalg::GenericOp generic, const Contraction &contraction) {
   Position sizes = loopSizes(space, generic);
@@ -48,6 +44,7 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
     : emitter_(emitter), builder_(emitter.builder()), space_(emitter.space()),
       product_(std::move(product)), sumType_(getElementTypeOrSelf(product_.generic.getResult(0))),
       givenLeft_(left) {
+  pairedLoop_ = pairSteps(product_);
   findRuns();
   schedule_ = scheduleContraction(emitter.target(),
                                   {.batch = product_.batches.constant(),
@@ -68,6 +65,7 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
   sums_.buffer =
       emitter.scratch(sumType_, sums_.rowStride * (schedule_.blockRows + registers.rows));
   chooseLayouts();
+  planWeights();
 }
 
 Position BlockProduct::loopsAt(Index batch, Index row, Index column, Index run, Index step) {
@@ -81,10 +79,7 @@ Position BlockProduct::loopsAt(Index batch, Index row, Index column, Index run, 
 /// The accesses of one side, in any batch, row and run.
 AccessFinder BlockProduct::probe(const Contraction::Side &side, Index column, Index step) {
   Position any = space_.counters({product_.batches, product_.rows, runCount_});
-  AccessFinder finder(emitter_.generator());
-  finder.read(side.operand->get(), operandPosition(space_, *side.operand,
-                                                   loopsAt(any[0], any[1], column, any[2], step)));
-  return finder;
+  return accessesOf(side, loopsAt(any[0], any[1], column, any[2], step));
 }
 
 /// Makes runs as long as the left matrix can be read in equal steps. If none can, it is packed.
@@ -99,17 +94,19 @@ void BlockProduct::findRuns() {
   for (size_t dimension = 0; dimension < sizes.size() && !givenLeft_.rowStride; ++dimension) {
     splitAt(dimension);
     Index step = space_.counter(runLength_);
-    if (!runLength_.is(1) && probe(product_.left, space_.constant(0), step).areLinear(step))
+    if (!runLength_.is(1) && probe(product_.left, space_.constant(0), step).areLinear(step) &&
+        decodesEvenly())
       return;
   }
   splitAt(0);
+  while (!givenLeft_.rowStride && firstStepDimension_ + 1 < sizes.size() && !decodesEvenly())
+    splitAt(firstStepDimension_ + 1);
 }
 
 bool BlockProduct::liesAlongRows() {
   Position any = space_.counters({product_.batches, product_.rows, runCount_, runLength_});
-  AccessFinder finder(emitter_.generator());
-  Position loops = loopsAt(any[0], any[1], space_.constant(0), any[2], any[3]);
-  finder.read(product_.left.operand->get(), operandPosition(space_, *product_.left.operand, loops));
+  AccessFinder finder =
+      accessesOf(product_.left, loopsAt(any[0], any[1], space_.constant(0), any[2], any[3]));
   return finder.areContiguous(any[1]) && !finder.areContiguous(any[3]);
 }
 
@@ -141,7 +138,8 @@ void BlockProduct::chooseLayouts() {
 
   // A strip that is used again must be dense, or it takes more of the cache than its size.
   AccessFinder right = probe(product_.right, anyVector(product_.columns), step);
-  bool isDirect = right.areLinear(step) && right.areContiguous(builder_.lane());
+  bool isDirect = (stepsPerWord() ? decodesEvenly() : right.areLinear(step)) &&
+                  right.areContiguous(builder_.lane());
   if (isDirect && schedule_.blockRows > 2 * registers.rows) {
     bool isOneMatrix = right.accesses().size() == 1 && right.accesses().front().buffer.memref;
     Index stride = isOneMatrix ? right.accesses().front().offset.strideAlong(step) : Index();
@@ -159,7 +157,8 @@ void BlockProduct::chooseLayouts() {
                           .areContiguous(builder_.lane());
 }
 
-void BlockProduct::multiply(Index batch, Span rows, Span columns) {
+void BlockProduct::multiply(Index batch, Span rows, Span columns, const Placement *epilogue) {
+  epilogue_ = epilogue;
   builder_.setWidth(schedule_.registers.lanes);
   batch_ = batch;
   rows_ = rows;
@@ -175,6 +174,8 @@ void BlockProduct::multiply(Index batch, Span rows, Span columns) {
     steps_ = blockOf(runLength_, schedule_.blockSteps, place[1]);
     multiplyBlocks();
   });
+  if (epilogue)
+    finish(*epilogue);
 }
 
 void BlockProduct::multiplyBlocks() {
@@ -219,44 +220,15 @@ void BlockProduct::multiplyStrip(const Strip &strip) {
   bool isEven = mod(rows_.size, height).is(0) && schedule_.blockRows % height == 0;
   Index tall = isEven ? tiles : max(rows_.count - tiles * (height - 1), 0);
 
-  builder_.loop(tall, [&](Index tile) {
+  auto runTile = [&](Index tile, Index firstRow, int64_t rows, bool mayOverhang) {
     prefetchNextStrip(strip, tile);
-    multiplyTile(strip, tile * height, height, /*mayOverhang=*/false);
-  });
+    prefetchEpilogue(strip, firstRow, rows);
+    multiplyTile(strip, firstRow, rows, mayOverhang);
+  };
+  builder_.loop(tall, [&](Index tile) { runTile(tile, tile * height, height, false); });
   builder_.loop(tiles - tall, [&](Index tile) {
-    prefetchNextStrip(strip, tall + tile);
     bool mayOverhang = !(rows_.count - tall - tiles * (height - 1)).is(0);
-    multiplyTile(strip, tall * height + tile * (height - 1), height - 1, mayOverhang);
-  });
-}
-
-/// Weights come from main memory. Each tile of rows asks for its share of the next strip, which is
-/// then in level 2 when its turn comes.
-void BlockProduct::prefetchNextStrip(const Strip &strip, Index rowTile) {
-  if (!prefetchesStrips_ || getenv("NOPF"))
-    return;
-  int64_t width = schedule_.registers.columns();
-  Index across = strip.first + width;
-  Index blocks = product(space_, depthGrid_);
-  Index block = depthBlock_ + floorDiv(across, sums_.rowStride);
-  Index column =
-      columns_.begin + floorDiv(block, blocks) * sums_.rowStride + mod(across, sums_.rowStride);
-  Position place = delinearize(mod(block, blocks), depthGrid_);
-
-  // Past the last strip this is no address of the matrix, which a prefetch does not mind.
-  Position loops = loopsAt(batch_, rows_.begin, column, place[0] * schedule_.blockRuns,
-                           place[1] * schedule_.blockSteps);
-  AccessFinder finder(emitter_.generator());
-  finder.read(product_.right.operand->get(),
-              operandPosition(space_, *product_.right.operand, loops));
-  Access next = finder.accesses().front();
-
-  int64_t lineElements = kCacheLineBytes / elementSizeBytes(next.buffer.element);
-  int64_t rowTiles = schedule_.blockRows / schedule_.registers.rows;
-  int64_t lines = llvm::divideCeilSigned(schedule_.blockRuns * schedule_.blockSteps * width,
-                                         lineElements * rowTiles);
-  builder_.loop(space_.constant(lines), [&](Index line) {
-    builder_.prefetch(next.buffer, next.offset + (rowTile * lines + line) * lineElements);
+    runTile(tall + tile, tall * height + tile * (height - 1), height - 1, mayOverhang);
   });
 }
 

@@ -54,16 +54,14 @@ public:
   const ContractionSchedule &schedule() const { return schedule_; }
   ScratchMatrix sums() const { return sums_; }
 
-  /// Makes this block the current one, and computes its sums.
-  void multiply(Index batch, Span rows, Span columns);
+  /// Makes this block the current one, and computes its sums. With an `epilogue`, the ops that
+  /// follow the generic then run on them, and the kernel's results are stored.
+  void multiply(Index batch, Span rows, Span columns, const Placement *epilogue = nullptr);
 
   /// The element of the generic's result, and its position. `row` and `column` count from the
   /// start of the matrix, and lie in the current block.
   mlir::Value element(Index row, Index column);
   Position position(Index row, Index column);
-
-  /// Runs the ops that follow the generic on the current block, and stores the kernel's results.
-  void finish(const Placement &placement);
 
 private:
   using Values = VectorBuilder::Values;
@@ -92,9 +90,25 @@ private:
   void multiplyBlocks();
   void forEachStrip(llvm::function_ref<void(const Strip &)> body);
   void multiplyStrip(const Strip &strip);
+  void finish(const Placement &placement);
+
+  // block_prefetch.cpp
+  AccessFinder accessesOf(const Contraction::Side &side, llvm::ArrayRef<Index> loops);
   void prefetchNextStrip(const Strip &strip, Index rowTile);
+  void prefetchEpilogue(const Strip &strip, Index firstRow, int64_t height);
+
+  // block_weights.cpp
+  /// Nothing unless the right matrix comes from a decoder.
+  std::optional<int64_t> stepsPerWord() const;
+  /// Whether a decoder, if there is one, moves in equal steps from word to word of a run.
+  bool decodesEvenly();
+  void planWeights();
+  /// The value `part` of the decoder's body.
+  mlir::Value decodedPart(mlir::Value part, const Strip &strip, int64_t vector, Depth depth);
+  void prefetchWeights(const Strip &strip, Depth depth, bool isForRun);
 
   // microkernel.cpp
+  Values multiplyRun(const Strip &strip, llvm::ArrayRef<Index> rows, Index run, const Values &sums);
   void multiplyTile(const Strip &strip, Index firstRow, int64_t height, bool mayOverhang);
   void multiplyStep(const Strip &strip, llvm::ArrayRef<Index> rows, Depth depth, Values &sums);
 
@@ -127,7 +141,15 @@ private:
   bool transposesStrips_ = false;
   bool prefetchesStrips_ = false;
 
+  /// Set if an element is a pair of integers (integer_dot.h).
+  std::optional<unsigned> pairedLoop_;
+  bool streamsWeights_ = false;
+  /// The two factors of a decoded weight, if the scale is applied once for each run.
+  mlir::Value unscaled_;
+  mlir::Value scale_;
+
   // The current block.
+  const Placement *epilogue_ = nullptr;
   Index batch_;
   Span rows_;
   Span columns_;

@@ -1,5 +1,6 @@
 // The innermost loop of a BlockProduct, whose sums stay in registers.
 #include "compiler/kernel/block_product.h"
+#include "compiler/kernel/integer_dot.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -34,18 +35,33 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
                                [&](Index place) { return builder_.load(sums_.buffer, place); });
   });
 
-  int64_t unroll = schedule_.stepUnroll;
-  sums = builder_.loop(runs_.count, sums, [&](Index run, ValueRange beforeRun) {
-    return builder_.loop(floorDiv(steps_.count, unroll), beforeRun,
-                         [&](Index group, ValueRange before) {
-                           Values next(before);
-                           for (int64_t step = 0; step < unroll; ++step)
-                             multiplyStep(strip, rows, {run, group * unroll + step}, next);
-                           return next;
-                         });
+  sums = builder_.loop(runs_.count, sums, [&](Index run, ValueRange before) {
+    if (!scale_)
+      return multiplyRun(strip, rows, run, before);
+
+    Values after = multiplyRun(strip, rows, run, zeros);
+    for (int64_t vector = 0; vector < strip.vectors; ++vector) {
+      Value scale = builder_.spread(decodedPart(scale_, strip, vector, {run, space_.constant(0)}));
+      for (int64_t number = vector; number < std::ssize(after); number += strip.vectors)
+        after[number] = multiplyAdd(builder_, after[number], scale, before[number]);
+    }
+    return after;
   });
   for (auto [place, sum] : llvm::zip_equal(places, sums))
     builder_.store(sums_.buffer, place, sum);
+}
+
+BlockProduct::Values BlockProduct::multiplyRun(const Strip &strip, ArrayRef<Index> rows, Index run,
+                                               const Values &sums) {
+  int64_t unroll = schedule_.stepUnroll;
+  prefetchWeights(strip, {run, space_.constant(0)}, /*isForRun=*/true);
+  return builder_.loop(floorDiv(steps_.count, unroll), sums, [&](Index round, ValueRange before) {
+    prefetchWeights(strip, {run, round * unroll}, /*isForRun=*/false);
+    Values next(before);
+    for (int64_t step = 0; step < unroll; ++step)
+      multiplyStep(strip, rows, {run, round * unroll + step}, next);
+    return next;
+  });
 }
 
 void BlockProduct::multiplyStep(const Strip &strip, ArrayRef<Index> rows, Depth depth,
@@ -58,7 +74,11 @@ void BlockProduct::multiplyStep(const Strip &strip, ArrayRef<Index> rows, Depth 
     if (!lefts[row])
       lefts[row] = builder_.spread(leftElement(rows[row], depth));
     Value &sum = sums[row * rights.size() + vector];
-    sum = multiplyAdd(builder_, lefts[row], rights[vector], sum);
+    if (pairedLoop_)
+      sum =
+          arith::AddIOp::create(builder_, sum, multiplyPairs(builder_, lefts[row], rights[vector]));
+    else
+      sum = multiplyAdd(builder_, lefts[row], rights[vector], sum);
   };
 
   // The smaller side is held in registers while the other passes through one.

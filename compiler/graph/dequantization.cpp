@@ -1,0 +1,195 @@
+#include "compiler/graph/dequantization.h"
+
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/reductions.h"
+#include "compiler/ir/shapes.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/IR/TypeUtilities.h>
+
+#include <map>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// Both are a few times what the longest spelling needs.
+constexpr int64_t kLongestPath = 24;
+constexpr size_t kMostNodes = 48;
+/// A kernel's block of depth never cuts a group of this length, so it knows where each word begins.
+constexpr int64_t kLongestGroupOfWords = 128;
+
+RankedTensorType typeOf(Value tensor) {
+  return cast<RankedTensorType>(tensor.getType());
+}
+
+double bitsOf(Value tensor) {
+  Type element = getElementTypeOrSelf(tensor);
+  return element.isInteger(4) ? 4 : 8 * static_cast<double>(elementSizeBytes(element));
+}
+
+/// Whether `op` makes each element by plain arithmetic on one element of each operand.
+bool isTraceable(Operation *op) {
+  auto isStatic = [](Type type) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    return tensor && tensor.hasStaticShape() && tensor.getNumElements() > 0;
+  };
+  if (!hasIndexMaps(op) || isReduction(op) || op->getNumResults() != 1 ||
+      !llvm::all_of(op->getOperandTypes(), isStatic) || mappedOperands(op).empty())
+    return false;
+
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return !generic || llvm::all_of(generic.getBody()->without_terminator(), [](Operation &scalarOp) {
+    return isa_and_present<arith::ArithDialect>(scalarOp.getDialect());
+  });
+}
+
+bool onlyMoves(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return !generic || generic.getBody()->without_terminator().empty();
+}
+
+class Tracer {
+public:
+  Tracer(Value weights, unsigned depth)
+      : weights_(weights), depth_(depth), position_(space_.counters(tensorSizes(space_, weights))) {
+  }
+
+  std::optional<Dequantization> run() {
+    if (storedBits(weights_, 0) >= bitsOf(weights_))
+      return std::nullopt;
+    trace(weights_, position_, 0);
+    if (nodes_.size() > kMostNodes)
+      return std::nullopt;
+
+    std::optional<Dequantization> best;
+    int64_t size = typeOf(weights_).getDimSize(depth_);
+    auto consider = [&](int64_t group) {
+      std::optional<Dequantization> split = splitInto(group);
+      if (split && (!best || rank(*split) < rank(*best)))
+        best = std::move(split);
+    };
+    for (int64_t factor = 1; factor <= size / factor; ++factor) {
+      if (size % factor != 0)
+        continue;
+      consider(size / factor);
+      if (factor > 1)
+        consider(factor);
+    }
+    return best;
+  }
+
+private:
+  /// The fewest bits that the module must hold for each element of `tensor`.
+  double storedBits(Value tensor, int64_t distance) {
+    if (auto known = storedBits_.find(tensor); known != storedBits_.end())
+      return known->second;
+    Operation *op = tensor.getDefiningOp();
+    if (distance >= kLongestPath || !isTraceable(op))
+      return bitsOf(tensor);
+
+    double bits = 0;
+    for (OpOperand *input : mappedOperands(op)) {
+      double share = static_cast<double>(typeOf(input->get()).getNumElements()) /
+                     static_cast<double>(typeOf(tensor).getNumElements());
+      bits += storedBits(input->get(), distance + 1) * std::min(share, 1.0);
+    }
+    return storedBits_[tensor] = std::min(bits, bitsOf(tensor));
+  }
+
+  size_t trace(Value tensor, const Position &position, int64_t distance) {
+    std::pair key(tensor.getAsOpaquePointer(), position);
+    if (auto known = numbers_.find(key); known != numbers_.end())
+      return known->second;
+
+    Dequantization::Node node;
+    node.tensor = tensor;
+    Operation *op = tensor.getDefiningOp();
+    if (distance < kLongestPath && nodes_.size() <= kMostNodes && isTraceable(op) &&
+        (onlyMoves(op) || storedBits(tensor, distance) < bitsOf(tensor))) {
+      Position loops = loopsOfResult(cast<OpResult>(tensor), position);
+      llvm::replace(loops, Index(), space_.constant(0));
+      for (OpOperand *input : mappedOperands(op))
+        node.inputs.push_back(
+            trace(input->get(), operandPosition(space_, *input, loops), distance + 1));
+    }
+
+    nodes_.push_back(std::move(node));
+    offsets_.push_back(linearize(space_, position, tensorSizes(space_, tensor)));
+    return numbers_[key] = nodes_.size() - 1;
+  }
+
+  /// Nothing if some leaf does not move evenly with groups of this size.
+  std::optional<Dequantization> splitInto(int64_t group) {
+    Dequantization split{nodes_, llvm::to_vector(typeOf(weights_).getShape()), depth_};
+    Position counters = position_;
+    Position position = position_;
+    if (group != split.shape[depth_]) {
+      split.shape[depth_] /= group;
+      split.steps = split.shape.size();
+      split.shape.push_back(group);
+      counters[depth_] = space_.counter(space_.constant(split.shape[depth_]));
+      counters.push_back(space_.counter(space_.constant(group)));
+      position[depth_] = counters[depth_] * group + counters.back();
+    }
+
+    Position offsets = substitute(offsets_, position_, position);
+    for (auto [node, offset] : llvm::zip_equal(split.nodes, offsets))
+      if (!findStrides(node, offset, counters) && node.inputs.empty())
+        return std::nullopt;
+    return split;
+  }
+
+  static bool findStrides(Dequantization::Node &node, Index offset, ArrayRef<Index> counters) {
+    SmallVector<int64_t> strides;
+    for (Index counter : counters) {
+      Index stride = counter.constant() ? counter : offset.strideAlong(counter);
+      if (!stride || !stride.constant())
+        return false;
+      strides.push_back(*stride.constant());
+      offset = offset - stride * counter;
+    }
+    if (!offset.constant())
+      return false;
+    node.base = *offset.constant();
+    node.strides = std::move(strides);
+    return true;
+  }
+
+  /// Lower is better. Few bits read in each step count most, and long groups least.
+  static std::tuple<double, bool, int64_t> rank(const Dequantization &split) {
+    int64_t group = split.shape[split.steps];
+    double bits = 0;
+    bool isTooLong = false;
+    for (const Dequantization::Node &node : split.nodes) {
+      if (node.inputs.empty() && node.strides[split.steps] != 0)
+        bits += split.isInWords(node) ? 4 : std::max(bitsOf(node.tensor), 8.0);
+      isTooLong |= split.isInWords(node) && group > kLongestGroupOfWords;
+    }
+    return {bits, isTooLong, -group};
+  }
+
+  Value weights_;
+  unsigned depth_;
+  IndexSpace space_;
+  /// Any position in the weights.
+  Position position_;
+  SmallVector<Dequantization::Node> nodes_;
+  Position offsets_;
+  std::map<std::pair<void *, Position>, size_t> numbers_;
+  DenseMap<Value, double> storedBits_;
+};
+
+} // namespace
+
+bool Dequantization::isInWords(const Node &node) const {
+  return node.inputs.empty() && getElementTypeOrSelf(node.tensor).isInteger(4) &&
+         node.strides[steps] != 0 && shape[steps] % kNibblesPerWord == 0;
+}
+
+std::optional<Dequantization> findDequantization(Value weights, unsigned depth) {
+  return Tracer(weights, depth).run();
+}
+
+} // namespace tegula

@@ -1,0 +1,46 @@
+// Keeps weights as narrow in memory as the program made them.
+//
+// Each leaf of a Dequantization is packed into panels by itself, and one decoder (ir/decoder.h)
+// does all the arithmetic between them and the matmul:
+//
+//     weights[n, group, step]  =  float(nibble step % 8 of words[n / width, group, step / 8, n %
+//     width])
+//                                 * scales[n / width, group, n % width]
+//
+// The nibbles of a word are neighbours in depth, so a vector of words yields eight vectors of
+// weights by shifts alone, and no lane ever changes its place.
+#pragma once
+
+#include "compiler/graph/dequantization.h"
+#include "compiler/graph/panels.h"
+
+#include <map>
+
+namespace tegula {
+
+class NarrowWeightPacker {
+public:
+  /// `constants` must outlive the packer.
+  explicit NarrowWeightPacker(const llvm::DenseSet<mlir::Value> &constants)
+      : constants_(constants) {}
+
+  /// Makes a contraction read its operand `weights` through a decoder, and so too the gathers that
+  /// share its constants. Changes nothing, and says so, unless they are made of narrower data.
+  bool redirect(mlir::OpOperand &weights, Layout layout);
+
+private:
+  /// A leaf, then its base and strides, its shape and its layout.
+  using Key = std::tuple<void *, int64_t, llvm::SmallVector<int64_t>, llvm::SmallVector<int64_t>,
+                         bool, Layout>;
+
+  mlir::Value readLeaf(mlir::ImplicitLocOpBuilder &builder, const Dequantization &found,
+                       const Dequantization::Node &leaf, const Layout &layout);
+  mlir::Value decode(mlir::ImplicitLocOpBuilder &builder, const Dequantization &found,
+                     size_t wanted, llvm::ArrayRef<int64_t> shape, const Layout &layout);
+  void redirectGathers(const Dequantization &found, size_t number, const Layout &layout);
+
+  const llvm::DenseSet<mlir::Value> &constants_;
+  std::map<Key, mlir::Value> stored_;
+};
+
+} // namespace tegula
