@@ -10,7 +10,7 @@ GPT2 := build/gpt2
 all: build/build.ninja
 	cmake --build --preset release
 
-demo: $(GPT2)/decode.tgm
+demo: $(GPT2)/gpt2.tgm
 	$(PYTHON) -m examples.gpt2.generate $< $(DEMO_FLAGS)
 
 test: all .venv/installed
@@ -28,8 +28,8 @@ check-all: PYTEST_FLAGS += --seeds=300
 check-all: test lint
 	.ci/outside-checks full
 
-check-gpt2: $(GPT2)/forward.tgm $(GPT2)/decode.tgm build/peers/installed
-	$(PEERS_PYTHON) -m examples.gpt2.check $(GPT2)/forward.tgm $(GPT2)/decode.tgm
+check-gpt2: $(GPT2)/gpt2.tgm build/peers/installed
+	$(PEERS_PYTHON) -m examples.gpt2.check $<
 
 bench: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.run $(BENCH_FLAGS)
@@ -53,10 +53,9 @@ build/peers/installed: requirements/peers.txt | packages
 	$(PEERS_PYTHON) -m pip install --quiet --requirement $<
 	touch $@
 
-# An export is 1 GB of text, so only the module is kept.
-$(GPT2)/%.tgm: build/bin/tegula-compile examples/gpt2/model.py examples/gpt2/export.py .venv/installed
-	$(PYTHON) -m examples.gpt2.export $* $(GPT2)/$*.mlir
-	build/bin/tegula compile $(GPT2)/$*.mlir -o $@
-	rm $(GPT2)/$*.mlir
+$(GPT2)/gpt2.tgm: build/bin/tegula-compile examples/gpt2/model.py examples/gpt2/export.py .venv/installed
+	$(PYTHON) -m examples.gpt2.export $(GPT2)
+	build/bin/tegula compile $(foreach name,prefill decode forward,$(name)=$(GPT2)/$(name).mlirbc) \
+		--parameters $(GPT2)/weights.safetensors -o $@
 
 build/bin/tegula-compile: all ;

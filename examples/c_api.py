@@ -8,7 +8,8 @@ No array is copied on the way in or out.
 
 import ctypes
 import math
-from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from collections.abc import Sequence
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, Self
 
@@ -82,46 +83,66 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
     return np.ndarray(shape, dtype, memoryview(memory.from_address(tensor.data or 0)))
 
 
-class Session:
-    """A module's default function, with the threads and memory to run it."""
+class ModuleOptions(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("skip_weight_checksums", c_bool),
+        ("parameter_paths", POINTER(c_char_p)),
+        ("parameter_path_count", c_size_t),
+    )
 
-    def __init__(self, path: Path) -> None:
+
+class Session:
+    """A module, with the threads and memory to run it. A function of None is its default one."""
+
+    def __init__(self, path: Path, parameters: Sequence[Path] = (), checksums: bool = True) -> None:
         self._api = api = ctypes.CDLL(str(LIBRARY))
         api.tegula_last_error.restype = c_char_p
         api.tegula_module_signature.restype = POINTER(Signature)
 
-        module, self._session, self._function = c_void_p(), c_void_p(), c_size_t()
-        self._check(api.tegula_module_load_file(bytes(path), None, byref(module)))
+        paths = (c_char_p * len(parameters))(*map(bytes, parameters))
+        options = ModuleOptions(ctypes.sizeof(ModuleOptions), not checksums, paths, len(paths))
+        self._module, self._session = c_void_p(), c_void_p()
+        self._check(api.tegula_module_load_file(bytes(path), byref(options), byref(self._module)))
         try:
-            self._check(api.tegula_module_find_function(module, None, byref(self._function)))
-            signature = api.tegula_module_signature(module, self._function).contents
-            arguments = signature.arguments[: signature.argument_count]
-            self.argument_shapes = [tuple(x.shape[: x.rank]) for x in arguments]
-            self._results = (Tensor * signature.result_count)()
-            self._check(api.tegula_session_create(module, None, byref(self._session)))
-        finally:
-            api.tegula_module_destroy(module)  # The session keeps what it needs.
+            self._check(api.tegula_session_create(self._module, None, byref(self._session)))
+        except TegulaError:
+            api.tegula_module_destroy(self._module)
+            raise
 
-    def call(self, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
+    def find(self, function: str | None) -> tuple[c_size_t, Any]:
+        """The function's number and signature."""
+        number, name = c_size_t(), function and function.encode()
+        self._check(self._api.tegula_module_find_function(self._module, name, byref(number)))
+        return number, self._api.tegula_module_signature(self._module, number).contents
+
+    def argument_shapes(self, function: str | None = None) -> list[tuple[int, ...]]:
+        signature = self.find(function)[1]
+        return [tuple(x.shape[: x.rank]) for x in signature.arguments[: signature.argument_count]]
+
+    def call(self, *arrays: NDArray[Any], function: str | None = None) -> list[NDArray[Any]]:
         """The results lie in the session's memory until the next call, which may take them."""
+        number, signature = self.find(function)
         tensors = [as_tensor(array) for array in arrays]
+        results = (Tensor * signature.result_count)()
         status = self._api.tegula_session_call(
             self._session,
-            self._function,
+            number,
             (Tensor * len(tensors))(*tensors),
             c_size_t(len(tensors)),
             None,
-            self._results,
-            c_size_t(len(self._results)),
+            results,
+            c_size_t(len(results)),
         )
         self._check(status)
-        return [as_array(result) for result in self._results]
+        return [as_array(result) for result in results]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._api.tegula_session_destroy(self._session)
+        self._api.tegula_module_destroy(self._module)
 
     def _check(self, status: int) -> None:
         if status != 0:

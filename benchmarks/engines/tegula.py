@@ -23,9 +23,11 @@ class BoundSession(Session):
         self, inputs: Sequence[NDArray[Any]], donated: Sequence[tuple[int, int]]
     ) -> Callable[[], Any]:
         self._inputs = inputs  # A Tensor does not keep its array alive.
-        arguments, results = (Tensor * len(inputs))(*map(as_tensor, inputs)), self._results
+        function, signature = self.find(None)
+        arguments = (Tensor * len(inputs))(*map(as_tensor, inputs))
+        results = (Tensor * signature.result_count)()
         argument_count, result_count = c_size_t(len(arguments)), c_size_t(len(results))
-        enter, session, function = self._api.tegula_session_call, self._session, self._function
+        enter, session = self._api.tegula_session_call, self._session
 
         def call() -> Any:
             status = enter(

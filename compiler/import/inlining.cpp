@@ -164,6 +164,16 @@ LogicalResult inlineBody(Operation *op, Block &body, ValueRange arguments,
   return success();
 }
 
+/// For symbolic shapes, jax.export wraps the user's function, and leaves the names on the inner
+/// one.
+void inheritArgumentNames(Operation *call, func::FuncOp callee) {
+  if (!callee.getName().starts_with("_wrapped_jax_export_main"))
+    return;
+  for (auto [operand, inner] : llvm::zip(call->getOperands(), callee.getArguments()))
+    if (isa<BlockArgument>(operand) && isa<UnknownLoc>(operand.getLoc()))
+      Value(operand).setLoc(inner.getLoc());
+}
+
 /// Works from the outside in, so each op of the result is copied once, however deep the calls go.
 LogicalResult inlineInto(Operation *function, SymbolTable &symbols) {
   SmallVector<Operation *> calls;
@@ -175,6 +185,7 @@ LogicalResult inlineInto(Operation *function, SymbolTable &symbols) {
   for (size_t next = 0; next < calls.size(); ++next) {
     Operation *call = calls[next];
     auto callee = symbols.lookup<func::FuncOp>(calleeName(call).getAttr());
+    inheritArgumentNames(call, callee);
     if (failed(inlineBody(call, callee.front(), call->getOperands(), &calls)))
       return failure();
   }

@@ -26,15 +26,14 @@ churches, where many of them can still be seen today."""
 
 
 def logits_match(module: Path, model: Any, tokenizer: Any) -> bool:
+    ids = np.array([tokenizer.encode(TEXT)], np.int32)
     with Session(module) as session:
-        length = session.argument_shapes[0][1]
-        ids = np.resize(np.array(tokenizer.encode(TEXT), np.int32), (1, length))
-        actual = session.call(ids)[0].copy()
+        actual = session.call(ids, function="forward")[0].copy()
     expected = model(torch.tensor(ids, dtype=torch.long)).logits.numpy()
 
     error = np.abs(actual - expected)
     used = float((error / (TOLERANCE + TOLERANCE * np.abs(expected))).max())
-    print(f"Logits of {length} tokens: largest error {error.max():.1e}, {used:.1%} of the bound")
+    print(f"Logits of {ids.size} tokens: largest error {error.max():.1e}, {used:.1%} of the bound")
     return used <= 1
 
 
@@ -53,16 +52,15 @@ def tokens_match(module: Path, model: Any, tokenizer: Any) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("forward", type=Path, help="the compiled `forward` export")
-    parser.add_argument("decode", type=Path, help="the compiled `decode` export")
+    parser.add_argument("module", type=Path, help="with the functions of export.py")
     options = parser.parse_args()
 
     model = AutoModelForCausalLM.from_pretrained(REPOSITORY)
     tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
     with torch.inference_mode():
         passed = [
-            logits_match(options.forward, model, tokenizer),
-            tokens_match(options.decode, model, tokenizer),
+            logits_match(options.module, model, tokenizer),
+            tokens_match(options.module, model, tokenizer),
         ]
 
     print(f"{sum(passed)} passed, {len(passed) - sum(passed)} failed")

@@ -1,4 +1,4 @@
-"""Continues a prompt with GPT-2's compiled decode step, through Tegula's C API."""
+"""Continues a prompt with GPT-2's compiled prefill and decode step, through Tegula's C API."""
 
 import argparse
 import time
@@ -16,22 +16,24 @@ PROMPT = "Alan Turing theorized that computers would one day become"
 
 def generate(session: Session, prompt: Sequence[int], count: int) -> Iterator[int]:
     """Yields `count` tokens, each the likeliest after those before it."""
-    cache = np.zeros(session.argument_shapes[-1], np.float32)
-    if not prompt or len(prompt) + count > cache.shape[-2]:
-        raise SystemExit(f"Give a prompt that fits {cache.shape[-2]} tokens with its continuation.")
+    room = session.argument_shapes("decode")[-1][-2]
+    if not prompt or len(prompt) + count > room:
+        raise SystemExit(f"Give a prompt that fits {room} tokens with its continuation.")
 
-    tokens = list(prompt)
-    for position in range(len(prompt) + count - 1):
-        token = np.array([tokens[position]], np.int32)
-        logits, cache = session.call(token, np.array(position, np.int32), cache)
-        if position + 1 >= len(prompt):
-            tokens.append(int(logits.argmax()))
-            yield tokens[-1]
+    # The cache stays in the session's memory, where each step updates it in place.
+    logits, cache = session.call(np.array([prompt], np.int32), function="prefill")
+    end = len(prompt) + count
+    for position in range(len(prompt), end):
+        token = logits.argmax(axis=-1).astype(np.int32)
+        yield int(token[0])
+        if position + 1 < end:
+            place = np.array(position, np.int32)
+            logits, cache = session.call(token, place, cache, function="decode")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("module", type=Path, help="the compiled `decode` export")
+    parser.add_argument("module", type=Path, help="with the functions prefill and decode")
     parser.add_argument("--prompt", default=PROMPT)
     parser.add_argument("--tokens", type=int, default=60, help="how many to generate")
     options = parser.parse_args()

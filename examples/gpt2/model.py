@@ -57,6 +57,20 @@ class Gpt2:
             x = self.finish_layer(layer, x, attend(query, keys, values, visible))
         return self.logits(x)
 
+    def prefill(self, ids: Array, length: int) -> tuple[Array, Array]:
+        """Reads a prompt. Returns the next token's logits, and a cache with room for `length`."""
+        positions = jnp.arange(ids.shape[1])
+        visible = positions[:, None] >= positions
+        cache = jnp.zeros(self.cache_shape(ids.shape[0], length))
+
+        x = self.embed(ids, positions)
+        for layer in range(self.layers):
+            query, keys, values = self.project_heads(layer, x)
+            entries = jnp.stack([keys, values])[None]
+            cache = jax.lax.dynamic_update_slice(cache, entries, (layer, 0, 0, 0, 0, 0))
+            x = self.finish_layer(layer, x, attend(query, keys, values, visible))
+        return self.logits(x[:, -1]), cache
+
     def decode(self, token: Array, position: Array, cache: Array) -> tuple[Array, Array]:
         """Reads one token [batch]. Returns the next one's logits and the updated cache."""
         visible = jnp.arange(cache.shape[-2]) <= position

@@ -125,6 +125,13 @@ def test_external_parameters_take_their_values_at_load(tmp_path, named, route):
     check(module, other, [f"--parameters={write_npz(tmp_path, other)}"])
 
 
+@pytest.mark.parametrize("route", ["exported", "artifact", "serialized"])
+def test_names_are_found_in_an_export_with_symbolic_shapes(tmp_path, named, route):
+    ids = jax.ShapeDtypeStruct(jax.export.symbolic_shape("length"), jnp.int32)
+    flags = [f"--parameters={write_safetensors(tmp_path, named)}"]
+    check(compile_program(tmp_path, export(network, nest(named), ids, route=route), flags), named)
+
+
 def test_gguf_is_widened_and_expanded(tmp_path, named):
     module = compile_network(tmp_path, named, write_gguf(tmp_path, named), EXTERNAL)
     for encoding in GGML_TYPES:
