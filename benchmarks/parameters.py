@@ -75,7 +75,8 @@ def shard_shapes(layers: int) -> list[Shapes]:
 
 
 def write_checkpoint(folder: Path, shards: list[Shapes]) -> Path:
-    rng, places = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    places: dict[str, str] = {}
     for number, shapes in enumerate(shards):
         tensors = {name: rng.random(shape, np.float32) for name, shape in shapes.items()}
         for name, tensor in tensors.items():
