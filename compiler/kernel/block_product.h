@@ -105,7 +105,6 @@ private:
   void planWeights();
   /// The value `part` of the decoder's body.
   mlir::Value decodedPart(mlir::Value part, const Strip &strip, int64_t vector, Depth depth);
-  void prefetchWeights(const Strip &strip, Depth depth, bool isForRun);
 
   // microkernel.cpp
   Values multiplyRun(const Strip &strip, llvm::ArrayRef<Index> rows, Index run, const Values &sums);
@@ -143,7 +142,6 @@ private:
 
   /// Set if an element is a pair of integers (integer_dot.h).
   std::optional<unsigned> pairedLoop_;
-  bool streamsWeights_ = false;
   /// The two factors of a decoded weight, if the scale is applied once for each run.
   mlir::Value unscaled_;
   mlir::Value scale_;

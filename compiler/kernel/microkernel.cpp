@@ -54,9 +54,7 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
 BlockProduct::Values BlockProduct::multiplyRun(const Strip &strip, ArrayRef<Index> rows, Index run,
                                                const Values &sums) {
   int64_t unroll = schedule_.stepUnroll;
-  prefetchWeights(strip, {run, space_.constant(0)}, /*isForRun=*/true);
   return builder_.loop(floorDiv(steps_.count, unroll), sums, [&](Index round, ValueRange before) {
-    prefetchWeights(strip, {run, round * unroll}, /*isForRun=*/false);
     Values next(before);
     for (int64_t step = 0; step < unroll; ++step)
       multiplyStep(strip, rows, {run, round * unroll + step}, next);
