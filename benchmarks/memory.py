@@ -1,7 +1,7 @@
 """Measures the figures of docs/memory.md. Each check prints what it finds.
 
     python -m benchmarks.memory t5-plan    T5-Large at batch 512 within 6 GiB (compiles only)
-    python -m benchmarks.memory t5-run     T5-Large at batch 16, sliced against whole (8 GB of RAM)
+    python -m benchmarks.memory t5-run     T5-Large at batch 16, sliced against whole (4 GB of RAM)
     python -m benchmarks.memory resident   the suite's resident peaks against peak_bytes
     python -m benchmarks.memory peers      the suite's transients against XLA's and IREE's
     python -m benchmarks.memory logits     GPT-2's 6.6 GB of logits (10 GB of RAM, 8 GB of disk)
@@ -92,7 +92,7 @@ def check_t5_run(bench: Bench) -> None:
     batch = bench.batch
     program = bench.t5_program(batch)
     whole, plan = bench.compile(program, "whole")
-    budget = plan["peak_bytes"] - plan["transient_bytes"] // 2
+    budget = plan["peak_bytes"] - plan["transient_bytes"] // 4
     sliced, sliced_plan = bench.compile(program, "sliced", f"--memory-budget={budget}")
     describe_plan("no budget", plan)
     describe_plan(f"budget of {mib(budget)}", sliced_plan)
