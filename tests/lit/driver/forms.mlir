@@ -2,16 +2,16 @@
 // RUN: tegula compile %s -o %t.tgm
 // RUN: tegula run %t.tgm --input=2x2xf32=1,2,3,4 | FileCheck %s
 
-// RUN: tegula compile %s --compile-to=imported -o %t.imported
-// RUN: tegula compile %t.imported --compile-from=imported --compile-to=graph -o %t.graph
-// RUN: tegula compile %t.graph --compile-from=graph --compile-to=dispatched -o %t.dispatched
-// RUN: tegula compile %t.dispatched --compile-from=dispatched --compile-to=planned -o %t.planned
-// RUN: tegula compile %t.planned --compile-from=planned --compile-to=kernel -o %t.kernel
+// RUN: tegula compile %s --compile-to=imported --mlir-print-debuginfo -o %t.imported
+// RUN: tegula compile %t.imported --compile-from=imported --compile-to=graph --mlir-print-debuginfo -o %t.graph
+// RUN: tegula compile %t.graph --compile-from=graph --compile-to=dispatched --mlir-print-debuginfo -o %t.dispatched
+// RUN: tegula compile %t.dispatched --compile-from=dispatched --compile-to=planned --mlir-print-debuginfo -o %t.planned
+// RUN: tegula compile %t.planned --compile-from=planned --compile-to=kernel --mlir-print-debuginfo -o %t.kernel
 // RUN: tegula compile - --compile-from=kernel -o - < %t.kernel > %t.resumed.tgm
 // RUN: cmp %t.tgm %t.resumed.tgm
 
 // `opt` runs the same steps.
-// RUN: tegula opt %t.dispatched --plan-memory --emit-kernels | diff - %t.kernel
+// RUN: tegula opt %t.dispatched --plan-memory --emit-kernels --mlir-print-debuginfo | diff - %t.kernel
 
 // RUN: not tegula compile %t.graph --compile-from=planned -o %t.none 2>&1 | FileCheck %s --check-prefix=WRONG
 // RUN: tegula compile %s -o %t.tgm --print-times 2>&1 | FileCheck %s --check-prefix=TIMES
@@ -19,7 +19,7 @@
 
 // CHECK: 2x2xf32=[5 11][11 25]
 
-//     WRONG: .graph:{{[0-9]+}}:{{[0-9]+}}: error:
+//     WRONG: forms.mlir:{{[0-9]+}}:{{[0-9]+}}: error:
 // WRONG-NOT: bug
 
 // TIMES: s {{ *}}read-model
