@@ -361,10 +361,12 @@ def accumulate(b):
 
 def fourier(b):
     x = b.pick("fc", rank=1)
-    if not is_wide_float(x.dtype):
+    axis = b.axis(x)
+    # JAX cannot export a transform of symbolic length.
+    if not is_wide_float(x.dtype) or not isinstance(x.shape[axis], int):
         raise NoFitError
     name = b.choice(["fft", "ifft", "irfft" if x.dtype.kind == "c" else "rfft"])
-    b.compute(f"jnp.fft.{name}({x}, axis={b.axis(x)}, norm='ortho')", rounds=True)
+    b.compute(f"jnp.fft.{name}({x}, axis={axis}, norm='ortho')", rounds=True)
 
 
 def gradient(b):

@@ -33,7 +33,7 @@ def bilinear_warp(w, image, flow):
 @program(normal(3, 9, 9), normal(3, 9, 2))
 def linear_solve(w, matrices, right_sides):
     matrices += 5 * jnp.eye(9)
-    return jnp.linalg.solve(matrices, right_sides), jnp.linalg.slogdet(matrices)
+    return jnp.linalg.solve(matrices, right_sides), *jnp.linalg.slogdet(matrices)
 
 
 @program(normal(20, 2), normal(20), normal(5, 2))
