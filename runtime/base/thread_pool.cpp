@@ -37,6 +37,20 @@ bool spinUntil(auto isDone) {
   return false;
 }
 
+/// Linux often wakes two threads on one CPU, and then takes hundreds of milliseconds to part them.
+/// This moves the calling thread off `cpu` at once, if every worker can have a CPU of its own.
+void leaveCpu(int cpu, size_t workerCount) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0 ||
+      static_cast<size_t>(CPU_COUNT(&allowed)) < workerCount)
+    return;
+
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0)
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
 } // namespace
 
 Result<std::unique_ptr<ThreadPool>> ThreadPool::create(size_t workerCount,
@@ -112,6 +126,8 @@ void ThreadPool::run(int64_t tileCount, Task task, void *context) {
 
 void ThreadPool::deal(uint32_t tileCount) {
   job_.unfinishedTiles.store(tileCount, std::memory_order_relaxed);
+  if (int cpu = sched_getcpu(); cpu != callerCpu_.load(std::memory_order_relaxed))
+    callerCpu_.store(cpu, std::memory_order_relaxed);
 
   uint32_t evenShare = tileCount / workerCount();
   uint32_t leftOver = tileCount % workerCount();
@@ -162,6 +178,8 @@ void ThreadPool::serve(size_t worker) {
   while (!isStopping_.load(std::memory_order_relaxed)) {
     if (!spinForTiles(worker))
       sleep();
+    if (int cpu = sched_getcpu(); cpu >= 0 && cpu == callerCpu_.load(std::memory_order_relaxed))
+      leaveCpu(cpu, workerCount());
     drainAll(worker);
   }
 }

@@ -82,6 +82,8 @@ private:
   std::atomic<bool> isStopping_ = false;
   std::atomic<bool> hasSleepers_ = false;
   std::atomic<uint32_t> wakeUps_ = 0;
+  /// Where the caller was when it last dealt tiles.
+  std::atomic<int> callerCpu_ = -1;
 };
 
 } // namespace tegula::runtime
