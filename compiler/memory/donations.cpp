@@ -6,6 +6,7 @@
 #include "compiler/ir/ops.h"
 #include "compiler/ir/shapes.h"
 #include "compiler/memory/overwrite.h"
+#include "compiler/memory/prepare.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 
@@ -13,12 +14,6 @@ using namespace mlir;
 
 namespace tegula {
 namespace {
-
-Value withoutReshapes(Value tensor) {
-  while (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
-    tensor = reshape.getSource();
-  return tensor;
-}
 
 bool hasSizesOf(Value tensor, BlockArgument argument) {
   auto type = cast<RankedTensorType>(argument.getType());

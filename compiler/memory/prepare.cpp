@@ -12,12 +12,6 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-Value withoutReshapes(Value tensor) {
-  while (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
-    tensor = reshape.getSource();
-  return tensor;
-}
-
 bool isTensor(Value value) {
   return isa<RankedTensorType>(value.getType());
 }
@@ -136,6 +130,12 @@ StoredGlobals deferGlobalStores(func::FuncOp function) {
   for (StringAttr global : globals.returned)
     returnOp->insertOperands(returnOp->getNumOperands(), current[global]);
   return globals;
+}
+
+Value withoutReshapes(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
+    tensor = reshape.getSource();
+  return tensor;
 }
 
 } // namespace tegula
