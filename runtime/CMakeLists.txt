@@ -18,6 +18,13 @@ add_library(tegula_runtime STATIC
 target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads)
 target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGULA_STATIC_ZLIB})
 target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-sections)
+
+# These mostly check headers and word messages, so their size matters more than their speed.
+set_source_files_properties(
+  api/weights.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
+  io/parameter_files.cpp io/read_values.cpp io/safetensors.cpp io/write_results.cpp
+  module/disassemble.cpp module/module.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
 set_source_files_properties(api/tegula.cpp PROPERTIES
   COMPILE_DEFINITIONS TEGULA_VERSION="${PROJECT_VERSION}")
 set_target_properties(tegula_runtime PROPERTIES

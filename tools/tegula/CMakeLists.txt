@@ -7,8 +7,9 @@ add_executable(tegula
   profile.cpp report.cpp run.cpp timing_summary.cpp)
 target_link_libraries(tegula PRIVATE tegula_runtime CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-# Nothing here is on a hot path, and the two libraries of templates build much faster this way.
-target_compile_options(tegula PRIVATE $<$<CONFIG:Release>:-O1>)
+# Nothing here is on a hot path, and the stripped file must stay under 2 MB.
+target_compile_options(tegula PRIVATE $<$<CONFIG:Release>:-Oz> -ffunction-sections -fdata-sections)
 
 # With the C++ library inside, this one file is all that a deployment needs.
-target_link_options(tegula PRIVATE LINKER:--gc-sections -static-libstdc++ -static-libgcc)
+target_link_options(tegula PRIVATE
+  LINKER:--gc-sections,--icf=all,-O2 -static-libstdc++ -static-libgcc)

@@ -4,6 +4,8 @@
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
+#include <exception>
 #include <fcntl.h>
 #include <new>
 #include <sys/resource.h>
@@ -71,3 +73,8 @@ void setUpProcess() {
 }
 
 } // namespace tegula::tool
+
+/// What `std::terminate` calls. The C++ library's own would bring in 45 KB of name demangling.
+void __gnu_cxx::__verbose_terminate_handler() {
+  std::abort();
+}
