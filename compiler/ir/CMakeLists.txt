@@ -11,7 +11,7 @@ tegula_tablegen(dialect.td dialect.h.inc -gen-dialect-decls)
 tegula_tablegen(dialect.td dialect.cpp.inc -gen-dialect-defs)
 tegula_tablegen(dialect.td types.h.inc -gen-typedef-decls)
 tegula_tablegen(dialect.td types.cpp.inc -gen-typedef-defs)
-foreach(ops ops buffer_ops)
+foreach(ops ops buffer_ops kernel_ops)
   tegula_tablegen(${ops}.td ${ops}.h.inc -gen-op-decls)
   tegula_tablegen(${ops}.td ${ops}.cpp.inc -gen-op-defs)
 endforeach()
@@ -27,6 +27,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   index.cpp
   index_division.cpp
   index_maps.cpp
+  kernel_ops.cpp
   kernels.cpp
   live_ranges.cpp
   ops.cpp

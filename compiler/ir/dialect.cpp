@@ -1,5 +1,6 @@
 #include "compiler/ir/dialect.h"
 
+#include "compiler/ir/kernel_ops.h"
 #include "compiler/ir/ops.h"
 
 #include <llvm/ADT/TypeSwitch.h>
@@ -29,6 +30,10 @@ void tg::TgDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "compiler/ir/ops.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "compiler/ir/kernel_ops.cpp.inc"
       >();
   addBufferOps();
 }

@@ -1,8 +1,10 @@
 // What the shared stages need to know about the machine that they compile for.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tegula {
@@ -21,10 +23,19 @@ struct Target {
   bool hasFusedMultiplyAdd = false;
   /// Whether there are instructions that convert between f16 and f32.
   bool hasHalfConversion = false;
+  /// Whether a multiply-add can take one factor from any lane of a register, as NEON's can.
+  bool multipliesByLane = false;
+  /// Whether kernels are bytecode. Every instruction then costs a dispatch, so vectors are long, no
+  /// work is spelled out lane by lane, and a block of a matmul is one `tg.tile_matmul`.
+  bool isInterpreted = false;
 
   /// The data caches of one core.
   int64_t level1CacheBytes = int64_t{32} * 1024;
   int64_t level2CacheBytes = int64_t{512} * 1024;
+
+  bool has(std::string_view feature) const {
+    return std::ranges::find(features, feature) != features.end();
+  }
 };
 
 } // namespace tegula

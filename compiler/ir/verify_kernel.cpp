@@ -1,5 +1,6 @@
 #include "compiler/ir/buffer_ops.h"
 #include "compiler/ir/forms.h"
+#include "compiler/ir/kernel_ops.h"
 #include "compiler/ir/kernels.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -35,9 +36,9 @@ bool isKernelOp(Operation *op) {
           op->getDialect()))
     return true;
   return isa<func::ReturnOp, memref::LoadOp, memref::StoreOp, memref::ViewOp, memref::PrefetchOp,
-             math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp, math::CountLeadingZerosOp,
-             math::CountTrailingZerosOp, math::CtPopOp, math::FloorOp, math::FmaOp,
-             math::RoundEvenOp, math::SqrtOp, math::TruncOp>(op);
+             tg::IntrinsicOp, tg::TileMatmulOp, math::AbsFOp, math::AbsIOp, math::CeilOp,
+             math::CopySignOp, math::CountLeadingZerosOp, math::CountTrailingZerosOp, math::CtPopOp,
+             math::FloorOp, math::FmaOp, math::RoundEvenOp, math::SqrtOp, math::TruncOp>(op);
 }
 
 LogicalResult verifySignature(func::FuncOp kernel) {

@@ -33,6 +33,7 @@ Emitter::Emitter(func::FuncOp kernel, const Target &target)
       if (isa<RankedTensorType>(result.getType()))
         tensorSizes(space_, result);
   }
+  builder_.setUnrollsLanes(!target.isInterpreted);
   createFunction();
 }
 

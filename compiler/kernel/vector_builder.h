@@ -68,6 +68,9 @@ public:
   /// The number of lanes. With one, everything is uniform.
   int64_t width() const { return width_; }
   void setWidth(int64_t width) { width_ = width; }
+  /// Whether a strided access is a scalar one for each lane, or else a gather or a scatter.
+  bool unrollsLanes() const { return unrollsLanes_; }
+  void setUnrollsLanes(bool unrolls) { unrollsLanes_ = unrolls; }
   Index lane() const { return space_.lane(width_); }
   /// Null if all lanes are on.
   mlir::Value mask() const { return mask_; }
@@ -134,6 +137,7 @@ private:
   IndexSpace &space_;
   const mlir::IRMapping &variables_;
   int64_t width_ = 1;
+  bool unrollsLanes_ = true;
   mlir::Value mask_;
   size_t scope_ = 0;
   std::vector<bool> isOpen_{true};

@@ -93,7 +93,7 @@ Value VectorBuilder::loadBits(Value memref, Index offset) {
   }
 
   // Scalar loads share their address arithmetic, which a gather would redo in every lane.
-  if (stride && !mask_) {
+  if (stride && !mask_ && unrollsLanes_) {
     Values lanes;
     for (int64_t number = 0; number < width_; ++number)
       lanes.push_back(memref::LoadOp::create(*this, memref, valueOf(base + stride * number)));
@@ -122,7 +122,7 @@ void VectorBuilder::storeBits(Value memref, Index offset, Value bits) {
     return;
   }
 
-  if (stride && !mask_) {
+  if (stride && !mask_ && unrollsLanes_) {
     for (int64_t number = 0; number < width_; ++number) {
       Value element = vector::ExtractOp::create(*this, bits, number);
       memref::StoreOp::create(*this, element, memref, valueOf(base + stride * number));
