@@ -33,7 +33,8 @@ KernelKind kindOfGeneric(linalg::GenericOp generic) {
 
   // Otherwise it is better to put neighbouring reductions in the lanes of a vector.
   bool liesAlongRows = llvm::any_of(generic.getDpsInputOperands(), [&](OpOperand *input) {
-    return isReducedInnermost(generic, *input);
+    // A pooling has an operand that only gives its window a size.
+    return generic.payloadUsesValueFromOperand(input) && isReducedInnermost(generic, *input);
   });
   bool isOneRow = staticExtent(generic, parallelLoops(generic)) == 1;
   return isLong && (liesAlongRows || isOneRow) ? KernelKind::Row : KernelKind::Map;

@@ -1,10 +1,11 @@
 // Keeps the microkernel of a BlockProduct from waiting for memory.
 //
-// Blocks are too short for the processor's own prefetchers. So before each register tile a few
-// lines are requested of what comes later: the next strip of weights, and what the fused ops will
-// touch. They arrive while the tile multiplies. Past the end of a matrix they name no address of
-// it, which a prefetch does not mind. The left matrix needs none: it was just written, and is in a
-// cache.
+// The processor's own prefetchers start too late for a new strip of weights, which the first
+// register tile wants all at once. So the innermost loop requests the next strip, a line or so in
+// each round: a burst would fill the queue of misses and stall the multiply-adds. What the fused
+// ops will touch is requested before each tile. Past the end of a matrix the requests name no
+// address of it, which a prefetch does not mind. The left matrix needs none: it was just written,
+// and is in a cache.
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/shapes.h"
 #include "compiler/kernel/block_product.h"
@@ -22,18 +23,9 @@ int64_t lineElements(const Access &access) {
   return kCacheLineBytes / elementSizeBytes(access.buffer.element);
 }
 
-/// Requests part number `part` of the `elements` that start at `start`.
-void prefetchPart(VectorBuilder &builder, const Access &start, int64_t elements, Index part,
-                  int64_t parts) {
-  constexpr int64_t kMostUnrolledLines = 4;
-  int64_t lines = llvm::divideCeilSigned(elements, lineElements(start) * parts);
-  auto request = [&](Index line) {
-    builder.prefetch(start.buffer, start.offset + (part * lines + line) * lineElements(start));
-  };
-  if (lines > kMostUnrolledLines)
-    return builder.loop(builder.space().constant(lines), request);
-  for (int64_t line = 0; line < lines; ++line)
-    request(builder.space().constant(line));
+void prefetchElements(VectorBuilder &builder, const Access &start, int64_t elements) {
+  for (int64_t element = 0; element < elements; element += lineElements(start))
+    builder.prefetch(start.buffer, start.offset + element);
 }
 
 bool isLarge(Index elements) {
@@ -48,22 +40,54 @@ AccessFinder BlockProduct::accessesOf(const Contraction::Side &side, ArrayRef<In
   return finder;
 }
 
-void BlockProduct::prefetchNextStrip(const Strip &strip, Index rowTile) {
-  if (!prefetchesStrips_)
-    return;
-  int64_t width = schedule_.registers.columns();
-  Index across = strip.first + width;
+void BlockProduct::aimPrefetches(const Strip &strip, Index rowTile) {
+  Index across = strip.first + schedule_.registers.columns();
   Index blocks = product(space_, depthGrid_);
   Index block = depthBlock_ + floorDiv(across, sums_.rowStride);
   Index column =
       columns_.begin + floorDiv(block, blocks) * sums_.rowStride + mod(across, sums_.rowStride);
   Position place = delinearize(mod(block, blocks), depthGrid_);
+  next_ = {column, {place[0] * schedule_.blockRuns, place[1] * schedule_.blockSteps}, rowTile};
+}
 
-  Position loops = loopsAt(batch_, rows_.begin, column, place[0] * schedule_.blockRuns,
-                           place[1] * schedule_.blockSteps);
-  prefetchPart(builder_, accessesOf(product_.right, loops).accesses().front(),
-               schedule_.blockRuns * schedule_.blockSteps * width, rowTile,
-               schedule_.blockRows / schedule_.registers.rows);
+/// The register tiles of a strip share out the next one, and each spreads its share over its
+/// rounds.
+void BlockProduct::prefetchNextStrip(Index run, Index round) {
+  Index depth = runCount_ * runLength_;
+  if (stripOrder_ == StripOrder::Unknown || !isLarge(product_.batches * depth * product_.columns))
+    return;
+
+  int64_t width = schedule_.registers.columns();
+  int64_t unroll = schedule_.stepUnroll;
+  int64_t tiles = llvm::divideCeilSigned(schedule_.blockRows, schedule_.registers.rows);
+  int64_t steps = std::min(schedule_.blockSteps, runLength_.constant().value_or(INT64_MAX));
+  int64_t roundsInRun = llvm::divideCeilSigned(steps, unroll);
+  Index turn = (next_.rowTile * schedule_.blockRuns + run) * roundsInRun + round;
+  auto request = [&](Index column, Index laterRun, Index laterStep, Index offset,
+                     int64_t elements) {
+    Position loops = loopsAt(batch_, rows_.begin, next_.column + column, next_.depth.run + laterRun,
+                             next_.depth.step + laterStep);
+    AccessFinder finder = accessesOf(product_.right, loops);
+    for (const Access &access : finder.accesses())
+      if (access.buffer.memref)
+        prefetchElements(builder_, {access.buffer, access.offset + offset}, elements);
+  };
+
+  Index zero = space_.constant(0);
+  if (stripOrder_ == StripOrder::Dense) {
+    int64_t elements = llvm::divideCeilSigned(unroll * width, tiles);
+    request(zero, zero, zero, turn * elements, elements);
+  } else if (stripOrder_ == StripOrder::ByStep) {
+    // A power of two keeps the division out of the innermost loop.
+    int64_t sharers = std::min<int64_t>(llvm::bit_floor<uint64_t>(tiles), 4 * unroll);
+    Index share = mod(next_.rowTile, sharers) * llvm::divideCeilSigned(steps, sharers);
+    for (int64_t step = 0; step < llvm::divideCeilSigned(unroll, sharers); ++step)
+      request(zero, run, share + floorDiv(round * unroll, sharers) + step, zero, width);
+  } else {
+    int64_t columns = llvm::divideCeilSigned(width, tiles);
+    for (int64_t column = 0; column < columns; ++column)
+      request(next_.rowTile * columns + column, run, round * unroll, zero, unroll);
+  }
 }
 
 void BlockProduct::prefetchEpilogue(const Strip &strip, Index firstRow, int64_t height) {
@@ -89,7 +113,7 @@ void BlockProduct::prefetchEpilogue(const Strip &strip, Index firstRow, int64_t 
       AccessFinder finder = accessesAt(rows_.begin + firstRow + row, columns_.begin + strip.first);
       for (const Access &access : finder.accesses())
         if (streamed.contains(access.buffer.memref))
-          prefetchPart(builder_, access, strip.vectors * builder_.width(), space_.constant(0), 1);
+          prefetchElements(builder_, access, strip.vectors * builder_.width());
     }
     return Values();
   });

@@ -144,7 +144,8 @@ void BlockProduct::chooseLayouts() {
     bool isOneMatrix = right.accesses().size() == 1 && right.accesses().front().buffer.memref;
     Index stride = isOneMatrix ? right.accesses().front().offset.strideAlong(step) : Index();
     bool isDense = stride && stride.constant().value_or(INT64_MAX) <= registers.columns();
-    prefetchesStrips_ = isDense;
+    if (isOneMatrix)
+      stripOrder_ = isDense ? StripOrder::Dense : StripOrder::ByStep;
     isDirect = isDense && right.accesses().front().buffer.element == sumType_;
   }
   if (isDirect)
@@ -155,6 +156,8 @@ void BlockProduct::chooseLayouts() {
                       runLength_.constant().value_or(INT64_MAX) >= registers.lanes &&
                       probe(product_.right, space_.counter(product_.columns), anyVector(runLength_))
                           .areContiguous(builder_.lane());
+  if (transposesStrips_ && schedule_.blockRows > 2 * registers.rows)
+    stripOrder_ = StripOrder::ByColumn;
 }
 
 void BlockProduct::multiply(Index batch, Span rows, Span columns, const Placement *epilogue) {
@@ -221,7 +224,7 @@ void BlockProduct::multiplyStrip(const Strip &strip) {
   Index tall = isEven ? tiles : max(rows_.count - tiles * (height - 1), 0);
 
   auto runTile = [&](Index tile, Index firstRow, int64_t rows, bool mayOverhang) {
-    prefetchNextStrip(strip, tile);
+    aimPrefetches(strip, tile);
     prefetchEpilogue(strip, firstRow, rows);
     multiplyTile(strip, firstRow, rows, mayOverhang);
   };

@@ -81,6 +81,16 @@ private:
     Index step;
   };
 
+  /// How a strip of the right matrix lies in memory.
+  enum class StripOrder : uint8_t { Unknown, Dense, ByStep, ByColumn };
+
+  /// The strip that comes after the current one, and the register tile that is requesting it.
+  struct NextStrip {
+    Index column;
+    Depth depth;
+    Index rowTile;
+  };
+
   // block_product.cpp: what is read in place, and the loops around the microkernel.
   Position loopsAt(Index batch, Index row, Index column, Index run, Index step);
   AccessFinder probe(const Contraction::Side &side, Index column, Index step);
@@ -94,7 +104,8 @@ private:
 
   // block_prefetch.cpp
   AccessFinder accessesOf(const Contraction::Side &side, llvm::ArrayRef<Index> loops);
-  void prefetchNextStrip(const Strip &strip, Index rowTile);
+  void aimPrefetches(const Strip &strip, Index rowTile);
+  void prefetchNextStrip(Index run, Index round);
   void prefetchEpilogue(const Strip &strip, Index firstRow, int64_t height);
 
   // block_weights.cpp
@@ -138,7 +149,7 @@ private:
   ScratchMatrix packedRows_;
   Buffer packedStrip_;
   bool transposesStrips_ = false;
-  bool prefetchesStrips_ = false;
+  StripOrder stripOrder_ = StripOrder::Unknown;
 
   /// Set if an element is a pair of integers (integer_dot.h).
   std::optional<unsigned> pairedLoop_;
@@ -155,6 +166,7 @@ private:
   Span steps_;
   Position depthGrid_;
   Index depthBlock_;
+  NextStrip next_;
 };
 
 } // namespace tegula

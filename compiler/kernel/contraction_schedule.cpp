@@ -3,6 +3,7 @@
 #include <llvm/Support/MathExtras.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace tegula {
 namespace {
@@ -14,6 +15,11 @@ constexpr int64_t kDepthUnroll = 4;
 constexpr int64_t kWantedTiles = 16;
 /// A tile of fewer multiply-adds is not worth handing to another core. A guess.
 constexpr int64_t kLeastTileWork = int64_t{64} * 1024;
+
+/// Enough multiply-adds for each weight to hide its fetch from memory several times over.
+constexpr int64_t kMostBlockRows = 256;
+/// Bounds the scratch for the left matrix, where the cache sets no limit to the depth.
+constexpr int64_t kLongestStream = 4096;
 
 int64_t ceilDivide(int64_t dividend, int64_t divisor) {
   return llvm::divideCeilSigned(dividend, divisor);
@@ -40,6 +46,16 @@ int64_t chooseUnroll(std::optional<int64_t> runLength, RegisterTile registers) {
   return *runLength % kDepthUnroll == 0 ? kDepthUnroll : 1;
 }
 
+/// A small product is cut both ways to have enough tiles. They are taller than wide, because
+/// weights come from further away than the left matrix does.
+int64_t rowLimit(const ContractionShape &shape, RegisterTile registers) {
+  double area = static_cast<double>(shape.batch.value_or(1)) *
+                static_cast<double>(sizeOrGuess(shape.rows)) *
+                static_cast<double>(sizeOrGuess(shape.columns)) / kWantedTiles;
+  return static_cast<int64_t>(
+      std::clamp<double>(2.5 * std::sqrt(area), 3.0 * registers.rows, kMostBlockRows));
+}
+
 } // namespace
 
 ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape) {
@@ -49,16 +65,16 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   bool isOneTileHigh = shape.rows && *shape.rows <= registers.rows;
   schedule.stepUnroll = chooseUnroll(shape.runLength, registers);
 
-  // The strip takes half of level 1. With one tile of rows it is read once, and need not stay.
-  int64_t stripDepth = target.level1CacheBytes / 2 / (registers.columns() * shape.sumBytes);
-  int64_t depthLimit = isOneTileHigh ? 32 * stripDepth : stripDepth;
+  // The block of rows takes 3/8 of level 2, and this strip and the next an eighth each. With one
+  // tile of rows a strip is read once, and need not stay.
+  schedule.blockRows = evenBlock(shape.rows, rowLimit(shape, registers), registers.rows);
+  int64_t eighth = target.level2CacheBytes / 8 / shape.sumBytes;
+  int64_t depthLimit =
+      isOneTileHigh ? kLongestStream
+                    : std::min(3 * eighth / schedule.blockRows, eighth / registers.columns());
   schedule.blockSteps =
       evenBlock(shape.runLength, depthLimit, std::max(registers.lanes, kDepthUnroll));
   schedule.blockRuns = evenBlock(shape.runs, depthLimit / schedule.blockSteps, 1);
-
-  // The block of rows takes a third of level 2, which leaves room for the sums and the next strip.
-  int64_t rowLimit = target.level2CacheBytes / 3 / (stripDepth * shape.sumBytes);
-  schedule.blockRows = evenBlock(shape.rows, rowLimit, registers.rows);
 
   // Wide blocks fetch the rows less often, but there must be enough of them to share out.
   int64_t strips = ceilDivide(sizeOrGuess(shape.columns), registers.columns());
@@ -66,8 +82,7 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
       shape.batch.value_or(1) * ceilDivide(sizeOrGuess(shape.rows), schedule.blockRows);
   int64_t stripWork = schedule.blockRows * registers.columns() * sizeOrGuess(shape.runs) *
                       sizeOrGuess(shape.runLength);
-  int64_t mostStrips =
-      target.level2CacheBytes / 8 / (rowLimit * registers.columns() * shape.sumBytes);
+  int64_t mostStrips = eighth / (schedule.blockRows * registers.columns());
   int64_t blockStrips = std::min(strips * otherTiles / kWantedTiles, mostStrips);
   blockStrips = std::clamp<int64_t>(std::max(blockStrips, kLeastTileWork / stripWork), 1, strips);
   schedule.blockColumns = blockStrips * registers.columns();

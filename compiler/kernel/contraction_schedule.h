@@ -1,12 +1,12 @@
 // How a matrix product is cut up to fit the caches.
 //
 // A tile of the kernel is a block of the result, whose sums wait in scratch. Its depth is walked in
-// blocks too. For each of those, one strip of the column matrix, as wide as the register tile,
-// stays in the level 1 cache while all rows of the block stream past it from level 2.
+// blocks too, as deep as level 2 allows, because each block costs every register tile a start and
+// an end. Level 2 feeds the multiply-adds fast enough, so nothing is sized for level 1.
 //
-//     for each block of depth
-//       for each strip of columns          level 1: depth x register columns
-//         for each register tile of rows   level 2: block rows x depth
+//     for each block of depth              stays in level 2: block rows x depth
+//       for each strip of columns          stays in level 2: depth x register columns
+//         for each register tile of rows   prefetches its share of the next strip
 //           for each step of depth         registers
 //     the fused ops, on the block's sums
 #pragma once

@@ -40,10 +40,9 @@ Position positionInMatrix(ArrayRef<Index> sizes, size_t split, Index row, Index 
   return position;
 }
 
-bool isContiguous(Emitter &emitter, ArrayRef<Index> sizes, size_t split,
+bool isContiguous(Emitter &emitter, ArrayRef<Index> sizes, size_t split, int64_t width,
                   FindAccesses findAccesses) {
   IndexSpace &space = emitter.space();
-  int64_t width = emitter.nativeWidth();
   Index rows = product(space, sizes.take_front(split));
   Index columns = product(space, sizes.drop_front(split));
   Index column =
@@ -60,16 +59,20 @@ MapSchedule chooseSchedule(Emitter &emitter, ArrayRef<Index> sizes, int64_t work
   while (innermost > 0 && sizes[innermost].is(1))
     --innermost;
 
+  auto widthAt = [&](size_t split) {
+    Index columns = product(emitter.space(), sizes.drop_front(split));
+    return emitter.interleavedWidth(emitter.nativeWidth(), columns);
+  };
   MapSchedule schedule;
-  while (schedule.split <= innermost && !isContiguous(emitter, sizes, schedule.split, findAccesses))
+  while (schedule.split <= innermost &&
+         !isContiguous(emitter, sizes, schedule.split, widthAt(schedule.split), findAccesses))
     ++schedule.split;
   bool isStrided = schedule.split > innermost;
   schedule.split = std::min(schedule.split, innermost);
 
   std::optional<int64_t> columns =
       product(emitter.space(), sizes.drop_front(schedule.split)).constant();
-  schedule.width = emitter.interleavedWidth(
-      emitter.nativeWidth(), product(emitter.space(), sizes.drop_front(schedule.split)));
+  schedule.width = widthAt(schedule.split);
   if (columns)
     schedule.width = *columns < kShortestVector
                          ? 1

@@ -55,6 +55,7 @@ BlockProduct::Values BlockProduct::multiplyRun(const Strip &strip, ArrayRef<Inde
                                                const Values &sums) {
   int64_t unroll = schedule_.stepUnroll;
   return builder_.loop(floorDiv(steps_.count, unroll), sums, [&](Index round, ValueRange before) {
+    prefetchNextStrip(run, round);
     Values next(before);
     for (int64_t step = 0; step < unroll; ++step)
       multiplyStep(strip, rows, {run, round * unroll + step}, next);
