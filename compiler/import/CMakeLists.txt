@@ -1,3 +1,4 @@
+add_subdirectory(builder)
 add_subdirectory(stablehlo/special)
 add_subdirectory(stablehlo/lowering)
 

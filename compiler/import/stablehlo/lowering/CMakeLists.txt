@@ -5,28 +5,19 @@ tegula_compiler_library(stablehlo_lowering
     bitcast.cpp
     broadcasting.cpp
     combiner.cpp
-    constants.cpp
     contractions.cpp
     control_flow.cpp
-    conversion.cpp
     convolution.cpp
     elementwise.cpp
     fourier.cpp
     gather_scatter.cpp
-    graph_builder.cpp
-    index.cpp
-    linear_algebra/elimination.cpp
-    linear_algebra/householder.cpp
-    linear_algebra/jacobi.cpp
-    linear_algebra/matrices.cpp
-    linear_algebra/rules.cpp
+    linear_algebra.cpp
     lowering.cpp
     padding.cpp
     quantization.cpp
     random.cpp
     reductions.cpp
     rules.cpp
-    scalar.cpp
     scalar_region.cpp
     shape_values.cpp
     shapes.cpp
@@ -34,7 +25,6 @@ tegula_compiler_library(stablehlo_lowering
     slicing.cpp
     sorting.cpp
     special_functions.cpp
-    tensor.cpp
     translator.cpp
     windows.cpp
-  DEPENDS tegula_ir tegula_stablehlo_special)
+  DEPENDS tegula_import_builder tegula_stablehlo_special)

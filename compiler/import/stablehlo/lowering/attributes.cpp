@@ -1,7 +1,5 @@
 #include "compiler/import/stablehlo/lowering/attributes.h"
 
-#include <llvm/ADT/BitVector.h>
-
 using namespace mlir;
 
 namespace tegula::stablehlo {
@@ -88,20 +86,6 @@ int64_t Attributes::dimension(StringRef name, int64_t rank) const {
 Dimensions Attributes::dimensions(StringRef name, int64_t rank) const {
   Dimensions numbers = integers(name);
   return requireDimensions(*builder_, numbers, rank, "'" + name + "'") ? numbers : Dimensions();
-}
-
-bool requireDimensions(GraphBuilder &builder, ArrayRef<int64_t> dimensions, int64_t rank,
-                       const Twine &what) {
-  llvm::BitVector seen(std::max<int64_t>(rank, 0));
-  for (int64_t dimension : dimensions) {
-    if (dimension < 0 || dimension >= rank)
-      return builder.require(false, "dimension " + Twine(dimension) + " in " + what +
-                                        " does not exist at rank " + Twine(rank));
-    if (seen.test(dimension))
-      return builder.require(false, "dimension " + Twine(dimension) + " is twice in " + what);
-    seen.set(dimension);
-  }
-  return !builder.hasFailed();
 }
 
 } // namespace tegula::stablehlo

@@ -1,13 +1,15 @@
 // Reading attributes that nothing has verified.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/tensor.h"
+#include "compiler/import/builder/tensor.h"
 
 #include <mlir/IR/BuiltinAttributes.h>
 
 #include <optional>
 
 namespace tegula::stablehlo {
+
+using namespace building;
 
 /// The attributes of an op, or the fields of one of them. One that has the wrong type, or that is
 /// absent and has no fallback, is an error of the builder's and reads as zero or as empty.
@@ -37,9 +39,5 @@ private:
   GraphBuilder *builder_;
   mlir::DictionaryAttr entries_;
 };
-
-/// Requires dimensions to be distinct, and to exist at the given rank.
-bool requireDimensions(GraphBuilder &builder, llvm::ArrayRef<int64_t> dimensions, int64_t rank,
-                       const llvm::Twine &what);
 
 } // namespace tegula::stablehlo

@@ -1,5 +1,5 @@
 // Batch normalization and its gradient, as the arithmetic that defines them.
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>

@@ -2,7 +2,7 @@
 //
 // Between types of different widths, the narrower has one more dimension, whose first element is
 // the lowest bits of the wider. A complex number is its real part, then its imaginary part.
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 using namespace mlir;

@@ -1,10 +1,9 @@
 #include "compiler/import/stablehlo/lowering/combiner.h"
 
-#include "compiler/import/stablehlo/lowering/constants.h"
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/constants.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/quantization.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
-#include "compiler/ir/ops.h"
 
 using namespace mlir;
 
@@ -60,51 +59,18 @@ Tensors Combiner::finish(Tensors accumulated) const {
 
 Tensors Combiner::scatter(Tensors targets, Tensors updates, ArrayRef<int64_t> parallel,
                           function_ref<Destination(const Indices &)> destinationOf) const {
-  GraphBuilder &builder = op_.builder;
   targets = finish(targets);
-  updates = finish(updates);
-  if (isEmpty(targets[0].shape) || isEmpty(updates[0].shape) || builder.hasFailed())
-    return targets;
-
-  SmallVector<Value> values = valuesOf(targets);
-  auto scatter = tg::ScatterOp::create(builder, TypeRange(ValueRange(values)), values,
-                                       valuesOf(updates), parallel);
-  Types indexTypes(updates[0].rank(), builder.getIndexType());
-  buildScalarBlock(builder, scatter.getPosition(), indexTypes, [&](ArrayRef<Scalar> ofUpdate) {
-    Destination destination = destinationOf(llvm::map_to_vector<4>(ofUpdate, toIndex));
-    SmallVector<Value> yielded = {destination.exists.value};
-    for (Index index : destination.position)
-      yielded.push_back(builder.valueOf(index));
-    tg::YieldOp::create(builder, yielded);
-  });
-  buildRegion(scatter.getCombiner(), elements_);
-
-  for (auto [target, result] : llvm::zip(targets, scatter.getResults()))
-    target.value = result;
-  return targets;
+  return building::scatter(
+      op_.builder, targets, finish(updates), parallel, destinationOf,
+      [&](ArrayRef<Scalar> old, ArrayRef<Scalar> next) { return apply(old, next); });
 }
 
 Tensors Combiner::scan(Tensors inputs, int64_t dimension, bool isReversed) const {
   for (auto [input, type] : llvm::zip(inputs, accumulators_))
     input = convert(op_.builder, input, type);
-
-  SmallVector<Value> values = valuesOf(inputs);
-  auto scan =
-      tg::ScanOp::create(op_.builder, TypeRange(ValueRange(values)), values, dimension, isReversed);
-  buildRegion(scan.getCombiner(), accumulators_);
-
-  for (auto [input, result] : llvm::zip(inputs, scan.getResults()))
-    input.value = result;
-  return inputs;
-}
-
-void Combiner::buildRegion(Region &region, ArrayRef<Type> types) const {
-  Types both(types);
-  llvm::append_range(both, types);
-  buildScalarBlock(op_.builder, region, both, [&](ArrayRef<Scalar> arguments) {
-    Scalars results = apply(arguments.take_front(types.size()), arguments.take_back(types.size()));
-    tg::YieldOp::create(op_.builder, valuesOf(results));
-  });
+  return building::scan(
+      op_.builder, inputs, dimension, isReversed,
+      [&](ArrayRef<Scalar> running, ArrayRef<Scalar> next) { return apply(running, next); });
 }
 
 } // namespace tegula::stablehlo

@@ -1,15 +1,10 @@
 // The region by which a reduction, a scan or a scatter combines elements.
 #pragma once
 
+#include "compiler/import/builder/ordered.h"
 #include "compiler/import/stablehlo/lowering/scalar_region.h"
 
 namespace tegula::stablehlo {
-
-/// Where an update goes, if anywhere.
-struct Destination {
-  Scalar exists;
-  Indices position;
-};
 
 /// A region that takes the running values, then the next ones, and returns the new running values.
 class Combiner {
@@ -34,8 +29,6 @@ public:
   Tensors scan(Tensors inputs, int64_t dimension, bool isReversed) const;
 
 private:
-  void buildRegion(mlir::Region &region, llvm::ArrayRef<mlir::Type> types) const;
-
   const SourceOp &op_;
   mlir::Region *region_;
   Types elements_;

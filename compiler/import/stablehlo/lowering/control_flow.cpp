@@ -1,5 +1,5 @@
 // Loops and branches on tensors. The host reads the one element that decides them.
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 
 #include <mlir/Dialect/SCF/IR/SCF.h>

@@ -1,5 +1,6 @@
 // The ops that compute each element of the result from the same element of their operands.
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
+#include "compiler/import/builder/functions.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 #include "compiler/import/stablehlo/lowering/scalar_region.h"
 
@@ -38,64 +39,16 @@ Scalar binary(const ScalarOp &op) {
   return Function(op[0], op[1]);
 }
 
-Scalar lowerAbs(const ScalarOp &op) {
-  if (op[0].is(kComplex))
-    return op.builder.scalar(complex::AbsOp::create(op.builder, op[0].value));
-  if (op[0].is(kFloat))
-    return emit<math::AbsFOp>(op);
-  return op[0].is(kSigned) ? maximum(op[0], -op[0]) : op[0];
-}
-
-Scalar lowerSign(const ScalarOp &op) {
-  if (op[0].is(kComplex))
-    return emit<complex::SignOp>(op);
-  if (op[0].is(kUnsigned))
-    return minimum(op[0], op[0].bits(1));
-
-  // Zeros and NaNs are their own sign.
-  Scalar number = widen(op[0]);
-  Scalar zero = number.constant(0);
-  Scalar sign = select(number < zero, number.constant(-1), number);
-  return convert(select(number > zero, number.constant(1), sign), op[0].type);
-}
-
 Scalar lowerIsFinite(const ScalarOp &op) {
   Scalar number = widen(op[0]);
   Scalar magnitude = number.with(math::AbsFOp::create(op.builder, number.value));
   return magnitude < number.constant(std::numeric_limits<double>::infinity());
 }
 
-Scalar lowerLogistic(const ScalarOp &op) {
-  Scalar negated = -widen(op[0]);
-  Scalar power = emitRealOrComplex<math::ExpOp, complex::ExpOp>(
-      {op.builder, op.attributes, negated, negated.type});
-  Scalar one = power.constant(1);
-  return convert(one / (one + power), op[0].type);
-}
-
 Scalar lowerCubeRoot(const ScalarOp &op) {
   if (op[0].is(kFloat))
     return emit<math::CbrtOp>(op);
   return op[0].with(complex::PowOp::create(op.builder, op[0].value, op[0].constant(1.0 / 3).value));
-}
-
-Scalar lowerPower(const ScalarOp &op) {
-  if (op[0].is(kInexact))
-    return emitRealOrComplex<math::PowFOp, complex::PowOp>(op);
-
-  Scalar one = op[0].bits(1);
-  Scalar result = one;
-  Scalar square = op[0];
-  for (unsigned bit = 0; bit < bitWidth(one.type); ++bit) {
-    result = select(convert((op[1] >> bit) & one, op.builder.getI1Type()), result * square, result);
-    square = square * square;
-  }
-  if (one.is(kUnsigned))
-    return result;
-
-  // With a negative exponent only 1 and -1 give an integer, and the loop above has found it.
-  Scalar isUnit = equal(op[0], one) | equal(op[0], one.constant(-1));
-  return select((op[1] >= one.bits(0)) | isUnit, result, one.bits(0));
 }
 
 /// Shifting by the width or more, or by a negative amount, shifts every bit out.
@@ -220,7 +173,7 @@ struct Entry {
 };
 
 constexpr Entry kEntries[] = {
-    {"stablehlo.abs", 1, kNumber, lowerAbs},
+    {"stablehlo.abs", 1, kNumber, unary<absolute>},
     {"stablehlo.add", 2, kAnyKind, binary<operator+ >},
     {"stablehlo.and", 2, kBits, binary<operator&>},
     {"stablehlo.atan2", 2, kInexact, emitRealOrComplex<math::Atan2Op, complex::Atan2Op>},
@@ -240,7 +193,7 @@ constexpr Entry kEntries[] = {
     {"stablehlo.is_finite", 1, kFloat, lowerIsFinite},
     {"stablehlo.log", 1, kInexact, emitRealOrComplex<math::LogOp, complex::LogOp>},
     {"stablehlo.log_plus_one", 1, kInexact, emitRealOrComplex<math::Log1pOp, complex::Log1pOp>},
-    {"stablehlo.logistic", 1, kInexact, lowerLogistic},
+    {"stablehlo.logistic", 1, kInexact, unary<logistic>},
     {"stablehlo.maximum", 2, kAnyKind, binary<maximum>},
     {"stablehlo.minimum", 2, kAnyKind, binary<minimum>},
     {"stablehlo.multiply", 2, kAnyKind, binary<operator*>},
@@ -248,7 +201,7 @@ constexpr Entry kEntries[] = {
     {"stablehlo.not", 1, kBits, unary<operator~ >},
     {"stablehlo.or", 2, kBits, binary<operator| >},
     {"stablehlo.popcnt", 1, kInteger, emit<math::CtPopOp>},
-    {"stablehlo.power", 2, kNumber, lowerPower},
+    {"stablehlo.power", 2, kNumber, binary<power>},
     {"stablehlo.real", 1, kInexact, unary<realPart>},
     {"stablehlo.reduce_precision", 1, kFloat, lowerReducePrecision},
     {"stablehlo.remainder", 2, Kinds(kInteger | kFloat), binary<operator% >},
@@ -258,7 +211,7 @@ constexpr Entry kEntries[] = {
     {"stablehlo.shift_left", 2, kInteger, lowerShift<arith::ShLIOp>},
     {"stablehlo.shift_right_arithmetic", 2, kInteger, lowerShift<arith::ShRSIOp>},
     {"stablehlo.shift_right_logical", 2, kInteger, lowerShift<arith::ShRUIOp>},
-    {"stablehlo.sign", 1, kNumber, lowerSign},
+    {"stablehlo.sign", 1, kNumber, unary<sign>},
     {"stablehlo.sine", 1, kInexact, emitRealOrComplex<math::SinOp, complex::SinOp>},
     {"stablehlo.sqrt", 1, kInexact, emitRealOrComplex<math::SqrtOp, complex::SqrtOp>},
     {"stablehlo.subtract", 2, kNumber, binary<operator- >},

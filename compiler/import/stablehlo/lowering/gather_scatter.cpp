@@ -3,8 +3,8 @@
 // Both relate an operand to a tensor of slices of it: gather's result, or scatter's updates. Some
 // dimensions of that tensor run within a slice. The others number the slices, and pick a vector of
 // the indices that says where in the operand the slice starts.
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/combiner.h"
-#include "compiler/import/stablehlo/lowering/conversion.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 using namespace mlir;

@@ -1,12 +1,11 @@
 #include "compiler/import/stablehlo/lowering/lowering.h"
 
-#include "compiler/import/stablehlo/lowering/constants.h"
+#include "compiler/import/builder/constants.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 #include "compiler/ir/diagnostics.h"
 
 #include <llvm/ADT/MapVector.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
-#include <mlir/Interfaces/SideEffectInterfaces.h>
 
 using namespace mlir;
 
@@ -50,20 +49,6 @@ void makeSignless(ml_program::GlobalOp global) {
   global.setType(signlessType(global.getType()));
   if (auto value = dyn_cast_if_present<TypedAttr>(global.getValueAttr()))
     global.setValueAttr(signlessConstant(value));
-}
-
-/// Rules build sizes and constants before they know whether those are needed, and tensors of sizes
-/// are mostly looked through. Going backwards removes whole chains in one sweep.
-void removeUnusedOps(Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
-    if (isOpTriviallyDead(&op)) {
-      op.erase();
-      continue;
-    }
-    for (Region &region : op.getRegions())
-      for (Block &inner : region)
-        removeUnusedOps(inner);
-  }
 }
 
 } // namespace

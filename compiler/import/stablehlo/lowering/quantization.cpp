@@ -1,6 +1,6 @@
 #include "compiler/import/stablehlo/lowering/quantization.h"
 
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>

@@ -3,8 +3,8 @@
 //
 // Each block of bits is a keyed hash of a counter, so every element is computed alone. Which
 // counter and which word of its block an element gets is XLA's choice, matched bit for bit.
-#include "compiler/import/stablehlo/lowering/constants.h"
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/constants.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>

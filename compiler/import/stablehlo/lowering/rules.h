@@ -5,8 +5,8 @@
 // new op, write its rule in the file of its family and add it to that family's list.
 #pragma once
 
+#include "compiler/import/builder/tensor.h"
 #include "compiler/import/stablehlo/lowering/attributes.h"
-#include "compiler/import/stablehlo/lowering/tensor.h"
 
 #include <llvm/ADT/StringMap.h>
 

@@ -1,7 +1,7 @@
 // The ops that make a tensor from nothing, or put the same elements under another shape.
-#include "compiler/import/stablehlo/lowering/broadcasting.h"
-#include "compiler/import/stablehlo/lowering/constants.h"
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/broadcasting.h"
+#include "compiler/import/builder/constants.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/shape_values.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

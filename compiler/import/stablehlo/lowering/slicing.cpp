@@ -1,6 +1,6 @@
 // The ops that read or replace a rectangle of a tensor.
-#include "compiler/import/stablehlo/lowering/constants.h"
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/constants.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 using namespace mlir;

@@ -1,7 +1,7 @@
 // Sorting, and the top k elements as the start of a sorted row.
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
+#include "compiler/import/builder/ordered.h"
 #include "compiler/import/stablehlo/lowering/scalar_region.h"
-#include "compiler/ir/ops.h"
 
 using namespace mlir;
 
@@ -11,25 +11,11 @@ namespace {
 /// `goesFirst` takes the left and the right element of each tensor in turn.
 Tensors sort(const SourceOp &op, Tensors tensors, int64_t dimension,
              function_ref<Scalar(ArrayRef<Scalar>)> goesFirst) {
-  GraphBuilder &builder = op.builder;
   Shape shape = op.commonShape(tensors);
-  if (builder.hasFailed() || isEmpty(shape))
-    return tensors;
-
-  Types pairs;
-  for (Tensor &tensor : tensors) {
-    tensor = reshape(builder, tensor, shape);
-    pairs.append(2, tensor.element);
-  }
-  SmallVector<Value> values = valuesOf(tensors);
-  auto sort = tg::SortOp::create(builder, TypeRange(ValueRange(values)), values, dimension);
-  buildScalarBlock(builder, sort.getComparator(), pairs, [&](ArrayRef<Scalar> elements) {
-    tg::YieldOp::create(builder, goesFirst(elements).value);
-  });
-
-  for (auto [tensor, result] : llvm::zip(tensors, sort.getResults()))
-    tensor.value = result;
-  return tensors;
+  for (Tensor &tensor : tensors)
+    if (!op.builder.hasFailed())
+      tensor = reshape(op.builder, tensor, shape);
+  return sort(op.builder, tensors, dimension, goesFirst);
 }
 
 Tensors sortByComputation(const SourceOp &op, ArrayRef<Tensor> tensors, int64_t dimension) {

@@ -1,7 +1,8 @@
 #include "compiler/import/stablehlo/lowering/translator.h"
 
-#include "compiler/import/stablehlo/lowering/constants.h"
+#include "compiler/import/builder/constants.h"
 #include "compiler/import/stablehlo/lowering/quantization.h"
+#include "compiler/ir/constants.h"
 #include "compiler/ir/forms.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/shapes.h"
@@ -255,6 +256,14 @@ Type signlessType(Type type) {
   if (auto tensor = dyn_cast<RankedTensorType>(type))
     return RankedTensorType::get(tensor.getShape(), storageType(tensor.getElementType()));
   return storageType(type);
+}
+
+TypedAttr signlessConstant(TypedAttr constant) {
+  Type type = signlessType(constant.getType());
+  auto elements = dyn_cast<ElementsAttr>(constant);
+  if (type == constant.getType() || !elements)
+    return constant;
+  return cast<TypedAttr>(retypeConstant(elements, cast<RankedTensorType>(type)));
 }
 
 Type elementOf(Type type) {

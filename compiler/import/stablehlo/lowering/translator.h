@@ -13,8 +13,6 @@
 
 namespace tegula::stablehlo {
 
-constexpr int64_t kHighestRank = 64;
-
 class Translator {
 public:
   Translator(mlir::Location location, mlir::SymbolTable &symbols)
@@ -49,6 +47,8 @@ private:
 
 /// A type of the program as the graph form has it.
 mlir::Type signlessType(mlir::Type type);
+/// The same bits under a signless type.
+mlir::TypedAttr signlessConstant(mlir::TypedAttr constant);
 /// The element type of a tensor type, with `si32` and the like spelled `i32`.
 mlir::Type elementOf(mlir::Type type);
 

@@ -1,8 +1,9 @@
-#include "compiler/import/stablehlo/lowering/windows.h"
+// Reducing each window of a tensor, and scattering back into the windows.
+#include "compiler/import/builder/windows.h"
 
+#include "compiler/import/builder/constants.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/combiner.h"
-#include "compiler/import/stablehlo/lowering/constants.h"
-#include "compiler/import/stablehlo/lowering/conversion.h"
 
 #include <mlir/Dialect/SCF/IR/SCF.h>
 
@@ -10,57 +11,6 @@ using namespace mlir;
 
 namespace tegula::stablehlo {
 namespace {
-
-/// Keeps the products of a window's extents from wrapping.
-constexpr int64_t kLargestExtent = int64_t{1} << 31;
-
-/// The loops of a nest over windows: one for each dimension's places, then one for each dimension
-/// in which a window has several elements.
-struct WindowNest {
-  WindowNest(const Windows &windows, const Shape &shape) : windows(windows) {
-    for (auto [window, length] : llvm::zip(windows, shape))
-      loops.push_back(window.places(length));
-    places = loops;
-    for (const Window &window : windows) {
-      innerLoop.push_back(window.size.is(1) ? -1 : std::ssize(loops));
-      if (!window.size.is(1))
-        loops.push_back(window.size);
-    }
-  }
-
-  Dimensions outer() const { return dimensionsBelow(std::ssize(places)); }
-  Dimensions inner() const { return dimensionsBelow(std::ssize(loops), outer()); }
-
-  bool isLinear() const {
-    return llvm::all_of(windows, [](const Window &window) {
-      return window.stride.isConstant() && window.dilation.isConstant();
-    });
-  }
-
-  /// For a linear nest: the current element of a padded tensor.
-  Read read(GraphBuilder &builder, const Tensor &padded) const {
-    Read read = readInOrder(padded);
-    for (auto [position, window, loop] : llvm::zip(read.position, windows, innerLoop)) {
-      position = position * window.stride.constant();
-      if (loop >= 0)
-        position = position + builder.getAffineDimExpr(loop) * window.dilation.constant();
-    }
-    return read;
-  }
-
-  /// Inside the nest: the position of the current element of a padded tensor.
-  Indices position(GraphBuilder &builder) const {
-    Indices position = loopIndices(builder, std::ssize(places));
-    for (auto [index, window, loop] : llvm::zip(position, windows, innerLoop))
-      index = index * window.stride + (loop < 0 ? 0 : loopIndex(builder, loop) * window.dilation);
-    return position;
-  }
-
-  const Windows &windows;
-  Shape places;
-  Shape loops;
-  Dimensions innerLoop;
-};
 
 struct Pooling {
   ArrayRef<Tensor> inputs;
@@ -272,31 +222,6 @@ Tensors lowerSelectAndScatter(const SourceOp &op) {
 }
 
 } // namespace
-
-Index Window::places(Index length) const {
-  Index span = size.is(0) ? 0 : (size - 1) * dilation + 1;
-  Index reach = padding.paddedSize(length) + (stride - span);
-  return (padding.isNone() && span.is(1) ? reach : maximum(reach, 0)) / stride;
-}
-
-Windows makeWindows(GraphBuilder &builder, const Indices &sizes, const Indices &strides,
-                    const Indices &dilations, const Indices &padding, const Indices &steps) {
-  Windows windows;
-  for (auto [number, size] : llvm::enumerate(sizes)) {
-    builder.checkAtLeast(size, 0, "the size of a window");
-    builder.checkAtLeast(strides[number], 1, "a stride");
-    builder.checkAtLeast(dilations[number], 1, "a dilation");
-    builder.checkAtLeast(steps[number], 1, "a dilation");
-    for (Index extent : {size, strides[number], dilations[number], steps[number]})
-      builder.check(builder.lessOrEqual(extent, kLargestExtent),
-                    "a window's size, stride and dilation must be at most 2^31, got {0}", {extent});
-    windows.push_back({size,
-                       strides[number],
-                       dilations[number],
-                       {padding[2 * number], padding[(2 * number) + 1], steps[number]}});
-  }
-  return windows;
-}
 
 void addWindowRules(RuleTable &table) {
   using enum Quantized;

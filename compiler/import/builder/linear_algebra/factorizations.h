@@ -4,9 +4,9 @@
 // target like the rest of a program. A status is an i32 for each matrix, and is 0 on success.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/linear_algebra/matrices.h"
+#include "compiler/import/builder/linear_algebra/matrices.h"
 
-namespace tegula::stablehlo::linear_algebra {
+namespace tegula::building::linear_algebra {
 
 // elimination.cpp
 
@@ -83,4 +83,4 @@ enum class Vectors : uint8_t { None, Reduced, Full };
 
 SingularSystem findSingularSystem(GraphBuilder &builder, const Tensor &matrices, Vectors vectors);
 
-} // namespace tegula::stablehlo::linear_algebra
+} // namespace tegula::building::linear_algebra

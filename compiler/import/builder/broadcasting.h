@@ -4,12 +4,15 @@
 // compiled. Nearly always the sizes tell; where they do not, the positions are computed instead.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/tensor.h"
+#include "compiler/import/builder/tensor.h"
 
-namespace tegula::stablehlo {
+namespace tegula::building {
+
+/// The size that NumPy's rule gives to two sizes. Whether both reach it is checked later.
+Index broadcastSize(GraphBuilder &builder, Index left, Index right);
 
 /// `broadcast`, with a check that each size is either 1 or that of its dimension in `shape`.
 Tensor broadcastChecked(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> shape,
                         llvm::ArrayRef<int64_t> dimensions);
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

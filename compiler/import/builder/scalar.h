@@ -1,18 +1,18 @@
 // Elements, and arithmetic on them.
 //
-// StableHLO keeps signedness in its types and `arith` keeps it in its ops. A Scalar pairs a
+// A model keeps signedness in its types and `arith` keeps it in its ops. A Scalar pairs a
 // signless value with the type that the program gave it, so that each operator here can choose the
 // right op, for booleans, integers, floats and complex numbers alike.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/index.h"
+#include "compiler/import/builder/index.h"
 
 #include <llvm/ADT/APInt.h>
 #include <mlir/IR/BuiltinTypes.h>
 
 #include <optional>
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 
 /// The kinds of element, as bits, so that an op can name the set that it takes.
 enum Kinds : uint8_t {
@@ -100,4 +100,4 @@ Scalar imaginaryPart(Scalar number);
 Scalar makeComplex(Scalar real, Scalar imaginary);
 Scalar conjugate(Scalar number);
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

@@ -8,8 +8,8 @@
 // lowering need only return early where going on would read out of bounds.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/index.h"
-#include "compiler/import/stablehlo/lowering/scalar.h"
+#include "compiler/import/builder/index.h"
+#include "compiler/import/builder/scalar.h"
 
 #include <llvm/ADT/ScopedHashTable.h>
 #include <mlir/IR/Builders.h>
@@ -17,7 +17,7 @@
 #include <string>
 #include <tuple>
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 
 class GraphBuilder : public mlir::ImplicitLocOpBuilder {
 public:
@@ -85,7 +85,11 @@ llvm::SmallVector<mlir::Value> valuesOf(const Range &range) {
   return values;
 }
 
+/// Rules build sizes and constants before they know whether those are needed, and tensors of sizes
+/// are mostly looked through. Going backwards removes whole chains in one sweep.
+void removeUnusedOps(mlir::Block &block);
+
 /// A type as a message spells it.
 std::string spell(mlir::Type type);
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 
 class GraphBuilder;
 
@@ -59,4 +59,4 @@ bool isEmpty(llvm::ArrayRef<Index> shape);
 Index linearize(llvm::ArrayRef<Index> position, llvm::ArrayRef<Index> shape);
 Indices delinearize(Index number, llvm::ArrayRef<Index> shape);
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

@@ -2,10 +2,9 @@
 //
 // The two libraries differ mainly in how they spell their options: LAPACK with letters, cuSOLVER
 // with flags. One rule serves both.
+#include "compiler/import/builder/conversion.h"
+#include "compiler/import/builder/linear_algebra/factorizations.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
-
-#include "compiler/import/stablehlo/lowering/conversion.h"
-#include "compiler/import/stablehlo/lowering/linear_algebra/factorizations.h"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
 
-#include "compiler/import/stablehlo/lowering/graph_builder.h"
+#include "compiler/import/builder/graph_builder.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -9,7 +9,7 @@
 
 using namespace mlir;
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 namespace {
 
 template <typename Op>
@@ -143,4 +143,4 @@ Scalar reducePrecision(Scalar number, int64_t exponentBits, int64_t mantissaBits
   return select(notEqual(number, number), number, bitcast(bits, number.type));
 }
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

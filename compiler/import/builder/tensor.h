@@ -5,11 +5,13 @@
 // trust their arguments; the lowerings that call them have checked the program.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/graph_builder.h"
+#include "compiler/import/builder/graph_builder.h"
 
 #include <mlir/IR/AffineExpr.h>
 
-namespace tegula::stablehlo {
+namespace tegula::building {
+
+constexpr int64_t kHighestRank = 64;
 
 /// A signless tensor with its sizes, and the element type that the program gave it.
 struct Tensor {
@@ -25,6 +27,9 @@ using Dimensions = llvm::SmallVector<int64_t>;
 
 /// 0, 1, ... up to `rank`, without those in `excluded`.
 Dimensions dimensionsBelow(int64_t rank, llvm::ArrayRef<int64_t> excluded = {});
+/// Requires dimensions to be distinct, and to exist at the given rank.
+bool requireDimensions(GraphBuilder &builder, llvm::ArrayRef<int64_t> dimensions, int64_t rank,
+                       const llvm::Twine &what);
 /// The entries of `indices` at `dimensions`.
 Indices pick(llvm::ArrayRef<Index> indices, llvm::ArrayRef<int64_t> dimensions);
 
@@ -95,4 +100,4 @@ Tensor truncate(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, 
 Tensor updateSlice(GraphBuilder &builder, const Tensor &target, const Tensor &update,
                    llvm::ArrayRef<Index> offsets);
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

@@ -1,6 +1,6 @@
-#include "compiler/import/stablehlo/lowering/linear_algebra/matrices.h"
+#include "compiler/import/builder/linear_algebra/matrices.h"
 
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
 
 #include <mlir/Dialect/Complex/IR/Complex.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -8,7 +8,7 @@
 
 using namespace mlir;
 
-namespace tegula::stablehlo::linear_algebra {
+namespace tegula::building::linear_algebra {
 namespace {
 
 Tensors withValues(Tensors tensors, ValueRange values) {
@@ -209,4 +209,4 @@ Tensor firstFailure(GraphBuilder &builder, const Tensor &matrices,
              [&](Scalar x) { return convert(x + x.constant(1), builder.getI32Type()); });
 }
 
-} // namespace tegula::stablehlo::linear_algebra
+} // namespace tegula::building::linear_algebra

@@ -1,14 +1,15 @@
-#include "compiler/import/stablehlo/lowering/tensor.h"
+#include "compiler/import/builder/tensor.h"
 
-#include "compiler/import/stablehlo/lowering/conversion.h"
+#include "compiler/import/builder/conversion.h"
 #include "compiler/ir/ops.h"
 
+#include <llvm/ADT/BitVector.h>
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 namespace {
 
 RankedTensorType typeOf(ArrayRef<Index> shape, Type element) {
@@ -79,6 +80,20 @@ Dimensions dimensionsBelow(int64_t rank, ArrayRef<int64_t> excluded) {
     if (!llvm::is_contained(excluded, dimension))
       dimensions.push_back(dimension);
   return dimensions;
+}
+
+bool requireDimensions(GraphBuilder &builder, ArrayRef<int64_t> dimensions, int64_t rank,
+                       const Twine &what) {
+  llvm::BitVector seen(std::max<int64_t>(rank, 0));
+  for (int64_t dimension : dimensions) {
+    if (dimension < 0 || dimension >= rank)
+      return builder.require(false, "dimension " + Twine(dimension) + " in " + what +
+                                        " does not exist at rank " + Twine(rank));
+    if (seen.test(dimension))
+      return builder.require(false, "dimension " + Twine(dimension) + " is twice in " + what);
+    seen.set(dimension);
+  }
+  return !builder.hasFailed();
 }
 
 Indices pick(ArrayRef<Index> indices, ArrayRef<int64_t> dimensions) {
@@ -292,4 +307,4 @@ Tensor updateSlice(GraphBuilder &builder, const Tensor &target, const Tensor &up
   return {result, target.element, target.shape};
 }
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

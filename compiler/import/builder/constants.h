@@ -1,16 +1,13 @@
 // The values of constant ops.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/tensor.h"
+#include "compiler/import/builder/tensor.h"
 
 #include <mlir/IR/BuiltinAttributeInterfaces.h>
 
 #include <optional>
 
-namespace tegula::stablehlo {
-
-/// The same bits under a signless type.
-mlir::TypedAttr signlessConstant(mlir::TypedAttr constant);
+namespace tegula::building {
 
 /// The one element of a tensor that has one. That of a constant is a constant.
 Scalar onlyElement(GraphBuilder &builder, const Tensor &tensor);
@@ -21,4 +18,4 @@ std::optional<int64_t> constantInteger(const Tensor &tensor, int64_t number);
 /// The element of a constant that has one, as a scalar of the type `element`.
 Scalar scalarConstant(GraphBuilder &builder, mlir::DenseElementsAttr constant, mlir::Type element);
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

@@ -1,10 +1,10 @@
 // Gaussian elimination in its three forms, one row a step.
-#include "compiler/import/stablehlo/lowering/conversion.h"
-#include "compiler/import/stablehlo/lowering/linear_algebra/factorizations.h"
+#include "compiler/import/builder/conversion.h"
+#include "compiler/import/builder/linear_algebra/factorizations.h"
 
 using namespace mlir;
 
-namespace tegula::stablehlo::linear_algebra {
+namespace tegula::building::linear_algebra {
 namespace {
 
 Tensor subtract(GraphBuilder &builder, const Tensor &left, const Tensor &right) {
@@ -141,4 +141,4 @@ Tensor permutationOf(GraphBuilder &builder, const Tensor &pivots, Index rows) {
   })[0];
 }
 
-} // namespace tegula::stablehlo::linear_algebra
+} // namespace tegula::building::linear_algebra

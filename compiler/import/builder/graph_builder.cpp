@@ -1,14 +1,15 @@
-#include "compiler/import/stablehlo/lowering/graph_builder.h"
+#include "compiler/import/builder/graph_builder.h"
 
 #include "compiler/ir/diagnostics.h"
 #include "compiler/ir/ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
+#include <mlir/Interfaces/SideEffectInterfaces.h>
 
 using namespace mlir;
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 namespace {
 
 std::string fillIn(std::string message, ArrayRef<Index> values) {
@@ -108,7 +109,7 @@ Value GraphBuilder::valueOf(Index index) {
 Scalar GraphBuilder::equal(Index left, Index right) {
   if (left.isSameAs(right) || (left.isConstant() && right.isConstant()))
     return boolean(left.isSameAs(right));
-  return stablehlo::equal(scalar(left), scalar(right));
+  return building::equal(scalar(left), scalar(right));
 }
 
 Scalar GraphBuilder::less(Index left, Index right) {
@@ -174,10 +175,22 @@ Index GraphBuilder::once(const Key &key, function_ref<Index()> make) {
   return made_.lookup(key);
 }
 
+void removeUnusedOps(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    if (isOpTriviallyDead(&op)) {
+      op.erase();
+      continue;
+    }
+    for (Region &region : op.getRegions())
+      for (Block &inner : region)
+        removeUnusedOps(inner);
+  }
+}
+
 std::string spell(Type type) {
   std::string text;
   llvm::raw_string_ostream(text) << type;
   return text;
 }
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

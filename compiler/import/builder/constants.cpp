@@ -1,7 +1,4 @@
-#include "compiler/import/stablehlo/lowering/constants.h"
-
-#include "compiler/import/stablehlo/lowering/translator.h"
-#include "compiler/ir/constants.h"
+#include "compiler/import/builder/constants.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/Matchers.h>
@@ -11,7 +8,7 @@
 
 using namespace mlir;
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 namespace {
 
 DenseElementsAttr denseValueOf(const Tensor &tensor) {
@@ -24,14 +21,6 @@ Scalar floatConstant(GraphBuilder &builder, Type type, const APFloat &number) {
 }
 
 } // namespace
-
-TypedAttr signlessConstant(TypedAttr constant) {
-  Type type = signlessType(constant.getType());
-  auto elements = dyn_cast<ElementsAttr>(constant);
-  if (type == constant.getType() || !elements)
-    return constant;
-  return cast<TypedAttr>(retypeConstant(elements, cast<RankedTensorType>(type)));
-}
 
 Scalar onlyElement(GraphBuilder &builder, const Tensor &tensor) {
   if (DenseElementsAttr constant = denseValueOf(tensor))
@@ -63,4 +52,4 @@ Scalar scalarConstant(GraphBuilder &builder, DenseElementsAttr constant, Type el
   return makeComplex(real, floatConstant(builder, partType(element), number.imag()));
 }
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

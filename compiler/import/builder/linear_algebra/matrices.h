@@ -6,9 +6,9 @@
 // one shape through the loop and the memory plan stays static.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/tensor.h"
+#include "compiler/import/builder/tensor.h"
 
-namespace tegula::stablehlo::linear_algebra {
+namespace tegula::building::linear_algebra {
 
 inline Index countOf(const Tensor &stack) {
   return stack.shape[0];
@@ -83,4 +83,4 @@ Tensor norms(GraphBuilder &builder, const Tensor &tensor);
 Tensor firstFailure(GraphBuilder &builder, const Tensor &matrices,
                     llvm::function_ref<Scalar(Scalar)> fails);
 
-} // namespace tegula::stablehlo::linear_algebra
+} // namespace tegula::building::linear_algebra

@@ -1,6 +1,6 @@
-#include "compiler/import/stablehlo/lowering/scalar.h"
+#include "compiler/import/builder/scalar.h"
 
-#include "compiler/import/stablehlo/lowering/graph_builder.h"
+#include "compiler/import/builder/graph_builder.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Complex/IR/Complex.h>
@@ -9,7 +9,7 @@
 
 using namespace mlir;
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 namespace {
 
 Kinds kindOf(Type element) {
@@ -273,4 +273,4 @@ Scalar conjugate(Scalar number) {
   return number.is(kComplex) ? makeComplex(realPart(number), -imaginaryPart(number)) : number;
 }
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

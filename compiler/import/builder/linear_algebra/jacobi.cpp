@@ -6,14 +6,14 @@
 // rows alone, until those are orthogonal. This is more arithmetic than LAPACK's methods need, but
 // all of it is parallel: in round r, row i is paired with row (r - i) mod n, and all pairs turn at
 // once.
-#include "compiler/import/stablehlo/lowering/conversion.h"
-#include "compiler/import/stablehlo/lowering/linear_algebra/factorizations.h"
+#include "compiler/import/builder/conversion.h"
+#include "compiler/import/builder/linear_algebra/factorizations.h"
 
 #include <cmath>
 
 using namespace mlir;
 
-namespace tegula::stablehlo::linear_algebra {
+namespace tegula::building::linear_algebra {
 namespace {
 
 /// Convergence is quadratic, and takes about ten.
@@ -282,4 +282,4 @@ SingularSystem findSingularSystem(GraphBuilder &builder, const Tensor &matrices,
   return system;
 }
 
-} // namespace tegula::stablehlo::linear_algebra
+} // namespace tegula::building::linear_algebra

@@ -1,6 +1,6 @@
-#include "compiler/import/stablehlo/lowering/index.h"
+#include "compiler/import/builder/index.h"
 
-#include "compiler/import/stablehlo/lowering/graph_builder.h"
+#include "compiler/import/builder/graph_builder.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -10,7 +10,7 @@
 
 using namespace mlir;
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 namespace {
 
 using Wide = __int128;
@@ -166,4 +166,4 @@ Indices delinearize(Index number, ArrayRef<Index> shape) {
   return position;
 }
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

@@ -1,9 +1,9 @@
 // Padding and concatenation: tensors whose elements come from one of several places.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/tensor.h"
+#include "compiler/import/builder/tensor.h"
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 
 /// What becomes of one dimension: its elements are set `step` apart, then `low` are added before
 /// them and `high` after. A negative number cuts elements off.
@@ -24,4 +24,4 @@ Tensor pad(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Padding> 
 /// The parts must agree in all other dimensions.
 Tensor concatenate(GraphBuilder &builder, llvm::ArrayRef<Tensor> parts, int64_t dimension);
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

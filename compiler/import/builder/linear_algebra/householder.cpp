@@ -1,12 +1,12 @@
 // The QR factorization. Each step reflects one column onto its axis, with LAPACK's choice of sign.
-#include "compiler/import/stablehlo/lowering/conversion.h"
-#include "compiler/import/stablehlo/lowering/linear_algebra/factorizations.h"
+#include "compiler/import/builder/conversion.h"
+#include "compiler/import/builder/linear_algebra/factorizations.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
 
 using namespace mlir;
 
-namespace tegula::stablehlo::linear_algebra {
+namespace tegula::building::linear_algebra {
 namespace {
 
 /// The vector of reflection number `step`, from the column in which it is stored.
@@ -103,4 +103,4 @@ Tensor applyReflections(GraphBuilder &builder, const Reflections &reflections,
   })[0];
 }
 
-} // namespace tegula::stablehlo::linear_algebra
+} // namespace tegula::building::linear_algebra

@@ -1,9 +1,9 @@
 // Changing the type of an element: by value, by bits, or to a position.
 #pragma once
 
-#include "compiler/import/stablehlo/lowering/scalar.h"
+#include "compiler/import/builder/scalar.h"
 
-namespace tegula::stablehlo {
+namespace tegula::building {
 
 /// Floats become integers by truncation, saturating, with NaN as 0. Integers wrap. Whatever is not
 /// zero is true. A complex number loses its imaginary part.
@@ -25,4 +25,4 @@ Scalar totalOrderKey(Scalar number);
 /// Rounds a float to fewer bits. What overflows becomes infinite, and what underflows zero.
 Scalar reducePrecision(Scalar number, int64_t exponentBits, int64_t mantissaBits);
 
-} // namespace tegula::stablehlo
+} // namespace tegula::building

@@ -1,0 +1,21 @@
+tegula_compiler_library(import_builder
+  SOURCES
+    broadcasting.cpp
+    constants.cpp
+    contractions.cpp
+    conversion.cpp
+    convolution.cpp
+    fourier.cpp
+    functions.cpp
+    graph_builder.cpp
+    index.cpp
+    linear_algebra/elimination.cpp
+    linear_algebra/householder.cpp
+    linear_algebra/jacobi.cpp
+    linear_algebra/matrices.cpp
+    ordered.cpp
+    padding.cpp
+    scalar.cpp
+    tensor.cpp
+    windows.cpp
+  DEPENDS tegula_ir)
