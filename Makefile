@@ -40,17 +40,27 @@ clean:
 packages:
 	@requirements/install-debian
 
-build/build.ninja: CMakePresets.json | packages
+build/build.ninja: CMakePresets.json .venv/can-build | packages
 	cmake --preset release
 
-.venv/installed: requirements/python.txt | packages
+# An environment can import the package from the build folder, as `make` leaves it.
+SHOW_PACKAGE = echo $(CURDIR)/build/python \
+	> "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/tegula.pth"
+
+.venv/can-build: requirements/build.txt | packages
 	python3 -m venv $(@D)
+	$(PYTHON) -m pip install --quiet --requirement $<
+	$(SHOW_PACKAGE)
+	touch $@
+
+.venv/installed: requirements/python.txt | .venv/can-build
 	$(PYTHON) -m pip install --quiet --requirement $<
 	touch $@
 
 build/peers/installed: requirements/peers.txt | packages
 	python3 -m venv $(@D)
 	$(PEERS_PYTHON) -m pip install --quiet --requirement $<
+	$(SHOW_PACKAGE)
 	touch $@
 
 $(GPT2)/gpt2.tgm: build/bin/tegula-compile examples/gpt2/model.py examples/gpt2/export.py .venv/installed

@@ -166,8 +166,10 @@ LogicalResult verifyPrograms(const format::ModuleT &module, Location location) {
 
 } // namespace
 
-LogicalResult writeModule(ArrayRef<CompiledVariant> variants, llvm::raw_ostream &output) {
+LogicalResult writeModule(ArrayRef<CompiledVariant> variants, llvm::raw_ostream &output,
+                          StringRef metadata) {
   format::ModuleT described;
+  described.metadata = metadata;
   described.producer = "tegula " TEGULA_VERSION;
   for (func::FuncOp function : hostFunctionsOf(variants.front().module))
     if (failed(describeSignature(function, append(described.signatures))))

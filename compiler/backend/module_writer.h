@@ -20,7 +20,7 @@ struct CompiledVariant {
 /// Writes a module that holds `variants`, which have the same functions. The loader prefers earlier
 /// ones. Weights go from their blobs straight to `output`, equal ones once, and `output` need not
 /// be able to seek. Nothing is written on failure.
-mlir::LogicalResult writeModule(llvm::ArrayRef<CompiledVariant> variants,
-                                llvm::raw_ostream &output);
+mlir::LogicalResult writeModule(llvm::ArrayRef<CompiledVariant> variants, llvm::raw_ostream &output,
+                                llvm::StringRef metadata = {});
 
 } // namespace tegula

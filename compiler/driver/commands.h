@@ -46,6 +46,9 @@ struct CompileOptions : CommonOptions {
   std::optional<std::string> memoryBudget;
   std::vector<std::string> largestInputShapes;
 
+  /// A file of text for the module to carry.
+  std::string metadataFile;
+
   bool printLlvmIr = false;
   bool printAssembly = false;
 };

@@ -8,6 +8,9 @@
 #include "compiler/driver/pipeline.h"
 #include "compiler/ir/dialect.h"
 
+#include <llvm/Support/JSON.h>
+#include <llvm/Support/MemoryBuffer.h>
+
 using namespace mlir;
 
 namespace tegula {
@@ -20,6 +23,7 @@ struct Request {
   SmallVector<Target> targets;
   ImportOptions importOptions;
   std::optional<int64_t> budgetBytes = std::nullopt;
+  std::string metadata = {};
 };
 
 FailureOr<Form> parseForm(StringRef flag, StringRef name, MLIRContext &context) {
@@ -87,6 +91,23 @@ LogicalResult parseLimits(const CompileOptions &options, Request &request, MLIRC
   return success(!options.memoryBudget || request.budgetBytes);
 }
 
+LogicalResult readMetadata(StringRef path, std::string &metadata, MLIRContext &context) {
+  constexpr size_t kMostBytes = size_t{256} << 20;
+  if (path.empty())
+    return success();
+
+  auto file = llvm::MemoryBuffer::getFile(path);
+  if (!file)
+    return badInput(UnknownLoc::get(&context))
+           << "--metadata: cannot read " << path << ": " << file.getError().message();
+  StringRef text = (*file)->getBuffer();
+  if (text.size() > kMostBytes || text.contains('\0') || !llvm::json::isUTF8(text))
+    return badInput(UnknownLoc::get(&context))
+           << "--metadata: expected at most 256 MiB of UTF-8 text in " << path;
+  metadata = text;
+  return success();
+}
+
 FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &context) {
   FailureOr<Form> from = Form::Input;
   if (!options.compileFrom.empty())
@@ -99,7 +120,8 @@ FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &cont
   importOptions->donated = options.donated;
 
   Request request{*from, *to, std::move(*targets), std::move(*importOptions)};
-  if (failed(parseLimits(options, request, context)))
+  if (failed(parseLimits(options, request, context)) ||
+      failed(readMetadata(options.metadataFile, request.metadata, context)))
     return failure();
   if (std::optional<StringRef> conflict = conflictIn(request, options))
     return badInput(UnknownLoc::get(&context)) << *conflict;
@@ -166,7 +188,7 @@ LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRConte
   if (request->to != Form::Module) {
     monitor.stopProgress();
     output->printProgram(*programs->front().module, options.print);
-  } else if (failed(emitModule(*programs, monitor, listings, *output))) {
+  } else if (failed(emitModule(*programs, monitor, listings, *output, request->metadata))) {
     return failure();
   }
   return output->commit();

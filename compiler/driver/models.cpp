@@ -75,6 +75,14 @@ LogicalResult moveSymbols(ModuleOp from, StringRef path, ModuleOp to) {
   return success();
 }
 
+std::vector<std::string> argumentsNamedBy(const ImportOptions &options) {
+  std::vector<std::string> words = options.donated;
+  for (const InputShape &shape :
+       llvm::concat<const InputShape>(options.inputShapes, options.largestShapes))
+    words.push_back(shape.argument);
+  return words;
+}
+
 std::optional<InputShape> parseInputShape(StringRef word) {
   auto [argument, sizes] = word.rsplit('=');
   if (argument.empty() || !word.contains('='))
@@ -106,12 +114,19 @@ OwningOpRef<ModuleOp> readProgram(StringRef path, Form form, Monitor &monitor,
 
 OwningOpRef<ModuleOp> importModels(ArrayRef<std::string> models, const Compilation &compilation,
                                    MLIRContext &context) {
+  std::vector<std::string> unmatched;
+  Compilation each = compilation;
+  if (models.size() > 1) {
+    unmatched = argumentsNamedBy(compilation.importOptions);
+    each.importOptions.unmatchedArguments = &unmatched;
+  }
+
   OwningOpRef<ModuleOp> joined;
   for (auto [number, word] : llvm::enumerate(models)) {
     ModelName model = parseModelName(word);
     OwningOpRef<ModuleOp> module =
         readProgram(model.path, Form::Input, compilation.monitor, context);
-    if (!module || failed(runStages(*module, Form::Input, Form::Imported, compilation)))
+    if (!module || failed(runStages(*module, Form::Input, Form::Imported, each)))
       return nullptr;
 
     bool isNamed = !model.function.empty();
@@ -125,7 +140,11 @@ OwningOpRef<ModuleOp> importModels(ArrayRef<std::string> models, const Compilati
     else if (failed(moveSymbols(*module, model.path, *joined)))
       return nullptr;
   }
-  return joined;
+
+  for (const std::string &word : unmatched)
+    badInput(UnknownLoc::get(&context))
+        << "no function of any model has an argument '" << word << "'";
+  return unmatched.empty() ? std::move(joined) : nullptr;
 }
 
 FailureOr<ImportOptions> parseInputShapes(ArrayRef<std::string> words, MLIRContext &context,

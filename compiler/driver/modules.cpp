@@ -16,7 +16,7 @@ Activity reading(StringRef name, const TargetedProgram &program) {
 } // namespace
 
 LogicalResult emitModule(ArrayRef<TargetedProgram> programs, Monitor &monitor,
-                         const CpuListings &listings, raw_ostream &out) {
+                         const CpuListings &listings, raw_ostream &out, StringRef metadata) {
   std::vector<CompiledVariant> variants;
   for (const TargetedProgram &program : programs) {
     FailureOr<CpuImage> image;
@@ -35,7 +35,7 @@ LogicalResult emitModule(ArrayRef<TargetedProgram> programs, Monitor &monitor,
            std::pair(right.target.features.size(), StringRef(right.target.name));
   });
   return monitor.run(reading("write-module", programs.front()),
-                     [&] { return writeModule(variants, out); });
+                     [&] { return writeModule(variants, out, metadata); });
 }
 
 } // namespace tegula

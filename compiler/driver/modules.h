@@ -17,6 +17,7 @@ struct TargetedProgram {
 
 /// Compiles the kernels of each program, and writes a module with one variant for each.
 mlir::LogicalResult emitModule(llvm::ArrayRef<TargetedProgram> programs, Monitor &monitor,
-                               const CpuListings &listings, llvm::raw_ostream &out);
+                               const CpuListings &listings, llvm::raw_ostream &out,
+                               llvm::StringRef metadata = {});
 
 } // namespace tegula

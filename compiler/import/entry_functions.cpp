@@ -247,6 +247,22 @@ LogicalResult describeEntryFunctions(ModuleOp module) {
   return success();
 }
 
+ImportOptions optionsFor(ModuleOp module, ImportOptions options) {
+  if (!options.unmatchedArguments)
+    return options;
+
+  auto lacks = [&](const std::string &word) {
+    auto hasIt = [&](func::FuncOp function) { return !findArguments(function, word).empty(); };
+    return llvm::none_of(entriesOf(module), hasIt);
+  };
+  auto lacksShaped = [&](const InputShape &shape) { return lacks(shape.argument); };
+  llvm::erase_if(options.donated, lacks);
+  llvm::erase_if(options.inputShapes, lacksShaped);
+  llvm::erase_if(options.largestShapes, lacksShaped);
+  llvm::erase_if(*options.unmatchedArguments, std::not_fn(lacks));
+  return options;
+}
+
 LogicalResult pairDonations(ModuleOp module, ArrayRef<std::string> donated) {
   Location nowhere = UnknownLoc::get(module.getContext());
   SmallVector<std::pair<func::FuncOp, unsigned>> asked;

@@ -9,6 +9,9 @@ namespace tegula {
 /// exporter gave it. Fails if there is no public function.
 mlir::LogicalResult describeEntryFunctions(mlir::ModuleOp module);
 
+/// `options`, without those that are meant for other models. See `unmatchedArguments`.
+ImportOptions optionsFor(mlir::ModuleOp module, ImportOptions options);
+
 /// Each shape applies to every entry function that has such an argument, and there must be one.
 mlir::LogicalResult fixInputShapes(mlir::ModuleOp module, llvm::ArrayRef<InputShape> shapes);
 

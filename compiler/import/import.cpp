@@ -38,10 +38,12 @@ LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
     return failure();
 
   // The caller's types are recorded before the lowering makes them signless.
-  if (failed(describeEntryFunctions(module)) ||
-      failed(fixInputShapes(module, options.inputShapes)) ||
-      failed(pairDonations(module, options.donated)) || failed(stablehlo::lowerToGraph(module)) ||
-      failed(limitInputShapes(module, options.largestShapes)))
+  if (failed(describeEntryFunctions(module)))
+    return failure();
+  ImportOptions own = optionsFor(module, options);
+  if (failed(fixInputShapes(module, own.inputShapes)) ||
+      failed(pairDonations(module, own.donated)) || failed(stablehlo::lowerToGraph(module)) ||
+      failed(limitInputShapes(module, own.largestShapes)))
     return failure();
 
   module->setDiscardableAttrs(DictionaryAttr::get(module.getContext()));

@@ -29,6 +29,9 @@ struct ImportOptions {
   std::vector<std::string> donated = {};
   /// The largest that dynamic arguments may be. `ShapedType::kDynamic` sets no limit.
   llvm::SmallVector<InputShape> largestShapes = {};
+  /// For one of several models, which passes over the arguments that it lacks: those that no model
+  /// has had so far.
+  std::vector<std::string> *unmatchedArguments = nullptr;
 };
 
 /// On an argument that the program offers for reuse (`tf.aliasing_output`): the number of the

@@ -35,6 +35,10 @@ public:
   Result<std::span<const TensorView>> call(size_t function, std::span<const TensorView> arguments,
                                            std::span<const Destination> destinations = {});
 
+  void setResultAllocator(ResultAllocator allocator) {
+    interpreter_->setResultAllocator(allocator);
+  }
+
   /// Null for none.
   void setObserver(LaunchObserver *observer) { interpreter_->setObserver(observer); }
 

@@ -238,6 +238,10 @@ int32_t tegula_module_result_donor(const tegula_module *module, size_t function,
   return module->executable->module.metadata().signatures[function]->results[result]->donor;
 }
 
+const char *tegula_module_metadata(const tegula_module *module) {
+  return module ? module->executable->module.metadata().metadata.c_str() : "";
+}
+
 tegula_status tegula_session_create(const tegula_module *module,
                                     const tegula_session_options *options,
                                     tegula_session **session) {
@@ -246,6 +250,12 @@ tegula_status tegula_session_create(const tegula_module *module,
 
 void tegula_session_destroy(tegula_session *session) {
   delete session;
+}
+
+void tegula_session_set_result_allocator(tegula_session *session, tegula_result_allocator allocator,
+                                         void *context) {
+  if (session)
+    session->session.setResultAllocator({allocator, context});
 }
 
 tegula_status tegula_session_call(tegula_session *session, size_t function,

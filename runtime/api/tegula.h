@@ -158,6 +158,9 @@ TEGULA_API const tegula_signature *tegula_module_signature(const tegula_module *
 TEGULA_API int32_t tegula_module_result_donor(const tegula_module *module, size_t function,
                                               size_t result);
 
+/// The text that was given to `tegula compile --metadata`, or "". Valid as long as `module`.
+TEGULA_API const char *tegula_module_metadata(const tegula_module *module);
+
 // Sessions
 
 typedef struct tegula_session tegula_session;
@@ -181,6 +184,17 @@ TEGULA_API tegula_status tegula_session_create(const tegula_module *module,
 
 /// Takes NULL.
 TEGULA_API void tegula_session_destroy(tegula_session *session);
+
+/// Gives memory for result number `result`, aligned to its element type, or NULL to fail the call.
+/// It runs on the calling thread, at most once for each result of a call. The memory stays the
+/// caller's, also if the call then fails.
+typedef void *(*tegula_result_allocator)(void *context, size_t result, size_t size_bytes);
+
+/// From now on, a result with no destination goes to memory from `allocator`, and not to the
+/// session's. This is how to own a result whose size is not known before the call. NULL undoes it.
+TEGULA_API void tegula_session_set_result_allocator(tegula_session *session,
+                                                    tegula_result_allocator allocator,
+                                                    void *context);
 
 /// Runs a function to its end, and describes its results in `results`.
 ///

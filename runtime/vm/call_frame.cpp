@@ -88,11 +88,25 @@ Result<std::span<std::byte>> CallFrame::placeResult(size_t index, Shape dynamicS
   for (int64_t size : parameter.type.shape)
     result.shape.push_back(size == format::kDynamicSize ? *nextSize++ : size);
 
-  Destination destination = destinations_.empty() ? Destination() : destinations_[index];
-  if (Status status = place(result, parameter, destination); !status.ok())
+  Result<Destination> destination = destinationOf(index);
+  Status status = destination.ok() ? place(result, parameter, *destination) : destination.status();
+  if (!status.ok())
     return status.at(describeParameter("result", index, parameter));
   result.isPlaced = true;
   return result.bytes;
+}
+
+Result<Destination> CallFrame::destinationOf(size_t index) const {
+  Destination given = destinations_.empty() ? Destination() : destinations_[index];
+  if (given.data() || !resultAllocator_.allocate)
+    return given;
+
+  ElementType element = signature_->results[index].type.element;
+  TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(element, results_[index].shape));
+  void *memory = resultAllocator_.allocate(resultAllocator_.context, index, sizeBytes);
+  if (!memory)
+    return resourceFailure("out of memory: cannot allocate ", counted(sizeBytes, "byte"));
+  return Destination(static_cast<std::byte *>(memory), sizeBytes);
 }
 
 /// The storage of the earlier result that this argument is, unless another argument needs it.

@@ -16,10 +16,19 @@ namespace tegula::runtime {
 /// The caller's memory for a result. With a null address, the runtime provides it.
 using Destination = std::span<std::byte>;
 
+/// Gives the caller's memory for a result once its size is known, or null if there is none.
+struct ResultAllocator {
+  void *(*allocate)(void *context, size_t result, size_t sizeBytes) = nullptr;
+  void *context = nullptr;
+};
+
 class CallFrame {
 public:
   /// Makes room for any of the module's functions, so that a call need not.
   CallFrame(const Module &module, Allocator &allocator);
+
+  /// It is asked for each result that has no destination.
+  void setResultAllocator(ResultAllocator allocator) { resultAllocator_ = allocator; }
 
   /// Checks the arguments. `destinations` is empty or has one for each result. All three must stay
   /// valid until `finish`.
@@ -45,11 +54,13 @@ private:
 
   Status addArgument(const TensorType &type, const TensorView &argument);
   void retireResults();
+  Result<Destination> destinationOf(size_t index) const;
   Status place(PlacedResult &result, const Parameter &parameter, Destination destination);
   Status checkDestination(const Parameter &parameter, Bytes bytes) const;
   Storage spareStorageOf(size_t argument) const;
 
   Allocator &allocator_;
+  ResultAllocator resultAllocator_;
   bool isFinished_ = false;
   const Signature *signature_ = nullptr;
   std::span<const TensorView> arguments_;

@@ -24,6 +24,8 @@ public:
   /// One for each of the variant's weights. They must outlive the interpreter.
   void setWeights(std::span<const std::span<std::byte>> weights) { weights_ = weights; }
 
+  void setResultAllocator(ResultAllocator allocator) { frame_.setResultAllocator(allocator); }
+
   /// Null for none.
   void setObserver(LaunchObserver *observer) { observer_ = observer; }
 

@@ -64,6 +64,26 @@ TEST_F(CApi, WorksFromC) {
   EXPECT_TRUE(refuses(callFromC(path("absent").c_str(), nullptr, nullptr, 0), "absent"));
 }
 
+TEST_F(CApi, PutsResultsWhereAnAllocatorSays) {
+  std::vector<float> memory;
+  auto allocate = [](void *context, size_t, size_t sizeBytes) -> void * {
+    auto &floats = *static_cast<std::vector<float> *>(context);
+    floats.resize(sizeBytes / sizeof(float));
+    return floats.data();
+  };
+  tegula_session_set_result_allocator(session_, allocate, &memory);
+  EXPECT_EQ(doubleRepeatedly(session_, 1), 6);
+  EXPECT_EQ(memory, (std::vector<float>{2, 4, 6}));
+
+  auto refuse = [](void *, size_t, size_t) -> void * { return nullptr; };
+  tegula_session_set_result_allocator(session_, refuse, nullptr);
+  EXPECT_EQ(doubleRepeatedly(session_, 1), -1);
+  EXPECT_STREQ(tegula_last_error(), "result 0: out of memory: cannot allocate 12 bytes");
+
+  tegula_session_set_result_allocator(session_, nullptr, nullptr);
+  EXPECT_EQ(doubleRepeatedly(session_, 2), 12);
+}
+
 TEST_F(CApi, DescribesFunctionsAndTypes) {
   ASSERT_EQ(tegula_module_function_count(module_), 1);
   EXPECT_EQ(tegula_module_signature(module_, 1), nullptr);

@@ -62,6 +62,8 @@ CLI::App &addCompile(CLI::App &app, CompileOptions &options) {
   addList(command, "--max-input-shape", options.largestInputShapes,
           "Bound the dynamic sizes of an argument, and refuse larger ones")
       ->type_name("ARG=8x2048");
+  command.add_option("--metadata", options.metadataFile, "A file of text for the module to carry")
+      ->type_name("FILE");
   addCommonOptions(command, options);
 
   command.add_option("--compile-to", options.compileTo,

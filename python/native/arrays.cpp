@@ -1,0 +1,105 @@
+#include "python/native/arrays.h"
+
+#include <nanobind/ndarray.h>
+#include <vector>
+
+namespace tegula::python {
+namespace {
+
+/// These references are never given back, so they outlive every array.
+struct Imports {
+  nb::handle ndarray;
+  nb::handle dtypeName;
+  nb::handle dtypeOf;
+  nb::handle elementTypeOf;
+  nb::handle asArgument;
+  nb::handle asDestination;
+} imports;
+
+} // namespace
+
+void importArrays() {
+  nb::module_ arrays = nb::module_::import_("tegula._arrays");
+  auto find = [&](const char *name) { return nb::getattr(arrays, name).release(); };
+  imports = {.ndarray = nb::getattr(nb::module_::import_("numpy"), "ndarray").release(),
+             .dtypeName = PyUnicode_InternFromString("dtype"),
+             .dtypeOf = find("dtype_of"),
+             .elementTypeOf = find("element_type_of"),
+             .asArgument = find("as_argument"),
+             .asDestination = find("as_destination")};
+}
+
+nb::object dtypeOf(int32_t elementType) {
+  return imports.dtypeOf(elementType);
+}
+
+nb::object makeArray(nb::handle buffer, nb::handle dtype, Shape shape) {
+  nb::object sizes = nb::steal(PyTuple_New(std::ssize(shape)));
+  if (!sizes.is_valid())
+    throw nb::python_error();
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    PyTuple_SET_ITEM(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+  return imports.ndarray(sizes, dtype, buffer);
+}
+
+nb::object bitsOfBfloat16(nb::handle tensor) {
+  using Tensor = nb::ndarray<nb::ro, nb::device::cpu>;
+  Tensor given;
+  if (!nb::try_cast(tensor, given, /*convert=*/false) || given.dtype().bits != 16 ||
+      given.dtype().code != static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat))
+    return nb::none();
+
+  std::vector<size_t> shape(given.shape_ptr(), given.shape_ptr() + given.ndim());
+  nb::capsule owner(new Tensor(given),
+                    [](void *held) noexcept { delete static_cast<Tensor *>(held); });
+  return nb::cast(nb::ndarray<nb::numpy, const uint16_t>(given.data(), shape.size(), shape.data(),
+                                                         owner, given.stride_ptr()));
+}
+
+bool HeldArray::holdAsItIs(nb::handle value, nb::handle dtype) {
+  if (!value.type().is(imports.ndarray) || !nb::getattr(value, imports.dtypeName).is(dtype))
+    return false;
+
+  hold(value);
+  auto address = reinterpret_cast<uintptr_t>(view_.buf);
+  if (PyBuffer_IsContiguous(&view_, 'C') && address % view_.itemsize == 0)
+    return true;
+  PyBuffer_Release(&view_);
+  return false;
+}
+
+/// No format is asked for, because ml_dtypes' types have none.
+void HeldArray::hold(nb::handle array) {
+  if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_STRIDES) != 0)
+    throw nb::python_error();
+}
+
+void HeldArray::holdArgument(nb::handle value, const tegula_parameter &parameter, nb::handle dtype,
+                             nb::handle path) {
+  elementType_ = parameter.element_type;
+  if (holdAsItIs(value, dtype))
+    return;
+
+  // A wrong type is passed on, for the runtime to refuse in its own words.
+  nb::object array = imports.asArgument(value, dtype, path);
+  if (nb::object given = nb::getattr(array, imports.dtypeName); !given.is(dtype))
+    elementType_ = nb::cast<int32_t>(imports.elementTypeOf(given, path));
+  hold(array);
+}
+
+void HeldArray::holdDestination(nb::handle value, const tegula_parameter &parameter,
+                                nb::handle dtype, nb::handle path) {
+  elementType_ = parameter.element_type;
+  if (holdAsItIs(value, dtype) && isWritable())
+    return;
+  PyBuffer_Release(&view_);
+  hold(imports.asDestination(value, dtype, path));
+}
+
+bool HeldArray::overlaps(const HeldArray &other) const {
+  auto start = reinterpret_cast<uintptr_t>(view_.buf);
+  auto otherStart = reinterpret_cast<uintptr_t>(other.view_.buf);
+  return start < otherStart + other.view_.len && otherStart < start + view_.len;
+}
+
+} // namespace tegula::python

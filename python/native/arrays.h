@@ -1,0 +1,62 @@
+// NumPy arrays, through the buffer protocol and so without NumPy's headers or its ABI.
+//
+// Only an array that the runtime can use as it lies is handled here. Everything else, such as
+// another library's tensor, a number or a strided view, is first made one by _arrays.py.
+#pragma once
+
+#include "python/native/errors.h"
+
+#include <cstddef>
+#include <span>
+
+namespace tegula::python {
+
+using Shape = std::span<const int64_t>;
+
+/// Finds what this file needs of NumPy and of _arrays.py.
+void importArrays();
+
+/// A `numpy.dtype`.
+nb::object dtypeOf(int32_t elementType);
+
+/// An array that shows the bytes of `buffer`, and keeps it alive.
+nb::object makeArray(nb::handle buffer, nb::handle dtype, Shape shape);
+
+/// A read-only array of `uint16` that shows a DLPack tensor of bf16, which NumPy cannot import.
+nb::object bitsOfBfloat16(nb::handle tensor);
+
+/// A dense, aligned array whose memory stays where it is, also without the GIL.
+class HeldArray {
+public:
+  HeldArray() = default;
+  HeldArray(const HeldArray &) = delete;
+  HeldArray &operator=(const HeldArray &) = delete;
+  ~HeldArray() { PyBuffer_Release(&view_); }
+
+  /// Holds `value` or a dense copy of it, whose type may be another than `parameter` has.
+  void holdArgument(nb::handle value, const tegula_parameter &parameter, nb::handle dtype,
+                    nb::handle path);
+
+  /// Holds the very memory of `value`, which must be writable and of that type.
+  void holdDestination(nb::handle value, const tegula_parameter &parameter, nb::handle dtype,
+                       nb::handle path);
+
+  [[nodiscard]] bool isHeld() const { return view_.obj != nullptr; }
+  [[nodiscard]] bool isWritable() const { return !view_.readonly; }
+  [[nodiscard]] nb::handle array() const { return view_.obj; }
+  [[nodiscard]] Shape shape() const { return {view_.shape, static_cast<size_t>(view_.ndim)}; }
+  [[nodiscard]] tegula_tensor tensor() const {
+    return {elementType_, view_.ndim, view_.shape, view_.buf};
+  }
+  [[nodiscard]] tegula_buffer buffer() const { return {view_.buf, static_cast<size_t>(view_.len)}; }
+  [[nodiscard]] bool overlaps(const HeldArray &other) const;
+
+private:
+  bool holdAsItIs(nb::handle value, nb::handle dtype);
+  void hold(nb::handle array);
+
+  Py_buffer view_ = {};
+  int32_t elementType_ = 0;
+};
+
+} // namespace tegula::python

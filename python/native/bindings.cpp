@@ -1,0 +1,90 @@
+// The extension module `tegula._native`. _native.pyi states its types.
+#include "python/native/function.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace tegula::python {
+namespace {
+
+using namespace nb::literals;
+
+/// Each as (name, element type, shape).
+nb::list describe(const tegula_parameter *parameters, size_t count) {
+  nb::list described;
+  for (const tegula_parameter &each : std::span(parameters, count))
+    described.append(nb::make_tuple(each.name, each.element_type,
+                                    std::vector(each.shape, each.shape + each.rank)));
+  return described;
+}
+
+int exposeBytes(PyObject *self, Py_buffer *view, int flags) {
+  const Block &block = nb::inst_ptr<ResultMemory>(self)->block();
+  return PyBuffer_FillInfo(view, self, block.data.get(), static_cast<Py_ssize_t>(block.sizeBytes),
+                           /*readonly=*/0, flags);
+}
+
+void bindRuntime(nb::module_ &native) {
+  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void *>(exposeBytes)}, {}};
+  nb::class_<ResultMemory> resultMemory(native, "ResultMemory", nb::type_slots(slots));
+
+  nb::class_<Module>(native, "Module")
+      .def(nb::init<const nb::bytes &, const std::vector<nb::bytes> &, bool>())
+      .def("function_count", &Module::functionCount)
+      .def("find", &Module::find, "name"_a.none())
+      .def("metadata",
+           [](const Module &self) { return nb::bytes(tegula_module_metadata(self.handle())); })
+      .def("signature", [](const Module &self, size_t function) {
+        const tegula_signature &signature = self.signature(function);
+        return nb::make_tuple(signature.name,
+                              describe(signature.arguments, signature.argument_count),
+                              describe(signature.results, signature.result_count));
+      });
+
+  nb::class_<Session>(native, "Session")
+      .def(nb::init<const Module &, size_t, const std::vector<int32_t> &>(),
+           nb::keep_alive<1, 2>());
+}
+
+void bindFunctions(nb::module_ &native) {
+  using Kind = Node::Kind;
+  nb::enum_<Kind>(native, "Kind")
+      .value("ARRAY", Kind::Array)
+      .value("UNUSED", Kind::Unused)
+      .value("CONSTANT", Kind::Constant)
+      .value("TUPLE", Kind::Tuple)
+      .value("LIST", Kind::List)
+      .value("DICT", Kind::Dict)
+      .value("OTHER", Kind::Other);
+
+  using nb::object;
+  nb::class_<Node>(native, "Node")
+      .def(nb::init<Kind, size_t, object, object, std::vector<Node>, std::vector<object>, object,
+                    object>(),
+           "kind"_a, "index"_a = 0, "path"_a = nb::none(), "constant"_a = nb::none(),
+           "children"_a = nb::tuple(), "keys"_a = nb::tuple(), "split"_a = nb::none(),
+           "join"_a = nb::none());
+
+  nb::class_<Parameter>(native, "Parameter")
+      .def(nb::init<object, Node, bool, bool>(), "name"_a.none(), "tree"_a, "is_positional"_a,
+           "is_required"_a);
+
+  nb::class_<Function>(native, "Function")
+      .def(nb::init<Session &, size_t, std::vector<Parameter>, Node>(), nb::keep_alive<1, 2>())
+      .def("__call__", &Function::call);
+}
+
+} // namespace
+} // namespace tegula::python
+
+NB_MODULE(_native, native) {
+  using namespace tegula::python;
+  // A module that is still referred to at exit is no fault of the user's.
+  nb::set_leak_warnings(false);
+  importArrays();
+  bindRuntime(native);
+  bindFunctions(native);
+  native.def("version", tegula_version);
+  native.def("bits_of_bfloat16", bitsOfBfloat16);
+}

@@ -1,0 +1,68 @@
+#include "python/native/result_memory.h"
+
+#include <algorithm>
+#include <sys/mman.h>
+
+namespace tegula::python {
+namespace {
+
+/// A cache line, which is also what JAX needs to take an array without copying it.
+constexpr size_t kAlignment = 64;
+constexpr size_t kHugePageBytes = size_t{2} << 20;
+/// Below this, malloc keeps freed memory by itself.
+constexpr size_t kSmallestPooledBytes = size_t{64} << 10;
+
+Block allocate(size_t sizeBytes) {
+  bool isHuge = sizeBytes >= kHugePageBytes;
+  void *data = nullptr;
+  if (posix_memalign(&data, isHuge ? kHugePageBytes : kAlignment, std::max(sizeBytes, size_t{1})))
+    return {};
+  if (isHuge)
+    madvise(data, sizeBytes, MADV_HUGEPAGE);
+  return {decltype(Block::data)(data), sizeBytes};
+}
+
+} // namespace
+
+// Neither of these waits for the mutex: after a fork, its holder may be a thread that is no more.
+
+Block BlockPool::take(size_t sizeBytes) {
+  if (sizeBytes < kSmallestPooledBytes)
+    return allocate(sizeBytes);
+
+  if (std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+    auto fits = [&](const Block &block) {
+      return block.sizeBytes >= sizeBytes && block.sizeBytes - sizeBytes <= sizeBytes / 4;
+    };
+    if (auto found = std::find_if(idle_.rbegin(), idle_.rend(), fits); found != idle_.rend()) {
+      Block block = std::move(*found);
+      idle_.erase(std::next(found).base());
+      return block;
+    }
+
+    // As much is freed as is allocated, so waiting blocks never raise the peak.
+    auto kept = idle_.begin();
+    for (size_t freedBytes = 0; kept != idle_.end() && freedBytes < sizeBytes; ++kept)
+      freedBytes += kept->sizeBytes;
+    idle_.erase(idle_.begin(), kept);
+  }
+  return allocate(sizeBytes);
+}
+
+void BlockPool::giveBack(Block block) {
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock)
+    return;
+  idle_.push_back(std::move(block));
+  if (idle_.size() > mostIdleBlocks_)
+    idle_.erase(idle_.begin());
+}
+
+ResultMemory::~ResultMemory() {
+  if (!block_.data || block_.sizeBytes < kSmallestPooledBytes)
+    return;
+  if (std::shared_ptr<BlockPool> pool = pool_.lock())
+    pool->giveBack(std::move(block_));
+}
+
+} // namespace tegula::python

@@ -1,0 +1,119 @@
+#include "python/native/session.h"
+
+#include <algorithm>
+#include <pthread.h>
+#include <unistd.h>
+
+namespace tegula::python {
+namespace {
+
+unsigned forkCount = 0;
+[[maybe_unused]] const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++forkCount; });
+
+/// Python ends a daemon thread that asks for the GIL at exit by unwinding it, which would run
+/// destructors that need the GIL. Such a thread waits here for the process to end instead.
+void retakeGil(PyThreadState *state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    while (true)
+      pause();
+  }
+}
+
+tegula_status withoutGil(auto work) {
+  std::unique_ptr<PyThreadState, void (*)(PyThreadState *)> state(PyEval_SaveThread(), retakeGil);
+  return work();
+}
+
+} // namespace
+
+Module::Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths,
+               bool checksWeights) {
+  std::vector<const char *> paths;
+  for (const nb::bytes &each : parameterPaths)
+    paths.push_back(each.c_str());
+
+  tegula_module_options options{};
+  options.struct_size = sizeof(options);
+  options.skip_weight_checksums = !checksWeights;
+  options.parameter_paths = paths.data();
+  options.parameter_path_count = paths.size();
+
+  const char *name = path.c_str();
+  tegula_module *loaded = nullptr;
+  check(withoutGil([&] { return tegula_module_load_file(name, &options, &loaded); }));
+  handle_.reset(loaded);
+}
+
+const tegula_signature &Module::signature(size_t function) const {
+  const tegula_signature *found = tegula_module_signature(handle(), function);
+  if (!found)
+    throw nb::index_error("there is no such function");
+  return *found;
+}
+
+size_t Module::find(const std::optional<std::string> &name) const {
+  size_t function = 0;
+  check(tegula_module_find_function(handle(), name ? name->c_str() : nullptr, &function));
+  return function;
+}
+
+Session::Session(const Module &module, size_t threadCount, const std::vector<int32_t> &cpus)
+    : module_(module), forksWhenMade_(forkCount), forksWhenCalled_(forkCount) {
+  size_t mostResults = 0;
+  for (size_t function = 0; function < module.functionCount(); ++function)
+    mostResults = std::max(mostResults, module.signature(function).result_count);
+  described_.resize(mostResults);
+  pool_ = std::make_shared<BlockPool>(mostResults);
+
+  tegula_session_options options{};
+  options.struct_size = sizeof(options);
+  options.thread_count = threadCount;
+  options.cpus = cpus.data();
+  options.cpu_count = cpus.size();
+  check(withoutGil([&] { return tegula_session_create(module.handle(), &options, &handle_); }));
+}
+
+Session::~Session() {
+  // A forked child has none of the workers that destroying the session would wait for.
+  if (forksWhenMade_ == forkCount)
+    tegula_session_destroy(handle_);
+}
+
+Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
+                      std::span<const tegula_buffer> destinations) {
+  if (forksWhenCalled_ != forkCount) {
+    if (!std::unique_lock(mutex_, std::try_to_lock))
+      raise(TEGULA_RESOURCE_FAILED, "this process was forked in the middle of a call of the "
+                                    "module, so call a clone() of it instead");
+    forksWhenCalled_ = forkCount;
+  }
+
+  Results results;
+  results.blocks.resize(destinations.size());
+  struct Context {
+    BlockPool &pool;
+    std::vector<Block> &blocks;
+  } context{*pool_, results.blocks};
+  auto allocate = [](void *opaque, size_t result, size_t sizeBytes) {
+    auto &[pool, blocks] = *static_cast<Context *>(opaque);
+    blocks[result] = pool.take(sizeBytes);
+    return blocks[result].data.get();
+  };
+
+  check(withoutGil([&] {
+    std::lock_guard lock(mutex_);
+    tegula_session_set_result_allocator(handle_, allocate, &context);
+    tegula_status status =
+        tegula_session_call(handle_, function, arguments.data(), arguments.size(),
+                            destinations.data(), described_.data(), destinations.size());
+    if (status == TEGULA_OK)
+      for (const tegula_tensor &result : std::span(described_).first(destinations.size()))
+        results.sizes.insert(results.sizes.end(), result.shape, result.shape + result.rank);
+    return status;
+  }));
+  return results;
+}
+
+} // namespace tegula::python

@@ -1,0 +1,61 @@
+// The C API's module and session, made safe for Python's threads.
+//
+// The runtime's session takes one call at a time. Here a second thread waits its turn, and no
+// thread holds the GIL while it loads, runs or waits.
+#pragma once
+
+#include "python/native/errors.h"
+#include "python/native/result_memory.h"
+
+#include <optional>
+#include <span>
+
+namespace tegula::python {
+
+class Module {
+public:
+  Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths, bool checksWeights);
+
+  [[nodiscard]] const tegula_module *handle() const { return handle_.get(); }
+  [[nodiscard]] size_t functionCount() const { return tegula_module_function_count(handle()); }
+  [[nodiscard]] const tegula_signature &signature(size_t function) const;
+  [[nodiscard]] size_t find(const std::optional<std::string> &name) const;
+
+private:
+  std::unique_ptr<tegula_module, void (*)(tegula_module *)> handle_{nullptr, tegula_module_destroy};
+};
+
+/// What a call made, in memory that later calls leave alone.
+struct Results {
+  /// Empty for a result that had a destination.
+  std::vector<Block> blocks;
+  /// The shapes, one after another.
+  std::vector<int64_t> sizes;
+};
+
+class Session {
+public:
+  /// `module` must outlive the session.
+  Session(const Module &module, size_t threadCount, const std::vector<int32_t> &cpus);
+  ~Session();
+
+  [[nodiscard]] const Module &module() const { return module_; }
+  [[nodiscard]] const std::shared_ptr<BlockPool> &pool() const { return pool_; }
+
+  /// There is one destination for each result.
+  Results call(size_t function, std::span<const tegula_tensor> arguments,
+               std::span<const tegula_buffer> destinations);
+
+private:
+  const Module &module_;
+  tegula_session *handle_ = nullptr;
+  std::shared_ptr<BlockPool> pool_;
+  std::mutex mutex_;
+  std::vector<tegula_tensor> described_;
+
+  /// How many forks lay behind the process that made this session, and the last that called it.
+  unsigned forksWhenMade_;
+  unsigned forksWhenCalled_;
+};
+
+} // namespace tegula::python

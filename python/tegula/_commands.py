@@ -1,0 +1,48 @@
+"""Runs the commands that come with the package, each in a process of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from tegula._errors import InternalError, ResourceError, error_for
+
+BIN = Path(__file__).parent / "bin"
+
+
+def run_command(name: str, words: Sequence[str], descriptors: Sequence[int] = ()) -> bytes:
+    """Gives what it printed, or raises what it complained of."""
+    try:
+        ended = subprocess.run(
+            [BIN / name, *words],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            pass_fds=descriptors,
+        )
+    except OSError as error:
+        raise ResourceError(f"cannot start {BIN / name}: {error.strerror}") from None
+
+    messages = ended.stderr.decode(errors="replace")
+    if ended.returncode == 0:
+        if messages:
+            print(messages, end="", file=sys.stderr)
+        return ended.stdout
+    if ended.returncode > 0:
+        raise error_for(ended.returncode, messages.removeprefix("tegula: error: ").rstrip())
+
+    number = -ended.returncode
+    if number == signal.SIGKILL:
+        raise ResourceError(f"{name} was killed, most likely for lack of memory")
+    if number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU, signal.SIGXFSZ):
+        raise ResourceError(f"{name} was stopped: {signal.strsignal(number)}")
+    raise InternalError(f"{name} crashed: {signal.strsignal(number)}\n{messages}".rstrip())
+
+
+def main() -> NoReturn:
+    """Becomes the `tegula` command."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, which exec would keep.
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(BIN / "tegula", ["tegula", *sys.argv[1:]])

@@ -1,0 +1,163 @@
+"""A compiled module in memory: loading, calling, saving and inspecting it."""
+
+import json
+import os
+import secrets
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tegula import _native, _trees
+from tegula._commands import run_command
+from tegula._errors import Error, InputError, ResourceError
+from tegula._function import Function
+
+StrPath = str | os.PathLike[str]
+
+
+def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(each) for each in paths]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a module's calls run."""
+
+    threads: int | None = None
+    cpus: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise InputError(f"threads: expected at least 1, got {self.threads}")
+
+    def start(self, module: _native.Module) -> _native.Session:
+        return _native.Session(module, self.threads or 0, list(self.cpus))
+
+
+class ModuleFile:
+    """What the clones of a module share. The file stays open, so it may be deleted or replaced."""
+
+    def __init__(
+        self,
+        path: Path,
+        parameters: Sequence[Path] = (),
+        checksum: bool = True,
+        interfaces: Mapping[str, _trees.Interface] | None = None,
+    ) -> None:
+        try:
+            self.descriptor = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        weakref.finalize(self, os.close, self.descriptor)
+
+        # A module for another machine cannot be loaded, but it can be saved and inspected.
+        self.loaded: _native.Module | ResourceError
+        try:
+            self.loaded = _native.Module(
+                bytes(path.absolute()), list(map(bytes, parameters)), checksum
+            )
+        except ResourceError as error:
+            self.loaded = error.with_traceback(None)
+            return
+        self.interfaces = interfaces or _trees.decode(self.loaded.metadata())
+
+
+class Module:
+    """Compiled functions, with the state and the threads to run them.
+
+    Calling it calls its only function, or else `main`. Calls from several threads take turns.
+    """
+
+    def __init__(self, file: ModuleFile, placement: Placement) -> None:
+        """Use `tegula.compile` or `tegula.load`."""
+        self._file = file
+        self._functions: dict[str, Function] = {}
+        if isinstance(file.loaded, _native.Module):
+            session = placement.start(file.loaded)
+            for number in range(file.loaded.function_count()):
+                name = file.loaded.signature(number)[0]
+                interface = file.interfaces.get(name)
+                self._functions[name] = Function(file.loaded, session, number, interface)
+
+        only = list(self._functions.values()) if len(self._functions) == 1 else [None]
+        self._default = self._functions.get("main", only[0])
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return (self._default or self._find(None))(*args, **kwargs)
+
+    def __getitem__(self, name: str) -> Function:
+        return self._functions.get(name) or self._find(name)
+
+    def _find(self, name: str | None) -> Function:
+        loaded = self._file.loaded
+        if isinstance(loaded, Error):
+            raise ResourceError(*loaded.args)
+        return list(self._functions.values())[loaded.find(name)]
+
+    __iter__ = None  # Python would otherwise try `module[0]`.
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        """Their names."""
+        if isinstance(self._file.loaded, Error):
+            return tuple(function["name"] for function in self.inspect()["functions"])
+        return tuple(self._functions)
+
+    def clone(self, *, threads: int | None = None, cpus: Sequence[int] = ()) -> "Module":
+        """A module that shares the weights, and has fresh state and threads of its own."""
+        return Module(self._file, Placement(threads, cpus))
+
+    def inspect(self) -> dict[str, Any]:
+        """What `tegula inspect --json` prints."""
+        descriptor = self._file.descriptor
+        words = ["inspect", "--json", "--no-checksum", f"/proc/self/fd/{descriptor}"]
+        described: dict[str, Any] = json.loads(run_command("tegula", words, [descriptor]))
+        return described
+
+    def save(self, path: StrPath) -> None:
+        """Writes a .tgm file. An earlier one is replaced whole or not at all."""
+        target = Path(path).resolve()
+        is_device = target.exists() and not target.is_file()
+        written = target if is_device else target.with_name(f".tegula-{secrets.token_hex(8)}")
+        try:
+            with written.open("wb" if is_device else "xb") as file:
+                offset = 0
+                while piece := os.pread(self._file.descriptor, 1 << 22, offset):
+                    offset += file.write(piece)
+            if not is_device:
+                written.replace(target)
+        except OSError as error:
+            is_bad_path = isinstance(
+                error, FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
+            )
+            kind = InputError if is_bad_path else ResourceError
+            raise kind(f"cannot write {path}: {error.strerror}") from None
+        finally:
+            if not is_device and os.path.lexists(written):
+                written.unlink()
+
+    def __repr__(self) -> str:
+        lines = [repr(function) for function in self._functions.values()] or self.functions
+        return f"<tegula.Module {'; '.join(lines)}>"
+
+
+def load(
+    path: StrPath,
+    *,
+    parameters: StrPath | Sequence[StrPath] = (),
+    checksum: bool = True,
+    threads: int | None = None,
+    cpus: Sequence[int] = (),
+) -> Module:
+    """Maps a .tgm file, which holds machine code: trust it as you would a shared library.
+
+    `parameters` are the files of a module with external ones. Without `checksum`, the weights stay
+    unread until a call needs them.
+    """
+    placement = Placement(threads, cpus)
+    file = ModuleFile(Path(path), as_paths(parameters), checksum)
+    if isinstance(file.loaded, Error):
+        raise file.loaded
+    return Module(file, placement)

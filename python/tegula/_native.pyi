@@ -1,0 +1,54 @@
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Described = list[tuple[str, int, list[int]]]
+
+def version() -> str: ...
+def bits_of_bfloat16(tensor: object, /) -> NDArray[np.uint16] | None: ...
+
+class Module:
+    def __init__(self, path: bytes, parameters: Sequence[bytes], checksum: bool, /) -> None: ...
+    def function_count(self) -> int: ...
+    def find(self, name: str | None) -> int: ...
+    def metadata(self) -> bytes: ...
+    def signature(self, function: int, /) -> tuple[str, _Described, _Described]: ...
+
+class Session:
+    def __init__(self, module: Module, threads: int, cpus: Sequence[int], /) -> None: ...
+
+class Kind(enum.Enum):
+    ARRAY = 0
+    UNUSED = 1
+    CONSTANT = 2
+    TUPLE = 3
+    LIST = 4
+    DICT = 5
+    OTHER = 6
+
+class Node:
+    def __init__(
+        self,
+        kind: Kind,
+        index: int = 0,
+        path: str | None = None,
+        constant: object = None,
+        children: Sequence[Node] = (),
+        keys: Sequence[object] = (),
+        split: Callable[[Any], Sequence[Any]] | None = None,
+        join: Callable[[Sequence[Any]], Any] | None = None,
+    ) -> None: ...
+
+class Parameter:
+    def __init__(
+        self, name: str | None, tree: Node, is_positional: bool, is_required: bool
+    ) -> None: ...
+
+class Function:
+    def __init__(
+        self, session: Session, number: int, parameters: Sequence[Parameter], result: Node, /
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
