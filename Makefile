@@ -4,11 +4,15 @@ PYTHON := .venv/bin/python
 PEERS_PYTHON := build/peers/bin/python
 GPT2 := build/gpt2
 
-.PHONY: all packages demo test lint format check-all check-gpt2 bench clean
+.PHONY: all packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
 	cmake --build --preset release
+
+wheel: .venv/can-build
+	rm -rf build/dist
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist --config-settings build-dir=build/wheel .
 
 demo: $(GPT2)/gpt2.tgm
 	$(PYTHON) -m examples.gpt2.generate $< $(DEMO_FLAGS)
@@ -25,8 +29,13 @@ format: .venv/installed
 	.ci/lint --fix
 
 check-all: PYTEST_FLAGS += --seeds=300
-check-all: test lint
+check-all: test lint check-wheel
 	.ci/outside-checks full
+
+check-wheel: wheel
+	.ci/check-wheel wheel build/dist/*.whl
+	.ci/check-wheel chroot build/dist/*.whl
+	.ci/check-wheel git
 
 check-gpt2: $(GPT2)/gpt2.tgm build/peers/installed
 	$(PEERS_PYTHON) -m examples.gpt2.check $<

@@ -25,8 +25,8 @@ import numpy as np
 from jax import Array
 from safetensors.numpy import save_file
 
+import tegula
 from benchmarks.measure import BIN, Cost
-from examples.c_api import Session
 
 WIDTH, HEADS, HIDDEN, VOCABULARY, POSITIONS = 2048, 32, 8192, 50272, 2048
 FIRST_POSITION = 2  # OPT's table of positions starts with two unused rows.
@@ -174,8 +174,9 @@ def check_load(bench: Bench, program: Path, index: Path) -> None:
     times = []
     for _ in range(21):
         start = time.perf_counter()
-        with Session(module, checksums=False):
-            times.append(1000 * (time.perf_counter() - start))
+        loaded = tegula.load(module, checksum=False)
+        times.append(1000 * (time.perf_counter() - start))
+        del loaded
     print(
         f"loading {mib(module.stat().st_size)} and starting a session: first {times[0]:.1f} ms,",
         f"median {statistics.median(times):.1f} ms",

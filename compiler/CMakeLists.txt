@@ -7,7 +7,11 @@ find_package(LLD REQUIRED CONFIG GLOBAL HINTS ${llvm_cmake_dir}/../lld)
 # A compile spends its time inside MLIR and LLVM, so -O1 costs users little and builds much faster.
 add_library(tegula_mlir INTERFACE)
 target_include_directories(tegula_mlir SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-target_link_libraries(tegula_mlir INTERFACE MLIR LLVM)
+if(TEGULA_STATIC_LLVM)
+  include(${PROJECT_SOURCE_DIR}/cmake/static_llvm.cmake)
+else()
+  target_link_libraries(tegula_mlir INTERFACE MLIR LLVM)
+endif()
 target_compile_options(tegula_mlir INTERFACE
   -fno-exceptions $<$<CONFIG:Release>:-O1> -fPIE "SHELL:-Xclang -fno-pch-timestamp")
 

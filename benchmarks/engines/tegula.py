@@ -1,45 +1,17 @@
-"""Tegula at its defaults: `tegula compile`, then the C API."""
+"""Tegula at its defaults: `tegula compile`, then the Python package."""
 
-from collections.abc import Callable, Sequence
-from ctypes import c_size_t
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
+import tegula
 from benchmarks.engines.engine import Engine, Loaded, run_compiler
 from benchmarks.export import Export
 from benchmarks.measure import BIN, Cost, measure_cost
-from examples.c_api import Session, Tensor, as_array, as_tensor
 
 MODULE = "model.tgm"
-
-
-class BoundSession(Session):
-    """Describes the arguments once, because ctypes takes longer over that than a small call."""
-
-    def bind(
-        self, inputs: Sequence[NDArray[Any]], donated: Sequence[tuple[int, int]]
-    ) -> Callable[[], Any]:
-        self._inputs = inputs  # A Tensor does not keep its array alive.
-        function, signature = self.find(None)
-        arguments = (Tensor * len(inputs))(*map(as_tensor, inputs))
-        results = (Tensor * signature.result_count)()
-        argument_count, result_count = c_size_t(len(arguments)), c_size_t(len(results))
-        enter, session = self._api.tegula_session_call, self._session
-
-        def call() -> Any:
-            status = enter(
-                session, function, arguments, argument_count, None, results, result_count
-            )
-            if status != 0:
-                self._check(status)
-            for argument, result in donated:
-                arguments[argument] = results[result]
-            return results
-
-        return call
 
 
 class Tegula(Engine):
@@ -53,6 +25,16 @@ class Tegula(Engine):
         return cost
 
     def load(self, export: Export, setting: str, folder: Path) -> Loaded:
-        session = BoundSession(folder / MODULE)
-        call = session.bind(export.arrays("input"), export.describe().donated)
-        return Loaded(call, lambda results: [as_array(result) for result in results])
+        function, inputs = tegula.load(folder / MODULE)["main"], export.arrays("input")
+        donated, is_single = export.describe().donated, len(function.results) == 1
+
+        def read(results: Any) -> Sequence[Any]:
+            return [results] if is_single else list(results)
+
+        def call_and_feed_back() -> Any:
+            results = function(*inputs)
+            for argument, result in donated:
+                inputs[argument] = results if is_single else results[result]
+            return results
+
+        return Loaded(call_and_feed_back if donated else partial(function, *inputs), read)

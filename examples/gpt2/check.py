@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from examples.c_api import Session
+import tegula
 from examples.gpt2.generate import PROMPT, generate
 from examples.gpt2.model import REPOSITORY
 
@@ -27,8 +27,7 @@ churches, where many of them can still be seen today."""
 
 def logits_match(module: Path, model: Any, tokenizer: Any) -> bool:
     ids = np.array([tokenizer.encode(TEXT)], np.int32)
-    with Session(module) as session:
-        actual = session.call(ids, function="forward")[0].copy()
+    actual = tegula.load(module)["forward"](ids)
     expected = model(torch.tensor(ids, dtype=torch.long)).logits.numpy()
 
     error = np.abs(actual - expected)
@@ -40,8 +39,7 @@ def logits_match(module: Path, model: Any, tokenizer: Any) -> bool:
 def tokens_match(module: Path, model: Any, tokenizer: Any) -> bool:
     prompt = tokenizer(PROMPT, return_tensors="pt")
     ids = prompt.input_ids[0].tolist()
-    with Session(module) as session:
-        actual = list(generate(session, ids, GREEDY_TOKENS))
+    actual = list(generate(tegula.load(module), ids, GREEDY_TOKENS))
     expected = model.generate(
         **prompt, max_new_tokens=GREEDY_TOKENS, do_sample=False, pad_token_id=tokenizer.eos_token_id
     )[0, len(ids) :].tolist()

@@ -1,4 +1,4 @@
-"""Continues a prompt with GPT-2's compiled prefill and decode step, through Tegula's C API."""
+"""Continues a prompt with GPT-2's compiled prefill and decode step."""
 
 import argparse
 import time
@@ -8,27 +8,27 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from examples.c_api import Session
+import tegula
 from examples.gpt2.model import fetch
 
 PROMPT = "Alan Turing theorized that computers would one day become"
 
 
-def generate(session: Session, prompt: Sequence[int], count: int) -> Iterator[int]:
+def generate(module: tegula.Module, prompt: Sequence[int], count: int) -> Iterator[int]:
     """Yields `count` tokens, each the likeliest after those before it."""
-    room = session.argument_shapes("decode")[-1][-2]
+    room = module["decode"].arguments[-1].shape[-2]
+    assert isinstance(room, int)
     if not prompt or len(prompt) + count > room:
         raise SystemExit(f"Give a prompt that fits {room} tokens with its continuation.")
 
-    # The cache stays in the session's memory, where each step updates it in place.
-    logits, cache = session.call(np.array([prompt], np.int32), function="prefill")
+    # The cache is donated, so each step updates it in place.
+    logits, cache = module["prefill"]([prompt])
     end = len(prompt) + count
     for position in range(len(prompt), end):
         token = logits.argmax(axis=-1).astype(np.int32)
         yield int(token[0])
         if position + 1 < end:
-            place = np.array(position, np.int32)
-            logits, cache = session.call(token, place, cache, function="decode")
+            logits, cache = module["decode"](token, position, cache)
 
 
 def main() -> None:
@@ -43,11 +43,11 @@ def main() -> None:
     prompt = tokenizer.encode(options.prompt).ids
 
     arrivals = []
-    with Session(options.module) as session:
-        print(options.prompt, end="", flush=True)
-        for token in generate(session, prompt, options.tokens):
-            arrivals.append(time.perf_counter())
-            print(stream.step(token) or "", end="", flush=True)
+    module = tegula.load(options.module)
+    print(options.prompt, end="", flush=True)
+    for token in generate(module, prompt, options.tokens):
+        arrivals.append(time.perf_counter())
+        print(stream.step(token) or "", end="", flush=True)
 
     print()
     if len(arrivals) > 1:  # The first token also waits for the prompt to be read.

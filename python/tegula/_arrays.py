@@ -53,17 +53,14 @@ def as_numpy(value: Any, *, may_copy: bool = True) -> NDArray[Any]:
 
 def _from_torch(torch: Any, tensor: Any, may_copy: bool) -> NDArray[Any]:
     """Its own conversion is several times as fast as its `__dlpack__`."""
-    array: NDArray[Any]
     try:
-        array = tensor.numpy()
-    except (TypeError, RuntimeError):
+        return np.asarray(tensor.numpy())
+    except (TypeError, RuntimeError):  # It has a gradient, is elsewhere, or has a narrow type.
         dtype = _DTYPES.get(str(tensor.dtype).removeprefix("torch."))
-        if dtype is None or dtype.type.__module__ == "numpy":
-            array = tensor.detach().numpy(force=may_copy)
-        else:
-            bits = tensor.detach().view(torch.int16 if dtype.itemsize == 2 else torch.int8)
-            array = bits.numpy(force=may_copy).view(dtype)
-    return array
+    if dtype is None or dtype.type.__module__ == "numpy":
+        return np.asarray(tensor.detach().numpy(force=may_copy))
+    bits = tensor.detach().view(torch.int16 if dtype.itemsize == 2 else torch.int8)
+    return np.asarray(bits.numpy(force=may_copy).view(dtype))
 
 
 def _from_dlpack(tensor: Any) -> NDArray[Any]:

@@ -144,8 +144,8 @@ def joiner_of(container: Container) -> Callable[[Sequence[Any]], Any]:
         return container.join
     if container.kind == "namedtuple":
         name = name if name.isidentifier() and not keyword.iskeyword(name) else "Tuple"
-        named: Any = collections.namedtuple(name, keys, rename=True)
-        return named._make  # type: ignore[no-any-return]
+        define: Any = collections.namedtuple  # mypy knows it only with literal arguments.
+        return define(name, keys, rename=True)._make  # type: ignore[no-any-return]
     if container.kind in ("tuple", "list"):
         return tuple if container.kind == "tuple" else list
     mapping = dict if container.kind == "dict" else Record

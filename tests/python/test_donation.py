@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from examples.c_api import Session
 from harness import check_against_jax, compile_program, export, tegula
+from tegula import load
 
 
 def update_row(x, y):
@@ -58,20 +58,16 @@ def test_an_update_needs_no_memory_of_its_own(tmp_path, function):
 
 
 @pytest.mark.parametrize("shape", ["100", "n"])
-def test_the_api_overwrites_only_the_sessions_own_memory(tmp_path, shape):
+def test_the_package_overwrites_only_what_is_spare(tmp_path, shape):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), jnp.float32)
     program = export(lambda x, y: x + y[::-1], spec, spec, route="artifact", donate=(0,))
     mine = np.arange(100, dtype=np.float32)
-    with Session(compile_program(tmp_path, program).path) as session:
-        (first,) = session.call(mine, mine)
-        np.testing.assert_array_equal(mine, np.arange(100))
+    module = load(compile_program(tmp_path, program).path)
+    first = module(mine, mine)  # It is needed as the other argument too.
+    np.testing.assert_array_equal(mine, np.arange(100))
 
-        (second,) = session.call(first, mine)
-        np.testing.assert_array_equal(second, 99 + mine[::-1])
-        assert second.ctypes.data == first.ctypes.data
-
-        (third,) = session.call(second, second)  # It is needed as the other argument too.
-        np.testing.assert_array_equal(third, np.full(100, 297))
+    assert module(first, mine) is first
+    np.testing.assert_array_equal(first, 99 + mine[::-1])
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from examples.c_api import Session
 from harness import TEGULA, Module, assert_matches, compile_program, export, flatten, tegula
+from tegula import load
 
 EXTERNAL = "--external-parameters"
 IDS = np.array([3, 1, 4, 1, 5], np.int32)
@@ -167,10 +167,10 @@ def test_functions_share_one_packed_copy(tmp_path, named):
 
     (tmp_path / "graph.mlir").write_text(graph)
     tegula("compile", tmp_path / "graph.mlir", "--compile-from=graph", "-o", module)
-    with Session(module, [file]) as session:
-        file.unlink()
-        for name, ids in {"many": IDS, "one": IDS[:1]}.items():
-            assert_matches(session.call(ids, function=name), flatten(network(nest(named), ids)))
+    loaded = load(module, parameters=file)
+    file.unlink()
+    for name, ids in {"many": IDS, "one": IDS[:1]}.items():
+        assert_matches([loaded[name](ids)], flatten(network(nest(named), ids)))
 
 
 def test_run_takes_a_model_and_its_parameters(tmp_path, named):

@@ -84,6 +84,23 @@ TEST_F(CApi, PutsResultsWhereAnAllocatorSays) {
   EXPECT_EQ(doubleRepeatedly(session_, 2), 12);
 }
 
+TEST(Donation, OverwritesOnlyTheSessionsOwnSpareMemory) {
+  TestModule module({"f32", "f32"}, {"f32"});
+  module.buffer(Opcode::Result, 0);
+  module.metadata().signatures[0]->results[0]->donor = 0;
+  Session session = module.start();
+  auto call = [&](TensorView donated, TensorView other) {
+    return valueOf(session.call(0, std::array{donated, other}))[0];
+  };
+
+  float element = 0;
+  TensorView mine{ElementType::F32, {}, reinterpret_cast<const std::byte *>(&element)};
+  TensorView first = call(mine, mine);
+  EXPECT_NE(first.data, mine.data);
+  EXPECT_EQ(call(first, mine).data, first.data);
+  EXPECT_NE(call(first, first).data, first.data);
+}
+
 TEST_F(CApi, DescribesFunctionsAndTypes) {
   ASSERT_EQ(tegula_module_function_count(module_), 1);
   EXPECT_EQ(tegula_module_signature(module_, 1), nullptr);
