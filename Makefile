@@ -4,7 +4,7 @@ PYTHON := .venv/bin/python
 PEERS_PYTHON := build/peers/bin/python
 GPT2 := build/gpt2
 
-.PHONY: all packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
+.PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -14,10 +14,13 @@ wheel: .venv/can-build
 	rm -rf build/dist
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist --config-settings build-dir=build/wheel .
 
+aarch64: build/aarch64/build.ninja
+	cmake --build --preset aarch64
+
 demo: $(GPT2)/gpt2.tgm
 	$(PYTHON) -m examples.gpt2.generate $< $(DEMO_FLAGS)
 
-test: all .venv/installed
+test: all aarch64 .venv/installed
 	for unit_tests in build/bin/*-tests; do $$unit_tests --gtest_brief=1 || exit; done
 	.venv/bin/lit --succinct --verbose tests/lit
 	$(PYTHON) -m pytest --quiet --numprocesses=auto $(PYTEST_FLAGS)
@@ -51,6 +54,12 @@ packages:
 
 build/build.ninja: CMakePresets.json .venv/can-build | packages
 	cmake --preset release
+
+build/aarch64/build.ninja: CMakePresets.json | build/aarch64/zlib
+	cmake --preset aarch64
+
+build/aarch64/zlib: | packages
+	requirements/unpack-debian arm64 zlib1g-dev $@
 
 # An environment can import the package from the build folder, as `make` leaves it.
 SHOW_PACKAGE = echo $(CURDIR)/build/python \

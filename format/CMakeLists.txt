@@ -10,7 +10,8 @@ add_custom_command(
   DEPENDS module.fbs)
 
 add_library(tegula_format STATIC
-  ${schema_header} assembler.cpp bytecode.cpp checksum.cpp element_type.cpp serialize.cpp)
+  ${schema_header} assembler.cpp bytecode.cpp checksum.cpp element_type.cpp serialize.cpp
+  vmvx.cpp)
 target_include_directories(tegula_format SYSTEM
   PUBLIC ${FLATBUFFERS_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_options(tegula_format PRIVATE -fno-exceptions -ffunction-sections)

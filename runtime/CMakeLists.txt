@@ -11,9 +11,9 @@ add_library(tegula_runtime STATIC
   io/compare.cpp io/element_text.cpp io/float_codec.cpp io/npy.cpp io/read_values.cpp
   io/tensor.cpp io/tensor_text.cpp io/write_results.cpp
   io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp
-  module/disassemble.cpp module/module.cpp module/verify_program.cpp
+  module/disassemble.cpp module/module.cpp module/verify_program.cpp module/vmvx_code.cpp
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp
-  device/cpu_code.cpp device/cpu_launcher.cpp
+  device/cpu_code.cpp device/cpu_launcher.cpp device/vmvx_interpreter.cpp device/vmvx_matmul.cpp
   api/session.cpp api/tegula.cpp api/weights.cpp)
 target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads)
 target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGULA_STATIC_ZLIB})
@@ -23,8 +23,11 @@ target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-section
 set_source_files_properties(
   api/weights.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
   io/parameter_files.cpp io/read_values.cpp io/safetensors.cpp io/write_results.cpp
-  module/disassemble.cpp module/module.cpp
+  module/disassemble.cpp module/module.cpp module/vmvx_code.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
+# A square root vectorizes only if it need not set errno, and some loops cannot on every CPU.
+set_source_files_properties(device/vmvx_interpreter.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-math-errno;-Wno-pass-failed")
 set_source_files_properties(api/tegula.cpp PROPERTIES
   COMPILE_DEFINITIONS TEGULA_VERSION="${PROJECT_VERSION}")
 set_target_properties(tegula_runtime PROPERTIES

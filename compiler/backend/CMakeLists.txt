@@ -1,4 +1,5 @@
 add_subdirectory(cpu)
+add_subdirectory(vmvx)
 
 tegula_compiler_library(backend SOURCES
   blob_table.cpp
@@ -6,7 +7,7 @@ tegula_compiler_library(backend SOURCES
   host_arithmetic.cpp
   host_program.cpp
   module_writer.cpp
-  DEPENDS tegula_ir tegula_format tegula_runtime tegula_backend_cpu
+  DEPENDS tegula_ir tegula_format tegula_runtime tegula_backend_cpu tegula_backend_vmvx
 )
 set_property(SOURCE module_writer.cpp PROPERTY COMPILE_DEFINITIONS
   TEGULA_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,7 @@
 #include "compiler/driver/modules.h"
 
 #include "compiler/backend/module_writer.h"
+#include "compiler/backend/vmvx/image.h"
 
 using namespace mlir;
 
@@ -13,6 +14,12 @@ Activity reading(StringRef name, const TargetedProgram &program) {
           .command = "compile %s --compile-from=kernel -o %t --target=" + program.target.name};
 }
 
+/// Higher for a target whose code is faster where it can run.
+auto rankOf(const Target &target) {
+  return std::tuple(!target.isInterpreted, target.vectorBytes, target.features.size(),
+                    StringRef(target.name));
+}
+
 } // namespace
 
 LogicalResult emitModule(ArrayRef<TargetedProgram> programs, Monitor &monitor,
@@ -21,7 +28,9 @@ LogicalResult emitModule(ArrayRef<TargetedProgram> programs, Monitor &monitor,
   for (const TargetedProgram &program : programs) {
     FailureOr<CpuImage> image;
     auto compile = [&] {
-      image = compileCpuImage(*program.module, program.target, listings);
+      image = program.target.isInterpreted
+                  ? compileVmvxImage(*program.module)
+                  : compileCpuImage(*program.module, program.target, listings);
       return LogicalResult(image);
     };
     if (failed(monitor.run(reading("compile-kernels", program), compile)))
@@ -31,8 +40,7 @@ LogicalResult emitModule(ArrayRef<TargetedProgram> programs, Monitor &monitor,
 
   // The loader takes the first variant that can run, so the most demanding goes first.
   llvm::sort(variants, [](const CompiledVariant &left, const CompiledVariant &right) {
-    return std::pair(left.target.features.size(), StringRef(left.target.name)) >
-           std::pair(right.target.features.size(), StringRef(right.target.name));
+    return rankOf(left.target) > rankOf(right.target);
   });
   return monitor.run(reading("write-module", programs.front()),
                      [&] { return writeModule(variants, out, metadata); });

@@ -17,6 +17,10 @@ struct TileShape {
 // that have only one vector of columns. Heights stay within what the integer registers can address.
 constexpr std::array<TileShape, 4> kShapesFor16Registers = {{{1, 8}, {3, 4}, {6, 2}, {10, 1}}};
 constexpr std::array<TileShape, 4> kShapesFor32Registers = {{{3, 8}, {6, 4}, {12, 2}, {12, 1}}};
+// Where a multiply-add takes a lane, each row keeps a register of its next steps.
+constexpr std::array<TileShape, 4> kShapesForLanes = {{{2, 8}, {4, 4}, {8, 2}, {12, 1}}};
+// That of the interpreter's own tile, which takes one long vector of columns at a time.
+constexpr TileShape kInterpretedShape = {6, 1};
 
 constexpr int64_t kPanelVectors = 2;
 
@@ -28,13 +32,17 @@ int64_t lanesFor(const Target &target, int64_t sumBytes) {
 
 RegisterTile chooseRegisterTile(const Target &target, int64_t sumBytes, std::optional<int64_t> rows,
                                 std::optional<int64_t> columns) {
-  const auto &shapes = target.vectorRegisters >= 32 ? kShapesFor32Registers : kShapesFor16Registers;
+  const auto &shapes = target.multipliesByLane        ? kShapesForLanes
+                       : target.vectorRegisters >= 32 ? kShapesFor32Registers
+                                                      : kShapesFor16Registers;
   int64_t lanes = lanesFor(target, sumBytes);
   int64_t vectors =
       columns ? std::max<int64_t>(llvm::divideCeilSigned(*columns, lanes), 1) : INT64_MAX;
 
   TileShape shape = shapes.back();
-  if (vectors > 1)
+  if (target.isInterpreted)
+    shape = kInterpretedShape;
+  else if (vectors > 1)
     shape = *std::ranges::find_if(shapes, [&](TileShape candidate) {
       return candidate.vectors == kPanelVectors || (rows && *rows <= candidate.rows);
     });
@@ -47,7 +55,7 @@ RegisterTile chooseRegisterTile(const Target &target, int64_t sumBytes, std::opt
 
 int64_t panelColumns(const Target &target, int64_t sumBytes, int64_t columns) {
   int64_t lanes = lanesFor(target, sumBytes);
-  return columns <= lanes ? lanes : kPanelVectors * lanes;
+  return columns <= lanes || target.isInterpreted ? lanes : kPanelVectors * lanes;
 }
 
 } // namespace tegula

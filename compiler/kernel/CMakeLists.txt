@@ -7,7 +7,8 @@ tegula_compiler_library(kernel
     block_operands.cpp
     block_prefetch.cpp
     block_product.cpp
-    block_weights.cpp
+    block_tile_matmul.cpp
+  block_weights.cpp
     contraction_emitter.cpp
     contraction_schedule.cpp
     element_generator.cpp

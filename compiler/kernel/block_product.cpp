@@ -44,7 +44,8 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
     : emitter_(emitter), builder_(emitter.builder()), space_(emitter.space()),
       product_(std::move(product)), sumType_(getElementTypeOrSelf(product_.generic.getResult(0))),
       givenLeft_(left) {
-  pairedLoop_ = pairSteps(product_);
+  if (!emitter.target().isInterpreted)
+    pairedLoop_ = pairSteps(product_);
   findRuns();
   schedule_ = scheduleContraction(emitter.target(),
                                   {.batch = product_.batches.constant(),
@@ -64,7 +65,10 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
   // A tile may overhang the block's last row.
   sums_.buffer =
       emitter.scratch(sumType_, sums_.rowStride * (schedule_.blockRows + registers.rows));
-  chooseLayouts();
+  if (usesTileMatmul())
+    chooseTileMatmulLayouts();
+  else
+    chooseLayouts();
   planWeights();
 }
 
@@ -125,8 +129,9 @@ void BlockProduct::chooseLayouts() {
     bool isReused = product_.columns.constant().value_or(INT64_MAX) > 2 * registers.columns();
     int64_t paddedRows =
         llvm::divideCeilSigned(schedule_.blockRows, registers.lanes) * registers.lanes;
+    // A vector of rows may start at the last one.
     auto scratch = [&] {
-      return emitter_.scratch(sumType_, space_.constant(paddedRows * blockDepth));
+      return emitter_.scratch(sumType_, space_.constant(paddedRows * blockDepth + registers.lanes));
     };
 
     // One that lies along its rows would take a cache line for each step, and all from few sets.
@@ -189,7 +194,10 @@ void BlockProduct::multiplyBlocks() {
       transposeStrip(strip);
     else if (packedStrip_.memref)
       packStrip(strip);
-    multiplyStrip(strip);
+    if (usesTileMatmul())
+      multiplyByTileMatmul(strip);
+    else
+      multiplyStrip(strip);
   });
 }
 

@@ -91,6 +91,13 @@ private:
     Index rowTile;
   };
 
+  /// Of the matrices that a `tg.tile_matmul` reads in place.
+  struct Strides {
+    Index leftRow;
+    Index leftStep;
+    Index rightStep;
+  };
+
   // block_product.cpp: what is read in place, and the loops around the microkernel.
   Position loopsAt(Index batch, Index row, Index column, Index run, Index step);
   AccessFinder probe(const Contraction::Side &side, Index column, Index step);
@@ -117,10 +124,20 @@ private:
   /// The value `part` of the decoder's body.
   mlir::Value decodedPart(mlir::Value part, const Strip &strip, int64_t vector, Depth depth);
 
+  // block_tile_matmul.cpp
+  bool usesTileMatmul() const;
+  std::optional<Access> storedAt(const Contraction::Side &side, llvm::ArrayRef<Index> loops);
+  void chooseTileMatmulLayouts();
+  void multiplyByTileMatmul(const Strip &strip);
+
   // microkernel.cpp
   Values multiplyRun(const Strip &strip, llvm::ArrayRef<Index> rows, Index run, const Values &sums);
   void multiplyTile(const Strip &strip, Index firstRow, int64_t height, bool mayOverhang);
-  void multiplyStep(const Strip &strip, llvm::ArrayRef<Index> rows, Depth depth, Values &sums);
+  bool multipliesByLane() const;
+  Values multiplyRound(const Strip &strip, llvm::ArrayRef<Index> rows, Depth first, int64_t steps,
+                       Values sums);
+  void multiplyStep(const Strip &strip, Depth depth, Values &sums,
+                    llvm::function_ref<mlir::Value(int64_t row)> left);
 
   // block_operands.cpp. Rows and columns count within the block.
   Index lanesOf(int64_t vector);
@@ -148,6 +165,7 @@ private:
   ScratchMatrix givenLeft_;
   ScratchMatrix packedRows_;
   Buffer packedStrip_;
+  Strides strides_;
   bool transposesStrips_ = false;
   StripOrder stripOrder_ = StripOrder::Unknown;
 

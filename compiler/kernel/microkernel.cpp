@@ -10,6 +10,15 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
+/// Vectors of more lanes are of small integers, which have no multiply-add by lane.
+constexpr int64_t kMostLanesByLane = 4;
+
+Value spreadLane(VectorBuilder &builder, Value vector, int64_t lane) {
+  vector = builder.spread(vector);
+  return vector::ShuffleOp::create(builder, vector, vector,
+                                   SmallVector<int64_t>(builder.width(), lane));
+}
+
 Value multiplyAdd(VectorBuilder &builder, Value left, Value right, Value sum) {
   if (cast<VectorType>(sum.getType()).getElementType().isInteger())
     return arith::AddIOp::create(builder, sum, arith::MulIOp::create(builder, left, right));
@@ -54,24 +63,62 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
 BlockProduct::Values BlockProduct::multiplyRun(const Strip &strip, ArrayRef<Index> rows, Index run,
                                                const Values &sums) {
   int64_t unroll = schedule_.stepUnroll;
-  return builder_.loop(floorDiv(steps_.count, unroll), sums, [&](Index round, ValueRange before) {
+  if (multipliesByLane() && unroll == 1)
+    unroll = builder_.width();
+
+  Index rounds = floorDiv(steps_.count, unroll);
+  Values most = builder_.loop(rounds, sums, [&](Index round, ValueRange before) {
     prefetchNextStrip(run, round);
-    Values next(before);
-    for (int64_t step = 0; step < unroll; ++step)
-      multiplyStep(strip, rows, {run, round * unroll + step}, next);
-    return next;
+    return multiplyRound(strip, rows, {run, round * unroll}, unroll, before);
+  });
+  if (unroll == schedule_.stepUnroll || mod(runLength_, unroll).is(0))
+    return most;
+  return builder_.loop(mod(steps_.count, unroll), most, [&](Index step, ValueRange before) {
+    return multiplyRound(strip, rows, {run, rounds * unroll + step}, 1, before);
   });
 }
 
-void BlockProduct::multiplyStep(const Strip &strip, ArrayRef<Index> rows, Depth depth,
-                                Values &sums) {
+bool BlockProduct::multipliesByLane() const {
+  return emitter_.target().multipliesByLane && builder_.width() <= kMostLanesByLane;
+}
+
+/// Where a multiply-add can take a lane, one load serves several steps of a row, or else several
+/// rows.
+BlockProduct::Values BlockProduct::multiplyRound(const Strip &strip, ArrayRef<Index> rows,
+                                                 Depth first, int64_t steps, Values sums) {
+  int64_t lanes = builder_.width();
+  bool takesRows = multipliesByLane() && packedRows_.stepStride != 1;
+  bool takesSteps = multipliesByLane() && steps % lanes == 0;
+  Values held(rows.size());
+
+  for (int64_t step = 0; step < steps; ++step) {
+    Depth depth{first.run, first.step + step};
+    multiplyStep(strip, depth, sums, [&](int64_t row) {
+      if (takesRows) {
+        if (row % lanes == 0)
+          held.front() = leftElement(rows[row] + builder_.lane(), depth);
+        return spreadLane(builder_, held.front(), row % lanes);
+      }
+      if (!takesSteps)
+        return builder_.spread(leftElement(rows[row], depth));
+      if (step % lanes == 0)
+        held[row] = leftElement(rows[row], {depth.run, depth.step + builder_.lane()});
+      return spreadLane(builder_, held[row], step % lanes);
+    });
+  }
+  return sums;
+}
+
+/// `left` is asked once for each row, in order.
+void BlockProduct::multiplyStep(const Strip &strip, Depth depth, Values &sums,
+                                function_ref<Value(int64_t row)> left) {
   Values rights(strip.vectors);
-  Values lefts(rows.size());
+  Values lefts(sums.size() / strip.vectors);
   auto update = [&](size_t row, size_t vector) {
     if (!rights[vector])
       rights[vector] = builder_.spread(rightVector(strip, static_cast<int64_t>(vector), depth));
     if (!lefts[row])
-      lefts[row] = builder_.spread(leftElement(rows[row], depth));
+      lefts[row] = left(static_cast<int64_t>(row));
     Value &sum = sums[row * rights.size() + vector];
     if (pairedLoop_)
       sum =

@@ -9,9 +9,13 @@
 namespace tegula::runtime {
 namespace {
 
+bool isBytecode(const format::VariantT &variant) {
+  return variant.architecture == format::vmvx::kArchitecture;
+}
+
 /// Empty if nothing is missing.
 std::string missingFor(const format::VariantT &variant) {
-  if (variant.architecture != hostArchitecture())
+  if (!isBytecode(variant) && variant.architecture != hostArchitecture())
     return concat("an ", variant.architecture, " CPU");
 
   std::string missing;
@@ -21,17 +25,6 @@ std::string missingFor(const format::VariantT &variant) {
   return missing;
 }
 
-Result<const format::VariantT *> chooseVariant(const Module &module) {
-  std::string reasons;
-  for (const auto &variant : module.metadata().variants) {
-    std::string missing = missingFor(*variant);
-    if (missing.empty())
-      return variant.get();
-    reasons += concat(reasons.empty() ? "" : "; ", "target ", variant->target, " needs ", missing);
-  }
-  return resourceFailure("this CPU cannot run the module: ", reasons);
-}
-
 Result<Memory> mapExecutable(Bytes code) {
   if (code.empty())
     return Memory();
@@ -39,28 +32,49 @@ Result<Memory> mapExecutable(Bytes code) {
   void *pages =
       mmap(nullptr, code.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED)
-    return systemError(errno, "cannot load the module's code");
+    return systemError(errno, "needs memory for its code");
   Memory image = Memory::adoptMapping(pages, code.size());
 
   std::memcpy(pages, code.data(), code.size());
   __builtin___clear_cache(static_cast<char *>(pages), static_cast<char *>(pages) + code.size());
   if (mprotect(pages, code.size(), PROT_READ | PROT_EXEC) != 0)
-    return resourceFailure(
-        systemError(errno, "cannot make the module's code executable").message());
+    return systemError(errno, "needs executable memory, which target vmvx does not");
   return image;
 }
 
 } // namespace
 
 Result<CpuCode> CpuCode::load(const Module &module) {
+  std::string reasons;
+  for (const auto &variant : module.metadata().variants) {
+    Result<CpuCode> code = loadVariant(module, *variant);
+    if (code.ok())
+      return code;
+    reasons += concat(reasons.empty() ? "" : "; ", "target ", variant->target, " ",
+                      code.status().message());
+  }
+  return resourceFailure("this CPU cannot run the module: ", reasons);
+}
+
+Result<CpuCode> CpuCode::loadVariant(const Module &module, const format::VariantT &variant) {
+  if (std::string missing = missingFor(variant); !missing.empty())
+    return resourceFailure("needs ", missing);
+
   CpuCode code;
-  TEGULA_ASSIGN(code.variant_, chooseVariant(module));
-  if (code.variant_->code_blob < 0)
+  code.variant_ = &variant;
+  if (variant.code_blob < 0)
     return code;
 
-  TEGULA_ASSIGN(code.image_, mapExecutable(module.blob(code.variant_->code_blob)));
-  for (const auto &kernel : code.variant_->kernels)
-    code.kernels_.push_back(
+  Bytes image = module.blob(variant.code_blob);
+  if (isBytecode(variant)) {
+    for (const auto &kernel : variant.kernels)
+      code.bytecode_.push_back(*format::vmvx::kernelAt(image, kernel->entry_offset));
+    return code;
+  }
+
+  TEGULA_ASSIGN(code.image_, mapExecutable(image));
+  for (const auto &kernel : variant.kernels)
+    code.functions_.push_back(
         reinterpret_cast<format::KernelFunction>(code.image_.data() + kernel->entry_offset));
   return code;
 }

@@ -11,14 +11,16 @@ namespace {
 
 /// All that a worker reads before it enters the kernel, in one cache line.
 struct alignas(64) KernelCall {
-  format::KernelFunction kernel;
-  const uint64_t *words;
+  const CpuCode &code;
+  uint32_t kernel;
+  std::span<const uint64_t> words;
   const Memory *scratch;
   std::atomic<int32_t> failure = 0;
 
   static void run(void *context, size_t worker, int64_t firstTile, int64_t endTile) {
     auto &call = *static_cast<KernelCall *>(context);
-    if (int32_t status = call.kernel(call.words, firstTile, endTile, call.scratch[worker].data()))
+    if (int32_t status = call.code.call(call.kernel, call.words, firstTile, endTile,
+                                        call.scratch[worker].data()))
       call.failure.store(status, std::memory_order_relaxed);
   }
 };
@@ -64,7 +66,7 @@ Status CpuLauncher::launch(const Launch &launch) {
     if (Status status = scratch.reserve(launch.scratchBytes); !status.ok())
       return status.at("the scratch of " + place());
 
-  KernelCall call{code_.kernel(launch.kernel), launch.words.data(), scratch_.data()};
+  KernelCall call{code_, launch.kernel, launch.words, scratch_.data()};
   pool_->run(launch.tileCount, KernelCall::run, &call);
 
   if (int32_t failure = call.failure.load(std::memory_order_relaxed))

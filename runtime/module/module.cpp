@@ -2,6 +2,7 @@
 
 #include "format/preamble.h"
 #include "runtime/module/verify_program.h"
+#include "runtime/module/vmvx_code.h"
 
 #include <algorithm>
 #include <cstring>
@@ -188,6 +189,10 @@ Status Module::checkVariant(const format::VariantT &variant) const {
   for (const auto &kernel : variant.kernels)
     if (kernel->entry_offset >= codeBytes)
       return badInput("kernel ", kernel->name, " starts outside the code");
+  if (variant.architecture == format::vmvx::kArchitecture)
+    for (const auto &kernel : variant.kernels)
+      TEGULA_TRY(verifyVmvxKernel(blob(variant.code_blob), kernel->entry_offset)
+                     .at("kernel " + kernel->name));
 
   for (const auto &state : variant.states)
     if (!isBlobOrNone(state->initial_blob) ||

@@ -23,7 +23,7 @@ void addCommonOptions(CLI::App &command, CommonOptions &options) {
   command.add_option("-o,--output", options.output, "Where to write; - is standard output")
       ->type_name("FILE");
   addList(command, "--target", options.targets,
-          "host (the default) or x86-64-v2|v3|v4, then any +features")
+          "host (the default), x86-64-v2|v3|v4 or aarch64, then any +features; or vmvx")
       ->type_name("TARGET");
   addList(command, "--input-shape", options.inputShapes,
           "Fix the sizes of an argument, given by its index or name")

@@ -2,6 +2,7 @@
 #include "runtime/base/output_file.h"
 #include "runtime/io/write_results.h"
 #include "runtime/module/disassemble.h"
+#include "runtime/module/vmvx_code.h"
 #include "tools/tegula/commands.h"
 #include "tools/tegula/memory_summary.h"
 #include "tools/tegula/report.h"
@@ -24,6 +25,15 @@ const format::ProgramT &programOf(const Module &module, size_t function) {
 
 size_t codeBytesOf(const Module &module, const format::VariantT &variant) {
   return variant.code_blob < 0 ? 0 : module.blob(variant.code_blob).size();
+}
+
+/// The text of each kernel, or none if they are machine code.
+std::vector<std::string> bytecodeOf(const Module &module, const format::VariantT &variant) {
+  std::vector<std::string> texts;
+  if (variant.architecture == format::vmvx::kArchitecture)
+    for (const auto &kernel : variant.kernels)
+      texts.push_back(disassembleVmvxKernel(module.blob(variant.code_blob), kernel->entry_offset));
+  return texts;
 }
 
 /// A module marks what is not known before a call with -1.
@@ -80,6 +90,9 @@ Json variantAsJson(const Module &module, const format::VariantT &variant, bool w
     json["states"].push_back({{"name", state->name}, {"size_bytes", state->size_bytes}});
   for (size_t function = 0; withPrograms && function < variant.programs.size(); ++function)
     json["programs"].push_back(disassemble(variant, function));
+  if (withPrograms)
+    for (const std::string &text : bytecodeOf(module, variant))
+      json["bytecode"].push_back(text);
   return json;
 }
 
@@ -146,6 +159,9 @@ std::string variantAsText(const Module &module, const format::VariantT &variant,
   for (size_t function = 0; withPrograms && function < variant.programs.size(); ++function)
     text += concat("\n  program ", module.signatures()[function].name, "\n",
                    disassemble(variant, function));
+  if (withPrograms)
+    for (size_t kernel = 0; const std::string &code : bytecodeOf(module, variant))
+      text += concat("\n  kernel ", variant.kernels[kernel++]->name, "\n", code);
   return text;
 }
 

@@ -17,7 +17,8 @@ void printStatistics(const runtime::Session &session) {
   std::string text = line("peak", use.peakBytes) + line("allocated", use.allocatedBytes) +
                      line("freed", use.freedBytes) + line("live", use.liveBytes()) +
                      line("module", session.module().fileBytes()) +
-                     runtime::concat("workers: ", session.threadCount(), "\n");
+                     runtime::concat("workers: ", session.threadCount(), "\n") +
+                     runtime::concat("variant: ", session.variant().target, "\n");
   std::fputs(text.c_str(), stderr);
 }
 

@@ -1,20 +1,13 @@
 #include "compiler/backend/cpu/code_generator.h"
 
+#include "compiler/backend/cpu/architectures.h"
 #include "format/kernel_abi.h"
 
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/LegacyPassManager.h>
-#include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
-#include <llvm/Support/TargetSelect.h>
-
-#include <mutex>
 
 namespace tegula {
 namespace {
-
-/// Code may use only what this CPU and the Target's features have, whichever CPU it is tuned for.
-constexpr llvm::StringLiteral kBaselineCpu = "x86-64";
 
 /// Strength reduction is not here because it is part of every target's instruction selection.
 constexpr llvm::StringLiteral kPipeline =
@@ -24,33 +17,21 @@ constexpr llvm::StringLiteral kPipeline =
     "simplifycfg),"
     "deadargelim";
 
-const llvm::Target &findBackEnd(const llvm::Triple &triple) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-  });
-
-  std::string error;
-  const llvm::Target *backEnd = llvm::TargetRegistry::lookupTarget(triple, error);
-  if (!backEnd)
-    llvm::reportFatalInternalError(error.c_str());
-  return *backEnd;
-}
-
-std::string featureString(const Target &target) {
-  return target.features.empty() ? "" : "+" + llvm::join(target.features, ",+");
+std::string featureString(const Architecture &architecture, const Target &target) {
+  std::string text = architecture.settings.str();
+  for (const std::string &feature : target.features)
+    text += ",+" + feature;
+  return text;
 }
 
 } // namespace
 
 CodeGenerator::CodeGenerator(const Target &target) : target_(target) {
-  llvm::Triple triple(target.triple);
-  machine_.reset(findBackEnd(triple).createTargetMachine(
-      triple, kBaselineCpu, featureString(target), llvm::TargetOptions(), llvm::Reloc::PIC_,
-      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Aggressive));
+  const Architecture &architecture = architectureNamed(target.triple);
+  machine_.reset(architecture.backEnd().createTargetMachine(
+      llvm::Triple(target.triple), architecture.baselineCpu, featureString(architecture, target),
+      llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      llvm::CodeGenOptLevel::Aggressive));
 }
 
 void CodeGenerator::describeTarget(llvm::Module &module) {

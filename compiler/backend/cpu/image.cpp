@@ -3,6 +3,8 @@
 #include "compiler/backend/cpu/code_generator.h"
 #include "compiler/backend/cpu/linker.h"
 #include "compiler/backend/cpu/lower_to_llvm.h"
+#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/kernel_ops.h"
 #include "compiler/ir/kernels.h"
 
 #include <llvm/IR/DiagnosticInfo.h>
@@ -58,6 +60,19 @@ LogicalResult compileKernel(func::FuncOp kernel, size_t number, const Target &ta
   return success();
 }
 
+/// A kernel form that a user gives may have been written for another target.
+LogicalResult checkInstructions(ModuleOp module, const Target &target) {
+  WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
+    auto intrinsic = dyn_cast<tg::IntrinsicOp>(op);
+    if (isa<tg::TileMatmulOp>(op) || (intrinsic && !target.has(intrinsic.getFeature())))
+      return badInput(op->getLoc())
+             << "target " << target.name << " has no instruction for '" << op->getName()
+             << "', which needs " << (intrinsic ? intrinsic.getFeature() : "vmvx");
+    return success();
+  });
+  return failure(walk.wasInterrupted());
+}
+
 void printListing(ArrayRef<std::string> texts, llvm::raw_ostream *stream) {
   if (stream)
     llvm::interleave(texts, *stream, "\n");
@@ -67,6 +82,9 @@ void printListing(ArrayRef<std::string> texts, llvm::raw_ostream *stream) {
 
 FailureOr<CpuImage> compileCpuImage(ModuleOp module, const Target &target,
                                     const CpuListings &listings) {
+  if (failed(checkInstructions(module, target)))
+    return failure();
+
   MLIRContext &context = *module.getContext();
   prepareForLlvm(context);
   SmallVector<func::FuncOp> kernels = kernelsOf(module);
@@ -85,7 +103,7 @@ FailureOr<CpuImage> compileCpuImage(ModuleOp module, const Target &target,
 
   printListing(products.llvmIr, listings.llvmIr);
   printListing(products.assembly, listings.assembly);
-  return linkImage(products.objects, module.getLoc());
+  return linkImage(products.objects, target, module.getLoc());
 }
 
 } // namespace tegula

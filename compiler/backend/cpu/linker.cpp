@@ -106,7 +106,8 @@ std::unique_ptr<llvm::MemoryBuffer> archiveOf(ArrayRef<std::string> objects) {
                                                    /*Deterministic=*/true, /*Thin=*/false));
 }
 
-FailureOr<std::string> runLinker(ArrayRef<std::string> objects, Location location) {
+FailureOr<std::string> runLinker(ArrayRef<std::string> objects, const Target &target,
+                                 Location location) {
   MemoryFile archive(archiveOf(objects)->getBuffer());
   MemoryFile script(kScript);
   Collector linked;
@@ -117,6 +118,9 @@ FailureOr<std::string> runLinker(ArrayRef<std::string> objects, Location locatio
   std::vector<std::string> words = {"ld.lld", "--pie", "--no-dynamic-linker", "--entry=0"};
   words.insert(words.end(), {"--threads=1", "--script", script.path(), "-o", linked.path()});
   words.insert(words.end(), {"--whole-archive", archive.path()});
+  // Many phones have this core, which can miscompute an address that is made at the end of a page.
+  if (llvm::Triple(target.triple).isAArch64())
+    words.emplace_back("--fix-cortex-a53-843419");
   auto arguments = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
 
   std::string complaints;
@@ -146,11 +150,12 @@ FailureOr<CpuImage> extractImage(StringRef linked, Location location) {
 
 } // namespace
 
-FailureOr<CpuImage> linkImage(ArrayRef<std::string> objects, Location location) {
+FailureOr<CpuImage> linkImage(ArrayRef<std::string> objects, const Target &target,
+                              Location location) {
   if (objects.empty())
     return CpuImage();
 
-  FailureOr<std::string> linked = runLinker(objects, location);
+  FailureOr<std::string> linked = runLinker(objects, target, location);
   if (failed(linked))
     return failure();
   return extractImage(*linked, location);

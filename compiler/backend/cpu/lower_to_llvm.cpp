@@ -1,5 +1,7 @@
 #include "compiler/backend/cpu/lower_to_llvm.h"
 
+#include "compiler/ir/kernel_ops.h"
+
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <mlir/Conversion/ArithToLLVM/ArithToLLVM.h>
@@ -55,6 +57,12 @@ LogicalResult lowerMask(vector::CreateMaskOp mask, PatternRewriter &rewriter) {
   return success();
 }
 
+LogicalResult lowerIntrinsic(tg::IntrinsicOp op, PatternRewriter &rewriter) {
+  rewriter.replaceOpWithNewOp<LLVM::CallIntrinsicOp>(op, op.getType(), op.getIntrinsicAttr(),
+                                                     op.getInputs());
+  return success();
+}
+
 LogicalResult convertToLlvmDialect(ModuleOp module) {
   MLIRContext *context = module.getContext();
   LLVMTypeConverter types(context);
@@ -62,6 +70,7 @@ LogicalResult convertToLlvmDialect(ModuleOp module) {
 
   // These give ops that the patterns below take further.
   patterns.add(lowerMask, /*benefit=*/2);
+  patterns.add(lowerIntrinsic);
   populateSCFToControlFlowConversionPatterns(patterns);
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   vector::populateVectorMaskOpLoweringPatterns(patterns);

@@ -1,13 +1,13 @@
 #include "compiler/backend/cpu/targets.h"
 
+#include "compiler/backend/cpu/architectures.h"
 #include "compiler/ir/diagnostics.h"
+#include "format/vmvx.h"
+#include "runtime/base/cpu_features.h"
 
-#include <llvm/ADT/StringSet.h>
+#include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/TargetParser/Host.h>
-#include <llvm/TargetParser/Triple.h>
-#include <llvm/TargetParser/X86TargetParser.h>
 
-#include <array>
 #include <unistd.h>
 
 using namespace mlir;
@@ -15,51 +15,70 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// The x86 features beyond SSE2 that generated code gains from.
-constexpr auto kUsefulFeatures = std::to_array<StringLiteral>(
-    {"sse3",     "ssse3",    "sse4.1",   "sse4.2",   "popcnt",     "avx",       "avx2",
-     "fma",      "f16c",     "bmi",      "bmi2",     "lzcnt",      "avxvnni",   "avx512f",
-     "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni", "avx512bf16"});
-
-constexpr auto kKnownFeatures = std::to_array<StringLiteral>({
-#define X86_FEATURE(id, name) name,
-#include <llvm/TargetParser/X86TargetParser.def>
-});
+constexpr StringLiteral kArm = "aarch64";
 
 /// The server CPUs of the last ten years that have AVX-512 have at least this much for each core.
 constexpr int64_t kAvx512Level2CacheBytes = int64_t{1024} * 1024;
+/// 64 floats: a dispatch then takes about as long as their arithmetic, and a tail wastes little.
+constexpr int64_t kInterpretedVectorBytes = 256;
 
-using FeatureSet = llvm::StringMap<bool>;
+/// LLVM's record of a CPU's features, in which to add one is to add those that it builds on.
+using Features = std::unique_ptr<llvm::MCSubtargetInfo>;
 
-void enable(StringRef feature, FeatureSet &features) {
-  features[feature] = true;
-  llvm::X86::updateImpliedFeatures(feature, true, features);
+Features featuresOf(const Architecture &architecture, StringRef cpu) {
+  return Features(
+      architecture.backEnd().createMCSubtargetInfo(llvm::Triple(architecture.triple), cpu, ""));
 }
 
-FeatureSet featuresOfCpu(StringRef cpu) {
-  SmallVector<StringRef> names;
-  llvm::X86::getFeaturesForCPU(cpu, names);
+/// Null if LLVM knows no such CPU.
+const Architecture *architectureOf(StringRef cpu) {
+  if (cpu == "host")
+    return &architectureNamed(runtime::hostArchitecture());
+  if (cpu == kArm)
+    return &architectureNamed(kArm);
+  for (const Architecture &architecture : allArchitectures())
+    if (featuresOf(architecture, architecture.baselineCpu)->isCPUStringValid(cpu))
+      return &architecture;
+  return nullptr;
+}
 
-  FeatureSet features;
-  for (StringRef name : names)
-    enable(name, features);
+/// The host's are asked of the runtime, which then surely agrees to run the module.
+Features featuresOfCpu(const Architecture &architecture, StringRef cpu) {
+  if (cpu != "host" && cpu != kArm)
+    return featuresOf(architecture, cpu);
+
+  Features features = featuresOf(architecture, architecture.baselineCpu);
+  for (StringRef name : architecture.usefulFeatures)
+    if (cpu == "host" && runtime::hasCpuFeature(name))
+      features->ApplyFeatureFlag(("+" + name).str());
   return features;
 }
 
-void describeFeatures(const FeatureSet &features, Target &target) {
-  for (StringRef name : kUsefulFeatures)
-    if (features.lookup(name))
-      target.features.push_back(name.str());
+bool isKnown(const llvm::MCSubtargetInfo &features, StringRef name) {
+  return llvm::any_of(features.getAllProcessorFeatures(),
+                      [&](const llvm::SubtargetFeatureKV &known) { return name == known.Key; });
+}
 
-  target.hasFusedMultiplyAdd = features.lookup("fma");
-  target.hasHalfConversion = features.lookup("f16c");
-  if (features.lookup("avx512f")) {
+void describeX86(Target &target) {
+  target.hasFusedMultiplyAdd = target.has("fma");
+  target.hasHalfConversion = target.has("f16c");
+  if (target.has("avx512f")) {
     target.vectorBytes = 64;
     target.vectorRegisters = 32;
     target.level2CacheBytes = kAvx512Level2CacheBytes;
-  } else if (features.lookup("avx")) {
+  } else if (target.has("avx")) {
     target.vectorBytes = 32;
   }
+}
+
+void describeArm(Target &target) {
+  target.vectorRegisters = 32;
+  target.hasFusedMultiplyAdd = true;
+  target.hasHalfConversion = true;
+  target.multipliesByLane = true;
+  // Kernels do no arithmetic in f16: only the widening multiply-add builds on it.
+  if (!target.has("fp16fml"))
+    std::erase(target.features, "fullfp16");
 }
 
 void describeHostCaches(Target &target) {
@@ -69,36 +88,63 @@ void describeHostCaches(Target &target) {
     target.level2CacheBytes = bytes;
 }
 
+StringRef cpuToTuneFor(const Architecture &architecture, StringRef cpu) {
+  if (cpu == "host")
+    return llvm::sys::getHostCPUName();
+  return cpu == kArm ? StringRef(architecture.baselineCpu) : cpu;
+}
+
+Target interpretedTarget() {
+  Target target;
+  target.name = target.triple = format::vmvx::kArchitecture;
+  target.vectorBytes = kInterpretedVectorBytes;
+  target.isInterpreted = true;
+  return target;
+}
+
 } // namespace
 
 FailureOr<Target> cpuTarget(StringRef name, MLIRContext &context) {
   Location nowhere = UnknownLoc::get(&context);
   SmallVector<StringRef> words;
   name.split(words, '+');
-
-  bool isHost = words.front() == "host";
-  if (isHost && llvm::Triple(llvm::sys::getProcessTriple()).getArch() != llvm::Triple::x86_64)
-    return badInput(nowhere) << "target 'host': expected an x86-64 machine, found "
-                             << llvm::sys::getProcessTriple();
-  if (!isHost && llvm::X86::parseArchX86(words.front(), true) == llvm::X86::CK_None)
-    return badInput(nowhere) << "unknown target '" << words.front()
-                             << "': expected host, x86-64-v2, x86-64-v3 or x86-64-v4";
-
-  FeatureSet features = isHost ? llvm::sys::getHostCPUFeatures() : featuresOfCpu(words.front());
-  for (StringRef feature : llvm::drop_begin(words)) {
-    if (feature.empty() || !llvm::is_contained(kKnownFeatures, feature))
-      return badInput(nowhere) << "target '" << name << "': unknown feature '" << feature << "'";
-    enable(feature, features);
+  StringRef cpu = words.front();
+  if (cpu == StringRef(format::vmvx::kArchitecture)) {
+    if (words.size() > 1)
+      return badInput(nowhere) << "target '" << name << "': vmvx takes no features";
+    return interpretedTarget();
   }
-  if (!features.lookup("sse4.1"))
-    return badInput(nowhere) << "target '" << name << "' lacks sse4.1, which kernels need to round";
+
+  const Architecture *architecture = architectureOf(cpu);
+  if (!architecture)
+    return badInput(nowhere) << "unknown target '" << cpu << "': expected host, x86-64-v2, "
+                             << "x86-64-v3, x86-64-v4, aarch64, vmvx or LLVM's name of a CPU";
+
+  Features features = featuresOfCpu(*architecture, cpu);
+  for (StringRef feature : llvm::drop_begin(words)) {
+    // Arm's own name for it, which C compilers take too.
+    if (architecture->name() == kArm && feature == "fp16")
+      feature = "fullfp16";
+    if (!isKnown(*features, feature))
+      return badInput(nowhere) << "target '" << name << "': unknown feature '" << feature << "'";
+    features->ApplyFeatureFlag(("+" + feature).str());
+  }
 
   Target target;
   target.name = name;
-  target.triple = "x86_64-unknown-linux-gnu";
-  target.cpu = isHost ? llvm::sys::getHostCPUName() : words.front();
-  describeFeatures(features, target);
-  if (isHost)
+  target.triple = architecture->triple;
+  target.cpu = cpuToTuneFor(*architecture, cpu);
+  for (StringRef feature : architecture->usefulFeatures)
+    if (features->checkFeatures(("+" + feature).str()))
+      target.features.push_back(feature.str());
+
+  if (architecture->name() == kArm)
+    describeArm(target);
+  else if (target.has("sse4.1"))
+    describeX86(target);
+  else
+    return badInput(nowhere) << "target '" << name << "' lacks sse4.1, which kernels need to round";
+  if (cpu == "host")
     describeHostCaches(target);
   return target;
 }

@@ -11,8 +11,8 @@
 
 namespace tegula {
 
-/// `name` is "host" or one of LLVM's x86-64 CPUs, such as "x86-64-v3", and then any number of
-/// LLVM's features, each after a plus. Any other name is bad input.
+/// `name` is "vmvx", or else "host", "aarch64" or one of LLVM's CPUs, such as "x86-64-v3", and then
+/// any number of LLVM's features, each after a plus. Any other name is bad input.
 mlir::FailureOr<Target> cpuTarget(llvm::StringRef name, mlir::MLIRContext &context);
 
 } // namespace tegula

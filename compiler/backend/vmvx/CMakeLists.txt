@@ -1,0 +1,8 @@
+tegula_compiler_library(backend_vmvx
+  SOURCES
+    arithmetic.cpp
+    assembler.cpp
+    image.cpp
+    kernel_encoder.cpp
+  DEPENDS tegula_ir tegula_format tegula_runtime
+)
