@@ -9,3 +9,7 @@ target_link_libraries(tegula_mlir INTERFACE "$<LINK_GROUP:RESCAN,${archives}>")
 target_link_options(tegula_mlir INTERFACE LINKER:--gc-sections)
 set_target_properties(lldCommon PROPERTIES INTERFACE_LINK_LIBRARIES tegula_mlir)
 set_target_properties(lldELF PROPERTIES INTERFACE_LINK_LIBRARIES lldCommon)
+
+# lld's link-time optimizer refers to Polly, which is another package. lld gets only machine code
+# from us, so the optimizer never runs.
+target_link_options(tegula_mlir INTERFACE LINKER:--defsym=_Z18getPollyPluginInfov=0)

@@ -12,9 +12,27 @@ struct Imports {
   nb::handle dtypeName;
   nb::handle dtypeOf;
   nb::handle elementTypeOf;
+  nb::handle shortcuts;
   nb::handle asArgument;
   nb::handle asDestination;
 } imports;
+
+/// A framework's tensor as an array, or None.
+nb::object takeShortcut(nb::handle value, int32_t elementType) {
+  // PyTorch would fail on these, and slowly.
+  if (elementType >= TEGULA_F4E2M1FN && elementType <= TEGULA_BF16)
+    return nb::none();
+
+  PyObject *found = PyDict_GetItem(imports.shortcuts.ptr(), value.type().ptr());
+  if (!found)
+    return nb::none();
+  if (PyObject *array = PyObject_CallOneArg(nb::borrow(found).ptr(), value.ptr()))
+    return nb::steal(array);
+  if (!PyErr_ExceptionMatches(PyExc_Exception))
+    throw nb::python_error();
+  PyErr_Clear();
+  return nb::none();
+}
 
 } // namespace
 
@@ -25,6 +43,7 @@ void importArrays() {
              .dtypeName = PyUnicode_InternFromString("dtype"),
              .dtypeOf = find("dtype_of"),
              .elementTypeOf = find("element_type_of"),
+             .shortcuts = find("SHORTCUTS"),
              .asArgument = find("as_argument"),
              .asDestination = find("as_destination")};
 }
@@ -77,7 +96,7 @@ void HeldArray::hold(nb::handle array) {
 void HeldArray::holdArgument(nb::handle value, const tegula_parameter &parameter, nb::handle dtype,
                              nb::handle path) {
   elementType_ = parameter.element_type;
-  if (holdAsItIs(value, dtype))
+  if (holdAsItIs(value, dtype) || holdAsItIs(takeShortcut(value, elementType_), dtype))
     return;
 
   // A wrong type is passed on, for the runtime to refuse in its own words.

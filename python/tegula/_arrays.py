@@ -4,7 +4,9 @@ The extension comes here only for what it cannot use as it is. No framework is i
 who has one's tensor has imported it.
 """
 
+import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -20,6 +22,10 @@ _NAMES = """bool int2 int4 int8 int16 int32 int64 uint2 uint4 uint8 uint16 uint3
     complex64 complex128"""
 _DTYPES = {name: np.dtype(getattr(ml_dtypes, name, name)) for name in _NAMES.split()}
 _ELEMENT_TYPES = {dtype: number for number, dtype in enumerate(_DTYPES.values(), start=1)}
+
+# For the classes of tensor that have been seen: a conversion that runs no Python code. The
+# extension tries it first, and comes here if it fails or its array will not do.
+SHORTCUTS: dict[type, Callable[[Any], Any]] = {}
 
 
 def dtype_of(element_type: int) -> np.dtype[Any]:
@@ -37,10 +43,13 @@ def as_numpy(value: Any, *, may_copy: bool = True) -> NDArray[Any]:
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        SHORTCUTS[torch.Tensor] = operator.methodcaller("numpy", force=True)
         return _from_torch(torch, value, may_copy)
     if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
-        is_key = not isinstance(value.dtype, np.dtype)
-        return np.asarray(jax.random.key_data(value) if is_key else value)
+        if not isinstance(value.dtype, np.dtype):
+            return np.asarray(jax.random.key_data(value))
+        SHORTCUTS[type(value)] = np.asarray
+        return np.asarray(value)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value)
     try:
@@ -53,10 +62,7 @@ def as_numpy(value: Any, *, may_copy: bool = True) -> NDArray[Any]:
 
 def _from_torch(torch: Any, tensor: Any, may_copy: bool) -> NDArray[Any]:
     """Its own conversion is several times as fast as its `__dlpack__`."""
-    try:
-        return np.asarray(tensor.numpy())
-    except (TypeError, RuntimeError):  # It has a gradient, is elsewhere, or has a narrow type.
-        dtype = _DTYPES.get(str(tensor.dtype).removeprefix("torch."))
+    dtype = _DTYPES.get(str(tensor.dtype).removeprefix("torch."))
     if dtype is None or dtype.type.__module__ == "numpy":
         return np.asarray(tensor.detach().numpy(force=may_copy))
     bits = tensor.detach().view(torch.int16 if dtype.itemsize == 2 else torch.int8)

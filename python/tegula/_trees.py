@@ -200,7 +200,7 @@ def _encode_tree(tree: Tree) -> Any:
     return {
         "kind": tree.kind,
         "children": [_encode_tree(child) for child in tree.children],
-        "keys": [_encode_value(key) for key in tree.keys],
+        "keys": [_encode_key(key) for key in tree.keys],
         "class": tree.class_name,
     }
 
@@ -215,6 +215,12 @@ def _decode_tree(saved: Any) -> Tree:
     if len(keys) != (0 if saved["kind"] in ("tuple", "list") else len(children)):
         raise ValueError("a container's keys do not match its children")
     return Container(saved["kind"], children, keys, saved["class"])
+
+
+def _encode_key(key: Any) -> Any:
+    """Keys must stay distinct, so one that JSON cannot hold is saved as its text."""
+    encoded = _encode_value(key)
+    return encoded if _decode_value(encoded) == key else str(key)
 
 
 def _encode_value(value: Any) -> Any:

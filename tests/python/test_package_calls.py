@@ -87,9 +87,10 @@ def unaligned(x):
     ],
 )
 def test_takes_any_kind_of_array(double, convert):
-    result = double(convert(X))
-    assert type(result) is np.ndarray
-    assert_array_equal(result, 2 * X, strict=True)
+    for _ in range(2):  # The second call may take a shortcut.
+        result = double(convert(X))
+        assert type(result) is np.ndarray
+        assert_array_equal(result, 2 * X, strict=True)
 
 
 def test_dense_arrays_are_not_copied():

@@ -114,6 +114,15 @@ def test_named_tuples_are_matched_by_field(loaded):
     assert loaded(State(W, reversed_pair), *ARGS[1:], scale=1)[0].pair == (-2, 12)
 
 
+def test_keys_of_any_type_stay_distinct(tmp_path):
+    def function(x):
+        return collections.OrderedDict({(1, 2.5): x, 3: -x, range(1): 2 * x, range(2): 3 * x})
+
+    tegula.compile(function, X).save(tmp_path / "m.tgm")
+    expected = {(1, 2.5): X, 3: -X, "range(0, 1)": 2 * X, "range(0, 2)": 3 * X}
+    np.testing.assert_equal(tegula.load(tmp_path / "m.tgm")(X), expected)
+
+
 @pytest.mark.parametrize("platforms", [["cpu"], ["cuda", "cpu"]])
 def test_an_exported(platforms):
     def function(unused, params, x, *, shift):
