@@ -22,22 +22,19 @@ void add(Size &total, Size more) {
   total = total && more ? llvm::checkedAdd(*total, *more) : std::nullopt;
 }
 
-/// An immutable global is a weight that is made when the module is loaded.
+/// A constant is mapped, and takes memory only once it is read. An immutable global is a weight
+/// that loading makes, whichever function is then called.
 Size residentBytesOf(func::FuncOp function, BlobTable &blobs) {
   Size bytes = 0;
   DenseSet<uint32_t> counted;
-  DenseSet<StringAttr> usedGlobals;
   function.walk([&](Operation *op) {
-    if (auto state = dyn_cast<tg::StateOp>(op))
-      usedGlobals.insert(state.getGlobalAttr().getAttr());
     if (auto constant = dyn_cast<tg::ConstantOp>(op))
       if (uint32_t blob = blobs.add(constant.getValue()); counted.insert(blob).second)
         add(bytes, blobs.blobs()[blob].size());
   });
 
   for (auto global : function->getBlock()->getOps<ml_program::GlobalOp>())
-    if (global.getIsMutable() || usedGlobals.contains(global.getSymNameAttr()))
-      add(bytes, staticSizeBytes(cast<RankedTensorType>(global.getType())));
+    add(bytes, staticSizeBytes(cast<RankedTensorType>(global.getType())));
   return bytes;
 }
 

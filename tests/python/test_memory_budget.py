@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
-from harness import assert_matches, compile_program, export, flatten, tegula
+from harness import Module, assert_matches, compile_program, export, flatten, tegula
 from test_random_programs import generate, tolerance_of
 
 
@@ -137,6 +138,45 @@ def test_random_programs_at_their_smallest_budget(tmp_path, family, program_seed
         assert_matches([got], [result.array], tolerance_of(result))
 
 
+def statistics_of(module, arguments, flags):
+    flags = [*module.input_flags(arguments), "--output=", "--print-statistics", *flags]
+    lines = tegula("run", module.path, *flags).stderr
+    return {key: int(number) for key, number in re.findall(r"(\w+): (\d+)", lines)}
+
+
+@pytest.mark.parametrize("name", ["rows", "images", "within a loop", "heads or sequence"])
+def test_external_parameters_fit_as_embedded_ones_do(tmp_path, name):
+    function, (x, *weights) = PROGRAMS[name]
+    names = function.__code__.co_varnames[1 : 1 + len(weights)]
+    save_file(dict(zip(names, weights, strict=True)), tmp_path / "weights")
+    files = [f"--parameters={tmp_path / 'weights'}"]
+    external = [*files, "--external-parameters"]
+
+    program = export(function, x, *weights, route="artifact")
+    whole = plan_of(compile_program(tmp_path, program, external))
+    budget, _ = smallest_budget(tmp_path, external)
+    assert budget == smallest_budget(tmp_path, files)[0] < whole["peak_bytes"]
+
+    module = compile_program(tmp_path, program, [*external, f"--memory-budget={budget}"])
+    expected = flatten(jax.jit(function)(x, *weights))
+    assert_matches(module.run([x], expected, files), expected)
+    assert statistics_of(module, [x], files)["peak"] <= budget
+
+
+def test_the_external_parameters_of_other_functions_count(tmp_path):
+    x, other = floats(512, 16), floats(16, 8192)
+    save_file({"up": WEIGHTS[0], "down": WEIGHTS[1], "other": other}, tmp_path / "weights")
+    files = [f"--parameters={tmp_path / 'weights'}"]
+    (tmp_path / "a").write_bytes(export(feed_forward, x, *WEIGHTS, route="artifact"))
+    (tmp_path / "b").write_bytes(export(lambda x, other: x @ other, x[0], other, route="artifact"))
+
+    module, budget = Module(tmp_path / "both.tgm"), 2**20
+    models = [f"main={tmp_path / 'a'}", f"second={tmp_path / 'b'}", "--external-parameters"]
+    tegula("compile", *models, *files, f"--memory-budget={budget}", "-o", module.path)
+    assert statistics_of(module, [x], files)["peak"] <= budget
+    assert plan_of(module)["weight_and_state_bytes"] == other.nbytes + 2 * WEIGHTS[0].nbytes
+
+
 def test_an_ample_budget_slices_nothing(tmp_path):
     program = export(feed_forward, floats(512, 16), *WEIGHTS)
     whole = plan_of(compile_program(tmp_path, program))
@@ -147,7 +187,12 @@ def test_an_ample_budget_slices_nothing(tmp_path):
 def test_dynamic_sizes_hold_up_to_their_limit(tmp_path):
     shape = jax.export.symbolic_shape("batch, length, 16")
     program = export(with_constants, jax.ShapeDtypeStruct(shape, np.float32), route="exported")
-    assert plan_of(compile_program(tmp_path, program))["peak_bytes"] is None
+    unbounded, page = compile_program(tmp_path, program), tmp_path / "report.html"
+    assert plan_of(unbounded)["peak_bytes"] is None
+    tegula("inspect", unbounded.path, "--report", page)
+    dispatches = page.read_text().split("Dispatches")[1]
+    assert "unknown" in dispatches
+    assert not re.search("0 bytes|peak", dispatches)
 
     limit = "--max-input-shape=0=6x200x16"
     whole = plan_of(compile_program(tmp_path, program, [limit]))
@@ -213,9 +258,7 @@ def test_a_budget_caps_the_workers(tmp_path):
     for workers in (1, 3):
         budget = plan["peak_bytes"] + (workers - 1) * plan["scratch_bytes"]
         module = compile_program(tmp_path, program, [f"--memory-budget={budget}"])
-        flags = [*module.input_flags([x]), "--output=", "--threads=8", "--print-statistics"]
-        lines = tegula("run", module.path, *flags).stderr
-        statistics = {key: int(number) for key, number in re.findall(r"(\w+): (\d+)", lines)}
+        statistics = statistics_of(module, [x], ["--threads=8"])
         assert statistics["workers"] == workers
         assert x.nbytes <= statistics["peak"] <= budget
         assert statistics["live"] == statistics["allocated"] - statistics["freed"]

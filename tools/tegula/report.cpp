@@ -150,15 +150,21 @@ std::string peakTable(size_t function, const MemorySummary &summary) {
   return html + "</table>\n";
 }
 
-std::string dispatchTable(size_t function, const MemorySummary &summary) {
+/// Where some sizes have no bound, the live bytes are only a part, and the peak may be anywhere.
+std::string dispatchTable(size_t function, const MemorySummary &summary, bool isBounded) {
   std::string html = "<h3>Dispatches</h3>\n<table>\n<tr><th class=number>step<th>kernel"
                      "<th class=number>loop depth<th class=number>live<th>from\n";
   for (size_t index = 0; index < summary.map->steps.size(); ++index) {
     const format::StepT &step = *summary.map->steps[index];
-    html += concat(
-        "<tr id=", anchorOf(function, index), index == summary.peakStep ? " class=peak>" : ">",
-        numberCell(concat(index)), "<td>", escaped(step.work), numberCell(concat(step.loop_depth)),
-        numberCell(sizeAsText(summary.liveBytes[index])), "<td>", escaped(step.name), "\n");
+    int64_t liveBytes = summary.liveBytes[index];
+    std::string live = isBounded        ? sizeAsText(liveBytes)
+                       : liveBytes == 0 ? "unknown"
+                                        : "at least " + sizeAsText(liveBytes);
+    bool isPeak = isBounded && liveBytes != 0 && index == summary.peakStep;
+    html += concat("<tr id=", anchorOf(function, index), isPeak ? " class=peak>" : ">",
+                   numberCell(concat(index)), "<td>", escaped(step.work),
+                   numberCell(concat(step.loop_depth)), numberCell(live), "<td>",
+                   escaped(step.name), "\n");
   }
   return html + "</table>\n";
 }
@@ -180,7 +186,7 @@ Result<std::string> reportOf(const Module &module, std::string_view title) {
               "<code>--max-input-shape</code> to see them.</p>\n";
     if (!summary.liveAtPeak.empty())
       html += charts(function, program, summary) + peakTable(function, summary);
-    html += dispatchTable(function, summary);
+    html += dispatchTable(function, summary, program.transient_bytes >= 0);
   }
   return html;
 }
