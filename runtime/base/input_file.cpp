@@ -40,6 +40,8 @@ constexpr auto kMarks = std::to_array<Mark>({
 Result<InputFile> InputFile::open(const std::string &path) {
   if (path == "-")
     return read(STDIN_FILENO, "standard input");
+  if (path.empty())
+    return badInput("the name of the input file is empty");
 
   Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.isOpen())

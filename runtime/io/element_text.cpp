@@ -42,7 +42,7 @@ Status parseInteger(const ElementInfo &info, std::string_view text, std::byte *e
   uint64_t magnitude = 0;
   std::errc error =
       parseWhole(digits.substr(isHexadecimal ? 2 : 0), magnitude, isHexadecimal ? 16 : 10);
-  if (error == std::errc::invalid_argument)
+  if (error == std::errc::invalid_argument || text.find('+', 1) != std::string_view::npos)
     return badInput("expected an integer, found ", quoted(text));
 
   WideInteger value = isNegative ? -WideInteger(magnitude) : WideInteger(magnitude);
@@ -56,6 +56,19 @@ Status parseInteger(const ElementInfo &info, std::string_view text, std::byte *e
   return {};
 }
 
+/// For a decimal number that is too far from 1 for a double: whether it is below.
+bool isTiny(std::string_view text) {
+  size_t mark = std::min(text.find_first_of("eE"), text.size());
+  std::string_view digits = text.substr(0, mark);
+  auto point = static_cast<double>(std::min(digits.find('.'), mark));
+  auto firstDigit = static_cast<double>(digits.find_first_of("123456789"));
+
+  double exponent = 0;
+  if (mark < text.size() && parseWhole(text.substr(mark + 1), exponent) != std::errc())
+    return text[mark + 1] == '-';
+  return exponent + point - firstDigit < 0;
+}
+
 Status parseFloat(ElementType type, std::string_view text, std::byte *element) {
   double value = 0;
   std::errc error = parseWhole(text, value);
@@ -64,7 +77,7 @@ Status parseFloat(ElementType type, std::string_view text, std::byte *element) {
 
   // A number too small for a double rounds to zero.
   if (error != std::errc()) {
-    if (text.find('-', 1) == std::string_view::npos)
+    if (!isTiny(text))
       return outOfRange(type, text);
     value = text.starts_with('-') ? -0.0 : 0.0;
   }

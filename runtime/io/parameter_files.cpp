@@ -3,6 +3,7 @@
 #include "runtime/io/gguf.h"
 #include "runtime/io/npz.h"
 #include "runtime/io/safetensors.h"
+#include "runtime/io/words.h"
 
 namespace tegula::runtime {
 namespace {
@@ -37,14 +38,8 @@ Result<Tensor> StoredParameter::load(const TensorType &expected) const {
 }
 
 std::vector<std::string> wordsOfPath(std::string_view name) {
-  constexpr std::string_view kSeparators = "./[]'\"\\";
-  std::vector<std::string> words;
-  for (size_t start = name.find_first_not_of(kSeparators); start != std::string_view::npos;) {
-    size_t end = name.find_first_of(kSeparators, start);
-    words.emplace_back(name.substr(start, end - start));
-    start = name.find_first_not_of(kSeparators, end);
-  }
-  return words;
+  std::vector<std::string_view> words = wordsOf(name, "./[]'\"\\");
+  return {words.begin(), words.end()};
 }
 
 Result<ParameterFiles> ParameterFiles::open(std::span<const std::string> paths) {

@@ -3,6 +3,7 @@
 #include "format/preamble.h"
 #include "runtime/io/element_text.h"
 #include "runtime/io/float_codec.h"
+#include "runtime/io/words.h"
 
 #include <algorithm>
 #include <charconv>
@@ -14,15 +15,7 @@ Result<std::vector<std::string_view>> splitValues(std::string_view text) {
   for (std::string_view pair : {"[]", "()"})
     if (std::ranges::count(text, pair[0]) != std::ranges::count(text, pair[1]))
       return badInput("a '", pair[0], "' or a '", pair[1], "' has no partner");
-
-  constexpr std::string_view kSeparators = ", \t\r\n[]()";
-  std::vector<std::string_view> values;
-  for (size_t start = text.find_first_not_of(kSeparators); start != std::string_view::npos;) {
-    size_t end = text.find_first_of(kSeparators, start);
-    values.push_back(text.substr(start, end - start));
-    start = text.find_first_not_of(kSeparators, end);
-  }
-  return values;
+  return wordsOf(text, ", \t\r\n[]()");
 }
 
 /// How many of the axes after the first start anew at an element.

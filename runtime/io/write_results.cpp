@@ -53,12 +53,21 @@ bool isNpyName(std::string_view path) {
   return path.ends_with(".npy") || path.ends_with(".NPY");
 }
 
+/// Nobody could read an array that follows anything but whole arrays. Their type does not matter.
+Status checkArrays(Bytes content) {
+  while (!content.empty())
+    TEGULA_TRY(readNpy(content, ElementType::I4).status());
+  return {};
+}
+
 Result<OutputFile> writeFile(const FilePlan &plan) {
   TEGULA_ASSIGN(OutputFile file, OutputFile::create(plan.path));
 
   std::error_code ignored;
   if (plan.keepsEarlierContent && !file.isDirect() && fs::exists(plan.path, ignored)) {
     TEGULA_ASSIGN(InputFile earlier, InputFile::open(plan.path));
+    if (isNpyName(plan.path))
+      TEGULA_TRY(checkArrays(earlier.bytes()).at("cannot append to " + plan.path));
     TEGULA_TRY(file.write(earlier.bytes()));
   }
 

@@ -113,6 +113,7 @@ TEST(Values, AreRefusedWithAReason) {
            {"f4E2M1FN=nan", "out of the range"},
            {"f8E8M0FNU=0", "out of the range"},
            {"i32=1.5", "expected an integer, found '1.5'"},
+           {"i32=-+5", "expected an integer, found '-+5'"},
            {"f32=6x", "expected a number, found '6x'"},
            {"3xf32=1,2", "expected 3 values for 3xf32, got 2"},
            {"2xf32=[[1 2]", "no partner"},
@@ -122,6 +123,14 @@ TEST(Values, AreRefusedWithAReason) {
            {"99999999999999999999xf32", "too large"},
        }))
     EXPECT_TRUE(fails(readTensors({text}), reason)) << text;
+}
+
+TEST(Values, BeyondADoubleAreToldByTheirDigitsAndExponentTogether) {
+  std::string zeros(400, '0');
+  EXPECT_TRUE(fails(readTensors({"f64=1" + zeros + "e-5"}), "out of the range"));
+  EXPECT_TRUE(fails(readTensors({"f64=0.1e+9" + zeros}), "out of the range"));
+  EXPECT_EQ(shown({"f64=-0." + zeros + "1", "f64=0." + zeros + "1e5", "f64=1e-9" + zeros}),
+            "f64=-0; f64=0; f64=0");
 }
 
 TEST(Values, ArePrintedUpToALimit) {
@@ -167,6 +176,15 @@ TEST_F(ValueFiles, AreAllKeptIfOneCannotBeWritten) {
   EXPECT_TRUE(fails(writeResults(views, outputs), "absent/file"));
   EXPECT_EQ(read("kept"), "earlier");
   EXPECT_EQ(fileCount(), 1);
+}
+
+TEST_F(ValueFiles, AreAppendedOnlyToWholeArrays) {
+  std::vector<Tensor> tensors = valueOf(readTensors({"i8=1"}));
+  std::vector views(1, tensors[0].view());
+  for (const std::string &earlier : Words{"notes", npyHeader(F32, {})}) {
+    EXPECT_TRUE(fails(writeResults(views, Words{"+" + write("a.npy", earlier)}), "cannot append"));
+    EXPECT_EQ(read("a.npy"), earlier);
+  }
 }
 
 TEST_F(ValueFiles, MayBeColumnMajorAndBigEndian) {
