@@ -8,6 +8,7 @@
 #include "compiler/driver/pipeline.h"
 #include "compiler/ir/dialect.h"
 
+#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/JSON.h>
 #include <llvm/Support/MemoryBuffer.h>
 
@@ -55,6 +56,17 @@ FailureOr<SmallVector<Target>> parseTargets(ArrayRef<std::string> names, MLIRCon
   return targets;
 }
 
+bool replacesInput(const CompileOptions &options) {
+  auto isOutput = [&](StringRef path) {
+    return llvm::sys::fs::is_regular_file(path) && llvm::sys::fs::equivalent(path, options.output);
+  };
+  auto namesOutput = [&](StringRef word) {
+    return isOutput(word) || isOutput(word.split('=').second);
+  };
+  return llvm::any_of(options.models, namesOutput) ||
+         llvm::any_of(options.parameterFiles, isOutput);
+}
+
 /// What is wrong with the options taken together, if anything.
 std::optional<StringRef> conflictIn(const Request &request, const CompileOptions &options) {
   bool resumes = request.from != Form::Input;
@@ -76,6 +88,8 @@ std::optional<StringRef> conflictIn(const Request &request, const CompileOptions
     return "the text of a form is for one target, but there are several";
   if (request.to == Form::Module && options.output.empty())
     return "say where to write the module, as -o FILE";
+  if (request.to == Form::Module && replacesInput(options))
+    return "-o names a model or a file of parameters, which the module would replace";
   return std::nullopt;
 }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/driver/crashes.h"
 #include "compiler/driver/messages.h"
+#include "compiler/import/weights.h"
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>
@@ -14,8 +15,25 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// In characters of hex. Test programs keep their constants, and models do not leak their weights.
-constexpr int64_t kLongestResourceInReproducer = int64_t{64} << 10;
+/// A reproducer must be quick to write from a process that has crashed, and small enough to send.
+constexpr size_t kMostWeightBytesInReproducer = size_t{32} << 20;
+
+/// In characters of hex. The largest constants are left out until the rest are within the limit.
+int64_t longestResourceInReproducer(ModuleOp module) {
+  std::vector<size_t> sizes;
+  module.walk([&](Operation *op) {
+    for (NamedAttribute attribute : op->getAttrDictionary())
+      if (auto resource = dyn_cast<DenseResourceElementsAttr>(attribute.getValue()))
+        sizes.push_back(resource.getData().size());
+  });
+  llvm::sort(sizes);
+
+  size_t totalBytes = 0;
+  for (size_t sizeBytes : sizes)
+    if ((totalBytes += sizeBytes) > kMostWeightBytesInReproducer)
+      return static_cast<int64_t>(2 * sizeBytes);
+  return std::numeric_limits<int64_t>::max();
+}
 
 void printWithoutWeights(ModuleOp module, int64_t longestResource, raw_ostream &out) {
   module.print(out, OpPrintingFlags().elideLargeResourceString(longestResource));
@@ -119,7 +137,8 @@ void Monitor::writeReproducer() {
   llvm::errs() << ". Please report it with the reproducer " << path << '\n';
   llvm::raw_fd_ostream out(descriptor, /*shouldClose=*/true);
   out << "// RUN: tegula " << activity.command << '\n';
-  printWithoutWeights(activity.input, kLongestResourceInReproducer, out);
+  activity.input->setAttr(kReproducerAttr, UnitAttr::get(activity.input->getContext()));
+  printWithoutWeights(activity.input, longestResourceInReproducer(activity.input), out);
   out.close();
   out.clear_error();
 }

@@ -36,5 +36,6 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_stablehlo_lowering SOURC
   stablehlo/tuples.cpp
   stablehlo/wrappers.cpp
   text_scanner.cpp
+  unknown_ops.cpp
   weights.cpp
 )

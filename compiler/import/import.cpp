@@ -33,8 +33,12 @@ LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
   // First the program's structure, until each function is one body that works on tensors.
   stablehlo::recognizeComposites(module);
   if (failed(inlineCalls(module)) || failed(stablehlo::removeWrappers(module)) ||
-      failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)) ||
-      failed(linalg_input::legalize(module)))
+      failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)))
+    return failure();
+
+  // Both list the ops that they do not support, and the user should see both lists.
+  LogicalResult legalized = linalg_input::legalize(module);
+  if (failed(stablehlo::reportUnsupportedOps(module)) || failed(legalized))
     return failure();
 
   // The caller's types are recorded before the lowering makes them signless.

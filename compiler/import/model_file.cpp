@@ -35,10 +35,16 @@ InFlightDiagnostic ModelFile::error() const {
 
 LogicalResult ModelFile::open() {
   descriptor_ = path_ == "-" ? dup(STDIN_FILENO) : ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor_ >= 0)
-    return success();
-  std::string reason = llvm::sys::StrError();
-  return error() << "cannot open: " << reason;
+  if (descriptor_ < 0) {
+    std::string reason = llvm::sys::StrError();
+    return error() << "cannot open: " << reason;
+  }
+
+  // One such as /dev/zero never ends.
+  struct stat status = {};
+  if (fstat(descriptor_, &status) == 0 && S_ISCHR(status.st_mode) && !isatty(descriptor_))
+    return error() << "expected a file or a pipe, found a device";
+  return success();
 }
 
 FailureOr<StringRef> ModelFile::read() {

@@ -1,12 +1,17 @@
 #include "compiler/import/read_text.h"
 
+#include "compiler/import/import.h"
+#include "compiler/import/stablehlo/reader/dialects.h"
 #include "compiler/import/text_scanner.h"
+#include "compiler/import/unknown_ops.h"
 #include "compiler/import/weights.h"
 #include "compiler/ir/constants.h"
+#include "compiler/ir/diagnostics.h"
 
 #include <llvm/Support/ConvertUTF.h>
 #include <llvm/Support/Endian.h>
 #include <mlir/IR/DialectImplementation.h>
+#include <mlir/IR/Verifier.h>
 #include <mlir/Parser/Parser.h>
 
 using namespace mlir;
@@ -99,6 +104,45 @@ LogicalResult scanFile(ModelFile &file, StringRef head, TextScanner &scanner) {
   return failure(failed(piece) || failed(scanner.finish()));
 }
 
+OwningOpRef<ModuleOp> parse(StringRef text, MutableArrayRef<AsmResourceBlob> blobs,
+                            const ModelFile &file) {
+  auto *hex = file.context().getOrLoadDialect<HexDialect>();
+  hex->blobs = blobs;
+  ParserConfig config(&file.context(), /*verifyAfterParse=*/false);
+  auto module = parseSourceString<ModuleOp>(text, config, file.name());
+
+  auto load = [&](AsmResourceBlob parsed) {
+    ArrayRef<char> data = parsed.getData();
+    return hex->take(data.size() == sizeof(uint64_t) ? llvm::support::endian::read64le(data.data())
+                                                     : SIZE_MAX);
+  };
+  bool isRead = module && succeeded(adoptWeights(*module, load));
+  hex->blobs = {};
+  return isRead ? std::move(module) : nullptr;
+}
+
+/// Reports the unknown ops, and then those that an import of the mended text finds unsupported.
+void listUnsupportedOps(const UnknownOps &unknown, MutableArrayRef<AsmResourceBlob> blobs,
+                        const ModelFile &file) {
+  constexpr StringLiteral kUnsupported = "unsupported ";
+  for (auto [name, location] : unknown.uses)
+    badInput(location) << kUnsupported << "op " << name.getValue();
+
+  // Any other error may come of a wrong guess. Failure here passes a diagnostic on.
+  ScopedDiagnosticHandler filter(&file.context(), [&](Diagnostic &diagnostic) {
+    std::string message = diagnostic.str();
+    StringRef rest = message;
+    if (!rest.consume_front(kUnsupported))
+      return success();
+    StringRef name = rest.split(' ').second.split(' ').first;
+    return success(name == kStandInName ||
+                   unknown.uses.contains(StringAttr::get(&file.context(), name)));
+  });
+  OwningOpRef<ModuleOp> module = parse(unknown.mendedText, blobs, file);
+  if (module && succeeded(stablehlo::normalize(*module)) && succeeded(verify(*module)))
+    (void)importModel(*module);
+}
+
 } // namespace
 
 bool looksLikeText(StringRef head) {
@@ -113,19 +157,11 @@ OwningOpRef<ModuleOp> readText(ModelFile &file, StringRef head) {
   if (failed(scanFile(file, head, scanner)))
     return nullptr;
 
-  auto *hex = context.getOrLoadDialect<HexDialect>();
-  hex->blobs = scanner.blobs();
-  ParserConfig config(&context, /*verifyAfterParse=*/false);
-  auto module = parseSourceString<ModuleOp>(scanner.text(), config, file.name());
-
-  auto load = [&](AsmResourceBlob parsed) {
-    ArrayRef<char> data = parsed.getData();
-    return hex->take(data.size() == sizeof(uint64_t) ? llvm::support::endian::read64le(data.data())
-                                                     : SIZE_MAX);
-  };
-  bool isRead = module && succeeded(adoptWeights(*module, load));
-  hex->blobs = {};
-  return isRead ? std::move(module) : nullptr;
+  UnknownOps unknown = findUnknownOps(scanner.text(), file.name(), context);
+  if (unknown.uses.empty())
+    return parse(scanner.text(), scanner.blobs(), file);
+  listUnsupportedOps(unknown, scanner.blobs(), file);
+  return nullptr;
 }
 
 } // namespace tegula

@@ -4,8 +4,11 @@
 #include "compiler/ir/diagnostics.h"
 #include "compiler/ir/shapes.h"
 
+#include <llvm/Support/xxhash.h>
 #include <mlir/IR/BuiltinDialect.h>
 #include <mlir/IR/DialectResourceBlobManager.h>
+
+#include <random>
 
 using namespace mlir;
 
@@ -56,9 +59,18 @@ bool isShared(DenseResourceElementsAttr resource) {
          std::cmp_equal(blob->getData().size(), *staticSizeBytes(type));
 }
 
+/// The same for equal names. With its two high bits clear in every byte, no float is large.
+AsmResourceBlob madeUpBytes(StringRef name, RankedTensorType type) {
+  AsmResourceBlob blob = allocateBlob(type ? *staticSizeBytes(type) : 0);
+  std::minstd_rand random(llvm::xxh3_64bits(name));
+  for (char &byte : blob.getMutableData())
+    byte = static_cast<char>(random() % 0x40);
+  return blob;
+}
+
 class Adopter {
 public:
-  explicit Adopter(ResourceLoader load) : load_(load) {}
+  Adopter(ResourceLoader load, bool isReproducer) : load_(load), isReproducer_(isReproducer) {}
 
   LogicalResult adopt(Operation *op);
 
@@ -66,6 +78,7 @@ private:
   ElementsAttr adoptResource(DenseResourceElementsAttr resource, Operation *op);
 
   ResourceLoader load_;
+  bool isReproducer_;
   DenseMap<DialectResourceBlobManager::BlobEntry *, ElementsAttr> adopted_;
 };
 
@@ -80,15 +93,19 @@ ElementsAttr Adopter::adoptResource(DenseResourceElementsAttr resource, Operatio
     return decodeWeights(resource.getType(), std::move(bytes), emitError);
   }
 
-  if (!entry->getBlob()) {
+  if (!entry->getBlob() && !isReproducer_) {
     emitError() << "the values of this constant were elided when the model was printed "
                 << "(dense_resource<" << entry->getKey() << "> has no data); export it in full";
     return nullptr;
   }
-  if (isShared(resource))
+  if (entry->getBlob() && isShared(resource))
     return resource;
 
-  AsmResourceBlob bytes = load_(std::move(*entry->getBlob()));
+  AsmResourceBlob bytes = entry->getBlob() ? load_(std::move(*entry->getBlob())) : allocateBlob(0);
+  if (isReproducer_ && bytes.getData().empty()) {
+    emitWarning(op->getLoc()) << "the reproducer lacks this constant, so its values are made up";
+    bytes = madeUpBytes(entry->getKey(), asConstantType(resource.getType()));
+  }
   releaseBlob(resource);
   return adopted_[entry] = decodeWeights(resource.getType(), std::move(bytes), emitError);
 }
@@ -144,7 +161,7 @@ ElementsAttr decodeWeights(Type type, AsmResourceBlob bytes,
 }
 
 LogicalResult adoptWeights(ModuleOp module, ResourceLoader load) {
-  Adopter adopter(load);
+  Adopter adopter(load, module->removeAttr(kReproducerAttr) != nullptr);
   WalkResult result = module.walk([&](Operation *op) { return WalkResult(adopter.adopt(op)); });
   return failure(result.wasInterrupted());
 }

@@ -7,6 +7,9 @@
 
 namespace tegula {
 
+/// On the module of a reproducer, whose constants may have been left out. Those are made up.
+constexpr llvm::StringLiteral kReproducerAttr = "tg.reproducer";
+
 /// The constant of `type` for raw data as MLIR writes it: all elements, or one for a splat.
 /// Booleans may take a bit or a byte each. Null, after an error, where the size fits none of those.
 mlir::ElementsAttr decodeWeights(mlir::Type type, mlir::AsmResourceBlob bytes,

@@ -61,10 +61,26 @@ def test_bad_usage(tmp_path, flags, says):
     assert says in tegula("compile", model, *flags, exit_code=2).stderr
 
 
-def test_a_bug_leaves_a_reproducer_that_fails_again(tmp_path, monkeypatch):
+def test_a_module_never_replaces_its_model(tmp_path):
+    model = tmp_path / "model.mlir"
+    model.write_text(DOUBLE)
+    (tmp_path / "link").symlink_to(model)
+    for word, output in [(model, model), (f"double={model}", tmp_path / "link")]:
+        assert "would replace" in tegula("compile", word, "-o", output, exit_code=2).stderr
+    assert model.read_text() == DOUBLE
+
+
+def test_a_device_is_no_model():
+    assert "found a device" in tegula("opt", "/dev/null", exit_code=2).stderr
+
+
+@pytest.mark.parametrize("weight_bytes", [1 << 17, 33 << 20])
+def test_a_bug_leaves_a_reproducer_that_fails_again(tmp_path, monkeypatch, rng, weight_bytes):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     model, module = tmp_path / "model.mlir", tmp_path / "model.tgm"
-    model.write_text(UNLINKABLE)
+    weights, weight_type = rng.bytes(weight_bytes).hex().upper(), f"tensor<{weight_bytes}xi8>"
+    state = f'@state(dense<"0x{weights}"> : {weight_type}) : {weight_type}'
+    model.write_text(f"ml_program.global private mutable {state}{UNLINKABLE}")
     first = tegula("compile", model, "--compile-from=kernel", "-o", module, exit_code=4).stderr
     assert "__divti3" in first
     assert not module.exists()
@@ -72,8 +88,11 @@ def test_a_bug_leaves_a_reproducer_that_fails_again(tmp_path, monkeypatch):
     path = re.search(r"reproducer (\S+)", first)[1]
     with open(path) as reproducer:
         words = shlex.split(reproducer.readline().removeprefix("// RUN: tegula"))
+        is_whole = weights in reproducer.read()
     again = tegula(*[{"%s": path, "%t": module}.get(word, word) for word in words], exit_code=4)
     assert "__divti3" in again.stderr
+    assert is_whole == (weight_bytes < 32 << 20)
+    assert is_whole == ("made up" not in again.stderr)
 
 
 def test_an_error_never_prints_weights(tmp_path, rng):

@@ -40,22 +40,16 @@ bool isOfGraphForm(Operation *op) {
 /// One error for each name, at its first use.
 LogicalResult reportUnsupportedOps(ModuleOp module) {
   llvm::MapVector<OperationName, Location> unsupported;
-  bool hasUpstream = false;
   for (auto function : module.getOps<func::FuncOp>()) {
     function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      bool isLeftOver = isUpstream(op) && !isOfGraphForm(op);
-      hasUpstream |= isLeftOver;
-      if (isLeftOver || !op->isRegistered())
+      if (isUpstream(op) && !isOfGraphForm(op))
         unsupported.insert({op->getName(), op->getLoc()});
     });
   }
 
-  // Otherwise the lowering lists the unknown ops, together with its own.
-  if (!hasUpstream)
-    return success();
   for (auto [name, location] : unsupported)
     badInput(location) << "unsupported op " << name;
-  return failure();
+  return success(unsupported.empty());
 }
 
 /// The rewrites may then take every shaped value for a ranked tensor of numbers.

@@ -12,7 +12,25 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-/// One error for each name that has no rule, at its first use.
+LogicalResult requireOneDevice(ModuleOp module) {
+  for (StringRef name : {"mhlo.num_replicas", "mhlo.num_partitions"}) {
+    auto count = module->getAttrOfType<IntegerAttr>(name);
+    if (count && count.getValue().ugt(1))
+      return badInput(module.getLoc())
+             << "the program is for several devices (" << name << " is "
+             << count.getValue().getLimitedValue() << "), and only one is supported";
+  }
+  return success();
+}
+
+void makeSignless(ml_program::GlobalOp global) {
+  global.setType(signlessType(global.getType()));
+  if (auto value = dyn_cast_if_present<TypedAttr>(global.getValueAttr()))
+    global.setValueAttr(signlessConstant(value));
+}
+
+} // namespace
+
 LogicalResult reportUnsupportedOps(ModuleOp module) {
   llvm::MapVector<StringAttr, SmallVector<Operation *, 1>> unsupported;
   for (auto function : module.getOps<func::FuncOp>()) {
@@ -34,27 +52,8 @@ LogicalResult reportUnsupportedOps(ModuleOp module) {
   return success(unsupported.empty());
 }
 
-LogicalResult requireOneDevice(ModuleOp module) {
-  for (StringRef name : {"mhlo.num_replicas", "mhlo.num_partitions"}) {
-    auto count = module->getAttrOfType<IntegerAttr>(name);
-    if (count && count.getValue().ugt(1))
-      return badInput(module.getLoc())
-             << "the program is for several devices (" << name << " is "
-             << count.getValue().getLimitedValue() << "), and only one is supported";
-  }
-  return success();
-}
-
-void makeSignless(ml_program::GlobalOp global) {
-  global.setType(signlessType(global.getType()));
-  if (auto value = dyn_cast_if_present<TypedAttr>(global.getValueAttr()))
-    global.setValueAttr(signlessConstant(value));
-}
-
-} // namespace
-
 LogicalResult lowerToGraph(ModuleOp module) {
-  if (failed(requireOneDevice(module)) || failed(reportUnsupportedOps(module)))
+  if (failed(requireOneDevice(module)))
     return failure();
 
   SymbolTable symbols(module);

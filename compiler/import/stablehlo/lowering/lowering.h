@@ -9,8 +9,11 @@
 
 namespace tegula::stablehlo {
 
+/// One error for each op or custom call that has no rule, at its first use.
+mlir::LogicalResult reportUnsupportedOps(mlir::ModuleOp module);
+
 /// Rewrites every function into the graph form of forms.h, with signless types. Ops of upstream's
-/// dialects stay. Reports all unsupported ops at once, or else the first ill-formed one.
+/// dialects stay. Reports the first op that is ill-formed.
 mlir::LogicalResult lowerToGraph(mlir::ModuleOp module);
 
 } // namespace tegula::stablehlo
