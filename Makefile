@@ -3,8 +3,10 @@
 PYTHON := .venv/bin/python
 PEERS_PYTHON := build/peers/bin/python
 GPT2 := build/gpt2
+FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
+.PHONY: test-sanitizers fuzz
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -25,6 +27,21 @@ test: all aarch64 .venv/installed
 	.venv/bin/lit --succinct --verbose tests/lit
 	$(PYTHON) -m pytest --quiet --numprocesses=auto $(PYTEST_FLAGS)
 
+test-sanitizers: all
+	build/bin/tegula compile tests/runtime/concurrent_calls.mlir -o build/concurrent_calls.tgm
+	set -e; for preset in asan tsan; do \
+		cmake --preset $$preset --log-level=WARNING; \
+		cmake --build --preset $$preset; \
+		build/$$preset/bin/runtime-tests --gtest_brief=1; \
+		build/$$preset/bin/concurrent-calls --gtest_brief=1 build/concurrent_calls.tgm; \
+	done
+
+fuzz: all .venv/installed
+	cmake --preset fuzz --log-level=WARNING
+	cmake --build --preset fuzz
+	PYTHONPATH=.:tests/python $(PYTHON) tests/fuzz/seeds.py build/fuzz/seeds
+	tests/fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
 lint: all .venv/installed
 	.ci/lint
 
@@ -32,7 +49,7 @@ format: .venv/installed
 	.ci/lint --fix
 
 check-all: PYTEST_FLAGS += --seeds=300
-check-all: test lint check-wheel
+check-all: test test-sanitizers lint check-wheel
 	.ci/outside-checks full
 
 check-wheel: wheel

@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 
+add_subdirectory(fuzz)
 add_subdirectory(runtime)
 if(TEGULA_BUILD_COMPILER)
   add_subdirectory(compiler)

@@ -4,6 +4,7 @@
 #include "runtime/api/session.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 using namespace tegula;
@@ -27,6 +28,7 @@ struct tegula_session {
   /// Kept between calls, so that a call allocates nothing.
   std::vector<TensorView> arguments = {};
   std::vector<Destination> destinations = {};
+  std::atomic<bool> isInCall = false;
 };
 
 // NOLINTEND(readability-identifier-naming)
@@ -264,8 +266,13 @@ tegula_status tegula_session_call(tegula_session *session, size_t function,
                                   size_t result_count) {
   if (!session || (!arguments && argument_count != 0) || (!results && result_count != 0))
     return report(badInput("the session, the arguments or the results are NULL"));
-  return report(
-      call(*session, function, {arguments, argument_count}, destinations, {results, result_count}));
+  if (session->isInCall.exchange(true, std::memory_order_acquire))
+    return report(badInput("the session is in use by another call; give each thread its own"));
+
+  Status status =
+      call(*session, function, {arguments, argument_count}, destinations, {results, result_count});
+  session->isInCall.store(false, std::memory_order_release);
+  return report(status);
 }
 
 // NOLINTEND(readability-identifier-naming)

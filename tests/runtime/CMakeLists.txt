@@ -5,3 +5,6 @@ target_link_libraries(runtime-tests PRIVATE tegula_runtime GTest::gtest_main)
 
 # Optimizing GoogleTest's macros would take far longer than running them.
 target_compile_options(runtime-tests PRIVATE -O0)
+
+add_executable(concurrent-calls concurrent_calls.cpp)
+target_link_libraries(concurrent-calls PRIVATE tegula_runtime GTest::gtest)
