@@ -93,6 +93,7 @@ def module(folder):
         (export(lambda x: x, MATRIX), ["--donate=0"]),
         (export(lambda x: jnp.tile(x, (2, 1)), dynamic, route="artifact"), []),
         (export(lambda x: jax.nn.softmax(x + MATRIX), MATRIX), []),
+        (export(lambda x: jnp.sqrt(x @ x.T).astype("i1"), MATRIX), ["--target=vmvx"]),
         (
             export(loop, MATRIX.T @ MATRIX, MATRIX, route="artifact"),
             [f"--parameters={folder}/weights", "--external-parameters"],
