@@ -6,7 +6,7 @@ GPT2 := build/gpt2
 FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
-.PHONY: test-sanitizers fuzz
+.PHONY: test-sanitizers fuzz check-iree
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -49,7 +49,7 @@ format: .venv/installed
 	.ci/lint --fix
 
 check-all: PYTEST_FLAGS += --seeds=300
-check-all: test test-sanitizers lint check-wheel
+check-all: test test-sanitizers lint check-wheel check-iree
 	.ci/outside-checks full
 
 check-wheel: wheel
@@ -59,6 +59,9 @@ check-wheel: wheel
 
 check-gpt2: $(GPT2)/gpt2.tgm build/peers/installed
 	$(PEERS_PYTHON) -m examples.gpt2.check $<
+
+check-iree: all build/peers/installed
+	$(PEERS_PYTHON) tests/peers/compare_with_iree.py
 
 bench: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.run $(BENCH_FLAGS)

@@ -6,6 +6,7 @@ install(TARGETS tegula DESTINATION bin)
 if(TEGULA_BUILD_COMPILER)
   set_target_properties(tegula-compile PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS tegula-compile DESTINATION bin)
+  install(TARGETS iree-benchmark-module iree-compile iree-opt iree-run-module DESTINATION bin/iree)
 endif()
 
 if(SKBUILD)

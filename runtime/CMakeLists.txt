@@ -11,10 +11,11 @@ add_library(tegula_runtime STATIC
   io/compare.cpp io/element_text.cpp io/float_codec.cpp io/npy.cpp io/read_values.cpp
   io/tensor.cpp io/tensor_text.cpp io/write_results.cpp
   io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp
-  module/disassemble.cpp module/module.cpp module/verify_program.cpp module/vmvx_code.cpp
+  module/disassemble.cpp module/dispatches.cpp module/module.cpp module/verify_program.cpp
+  module/vmvx_code.cpp
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp
   device/cpu_code.cpp device/cpu_launcher.cpp device/vmvx_interpreter.cpp device/vmvx_matmul.cpp
-  api/session.cpp api/tegula.cpp api/weights.cpp)
+  api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp)
 target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads)
 target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGULA_STATIC_ZLIB})
 target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-sections)

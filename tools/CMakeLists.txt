@@ -1,4 +1,5 @@
 add_subdirectory(tegula)
+add_subdirectory(iree)
 if(TEGULA_BUILD_COMPILER)
   add_subdirectory(tegula-compile)
 endif()

@@ -6,6 +6,7 @@ tegula_compiler_library(backend SOURCES
   footprint.cpp
   host_arithmetic.cpp
   host_program.cpp
+  kernel_descriptions.cpp
   module_writer.cpp
   DEPENDS tegula_ir tegula_format tegula_runtime tegula_backend_cpu tegula_backend_vmvx
 )

@@ -4,6 +4,7 @@
 #include "compiler/ir/donation.h"
 #include "compiler/ir/forms.h"
 #include "compiler/ir/shapes.h"
+#include "compiler/ir/tracing.h"
 
 #include <llvm/Support/CheckedArithmetic.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -59,6 +60,8 @@ void describeTimeline(const Timeline &timeline, format::MemoryMapT &map) {
     format::StepT &described = *map.steps.emplace_back(std::make_unique<format::StepT>());
     described.work = workOf(step).str();
     described.name = userNameAt(step->getLoc());
+    if (auto name = step->getAttrOfType<StringAttr>(kTracedAsAttr))
+      described.traced_as = name.str();
     for (Operation *op = step; op; op = op->getParentOp())
       described.loop_depth += isa<scf::ForOp, scf::WhileOp>(op) ? 1 : 0;
   }

@@ -3,6 +3,7 @@
 #include "compiler/backend/blob_table.h"
 #include "compiler/backend/footprint.h"
 #include "compiler/backend/host_program.h"
+#include "compiler/backend/kernel_descriptions.h"
 #include "compiler/ir/buffer_ops.h"
 #include "compiler/ir/constants.h"
 #include "compiler/ir/diagnostics.h"
@@ -125,6 +126,7 @@ LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
     format::KernelT &described = append(variant.kernels);
     described.name = kernel.getName().str();
     described.entry_offset = entry->second;
+    addDescription(module, described);
   }
   if (!variant.kernels.empty())
     variant.code_blob = static_cast<int32_t>(

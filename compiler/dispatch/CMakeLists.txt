@@ -1,7 +1,8 @@
 tegula_compiler_library(dispatch
   SOURCES
     carry_sizes.cpp
-    deduplicate.cpp
+    debugging.cpp
+  deduplicate.cpp
     expressions.cpp
     form_dispatches.cpp
     fusion_plan.cpp

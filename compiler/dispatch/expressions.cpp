@@ -77,7 +77,7 @@ bool isPadding(Operation *op) {
 
 class ExpressionFinder {
 public:
-  explicit ExpressionFinder(Block &block) : block_(block) {}
+  ExpressionFinder(Block &block, bool fuses) : block_(block), fuses_(fuses) {}
 
   BlockExpressions run() {
     for (Operation &op : block_)
@@ -133,6 +133,9 @@ private:
     if (reads.empty())
       return true;
     if (!hasIndexMaps(op) || isReduction(op) || hasScalarLoops(op) || op->hasAttr(kUnrolledAttr))
+      return false;
+
+    if (!fuses_ && costOf(op) != Cost::Free)
       return false;
 
     bool isFree = costOf(op) == Cost::Free || generatedOps_.contains(op) ||
@@ -246,6 +249,7 @@ private:
   }
 
   Block &block_;
+  bool fuses_;
   IndexSpace space_;
   BlockExpressions found_;
   DenseMap<Operation *, int64_t> generatedOps_;
@@ -259,8 +263,8 @@ private:
 
 } // namespace
 
-BlockExpressions findExpressions(Block &block) {
-  return ExpressionFinder(block).run();
+BlockExpressions findExpressions(Block &block, bool fuses) {
+  return ExpressionFinder(block, fuses).run();
 }
 
 void forEachInput(Operation *op, function_ref<void(Value)> visit) {

@@ -31,7 +31,8 @@ struct BlockExpressions {
 };
 
 /// A generic must read all of its tensor operands, other than those that are `tensor.empty`.
-BlockExpressions findExpressions(mlir::Block &block);
+/// Unless `fuses`, only views are inlined.
+BlockExpressions findExpressions(mlir::Block &block, bool fuses);
 
 /// Calls `visit` for each value that `op` or its regions use from the block that `op` is in, or
 /// from around that block.

@@ -34,10 +34,10 @@ struct Group {
 
 class FusionPlanner {
 public:
-  explicit FusionPlanner(Block &block) : block_(block) {}
+  FusionPlanner(Block &block, bool fuses) : block_(block), fuses_(fuses) {}
 
   std::vector<FusedKernel> run() {
-    BlockExpressions found = findExpressions(block_);
+    BlockExpressions found = findExpressions(block_, fuses_);
     auto next = found.expressions.begin();
     for (auto [time, op] : llvm::enumerate(block_)) {
       times_[&op] = static_cast<int64_t>(time);
@@ -129,7 +129,7 @@ private:
   }
 
   bool tryToJoin(Group &group, const Expression &expression, ArrayRef<Value> inputs) {
-    if (!group.placement || kindOfSeed(expression.root) == KernelKind::Contraction ||
+    if (!fuses_ || !group.placement || kindOfSeed(expression.root) == KernelKind::Contraction ||
         expression.root->hasAttr(kUnrolledAttr) || hasScalarLoops(expression.root) ||
         hasScalarLoops(group.kernel.seed) ||
         group.kernel.ops.size() + expression.ops.size() > 2 * kMostOpsInKernel ||
@@ -170,7 +170,7 @@ private:
   void fuseAttention(Group &scores) {
     Group *rows = onlyReader(&scores, KernelKind::Contraction, KernelKind::Row);
     Group *mixing = onlyReader(rows, KernelKind::Row, KernelKind::Contraction);
-    if (!mixing)
+    if (!fuses_ || !mixing)
       return;
 
     llvm::DenseSet<Operation *> all;
@@ -189,6 +189,7 @@ private:
   }
 
   Block &block_;
+  bool fuses_;
   IndexSpace space_;
   std::deque<Group> groups_;
   DenseMap<Operation *, Group *> groupOfRoot_;
@@ -198,8 +199,8 @@ private:
 
 } // namespace
 
-std::vector<FusedKernel> planFusion(Block &block) {
-  return FusionPlanner(block).run();
+std::vector<FusedKernel> planFusion(Block &block, bool fuses) {
+  return FusionPlanner(block, fuses).run();
 }
 
 } // namespace tegula

@@ -26,6 +26,6 @@ struct FusedKernel {
 };
 
 /// The kernels of `block`, in the order in which they run. Constants must be at its start.
-std::vector<FusedKernel> planFusion(mlir::Block &block);
+std::vector<FusedKernel> planFusion(mlir::Block &block, bool fuses);
 
 } // namespace tegula

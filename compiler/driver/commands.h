@@ -1,6 +1,8 @@
 // The compiler's commands, as plain functions of plain options.
 #pragma once
 
+#include "compiler/driver/debug_switches.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -25,6 +27,11 @@ struct CommonOptions {
   /// Each as ARG=1x128.
   std::vector<std::string> inputShapes;
 
+  /// Whether f64 is to become f32, and i64 i32.
+  bool demoteFloats = false;
+  bool demoteIntegers = false;
+
+  DebugSwitches debug;
   PrintOptions print;
   bool printAfterAll = false;
   bool printTimes = false;
@@ -49,6 +56,8 @@ struct CompileOptions : CommonOptions {
   /// A file of text for the module to carry.
   std::string metadataFile;
 
+  /// Where to write the text of each form on the way. Empty for nowhere.
+  std::string dumpFolder;
   bool printLlvmIr = false;
   bool printAssembly = false;
 };

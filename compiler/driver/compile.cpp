@@ -67,6 +67,12 @@ bool replacesInput(const CompileOptions &options) {
          llvm::any_of(options.parameterFiles, isOutput);
 }
 
+bool isTooLateFor(const DebugSwitches &debug, Form from) {
+  return (from >= Form::Graph && (debug.noDataTiling || debug.noConstantEvaluation)) ||
+         (from >= Form::Dispatched &&
+          (debug.noFusion || debug.breakDispatch || debug.traceDispatches));
+}
+
 /// What is wrong with the options taken together, if anything.
 std::optional<StringRef> conflictIn(const Request &request, const CompileOptions &options) {
   bool resumes = request.from != Form::Input;
@@ -86,6 +92,12 @@ std::optional<StringRef> conflictIn(const Request &request, const CompileOptions
     return "--external-parameters needs --parameters FILE, to tell which arguments they are";
   if (request.targets.size() > 1 && (request.to != Form::Module || request.from == Form::Kernel))
     return "the text of a form is for one target, but there are several";
+  if (request.targets.size() > 1 && (options.debug.breakDispatch || !options.dumpFolder.empty()))
+    return "--break-dispatch and --dump-forms are for one target, but there are several";
+  if (resumes && (options.demoteFloats || options.demoteIntegers))
+    return "--compile-from takes no --demote-f64 and no --demote-i64";
+  if (isTooLateFor(options.debug, request.from))
+    return "--compile-from resumes after the step that a debugging switch is meant for";
   if (request.to == Form::Module && options.output.empty())
     return "say where to write the module, as -o FILE";
   if (request.to == Form::Module && replacesInput(options))
@@ -142,28 +154,65 @@ FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &cont
   return request;
 }
 
+/// Writes the program as FOLDER/FORM.mlir. Unless the flags say otherwise, its weights are left
+/// out.
+LogicalResult dumpForm(ModuleOp module, const Stage &stage, const CompileOptions &options) {
+  constexpr int64_t kLongestResourceShown = int64_t{64} << 10;
+  if (std::error_code error = llvm::sys::fs::create_directories(options.dumpFolder))
+    return badInput(UnknownLoc::get(module.getContext()))
+           << "--dump-forms: cannot make the folder " << options.dumpFolder << ": "
+           << error.message();
+
+  auto output =
+      Output::open(options.dumpFolder + "/" + stage.formName.str() + ".mlir", *module.getContext());
+  if (!output)
+    return failure();
+  PrintOptions print = options.print;
+  print.longestResourceShown = print.longestResourceShown.value_or(kLongestResourceShown);
+  output->printProgram(module, print);
+  return output->commit();
+}
+
+/// Takes one program from the form that it is in to the one that was asked for.
+LogicalResult advance(ModuleOp module, const Request &request, const CompileOptions &options,
+                      const Compilation &compilation) {
+  Form form = std::max(request.from, Form::Imported);
+  for (const Stage &stage : stages()) {
+    if (stage.form < form || stage.form > request.to)
+      continue;
+    if (failed(runStages(module, form, stage.form, compilation)))
+      return failure();
+    form = stage.form;
+
+    if (form == Form::Graph && request.budgetBytes) {
+      // The budget tries out whole functions, one at a time.
+      Compilation trials = compilation;
+      trials.debug.breakDispatch = std::nullopt;
+      if (failed(fitBudget(module, *request.budgetBytes, trials)))
+        return failure();
+    }
+    if (!options.dumpFolder.empty() && failed(dumpForm(module, stage, options)))
+      return failure();
+  }
+  return success();
+}
+
 /// Takes a copy of `source` through the pipeline for each target.
-FailureOr<std::vector<TargetedProgram>>
-compileForTargets(OwningOpRef<ModuleOp> source, const Request &request, Monitor &monitor) {
+FailureOr<std::vector<TargetedProgram>> compileForTargets(OwningOpRef<ModuleOp> source,
+                                                          const Request &request,
+                                                          const CompileOptions &options,
+                                                          Monitor &monitor) {
   std::vector<TargetedProgram> programs;
   for (const Target &target : llvm::drop_end(request.targets))
     programs.push_back({source->clone(), target});
   programs.push_back({std::move(source), request.targets.back()});
 
   for (TargetedProgram &program : programs) {
-    Compilation compilation{monitor, program.target};
+    Compilation compilation{.monitor = monitor, .target = program.target, .debug = options.debug};
     for (TargetedProgram &other : programs)
       if (&other != &program)
         compilation.otherPrograms.push_back(*other.module);
-
-    Form from = std::max(request.from, Form::Imported);
-    if (request.budgetBytes && request.to >= Form::Graph) {
-      if (failed(runStages(*program.module, from, Form::Graph, compilation)) ||
-          failed(fitBudget(*program.module, *request.budgetBytes, compilation)))
-        return failure();
-      from = Form::Graph;
-    }
-    if (failed(runStages(*program.module, from, request.to, compilation)))
+    if (failed(advance(*program.module, request, options, compilation)))
       return failure();
   }
   return programs;
@@ -179,9 +228,11 @@ LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRConte
   if (!output)
     return failure();
 
+  Compilation import{
+      monitor, Target(), request->importOptions, {options.demoteFloats, options.demoteIntegers}};
   OwningOpRef<ModuleOp> source =
       request->from == Form::Input
-          ? importModels(options.models, {monitor, Target(), request->importOptions}, context)
+          ? importModels(options.models, import, context)
           : readProgram(options.models.front(), request->from, monitor, context);
   if (!source)
     return failure();
@@ -193,7 +244,7 @@ LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRConte
       failed(monitor.run({.name = "bind-parameters", .blame = Fault::BadInput}, bind)))
     return failure();
 
-  auto programs = compileForTargets(std::move(source), *request, monitor);
+  auto programs = compileForTargets(std::move(source), *request, options, monitor);
   if (failed(programs))
     return failure();
 

@@ -60,8 +60,14 @@ LogicalResult opt(const OptOptions &options, Monitor &monitor, MLIRContext &cont
   if (!output)
     return failure();
 
+  Compilation compilation{monitor, *target, *importOptions};
+  compilation.debug = options.debug;
   OwningOpRef<ModuleOp> module = readProgram(options.model, Form::Input, monitor, context);
-  if (!module || failed(runSteps(options.steps, *module, {monitor, *target, *importOptions})))
+  auto demote = [&] {
+    return demoteTypes(*module, {options.demoteFloats, options.demoteIntegers});
+  };
+  if (!module || failed(monitor.run({.name = "demote-types", .blame = Fault::BadInput}, demote)) ||
+      failed(runSteps(options.steps, *module, compilation)))
     return failure();
 
   monitor.stopProgress();

@@ -1,5 +1,7 @@
 #include "compiler/driver/pipeline.h"
 
+#include "compiler/backend/kernel_descriptions.h"
+#include "compiler/dispatch/debugging.h"
 #include "compiler/dispatch/dispatch.h"
 #include "compiler/driver/defer_constants.h"
 #include "compiler/driver/evaluate_constants.h"
@@ -26,8 +28,31 @@ LogicalResult forTarget(ModuleOp module, const Compilation &compilation) {
 }
 
 LogicalResult import(ModuleOp module, const Compilation &compilation) {
+  if (failed(demoteTypes(module, compilation.demotions)))
+    return failure();
   return importModel(module, compilation.importOptions);
 }
+
+LogicalResult fuse(ModuleOp module, const Compilation &compilation) {
+  return formDispatches(module, !compilation.debug.noFusion);
+}
+
+LogicalResult traceAndBreak(ModuleOp module, const Compilation &compilation) {
+  const DebugSwitches &debug = compilation.debug;
+  if (debug.traceDispatches)
+    traceDispatches(module);
+  return debug.breakDispatch ? breakAtDispatch(module, *debug.breakDispatch) : success();
+}
+
+/// A step that any of those switches leaves out.
+template <bool DebugSwitches::*...Switches>
+Step unless(Step step) {
+  step.isSwitchedOff = [](const DebugSwitches &debug) { return ((debug.*Switches) || ...); };
+  return step;
+}
+
+constexpr auto kNoTiling = &DebugSwitches::noDataTiling;
+constexpr auto kNoEvaluation = &DebugSwitches::noConstantEvaluation;
 
 std::vector<Stage> makeStages() {
   const Step simplify = {"simplify-graph", "Fold, share and remove ops",
@@ -38,25 +63,33 @@ std::vector<Stage> makeStages() {
   };
   std::vector<Step> graph = {
       simplify,
-      {"choose-layouts", "Put the features of convolutions innermost", forAnyTarget<chooseLayouts>},
+      unless<kNoTiling>({"choose-layouts", "Put the features of convolutions innermost",
+                         forAnyTarget<chooseLayouts>}),
       simplify,
-      {"use-winograd", "Do 3x3 convolutions in fewer multiplications", forAnyTarget<useWinograd>},
+      unless<kNoTiling, kNoEvaluation>({"use-winograd",
+                                        "Do 3x3 convolutions in fewer multiplications",
+                                        forAnyTarget<useWinograd>}),
       // Packing is written as ops on the weights, which the next steps run ahead of any call.
-      {"pack-weights", "Lay out weights for the target's tiles", forTarget<packWeights>},
-      {"hoist-constants", "Move work on constants into functions", forAnyTarget<hoistConstants>},
+      unless<kNoTiling, kNoEvaluation>(
+          {"pack-weights", "Lay out weights for the target's tiles", forTarget<packWeights>}),
+      unless<kNoEvaluation>({"hoist-constants", "Move work on constants into functions",
+                             forAnyTarget<hoistConstants>}),
       {"defer-constants", "Leave calls on external parameters to the loader", deferConstants},
-      {"evaluate-constants", "Replace calls by their results", evaluateConstants},
+      unless<kNoEvaluation>(
+          {"evaluate-constants", "Replace calls by their results", evaluateConstants}),
       simplify,
   };
   std::vector<Step> dispatched = {
       {"carry-sizes", "Pass dynamic sizes through control flow", forAnyTarget<carrySizes>},
-      {"form-dispatches", "Fuse tensor ops into kernels", forAnyTarget<formDispatches>},
+      {"form-dispatches", "Fuse tensor ops into kernels", fuse},
       {"deduplicate-kernels", "Keep one of equal kernels", forAnyTarget<deduplicateKernels>},
+      {"trace-and-break", "Apply --trace-dispatches and --break-dispatch", traceAndBreak},
   };
   std::vector<Step> planned = {
       {"plan-memory", "Give each tensor its place in memory", forAnyTarget<planMemory>},
   };
   std::vector<Step> kernel = {
+      {"describe-kernels", "Count each kernel's work, for profiles", forAnyTarget<describeKernels>},
       {"emit-kernels", "Write each kernel as loops over vectors", forTarget<emitKernels>},
   };
 
@@ -65,6 +98,13 @@ std::vector<Stage> makeStages() {
           {Form::Dispatched, "dispatched", dispatched, verifyDispatchedForm},
           {Form::Planned, "planned", planned, verifyPlannedForm},
           {Form::Kernel, "kernel", kernel, verifyKernelForm}};
+}
+
+/// The flags for those switches that change what a step does.
+std::string flagsFor(const DebugSwitches &debug) {
+  return std::string(debug.noFusion ? " --no-fusion" : "") +
+         (debug.traceDispatches ? " --trace-dispatches" : "") +
+         (debug.breakDispatch ? " --break-dispatch=" + *debug.breakDispatch : "");
 }
 
 /// Runs `steps` and then `verifyResult` as one activity, from whose start a failure is reproduced.
@@ -77,6 +117,7 @@ LogicalResult runAndVerify(StringRef name, ArrayRef<Step> steps, ModuleOp module
   std::string command = "opt %s --target=" + compilation.target.name;
   for (const Step &step : steps)
     command += " --" + step.name.str();
+  command += flagsFor(compilation.debug);
 
   return monitor.run({name, blame, *input, command}, [&] {
     for (const Step &step : steps) {
@@ -112,8 +153,11 @@ LogicalResult runStages(ModuleOp module, Form from, Form to, const Compilation &
   for (const Stage &stage : stages()) {
     if (stage.form <= from || stage.form > to)
       continue;
+    auto steps = llvm::filter_to_vector(stage.steps, [&](const Step &step) {
+      return !step.isSwitchedOff || !step.isSwitchedOff(compilation.debug);
+    });
     auto verifyResult = [&] { return verifyForm(module, stage.form); };
-    if (failed(runAndVerify(stage.formName, stage.steps, module, compilation, verifyResult)))
+    if (failed(runAndVerify(stage.formName, steps, module, compilation, verifyResult)))
       return failure();
   }
   return success();

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compiler/driver/monitor.h"
+#include "compiler/import/demotion.h"
 #include "compiler/import/import.h"
 #include "compiler/ir/target.h"
 
@@ -24,6 +25,8 @@ struct Compilation {
   Monitor &monitor;
   Target target;
   ImportOptions importOptions = {};
+  Demotions demotions = {};
+  DebugSwitches debug = {};
   /// The other programs in the same context, whose constants must stay.
   std::vector<mlir::Operation *> otherPrograms = {};
 };
@@ -33,6 +36,8 @@ struct Step {
   llvm::StringRef summary;
   mlir::LogicalResult (*run)(mlir::ModuleOp, const Compilation &);
   Fault blame = Fault::Bug;
+  /// Whether the switches leave it out of its stage. Null for never.
+  bool (*isSwitchedOff)(const DebugSwitches &) = nullptr;
 };
 
 struct Stage {

@@ -3,6 +3,7 @@ add_subdirectory(stablehlo/special)
 add_subdirectory(stablehlo/lowering)
 
 tegula_compiler_library(import DEPENDS tegula_ir tegula_stablehlo_lowering SOURCES
+  demotion.cpp
   entry_functions.cpp
   globals.cpp
   import.cpp

@@ -6,6 +6,7 @@
 #include "compiler/ir/kernels.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/shapes.h"
+#include "compiler/ir/tracing.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -278,7 +279,10 @@ void BlockPlanner::planDispatch(Operation *op) {
     if (!operand)
       operand = isa<RankedTensorType>(argument.getType()) ? bufferToRead(argument)
                                                           : plan_.scalars.lookup(argument);
-  tg::LaunchOp::create(builder_, location_, dispatch.getKernelAttr(), operands, Value(), Value());
+  auto launch = tg::LaunchOp::create(builder_, location_, dispatch.getKernelAttr(), operands,
+                                     Value(), Value());
+  if (Attribute name = dispatch->getAttr(kTracedAsAttr))
+    launch->setAttr(kTracedAsAttr, name);
 
   for (auto [result, storage] : llvm::zip(dispatch.getResults(), results))
     own(result, storage);

@@ -1,5 +1,6 @@
 #include "runtime/api/session.h"
 
+#include "runtime/api/tracer.h"
 #include "runtime/device/float_mode.h"
 
 namespace tegula::runtime {
@@ -24,6 +25,8 @@ Result<Session> Session::create(std::shared_ptr<const Executable> executable,
   TEGULA_ASSIGN(session.interpreter_,
                 Interpreter::create(session.module(), code.variant(), *session.launcher_));
   session.interpreter_->setWeights(session.executable_->weights.buffers);
+  session.tracer_ = makeTracer(session.variant());
+  session.setObserver(nullptr);
   return session;
 }
 

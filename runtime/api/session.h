@@ -39,8 +39,10 @@ public:
     interpreter_->setResultAllocator(allocator);
   }
 
-  /// Null for none.
-  void setObserver(LaunchObserver *observer) { interpreter_->setObserver(observer); }
+  /// Null for none. A module that was compiled to be traced is not traced while it has one.
+  void setObserver(LaunchObserver *observer) {
+    interpreter_->setObserver(observer ? observer : tracer_.get());
+  }
 
   [[nodiscard]] const Module &module() const { return executable_->module; }
   [[nodiscard]] const format::VariantT &variant() const { return executable_->code.variant(); }
@@ -51,6 +53,7 @@ private:
 
   std::shared_ptr<const Executable> executable_;
   std::unique_ptr<CpuLauncher> launcher_;
+  std::unique_ptr<LaunchObserver> tracer_;
   std::unique_ptr<Interpreter> interpreter_;
 };
 

@@ -285,6 +285,7 @@ Status Interpreter::launch(Operands operands) {
             : static_cast<uint64_t>(scalars_[item]));
 
   Launch request{operands[0], tileCount, static_cast<uint64_t>(scratchBytes), words_};
+  request.instruction = operands - 1;
   if (observer_)
     observer_->beforeLaunch(request);
   Status status = launcher_.launch(request);

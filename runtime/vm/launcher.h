@@ -12,7 +12,10 @@ struct Launch {
   int64_t tileCount;
   /// For each worker.
   uint64_t scratchBytes;
-  std::span<const uint64_t> words;
+  /// An observer may point the buffers among them at copies.
+  std::span<uint64_t> words;
+  /// Its place in the host program, which tells apart the dispatches of one kernel.
+  const uint32_t *instruction = nullptr;
 };
 
 class Launcher {

@@ -1,14 +1,11 @@
 #include "tools/tegula/timing_summary.h"
 
 #include <gtest/gtest.h>
+#include <random>
 #include <vector>
 
 namespace tegula::tool {
 namespace {
-
-bool isDoubted(const std::vector<double> &samples, std::string_view reason) {
-  return summarize(samples).doubt.find(reason) != std::string_view::npos;
-}
 
 TEST(TimingSummary, IsNotMovedByAnOutlier) {
   TimingSummary summary =
@@ -17,13 +14,39 @@ TEST(TimingSummary, IsNotMovedByAnOutlier) {
   EXPECT_EQ(summary.minimum, 99);
   EXPECT_EQ(summary.firstQuartile, 100);
   EXPECT_EQ(summary.thirdQuartile, 102);
-  EXPECT_EQ(summary.doubt, "");
+  EXPECT_GT(summary.percentile99, 800);
 }
 
-TEST(TimingSummary, SaysWhyItIsUnstable) {
-  EXPECT_TRUE(isDoubted({100}, "too few"));
-  EXPECT_TRUE(isDoubted({100, 100, 100, 120, 120, 120}, "drifts"));
-  EXPECT_TRUE(isDoubted({100, 150, 100, 150, 100, 150, 100, 150}, "spread"));
+TEST(TimingSummary, TakesItsIntervalFromTheRanksOfTheSignTest) {
+  std::vector<double> samples = {1, 2, 3, 4, 5};
+  EXPECT_FALSE(summarize(samples).confidence);
+
+  samples.push_back(6);
+  EXPECT_EQ(summarize(samples).confidence->low, 1);
+  EXPECT_EQ(summarize(samples).confidence->high, 6);
+
+  while (samples.size() < 20)
+    samples.push_back(samples.back() + 1);
+  EXPECT_EQ(summarize(samples).confidence->low, 6);
+  EXPECT_EQ(summarize(samples).confidence->high, 15);
+}
+
+/// An interval that counted each of these samples would hold the median about one time in four.
+TEST(TimingSummary, HoldsTheTrueMedianThoughNeighboursAreAlike) {
+  std::mt19937 random(1);
+  std::normal_distribution<double> noise;
+  int heldCount = 0;
+  for (int run = 0; run < 200; ++run) {
+    std::vector<double> samples;
+    double disturbance = 0;
+    while (samples.size() < 2000) {
+      disturbance = 0.95 * disturbance + noise(random);
+      samples.push_back(100 + disturbance);
+    }
+    Interval interval = *summarize(samples).confidence;
+    heldCount += interval.low <= 100 && 100 <= interval.high ? 1 : 0;
+  }
+  EXPECT_GE(heldCount, 180);
 }
 
 } // namespace

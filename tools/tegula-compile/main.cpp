@@ -18,6 +18,19 @@ CLI::Option *addList(CLI::App &command, const char *name, std::vector<std::strin
   return command.add_option(name, values, summary)->allow_extra_args(false);
 }
 
+void addDebugSwitches(CLI::App &command, DebugSwitches &debug) {
+  command.add_flag("--no-fusion", debug.noFusion, "Give each op a kernel of its own");
+  command.add_flag("--no-data-tiling", debug.noDataTiling, "Keep the model's own layouts");
+  command.add_flag("--no-constant-evaluation", debug.noConstantEvaluation,
+                   "Leave work on constants to each call");
+  command
+      .add_option("--break-dispatch", debug.breakDispatch,
+                  "Have the function return the results of that dispatch")
+      ->type_name("[FUNCTION:]NUMBER");
+  command.add_flag("--trace-dispatches", debug.traceDispatches,
+                   "Have each dispatch print its tensors as it runs");
+}
+
 /// Options that are added after these are listed with the ones for debugging.
 void addCommonOptions(CLI::App &command, CommonOptions &options) {
   command.add_option("-o,--output", options.output, "Where to write; - is standard output")
@@ -28,8 +41,11 @@ void addCommonOptions(CLI::App &command, CommonOptions &options) {
   addList(command, "--input-shape", options.inputShapes,
           "Fix the sizes of an argument, given by its index or name")
       ->type_name("ARG=1x128");
+  command.add_flag("--demote-f64", options.demoteFloats, "Turn every f64 of the model into f32");
+  command.add_flag("--demote-i64", options.demoteIntegers, "Turn every i64 of the model into i32");
 
   command.option_defaults()->group("Debugging");
+  addDebugSwitches(command, options.debug);
   command.add_flag("--print-times", options.printTimes, "Print how long each step took");
   command.add_flag("--print-after-all,--mlir-print-ir-after-all", options.printAfterAll,
                    "Print the program after each step, without its weights");
@@ -69,6 +85,8 @@ CLI::App &addCompile(CLI::App &app, CompileOptions &options) {
   command.add_option("--compile-to", options.compileTo,
                      "Stop at a form: imported, graph, dispatched, planned, kernel or module");
   command.add_option("--compile-from", options.compileFrom, "Resume from the text of a form");
+  command.add_option("--dump-forms", options.dumpFolder, "Also write the text of each form there")
+      ->type_name("FOLDER");
   command.add_flag("--print-llvm-ir", options.printLlvmIr, "Print each kernel's optimized LLVM IR");
   command.add_flag("--print-assembly", options.printAssembly, "Print each kernel's assembly");
   return command;

@@ -1,15 +1,23 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(tegula
-  bench.cpp compiler_process.cpp inspect.cpp invocation.cpp main.cpp memory_summary.cpp
-  options.cpp process_setup.cpp
-  profile.cpp report.cpp run.cpp timing_summary.cpp)
-target_link_libraries(tegula PRIVATE tegula_runtime CLI11::CLI11 nlohmann_json::nlohmann_json)
+# All of the command but its `main`, which IREE's commands share.
+add_library(tegula_tool STATIC
+  bench.cpp bench_json.cpp bench_text.cpp machine_limits.cpp machine_watch.cpp measurement.cpp
+  profile.cpp stability.cpp timing_summary.cpp
+  compiler_process.cpp inspect.cpp invocation.cpp memory_summary.cpp options.cpp process_setup.cpp
+  report.cpp run.cpp)
+target_link_libraries(tegula_tool
+  PUBLIC tegula_runtime PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-# Nothing here is on a hot path, and the stripped file must stay under 2 MB.
-target_compile_options(tegula PRIVATE $<$<CONFIG:Release>:-Oz> -ffunction-sections -fdata-sections)
+# Little here is on a hot path, and the stripped file must stay under 2 MB.
+target_compile_options(tegula_tool PUBLIC
+  $<$<CONFIG:Release>:-Oz> -ffunction-sections -fdata-sections)
+set_source_files_properties(machine_limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 # With the C++ library inside, this one file is all that a deployment needs.
-target_link_options(tegula PRIVATE
+target_link_options(tegula_tool INTERFACE
   LINKER:--gc-sections,--icf=all,-O2 -static-libstdc++ -static-libgcc)
+
+add_executable(tegula main.cpp)
+target_link_libraries(tegula PRIVATE tegula_tool)

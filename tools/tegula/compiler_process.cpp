@@ -28,9 +28,14 @@ struct Streams {
 
 Result<std::string> findCompiler() {
   std::error_code error;
-  std::string path = fs::read_symlink("/proc/self/exe", error).parent_path() / "tegula-compile";
+  fs::path folder = fs::read_symlink("/proc/self/exe", error).parent_path();
   if (error)
     return resourceFailure("cannot find the compiler: /proc/self/exe: ", error.message());
+
+  // IREE's commands are in a folder of their own, one below.
+  std::string path = folder / "tegula-compile";
+  if (folder.filename() == "iree" && access(path.c_str(), X_OK) != 0)
+    path = folder.parent_path() / "tegula-compile";
   if (access(path.c_str(), X_OK) != 0)
     return resourceFailure("the compiler is not installed: expected it at ", path);
   return path;

@@ -66,6 +66,10 @@ Result<std::vector<Value>> findValuesFor(std::span<const Parameter> parameters,
 
 Result<Invocation> Invocation::prepare(const Options &options) {
   TEGULA_ASSIGN(Module module, loadOrCompile(options));
+  return prepare(options, std::move(module));
+}
+
+Result<Invocation> Invocation::prepare(const Options &options, Module module) {
   TEGULA_ASSIGN(size_t function, module.findFunction(options.function));
   TEGULA_ASSIGN(auto executable,
                 Executable::load(std::move(module), options.parameterFiles, options.cpu));

@@ -14,6 +14,7 @@ public:
   /// Loads the module, compiling it first if it is a model, and reads and checks all values.
   /// `options` must outlive the invocation.
   static Result<Invocation> prepare(const Options &options);
+  static Result<Invocation> prepare(const Options &options, runtime::Module module);
 
   /// Each call writes its results to the memory of the one before. A donated argument is updated in
   /// place, so the next call takes in the result.
@@ -25,6 +26,7 @@ public:
   [[nodiscard]] const runtime::Signature &signature() const {
     return session_.module().signatures()[function_];
   }
+  [[nodiscard]] size_t function() const { return function_; }
   [[nodiscard]] runtime::Session &session() { return session_; }
 
 private:

@@ -101,7 +101,9 @@ void describeCommands(CLI::App &app, Options &options) {
   addCallOptions(bench, options);
   bench.add_option("--seconds", options.seconds, "How long to measure; 2 by default")
       ->type_name("S");
-  bench.add_flag("--profile", options.profile, "Then time each kernel, for as long again");
+  bench.add_flag("--profile", options.profile, "Then time each dispatch, for as long again");
+  bench.add_option("--trace", options.tracePath, "Also write a trace that Perfetto reads")
+      ->type_name("FILE");
   bench.add_flag("--json", options.json, "Print one JSON object");
 
   CLI::App &inspect = addCommand(app, options, Command::Inspect, "inspect", "Describe a module");

@@ -35,6 +35,7 @@ struct Options {
   // For `bench`.
   double seconds = 2;
   bool profile = false;
+  std::optional<std::string> tracePath;
 
   // For `inspect`.
   bool disassemble = false;

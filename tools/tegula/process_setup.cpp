@@ -16,10 +16,12 @@ namespace {
 
 using runtime::StatusCode;
 
+std::optional<int> exitCodeForAll;
+
 /// Safe in a signal handler.
 [[noreturn]] void exitWith(StatusCode code, std::string_view message) {
   [[maybe_unused]] ssize_t written = write(STDERR_FILENO, message.data(), message.size());
-  _exit(static_cast<int>(code));
+  _exit(exitCodeForAll.value_or(static_cast<int>(code)));
 }
 
 void onFault(int number, siginfo_t *fault, void * /*context*/) {
@@ -62,7 +64,8 @@ void allowManyFiles() {
 
 } // namespace
 
-void setUpProcess() {
+void setUpProcess(std::optional<int> onlyExitCode) {
+  exitCodeForAll = onlyExitCode;
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   std::set_new_handler(

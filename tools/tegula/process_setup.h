@@ -1,10 +1,13 @@
 // Makes every way in which the process can fail a message and an exit code.
 #pragma once
 
+#include <optional>
+
 namespace tegula::tool {
 
 /// A full disk or a closed pipe becomes a failed write, running out of memory exit 3, and a fault
-/// exit 4. Signals that ask the process to stop keep their meaning.
-void setUpProcess();
+/// exit 4. Signals that ask the process to stop keep their meaning. `onlyExitCode` takes the
+/// place of both codes.
+void setUpProcess(std::optional<int> onlyExitCode = std::nullopt);
 
 } // namespace tegula::tool

@@ -1,65 +1,126 @@
 #include "tools/tegula/profile.h"
 
+#include "runtime/module/dispatches.h"
+#include "tools/tegula/stopwatch.h"
+
 #include <algorithm>
-#include <chrono>
+#include <map>
 
 namespace tegula::tool {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using namespace runtime;
 
-/// For each kernel. Later launches count in its total, but not in its median.
-constexpr size_t kMostSamples = 100000;
+/// For each dispatch. Later launches count in its total, but not in its median.
+constexpr size_t kMostSamples = 10000;
+constexpr size_t kMostEvents = 100000;
 
-double secondsSince(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+std::string describeTensors(const format::KernelT &kernel, std::span<const uint64_t> words) {
+  std::array<std::string, 2> sides;
+  for (const auto &tensor : kernel.tensors) {
+    std::string &side = sides[tensor->is_output ? 1 : 0];
+    if (std::optional<TensorType> type = typeInLaunch(*tensor, words))
+      side += concat(side.empty() ? "" : ", ", toString(*type));
+  }
+  return kernel.tensors.empty() ? ""
+                                : concat(sides[0], sides[0].empty() ? "-> " : " -> ", sides[1]);
 }
 
-class LaunchTimer final : public runtime::LaunchObserver {
-public:
-  explicit LaunchTimer(const format::VariantT &variant)
-      : variant_(variant), records_(variant.kernels.size()) {}
+/// Totals over all calls.
+struct Record {
+  ProfileRow row;
+  std::vector<double> samples = {};
 
-  void beforeLaunch(const runtime::Launch & /*launch*/) override { start_ = Clock::now(); }
-
-  void afterLaunch(const runtime::Launch &launch) override {
-    double seconds = secondsSince(start_);
-    Record &record = records_[launch.kernel];
-    record.launchCount += 1;
-    record.totalSeconds += seconds;
-    record.mostTiles = std::max(record.mostTiles, launch.tileCount);
-    if (record.samples.size() < kMostSamples)
-      record.samples.push_back(seconds);
+  void add(const Record &other) {
+    row.launchCount += other.row.launchCount;
+    row.totalSeconds += other.row.totalSeconds;
+    row.operations += other.row.operations;
+    row.bytes += other.row.bytes;
+    row.mostTiles = std::max(row.mostTiles, other.row.mostTiles);
+    samples.insert(samples.end(), other.samples.begin(), other.samples.end());
   }
 
-  [[nodiscard]] Profile profile(double callCount, double seconds) const {
+  [[nodiscard]] ProfileRow forOneCall(double callCount) const {
+    ProfileRow average = row;
+    for (double *total :
+         {&average.launchCount, &average.totalSeconds, &average.operations, &average.bytes})
+      *total /= callCount;
+    average.launch = summarize(samples);
+    return average;
+  }
+};
+
+class LaunchTimer final : public LaunchObserver {
+public:
+  explicit LaunchTimer(const format::VariantT &variant)
+      : variant_(variant), steps_(findLaunchSteps(variant)) {}
+
+  [[nodiscard]] double now() const { return stopwatch_.seconds(); }
+
+  void beforeLaunch(const Launch & /*launch*/) override { launchStart_ = now(); }
+
+  void afterLaunch(const Launch &launch) override {
+    double seconds = now() - launchStart_;
+    size_t dispatch = numberOf(launch);
+    const format::KernelT &kernel = *variant_.kernels[launch.kernel];
+    Record &record = records_[dispatch];
+    record.row.launchCount += 1;
+    record.row.totalSeconds += seconds;
+    record.row.operations += evaluateSum(kernel.operations, launch.words);
+    record.row.bytes += evaluateSum(kernel.bytes, launch.words);
+    record.row.mostTiles = std::max(record.row.mostTiles, launch.tileCount);
+    if (record.samples.size() < kMostSamples)
+      record.samples.push_back(seconds);
+    if (events_.size() < kMostEvents)
+      events_.push_back({launchStart_, seconds, dispatch});
+  }
+
+  /// A call that has only some of its launches among the events is left out.
+  void afterCall(double start) {
+    callCount_ += 1;
+    if (events_.size() < kMostEvents)
+      events_.push_back({start, now() - start});
+  }
+
+  [[nodiscard]] Profile profile() const {
     Profile profile;
-    profile.callSeconds = seconds / callCount;
+    profile.callSeconds = now() / callCount_;
     profile.hostSeconds = profile.callSeconds;
-    for (size_t kernel = 0; kernel < records_.size(); ++kernel) {
-      const Record &record = records_[kernel];
-      if (record.samples.empty())
-        continue;
-      profile.kernels.push_back({variant_.kernels[kernel]->name, record.launchCount / callCount,
-                                 record.totalSeconds / callCount, record.mostTiles,
-                                 summarize(record.samples)});
-      profile.hostSeconds -= profile.kernels.back().totalSeconds;
+    profile.events = events_;
+
+    std::map<std::string, Record> kernels;
+    for (const Record &record : records_) {
+      profile.dispatches.push_back(record.forOneCall(callCount_));
+      profile.hostSeconds -= profile.dispatches.back().totalSeconds;
+      if (auto [kernel, isNew] = kernels.try_emplace(record.row.kernel, record); !isNew)
+        kernel->second.add(record);
     }
-    std::ranges::sort(profile.kernels, std::greater(), &KernelProfile::totalSeconds);
+    for (const auto &[name, record] : kernels)
+      profile.kernels.push_back(record.forOneCall(callCount_));
+    std::ranges::sort(profile.kernels, std::greater(), &ProfileRow::totalSeconds);
     return profile;
   }
 
 private:
-  struct Record {
-    double launchCount = 0;
-    double totalSeconds = 0;
-    int64_t mostTiles = 0;
-    std::vector<double> samples;
-  };
+  size_t numberOf(const Launch &launch) {
+    auto [number, isNew] = numbers_.try_emplace(launch.instruction, records_.size());
+    if (isNew) {
+      const format::KernelT &kernel = *variant_.kernels[launch.kernel];
+      const format::StepT *step = steps_[launch.instruction];
+      records_.push_back(
+          {{kernel.name, step ? step->name : "", describeTensors(kernel, launch.words)}});
+    }
+    return number->second;
+  }
 
   const format::VariantT &variant_;
+  LaunchSteps steps_;
+  std::unordered_map<const uint32_t *, size_t> numbers_;
   std::vector<Record> records_;
-  Clock::time_point start_;
+  std::vector<TimedEvent> events_;
+  double callCount_ = 0;
+  double launchStart_ = 0;
+  Stopwatch stopwatch_;
 };
 
 } // namespace
@@ -69,16 +130,41 @@ Result<Profile> profileCalls(Invocation &invocation, double seconds) {
   invocation.session().setObserver(&timer);
 
   Status status;
-  double callCount = 0;
-  Clock::time_point start = Clock::now();
   do {
+    double start = timer.now();
     status = invocation.call().status();
-    callCount += 1;
-  } while (status.ok() && secondsSince(start) < seconds);
+    timer.afterCall(start);
+  } while (status.ok() && timer.now() < seconds);
 
   invocation.session().setObserver(nullptr);
   TEGULA_TRY(status);
-  return timer.profile(callCount, secondsSince(start));
+  return timer.profile();
+}
+
+Status addLimits(Profile &profile, Invocation &invocation, const std::vector<int> &cpus) {
+  double footprintBytes = 0;
+  for (const ProfileRow &kernel : profile.kernels)
+    footprintBytes += kernel.bytes;
+  const Session &session = invocation.session();
+  if (int64_t peakBytes = session.variant().programs[invocation.function()]->peak_bytes;
+      peakBytes >= 0)
+    footprintBytes = std::min(footprintBytes, static_cast<double>(peakBytes));
+
+  TEGULA_ASSIGN(profile.limits, measureLimits({session.threadCount(), cpus}, footprintBytes));
+  return {};
+}
+
+std::optional<LimitShare> shareOfLimit(const ProfileRow &row, const MachineLimits &limits) {
+  // The limits are measurements too, so a kernel may come out a little above one.
+  constexpr double kClearlyFaster = 1.15;
+  if (row.bytes == 0 || row.totalSeconds == 0)
+    return std::nullopt;
+
+  LimitShare compute{"compute", row.operations / row.totalSeconds / limits.operationsPerSecond};
+  LimitShare moving{"memory", row.bytes / row.totalSeconds / limits.memoryBytesPerSecond};
+  if (moving.share > kClearlyFaster)
+    moving = {"cache", row.bytes / row.totalSeconds / limits.cacheBytesPerSecond};
+  return compute.share > moving.share ? compute : moving;
 }
 
 } // namespace tegula::tool

@@ -11,7 +11,7 @@
 // RUN: cmp %t.tgm %t.resumed.tgm
 
 // `opt` runs the same steps.
-// RUN: tegula opt %t.dispatched --plan-memory --emit-kernels --mlir-print-debuginfo | diff - %t.kernel
+// RUN: tegula opt %t.dispatched --plan-memory --describe-kernels --emit-kernels --mlir-print-debuginfo | diff - %t.kernel
 
 // RUN: not tegula compile %t.graph --compile-from=planned -o %t.none 2>&1 | FileCheck %s --check-prefix=WRONG
 // RUN: tegula compile %s -o %t.tgm --print-times 2>&1 | FileCheck %s --check-prefix=TIMES

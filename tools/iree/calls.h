@@ -1,0 +1,27 @@
+// What `iree-run-module` and `iree-benchmark-module` have in common: everything before the call.
+#pragma once
+
+#include "tools/iree/flags.h"
+#include "tools/tegula/invocation.h"
+
+namespace tegula::iree {
+
+/// A syntax with the flags for the module, the device, the inputs and the results.
+Syntax makeCallSyntax(std::string_view usage);
+
+/// The options of `tegula run` that mean the same, apart from the inputs and the results.
+Result<tool::Options> optionsFor(const Flags &flags);
+
+/// Adds the inputs to `options`, which must outlive the invocation.
+Result<tool::Invocation> prepareCall(const Flags &flags, runtime::Module module,
+                                     tool::Options &options);
+
+/// Values in Tegula's syntax. IREE also takes a bare number for a scalar, and tells no integers
+/// apart by their sign.
+std::vector<std::string> translateValues(std::vector<std::string> words,
+                                         std::span<const runtime::Parameter> parameters);
+
+/// On standard error, if the flags ask for it. IREE prints them once everything is freed.
+void printStatistics(const Flags &flags);
+
+} // namespace tegula::iree

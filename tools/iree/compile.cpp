@@ -1,0 +1,155 @@
+// `iree-compile`, as `tegula compile`. docs/from-iree.md is its manual.
+#include "tools/iree/compiler_flags.h"
+#include "tools/iree/targets.h"
+
+#include <algorithm>
+#include <array>
+
+namespace tegula::iree {
+namespace {
+
+using runtime::badInput;
+using runtime::concat;
+using Words = std::vector<std::string>;
+
+/// IREE has had several ways to tile, and a script may turn one off and another on.
+constexpr std::array<std::string_view, 3> kTilingFlags = {
+    "iree-opt-data-tiling", "iree-global-opt-data-tiling", "iree-dispatch-creation-data-tiling"};
+
+/// Each of IREE's phases, and the form that is nearest to it.
+constexpr auto kPhases = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"start", ""},
+    {"input", "imported"},
+    {"abi", "imported"},
+    {"preprocessing", "imported"},
+    {"global-optimization", "graph"},
+    {"dispatch-creation", "dispatched"},
+    {"flow", "dispatched"},
+    {"stream", "planned"},
+    {"executable-sources", "planned"},
+    {"executable-configurations", "planned"},
+    {"executable-targets", "kernel"},
+    {"hal", "kernel"},
+    {"vm", "kernel"},
+    {"end", "module"},
+});
+
+Syntax makeSyntax() {
+  Syntax syntax{
+      "iree-compile MODEL -o MODULE --iree-hal-target-backends=llvm-cpu [flags]",
+      {
+          {"output-format", "FORMAT", "vm-bytecode for a module, or vm-asm for text"},
+          {"iree-input-type", "TYPE", "Only checked, since the model's content tells"},
+          {"compile-to", "PHASE", "Print the form that is nearest to that phase"},
+          {"compile-from", "PHASE", "Resume from what --compile-to printed"},
+          {"dump-compilation-phases-to iree-hal-dump-executable-files-to "
+           "iree-hal-dump-executable-sources-to iree-hal-dump-executable-intermediates-to",
+           "FOLDER", "Also write the text of each form"},
+          {"iree-opt-data-tiling iree-flow-enable-data-tiling", "", "If false, keep all layouts"},
+          {"iree-global-opt-data-tiling", "", "The same"},
+          {"iree-dispatch-creation-data-tiling", "", "The same"},
+          {"iree-opt-const-eval", "", "If false, leave work on constants to each call"},
+          {"iree-opt-const-expr-hoisting", "", "The same"},
+          {"iree-input-demote-f64-to-f32 iree-flow-demote-f64-to-f32", "", "Turn f64 into f32"},
+          {"iree-input-demote-i64-to-i32 iree-flow-demote-i64-to-i32", "", "Turn i64 into i32"},
+          {"iree-flow-break-dispatch", "@FUNCTION:NUMBER", "Return the results of that dispatch"},
+          {"iree-flow-trace-dispatch-tensors", "", "Have each dispatch print its tensors"},
+      },
+      std::string(tuningFlags())};
+  addTargetFlags(syntax);
+  addMlirFlags(syntax);
+  return syntax;
+}
+
+/// Empty for the model as it was read.
+Result<std::string_view> formFor(const Flags &flags, std::string_view flag, const char *fallback) {
+  std::string phase = flags.value(flag).value_or(fallback);
+  std::string known;
+  for (auto [name, form] : kPhases) {
+    if (name == phase)
+      return form;
+    known += concat(name, ", ");
+  }
+  return badInput("--", flag, ": expected one of ", known, "got '", phase, "'");
+}
+
+Result<std::string_view> outputFormFor(const Flags &flags) {
+  std::string format = flags.value("output-format").value_or("vm-bytecode");
+  if (format != "vm-bytecode" && format != "vm-asm")
+    return badInput("--output-format: expected vm-bytecode or vm-asm, got '", format, "'");
+  return formFor(flags, "compile-to", format == "vm-asm" ? "vm" : "end");
+}
+
+Status checkInputType(const Flags &flags) {
+  constexpr std::string_view kTypes =
+      "auto none stablehlo stablehlo_xla vhlo mhlo xla tm_tensor torch onnx tosa";
+  std::string type = flags.value("iree-input-type").value_or("auto");
+  if (std::ranges::count(split(kTypes, " "), type) == 0)
+    return badInput("--iree-input-type: expected one of ", kTypes, ", got '", type, "'");
+  return {};
+}
+
+/// IREE takes @FUNCTION:NUMBER, or the name of the dispatch, FUNCTION_dispatch_NUMBER.
+std::string placeOfDispatch(std::string place) {
+  constexpr std::string_view kInfix = "_dispatch_";
+  if (place.starts_with('@'))
+    place.erase(0, 1);
+  if (size_t at = place.rfind(kInfix);
+      at != std::string::npos && place.find(':') == std::string::npos)
+    place.replace(at, kInfix.size(), ":");
+  return place;
+}
+
+void addGraphSwitches(const Flags &flags, Words &words) {
+  if (std::ranges::any_of(kTilingFlags, [&](auto name) { return flags.isOff(name); }) &&
+      std::ranges::none_of(kTilingFlags, [&](auto name) { return flags.isOn(name); }))
+    words.emplace_back("--no-data-tiling");
+  if (flags.isOff("iree-opt-const-eval") || flags.isOff("iree-opt-const-expr-hoisting"))
+    words.emplace_back("--no-constant-evaluation");
+}
+
+/// Scripts give all their flags again when they resume, also those whose work is done.
+void addSwitches(const Flags &flags, std::string_view from, Words &words) {
+  if (from.empty() && flags.isOn("iree-input-demote-f64-to-f32"))
+    words.emplace_back("--demote-f64");
+  if (from.empty() && flags.isOn("iree-input-demote-i64-to-i32"))
+    words.emplace_back("--demote-i64");
+  if (from.empty() || from == "imported")
+    addGraphSwitches(flags, words);
+  if (!from.empty() && from != "imported" && from != "graph")
+    return;
+
+  if (std::string place = flags.value("iree-flow-break-dispatch").value_or(""); !place.empty())
+    words.push_back("--break-dispatch=" + placeOfDispatch(place));
+  if (flags.isOn("iree-flow-trace-dispatch-tensors"))
+    words.emplace_back("--trace-dispatches");
+}
+
+Status compile(const Flags &flags) {
+  TEGULA_TRY(checkInputType(flags));
+  TEGULA_ASSIGN(std::string_view from, formFor(flags, "compile-from", "start"));
+  TEGULA_ASSIGN(std::string_view to, outputFormFor(flags));
+  TEGULA_ASSIGN(Words targets, targetsFor(flags));
+  if (to.empty())
+    return runCompilerWith({"opt"}, flags);
+  if (to == "module" && targets.empty())
+    return badInput("say what to compile for, as --iree-hal-target-backends=llvm-cpu");
+
+  Words words = {"compile", concat("--compile-to=", to)};
+  if (!from.empty())
+    words.push_back(concat("--compile-from=", from));
+  for (const std::string &target : targets)
+    words.push_back("--target=" + target);
+  if (std::optional<std::string> folder = flags.value("dump-compilation-phases-to"))
+    words.push_back("--dump-forms=" + *folder);
+  addSwitches(flags, from, words);
+  return runCompilerWith(std::move(words), flags);
+}
+
+} // namespace
+} // namespace tegula::iree
+
+int main(int argc, char **argv) {
+  using namespace tegula::iree;
+  return runCommand(argc, argv, makeSyntax(), compile);
+}
