@@ -7,6 +7,7 @@ FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
 .PHONY: test-sanitizers fuzz check-iree
+.PHONY: test-pytorch check-models
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -26,6 +27,9 @@ test: all aarch64 .venv/installed
 	for unit_tests in build/bin/*-tests; do $$unit_tests --gtest_brief=1 || exit; done
 	.venv/bin/lit --succinct --verbose tests/lit
 	$(PYTHON) -m pytest --quiet --numprocesses=auto $(PYTEST_FLAGS)
+
+test-pytorch: all build/peers/installed
+	$(PEERS_PYTHON) -m pytest --quiet tests/pytorch $(PYTORCH_FLAGS)
 
 test-sanitizers: all
 	build/bin/tegula compile tests/runtime/concurrent_calls.mlir -o build/concurrent_calls.tgm
@@ -49,7 +53,8 @@ format: .venv/installed
 	.ci/lint --fix
 
 check-all: PYTEST_FLAGS += --seeds=300
-check-all: test test-sanitizers lint check-wheel check-iree
+check-all: PYTORCH_FLAGS += --all
+check-all: test test-pytorch test-sanitizers lint check-wheel check-iree
 	.ci/outside-checks full
 
 check-wheel: wheel
@@ -62,6 +67,9 @@ check-gpt2: $(GPT2)/gpt2.tgm build/peers/installed
 
 check-iree: all build/peers/installed
 	$(PEERS_PYTHON) tests/peers/compare_with_iree.py
+
+check-models: all build/peers/installed
+	$(PEERS_PYTHON) -m pytest --quiet tests/pytorch/published_models.py
 
 bench: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.run $(BENCH_FLAGS)

@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,9 +105,11 @@ def export_all(
             )
 
     used: set[Argument] = set()
+    held: dict[Hashable, bool] = {}
     programs = {}
     for number, (name, (model, args, kwargs)) in enumerate(calls.items()):
-        example = Example(args, kwargs, dynamic, max_input_shape or {}, f"weights{number}", used)
+        prefix = f"weights{number}"
+        example = Example(args, kwargs, dynamic, max_input_shape or {}, prefix, used, held)
         programs[name] = _export(model, example)
     if unused := [argument for argument in dynamic if argument not in used]:
         raise InputError(f"dynamic: no example has an argument {unused[0]!r} that holds an array")

@@ -3,7 +3,7 @@ function `export(model: Any, example: Example) -> Program`.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,8 @@ class Example:
     weight_prefix: str = "weights"
     # The keys of `dynamic` that have met an array.
     used: set[Argument] = field(default_factory=set)
+    # The tensors that the module's earlier functions hold, and whether each is written to.
+    held: dict[Hashable, bool] = field(default_factory=dict)
 
     def positional_names(self, function: Callable[..., Any]) -> list[str]:
         """A name for each of `args`, such as "ids", or "args[1]" for one of `*args`."""

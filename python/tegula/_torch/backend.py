@@ -1,0 +1,160 @@
+"""`torch.compile(model, backend="tegula")`.
+
+PyTorch finds the graphs, guards their sizes, removes their mutation and calls `_Graph`. Results
+that are views stay with PyTorch, so that they alias what they would in eager mode.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import hint_int
+
+from tegula._cache import compile_cached
+from tegula._errors import InputError
+from tegula._program import Program
+from tegula._torch import decompositions
+from tegula._torch.graph import needed_nodes, placeholders_of, results_of, traced
+from tegula._torch.tracing import as_tensor
+from tegula._torch.translation import Translation
+from tegula._trees import Array, Container, Interface, Parameter
+
+
+def _is_view(node: Node) -> bool:
+    source = node.args[0] if node.target is operator.getitem else node
+    return isinstance(source.target, torch._ops.OpOverload) and bool(source.target.is_view)
+
+
+def _split_off_views(module: GraphModule) -> tuple[list[Node], GraphModule]:
+    """The nodes to compute, and a graph from the arguments and their values to the results."""
+    graph = Graph()
+    copies = {node: graph.placeholder(node.name) for node in placeholders_of(module)}
+    computed: list[Node] = []
+    views, wanted = [], {node for node in results_of(module) if isinstance(node, Node)}
+    for node in reversed(module.graph.nodes):
+        if node in wanted and _is_view(node):
+            views.append(node)
+            wanted.update(node.all_input_nodes)
+        elif node in wanted and node not in copies:
+            computed.append(node)
+            copies[node] = graph.placeholder(node.name)
+
+    for node in reversed(views):
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(map_arg(results_of(module), copies.__getitem__))
+    return computed, GraphModule({}, graph)
+
+
+def _converter(example: Any) -> Callable[[Any], Any]:
+    """From a result's array to what PyTorch expects, with the strides that it traced."""
+    if not isinstance(example, torch.Tensor):
+        return lambda array: array.item()
+    strides = [hint_int(stride, fallback=2) for stride in example.stride()]
+    order = sorted(range(example.ndim), key=lambda dimension: -strides[dimension])
+    if order == sorted(order):
+        return as_tensor
+    back = [order.index(dimension) for dimension in range(example.ndim)]
+    return lambda array: as_tensor(array).permute(order).contiguous().permute(back)
+
+
+def _fingerprint(tensor: torch.Tensor) -> tuple[int, int]:
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+
+
+class _Graph:
+    _boxed_call = True  # It takes its arguments as one list.
+
+    def __init__(self, module: GraphModule, options: Mapping[str, Any]) -> None:
+        self._module, self._options = module, dict(options)
+        self._computed, self._views = _split_off_views(module)
+        self._converters = [_converter(traced(node)) for node in self._computed]
+        examples = map(traced, placeholders_of(module))
+        if any(x.device.type != "cpu" for x in examples if isinstance(x, torch.Tensor)):
+            raise InputError("the tensors must be on the CPU")
+
+        # The arguments that are compiled in as weights, with what shows that one has changed.
+        self._frozen: dict[int, tuple[torch.Tensor, tuple[int, int]]] = {}
+        self._freezable: set[int] = set()
+        self._function: Callable[..., Any] | None = None
+        if self._options.pop("freezing", False):
+            facts = TracingContext.get().fw_metadata
+            self._freezable = {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}
+        else:
+            with unset_fake_temporarily():
+                self._compile([])
+
+    def _compile(self, arguments: Sequence[Any]) -> None:
+        translation = Translation(self._module)
+        needed = needed_nodes(self._module, self._computed)
+        self._frozen = {i: (arguments[i], _fingerprint(arguments[i])) for i in self._freezable}
+        self._passed, parameters = [], []
+        for index, node in enumerate(placeholders_of(self._module)):
+            if index in self._frozen:
+                if node in needed:
+                    translation.add_weight(node, f"weights.{node.name}", arguments[index])
+            elif node in needed or not isinstance(traced(node), torch.Tensor):
+                translation.add_argument(node, node.name)
+                parameters.append(Parameter(node.name, Array(len(parameters), node.name)))
+                self._passed.append(index)
+
+        result = Container("tuple", [Array(index) for index in range(len(self._computed))])
+        text = translation.finish(self._computed)
+        program = Program(text, Interface(parameters, result), translation.weights)
+        self._function = compile_cached(program, **self._options)
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        frozen = self._frozen.items()
+        changed = {i for i, (_, seen) in frozen if _fingerprint(arguments[i]) != seen}
+        if changed or self._function is None:
+            self._freezable -= changed  # What has changed once is an argument from now on.
+            self._compile(arguments)
+        assert self._function
+        arrays = self._function(*(arguments[index] for index in self._passed))
+        values = (convert(array) for convert, array in zip(self._converters, arrays, strict=True))
+        return self._views.forward(*arguments, *values)
+
+
+class _WithoutGradient(torch.autograd.Function):
+    """Makes a result depend on a tensor that wants gradients, so that `backward` fails."""
+
+    @staticmethod
+    def forward(context: Any, result: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
+        return result.detach()
+
+    @staticmethod
+    def backward(context: Any, _: torch.Tensor) -> None:
+        raise InputError('the backend "tegula" is for inference, and has no backward pass')
+
+
+def compile_graph(
+    module: GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options` are `freezing` and the keywords of `tegula.compile`. A `mode` changes nothing."""
+    wanted = [
+        isinstance(example := node.meta.get("example_value"), torch.Tensor)
+        and example.requires_grad
+        for node in results_of(module)
+    ]
+    compiler = aot_autograd(
+        fw_compiler=lambda graph, _: _Graph(graph, options or {}),
+        decompositions=decompositions.for_primitives(),
+    )
+    with torch.no_grad():
+        compiled: Callable[..., Any] = compiler(module, examples)
+    if not any(wanted):
+        return compiled
+
+    def call(*arguments: Any) -> Any:
+        source = torch.empty(0, requires_grad=True)
+        pairs = zip(compiled(*arguments), wanted, strict=True)
+        return [_WithoutGradient.apply(x, source) if is_wanted else x for x, is_wanted in pairs]
+
+    return call

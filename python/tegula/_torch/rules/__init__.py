@@ -1,0 +1,17 @@
+"""How each of PyTorch's ops is written in StableHLO, in one file for each family. See table.py."""
+
+from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rules.)
+    control_flow,
+    creation,
+    data_dependent,
+    elementwise,
+    indexing,
+    linear_algebra,
+    normalization,
+    products,
+    recurrent,
+    reductions,
+    resampling,
+    shapes,
+    windows,
+)

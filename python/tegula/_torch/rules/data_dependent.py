@@ -1,0 +1,114 @@
+"""Ops that turn the values of tensors into sizes and scalars, and checks of such values."""
+
+import math
+from typing import Any
+
+import torch
+
+from tegula._torch import arrange, combine
+from tegula._torch.builder import Operand, Tensor, broadcast_together
+from tegula._torch.combine import MAXIMUM, MINIMUM, REPLACE, SUM, reduce
+from tegula._torch.rules.table import Op, rule
+from tegula._torch.spelling import Size, UnsupportedError
+
+
+def _true_numbers(mask: Tensor) -> Tensor:
+    """The row-major numbers of the elements that are not zero."""
+    builder, chosen = mask.builder, arrange.flatten(mask.to(torch.bool))
+    count = builder.sizes.measured(reduce(chosen.to(torch.int64), SUM))
+    places = chosen.select(combine.scan(chosen.to(torch.int64), SUM, 0) - 1, -1)
+    numbers = builder.full([count], 0, torch.int64)
+    return combine.scatter(numbers, {0: places}, 0, builder.iota(chosen.shape), REPLACE)
+
+
+def true_places(mask: Tensor) -> list[Tensor]:
+    """For each dimension, where the elements that are not zero lie in it."""
+    numbers = _true_numbers(mask)
+    steps = [math.prod(mask.shape[dimension + 1 :]) for dimension in range(mask.rank)]
+    return [numbers / step % size for step, size in zip(steps, mask.shape, strict=True)]
+
+
+@rule("nonzero")
+def _nonzero(op: Op, x: Tensor) -> Tensor:
+    if x.rank == 0:
+        return op.builder.full((*_true_numbers(x).shape, 0), 0, torch.int64)
+    return arrange.stack(true_places(x), 1)
+
+
+@rule("masked_select")
+def _masked_select(op: Op, x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = broadcast_together([x, mask])
+    return arrange.take(arrange.flatten(x), 0, _true_numbers(mask))
+
+
+@rule("repeat_interleave.Tensor")
+def _repeated_indices(op: Op, counts: Tensor, output_size: Size | None) -> Tensor:
+    builder, counts = op.builder, arrange.flatten(counts).to(torch.int64)
+    builder.require(reduce(counts >= 0, MINIMUM), "a count is negative")
+    indices = builder.full([builder.sizes.measured(reduce(counts, SUM))], 0, torch.int64)
+    ends, one = {0: combine.scan(counts, SUM, 0)}, builder.tensor(1, torch.int64)
+    return combine.scan(combine.scatter(indices, ends, 0, one, SUM), SUM, 0)
+
+
+@rule("bincount")
+def _count(op: Op, x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
+    builder, x = op.builder, x.to(torch.int64)
+    builder.require(reduce(x >= 0, MINIMUM), "an element is negative")
+    size = builder.sizes.measured((reduce(x, MAXIMUM).at_least(-1) + 1).at_least(least))
+    amounts = op.exact(1 if weights is None else weights)
+    return combine.scatter(builder.full([size], 0, op.dtype), {0: x}, 0, amounts, SUM)
+
+
+def _runs(x: Tensor) -> list[Tensor]:
+    """Of a vector's runs of equal elements: their values, each element's run, and their lengths."""
+    places = x.builder.iota(x.shape)
+    is_first = places.equals(0) | x.differs(arrange.take(x, 0, places - 1))
+    firsts, runs = _true_numbers(is_first), combine.scan(is_first.to(torch.int64), SUM, 0) - 1
+    zeros, one = (x.builder.full(*each, torch.int64) for each in [(firsts.shape, 0), ((), 1)])
+    return [arrange.take(x, 0, firsts), runs, combine.scatter(zeros, {0: runs}, 0, one, SUM)]
+
+
+def _if_wanted(op: Op, results: list[Tensor], *wanted: bool) -> list[Tensor]:
+    empty = op.builder.full([0], 0, torch.int64)
+    return [x if keep else empty for x, keep in zip(results, [True, *wanted], strict=True)]
+
+
+@rule("unique_consecutive")
+def _unique_runs(op: Op, x: Tensor, inverse: bool, counts: bool, dimension: Any) -> list[Tensor]:
+    if dimension is not None:
+        raise UnsupportedError("`dim` is not supported")
+    return _if_wanted(op, _runs(arrange.flatten(x)), inverse, counts)
+
+
+@rule("_unique2")
+def _unique(op: Op, x: Tensor, is_sorted: bool, inverse: bool, counts: bool) -> list[Tensor]:
+    ordered, places = combine.sort(arrange.flatten(x), 0)
+    values, runs, lengths = _runs(ordered)
+    runs = combine.scatter(runs, {0: places}, 0, runs, REPLACE)
+    return _if_wanted(op, [values, runs, lengths], inverse, counts)
+
+
+@rule("_local_scalar_dense")
+def _item(op: Op, x: Tensor) -> Tensor:
+    return arrange.reshape(x, [])
+
+
+@rule("_assert_scalar _assert_async _assert_async.msg")
+def _assert(op: Op, condition: Operand, message: str = "an assertion failed") -> None:
+    if isinstance(condition, Tensor):
+        condition = arrange.reshape(condition, [])
+    op.builder.require(condition, message.partition(" on node ")[0])
+
+
+@rule("sym_constrain_range sym_constrain_range_for_size")
+def _assert_range(op: Op, size: Size, min: int | None, max: int | None) -> None:
+    value = op.builder.tensor(size, torch.int64)
+    if min is not None:
+        op.builder.require(value >= min, f"expected at least {min}, got {{0}}", value)
+    if max is not None:
+        op.builder.require(value <= max, f"expected at most {max}, got {{0}}", value)
+
+
+@rule("_assert_tensor_metadata")
+def _assert_metadata(op: Op, *_: Any) -> None:
+    """The types of a module's arguments are checked, and they decide all the others."""

@@ -1,0 +1,313 @@
+"""Ops that compute each element of the result from the same element of their operands."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import sympy
+import torch
+
+from tegula._torch.builder import Operand, Tensor, compare, elementwise
+from tegula._torch.combine import MINIMUM, reduce, widen
+from tegula._torch.rules.table import Op, rule
+from tegula._torch.spelling import UnsupportedError
+
+
+def _is_real_float(x: Tensor) -> bool:
+    return bool(x.dtype.is_floating_point)
+
+
+def _rounding(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: x.apply(name) if _is_real_float(x) else x
+
+
+def _truncate(x: Tensor) -> Tensor:
+    return (x < 0).select(x.apply("ceil"), x.apply("floor")) if _is_real_float(x) else x
+
+
+def _sign(x: Tensor) -> Tensor:
+    """Unlike StableHLO's, it is 0 for NaN."""
+    if x.dtype == torch.bool:
+        return x
+    return x.apply("sign") if x.dtype.is_complex else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+def _sign_bit(x: Tensor) -> Tensor:
+    if not _is_real_float(x):
+        return x.to(torch.int64) < 0
+    return (
+        x.apply(
+            "bitcast_convert", {2: torch.int16, 4: torch.int32}.get(x.dtype.itemsize, torch.int64)
+        )
+        < 0
+    )
+
+
+def _copy_sign(x: Tensor, sign: Tensor) -> Tensor:
+    return _sign_bit(sign).select(-x.apply("abs"), x.apply("abs"))
+
+
+def _power(x: Tensor, exponent: Tensor) -> Tensor:
+    return x | ~exponent if x.dtype == torch.bool else x**exponent
+
+
+def _nonzero_divisor(divisor: Tensor) -> Tensor:
+    if not _is_real_float(divisor):
+        divisor.builder.require(reduce(divisor.differs(0), MINIMUM), "integer division by zero")
+    return divisor
+
+
+def _floor_divide(x: Tensor, divisor: Tensor) -> Tensor:
+    """As in Python, where `floor(x / divisor)` could be one too large."""
+    if not _is_real_float(x):
+        return x.floor_divide(_nonzero_divisor(divisor))
+    remainder = x % divisor
+    quotient = (x - remainder) / divisor
+    is_over = remainder.differs(0) & ((remainder < 0) ^ (divisor < 0))
+    whole = is_over.select(quotient - 1, quotient).apply("round_nearest_even")
+    return divisor.equals(0).select(x / divisor, whole)
+
+
+def _ignoring_nan(choose: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda x, y: x.is_nan().select(y, y.is_nan().select(x, choose(x, y)))
+
+
+def _hypotenuse(x: Tensor, y: Tensor) -> Tensor:
+    return elementwise("complex", x, y, dtype=x.dtype.to_complex()).apply("abs", x.dtype)
+
+
+# Each takes its operands in the working type of the result. A string is the op of that name.
+_FUNCTIONS: dict[str, str | Callable[..., Tensor]] = {
+    "acos": "chlo.acos",
+    "acosh": "chlo.acosh",
+    "asin": "chlo.asin",
+    "asinh": "chlo.asinh",
+    "atan": "chlo.atan",
+    "atan2": "atan2",
+    "atanh": "chlo.atanh",
+    "bitwise_and.*": "and",
+    "bitwise_left_shift.* __lshift__.*": "shift_left",
+    "bitwise_not": "not",
+    "bitwise_or.*": "or",
+    "bitwise_right_shift.* __rshift__.*": lambda x, amount: elementwise(
+        "shift_right_arithmetic" if x.dtype.is_signed else "shift_right_logical", x, amount
+    ),
+    "bitwise_xor.*": "xor",
+    "ceil": _rounding("ceil"),
+    "copysign.*": _copy_sign,
+    "cos": "cosine",
+    "cosh": "chlo.cosh",
+    "digamma": lambda x: x.equals(0).select(-1 / x, x.apply("chlo.digamma")),
+    "div.Tensor div.Scalar": "divide",
+    "erf": "chlo.erf",
+    "erfc": "chlo.erfc",
+    "erfinv": "chlo.erf_inv",
+    "exp": "exponential",
+    "exp2": lambda x: elementwise("power", 2, x),
+    "expm1": "exponential_minus_one",
+    "floor": _rounding("floor"),
+    "floor_divide.*": _floor_divide,
+    "fmax": _ignoring_nan(Tensor.at_least),
+    "fmin": _ignoring_nan(Tensor.at_most),
+    "fmod.*": lambda x, divisor: x % _nonzero_divisor(divisor),
+    "hardsigmoid": lambda x: (x + 3).at_least(0).at_most(6) / 6,
+    "hardswish": lambda x: x * (x + 3).at_least(0).at_most(6) / 6,
+    "hardtanh": lambda x, least, most: x.at_least(least).at_most(most),
+    "hypot": _hypotenuse,
+    "leaky_relu": lambda x, slope: (x > 0).select(x, x * slope),
+    "lgamma": "chlo.lgamma",
+    "log": "log",
+    "log10": lambda x: _logarithm(x, 10),
+    "log1p": "log_plus_one",
+    "log2": lambda x: _logarithm(x, 2),
+    "logical_and": "and",
+    "logical_not": "not",
+    "logical_or": "or",
+    "logical_xor": "xor",
+    "maximum": "maximum",
+    "minimum": "minimum",
+    "mul.Tensor mul.Scalar": "multiply",
+    "neg": "negate",
+    "pow.Tensor_Tensor pow.Scalar": _power,
+    "reciprocal": lambda x: 1 / x,
+    "relu": lambda x: x.at_least(0),
+    "remainder.*": lambda x, divisor: x.modulo(_nonzero_divisor(divisor)),
+    "round": _rounding("round_nearest_even"),
+    "rsqrt": "rsqrt",
+    "sigmoid": "logistic",
+    "sign sgn": _sign,
+    "silu": lambda x: x * x.apply("logistic"),
+    "sin": "sine",
+    "sinh": "chlo.sinh",
+    "special_i1e": "chlo.bessel_i1e",
+    "special_zeta.*": "chlo.zeta",
+    "sqrt": "sqrt",
+    "tan": "tan",
+    "tanh": "tanh",
+    "trunc": _truncate,
+}
+
+
+def _logarithm(x: Tensor, base: int) -> Tensor:
+    """Exact for a power of the base, since programs round such results down."""
+    exact = x.to(torch.complex128 if x.dtype.is_complex else torch.float64)
+    result = exact.apply("log") / math.log(base)
+    if x.dtype != torch.float64:
+        return result
+    whole = result.apply("round_nearest_even")
+    return elementwise("power", base, whole).equals(x).select(whole, result)
+
+
+def _apply(function: str | Callable[..., Tensor], op: Op, *operands: Operand) -> Tensor:
+    tensors = map(op.working, operands)
+    return elementwise(function, *tensors) if isinstance(function, str) else function(*tensors)
+
+
+for _names, _function in _FUNCTIONS.items():
+    rule(_names)(functools.partial(_apply, _function))
+
+
+def promoted_type(operands: Sequence[Operand]) -> torch.dtype:
+    """PyTorch's rule: scalars, and then tensors of rank 0, count only if of a higher kind."""
+
+    def stand_in(operand: Operand) -> object:
+        if isinstance(operand, Tensor):
+            return torch.empty((1,) * min(operand.rank, 1), dtype=operand.dtype, device="meta")
+        if isinstance(operand, sympy.Expr):
+            return 1 if operand.is_integer else 1.0
+        return True if isinstance(operand, sympy.Basic) else operand
+
+    return torch.result_type(*map(stand_in, operands))
+
+
+def _compare(direction: str, op: Op, *operands: Operand) -> Tensor:
+    dtype = promoted_type(operands)
+    return compare(direction, *(op.builder.tensor(operand, dtype) for operand in operands))
+
+
+for _direction in ("EQ", "NE", "LT", "LE", "GT", "GE"):
+    rule(f"{_direction.lower()}.*")(functools.partial(_compare, _direction))
+
+
+def _part(name: str, x: Tensor) -> Tensor:
+    return x.apply(name, x.dtype.to_real())
+
+
+def _is_infinite(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return _is_infinite(_part("real", x)) | _is_infinite(_part("imag", x))
+    return widen(x).apply("abs").equals(math.inf) if _is_real_float(x) else x.is_nan()
+
+
+def _angle(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return elementwise("atan2", _part("imag", x), _part("real", x))
+    x = x.to(torch.float64)
+    return x.is_nan().select(x, (x < 0).to(x.dtype) * math.pi)
+
+
+# Each takes its operands as they are.
+_ON_GIVEN_TYPES: dict[str, Callable[..., Tensor]] = {
+    "abs": lambda x: _part("abs", x) if x.dtype.is_signed else x,
+    "angle": _angle,
+    "complex": lambda x, y: elementwise("complex", x, y, dtype=x.dtype.to_complex()),
+    "_conj _conj_physical": lambda x: x.apply("chlo.conj") if x.dtype.is_complex else x,
+    "_neg_view": operator.neg,
+    "isinf": _is_infinite,
+    "isnan": Tensor.is_nan,
+    "signbit": _sign_bit,
+}
+
+for _names, _function in _ON_GIVEN_TYPES.items():
+    rule(_names)(lambda _, *operands, function=_function: function(*operands))
+
+
+def _scaled(op: Op, operand: Operand, factor: Operand) -> Tensor:
+    return op.working(operand) if factor == 1 else op.working(operand) * factor
+
+
+@rule("add.Tensor add.Scalar")
+def _add(op: Op, x: Operand, y: Operand, alpha: Operand) -> Tensor:
+    return op.working(x) + _scaled(op, y, alpha)
+
+
+@rule("sub.Tensor sub.Scalar")
+def _subtract(op: Op, x: Operand, y: Operand, alpha: Operand) -> Tensor:
+    return op.working(x) - _scaled(op, y, alpha)
+
+
+@rule("rsub.Tensor rsub.Scalar")
+def _subtract_from(op: Op, x: Operand, y: Operand, alpha: Operand) -> Tensor:
+    return _subtract(op, y, x, alpha)
+
+
+@rule("div.Tensor_mode div.Scalar_mode")
+def _divide(op: Op, x: Operand, y: Operand, rounding_mode: str | None) -> Tensor:
+    dividend, divisor = op.working(x), op.working(y)
+    if rounding_mode == "floor":
+        return _floor_divide(dividend, divisor)
+    if rounding_mode == "trunc":
+        return _truncate((dividend / _nonzero_divisor(divisor)).to(op.dtype))
+    return dividend / divisor
+
+
+@rule("pow.Tensor_Scalar")
+def _raise(op: Op, x: Tensor, exponent: Operand) -> Tensor:
+    x = op.working(x)
+    if exponent in (0.5, -0.5):
+        return x.apply("sqrt" if exponent == 0.5 else "rsqrt")
+    return x * x if exponent == 2 else _power(x, op.working(exponent))
+
+
+@rule("round.decimals")
+def _round(op: Op, x: Tensor, decimals: int) -> Tensor:
+    x, scale = op.working(x), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return (x / scale).apply("round_nearest_even") * scale
+    return (x * scale).apply("round_nearest_even") / scale
+
+
+@rule("gelu")
+def _gelu(op: Op, x: Tensor, approximate: str) -> Tensor:
+    x = op.working(x)
+    if approximate == "tanh":
+        inner = math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))
+        return x * (0.5 * (1 + inner.apply("tanh")))
+    return 0.5 * x * (1 + (x * math.sqrt(0.5)).apply("chlo.erf"))
+
+
+@rule("clamp clamp.Tensor")
+def _clamp(op: Op, x: Tensor, least: "Operand | None", most: "Operand | None") -> Tensor:
+    x = op.exact(x) if least is None else op.exact(x).at_least(op.exact(least))
+    return x if most is None else x.at_most(op.exact(most))
+
+
+@rule("where.self")
+def _where(op: Op, condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
+    return condition.to(torch.bool).select(op.exact(if_true), op.exact(if_false))
+
+
+@rule("masked_fill.*")
+def _masked_fill(op: Op, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    return _where(op, mask, value, x)
+
+
+@rule("polygamma")
+def _polygamma(op: Op, order: int, x: Tensor) -> Tensor:
+    x = op.working(x)
+    return x.equals(0).select(
+        (1 / x) * (-1) ** (order + 1), elementwise("chlo.polygamma", order, x)
+    )
+
+
+@rule("nextafter")
+def _next_after(op: Op, x: Tensor, towards: Tensor) -> Tensor:
+    return elementwise("chlo.next_after", op.exact(x), op.exact(towards))
+
+
+@rule("native_dropout")
+def _dropout(op: Op, x: Tensor, probability: float, is_training: bool | None) -> list[Tensor]:
+    if is_training is not False and probability != 0:
+        raise UnsupportedError("dropout is for training; call the module's eval() first")
+    return [x, op.builder.full(x.shape, True, torch.bool)]

@@ -1,0 +1,197 @@
+"""Reductions, scans and sorts."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import torch
+
+from tegula._torch import arrange, combine
+from tegula._torch.builder import Operand, Tensor
+from tegula._torch.combine import MAXIMUM, MINIMUM, PRODUCT, SUM, Combiner, reduce, spread, widen
+from tegula._torch.rules.elementwise import promoted_type
+from tegula._torch.rules.table import Op, axes, axis, rule
+from tegula._torch.spelling import Size
+
+Dimensions = int | Sequence[int] | None
+
+
+def _accumulate(
+    combiner: Combiner, op: Op, x: Tensor, dimensions: Dimensions = None, keepdim: bool = False
+) -> Tensor:
+    return reduce(widen(op.exact(x)), combiner, axes(x, dimensions))
+
+
+rule("sum sum.dim_IntList")(functools.partial(_accumulate, SUM))
+rule("prod prod.dim_int")(functools.partial(_accumulate, PRODUCT))
+
+
+@rule("mean mean.dim")
+def _mean(op: Op, x: Tensor, dimensions: Dimensions = None, keepdim: bool = False) -> Tensor:
+    return combine.mean(op.working(x), axes(x, dimensions))
+
+
+def _extreme(
+    combiner: Combiner, op: Op, x: Tensor, dimensions: Dimensions = None, keepdim: bool = False
+) -> Tensor:
+    for dimension in axes(x, dimensions):
+        if not isinstance(x.shape[dimension], int):
+            size = op.builder.tensor(x.shape[dimension], torch.int64)
+            op.builder.require(size > 0, "there is no extreme of an empty dimension")
+    return reduce(x, combiner, axes(x, dimensions))
+
+
+rule("amax max")(functools.partial(_extreme, MAXIMUM))
+rule("amin min")(functools.partial(_extreme, MINIMUM))
+
+
+def _quantify(
+    combiner: Combiner, op: Op, x: Tensor, dimensions: Dimensions = None, keepdim: bool = False
+) -> Tensor:
+    """Only for these two does an empty list name no dimension."""
+    return reduce(x.to(torch.bool), combiner, [] if dimensions == [] else axes(x, dimensions))
+
+
+rule("any any.dim any.dims")(functools.partial(_quantify, MAXIMUM))
+rule("all all.dim all.dims")(functools.partial(_quantify, MINIMUM))
+
+
+def _extreme_and_place(
+    combiner: Combiner, op: Op, x: Tensor, dimension: int | None, keepdim: bool
+) -> list[Tensor]:
+    """The first place of the extreme, or of a NaN."""
+    if dimension is None or x.rank == 0:
+        x, dimension = arrange.flatten(x), 0
+    dimension = axis(x, dimension)
+    extreme = _extreme(combiner, op, x, dimension)
+    is_extreme = x.equals(spread(extreme, [dimension], x)) | x.is_nan()
+    places = is_extreme.select(op.builder.iota(x.shape, dimension), x.shape[dimension])
+    return [extreme, reduce(places, MINIMUM, [dimension])]
+
+
+rule("max.dim")(functools.partial(_extreme_and_place, MAXIMUM))
+rule("min.dim")(functools.partial(_extreme_and_place, MINIMUM))
+rule("argmax")(lambda *arguments: _extreme_and_place(MAXIMUM, *arguments)[1])
+rule("argmin")(lambda *arguments: _extreme_and_place(MINIMUM, *arguments)[1])
+
+
+@rule("var_mean.correction")
+def _variance_and_mean(
+    op: Op, x: Tensor, dimensions: Dimensions, correction: float | None, keepdim: bool
+) -> list[Tensor]:
+    x, listed = widen(x), axes(x, dimensions)
+    mean = combine.mean(x, listed)
+    distance = x - spread(mean, listed, x)
+    if x.dtype.is_complex:
+        distance = distance.apply("abs", x.dtype.to_real())
+    count = op.builder.tensor(math.prod(x.shape[each] for each in listed), distance.dtype)
+    freedom = (count - (1 if correction is None else correction)).at_least(0)
+    return [reduce(distance * distance, SUM, listed) / freedom, mean]
+
+
+rule("var.correction")(lambda *arguments, **named: _variance_and_mean(*arguments, **named)[0])
+
+
+@rule("_cdist_forward")
+def _distances(op: Op, x: Tensor, y: Tensor, power: float, mode: int | None) -> Tensor:
+    gaps = (arrange.unsqueeze(x, x.rank - 1) - arrange.unsqueeze(y, y.rank - 2)).apply("abs")
+    last = [gaps.rank - 1]
+    if power == math.inf:
+        return reduce(gaps, MAXIMUM, last).at_least(0)
+    if power == 0:
+        return reduce(op.exact(gaps.differs(0)), SUM, last)
+    return reduce(gaps**power, SUM, last) ** (1 / power)
+
+
+def _running(combiner: Combiner, op: Op, x: Tensor, dimension: int) -> Tensor:
+    return combine.scan(widen(op.exact(x)), combiner, axis(x, dimension))
+
+
+def _log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+    distance = x.equals(y).select(0, (x - y).apply("abs"))
+    return x.at_least(y) + (-distance).apply("exponential").apply("log_plus_one")
+
+
+rule("cumsum")(functools.partial(_running, SUM))
+rule("cumprod")(functools.partial(_running, PRODUCT))
+rule("logcumsumexp")(functools.partial(_running, Combiner(_log_add_exp, combine.lowest)))
+
+
+def _running_extreme(combiner: Combiner, op: Op, x: Tensor, dimension: int) -> list[Tensor]:
+    """Of equal elements the last counts."""
+    x, dimension = x if x.rank else arrange.flatten(x), axis(x, dimension)
+    extremes = combine.scan(x, combiner, dimension)
+    places = (x.equals(extremes) | x.is_nan()).select(op.builder.iota(x.shape, dimension), 0)
+    return [extremes, combine.scan(places, MAXIMUM, dimension)]
+
+
+rule("cummax")(functools.partial(_running_extreme, MAXIMUM))
+rule("cummin")(functools.partial(_running_extreme, MINIMUM))
+
+
+@rule("sort sort.stable")
+def _sort(
+    op: Op, x: Tensor, dim: int, descending: bool, stable: bool | None = None
+) -> list[Tensor]:
+    return combine.sort(x, axis(x, dim), descending=descending)
+
+
+@rule("topk")
+def _top(op: Op, x: Tensor, count: Size, dimension: int, largest: bool, _: bool) -> list[Tensor]:
+    x, dimension = x if x.rank else arrange.flatten(x), axis(x, dimension)
+    ordered = combine.sort(x, dimension, descending=largest)
+    return [arrange.narrow(each, dimension, 0, count) for each in ordered]
+
+
+@rule("kthvalue")
+def _kth(op: Op, x: Tensor, rank: Size, dimension: int, keepdim: bool) -> list[Tensor]:
+    x, dimension = x if x.rank else arrange.flatten(x), axis(x, dimension)
+    return [arrange.pick(each, dimension, rank - 1) for each in combine.sort(x, dimension)]
+
+
+@rule("median.dim")
+def _median(op: Op, x: Tensor, dimension: int, keepdim: bool = False) -> list[Tensor]:
+    """The lower of two middle elements, or else the first NaN."""
+    x, dimension = x if x.rank else arrange.flatten(x), axis(x, dimension)
+    middle = _kth(op, x, (x.shape[dimension] + 1) // 2, dimension, keepdim)
+    largest = _extreme_and_place(MAXIMUM, op, x, dimension, keepdim)
+    return [largest[0].is_nan().select(*pair) for pair in zip(largest, middle, strict=True)]
+
+
+rule("median")(lambda op, x: _median(op, arrange.flatten(x), 0)[0])
+
+
+@rule("searchsorted.Tensor searchsorted.Scalar")
+def _search(
+    op: Op,
+    sequences: Tensor,
+    wanted: Operand,
+    out_int32: bool,
+    right: bool,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """A binary search for all the wanted values at once, which finds one bit of each a step."""
+    dtype, last = promoted_type([sequences, wanted]), sequences.rank - 1
+    values, size = op.builder.tensor(wanted, dtype), sequences.shape[last]
+
+    def read(x: Tensor, places: Tensor) -> Tensor:
+        return arrange.gather(x, {last: places}, 0, range(last))
+
+    def step(count: Tensor, bit: Tensor) -> list[Tensor]:
+        place = count + (bit - 1)
+        found = read(sequences, place if sorter is None else read(sorter, place)).to(dtype)
+        is_after = ~(found > values) if right or side == "right" else ~(found >= values)
+        return [(is_after & (place < size)).select(count + bit, count), bit / 2]
+
+    highest = 1 << (size if isinstance(size, int) else 2**31 - 1).bit_length() >> 1
+    initial = [
+        op.builder.full(values.shape, 0, torch.int64),
+        op.builder.tensor(highest, torch.int64),
+    ]
+    return combine.loop(initial, lambda _, bit: [bit > 0], step)[0]
+
+
+@rule("bucketize.Tensor bucketize.Scalar")
+def _bucketize(op: Op, x: Operand, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
+    return _search(op, boundaries, x, out_int32, right)

@@ -1,0 +1,237 @@
+"""Convolution and pooling."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+
+from tegula._torch import arrange, combine, spelling
+from tegula._torch.arrange import narrow, replaced, reshape
+from tegula._torch.builder import Tensor
+from tegula._torch.combine import MAXIMUM, MINIMUM, SUM, Combiner, reduce, widen, working_type
+from tegula._torch.rules.table import Op, rule
+from tegula._torch.spelling import Shape, Size, UnsupportedError, is_static
+
+
+def _each(numbers: Sequence[int], count: int) -> list[int]:
+    """One number may stand for all spatial dimensions."""
+    if not is_static(numbers):
+        raise UnsupportedError("a window's size, stride and padding must not be dynamic")
+    return list(numbers) * count if len(numbers) == 1 else list(numbers)
+
+
+def _require_output(op: Op, count: int) -> None:
+    for size in op.shape[-count:]:
+        if not isinstance(size, int):
+            is_filled = op.builder.tensor(size, torch.int64) > 0
+            op.builder.require(is_filled, "the input is smaller than the window")
+
+
+def _transposed_kernel(kernel: Tensor, groups: int) -> Tensor:
+    """From [input, output of a group, ...] to an ordinary kernel that does the same."""
+    inputs, outputs, *window = kernel.shape
+    kernel = arrange.move(reshape(kernel, (groups, inputs // groups, outputs, *window)), [2], 1)
+    kernel = reshape(kernel, (groups * outputs, inputs // groups, *window))
+    return arrange.reverse(kernel, range(2, kernel.rank))
+
+
+@rule("convolution")
+def _convolution(
+    op: Op,
+    x: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None,
+    strides: Sequence[int],
+    padding: Sequence[int],
+    dilations: Sequence[int],
+    is_transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> Tensor:
+    count = x.rank - 2
+    strides, padding, dilations = (_each(each, count) for each in (strides, padding, dilations))
+    margins, spacing = [(amount, amount) for amount in padding], [1] * count
+    if is_transposed:
+        kernel, strides, spacing = _transposed_kernel(kernel, groups), spacing, strides
+        rows = zip(_each(kernel.shape[2:], count), dilations, padding, strict=True)
+        lows = [(size - 1) * dilation - amount for size, dilation, amount in rows]
+        margins = [(a, a + b) for a, b in zip(lows, _each(output_padding, count), strict=True)]
+
+    spatial = ", ".join(map(str, range(count)))
+    layouts = f"[b, f, {spatial}]x[o, i, {spatial}]->[b, f, {spatial}]"
+    result = op.builder.op(
+        "convolution",
+        [op.exact(x), op.exact(kernel)],
+        (op.shape, working_type(op.dtype)),
+        dimension_numbers=f"#stablehlo.conv<{layouts}>",
+        window_strides=spelling.array(strides),
+        padding=spelling.pairs(margins),
+        lhs_dilation=spelling.array(spacing),
+        rhs_dilation=spelling.array(dilations),
+        feature_group_count=str(groups),
+        batch_group_count="1",
+    )
+    _require_output(op, count)
+    return result if bias is None else result + arrange.along(op.working(bias), 1, result)
+
+
+@dataclass(frozen=True)
+class _Window:
+    """How a pool moves along one dimension."""
+
+    size: int
+    stride: int
+    padding: int
+    dilation: int
+    length: Size  # Of the input.
+    count: Size  # Of its places.
+
+    def overhang(self, rounds_up: bool) -> int:
+        """How far the last window may reach past the padding."""
+        if not rounds_up or not isinstance(self.length + self.count, int):
+            return (self.stride - 1) * rounds_up
+        reach = (self.count - 1) * self.stride + (self.size - 1) * self.dilation + 1
+        return max(int(reach - self.length) - 2 * self.padding, 0)
+
+
+def _windows(op: Op, x: Tensor, count: int, *lists: Sequence[int]) -> list[_Window]:
+    sizes, strides, padding, dilations = lists
+    columns = [_each(each, count) for each in (sizes, strides or sizes, padding, dilations)]
+    rows = zip(*columns, x.shape[-count:], op.shape[-count:], strict=True)
+    return [_Window(*row) for row in rows]
+
+
+def _pool(op: Op, x: Tensor, combiner: Combiner, windows: list[_Window], rounds_up: bool) -> Tensor:
+    first = x.rank - len(windows)
+    margins = [(each.padding, each.padding + each.overhang(rounds_up)) for each in windows]
+
+    # Rounding up may give one place more than PyTorch has: one that starts in the padding.
+    shape: Shape = op.shape
+    for dimension, (each, margin) in enumerate(zip(windows, margins, strict=True), first):
+        if rounds_up:
+            room = each.length + sum(margin) - (each.size - 1) * each.dilation - 1
+            shape = replaced(shape, dimension, room // each.stride + 1)
+
+    result = combine.reduce_windows(
+        x,
+        combiner,
+        shape,
+        [each.size for each in windows],
+        strides=[each.stride for each in windows],
+        dilations=[each.dilation for each in windows],
+        margins=margins,
+    )
+    for dimension, each in enumerate(windows, first):
+        result = narrow(result, dimension, 0, each.count)
+    _require_output(op, len(windows))
+    return result
+
+
+def _places_of_maxima(x: Tensor, maxima: Tensor, members: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """Each maximum's row-major number in its plane: the first such, or the last NaN.
+
+    For each spatial dimension, `members` has the positions in each window and which of them count.
+    """
+    first, parts = x.rank - len(members), x
+    for offset, (positions, _) in enumerate(members):
+        parts = arrange.take(parts, first + 2 * offset, positions)
+    inner = range(first + 1, parts.rank, 2)
+
+    numbers, is_member = x.builder.tensor(0, torch.int64), x.builder.tensor(True, torch.bool)
+    for dimension, length, (positions, counts) in zip(inner, x.shape[first:], members, strict=True):
+        numbers = numbers * length + positions.broadcast(parts.shape, [dimension - 1, dimension])
+        is_member &= counts.broadcast(parts.shape, [dimension - 1, dimension])
+
+    is_maximum = is_member & parts.equals(combine.spread(maxima, inner, parts))
+    first_maximum = reduce(is_maximum.select(numbers, 2**62), MINIMUM, inner)
+    last_nan = reduce((is_member & parts.is_nan()).select(numbers, -1), MAXIMUM, inner)
+    return maxima.is_nan().select(last_nan, first_maximum)
+
+
+def _max_pool(count: int, op: Op, x: Tensor, *lists: Any) -> list[Tensor]:
+    windows = _windows(op, x, count, *lists[:4])
+    maxima = _pool(op, x, MAXIMUM, windows, lists[4])
+    members = []
+    for each in windows:
+        shape = each.count, each.size
+        starts = op.builder.iota(shape, 0) * each.stride - each.padding
+        positions = starts + op.builder.iota(shape, 1) * each.dilation
+        members.append((positions, (positions >= 0) & (positions < each.length)))
+    return [maxima, _places_of_maxima(x, maxima, members)]
+
+
+def _average_pool(
+    count: int,
+    op: Op,
+    x: Tensor,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[int],
+    rounds_up: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Tensor:
+    windows = _windows(op, x, count, sizes, strides, padding, [1])
+    sums = _pool(op, widen(x), SUM, windows, rounds_up)
+    if divisor is not None:
+        return sums / divisor
+    if not rounds_up and (counts_padding or not any(padding)):
+        return sums / math.prod(each.size for each in windows)
+
+    counts = op.builder.tensor(1, torch.int64)
+    for dimension, each in enumerate(windows):
+        margin = each.padding if counts_padding else 0
+        starts = op.builder.iota(op.shape[-count:], dimension) * each.stride - each.padding
+        counts *= (starts + each.size).at_most(each.length + margin) - starts.at_least(-margin)
+    return sums / counts.to(sums.dtype)
+
+
+def _adaptive_members(op: Op, length: Size, count: Size) -> tuple[Tensor, Tensor]:
+    """Window i runs from floor(i * length / count) to ceil((i + 1) * length / count)."""
+    shape = count, (length + count - 1) // count + 1
+    window = op.builder.iota(shape, 0)
+    positions = window * length / count + op.builder.iota(shape, 1)
+    return positions, positions * count < (window + 1) * length
+
+
+def _adaptive_pool(op: Op, x: Tensor, combiner: Combiner, dimension: int) -> Tensor:
+    """One dimension's maxima, or for sums its means."""
+    length, count = x.shape[dimension], op.shape[dimension]
+    if count == 1 or sympy.Mod(length, count) == 0:
+        parts = reshape(x, replaced(x.shape, dimension, count, length // count))
+        result = reduce(parts, combiner, [dimension + 1])
+        return result / (length // count) if combiner is SUM else result
+
+    positions, is_member = _adaptive_members(op, length, count)
+    parts = arrange.take(x, dimension, positions)
+    chosen = is_member.broadcast(parts.shape, [dimension, dimension + 1])
+    result = reduce(chosen.select(parts, combiner.start(x)), combiner, [dimension + 1])
+    sizes = arrange.along(reduce(is_member.to(x.dtype), SUM, [1]), dimension, result)
+    return result / sizes if combiner is SUM else result
+
+
+def _adaptive_average_pool(count: int, op: Op, x: Tensor, _: Any) -> Tensor:
+    if 0 in op.shape:
+        return op.builder.full(op.shape, 0, op.dtype)
+    for dimension in range(x.rank - count, x.rank):
+        x = _adaptive_pool(op, widen(x), SUM, dimension)
+    return x
+
+
+def _adaptive_max_pool(count: int, op: Op, x: Tensor, _: Any) -> list[Tensor]:
+    maxima, members = x, []
+    for dimension in range(x.rank - count, x.rank):
+        maxima = _adaptive_pool(op, maxima, MAXIMUM, dimension)
+        members.append(_adaptive_members(op, x.shape[dimension], op.shape[dimension]))
+    return [maxima, _places_of_maxima(x, maxima, members)]
+
+
+for _count in (2, 3):
+    rule(f"max_pool{_count}d_with_indices")(functools.partial(_max_pool, _count))
+    rule(f"avg_pool{_count}d")(functools.partial(_average_pool, _count))
+    rule(f"_adaptive_avg_pool{_count}d")(functools.partial(_adaptive_average_pool, _count))
+    rule(f"adaptive_max_pool{_count}d")(functools.partial(_adaptive_max_pool, _count))

@@ -1,0 +1,84 @@
+"""PyTorch's own catalogue of its operators (OpInfo), with a seeded choice of their sample inputs.
+
+An operator either matches eager PyTorch or is listed in refused.txt, and is then refused.
+"""
+
+import os
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+
+import tegula
+from comparing import assert_close, compile_
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SEED = int(os.environ.get("TEGULA_SEED", "0"))
+OTHER_TYPES = [torch.int64, torch.int8, torch.bool, torch.bfloat16, torch.float64, torch.complex64]
+SAMPLES_OF_FLOAT32, SAMPLED_OPERATORS = 3, 30
+
+# Their results are random or undefined, or they are not for dense tensors on a CPU.
+LEFT_OUT = """as_strided.partial_views
+    bernoulli cauchy empty exponential geometric jiterator log_normal multinomial new_empty
+    normal pca_lowrank rand resize sparse svd_lowrank to_sparse torch.ops uniform
+    nn.functional.alpha_dropout nn.functional.dropout nn.functional.feature_alpha_dropout
+    nn.functional.fractional_max_pool nn.functional.rrelu"""
+OPERATORS = {
+    op.full_name: op
+    for op in op_db
+    if op.supported_dtypes("cpu") and not op.full_name.startswith(tuple(LEFT_OUT.split()))
+}
+REFUSED = set(Path(__file__).with_name("refused.txt").read_text().split())
+
+# Which of several equal elements they give is not defined.
+ONLY_FIRST_RESULT = {"sort", "topk", "kthvalue", "median"}
+
+
+def pytest_generate_tests(metafunc):
+    names = sorted(OPERATORS)
+    if not metafunc.config.getoption("all"):
+        names = random.Random(SEED).sample(names, SAMPLED_OPERATORS)
+    metafunc.parametrize("name", names)
+
+
+def samples_of(op):
+    """Some in float32, and one in each of two other types."""
+    chooser, supported = random.Random(f"{SEED}{op.full_name}"), op.supported_dtypes("cpu")
+    others = [dtype for dtype in OTHER_TYPES if dtype in supported and op.name != "argsort"]
+    counts = dict.fromkeys(chooser.sample(others, min(2, len(others))), 1)
+    counts |= {torch.float32: SAMPLES_OF_FLOAT32} if torch.float32 in supported else {}
+    for dtype, count in counts.items():
+        samples = [s for s in op.sample_inputs("cpu", dtype) if not s.kwargs.get("dropout_p")]
+        yield from chooser.sample(samples, min(count, len(samples)))
+
+
+def all_calls_of(op):
+    """One function of all the samples' tensors, and those tensors."""
+    calls = [((sample.input, *sample.args), sample.kwargs) for sample in samples_of(op)]
+    leaves, structure = pytree.tree_flatten(calls, lambda x: isinstance(x, torch.Size))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+    def function(*given):
+        clones = (tensor.clone() for tensor in given)  # Some operators write to their arguments.
+        filled = [next(clones) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+        results = [op(*args, **kwargs) for args, kwargs in structure.unflatten(filled)]
+        if op.name in ONLY_FIRST_RESULT:
+            results = [pytree.tree_leaves(result)[0] for result in results]
+        return pytree.tree_leaves(results)
+
+    return function, tensors
+
+
+def test_operator(name):
+    function, tensors = all_calls_of(OPERATORS[name])
+    if name in REFUSED:
+        with pytest.raises(tegula.InputError):
+            compile_(function, *tensors)
+        return
+    expected = function(*tensors)
+    assert expected
+    assert_close(compile_(function, *tensors)(*tensors), expected, tolerance=5e-4)
