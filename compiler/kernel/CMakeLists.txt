@@ -9,12 +9,12 @@ tegula_compiler_library(kernel
     block_product.cpp
     block_tile_matmul.cpp
   block_weights.cpp
+  block_words.cpp
     contraction_emitter.cpp
     contraction_schedule.cpp
     element_generator.cpp
     emitter.cpp
-    integer_dot.cpp
-    kernel.cpp
+      kernel.cpp
     lines.cpp
     map_emitter.cpp
     microkernel.cpp
@@ -28,5 +28,6 @@ tegula_compiler_library(kernel
     vector_builder.cpp
     vector_loops.cpp
     vector_memory.cpp
+  word_dot.cpp
   DEPENDS tegula_ir tegula_kernel_math
 )

@@ -1,6 +1,5 @@
 // How a BlockProduct reads its two matrices, and copies them to scratch where it must.
 #include "compiler/kernel/block_product.h"
-#include "compiler/kernel/integer_dot.h"
 
 using namespace mlir;
 
@@ -17,14 +16,19 @@ Index BlockProduct::placeOf(Depth depth) const {
 Value BlockProduct::read(const Contraction::Side &side, Index row, Index column, Depth depth) {
   Position loops = loopsAt(batch_, rows_.begin + row, columns_.begin + column,
                            runs_.begin + depth.run, steps_.begin + depth.step);
-  if (pairedLoop_)
-    return readPair(emitter_.generator(), product_.generic, side, loops, *pairedLoop_);
-  return emitter_.generator().bodyValue(product_.generic, loops, side.factor);
+  if (!dot_)
+    return emitter_.generator().bodyValue(product_.generic, loops, side.factor);
+
+  Value words = readWord(emitter_.generator(), *dot_, product_.generic, side, loops);
+  if (smallest_.memref)
+    noteSmallest(words);
+  return words;
 }
 
 Value BlockProduct::readColumns(const Strip &strip, int64_t vector, Depth depth) {
   VectorBuilder::Scope masked(builder_, vector + 1 == strip.vectors ? strip.mask : nullptr);
-  return read(product_.right, space_.constant(0), strip.first + lanesOf(vector), depth);
+  Value columns = read(product_.right, space_.constant(0), strip.first + lanesOf(vector), depth);
+  return dot_ ? arrangeRightWords(builder_, *dot_, columns) : columns;
 }
 
 Value BlockProduct::leftElement(Index row, Depth depth) {
@@ -52,7 +56,7 @@ void BlockProduct::packRows() {
   };
 
   builder_.loop(runs_.count, [&](Index run) {
-    if (packedRows_.stepStride == 1) {
+    if (packedRows_.stepStride == 1 || multipliesSquares()) {
       builder_.loop(rows_.count, [&](Index row) {
         builder_.vectorLoop(steps_, [&](Index step) { copy(row, {run, step - steps_.begin}); });
       });
@@ -99,7 +103,8 @@ void BlockProduct::transposeStrip(const Strip &strip) {
     Index firstPlace = placeOf(depth) - builder_.lane();
     for (auto [step, vector] : llvm::enumerate(builder_.transpose(square))) {
       Index place = (firstPlace + static_cast<int64_t>(step)) * schedule_.registers.columns();
-      builder_.store(packedStrip_, place + firstColumn + builder_.lane(), vector);
+      builder_.store(packedStrip_, place + firstColumn + builder_.lane(),
+                     dot_ ? arrangeRightWords(builder_, *dot_, vector) : vector);
     }
   };
 

@@ -2,7 +2,6 @@
 
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/shapes.h"
-#include "compiler/kernel/integer_dot.h"
 
 #include <mlir/IR/Matchers.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -44,8 +43,7 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
     : emitter_(emitter), builder_(emitter.builder()), space_(emitter.space()),
       product_(std::move(product)), sumType_(getElementTypeOrSelf(product_.generic.getResult(0))),
       givenLeft_(left) {
-  if (!emitter.target().isInterpreted)
-    pairedLoop_ = pairSteps(product_);
+  chooseWords(wholeRows ? wholeRows : product_.rows.constant());
   findRuns();
   schedule_ = scheduleContraction(emitter.target(),
                                   {.batch = product_.batches.constant(),
@@ -131,13 +129,15 @@ void BlockProduct::chooseLayouts() {
         llvm::divideCeilSigned(schedule_.blockRows, registers.lanes) * registers.lanes;
     // A vector of rows may start at the last one.
     auto scratch = [&] {
-      return emitter_.scratch(sumType_, space_.constant(paddedRows * blockDepth + registers.lanes));
+      return emitter_.scratch(elementType_,
+                              space_.constant(paddedRows * blockDepth + registers.lanes));
     };
 
     // One that lies along its rows would take a cache line for each step, and all from few sets.
-    if (isReused && schedule_.blockRows >= registers.lanes && liesAlongRows())
+    if (multipliesSquares() ||
+        (isReused && schedule_.blockRows >= registers.lanes && liesAlongRows()))
       packedRows_ = {scratch(), space_.constant(1), paddedRows};
-    else if (!left.areLinear(step) || !llvm::all_of(left.accesses(), isPlain))
+    else if (dot_ || !left.areLinear(step) || !llvm::all_of(left.accesses(), isPlain))
       packedRows_ = {scratch(), space_.constant(blockDepth)};
   }
 
@@ -153,10 +153,10 @@ void BlockProduct::chooseLayouts() {
       stripOrder_ = isDense ? StripOrder::Dense : StripOrder::ByStep;
     isDirect = isDense && right.accesses().front().buffer.element == sumType_;
   }
-  if (isDirect)
+  if (isDirect && !smallest_.memref)
     return;
 
-  packedStrip_ = emitter_.scratch(sumType_, space_.constant(blockDepth * registers.columns()));
+  packedStrip_ = emitter_.scratch(elementType_, space_.constant(blockDepth * registers.columns()));
   transposesStrips_ = !right.areContiguous(builder_.lane()) &&
                       runLength_.constant().value_or(INT64_MAX) >= registers.lanes &&
                       probe(product_.right, space_.counter(product_.columns), anyVector(runLength_))
@@ -171,6 +171,8 @@ void BlockProduct::multiply(Index batch, Span rows, Span columns, const Placemen
   batch_ = batch;
   rows_ = rows;
   columns_ = columns;
+  if (smallest_.memref)
+    forgetSmallest();
 
   // Even an empty depth takes one round, which zeroes the sums.
   depthGrid_ = {max(ceilDiv(runCount_, schedule_.blockRuns), 1),
@@ -196,6 +198,8 @@ void BlockProduct::multiplyBlocks() {
       packStrip(strip);
     if (usesTileMatmul())
       multiplyByTileMatmul(strip);
+    else if (smallest_.memref)
+      multiplyStripUnlessTiny(strip);
     else
       multiplyStrip(strip);
   });
@@ -231,6 +235,14 @@ void BlockProduct::multiplyStrip(const Strip &strip) {
   bool isEven = mod(rows_.size, height).is(0) && schedule_.blockRows % height == 0;
   Index tall = isEven ? tiles : max(rows_.count - tiles * (height - 1), 0);
 
+  // A tile that may overhang takes a register for the address of each row.
+  auto covers = [&](int64_t rows) {
+    return llvm::divideCeilSigned(rows, height) * (height - 1) <= rows;
+  };
+  std::optional<int64_t> size = rows_.size.constant();
+  bool coversBothBlocks =
+      size && covers(schedule_.blockRows) && covers(*size % schedule_.blockRows);
+
   auto runTile = [&](Index tile, Index firstRow, int64_t rows, bool mayOverhang) {
     aimPrefetches(strip, tile);
     prefetchEpilogue(strip, firstRow, rows);
@@ -238,7 +250,7 @@ void BlockProduct::multiplyStrip(const Strip &strip) {
   };
   builder_.loop(tall, [&](Index tile) { runTile(tile, tile * height, height, false); });
   builder_.loop(tiles - tall, [&](Index tile) {
-    bool mayOverhang = !(rows_.count - tall - tiles * (height - 1)).is(0);
+    bool mayOverhang = !coversBothBlocks && !(rows_.count - tall - tiles * (height - 1)).is(0);
     runTile(tall + tile, tall * height + tile * (height - 1), height - 1, mayOverhang);
   });
 }

@@ -13,6 +13,7 @@
 #include "compiler/kernel/accesses.h"
 #include "compiler/kernel/contraction_schedule.h"
 #include "compiler/kernel/emitter.h"
+#include "compiler/kernel/word_dot.h"
 
 #include <functional>
 
@@ -124,6 +125,15 @@ private:
   /// The value `part` of the decoder's body.
   mlir::Value decodedPart(mlir::Value part, const Strip &strip, int64_t vector, Depth depth);
 
+  // block_words.cpp
+  void chooseWords(std::optional<int64_t> rows);
+  void forgetSmallest();
+  void noteSmallest(mlir::Value words);
+  void multiplyStripUnlessTiny(const Strip &strip);
+  bool multipliesSquares() const;
+  Values multiplyRunInSquares(const Strip &strip, llvm::ArrayRef<Index> rows, Index run,
+                              Values sums);
+
   // block_tile_matmul.cpp
   bool usesTileMatmul() const;
   std::optional<Access> storedAt(const Contraction::Side &side, llvm::ArrayRef<Index> loops);
@@ -137,7 +147,7 @@ private:
   Values multiplyRound(const Strip &strip, llvm::ArrayRef<Index> rows, Depth first, int64_t steps,
                        Values sums);
   void multiplyStep(const Strip &strip, Depth depth, Values &sums,
-                    llvm::function_ref<mlir::Value(int64_t row)> left);
+                    llvm::function_ref<LeftFactor(int64_t row)> left);
 
   // block_operands.cpp. Rows and columns count within the block.
   Index lanesOf(int64_t vector);
@@ -169,8 +179,13 @@ private:
   bool transposesStrips_ = false;
   StripOrder stripOrder_ = StripOrder::Unknown;
 
-  /// Set if an element is a pair of integers (integer_dot.h).
-  std::optional<unsigned> pairedLoop_;
+  /// Set if an element is a word of several steps, whose type then differs from that of the sums.
+  std::optional<WordDot> dot_;
+  mlir::Type elementType_;
+  /// For words of bf16: the smallest that were packed, and whether the code in hand is for tiny
+  /// ones.
+  Buffer smallest_;
+  bool keepsDenormals_ = false;
   /// The two factors of a decoded weight, if the scale is applied once for each run.
   mlir::Value unscaled_;
   mlir::Value scale_;

@@ -53,7 +53,7 @@ std::optional<int64_t> BlockProduct::stepsPerWord() const {
   auto steps = view ? view->getAttrOfType<IntegerAttr>(kStepsPerWordAttr) : nullptr;
   if (!steps)
     return std::nullopt;
-  return llvm::divideCeilSigned(steps.getInt(), pairedLoop_ ? 2 : 1);
+  return llvm::divideCeilSigned(steps.getInt(), dot_ ? dot_->steps() : 1);
 }
 
 bool BlockProduct::decodesEvenly() {

@@ -1,6 +1,5 @@
 // The innermost loop of a BlockProduct, whose sums stay in registers.
 #include "compiler/kernel/block_product.h"
-#include "compiler/kernel/integer_dot.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -12,12 +11,6 @@ namespace {
 
 /// Vectors of more lanes are of small integers, which have no multiply-add by lane.
 constexpr int64_t kMostLanesByLane = 4;
-
-Value spreadLane(VectorBuilder &builder, Value vector, int64_t lane) {
-  vector = builder.spread(vector);
-  return vector::ShuffleOp::create(builder, vector, vector,
-                                   SmallVector<int64_t>(builder.width(), lane));
-}
 
 Value multiplyAdd(VectorBuilder &builder, Value left, Value right, Value sum) {
   if (cast<VectorType>(sum.getType()).getElementType().isInteger())
@@ -45,6 +38,8 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
   });
 
   sums = builder_.loop(runs_.count, sums, [&](Index run, ValueRange before) {
+    if (multipliesSquares())
+      return multiplyRunInSquares(strip, rows, run, before);
     if (!scale_)
       return multiplyRun(strip, rows, run, before);
 
@@ -93,17 +88,18 @@ BlockProduct::Values BlockProduct::multiplyRound(const Strip &strip, ArrayRef<In
 
   for (int64_t step = 0; step < steps; ++step) {
     Depth depth{first.run, first.step + step};
-    multiplyStep(strip, depth, sums, [&](int64_t row) {
+    multiplyStep(strip, depth, sums, [&](int64_t row) -> LeftFactor {
       if (takesRows) {
         if (row % lanes == 0)
           held.front() = leftElement(rows[row] + builder_.lane(), depth);
-        return spreadLane(builder_, held.front(), row % lanes);
+        return {held.front(), row % lanes};
       }
       if (!takesSteps)
-        return builder_.spread(leftElement(rows[row], depth));
+        return {builder_.spread(leftElement(rows[row], depth))};
       if (step % lanes == 0)
-        held[row] = leftElement(rows[row], {depth.run, depth.step + builder_.lane()});
-      return spreadLane(builder_, held[row], step % lanes);
+        held[row] =
+            builder_.spread(leftElement(rows[row], {depth.run, depth.step + builder_.lane()}));
+      return {held[row], step % lanes};
     });
   }
   return sums;
@@ -111,20 +107,23 @@ BlockProduct::Values BlockProduct::multiplyRound(const Strip &strip, ArrayRef<In
 
 /// `left` is asked once for each row, in order.
 void BlockProduct::multiplyStep(const Strip &strip, Depth depth, Values &sums,
-                                function_ref<Value(int64_t row)> left) {
+                                function_ref<LeftFactor(int64_t row)> left) {
   Values rights(strip.vectors);
-  Values lefts(sums.size() / strip.vectors);
+  SmallVector<LeftFactor> lefts(sums.size() / strip.vectors);
   auto update = [&](size_t row, size_t vector) {
-    if (!rights[vector])
-      rights[vector] = builder_.spread(rightVector(strip, static_cast<int64_t>(vector), depth));
-    if (!lefts[row])
+    Value &right = rights[vector];
+    if (!right)
+      right = builder_.spread(rightVector(strip, static_cast<int64_t>(vector), depth));
+    if (!lefts[row].vector)
       lefts[row] = left(static_cast<int64_t>(row));
+
     Value &sum = sums[row * rights.size() + vector];
-    if (pairedLoop_)
-      sum =
-          arith::AddIOp::create(builder_, sum, multiplyPairs(builder_, lefts[row], rights[vector]));
+    if (keepsDenormals_)
+      sum = multiplyKeepingDenormals(builder_, *dot_, lefts[row].spread(builder_), right, sum);
+    else if (dot_)
+      sum = multiplyWords(builder_, *dot_, lefts[row], right, sum);
     else
-      sum = multiplyAdd(builder_, lefts[row], rights[vector], sum);
+      sum = multiplyAdd(builder_, lefts[row].spread(builder_), right, sum);
   };
 
   // The smaller side is held in registers while the other passes through one.

@@ -37,20 +37,6 @@ bool spinUntil(auto isDone) {
   return false;
 }
 
-/// Linux often wakes two threads on one CPU, and then takes hundreds of milliseconds to part them.
-/// This moves the calling thread off `cpu` at once, if every worker can have a CPU of its own.
-void leaveCpu(int cpu, size_t workerCount) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0 ||
-      static_cast<size_t>(CPU_COUNT(&allowed)) < workerCount)
-    return;
-
-  cpu_set_t others = allowed;
-  CPU_CLR(cpu, &others);
-  if (sched_setaffinity(0, sizeof(others), &others) == 0)
-    sched_setaffinity(0, sizeof(allowed), &allowed);
-}
-
 } // namespace
 
 Result<std::unique_ptr<ThreadPool>> ThreadPool::create(size_t workerCount,
@@ -104,22 +90,63 @@ ThreadPool::~ThreadPool() {
     pthread_join(workers_[index].thread, nullptr);
 }
 
+void ThreadPool::Worker::finishWork() {
+  for (Activity busy = Activity::Busy; !activity.compare_exchange_strong(busy, Activity::Idle);
+       busy = Activity::Busy)
+    sched_yield();
+}
+
+bool ThreadPool::Worker::hold(auto action) {
+  Activity busy = Activity::Busy;
+  if (activity.load(std::memory_order_relaxed) != busy ||
+      !activity.compare_exchange_strong(busy, Activity::Held))
+    return false;
+  action(thread);
+  activity = Activity::Busy;
+  return true;
+}
+
+/// Offers the CPU and spins once more. If one of `others` is busy and gets no time meanwhile, it is
+/// brought here. False unless `isDone`.
+bool ThreadPool::waitOrHelp(std::span<Worker> others, auto isDone) {
+  sched_yield();
+  int64_t nanoseconds = 0;
+  auto straggler = std::ranges::find_if(others, [&](Worker &other) {
+    return other.hold([&](pthread_t thread) { nanoseconds = cpuNanosecondsOf(thread); });
+  });
+  if (spinUntil(isDone))
+    return true;
+
+  if (straggler != others.end())
+    straggler->hold([&](pthread_t thread) {
+      if (nanoseconds >= 0 && cpuNanosecondsOf(thread) == nanoseconds)
+        bringToThisCpu(thread);
+    });
+  return false;
+}
+
 void ThreadPool::run(int64_t tileCount, Task task, void *context) {
   if (tileCount > 0 && (tileCount == 1 || workerCount() == 1)) {
     task(context, 0, 0, tileCount);
     return;
   }
 
+  Worker &caller = workers_.front();
   for (int64_t firstTile = 0; firstTile < tileCount;) {
     int64_t count = std::min(tileCount - firstTile, kMostTilesInJob);
     job_.task = task;
     job_.context = context;
     job_.firstTile = firstTile;
+    caller.thread = pthread_self();
+    caller.activity.store(Activity::Busy, std::memory_order_release);
     deal(count);
 
     drainAll(0);
-    while (!spinUntil([&] { return job_.unfinishedTiles.load(std::memory_order_acquire) == 0; }))
-      sched_yield();
+    auto isDone = [&] { return job_.unfinishedTiles.load(std::memory_order_acquire) == 0; };
+    if (!spinUntil(isDone))
+      while (!waitOrHelp(std::span(workers_).subspan(1), isDone)) {
+      }
+    caller.finishWork();
     firstTile += count;
   }
 }
@@ -178,10 +205,18 @@ void ThreadPool::serve(size_t worker) {
   while (!isStopping_.load(std::memory_order_relaxed)) {
     if (!spinForTiles(worker))
       sleep();
-    if (int cpu = sched_getcpu(); cpu >= 0 && cpu == callerCpu_.load(std::memory_order_relaxed))
-      leaveCpu(cpu, workerCount());
+    leaveCallersCpu();
+    workers_[worker].activity.store(Activity::Busy, std::memory_order_release);
     drainAll(worker);
+    workers_[worker].finishWork();
+    leaveCallersCpu();
   }
+}
+
+/// Linux often wakes two threads on one CPU, and then takes hundreds of milliseconds to part them.
+void ThreadPool::leaveCallersCpu() {
+  if (int cpu = sched_getcpu(); cpu >= 0 && cpu == callerCpu_.load(std::memory_order_relaxed))
+    leaveCpu(cpu, workerCount());
 }
 
 /// False if none came in time.
@@ -194,11 +229,11 @@ bool ThreadPool::spinForTiles(size_t worker) {
     return true;
 
   auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  while (std::chrono::steady_clock::now() < deadline) {
-    sched_yield();
-    if (spinUntil(isNeeded))
+  // The caller looks after all the others, and the first of them after the caller.
+  std::span caller = std::span(workers_).first(worker == 1 ? 1 : 0);
+  while (std::chrono::steady_clock::now() < deadline)
+    if (waitOrHelp(caller, isNeeded))
       return true;
-  }
   return false;
 }
 

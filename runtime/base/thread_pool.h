@@ -6,7 +6,9 @@
 // fast and slow cores finish together.
 //
 // A launch ends when its tiles are done, not when every worker has reported. A worker that is
-// asleep or has lost its CPU therefore holds up nothing but the tiles that it has claimed.
+// asleep or has lost its CPU therefore holds up nothing but the tiles that it has claimed. Linux
+// would leave it waiting behind another program for milliseconds, so a thread that has nothing to
+// do brings it over to its own CPU.
 //
 // An idle worker spins on its own share, which makes the hand-off a few cache misses, and goes to
 // sleep after a while.
@@ -51,10 +53,18 @@ private:
     [[nodiscard]] uint32_t size() const { return end - begin; }
   };
 
+  /// A thread that is `Held` is busy, and stays so while another looks at it or moves it.
+  enum class Activity : uint8_t { Idle, Busy, Held };
+
   struct alignas(kSharingBytes) Worker {
     std::atomic<Range> share;
+    alignas(kSharingBytes) std::atomic<Activity> activity = Activity::Idle;
     ThreadPool *pool = nullptr;
     pthread_t thread = {};
+
+    void finishWork();
+    /// Calls `action` with the thread, if it is busy.
+    bool hold(auto action);
   };
 
   /// A worker reads this only while it holds claimed tiles, which keeps the job from ending.
@@ -73,6 +83,8 @@ private:
   void drainAll(size_t worker);
   void serve(size_t worker);
   bool spinForTiles(size_t worker);
+  bool waitOrHelp(std::span<Worker> others, auto isDone);
+  void leaveCallersCpu();
   void sleep();
   void wakeSleepers();
 

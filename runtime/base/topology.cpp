@@ -100,4 +100,32 @@ Status pinThread(pthread_t thread, int cpu) {
   return badInput("CPU ", cpu, " does not exist, or this process may not use it");
 }
 
+void leaveCpu(int cpu, size_t cpuCount) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0 ||
+      static_cast<size_t>(CPU_COUNT(&allowed)) < cpuCount)
+    return;
+
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0)
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
+void bringToThisCpu(pthread_t thread) {
+  int cpu = sched_getcpu();
+  cpu_set_t allowed;
+  if (cpu >= 0 && pthread_getaffinity_np(thread, sizeof(allowed), &allowed) == 0 &&
+      CPU_ISSET(cpu, &allowed) && pinThread(thread, cpu).ok())
+    pthread_setaffinity_np(thread, sizeof(allowed), &allowed);
+}
+
+int64_t cpuNanosecondsOf(pthread_t thread) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (pthread_getcpuclockid(thread, &clock) != 0 || clock_gettime(clock, &time) != 0)
+    return -1;
+  return int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+}
+
 } // namespace tegula::runtime

@@ -1,4 +1,4 @@
-// How many threads this process can keep busy.
+// How many threads this process can keep busy, and where they run.
 //
 // Two hardware threads of one core share its vector units, so a second worker there adds hand-offs
 // and no arithmetic. A container may also see every CPU of its host but be allowed the time of only
@@ -22,5 +22,13 @@ std::vector<int> allowedCpus();
 size_t usableCoreCount(std::span<const int> cpus, const std::filesystem::path &root = "/");
 
 Status pinThread(pthread_t thread, int cpu);
+
+/// These two move a thread at once, where its affinity allows, and leave that as it was. The
+/// calling thread leaves `cpu` only if it may run on `cpuCount` of them.
+void leaveCpu(int cpu, size_t cpuCount);
+void bringToThisCpu(pthread_t thread);
+
+/// How long the thread has run, or -1 if that cannot be told.
+int64_t cpuNanosecondsOf(pthread_t thread);
 
 } // namespace tegula::runtime

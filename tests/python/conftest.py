@@ -23,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
+    first, seeds = metafunc.config.getoption("first_seed"), metafunc.config.option.seeds
+    if "other_seed" in metafunc.fixturenames:  # For other targets, which take a share.
+        metafunc.parametrize("other_seed", range(first, first + max(seeds // 6, 1)))
     if "program_seed" in metafunc.fixturenames:
-        first = metafunc.config.getoption("first_seed")
-        metafunc.parametrize("program_seed", range(first, first + metafunc.config.option.seeds))
+        metafunc.parametrize("program_seed", range(first, first + seeds))

@@ -47,9 +47,12 @@ RAW_TYPES = {
 }
 
 
-def tegula(*arguments, exit_code=0):
-    """Runs the command, checks its exit code and returns the finished process."""
-    command = [str(TEGULA), *map(str, arguments)]
+def tegula(*arguments, exit_code=0, runtime=None):
+    """Runs the command, checks its exit code and returns the finished process.
+
+    `runtime` has the words that stand in for it, such as those of an emulator.
+    """
+    command = [*map(str, runtime or [TEGULA]), *map(str, arguments)]
     process = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
     if process.returncode != exit_code:
         raise AssertionError(
@@ -89,6 +92,7 @@ class Module:
     """A compiled .tgm file."""
 
     path: Path
+    runtime: tuple | None = None
 
     def input_flags(self, inputs):
         return [input_flag(x, self.path.parent / f"input_{i}") for i, x in enumerate(inputs)]
@@ -100,7 +104,9 @@ class Module:
             for i, x in enumerate(like)
         ]
         output_flags = [f"--output=@{path}" for path in paths]
-        tegula("run", self.path, *self.input_flags(inputs), *output_flags, *flags)
+        tegula(
+            "run", self.path, *self.input_flags(inputs), *output_flags, *flags, runtime=self.runtime
+        )
         return [read_output(path, x) for path, x in zip(paths, like, strict=True)]
 
 

@@ -8,7 +8,8 @@ import random
 import jax
 import pytest
 
-from harness import ROUTES, assert_matches, compile_program, export, flatten
+from harness import ROUTES, assert_matches, export, flatten
+from machines import HOST
 from random_operations import ALIASING, CONVOLUTIONS, EVERYTHING, FUSIBLE
 from random_program import Builder
 
@@ -49,14 +50,14 @@ def tolerance_of(value):
     return 1e-9 if value.dtype.name in ("float64", "complex128") else 1e-3
 
 
-def check(folder, program, seed):
+def check(folder, program, seed, machine=HOST):
     choices = random.Random(seed)
     route = choices.choice(ROUTES[1:] if program.sizes else ROUTES)
     threads = choices.randint(1, 3)
     donate = tuple(i for i in range(len(program.arguments)) if choices.random() < 0.2)
 
     types = [argument.type for argument in program.arguments]
-    module = compile_program(folder, export(program.function(), *types, route=route, donate=donate))
+    module = machine.compile(folder, export(program.function(), *types, route=route, donate=donate))
     actual = module.run(
         [argument.array for argument in program.arguments],
         like=[result.array for result in program.results],

@@ -165,6 +165,56 @@ TEST(ThreadPool, TakesOverTheShareOfAWorkerThatIsStuck) {
   EXPECT_LE(stuckCount, 25);
 }
 
+TEST(ThreadPool, ParksItsWorkersWhenIdle) {
+  auto pool = valueOf(ThreadPool::create(2));
+  std::atomic<pid_t> worker = 0;
+  runOn(*pool, 2, [&](size_t number, int64_t, int64_t) {
+    if (number == 1)
+      worker = gettid();
+    while (worker == 0)
+      std::this_thread::yield();
+  });
+
+  // A thread that spins or yields is "R" even while it waits for a CPU.
+  auto state = [&] {
+    std::string line;
+    std::getline(std::ifstream(concat("/proc/self/task/", worker.load(), "/stat")), line);
+    return line.at(line.rfind(')') + 2);
+  };
+  for (int attempt = 0; attempt < 6000 && state() != 'S'; ++attempt)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  EXPECT_EQ(state(), 'S');
+}
+
+TEST(ThreadPool, LeavesAffinitiesAsTheyWereAfterHelpingStragglers) {
+  std::vector<int> before = allowedCpus();
+  auto pool = valueOf(ThreadPool::create(2));
+  for (size_t round = 0; round < 40; ++round) {
+    // A thread that sleeps looks like one that has lost its CPU.
+    runOn(*pool, 2, [&](size_t worker, int64_t, int64_t) {
+      std::this_thread::sleep_for(std::chrono::microseconds(worker == round % 2 ? 1000 : 100));
+    });
+    ASSERT_EQ(allowedCpus(), before);
+  }
+}
+
+TEST(Threads, AreNotBroughtOffTheCpuThatTheyArePinnedTo) {
+  std::vector<int> cpus = allowedCpus();
+  std::atomic<bool> isStopping = false;
+  std::thread other([&] {
+    while (!isStopping)
+      std::this_thread::yield();
+    EXPECT_EQ(allowedCpus(), std::vector{cpus.back()});
+  });
+  std::thread([&] {
+    EXPECT_TRUE(succeeds(pinThread(pthread_self(), cpus.front())));
+    EXPECT_TRUE(succeeds(pinThread(other.native_handle(), cpus.back())));
+    bringToThisCpu(other.native_handle());
+  }).join();
+  isStopping = true;
+  other.join();
+}
+
 TEST(ThreadPool, RefusesWhatCannotBe) {
   EXPECT_TRUE(fails(ThreadPool::create(0), "got 0"));
   EXPECT_TRUE(fails(ThreadPool::create(2, std::vector{0, 100000}), "CPU 100000"));

@@ -17,7 +17,8 @@ constexpr auto kArmFeatures =
     std::to_array<llvm::StringLiteral>({"dotprod", "fullfp16", "fp16fml", "i8mm", "bf16"});
 
 constexpr auto kArchitectures = std::to_array<Architecture>({
-    {"x86_64-unknown-linux-gnu", "x86-64", "+sse2", kX86Features},
+    // LLVM would split vpdpwssd in two for its latency, which a tile of many sums hides.
+    {"x86_64-unknown-linux-gnu", "x86-64", "+fast-dpwssd", kX86Features},
     // Android keeps its shadow call stack in x18.
     {"aarch64-unknown-linux-gnu", "generic", "+neon,+reserve-x18", kArmFeatures},
 });

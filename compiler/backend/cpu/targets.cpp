@@ -16,6 +16,9 @@ namespace tegula {
 namespace {
 
 constexpr StringLiteral kArm = "aarch64";
+/// Servers and the large cores of phones descend from it. LLVM's generic tuning is for a small core
+/// that runs in order, and bunches up the loads of a tile.
+constexpr StringLiteral kTypicalArmCpu = "neoverse-n1";
 
 /// The server CPUs of the last ten years that have AVX-512 have at least this much for each core.
 constexpr int64_t kAvx512Level2CacheBytes = int64_t{1024} * 1024;
@@ -88,10 +91,10 @@ void describeHostCaches(Target &target) {
     target.level2CacheBytes = bytes;
 }
 
-StringRef cpuToTuneFor(const Architecture &architecture, StringRef cpu) {
+StringRef cpuToTuneFor(StringRef cpu) {
   if (cpu == "host")
     return llvm::sys::getHostCPUName();
-  return cpu == kArm ? StringRef(architecture.baselineCpu) : cpu;
+  return cpu == kArm ? StringRef(kTypicalArmCpu) : cpu;
 }
 
 Target interpretedTarget() {
@@ -133,7 +136,7 @@ FailureOr<Target> cpuTarget(StringRef name, MLIRContext &context) {
   Target target;
   target.name = name;
   target.triple = architecture->triple;
-  target.cpu = cpuToTuneFor(*architecture, cpu);
+  target.cpu = cpuToTuneFor(cpu);
   for (StringRef feature : architecture->usefulFeatures)
     if (features->checkFeatures(("+" + feature).str()))
       target.features.push_back(feature.str());
