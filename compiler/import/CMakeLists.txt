@@ -1,8 +1,10 @@
 add_subdirectory(builder)
+add_subdirectory(onnx)
 add_subdirectory(stablehlo/special)
 add_subdirectory(stablehlo/lowering)
 
-tegula_compiler_library(import DEPENDS tegula_ir tegula_stablehlo_lowering SOURCES
+tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onnx_schema
+  tegula_stablehlo_lowering SOURCES
   demotion.cpp
   entry_functions.cpp
   globals.cpp
@@ -19,6 +21,8 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_stablehlo_lowering SOURC
   linalg/torch_dialect.cpp
   linalg/torch_ops.cpp
   model_file.cpp
+  onnx/reader/reader.cpp
+  onnx/reader/tensor_reader.cpp
   op_model.cpp
   read_bytecode.cpp
   read_model.cpp

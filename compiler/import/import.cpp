@@ -4,6 +4,7 @@
 #include "compiler/import/globals.h"
 #include "compiler/import/inlining.h"
 #include "compiler/import/linalg/linalg.h"
+#include "compiler/import/onnx/onnx.h"
 #include "compiler/import/stablehlo/lowering/lowering.h"
 #include "compiler/import/stablehlo/wrappers.h"
 #include "compiler/ir/diagnostics.h"
@@ -24,13 +25,8 @@ LogicalResult requireFunctionsAndGlobals(ModuleOp module) {
   return success();
 }
 
-} // namespace
-
-LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
-  if (failed(requireFunctionsAndGlobals(module)))
-    return failure();
-
-  // First the program's structure, until each function is one body that works on tensors.
+/// Leaves each function as one body that works on tensors.
+LogicalResult simplifyStructure(ModuleOp module) {
   stablehlo::recognizeComposites(module);
   if (failed(inlineCalls(module)) || failed(stablehlo::removeWrappers(module)) ||
       failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)))
@@ -38,7 +34,17 @@ LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
 
   // Both list the ops that they do not support, and the user should see both lists.
   LogicalResult legalized = linalg_input::legalize(module);
-  if (failed(stablehlo::reportUnsupportedOps(module)) || failed(legalized))
+  return failure(failed(stablehlo::reportUnsupportedOps(module)) || failed(legalized));
+}
+
+} // namespace
+
+LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
+  if (failed(requireFunctionsAndGlobals(module)))
+    return failure();
+
+  bool isOnnx = onnx::isModel(module);
+  if (!isOnnx && failed(simplifyStructure(module)))
     return failure();
 
   // The caller's types are recorded before the lowering makes them signless.
@@ -46,7 +52,8 @@ LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
     return failure();
   ImportOptions own = optionsFor(module, options);
   if (failed(fixInputShapes(module, own.inputShapes)) ||
-      failed(pairDonations(module, own.donated)) || failed(stablehlo::lowerToGraph(module)) ||
+      failed(pairDonations(module, own.donated)) ||
+      failed(isOnnx ? onnx::lowerToGraph(module) : stablehlo::lowerToGraph(module)) ||
       failed(limitInputShapes(module, own.largestShapes)))
     return failure();
 

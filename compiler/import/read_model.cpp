@@ -2,6 +2,7 @@
 #include "compiler/import/import.h"
 #include "compiler/import/linalg/linalg.h"
 #include "compiler/import/model_file.h"
+#include "compiler/import/onnx/onnx.h"
 #include "compiler/import/read_bytecode.h"
 #include "compiler/import/read_text.h"
 #include "compiler/import/stablehlo/reader/dialects.h"
@@ -85,10 +86,13 @@ OwningOpRef<ModuleOp> readBinary(ModelFile &file) {
   if (bytes->starts_with(kBytecodeMagic))
     return checked(readBytecode(file, *bytes));
 
+  if (onnx::looksLikeModel(*bytes))
+    return onnx::readModel(file, *bytes);
+
   auto exported = stablehlo::JaxExport::parse(*bytes);
   if (!exported || !exported->bytecode().starts_with(kBytecodeMagic)) {
     file.error() << "not a model, or a damaged one: expected MLIR text or bytecode, a StableHLO "
-                    "portable artifact, or a serialized JAX export";
+                    "portable artifact, a serialized JAX export, or ONNX";
     return nullptr;
   }
   OwningOpRef<ModuleOp> module = checked(readBytecode(file, exported->bytecode()));

@@ -66,12 +66,15 @@ public:
   /// Makes an index the first time that its key is seen, so that equal expressions are one value.
   using Key = std::tuple<const void *, const void *, const void *>;
   Index once(const Key &key, llvm::function_ref<Index()> make);
-  int64_t nextSerial() { return ++serial_; }
+  /// Numbers values from 1, in the order in which they first became indices.
+  int64_t serialOf(mlir::Value value) {
+    return serials_.try_emplace(value, serials_.size() + 1).first->second;
+  }
 
 private:
   llvm::StringRef subject_;
   bool hasFailed_ = false;
-  int64_t serial_ = 0;
+  llvm::DenseMap<mlir::Value, int64_t> serials_;
   llvm::ScopedHashTable<Key, Index> made_;
   llvm::ScopedHashTable<mlir::Value, Index> equals_;
 };

@@ -54,7 +54,7 @@ std::optional<std::pair<Index, Index>> termsOf(Index index) {
 } // namespace
 
 Index::Index(GraphBuilder &builder, Value value)
-    : builder_(&builder), value_(value), serial_(builder.nextSerial()) {}
+    : builder_(&builder), value_(value), serial_(builder.serialOf(value)) {}
 
 bool Index::isTensorSize() const {
   return value_ && value_.getDefiningOp<tensor::DimOp>();

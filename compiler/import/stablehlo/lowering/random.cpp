@@ -258,7 +258,7 @@ Tensors lowerRng(const SourceOp &op) {
     return {};
 
   Tensor passes = countPasses(op);
-  int64_t key = builder.nextSerial();
+  int64_t key = builder.serialOf(passes.value);
   return {generate(builder, shape, [&](const Indices &at) {
     Scalar pass = extract(builder, passes);
     auto words = philox(pass.bits(key), toWord(builder, linearize(at, shape)), pass);

@@ -1,0 +1,137 @@
+// If, Loop and Scan, whose bodies are subgraphs.
+#include "compiler/import/onnx/lowering/loops.h"
+#include "compiler/import/onnx/lowering/operations.h"
+
+using namespace mlir;
+
+namespace tegula::onnx {
+namespace {
+
+Tensors lowerIf(Node &node) {
+  node.get("then_branch");
+  node.get("else_branch");
+  Tensor condition = node.scalar(0);
+  if (node.hasFailed())
+    return {};
+  return chooseBetween(
+      node.builder, truthOf(node.builder, condition), [&] { return node.call("then_branch", {}); },
+      [&] { return node.call("else_branch", {}); });
+}
+
+/// The body's condition counts even where the loop has none to start with, as in ONNX Runtime.
+Tensors lowerLoop(Node &node) {
+  GraphBuilder &builder = node.builder;
+  std::optional<Index> count;
+  if (node.has(0))
+    count = maximum(node.integerIn(0), 0);
+  Tensors state = {node.has(1) ? node.scalar(1) : filled(builder, {}, builder.getI1Type(), 1)};
+  for (size_t number = 2; number < node.inputs.size(); ++number)
+    if (node.require(node.has(number), "input " + Twine(number) + " is missing"))
+      state.push_back(node[number]);
+
+  auto step = [&](Index number, Tensors arguments) {
+    arguments.insert(arguments.begin(), reshape(builder, vectorOf(builder, number), {}));
+    Tensors next = node.call("body", arguments);
+    if (node.require(!next.empty() && hasKind(next[0].element, kBoolean),
+                     "expected a condition as the body's first output"))
+      next[0] = reshapeChecked(builder, next[0], {});
+    return next;
+  };
+  Tensors results = iterate(builder, count, state, step, /*isConditional=*/true);
+  return results.empty() ? results : Tensors(llvm::drop_begin(results));
+}
+
+/// Scans along the first axis of each sequence, of which there is at least one.
+Tensors scanFirstAxis(Node &node, const Tensors &state, ArrayRef<Tensor> sequences,
+                      ArrayRef<Index> directions) {
+  GraphBuilder &builder = node.builder;
+  Index length = sequences[0].shape[0];
+  for (const Tensor &sequence : sequences)
+    length = builder.unify(length, sequence.shape[0], "the lengths of the scanned inputs");
+  return iterate(builder, length, state, [&](Index number, Tensors arguments) {
+    for (auto [sequence, direction] : llvm::zip(sequences, directions))
+      arguments.push_back(
+          sliceAt(builder, sequence, 0, direction.is(0) ? number : length - 1 - number));
+    return node.call("body", arguments);
+  });
+}
+
+/// In opset 8 every tensor has a batch as its first axis, and the first input gives lengths.
+Tensors lowerBatchedScan(Node &node, int64_t sequenceCount) {
+  GraphBuilder &builder = node.builder;
+  Indices directions = node.integers("directions", sequenceCount, 0);
+  ArrayRef<Tensor> inputs = ArrayRef(node.inputs).drop_front();
+  for (auto [number, input] : llvm::enumerate(inputs))
+    if (node.require(input.rank() > (number + sequenceCount < inputs.size() ? 0 : 1),
+                     "expected a batch axis"))
+      builder.unify(input.shape[0], inputs[0].shape[0], "the batches");
+  if (!node.require(!node.has(0), "sequence lengths are not supported"))
+    return {};
+
+  return iterate(builder, inputs[0].shape[0], {}, [&](Index number, const Tensors &) {
+    Tensors own;
+    for (const Tensor &input : inputs)
+      own.push_back(sliceAt(builder, input, 0, number));
+    return scanFirstAxis(node, Tensors(ArrayRef(own).drop_back(sequenceCount)),
+                         ArrayRef(own).take_back(sequenceCount), directions);
+  });
+}
+
+Tensors lowerScan(Node &node) {
+  GraphBuilder &builder = node.builder;
+  int64_t sequenceCount = node.positive("num_scan_inputs");
+  int64_t first = node.opset() < 9 ? 1 : 0;
+  int64_t stateCount = std::ssize(node.inputs) - first - sequenceCount;
+  int64_t outputCount = static_cast<int64_t>(node.outputCount()) - stateCount;
+  for (size_t number = first; number < node.inputs.size(); ++number)
+    node.require(node.has(number), "input " + Twine(number) + " is missing");
+  if (!node.require(stateCount >= 0 && outputCount >= 0, "too few inputs or outputs"))
+    return {};
+  if (first == 1)
+    return lowerBatchedScan(node, sequenceCount);
+
+  Tensors sequences(ArrayRef(node.inputs).take_back(sequenceCount));
+  Indices inputAxes = node.integers("scan_input_axes", sequenceCount, 0);
+  for (auto [sequence, given] : llvm::zip(sequences, inputAxes)) {
+    Index axis = node.axes(ArrayRef(given), sequence.rank())[0];
+    if (node.hasFailed())
+      return {};
+    sequence = moveAxis(builder, sequence, axis.constant(), 0);
+  }
+
+  Tensors results =
+      scanFirstAxis(node, Tensors(ArrayRef(node.inputs).take_front(stateCount)), sequences,
+                    node.integers("scan_input_directions", sequenceCount, 0));
+  Indices outputAxes = node.integers("scan_output_axes", outputCount, 0);
+  Indices directions = node.integers("scan_output_directions", outputCount, 0);
+  if (node.hasFailed())
+    return {};
+  for (auto [stack, given, direction] :
+       llvm::zip(llvm::drop_begin(results, stateCount), outputAxes, directions)) {
+    Index axis = node.axes(ArrayRef(given), stack.rank())[0];
+    if (node.hasFailed())
+      return {};
+    stack =
+        moveAxis(builder, direction.is(0) ? stack : reverse(builder, stack, 0), 0, axis.constant());
+  }
+  return results;
+}
+
+Tensors lowerOptionalHasElement(Node &node) {
+  return {filled(node.builder, {}, node.builder.getI1Type(), node.has(0) ? 1 : 0)};
+}
+
+constexpr Rule kRules[] = {
+    {"If", "b", lowerIf},
+    {"Loop", "i? b? a?*", lowerLoop},
+    {"Scan", "a?*", lowerScan},
+    {"OptionalHasElement", "a?", lowerOptionalHasElement},
+};
+
+} // namespace
+
+ArrayRef<Rule> controlFlowRules() {
+  return kRules;
+}
+
+} // namespace tegula::onnx

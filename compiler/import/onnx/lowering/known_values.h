@@ -1,0 +1,31 @@
+// The elements of tensors that hold shapes.
+//
+// A model computes its shapes with ordinary operators: Shape, Gather, Concat, Where and many more.
+// No rule folds those. Each builds its loop nest as for any data, and whoever needs an element runs
+// those nests here, for that one position, on constants and on symbolic sizes. So static sizes stay
+// static and equal sizes stay equal through any operator, and the nests are then left unused.
+#pragma once
+
+#include "compiler/import/builder/tensor.h"
+
+#include <optional>
+
+namespace tegula::onnx {
+
+using namespace building;
+
+/// An element of a tensor of integers or booleans, by its row-major number. One that depends on
+/// data is read from the tensor when the program runs. Sizes are taken not to wrap.
+Index integerAt(GraphBuilder &builder, const Tensor &tensor, int64_t number = 0);
+/// The same for the boolean that a tensor of one element holds.
+Scalar truthOf(GraphBuilder &builder, const Tensor &tensor);
+/// An element, if it is known now.
+std::optional<double> constantAt(GraphBuilder &builder, const Tensor &tensor, int64_t number = 0);
+
+/// An integer that takes floats to compute, which host code does not have.
+Index computeInteger(GraphBuilder &builder, llvm::function_ref<Scalar()> formula);
+
+/// A vector of int64.
+Tensor vectorOf(GraphBuilder &builder, llvm::ArrayRef<Index> elements);
+
+} // namespace tegula::onnx

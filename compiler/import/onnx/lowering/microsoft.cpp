@@ -1,0 +1,295 @@
+// The fused operators that ONNX Runtime's tools write into transformers. They are taken apart
+// again, and fused with their neighbours like any others. The quantized ones are in
+// quantization.cpp.
+#include "compiler/import/onnx/lowering/attention.h"
+
+using namespace mlir;
+
+namespace tegula::onnx {
+namespace {
+
+template <bool UsesTanh>
+Tensors lowerGelu(Node &node) {
+  return {applyTo(node.builder, plus(node.builder, node[0], node[1]),
+                  [](Elements x) { return gelu(x[0], UsesTanh); })};
+}
+
+Tensors lowerQuickGelu(Node &node) {
+  return {applyTo(node.builder, node[0],
+                  [&](Elements x) { return x[0] * logistic(x[0] * node.number("alpha", 1.702)); })};
+}
+
+/// Gives the normalized sum, its mean, its inverse deviation and the sum itself.
+Tensors normalizeSum(Node &node, const Tensor &sum, const Tensor &scale, const Tensor &shift,
+                     bool centers) {
+  GraphBuilder &builder = node.builder;
+  Normalized normal =
+      normalize(builder, sum, sum.rank() - 1, node.number("epsilon", 1e-12), centers);
+  Tensor result = plus(builder, times(builder, normal.tensor, scale), shift);
+  return {convert(builder, result, sum.element), normal.mean, normal.inverseDeviation, sum};
+}
+
+Tensors lowerSkipLayerNormalization(Node &node) {
+  Tensor sum = plus(node.builder, plus(node.builder, node[0], node[4]), node[1]);
+  return normalizeSum(node, sum, node[2], node[3], /*centers=*/true);
+}
+
+Tensors lowerSkipRmsNormalization(Node &node) {
+  Tensor sum = plus(node.builder, plus(node.builder, node[0], node[3]), node[1]);
+  return normalizeSum(node, sum, node[2], {}, /*centers=*/false);
+}
+
+Tensors lowerEmbedLayerNormalization(Node &node) {
+  GraphBuilder &builder = node.builder;
+  const Tensor &words = node[0];
+  node.get("mask_index_type");
+  if (!node.require(node.has(1) == node.has(4),
+                    "expected both segments and their table, or neither"))
+    return {};
+
+  Tensor positions = node.has(8) ? node[8] : iota(builder, words.shape[1], builder.getI64Type(), 0);
+  Tensor sum =
+      plus(builder, gather(builder, node[2], words, 0), gather(builder, node[3], positions, 0));
+  if (node.has(1))
+    sum = plus(builder, sum, gather(builder, node[4], node[1], 0));
+
+  Tensor mask = node.has(7) ? node[7] : filled(builder, words.shape, words.element, 0);
+  Tensor ones =
+      map(builder, mask, [&](Scalar x) { return convert(equal(x, 1), builder.getI32Type()); });
+  return {normalizeSum(node, sum, node[5], node[6], /*centers=*/true)[0],
+          flatten(builder, reduceOver(builder, Reduction::Sum, ones, 1)), sum};
+}
+
+Tensor offsetOf(GraphBuilder &builder, Index offset) {
+  return reshape(builder, vectorOf(builder, offset), {});
+}
+
+/// The mask has the number of keys for each member of the batch, or a 0 for each hidden key. A
+/// hidden key only has a large number taken from its score.
+Tensor penalizeKeys(Node &node, const Tensor &scores, const Tensor &mask) {
+  GraphBuilder &builder = node.builder;
+  double penalty = node.number("mask_filter_value", -10000);
+  if (!mask.value || !node.require(mask.rank() <= 3, "a mask of rank 4 is not supported"))
+    return scores;
+  builder.unify(mask.shape[0], scores.shape[0], "the first size of the mask and the batch");
+  Shape shape = mask.shape;
+  shape.insert(shape.begin() + 1, 4 - mask.rank(), 1);
+  return applyTo(builder, {scores, reshape(builder, mask, shape)}, [&](Elements x) {
+    Scalar isSeen =
+        mask.rank() == 1 ? builder.less(loopIndex(builder, 3), toIndex(x[1])) : x[1] > 0;
+    return x[0] + select(isSeen, x[0].constant(0), x[0].constant(penalty));
+  });
+}
+
+/// `heads` are the queries, and the keys and values with their past.
+Tensor attend(Node &node, ArrayRef<Tensor> heads, const Tensor &mask, const Tensor &bias,
+              Index pastLength) {
+  GraphBuilder &builder = node.builder;
+  Tensor scores = plus(builder, attentionScores(node, heads[0], heads[1]), bias);
+  scores = hideKeys(
+      builder, penalizeKeys(node, scores, mask),
+      {.after = node.flag("unidirectional") ? 0 : -1, .offset = offsetOf(builder, pastLength)});
+  return joinHeads(builder, mixValues(builder, softmax(builder, scores, 3), heads[2]));
+}
+
+/// Cuts the last axis into consecutive parts.
+Tensors cutLastAxis(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> widths) {
+  Indices starts = {0};
+  for (Index width : widths) {
+    checkSize(builder, width);
+    starts.push_back(starts.back() + width);
+  }
+  builder.unify(starts.back(), tensor.shape.back(), "the widths of the parts and of the whole");
+  Tensors parts;
+  for (auto [start, width] : llvm::zip(starts, widths))
+    parts.push_back(builder.hasFailed()
+                        ? tensor
+                        : sliceAlong(builder, tensor, tensor.rank() - 1, start, width));
+  return parts;
+}
+
+/// With its own projections. The past has the keys, then the values, along its first axis.
+Tensors lowerProjectedAttention(Node &node) {
+  GraphBuilder &builder = node.builder;
+  int64_t headCount = node.positive("num_heads");
+  node.require(!node.flag("do_rotary") && !node.flag("past_present_share_buffer"),
+               "rotation and shared buffers are not supported");
+  Shape widths = node.get("qkv_hidden_sizes")
+                     ? node.integers("qkv_hidden_sizes", 3, 0)
+                     : Shape(3, divideEvenly(builder, node[1].shape[1], 3));
+  if (node.has(4))
+    builder.unify(node[4].shape[0], 2, "the first size of the past and 2");
+  Tensors heads = cutLastAxis(builder, node[1], widths);
+  Tensors biases = node.has(2) ? cutLastAxis(builder, node[2], widths) : Tensors(3);
+  if (node.hasFailed())
+    return {};
+
+  for (auto [tensor, bias] : llvm::zip(heads, biases))
+    tensor = splitHeads(builder, plus(builder, matmul(builder, node[0], tensor), bias), headCount);
+  for (int64_t part = 0; part < 2 && node.has(4); ++part)
+    heads[part + 1] = afterPast(builder, sliceAt(builder, node[4], 0, part), heads[part + 1]);
+  Tensors outputs = {attend(node, heads, node[3], node[5], node.has(4) ? node[4].shape[3] : 0)};
+  if (node.wants(1))
+    outputs.push_back(
+        join(builder, {unsqueeze(builder, heads[1], 0), unsqueeze(builder, heads[2], 0)}, 0));
+  return outputs;
+}
+
+/// Keys and values of rank 4 are already split into heads, and have had their bias.
+Tensors lowerMultiHeadAttention(Node &node) {
+  GraphBuilder &builder = node.builder;
+  int64_t headCount = node.positive("num_heads");
+  Tensors heads(ArrayRef(node.inputs).take_front(3));
+  Shape widths;
+  for (const Tensor &tensor : heads) {
+    node.require(tensor.rank() <= 4, "packed keys and values are not supported");
+    widths.push_back(tensor.shape.back() * (tensor.rank() == 4 ? headCount : 1));
+  }
+  Tensors biases = node.has(3) ? cutLastAxis(builder, node[3], widths) : Tensors(3);
+  if (node.hasFailed())
+    return {};
+
+  for (auto [tensor, bias] : llvm::zip(heads, biases))
+    if (tensor.rank() == 3)
+      tensor = splitHeads(builder, plus(builder, tensor, bias), headCount);
+  heads[1] = afterPast(builder, node[6], heads[1]);
+  heads[2] = afterPast(builder, node[7], heads[2]);
+  return {attend(node, heads, node[4], node[5], node.has(6) ? node[6].shape[2] : 0), heads[1],
+          heads[2]};
+}
+
+/// (batch, positions): each member's first position, and those after it.
+Tensor positionsFrom(GraphBuilder &builder, const Tensor &first, Index count) {
+  return map(builder, {first.shape[0], count}, readAlong(first, 0), [&](Elements x) {
+    return x[0] + numberOf(builder, loopIndex(builder, 1), x[0].type);
+  });
+}
+
+Tensor rotateAt(GraphBuilder &builder, const Tensor &tensor, const Tensor &positions,
+                ArrayRef<Tensor> tables, bool isInterleaved) {
+  Tensor cosines = gather(builder, tables[0], positions, 0);
+  Tensor sines = gather(builder, tables[1], positions, 0);
+  return builder.hasFailed() ? tensor : rotate(builder, tensor, cosines, sines, isInterleaved);
+}
+
+Tensors lowerRotaryEmbedding(Node &node) {
+  GraphBuilder &builder = node.builder;
+  Tensor input = node[0];
+  Index turned = node[2].shape[1] * 2;
+  int64_t headCount = node.integer("num_heads", 0);
+  int64_t declared = node.integer("rotary_embedding_dim", 0);
+  if (declared != 0)
+    builder.unify(turned, declared, "twice the width of the tables and the features to turn");
+  node.require(node.number("scale", 1) == 1 && !node.flag("is_packed_batching") &&
+                   input.rank() <= 4,
+               "scales, packed batches and ranks above 4 are not supported");
+  if (input.rank() == 3)
+    input = splitHeads(builder, input,
+                       headCount > 0 ? headCount : divideEvenly(builder, input.shape[2], turned));
+  Tensor positions = node[1];
+  if (positions.rank() != 2)
+    positions = positionsFrom(builder, flatten(builder, node.scalar(1)), input.shape[2]);
+  if (node.hasFailed())
+    return {};
+
+  Tensor rotated =
+      rotateAt(builder, input, positions, {node[2], node[3]}, node.flag("interleaved"));
+  return {node[0].rank() == 3 ? joinHeads(builder, rotated) : rotated};
+}
+
+/// A cache of `length` positions: each member's past, then its new entries, then zeros.
+Tensor extendCache(GraphBuilder &builder, const Tensor &past, const Tensor &current,
+                   const Tensor &pastLengths, Index length) {
+  builder.unify(withSize(past.shape, 2, 0), withSize(current.shape, 2, 0),
+                "the past and the input");
+  return map(
+      builder, withSize(current.shape, 2, length), readAlong(pastLengths, 0), [&](Elements x) {
+        Indices position = loopIndices(builder, 4);
+        Index fresh = position[2] - toIndex(x[0]);
+        auto readOr = [&](const Tensor &tensor, Index index, function_ref<Scalars()> otherwise) {
+          if (isEmpty(tensor.shape))
+            return otherwise();
+          return builder.branch(
+              builder.isWithin(index, tensor.shape[2]),
+              [&] { return Scalars{extract(builder, tensor, withSize(position, 2, index))}; },
+              otherwise);
+        };
+        auto zero = [&] { return Scalars{builder.constant(current.element, 0)}; };
+        return readOr(current, fresh, [&] {
+          return readOr(past, select(builder.less(fresh, 0), position[2], -1), zero);
+        })[0];
+      });
+}
+
+/// Input 5 has each member's last position, and input 6 the largest number of positions.
+Tensors lowerGroupQueryAttention(Node &node) {
+  GraphBuilder &builder = node.builder;
+  Indices counts = {node.positive("num_heads"), node.positive("kv_num_heads"),
+                    node.positive("kv_num_heads")};
+  bool rotates = node.flag("do_rotary");
+  bool isInterleaved = node.flag("rotary_interleaved");
+  int64_t window = node.integer("local_window_size", -1);
+  node.require(node.integer("smooth_softmax", 0) <= 0, "a smooth softmax is not supported");
+  if (!node.require(node.has(1) == node.has(2) && node.has(3) == node.has(4) &&
+                        (!rotates || (node.has(7) && node.has(8))),
+                    "expected keys with values, and tables for a rotation"))
+    return {};
+
+  Tensors heads(ArrayRef(node.inputs).take_front(3));
+  if (!node.has(1)) {
+    Index features = divideEvenly(builder, node[0].shape[2], counts[0] + counts[1] * 2);
+    heads = cutLastAxis(builder, node[0],
+                        {counts[0] * features, counts[1] * features, counts[2] * features});
+  }
+  for (auto [tensor, count] : llvm::zip(heads, counts))
+    tensor = splitHeads(builder, tensor, count);
+  Index fresh = heads[0].shape[2];
+  Index total = node.integerIn(6);
+  Tensor last =
+      reshapeChecked(builder, convert(builder, node[5], builder.getI64Type()), heads[0].shape[0]);
+  checkIndices(builder, last, 0, total);
+  if (node.hasFailed())
+    return {};
+
+  // Only a first prompt may be padded, and it has no past.
+  Tensor pastLengths = map(builder, last, [&](Scalar position) {
+    return numberOf(builder, maximum(toIndex(position) + 1 - fresh, 0), position.type);
+  });
+  for (int64_t part = 0; part < 2 && rotates; ++part)
+    heads[part] = rotateAt(builder, heads[part],
+                           node.has(9) ? node[9] : positionsFrom(builder, pastLengths, fresh),
+                           {node[7], node[8]}, isInterleaved);
+  for (int64_t part = 1; part < 3 && node.has(3); ++part)
+    heads[part] = extendCache(builder, node[part + 2], heads[part], pastLengths,
+                              maximum(total, node[3].shape[2]));
+
+  Tensor scores = capScores(node, attentionScores(node, heads[0], heads[1]));
+  scores = hideKeys(builder, scores, {window > 0 ? window - 1 : -1, 0, pastLengths});
+  return {joinHeads(builder, mixValues(builder, softmax(builder, scores, 3), heads[2])), heads[1],
+          heads[2]};
+}
+
+constexpr Rule kRules[] = {
+    {"com.microsoft.Attention", "F3 F2 F1? i1+? F5? F4?", lowerProjectedAttention},
+    {"com.microsoft.BiasGelu", "F F1", lowerGelu<false>},
+    {"com.microsoft.EmbedLayerNormalization", "i2 i2? F2 F2 F2? F1 F1 i2? i2?",
+     lowerEmbedLayerNormalization},
+    {"com.microsoft.FastGelu", "F F1?", lowerGelu<true>},
+    {"com.microsoft.Gelu", "F", lowerGelu<false>},
+    {"com.microsoft.GroupQueryAttention", "F3 F3? F3? F4? F4? i i F2? F2? i2?",
+     lowerGroupQueryAttention},
+    {"com.microsoft.MultiHeadAttention", "F3 F3+ F3+ F1? i1+? F4? F4? F4?",
+     lowerMultiHeadAttention},
+    {"com.microsoft.QuickGelu", "F", lowerQuickGelu},
+    {"com.microsoft.RotaryEmbedding", "F3+ i F2 F2", lowerRotaryEmbedding},
+    {"com.microsoft.SkipLayerNormalization", "F1+ F F1 F1? F1?", lowerSkipLayerNormalization},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", "F1+ F F1 F1?", lowerSkipRmsNormalization},
+};
+
+} // namespace
+
+ArrayRef<Rule> microsoftRules() {
+  return kRules;
+}
+
+} // namespace tegula::onnx

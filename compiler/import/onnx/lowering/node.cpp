@@ -1,0 +1,262 @@
+#include "compiler/import/onnx/lowering/node.h"
+
+#include "compiler/import/onnx/lowering/known_values.h"
+#include "compiler/import/onnx/lowering/sizes.h"
+#include "compiler/import/onnx/lowering/translator.h"
+#include "compiler/import/onnx/onnx.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+using namespace mlir;
+
+namespace tegula::onnx {
+namespace {
+
+constexpr int64_t kLargestCount = int64_t{1} << 31;
+/// Each element of a list of sizes or axes becomes code.
+constexpr int64_t kLongestList = 1 << 16;
+
+struct Letter {
+  char letter;
+  Kinds kinds;
+  StringRef meaning;
+};
+
+constexpr Letter kLetters[] = {
+    {'a', kAnyKind, "anything"}, {'n', kNumber, "numbers"},   {'f', kFloat, "floats"},
+    {'i', kInteger, "integers"}, {'b', kBoolean, "booleans"}, {'x', kBits, "integers or booleans"},
+};
+
+} // namespace
+
+Node::Node(Translator &translator, const Rule &rule, Operation *op, Tensors inputs)
+    : builder(translator.builder()), rule(rule), inputs(std::move(inputs)), translator_(translator),
+      op_(op) {}
+
+Tensors Node::lower() {
+  checkInputs();
+  if (hasFailed())
+    return {};
+  Tensors outputs = rule.lower(*this);
+  get(kOpsetAttr);
+  for (NamedAttribute attribute : op_->getAttrs())
+    require(asked_.contains(attribute.getName().data()),
+            "the attribute '" + attribute.getName().strref() + "' is not supported");
+  return outputs;
+}
+
+void Node::checkInputs() {
+  SmallVector<StringRef> words;
+  rule.signature.split(words, ' ', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
+  if (!words.empty() && words.back().ends_with("*"))
+    words.resize(std::max(words.size(), inputs.size()), words.back());
+
+  Type shared;
+  for (size_t number = 0; number < std::max(words.size(), inputs.size()); ++number) {
+    if (number >= words.size())
+      require(!has(number), "input " + Twine(number) + " is not supported");
+    else if (has(number))
+      checkInput(number, words[number], shared);
+    else
+      require(words[number].contains('?'), "input " + Twine(number) + " is missing");
+  }
+}
+
+void Node::checkInput(size_t number, StringRef word, Type &shared) {
+  const Tensor &input = inputs[number];
+  const Letter *letter = llvm::find_if(
+      kLetters, [&](const Letter &each) { return each.letter == llvm::toLower(word[0]); });
+  auto refuse = [&](const Twine &expected, const Twine &found) {
+    require(false, "input " + Twine(number) + ": expected " + expected + ", got " + found);
+  };
+
+  if (!hasKind(input.element, letter->kinds))
+    refuse(letter->meaning, spell(input.element));
+  if (llvm::isUpper(word[0])) {
+    shared = shared ? shared : input.element;
+    if (input.element != shared)
+      refuse("elements of type " + spell(shared), spell(input.element));
+  }
+  if (word.size() > 1 && llvm::isDigit(word[1])) {
+    int64_t rank = word[1] - '0';
+    bool mayBeHigher = word.contains('+');
+    if (input.rank() < rank || (input.rank() > rank && !mayBeHigher))
+      refuse("rank " + Twine(rank) + (mayBeHigher ? " or more" : ""), Twine(input.rank()));
+  }
+}
+
+int64_t Node::opset() const {
+  auto version = op_->getAttrOfType<IntegerAttr>(kOpsetAttr);
+  return version ? version.getValue().getSExtValue() : kNewestOpset;
+}
+
+size_t Node::outputCount() const {
+  return op_->getNumResults();
+}
+
+bool Node::wants(size_t output) const {
+  return output < outputCount() && !op_->getResult(output).use_empty();
+}
+
+Tensor Node::scalar(size_t input) {
+  builder.unify(product(inputs[input].shape), 1, "the length of input " + Twine(input) + " and 1");
+  return reshape(builder, inputs[input], {});
+}
+
+Indices Node::integersIn(size_t input, int64_t count) {
+  Indices fallback(std::max<int64_t>(count, 0), 0);
+  if (!has(input)) {
+    require(count <= 0, "input " + Twine(input) + " is missing");
+    return fallback;
+  }
+
+  Index length = product(inputs[input].shape);
+  if (count >= 0)
+    length = builder.unify(length, count,
+                           "the length of input " + Twine(input) + " and the expected one");
+  if (!require(length.isConstant(), "the length of input " + Twine(input) +
+                                        " must be known when compiling; try --input-shape") ||
+      !require(length.constant() <= kLongestList, "input " + Twine(input) + " is too long"))
+    return fallback;
+
+  Tensor list = inputs[input];
+  if (!product(list.shape).isConstant())
+    list = reshape(builder, list, length);
+  Indices elements;
+  for (int64_t number = 0; number < length.constant(); ++number)
+    elements.push_back(integerAt(builder, list, number));
+  return elements;
+}
+
+Shape Node::sizesIn(size_t input, int64_t count) {
+  Shape sizes = integersIn(input, count);
+  for (Index size : sizes)
+    checkSize(builder, size);
+  return hasFailed() ? Shape(sizes.size(), 0) : sizes;
+}
+
+Indices Node::integersIn(size_t input, StringRef attribute) {
+  Dimensions listed = integers(attribute);
+  return has(input) ? integersIn(input) : Indices(listed.begin(), listed.end());
+}
+
+Attribute Node::get(StringRef name) {
+  asked_.insert(builder.getStringAttr(name).data());
+  return op_->getAttr(name);
+}
+
+template <typename Kind>
+Kind Node::get(StringRef name, StringRef kind, bool isRequired) {
+  Attribute given = get(name);
+  auto value = dyn_cast_if_present<Kind>(given);
+  require(value || (!given && !isRequired),
+          "expected " + kind + " as the attribute '" + name + "'");
+  return value;
+}
+
+int64_t Node::integer(StringRef name, std::optional<int64_t> fallback) {
+  auto value = get<IntegerAttr>(name, "an integer", !fallback);
+  return value ? value.getValue().getSExtValue() : fallback.value_or(0);
+}
+
+int64_t Node::positive(StringRef name, std::optional<int64_t> fallback) {
+  int64_t value = integer(name, fallback);
+  return require(value >= 1 && value <= kLargestCount,
+                 "expected '" + name + "' to lie between 1 and 2^31, got " + Twine(value))
+             ? value
+             : 1;
+}
+
+double Node::number(StringRef name, double fallback) {
+  auto value = get<FloatAttr>(name, "a float");
+  return value ? value.getValueAsDouble() : static_cast<float>(fallback);
+}
+
+StringRef Node::string(StringRef name, StringRef fallback) {
+  auto value = get<StringAttr>(name, "a string");
+  return value ? value.getValue() : fallback;
+}
+
+StringRef Node::choice(StringRef name, ArrayRef<StringRef> options) {
+  StringRef chosen = string(name, options[0]);
+  if (llvm::is_contained(options, chosen))
+    return chosen;
+  require(false, "expected '" + name + "' to be one of " + llvm::join(options, ", ") + ", got '" +
+                     chosen + "'");
+  return options[0];
+}
+
+Dimensions Node::integers(StringRef name) {
+  auto list = get<DenseI64ArrayAttr>(name, "a list of integers");
+  return list ? Dimensions(list.asArrayRef()) : Dimensions();
+}
+
+Indices Node::integers(StringRef name, int64_t count, int64_t fallback) {
+  Dimensions list = integers(name);
+  if (list.empty() ||
+      !require(std::ssize(list) == count, "expected " + Twine(count) + " numbers in '" + name +
+                                              "', got " + Twine(list.size())))
+    list.assign(count, fallback);
+  return {list.begin(), list.end()};
+}
+
+ArrayRef<float> Node::numbers(StringRef name) {
+  auto list = get<DenseF32ArrayAttr>(name, "a list of floats");
+  return list ? list.asArrayRef() : ArrayRef<float>();
+}
+
+SmallVector<StringRef> Node::strings(StringRef name) {
+  SmallVector<StringRef> words;
+  if (auto list = get<ArrayAttr>(name, "a list of strings"))
+    for (Attribute word : list)
+      if (require(isa<StringAttr>(word), "expected only strings in '" + name + "'"))
+        words.push_back(cast<StringAttr>(word).getValue());
+  return words;
+}
+
+Type Node::elementType(StringRef name, Type fallback) {
+  int64_t code = fallback ? integer(name, 0) : integer(name);
+  if (code == 0 && fallback)
+    return fallback;
+  Type element = onnx::elementType(builder.getContext(), code);
+  require(element != nullptr, "elements of type " + elementName(code) + " are not supported");
+  return element ? element : builder.getF32Type();
+}
+
+Tensors Node::call(StringRef name, ArrayRef<Tensor> arguments) {
+  auto number = get<IntegerAttr>(name, "a graph", /*isRequired=*/true);
+  if (!require(number && number.getType().isIndex() && number.getValue().ult(op_->getNumRegions()),
+               "expected a graph as the attribute '" + name + "'"))
+    return {};
+  return translator_.inlineGraph(op_->getRegion(number.getInt()), arguments);
+}
+
+int64_t Node::axis(StringRef name, int64_t rank, std::optional<int64_t> fallback) {
+  return axes(ArrayRef<int64_t>(integer(name, fallback)), rank)[0];
+}
+
+Dimensions Node::axes(ArrayRef<int64_t> given, int64_t rank) {
+  Dimensions dimensions;
+  for (int64_t axis : given) {
+    bool exists = require(axis >= -rank && axis < rank,
+                          "axis " + Twine(axis) + " does not exist at rank " + Twine(rank));
+    dimensions.push_back(exists ? axis + (axis < 0 ? rank : 0) : 0);
+  }
+  requireDimensions(builder, dimensions, rank, "the axes");
+  return dimensions;
+}
+
+Indices Node::axes(ArrayRef<Index> given, int64_t rank) {
+  Indices dimensions;
+  for (Index axis : given) {
+    Index dimension = fromEnd(builder, axis, rank);
+    builder.check(builder.isWithin(dimension, rank), "axis {0} does not exist at rank {1}",
+                  {axis, rank});
+    for (Index earlier : dimensions)
+      builder.check(isNot(builder.equal(earlier, dimension)), "axis {0} is given twice", {axis});
+    dimensions.push_back(dimension);
+  }
+  return dimensions;
+}
+
+} // namespace tegula::onnx

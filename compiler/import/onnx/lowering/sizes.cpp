@@ -1,0 +1,193 @@
+#include "compiler/import/onnx/lowering/sizes.h"
+
+#include "compiler/import/builder/broadcasting.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+#include <mlir/Dialect/Utils/StaticValueUtils.h>
+
+using namespace mlir;
+
+namespace tegula::onnx {
+namespace {
+
+/// How many ops deep a size is looked into.
+constexpr int kLongestSearch = 8;
+
+bool isNonNegative(Value value, int budget) {
+  if (std::optional<int64_t> constant = getConstantIntValue(value))
+    return *constant >= 0;
+  Operation *op = value.getDefiningOp();
+  if (!op || budget == 0)
+    return false;
+
+  auto holds = [&](Value operand) { return isNonNegative(operand, budget - 1); };
+  if (isa<arith::MaxSIOp>(op))
+    return llvm::any_of(op->getOperands(), holds);
+  if (isa<arith::AddIOp, arith::MulIOp, arith::MinSIOp>(op))
+    return llvm::all_of(op->getOperands(), holds);
+  if (isa<arith::SelectOp>(op))
+    return llvm::all_of(op->getOperands().drop_front(), holds);
+  return isa<tensor::DimOp, arith::DivUIOp, arith::RemUIOp>(op);
+}
+
+/// A size as a product.
+struct Factors {
+  Factors(GraphBuilder &builder, Index index) { add(builder, index, kLongestSearch); }
+
+  void add(GraphBuilder &builder, Index index, int budget) {
+    index = builder.resolve(index);
+    auto both = index.isConstant() ? nullptr : index.value().getDefiningOp<arith::MulIOp>();
+    if (index.isConstant()) {
+      constant = (Index(constant) * index).constant();
+    } else if (both && budget > 0) {
+      for (Value factor : both->getOperands()) {
+        std::optional<int64_t> number = getConstantIntValue(factor);
+        add(builder, number ? Index(*number) : Index(builder, factor), budget - 1);
+      }
+    } else {
+      dynamic.push_back(index);
+    }
+  }
+
+  int64_t constant = 1;
+  Indices dynamic;
+};
+
+/// The builder's table of indices is scoped as this note must be.
+Index intendedLength(GraphBuilder &builder, Index length, Index ifNew) {
+  static const char kTag = 0;
+  return builder.once({&kTag, length.value().getImpl(), nullptr}, [&] { return ifNew; });
+}
+
+bool isClampedFrom(GraphBuilder &builder, Index length, Index other) {
+  return !length.isConstant() &&
+         builder.resolve(intendedLength(builder, length, length)).isSameAs(other);
+}
+
+/// Whether `size` came of broadcasting `other` already.
+bool covers(Index size, Index other) {
+  auto choice = size.isConstant() ? nullptr : size.value().getDefiningOp<arith::SelectOp>();
+  auto test = choice ? choice.getCondition().getDefiningOp<arith::CmpIOp>() : nullptr;
+  return test && test.getPredicate() == arith::CmpIPredicate::eq && isOneInteger(test.getRhs()) &&
+         test.getLhs() == choice.getFalseValue() &&
+         llvm::is_contained(choice->getOperands(), other.value());
+}
+
+} // namespace
+
+Scalar isNot(Scalar truth) {
+  std::optional<bool> known = truth.truth();
+  return known ? truth.builder->boolean(!*known) : ~truth;
+}
+
+bool isNonNegative(Index index) {
+  return index.isConstant() ? index.constant() >= 0 : isNonNegative(index.value(), kLongestSearch);
+}
+
+Scalar isNegative(GraphBuilder &builder, Index index) {
+  return isNonNegative(index) ? builder.boolean(false) : builder.less(index, 0);
+}
+
+void checkSize(GraphBuilder &builder, Index size) {
+  if (!isNonNegative(size))
+    builder.checkAtLeast(size, 0, "a size");
+}
+
+Index fromEnd(GraphBuilder &builder, Index position, Index size) {
+  return isNonNegative(position) ? position
+                                 : select(builder.less(position, 0), size + position, position);
+}
+
+std::optional<Index> divideExactly(GraphBuilder &builder, Index dividend, Index divisor) {
+  Factors left(builder, dividend);
+  Factors right(builder, divisor);
+  if (right.constant <= 0 || left.constant % right.constant != 0)
+    return std::nullopt;
+  for (Index factor : right.dynamic) {
+    auto *same = llvm::find_if(left.dynamic, [&](Index other) { return other.isSameAs(factor); });
+    if (same == left.dynamic.end())
+      return std::nullopt;
+    left.dynamic.erase(same);
+  }
+  llvm::sort(left.dynamic, [](Index one, Index other) { return one.precedes(other); });
+  return product(left.dynamic) * (left.constant / right.constant);
+}
+
+Index divideEvenly(GraphBuilder &builder, Index dividend, Index divisor) {
+  if (std::optional<Index> quotient = divideExactly(builder, dividend, divisor))
+    return *quotient;
+  Index safe = maximum(divisor, 1);
+  builder.check(builder.less(0, divisor) & builder.equal(dividend % safe, 0),
+                "{0} elements cannot be split into parts of {1}", {dividend, divisor});
+  return dividend / safe;
+}
+
+Tensor reshapeChecked(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> shape) {
+  Index given = product(tensor.shape);
+  Index wanted = product(shape);
+  if (!divideExactly(builder, given, wanted).value_or(0).is(1))
+    builder.check(builder.equal(given, wanted), "cannot reshape {0} elements to {1}",
+                  {given, wanted});
+  return builder.hasFailed() ? tensor : reshape(builder, tensor, shape);
+}
+
+void noteClamped(GraphBuilder &builder, Index length, Index intended) {
+  if (!length.isConstant())
+    intendedLength(builder, length, intended);
+}
+
+Shape broadcastShapes(GraphBuilder &builder, ArrayRef<Index> left, ArrayRef<Index> right) {
+  if (left.size() < right.size())
+    std::swap(left, right);
+  Shape shape(left);
+  for (auto [size, given] : llvm::zip(llvm::reverse(shape), llvm::reverse(right))) {
+    size = builder.resolve(size);
+    Index other = builder.resolve(given);
+    if (isClampedFrom(builder, size, other) || isClampedFrom(builder, other, size))
+      size = builder.unify(size, other, "the length of a slice and the size that it is used at");
+    else if (covers(other, size))
+      size = other;
+    else if (!covers(size, other))
+      size = broadcastSize(builder, size, other);
+  }
+  return shape;
+}
+
+Tensor broadcastTo(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> shape) {
+  int64_t rank = std::ssize(shape);
+  if (!builder.require(tensor.rank() <= rank,
+                       "cannot broadcast rank " + Twine(tensor.rank()) + " to rank " + Twine(rank)))
+    return undefined(builder, shape, tensor.element);
+
+  Dimensions last = dimensionsBelow(rank, dimensionsBelow(rank - tensor.rank()));
+  Shape sizes = tensor.shape;
+  for (Index &size : sizes)
+    size = builder.resolve(size);
+  return broadcastChecked(builder, reshape(builder, tensor, sizes), shape, last);
+}
+
+Index lookUp(GraphBuilder &builder, ArrayRef<Index> keys, ArrayRef<Index> values, Index key,
+             Index fallback) {
+  for (auto [candidate, value] : llvm::zip(keys, values))
+    if (!value.isSameAs(fallback))
+      fallback = select(builder.equal(candidate, key), value, fallback);
+  return fallback;
+}
+
+std::optional<Dimensions> asConstants(ArrayRef<Index> indices) {
+  Dimensions constants;
+  for (Index index : indices) {
+    if (!index.isConstant())
+      return std::nullopt;
+    constants.push_back(index.constant());
+  }
+  return constants;
+}
+
+Shape withSize(Shape shape, int64_t dimension, Index size) {
+  shape[dimension] = size;
+  return shape;
+}
+
+} // namespace tegula::onnx
