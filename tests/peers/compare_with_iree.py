@@ -49,6 +49,11 @@ def function_names(text):
     return [name for name in ("@forward", "@constant", "@negate", "@types") if name in text]
 
 
+def ops_and_constants(text):
+    """Tegula prints StableHLO in MLIR's generic syntax, and IREE in the custom one."""
+    return re.findall(r"func.func.*|stablehlo\.\w+|dense\w*<.*?> : tensor<\w+>", text)
+
+
 def ignored(text):
     """For a failure, before which IREE may have printed its EXEC line."""
 
@@ -59,6 +64,7 @@ FORWARD = "--function=forward --input=2x2xf32=1,2,3,4 --input=2x2xf32=0.25"
 RUN = f"iree-run-module --module=m.vmfb {FORWARD}"
 CALL = "iree-run-module --module=m.vmfb --function"
 BENCH = f"iree-benchmark-module --module=m.vmfb {FORWARD} --benchmark_min_time=3x"
+DEMOTE = "--iree-input-demote-f64-to-f32 --iree-input-demote-i64-to-i32"
 RIGHT = "--expected_output=2x2xf32=0.75,0.75,1.75,1.75"
 
 LINES = [
@@ -111,6 +117,15 @@ LINES = [
         " --iree-llvmcpu-enable-ukernels=all --iree-opt-const-eval=false",
     ),
     (exact, f"iree-run-module --module=new.vmfb {FORWARD}"),
+    (exact, f"iree-compile wide.mlir -o tiny.vmfb --iree-hal-target-backends=vmvx {DEMOTE}"),
+    (exact, "iree-run-module --module=tiny.vmfb --input=2xf32=1,2 --input=2xi32=3,4"),
+    (
+        exact,
+        "iree-compile model.mlir -o phone.vmfb --iree-hal-target-backends=llvm-cpu"
+        " --iree-llvmcpu-target-triple=aarch64-none-linux-android34 --iree-consteval-jit-debug"
+        " --iree-llvmcpu-target-cpu-features=+v9a,+dotprod,+i8mm",
+    ),
+    (ignored, f"iree-run-module --module=phone.vmfb {FORWARD}"),
     (exact, f"{COMPILE} -o cut.vmfb --iree-flow-break-dispatch=@forward:0"),
     (exact, f"iree-run-module --module=cut.vmfb {FORWARD}"),
     (exact, f"{COMPILE} -o traced.vmfb --iree-flow-trace-dispatch-tensors"),
@@ -118,11 +133,7 @@ LINES = [
         lambda text: re.sub(r"=== forward_dispatch_\d+::.* (\w+) ===", r"\1", text),
         f"iree-run-module --module=traced.vmfb {FORWARD} 2>&1 >/dev/null",
     ),
-    (
-        exact,
-        f"iree-compile - {CPU} --iree-input-demote-f64-to-f32 --iree-input-demote-i64-to-i32"
-        " < wide.mlir > wide.vmfb",
-    ),
+    (exact, f"iree-compile - {CPU} {DEMOTE} < wide.mlir > wide.vmfb"),
     (exact, "iree-run-module --module=wide.vmfb --input=2xf32=1,2 --input=2xi32=3,4"),
     (function_names, f"{COMPILE} --compile-to=flow --mlir-elide-elementsattrs-if-larger=2"),
     (function_names, f"{COMPILE} --compile-to=vm"),
@@ -132,8 +143,8 @@ LINES = [
     (exact, f"{COMPILE} -o none.vmfb --iree-no-such-flag"),
     (exact, "iree-compile model.mlir -o none.vmfb"),
     (exact, f"iree-compile flags.txt {CPU} -o none.vmfb"),
-    (exact, "iree-opt wide.mlir"),
-    (exact, "iree-opt wide.mlir --cse --symbol-dce --mlir-elide-elementsattrs-if-larger=1"),
+    (ops_and_constants, "iree-opt wide.mlir"),
+    (ops_and_constants, "iree-opt wide.mlir --cse --mlir-elide-elementsattrs-if-larger=1"),
     (exact, "iree-opt wide.mlir '--pass-pipeline=builtin.module(cse)' -o printed.mlir"),
     (exact, "iree-opt absent.mlir"),
 ]
@@ -150,7 +161,15 @@ def write_inputs(folder):
     (folder / "w.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
 
 
+def list_files(folder):
+    return {
+        (path.name, path.read_bytes() if path.suffix in (".npy", ".bin") else b"")
+        for path in folder.iterdir()
+    }
+
+
 def observe(line, view, tools, folder):
+    before = list_files(folder)
     process = subprocess.run(
         line,
         shell=True,
@@ -161,10 +180,7 @@ def observe(line, view, tools, folder):
         text=True,
         timeout=300,
     )
-    files = {
-        path.name: path.read_bytes() if path.suffix in (".npy", ".bin") else None
-        for path in sorted(folder.iterdir())
-    }
+    files = sorted(list_files(folder) - before)
     return {"exit status": process.returncode, "output": view(process.stdout), "files": files}
 
 

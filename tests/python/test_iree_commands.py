@@ -72,6 +72,22 @@ def test_writes_and_compares_results(iree, folder):
     iree(f"{near}0.8751 --equality_mode=exact", 1)
 
 
+def test_parameters_lose_their_scope(iree, folder):
+    (folder / "scaled.mlir").write_text("""
+    func.func @main(%w: tensor<2xf32> loc("w"), %x: tensor<2xf32>) -> tensor<2xf32> {
+      %0 = stablehlo.multiply %w, %x : tensor<2xf32>
+      return %0 : tensor<2xf32>
+    }""")
+    np.savez(folder / "w.npz", w=np.float32([2, 3]))
+    flags = ("--parameters", folder / "w.npz", "--external-parameters")
+    tegula("compile", folder / "scaled.mlir", "-o", folder / "scaled.vmfb", *flags)
+
+    printed = iree("run-module --module=scaled.vmfb --input=2xf32=5 --parameters=model=w.npz")
+    assert printed.stdout.endswith("2xf32=10 15\n")
+    assert iree(f"{RUN} --parameters=model=w.npz").stdout == PRINTED
+    iree(f"{RUN} --parameters=model=absent.npz", exit_code=1)
+
+
 def test_statistics(iree):
     lines = iree(f"{RUN} --print_statistics=true").stderr
     pattern = r"(\w+): +(\d+)B peak / +(\d+)B allocated / +(\d+)B freed / +(\d+)B live"
@@ -115,6 +131,12 @@ def test_benchmark_rows(iree, folder):
         (CPU, "x86-64-v2"),
         (f"{CPU} --iree-llvmcpu-target-cpu-features=host", "host"),
         (f"{CPU} -iree-llvm-target-cpu-features +avx2,fma,-avx512f", "x86-64-v2+avx2+fma"),
+        ("--iree-hal-target-backends=vmvx", "vmvx"),
+        (
+            f"{CPU} --iree-llvmcpu-target-triple=aarch64-none-linux-android34"
+            " --iree-llvmcpu-target-cpu-features=+v9a,fp-armv8,+dotprod,+i8mm,+sve2-aes",
+            "aarch64+v9a+fp-armv8+dotprod+i8mm+sve2-aes",
+        ),
         (
             "--iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu"
             " --iree-llvmcpu-target-triple=x86_64-unknown-linux-gnu --iree-opt-level=O2"

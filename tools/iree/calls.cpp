@@ -137,6 +137,13 @@ Result<tool::Options> optionsFor(const Flags &flags) {
 Result<tool::Invocation> prepareCall(const Flags &flags, Module module, tool::Options &options) {
   TEGULA_ASSIGN(size_t function, module.findFunction(options.function));
   options.inputs = translateValues(flags.values("input"), module.signatures()[function].arguments);
+
+  // IREE lets a module ignore its parameters.
+  auto hasParameters = [](const auto &variant) { return !variant->parameters.empty(); };
+  if (std::ranges::none_of(module.metadata().variants, hasParameters)) {
+    for (const std::string &path : std::exchange(options.parameterFiles, {}))
+      TEGULA_TRY(InputFile::open(path).status());
+  }
   return tool::Invocation::prepare(options, std::move(module));
 }
 

@@ -51,7 +51,12 @@ double excess(Rounds rounds, Rounds others, double Round::*field) {
 }
 
 /// The number of fast values in the split that leaves the least variance within the two sides.
-size_t bestSplit(std::span<const double> sorted, size_t fewest) {
+size_t bestSplit(std::span<const double> times, size_t fewest) {
+  // One long stall would otherwise outweigh all the rest.
+  std::vector<double> sorted(times.begin(), times.end());
+  for (double &time : sorted)
+    time = std::min(time, times[times.size() - fewest]);
+
   double total = std::accumulate(sorted.begin(), sorted.end(), 0.0);
   double fastTotal = std::accumulate(sorted.begin(), sorted.begin() + fewest - 1, 0.0);
   std::pair<double, size_t> best = {0, fewest};
@@ -84,10 +89,11 @@ std::optional<Verdict> findClusters(std::span<const double> sorted) {
                             percent(gap / medianOf(fast)), " slower")};
 }
 
-std::optional<Verdict> findDrift(Rounds rounds) {
+/// A change that is small beside the `spread` may be chance.
+std::optional<Verdict> findDrift(Rounds rounds, double spread) {
   size_t third = (rounds.size() + 1) / 3;
   double change = excess(rounds.last(third), rounds.first(third), &Round::seconds);
-  if (std::abs(change) <= kMostDrift)
+  if (std::abs(change) <= std::max(kMostDrift, spread / 2))
     return std::nullopt;
   return Verdict{.symptom = Symptom::Drift,
                  .symptomText = concat("the time drifts: calls take ", percent(std::abs(change)),
@@ -99,10 +105,9 @@ Verdict findSymptom(const Conditions &conditions, Rounds byTime) {
   std::vector<double> times = column(byTime, &Round::seconds);
   if (std::optional<Verdict> clusters = findClusters(times))
     return *clusters;
-  if (std::optional<Verdict> drift = findDrift(conditions.rounds))
-    return *drift;
-
   double spread = (quantileOf(times, 0.9) - quantileOf(times, 0.1)) / medianOf(times);
+  if (std::optional<Verdict> drift = findDrift(conditions.rounds, spread))
+    return *drift;
   if (spread > kMostSpread)
     return {.symptom = Symptom::Spread,
             .symptomText = concat("the times are spread over ", percent(spread), " of the median")};
