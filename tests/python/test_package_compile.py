@@ -233,6 +233,15 @@ def test_inspect_save_and_the_command_line(compiled, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["m.tgm"]
 
 
+def test_a_module_for_another_machine_can_be_saved(tmp_path):
+    module = tegula.compile(jnp.negative, X, target="aarch64")
+    module.save(tmp_path / "m.tgm")
+    assert module.functions == ("main",)
+    for use in (lambda: module(X), lambda: tegula.load(tmp_path / "m.tgm")):
+        with pytest.raises(tegula.ResourceError, match="aarch64"):
+            use()
+
+
 @pytest.mark.parametrize(
     ("arguments", "options", "kind", "message"),
     [

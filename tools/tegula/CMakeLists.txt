@@ -17,7 +17,12 @@ set_source_files_properties(machine_limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-
 
 # With the C++ library inside, this one file is all that a deployment needs.
 target_link_options(tegula_tool INTERFACE
-  LINKER:--gc-sections,--icf=all,-O2 -static-libstdc++ -static-libgcc)
+  LINKER:--gc-sections,-O2 -static-libstdc++ -static-libgcc)
+
+# lld can fold equal functions. GNU's linker cannot.
+if(CMAKE_EXE_LINKER_FLAGS MATCHES "-fuse-ld=lld")
+  target_link_options(tegula_tool INTERFACE LINKER:--icf=all)
+endif()
 
 add_executable(tegula main.cpp)
 target_link_libraries(tegula PRIVATE tegula_tool)
