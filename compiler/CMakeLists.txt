@@ -34,6 +34,6 @@ function(tegula_compiler_library name)
   target_link_libraries(tegula_${name} PUBLIC ${arg_DEPENDS})
 endfunction()
 
-foreach(folder ir import graph dispatch memory kernel backend driver)
+foreach(folder ir import graph dispatch memory kernel backend driver verify)
   add_subdirectory(${folder})
 endforeach()

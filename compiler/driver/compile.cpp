@@ -1,3 +1,5 @@
+#include "compiler/driver/compile.h"
+
 #include "compiler/backend/cpu/targets.h"
 #include "compiler/driver/bind_parameters.h"
 #include "compiler/driver/budget.h"
@@ -218,6 +220,33 @@ FailureOr<std::vector<TargetedProgram>> compileForTargets(OwningOpRef<ModuleOp> 
   return programs;
 }
 
+OwningOpRef<ModuleOp> read(const Request &request, const CompileOptions &options, Monitor &monitor,
+                           MLIRContext &context) {
+  Compilation import{
+      monitor, Target(), request.importOptions, {options.demoteFloats, options.demoteIntegers}};
+  OwningOpRef<ModuleOp> source =
+      request.from == Form::Input
+          ? importModels(options.models, import, context)
+          : readProgram(options.models.front(), request.from, monitor, context);
+  if (!source)
+    return nullptr;
+
+  auto bind = [&] {
+    return bindParameters(*source, options.parameterFiles, options.externalParameters);
+  };
+  if (!options.parameterFiles.empty() &&
+      failed(monitor.run({.name = "bind-parameters", .blame = Fault::BadInput}, bind)))
+    return nullptr;
+  return source;
+}
+
+LogicalResult emit(ArrayRef<TargetedProgram> programs, const Request &request,
+                   const CompileOptions &options, Monitor &monitor, raw_ostream &out) {
+  CpuListings listings{.llvmIr = options.printLlvmIr ? &monitor.log() : nullptr,
+                       .assembly = options.printAssembly ? &monitor.log() : nullptr};
+  return emitModule(programs, monitor, listings, out, request.metadata);
+}
+
 LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRContext &context) {
   FailureOr<Request> request = parseRequest(options, context);
   if (failed(request))
@@ -228,38 +257,38 @@ LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRConte
   if (!output)
     return failure();
 
-  Compilation import{
-      monitor, Target(), request->importOptions, {options.demoteFloats, options.demoteIntegers}};
-  OwningOpRef<ModuleOp> source =
-      request->from == Form::Input
-          ? importModels(options.models, import, context)
-          : readProgram(options.models.front(), request->from, monitor, context);
+  OwningOpRef<ModuleOp> source = read(*request, options, monitor, context);
   if (!source)
     return failure();
-
-  auto bind = [&] {
-    return bindParameters(*source, options.parameterFiles, options.externalParameters);
-  };
-  if (!options.parameterFiles.empty() &&
-      failed(monitor.run({.name = "bind-parameters", .blame = Fault::BadInput}, bind)))
-    return failure();
-
   auto programs = compileForTargets(std::move(source), *request, options, monitor);
   if (failed(programs))
     return failure();
 
-  CpuListings listings{.llvmIr = options.printLlvmIr ? &monitor.log() : nullptr,
-                       .assembly = options.printAssembly ? &monitor.log() : nullptr};
   if (request->to != Form::Module) {
     monitor.stopProgress();
     output->printProgram(*programs->front().module, options.print);
-  } else if (failed(emitModule(*programs, monitor, listings, *output, request->metadata))) {
+  } else if (failed(emit(*programs, *request, options, monitor, *output))) {
     return failure();
   }
   return output->commit();
 }
 
 } // namespace
+
+OwningOpRef<ModuleOp> readSource(const CompileOptions &options, Monitor &monitor,
+                                 MLIRContext &context) {
+  FailureOr<Request> request = parseRequest(options, context);
+  return failed(request) ? nullptr : read(*request, options, monitor, context);
+}
+
+LogicalResult compileSource(OwningOpRef<ModuleOp> source, const CompileOptions &options,
+                            Monitor &monitor, raw_ostream &out) {
+  FailureOr<Request> request = parseRequest(options, *source->getContext());
+  if (failed(request))
+    return failure();
+  auto programs = compileForTargets(std::move(source), *request, options, monitor);
+  return failed(programs) ? failure() : emit(*programs, *request, options, monitor, out);
+}
 
 void runCompile(const CompileOptions &options) {
   MLIRContext context(MLIRContext::Threading::DISABLED);

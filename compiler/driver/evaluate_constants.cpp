@@ -199,6 +199,8 @@ LogicalResult evaluateConstants(ModuleOp module, const Compilation &compilation)
   SmallVector<Operation *> programs(compilation.otherPrograms.begin(),
                                     compilation.otherPrograms.end());
   programs.push_back(module);
+  if (StepObserver *observer = compilation.monitor.observer())
+    llvm::append_range(programs, observer->keptPrograms());
   releaseUnusedBlobs(programs);
 
   SmallVector<func::CallOp> calls;

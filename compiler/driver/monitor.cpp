@@ -71,6 +71,8 @@ LogicalResult Monitor::run(const Activity &activity, function_ref<LogicalResult(
 }
 
 void Monitor::dumpAfter(StringRef step, ModuleOp module) {
+  if (observer_)
+    observer_->afterStep(step, module);
   if (options_.printAfterAll)
     printWithoutWeights(module, 0, log() << "// After " << step << ":\n");
 }
@@ -80,12 +82,12 @@ raw_ostream &Monitor::log() {
   return llvm::errs();
 }
 
-void Monitor::finish(LogicalResult result) {
+void Monitor::finish(LogicalResult result, int exitCodeOfSuccess) {
   progress_.stop();
   if (options_.printTimes)
     for (const Timing &timing : timings_)
       log() << llvm::formatv("{0,9:F3} s  {1}\n", timing.seconds, timing.label);
-  std::_Exit(succeeded(result) ? 0 : static_cast<int>(fault_.value_or(Fault::Bug)));
+  std::_Exit(succeeded(result) ? exitCodeOfSuccess : static_cast<int>(fault_.value_or(Fault::Bug)));
 }
 
 Fault Monitor::blame() const {

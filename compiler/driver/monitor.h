@@ -28,6 +28,17 @@ struct Activity {
   std::string command = {};
 };
 
+/// Sees the program after every step.
+class StepObserver {
+public:
+  virtual ~StepObserver() = default;
+
+  virtual void afterStep(llvm::StringRef step, mlir::ModuleOp program) = 0;
+
+  /// The copies that it has made, whose constants must stay.
+  virtual std::vector<mlir::Operation *> keptPrograms() const = 0;
+};
+
 /// A process has one, since it handles the process's crashes.
 class Monitor {
 public:
@@ -36,7 +47,11 @@ public:
   /// Activities may be nested.
   mlir::LogicalResult run(const Activity &activity, llvm::function_ref<mlir::LogicalResult()> work);
 
-  /// Prints the program, if that was asked for.
+  /// Null for none.
+  void setObserver(StepObserver *observer) { observer_ = observer; }
+  StepObserver *observer() const { return observer_; }
+
+  /// Shows the program to the observer, and prints it if that was asked for.
   void dumpAfter(llvm::StringRef step, mlir::ModuleOp module);
 
   void stopProgress() { progress_.stop(); }
@@ -46,7 +61,7 @@ public:
 
   /// Prints the times, if they were asked for, and ends the process. Nothing is torn down: that
   /// takes time, and a reader that refused a damaged file may have damaged the heap first.
-  [[noreturn]] void finish(mlir::LogicalResult result);
+  [[noreturn]] void finish(mlir::LogicalResult result, int exitCodeOfSuccess = 0);
 
 private:
   struct Timing {
@@ -62,6 +77,7 @@ private:
   const CommonOptions &options_;
   mlir::ScopedDiagnosticHandler handler_;
   Progress progress_;
+  StepObserver *observer_ = nullptr;
   std::vector<const Activity *> running_;
   std::vector<Timing> timings_;
   std::optional<Fault> fault_;

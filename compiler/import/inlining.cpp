@@ -149,10 +149,14 @@ LogicalResult inlineBody(Operation *op, Block &body, ValueRange arguments,
   IRMapping copies;
   copies.map(body.getArguments(), arguments);
   OpBuilder builder(op);
+  auto place = op->getLoc()->findInstanceOf<FileLineColRange>();
   for (Operation &original : llvm::drop_end(body)) {
     builder.clone(original, copies)->walk([&](Operation *copy) {
+      // JAX shares the bodies of its library's functions, so only their calls have a place.
       if (isa<UnknownLoc>(copy->getLoc()))
         copy->setLoc(op->getLoc());
+      else if (place && !copy->getLoc()->findInstanceOf<FileLineColRange>())
+        copy->setLoc(CallSiteLoc::get(copy->getLoc(), place));
       if (calls && calleeName(copy))
         calls->push_back(copy);
     });

@@ -14,13 +14,13 @@ struct alignas(64) KernelCall {
   const CpuCode &code;
   uint32_t kernel;
   std::span<const uint64_t> words;
-  const Memory *scratch;
+  std::byte *const *scratch;
   std::atomic<int32_t> failure = 0;
 
   static void run(void *context, size_t worker, int64_t firstTile, int64_t endTile) {
     auto &call = *static_cast<KernelCall *>(context);
-    if (int32_t status = call.code.call(call.kernel, call.words, firstTile, endTile,
-                                        call.scratch[worker].data()))
+    if (int32_t status =
+            call.code.call(call.kernel, call.words, firstTile, endTile, call.scratch[worker]))
       call.failure.store(status, std::memory_order_relaxed);
   }
 };
@@ -55,16 +55,24 @@ Result<std::unique_ptr<CpuLauncher>> CpuLauncher::create(const CpuCode &code,
                                                          const CpuOptions &options) {
   size_t threadCount = std::min(threadCountFor(options), mostWorkersFor(code.variant()));
   TEGULA_ASSIGN(auto pool, ThreadPool::create(threadCount, options.cpus));
-  return std::unique_ptr<CpuLauncher>(new CpuLauncher(code, std::move(pool)));
+  return std::unique_ptr<CpuLauncher>(
+      new CpuLauncher(code, std::move(pool), options.scratchLender));
 }
 
 Status CpuLauncher::launch(const Launch &launch) {
   auto place = [&] { return "kernel " + code_.variant().kernels[launch.kernel]->name; };
 
   // A single tile stays on the calling thread. Of several, any worker may claim one.
-  for (Memory &scratch : std::span(scratch_).first(launch.tileCount == 1 ? 1 : scratch_.size()))
-    if (Status status = scratch.reserve(launch.scratchBytes); !status.ok())
+  for (size_t worker = 0; worker < (launch.tileCount == 1 ? 1 : scratch_.size()); ++worker) {
+    if (Status status = ownScratch_[worker].reserve(launch.scratchBytes); !status.ok())
       return status.at("the scratch of " + place());
+
+    // Workers read this, so it is written only when it changes.
+    std::byte *scratch =
+        lender_ ? lender_->lendScratch(launch.scratchBytes) : ownScratch_[worker].data();
+    if (scratch_[worker] != scratch)
+      scratch_[worker] = scratch;
+  }
 
   KernelCall call{code_, launch.kernel, launch.words, scratch_.data()};
   pool_->run(launch.tileCount, KernelCall::run, &call);

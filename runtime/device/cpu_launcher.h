@@ -7,12 +7,23 @@
 
 namespace tegula::runtime {
 
+/// Provides scratch in place of the launcher's own, which lets `verify` put guard pages around it.
+class ScratchLender {
+public:
+  virtual ~ScratchLender() = default;
+
+  /// For one worker, and for the launch that is about to start.
+  virtual std::byte *lendScratch(size_t sizeBytes) = 0;
+};
+
 struct CpuOptions {
   /// The calling thread included. Zero means one for each of `cpus`, or else for each usable core.
   /// A memory budget may allow fewer.
   size_t threadCount = 0;
   /// The CPUs to pin threads to, in turn. The first is the caller's, who pins itself.
   std::vector<int> cpus = {};
+  /// Null for none. It must outlive the launcher.
+  ScratchLender *scratchLender = nullptr;
 };
 
 /// The threads that it starts inherit the floating-point mode of the one that creates it, and that
@@ -30,13 +41,16 @@ public:
   [[nodiscard]] size_t threadCount() const { return pool_->workerCount(); }
 
 private:
-  CpuLauncher(const CpuCode &code, std::unique_ptr<ThreadPool> pool)
-      : code_(code), pool_(std::move(pool)), scratch_(pool_->workerCount()) {}
+  CpuLauncher(const CpuCode &code, std::unique_ptr<ThreadPool> pool, ScratchLender *lender)
+      : code_(code), pool_(std::move(pool)), lender_(lender), ownScratch_(pool_->workerCount()),
+        scratch_(pool_->workerCount()) {}
 
   const CpuCode &code_;
   std::unique_ptr<ThreadPool> pool_;
+  ScratchLender *lender_;
   /// For each worker.
-  std::vector<Memory> scratch_;
+  std::vector<Memory> ownScratch_;
+  std::vector<std::byte *> scratch_;
 };
 
 } // namespace tegula::runtime

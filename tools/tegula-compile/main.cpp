@@ -1,5 +1,7 @@
-// The compiler's process. `tegula compile` and `tegula opt` start it with their own arguments.
+// The compiler's process. `tegula compile`, `verify` and `opt` start it with their own arguments.
 #include "compiler/driver/commands.h"
+#include "compiler/verify/verify.h"
+#include "runtime/base/thread_pool.h"
 
 #include <CLI/CLI.hpp>
 #include <csignal>
@@ -11,6 +13,7 @@ using namespace tegula;
 namespace {
 
 constexpr int kBadUsage = 2;
+constexpr size_t kMostThreads = runtime::ThreadPool::kMostWorkers;
 
 /// An option that may be given many times, with one value each time.
 CLI::Option *addList(CLI::App &command, const char *name, std::vector<std::string> &values,
@@ -60,8 +63,7 @@ void addCommonOptions(CLI::App &command, CommonOptions &options) {
                      "Leave out weights whose text is longer");
 }
 
-CLI::App &addCompile(CLI::App &app, CompileOptions &options) {
-  CLI::App &command = *app.add_subcommand("compile", "Compile models into a module");
+void addCompileOptions(CLI::App &command, CompileOptions &options) {
   command.add_option("models", options.models, "A model, or NAME=MODEL; - is standard input")
       ->type_name("[NAME=]MODEL")
       ->required();
@@ -89,6 +91,31 @@ CLI::App &addCompile(CLI::App &app, CompileOptions &options) {
       ->type_name("FOLDER");
   command.add_flag("--print-llvm-ir", options.printLlvmIr, "Print each kernel's optimized LLVM IR");
   command.add_flag("--print-assembly", options.printAssembly, "Print each kernel's assembly");
+}
+
+CLI::App &addVerify(CLI::App &app, VerifyOptions &options) {
+  CLI::App &command =
+      *app.add_subcommand("verify", "Run a model beside a reference, and name what is wrong");
+  command
+      .add_option("--function", options.function, "The function to verify; without --input, all")
+      ->type_name("NAME");
+  addList(command, "--input", options.inputs,
+          "An argument, as for run; without any, all are random")
+      ->type_name("VALUE");
+  addList(command, "--expected-output", options.expectedOutputs, "A result to compare with")
+      ->type_name("VALUE");
+  command
+      .add_option("--atol", options.absoluteTolerance, "The absolute tolerance of expected outputs")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--rtol", options.relativeTolerance, "Their relative tolerance")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--threads", options.threadCount, "The threads that run the module")
+      ->check(CLI::Range(size_t{1}, kMostThreads));
+  command
+      .add_option("--reproducer", options.reproducerFolder,
+                  "Where to write the reproducer of a fault")
+      ->type_name("FOLDER");
+  addCompileOptions(command, options);
   return command;
 }
 
@@ -113,10 +140,13 @@ int main(int argc, char **argv) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
 
   CompileOptions compileOptions;
+  VerifyOptions verifyOptions;
   OptOptions optOptions;
   CLI::App app("Tegula's compiler", "tegula");
   app.require_subcommand(1, 1);
-  CLI::App &compile = addCompile(app, compileOptions);
+  CLI::App &compile = *app.add_subcommand("compile", "Compile models into a module");
+  addCompileOptions(compile, compileOptions);
+  CLI::App &verify = addVerify(app, verifyOptions);
   addOpt(app, optOptions);
 
   try {
@@ -129,5 +159,7 @@ int main(int argc, char **argv) {
   }
   if (compile.parsed())
     runCompile(compileOptions);
+  if (verify.parsed())
+    runVerify(verifyOptions);
   runOpt(optOptions);
 }

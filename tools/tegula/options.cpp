@@ -21,6 +21,7 @@ struct CompilerCommand {
 
 constexpr auto kCompilerCommands = std::to_array<CompilerCommand>({
     {"compile", "Compile models into a module"},
+    {"verify", "Run a model beside a reference, and name what is wrong"},
     {"opt", "Read a model, run steps of the compiler on it and print it"},
 });
 

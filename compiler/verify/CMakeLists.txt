@@ -1,0 +1,31 @@
+tegula_compiler_library(verify
+  SOURCES
+    build.cpp
+    child_process.cpp
+    comparison.cpp
+    examine.cpp
+    guarded_launches.cpp
+    inputs.cpp
+    lockstep.cpp
+    oddities.cpp
+    reproducer.cpp
+    verify.cpp
+    reference/complex_ops.cpp
+    reference/contraction.cpp
+    reference/float_ops.cpp
+    reference/generic.cpp
+    reference/integer_ops.cpp
+    reference/interpreter.cpp
+    reference/matrix_product.cpp
+    reference/number.cpp
+    reference/scalar_code.cpp
+    reference/scalar_ops.cpp
+    reference/tensor.cpp
+    reference/tensor_ops.cpp
+  DEPENDS
+    tegula_driver
+)
+
+# The one loop whose speed matters more than the time to build it.
+set_source_files_properties(reference/matrix_product.cpp PROPERTIES
+  COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)

@@ -1,0 +1,144 @@
+#include "compiler/verify/build.h"
+
+#include "compiler/driver/compile.h"
+#include "compiler/ir/external_weights.h"
+#include "compiler/ir/forms.h"
+#include "compiler/ir/kernels.h"
+#include "runtime/io/parameter_files.h"
+
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
+
+using namespace mlir;
+
+namespace tegula::verify {
+namespace {
+
+bool hasLoweredKernels(ModuleOp program) {
+  return llvm::any_of(kernelsOf(program), [](func::FuncOp kernel) {
+    return llvm::any_of(kernel.getArgumentTypes(), llvm::IsaPred<MemRefType>);
+  });
+}
+
+class Recorder final : public StepObserver {
+public:
+  Recorder(ModuleOp program, Build &build, const StepHook &hook)
+      : program_(program), build_(build), hook_(hook) {
+    build.snapshots.push_back({"", program.clone()});
+    build.lowered = {"", program.clone()};
+  }
+
+  /// Steps compile other programs too: work on constants, and the trials of a budget.
+  void afterStep(StringRef step, ModuleOp program) override {
+    if (program != program_)
+      return;
+    if (hook_)
+      hook_(step, program);
+    build_.lowered = {step.str(), program.clone()};
+    if (!hasLoweredKernels(program))
+      build_.snapshots.push_back({step.str(), program.clone()});
+  }
+
+  std::vector<Operation *> keptPrograms() const override {
+    std::vector<Operation *> programs;
+    for (const Snapshot &snapshot : build_.snapshots)
+      programs.push_back(*snapshot.program);
+    return programs;
+  }
+
+private:
+  ModuleOp program_;
+  Build &build_;
+  const StepHook &hook_;
+};
+
+runtime::Status readParameters(ModuleOp source, std::span<const std::string> paths,
+                               reference::Weights &weights) {
+  TEGULA_ASSIGN(auto files, runtime::ParameterFiles::open(paths));
+  for (auto global : source.getOps<ml_program::GlobalOp>()) {
+    auto number = global->getAttrOfType<IntegerAttr>(kParameterAttr);
+    if (!number)
+      continue;
+    auto described =
+        cast<DictionaryAttr>(source->getAttrOfType<ArrayAttr>(kParametersAttr)[number.getInt()]);
+    auto type = cast<ShapedType>(described.getAs<TypeAttr>(kCallerTypeAttr).getValue());
+    const runtime::StoredParameter *stored =
+        files.find(described.getAs<StringAttr>(kNameAttr).str());
+    TEGULA_ASSIGN(runtime::Tensor tensor,
+                  stored->load({*reference::Element(type.getElementType()).runtimeType(),
+                                type.getShape().vec()}));
+    weights.try_emplace(global.getSymName(), adoptTensor(std::move(tensor), type.getElementType()));
+  }
+  return {};
+}
+
+/// The module has its weights in the order of the globals.
+void borrowWeights(Build &build) {
+  auto buffer = build.executable->weights.buffers.begin();
+  for (auto global : build.lowered.program->getOps<ml_program::GlobalOp>()) {
+    if (global.getIsMutable())
+      continue;
+    auto type = cast<ShapedType>(global.getType());
+    build.weights.try_emplace(global.getSymName(), reference::Element(type.getElementType()),
+                              reference::Shape(type.getShape()), buffer++->data(),
+                              build.executable);
+  }
+}
+
+runtime::Status load(Build &build, const VerifyOptions &options) {
+  std::span<const std::string> paths;
+  if (options.externalParameters)
+    paths = options.parameterFiles;
+
+  TEGULA_ASSIGN(auto module, runtime::Module::fromMemory(runtime::bytesOf(*build.moduleBytes)));
+  TEGULA_ASSIGN(build.executable, runtime::Executable::load(std::move(module), paths,
+                                                            {.threadCount = options.threadCount}));
+  TEGULA_TRY(readParameters(*build.snapshots.front().program, paths, build.weights));
+  borrowWeights(build);
+  return {};
+}
+
+} // namespace
+
+FailureOr<Build> build(ModuleOp source, const VerifyOptions &options, Monitor &monitor,
+                       const StepHook &hook) {
+  Build built;
+  built.moduleBytes = std::make_unique<std::string>();
+  llvm::raw_string_ostream out(*built.moduleBytes);
+  OwningOpRef<ModuleOp> program = source.clone();
+  Recorder recorder(*program, built, hook);
+
+  monitor.setObserver(&recorder);
+  LogicalResult compiled = compileSource(std::move(program), options, monitor, out);
+  monitor.setObserver(nullptr);
+  if (failed(compiled) || failed(reference::checkInterpretable(source)) ||
+      failed(reference::checkInterpretable(*built.snapshots.back().program)))
+    return failure();
+
+  auto loadModule = [&] { return report(load(built, options), source.getContext()); };
+  if (failed(monitor.run({"load-module"}, loadModule)))
+    return failure();
+  return built;
+}
+
+LogicalResult report(const runtime::Status &status, MLIRContext *context) {
+  Location nowhere = UnknownLoc::get(context);
+  switch (status.code()) {
+  case runtime::StatusCode::Ok:
+    return success();
+  case runtime::StatusCode::BadInput:
+    return badInput(nowhere) << status.message();
+  case runtime::StatusCode::ResourceFailed:
+    return resourceFailure(nowhere) << status.message();
+  default:
+    return emitError(nowhere) << status.message();
+  }
+}
+
+reference::Tensor adoptTensor(runtime::Tensor tensor, Type elementType) {
+  auto owner = std::make_shared<runtime::Tensor>(std::move(tensor));
+  runtime::TensorView view = owner->view();
+  return {reference::Element(elementType), reference::Shape(view.shape.begin(), view.shape.end()),
+          view.data, owner};
+}
+
+} // namespace tegula::verify

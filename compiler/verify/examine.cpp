@@ -1,0 +1,193 @@
+#include "compiler/verify/examine.h"
+
+#include "compiler/ir/ops.h"
+#include "compiler/verify/lockstep.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
+
+using namespace mlir;
+using tegula::runtime::Result;
+
+namespace tegula::verify {
+namespace {
+
+using reference::ErrorModel;
+using reference::Interpreter;
+
+/// docs/numerics.md lets it spread a NaN or an infinity to neighbours.
+constexpr StringLiteral kSpreadingStep = "use-winograd";
+
+Result<Tensors> interpret(const Snapshot &snapshot, const Build &build, const Call &call) {
+  Interpreter interpreter(*snapshot.program, build.weights, ErrorModel::Likely);
+  Tensors all;
+  for (int number = 0; number < call.count; ++number) {
+    TEGULA_ASSIGN(Tensors results,
+                  interpreter.call(snapshot.function(call.function), call.arguments));
+    for (const Tensor &result : results)
+      all.push_back(interpreter.isAdrift() ? result.doubted() : result);
+  }
+  return all;
+}
+
+size_t opCountOf(ModuleOp program) {
+  size_t count = 0;
+  program.walk([&](Operation *) { ++count; });
+  return count;
+}
+
+/// The last snapshot that must still give the source's answer.
+size_t lastComparable(const Build &build, bool hasOddities) {
+  ArrayRef<Snapshot> snapshots = build.snapshots;
+  for (size_t number = 1; number < snapshots.size() && hasOddities; ++number)
+    if (snapshots[number].step == kSpreadingStep &&
+        opCountOf(*snapshots[number].program) != opCountOf(*snapshots[number - 1].program))
+      return number - 1;
+  return snapshots.size() - 1;
+}
+
+/// The first step, up to snapshot `last`, after which the reference no longer gives `expected`.
+std::optional<Finding> findFaultyStep(const Build &build, const Call &call, const Tensors &expected,
+                                      size_t last) {
+  auto differenceAt = [&](size_t number) -> std::optional<std::string> {
+    Result<Tensors> results = interpret(build.snapshots[number], build, call);
+    Coverage ignored;
+    return results.ok() ? findDifference(*results, expected, ignored)
+                        : "the call fails: " + results.status().message();
+  };
+
+  size_t right = 0;
+  size_t wrong = last;
+  std::optional<std::string> difference = differenceAt(wrong);
+  if (!difference)
+    return std::nullopt;
+  while (wrong - right > 1) {
+    size_t middle = (right + wrong) / 2;
+    std::optional<std::string> found = differenceAt(middle);
+    (found ? wrong : right) = middle;
+    difference = found ? found : difference;
+  }
+
+  const Snapshot &snapshot = build.snapshots[wrong];
+  return Finding{snapshot.step,
+                 {snapshot.function(call.function).getLoc(),
+                  "step " + snapshot.step + " changes the answer: " + *difference}};
+}
+
+Value withoutReshapes(Value value) {
+  while (auto reshape = value.getDefiningOp<tg::ReshapeOp>())
+    value = reshape.getSource();
+  return value;
+}
+
+/// The operands of all ops but those that stand for constants, in order.
+SmallVector<Value> operandsOfWork(func::FuncOp function) {
+  SmallVector<Value> operands;
+  function.walk([&](Operation *op) {
+    if (!isa<func::CallOp, tg::ReshapeOp>(op))
+      llvm::append_range(operands, llvm::map_range(op->getOperands(), withoutReshapes));
+  });
+  return operands;
+}
+
+std::optional<Tensor> constantOf(Value value, const reference::Weights &weights) {
+  if (auto load = value.getDefiningOp<ml_program::GlobalLoadConstOp>())
+    if (auto weight = weights.find(load.getGlobal().getLeafReference()); weight != weights.end())
+      return weight->second;
+  if (auto constant = value.getDefiningOp<arith::ConstantOp>())
+    if (auto elements = dyn_cast<ElementsAttr>(constant.getValue()))
+      return Tensor::ofConstant(elements);
+  return std::nullopt;
+}
+
+/// Where a step did nothing but put constants in the place of calls: each call's results, with the
+/// constants that they became.
+using Replacements = llvm::MapVector<Operation *, llvm::SmallMapVector<unsigned, Value, 1>>;
+
+Replacements findReplacedCalls(func::FuncOp before, func::FuncOp after) {
+  SmallVector<Value> earlier = operandsOfWork(before);
+  SmallVector<Value> later = operandsOfWork(after);
+  Replacements replacements;
+  if (earlier.size() != later.size())
+    return replacements;
+
+  for (auto [old, now] : llvm::zip_equal(earlier, later)) {
+    if (!old.getDefiningOp<func::CallOp>() || now.getDefiningOp<func::CallOp>())
+      continue;
+    replacements[old.getDefiningOp()][cast<OpResult>(old).getResultNumber()] = now;
+  }
+  return replacements;
+}
+
+/// One wrong weight among millions may barely move the results, so each is looked at.
+Result<std::optional<Finding>> checkConstants(const Snapshot &before, const Snapshot &after,
+                                              const Build &build, StringRef function) {
+  Interpreter interpreter(*before.program, build.weights, ErrorModel::Worst);
+  for (auto &[op, constants] :
+       findReplacedCalls(before.function(function), after.function(function))) {
+    auto call = cast<func::CallOp>(op);
+    Tensors arguments;
+    for (Value operand : call.getOperands())
+      if (std::optional<Tensor> constant = constantOf(operand, build.weights))
+        arguments.push_back(*constant);
+    if (arguments.size() != call.getNumOperands())
+      continue;
+    TEGULA_ASSIGN(Tensors expected, interpreter.call(before.function(call.getCallee()), arguments));
+
+    for (auto [number, value] : constants) {
+      std::optional<Tensor> got = constantOf(value, build.weights);
+      const Tensor &wanted = expected[number];
+      Coverage ignored;
+      if (auto difference =
+              got ? findDifference(got->viewAs(wanted.element(), wanted.shape()), wanted, ignored)
+                  : std::nullopt)
+        return std::optional(
+            Finding{after.step,
+                    {call.getLoc(), "step " + after.step + " makes a wrong constant of " +
+                                        describeType(wanted) + ": " + *difference}});
+    }
+  }
+  return std::optional<Finding>();
+}
+
+bool hasState(ModuleOp program) {
+  return llvm::any_of(program.getOps<ml_program::GlobalOp>(),
+                      [](ml_program::GlobalOp global) { return global.getIsMutable(); });
+}
+
+} // namespace
+
+Result<Report> examine(const Build &build, const std::string &function, const Tensors &arguments,
+                       size_t threadCount) {
+  const Snapshot &source = build.snapshots.front();
+  Call call{function, arguments, hasState(*source.program) ? 2 : 1};
+  TEGULA_ASSIGN(Tensors expected, interpret(source, build, call));
+
+  Report report;
+  Result<Tensors> results = runInLockstep(build, call, threadCount, report);
+  if (report.finding)
+    return report;
+  if (!results.ok() && results.status().code() != runtime::StatusCode::BadInput)
+    return results.status();
+
+  for (size_t number = 1; number < build.snapshots.size() && !report.finding; ++number) {
+    TEGULA_ASSIGN(report.finding, checkConstants(build.snapshots[number - 1],
+                                                 build.snapshots[number], build, function));
+  }
+  if (report.finding ||
+      (results.ok() && !findDifference(*results, expected, report.resultCoverage)))
+    return report;
+
+  report.finding =
+      findFaultyStep(build, call, expected, lastComparable(build, !report.oddities.empty()));
+  if (!report.finding && !results.ok())
+    return results.status();
+
+  int64_t count = 0;
+  for (const Tensor &result : expected)
+    count += result.size();
+  report.resultCoverage = {count, count};
+  return report;
+}
+
+} // namespace tegula::verify

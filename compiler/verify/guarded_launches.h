@@ -1,0 +1,55 @@
+// The child process of `verify`: it runs the real module, and tells its parent of every launch.
+//
+// A launch gets copies of its buffers, and new scratch. Each ends right at a page that cannot be
+// touched, and what the kernel should only read is mapped so, which turns a stray access into a
+// signal on the spot.
+//
+// The conversation goes over a socket, in these structures and raw bytes:
+//
+//     child:   Event{Launching, kernel, word count}, the words
+//     parent:  an Operand for each word
+//     child:   the bytes of the operands that are Copied; it then runs the kernel
+//     child:   Event{Finished}, the bytes of the operands that are written;  or Event{Strayed}
+//     ...
+//     child:   Event{Returned}; for each result its address, rank, sizes and bytes;  or
+//     Event{Failed}
+#pragma once
+
+#include "runtime/api/session.h"
+#include "runtime/base/descriptor.h"
+
+namespace tegula::verify {
+
+struct Event {
+  enum class Kind : int64_t { Launching, Finished, Strayed, Returned, Failed };
+  /// In the place of an operand.
+  static constexpr int64_t kScratch = -1;
+
+  Kind kind = Kind::Failed;
+  /// A kernel, the operand that an access strayed from, or a `StatusCode`.
+  int64_t subject = 0;
+  /// The number of words, the offset of the access, or the length of the message that follows.
+  int64_t amount = 0;
+};
+
+struct Operand {
+  /// What its buffer holds when the kernel starts.
+  enum class Start : int32_t { Scalar, Copied, Zeros, Poison };
+  Start start = Start::Scalar;
+  int32_t isWritten = 0;
+  int64_t sizeBytes = 0;
+};
+
+struct ModuleCalls {
+  std::shared_ptr<const runtime::Executable> executable;
+  size_t threadCount = 0;
+  size_t function = 0;
+  std::vector<runtime::TensorView> arguments;
+  /// All in one session.
+  int count = 1;
+};
+
+/// Makes the calls, and ends the process.
+[[noreturn]] void serveCalls(const ModuleCalls &calls, const runtime::Descriptor &socket);
+
+} // namespace tegula::verify
