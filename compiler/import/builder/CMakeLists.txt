@@ -17,5 +17,6 @@ tegula_compiler_library(import_builder
     padding.cpp
     scalar.cpp
     tensor.cpp
+    top_k.cpp
     windows.cpp
   DEPENDS tegula_ir)

@@ -1,6 +1,7 @@
-// Sorting, and the top k elements as the start of a sorted row.
+// Sorting, and the top k elements of a row.
 #include "compiler/import/builder/conversion.h"
 #include "compiler/import/builder/ordered.h"
+#include "compiler/import/builder/top_k.h"
 #include "compiler/import/stablehlo/lowering/scalar_region.h"
 
 using namespace mlir;
@@ -51,14 +52,10 @@ Tensors topK(const SourceOp &op, Index count, bool takesLargest) {
       !op.requireKind(operand, Kinds(kBits | kFloat), "the operand"))
     return {};
 
-  Tensor positions = iota(op.builder, operand.shape, op.resultElements[1], last);
-  Tensors sorted = sort(op, {operand, positions}, last, [&](ArrayRef<Scalar> elements) {
-    auto key = [](Scalar element) { return element.is(kFloat) ? totalOrderKey(element) : element; };
-    Scalar left = key(elements[0]);
-    Scalar right = key(elements[1]);
-    return takesLargest ? left > right : left < right;
+  return topK(op.builder, operand, last, count, op.resultElements[1], [&](Scalar element) {
+    Scalar key = element.is(kFloat) ? totalOrderKey(element) : element;
+    return takesLargest ? key : ~key;
   });
-  return keepFirst(op.builder, sorted, last, count);
 }
 
 Tensors lowerTopK(const SourceOp &op) {
