@@ -63,6 +63,11 @@ std::vector<Stage> makeStages() {
   };
   std::vector<Step> graph = {
       simplify,
+      unless<kNoEvaluation>(
+          {"fold-scales", "Fold batch norms into weights", forAnyTarget<foldScales>}),
+      {"batch-steps", "Do the products of a loop's steps at once", forAnyTarget<batchSteps>},
+      {"split-reductions", "Share long reductions among cores", forAnyTarget<splitReductions>},
+      simplify,
       unless<kNoTiling>({"choose-layouts", "Put the features of convolutions innermost",
                          forAnyTarget<chooseLayouts>}),
       simplify,
@@ -77,6 +82,7 @@ std::vector<Stage> makeStages() {
       {"defer-constants", "Leave calls on external parameters to the loader", deferConstants},
       unless<kNoEvaluation>(
           {"evaluate-constants", "Replace calls by their results", evaluateConstants}),
+      {"fuse-multiply-adds", "Round a product and its sum once", forAnyTarget<fuseMultiplyAdds>},
       simplify,
   };
   std::vector<Step> dispatched = {

@@ -1,12 +1,15 @@
 tegula_compiler_library(graph
   SOURCES
+    batch_steps.cpp
     choose_layouts.cpp
     control_flow_rules.cpp
     dequantization.cpp
     extract_rules.cpp
+    fold_scales.cpp
     generic_rules.cpp
     generics.cpp
     hoist_constants.cpp
+    multiply_adds.cpp
     narrow_weights.cpp
     pack_weights.cpp
     panels.cpp
@@ -17,6 +20,7 @@ tegula_compiler_library(graph
     slice_axes.cpp
     slice_chain.cpp
     slice_loop.cpp
+    split_reductions.cpp
     sweep.cpp
     tensor_facts.cpp
     winograd.cpp

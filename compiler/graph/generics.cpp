@@ -1,5 +1,8 @@
 #include "compiler/graph/generics.h"
 
+#include "compiler/ir/ops.h"
+#include "compiler/ir/reductions.h"
+
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -12,9 +15,16 @@ namespace tegula {
 linalg::GenericOp makeElementwise(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape,
                                   Type element, ValueRange inputs, SmallVector<AffineMap> inputMaps,
                                   ScalarBody body) {
-  Value result = tensor::EmptyOp::create(builder, shape, element);
-  inputMaps.push_back(builder.getMultiDimIdentityMap(shape.size()));
-  SmallVector<utils::IteratorType> iterators(shape.size(), utils::IteratorType::parallel);
+  return makeElementwise(builder, getAsIndexOpFoldResult(builder.getContext(), shape), element,
+                         inputs, std::move(inputMaps), body);
+}
+
+linalg::GenericOp makeElementwise(ImplicitLocOpBuilder &builder, ArrayRef<OpFoldResult> sizes,
+                                  Type element, ValueRange inputs, SmallVector<AffineMap> inputMaps,
+                                  ScalarBody body) {
+  Value result = tensor::EmptyOp::create(builder, sizes, element);
+  inputMaps.push_back(builder.getMultiDimIdentityMap(sizes.size()));
+  SmallVector<utils::IteratorType> iterators(sizes.size(), utils::IteratorType::parallel);
   return linalg::GenericOp::create(builder, result.getType(), inputs, result, inputMaps, iterators,
                                    [&](OpBuilder &, Location, ValueRange arguments) {
                                      linalg::YieldOp::create(builder, body(arguments));
@@ -36,6 +46,27 @@ Value makeSum(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape, Type eleme
   };
   return linalg::GenericOp::create(builder, type, inputs, zeros, inputMaps, iterators, body)
       .getResult(0);
+}
+
+Value reshape(ImplicitLocOpBuilder &builder, Value tensor, ArrayRef<int64_t> shape) {
+  auto type = cast<RankedTensorType>(tensor.getType()).clone(shape);
+  return tg::ReshapeOp::create(builder, type, tensor, ValueRange());
+}
+
+Operation *onlyOperation(linalg::GenericOp generic) {
+  if (!generic || isReduction(generic) || generic.getNumResults() != 1 ||
+      !generic->getDiscardableAttrs().empty() ||
+      !generic.getIndexingMapsArray().back().isIdentity() ||
+      !generic.getRegionOutputArgs().front().use_empty())
+    return nullptr;
+
+  Operation *last = generic.getBody()->getTerminator()->getOperand(0).getDefiningOp();
+  auto isConstantOrLast = [&](Operation &op) { return &op == last || isa<arith::ConstantOp>(op); };
+  if (!last || last->getBlock() != generic.getBody() ||
+      !llvm::all_of(generic.getBody()->without_terminator(), isConstantOrLast))
+    return nullptr;
+  Type type = last->getResult(0).getType();
+  return type.isF32() || type.isF64() ? last : nullptr;
 }
 
 llvm::DenseSet<Value> findConstantTensors(ModuleOp module) {

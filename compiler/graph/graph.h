@@ -14,6 +14,15 @@ constexpr llvm::StringLiteral kPackAttr = "tg.pack";
 /// Folds, shares and removes ops, and moves the arithmetic on sizes from tensors to host scalars.
 mlir::LogicalResult simplifyGraph(mlir::ModuleOp module);
 
+/// Moves the constant factors after a product, as those of a batch norm, into its weights.
+mlir::LogicalResult foldScales(mlir::ModuleOp module);
+
+/// Multiplies the inputs of all steps of a loop with their weights at once, before the loop.
+mlir::LogicalResult batchSteps(mlir::ModuleOp module);
+
+/// Cuts a long reduction with few results into parts that run side by side.
+mlir::LogicalResult splitReductions(mlir::ModuleOp module);
+
 /// Stores the tensors around convolutions with their features innermost, and has a product whose
 /// result is only transposed write it that way.
 mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);
@@ -27,5 +36,8 @@ mlir::LogicalResult packWeights(mlir::ModuleOp module, const Target &target);
 /// Moves work that depends only on constants into private functions, each called once, with
 /// `arith.constant` tensors as the arguments. The driver replaces each call by its results.
 mlir::LogicalResult hoistConstants(mlir::ModuleOp module);
+
+/// Makes one operation, rounded once, of a multiplication and the only addition that reads it.
+mlir::LogicalResult fuseMultiplyAdds(mlir::ModuleOp module);
 
 } // namespace tegula

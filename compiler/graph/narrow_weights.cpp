@@ -30,11 +30,6 @@ Value copyElement(ValueRange arguments) {
   return arguments.front();
 }
 
-Value reshape(ImplicitLocOpBuilder &builder, Value tensor, ArrayRef<int64_t> shape) {
-  auto type = cast<RankedTensorType>(tensor.getType()).clone(shape);
-  return tg::ReshapeOp::create(builder, type, tensor, ValueRange());
-}
-
 /// That of the weights, with a size of 1 where `node` does not change.
 SmallVector<int64_t> shapeOf(const Dequantization &found, const Node &node) {
   SmallVector<int64_t> shape = found.shape;
