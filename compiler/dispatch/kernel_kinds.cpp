@@ -13,10 +13,15 @@ namespace {
 /// A shorter row does not pay for combining the lanes at its end.
 constexpr int64_t kShortestRow = 8;
 
-/// One vector times a matrix that lies along the depth is a dot product for each row of the matrix.
+/// Fewer columns than this fill too few vectors and tiles of a contraction.
+constexpr int64_t kFewestColumns = 32;
+
+/// One vector times a narrow matrix that lies along the depth is a few long dot products.
 bool isDotProducts(linalg::GenericOp generic, const Contraction &contraction) {
   Operation *matrix = contraction.columns.operand->get().getDefiningOp();
   return staticExtent(generic, contraction.rows.loops) == 1 &&
+         staticExtent(generic, contraction.columns.loops).value_or(kFewestColumns) <
+             kFewestColumns &&
          isReducedInnermost(generic, *contraction.columns.operand) &&
          !(matrix && matrix->hasAttr(kUnpackAttr));
 }

@@ -10,8 +10,8 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// Fewer queries do not pay for turning the keys. They read them in place, as dot products.
-constexpr int64_t kFewestQueries = 4;
+/// A row runs on one core. With fewer in all, separate kernels share the work out better.
+constexpr int64_t kFewestRows = 4;
 
 /// Fusion pays where the scores are much larger than the keys and values, which each tile packs.
 constexpr int64_t kLargestHead = 256;
@@ -42,7 +42,9 @@ bool mixesRows(IndexSpace &space, const Attention &attention) {
 std::optional<Attention> matchWithQueries(IndexSpace &space, ArrayRef<Operation *> between,
                                           linalg::GenericOp scores, const Contraction &scoring,
                                           linalg::GenericOp mixing) {
-  if (staticExtent(scores, scoring.rows.loops).value_or(kFewestQueries) < kFewestQueries)
+  SmallVector<unsigned> rowLoops = scoring.batchLoops;
+  llvm::append_range(rowLoops, scoring.rows.loops);
+  if (staticExtent(scores, rowLoops).value_or(kFewestRows) < kFewestRows)
     return std::nullopt;
   Placement rows(space, scores, scoring.columns.loops);
   auto isStrayReduction = [&](Operation *op) {

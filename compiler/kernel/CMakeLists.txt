@@ -4,12 +4,14 @@ tegula_compiler_library(kernel
   SOURCES
     accesses.cpp
     attention_emitter.cpp
+    attention_shortcuts.cpp
+    block_dots.cpp
     block_operands.cpp
     block_prefetch.cpp
     block_product.cpp
     block_tile_matmul.cpp
-  block_weights.cpp
-  block_words.cpp
+    block_weights.cpp
+    block_words.cpp
     contraction_emitter.cpp
     contraction_schedule.cpp
     element_generator.cpp
@@ -18,6 +20,7 @@ tegula_compiler_library(kernel
     lines.cpp
     map_emitter.cpp
     microkernel.cpp
+    nibble_lookup.cpp
     region_evaluator.cpp
     row_emitter.cpp
     row_passes.cpp
@@ -25,6 +28,7 @@ tegula_compiler_library(kernel
     scatter_emitter.cpp
     sort_emitter.cpp
     sort_keys.cpp
+    transposing_map.cpp
     vector_builder.cpp
     vector_loops.cpp
     vector_memory.cpp

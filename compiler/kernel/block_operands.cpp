@@ -85,18 +85,23 @@ void BlockProduct::packStrip(const Strip &strip) {
   });
 }
 
+BlockProduct::Values BlockProduct::readSquare(const Strip &strip, Index firstColumn, Depth depth) {
+  Values square;
+  for (int64_t lane = 0; lane < builder_.width(); ++lane) {
+    Index column = strip.first + firstColumn + lane;
+    if (strip.mask)
+      column = min(column, columns_.count - 1);
+    square.push_back(read(product_.right, space_.constant(0), column, depth));
+  }
+  return square;
+}
+
 /// For a matrix that lies along the depth: loads a square of it that way, and turns it in
 /// registers.
 void BlockProduct::transposeStrip(const Strip &strip) {
   int64_t lanes = builder_.width();
   auto transposeSquare = [&](Index firstColumn, Depth depth) {
-    Values square;
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      Index column = strip.first + firstColumn + lane;
-      if (strip.mask)
-        column = min(column, columns_.count - 1);
-      square.push_back(read(product_.right, space_.constant(0), column, depth));
-    }
+    Values square = readSquare(strip, firstColumn, depth);
 
     // Steps past the end of the block land in room that the schedule leaves.
     VectorBuilder::Unmasked wholeVectors(builder_);

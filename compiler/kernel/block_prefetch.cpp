@@ -19,6 +19,9 @@ constexpr int64_t kCacheLineBytes = 64;
 /// Smaller tensors are in level 2 anyway.
 constexpr int64_t kFewestPrefetchedElements = int64_t{64} * 1024;
 
+/// How far ahead of their decoding narrow weights are requested. Chosen on gpt2-decode-int8.
+constexpr int64_t kStreamLeadBytes = 16384;
+
 int64_t lineElements(const Access &access) {
   return kCacheLineBytes / elementSizeBytes(access.buffer.element);
 }
@@ -52,13 +55,8 @@ void BlockProduct::aimPrefetches(const Strip &strip, Index rowTile) {
 
 /// The register tiles of a strip share out the next one, and each spreads its share over its
 /// rounds.
-void BlockProduct::prefetchNextStrip(Index run, Index round) {
-  Index depth = runCount_ * runLength_;
-  if (stripOrder_ == StripOrder::Unknown || !isLarge(product_.batches * depth * product_.columns))
-    return;
-
+void BlockProduct::prefetchNextStrip(Index run, Index round, int64_t unroll) {
   int64_t width = schedule_.registers.columns();
-  int64_t unroll = schedule_.stepUnroll;
   int64_t tiles = llvm::divideCeilSigned(schedule_.blockRows, schedule_.registers.rows);
   int64_t steps = std::min(schedule_.blockSteps, runLength_.constant().value_or(INT64_MAX));
   int64_t roundsInRun = llvm::divideCeilSigned(steps, unroll);
@@ -88,6 +86,65 @@ void BlockProduct::prefetchNextStrip(Index run, Index round) {
     for (int64_t column = 0; column < columns; ++column)
       request(next_.rowTile * columns + column, run, round * unroll, zero, unroll);
   }
+}
+
+/// Decoding fills the processor's window, which then holds too few loads to keep memory busy. This
+/// requests what the loop will read some rounds later, which past the end is in the next strip.
+void BlockProduct::prefetchStream(const Strip &strip, Depth depth, int64_t unroll) {
+  std::optional<int64_t> length = runLength_.constant();
+  if (!length || !runCount_.constant() || *length % unroll != 0)
+    return;
+  int64_t width = schedule_.registers.columns();
+  AccessFinder any = probe(product_.right, space_.constant(0), space_.constant(0));
+  if (any.accesses().empty() || !any.accesses().front().buffer.memref)
+    return;
+  int64_t roundBytes =
+      unroll * width * elementSizeBytes(any.accesses().front().buffer.element) / *stepsPerWord();
+  // As plain variables, the parts of the later place give addresses that differ by constants.
+  Index rounds = space_.constant(*length / unroll);
+  Index now =
+      (floorDiv(columns_.begin + strip.first, width) * runCount_ + runs_.begin + depth.run) *
+          rounds +
+      floorDiv(steps_.begin + depth.step, unroll);
+  Index later =
+      space_.variable(builder_.valueOf(now + llvm::divideCeilSigned(kStreamLeadBytes, roundBytes)),
+                      /*isNonNegative=*/true);
+  Index round = space_.counter(rounds, builder_.valueOf(mod(later, rounds)));
+  Index run = space_.counter(runCount_, builder_.valueOf(mod(floorDiv(later, rounds), runCount_)));
+  Index column = space_.counter(ceilDiv(product_.columns, width),
+                                builder_.valueOf(floorDiv(later, rounds * runCount_))) *
+                 width;
+
+  SmallVector<Access> requested;
+  auto isNew = [&](const Access &access) {
+    return access.buffer.memref && llvm::none_of(requested, [&](const Access &earlier) {
+             int64_t distance = exposeLanes(access.offset - earlier.offset).constant().value_or(-1);
+             return earlier.buffer.memref == access.buffer.memref && distance >= 0 &&
+                    distance < lineElements(access);
+           });
+  };
+  for (int64_t step = 0; step < unroll; ++step) {
+    for (int64_t vector = 0; vector < strip.vectors; ++vector) {
+      AccessFinder finder = accessesOf(product_.right, loopsAt(batch_, rows_.begin,
+                                                               column + vector * builder_.width(),
+                                                               run, round * unroll + step));
+      for (const Access &access : finder.accesses())
+        if (isNew(access))
+          requested.push_back(access);
+    }
+  }
+  for (const Access &access : requested)
+    builder_.prefetch(access.buffer, access.offset);
+}
+
+void BlockProduct::prefetchRight(const Strip &strip, Index run, Index round, int64_t unroll) {
+  if (stripOrder_ == StripOrder::Unknown ||
+      !isLarge(product_.batches * runCount_ * runLength_ * product_.columns))
+    return;
+  if (stripOrder_ == StripOrder::Streamed)
+    prefetchStream(strip, {run, round * unroll}, unroll);
+  else
+    prefetchNextStrip(run, round, unroll);
 }
 
 void BlockProduct::prefetchEpilogue(const Strip &strip, Index firstRow, int64_t height) {

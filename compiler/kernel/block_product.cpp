@@ -3,6 +3,7 @@
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/shapes.h"
 
+#include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/Matchers.h>
 #include <mlir/IR/TypeUtilities.h>
 
@@ -11,6 +12,18 @@
 using namespace mlir;
 
 namespace tegula {
+namespace {
+
+/// With more rows, turning the right matrix once costs less than turning the sums of each row.
+constexpr int64_t kMostRowsForDots = 4;
+
+} // namespace
+
+Position Product::positionAt(Index batch, Index row, Index column) const {
+  IndexSpace &space = batch.space();
+  Position depth(depthSizes.size(), space.constant(0));
+  return resultPosition(space, generic->getResult(0), loopsAt(batch, row, column, depth));
+}
 
 Product productOf(IndexSpace &space, linalg::GenericOp generic, const Contraction &contraction) {
   Position sizes = loopSizes(space, generic);
@@ -152,20 +165,28 @@ void BlockProduct::chooseLayouts() {
     if (isOneMatrix)
       stripOrder_ = isDense ? StripOrder::Dense : StripOrder::ByStep;
     isDirect = isDense && right.accesses().front().buffer.element == sumType_;
+  } else if (isDirect && stepsPerWord()) {
+    stripOrder_ = StripOrder::Streamed;
   }
   if (isDirect && !smallest_.memref)
     return;
 
-  packedStrip_ = emitter_.scratch(elementType_, space_.constant(blockDepth * registers.columns()));
   transposesStrips_ = !right.areContiguous(builder_.lane()) &&
                       runLength_.constant().value_or(INT64_MAX) >= registers.lanes &&
                       probe(product_.right, space_.counter(product_.columns), anyVector(runLength_))
                           .areContiguous(builder_.lane());
+  usesDots_ = transposesStrips_ && schedule_.blockRows <= kMostRowsForDots &&
+              isa<FloatType>(elementType_) && !dot_ && !emitter_.target().isInterpreted;
+  if (usesDots_)
+    return;
+
+  packedStrip_ = emitter_.scratch(elementType_, space_.constant(blockDepth * registers.columns()));
   if (transposesStrips_ && schedule_.blockRows > 2 * registers.rows)
     stripOrder_ = StripOrder::ByColumn;
 }
 
-void BlockProduct::multiply(Index batch, Span rows, Span columns, const Placement *epilogue) {
+void BlockProduct::multiply(Index batch, Span rows, Span columns, const Placement *epilogue,
+                            Index steps) {
   epilogue_ = epilogue;
   builder_.setWidth(schedule_.registers.lanes);
   batch_ = batch;
@@ -174,14 +195,17 @@ void BlockProduct::multiply(Index batch, Span rows, Span columns, const Placemen
   if (smallest_.memref)
     forgetSmallest();
 
+  Index length = steps ? steps : runLength_;
+
   // Even an empty depth takes one round, which zeroes the sums.
   depthGrid_ = {max(ceilDiv(runCount_, schedule_.blockRuns), 1),
-                max(ceilDiv(runLength_, schedule_.blockSteps), 1)};
+                max(ceilDiv(length, schedule_.blockSteps), 1)};
   builder_.loop(product(space_, depthGrid_), [&](Index block) {
     depthBlock_ = block;
     Position place = delinearize(block, depthGrid_);
     runs_ = blockOf(runCount_, schedule_.blockRuns, place[0]);
-    steps_ = blockOf(runLength_, schedule_.blockSteps, place[1]);
+    steps_ = blockOf(length, schedule_.blockSteps, place[1]);
+    steps_.size = runLength_;
     multiplyBlocks();
   });
   if (epilogue)
@@ -192,6 +216,8 @@ void BlockProduct::multiplyBlocks() {
   if (packedRows_.rowStride)
     packRows();
   forEachStrip([&](const Strip &strip) {
+    if (usesDots_)
+      return multiplyByDots(strip);
     if (transposesStrips_)
       transposeStrip(strip);
     else if (packedStrip_.memref)
@@ -255,15 +281,12 @@ void BlockProduct::multiplyStrip(const Strip &strip) {
   });
 }
 
-Position BlockProduct::position(Index row, Index column) {
-  Index zero = space_.constant(0);
-  return resultPosition(space_, product_.generic->getResult(0),
-                        loopsAt(batch_, row, column, zero, zero));
-}
-
 Value BlockProduct::element(Index row, Index column) {
   Index place = (row - rows_.begin) * sums_.rowStride + exposeLanes(column) - columns_.begin;
   Value sum = builder_.load(sums_.buffer, place);
+  if (divisors_.memref)
+    sum = arith::DivFOp::create(builder_, builder_.spread(sum),
+                                builder_.spread(builder_.load(divisors_, row - rows_.begin)));
   Value start = product_.generic.getDpsInits().front();
   if (matchPattern(start, m_AnyZeroFloat()) || matchPattern(start, m_Zero()))
     return sum;

@@ -31,6 +31,9 @@ struct Product {
   /// The generic's loops for one multiplication.
   std::function<Position(Index batch, Index row, Index column, llvm::ArrayRef<Index> depth)>
       loopsAt;
+
+  /// Where a sum is in the generic's result.
+  Position positionAt(Index batch, Index row, Index column) const;
 };
 
 Product productOf(IndexSpace &space, mlir::linalg::GenericOp generic,
@@ -56,13 +59,17 @@ public:
   ScratchMatrix sums() const { return sums_; }
 
   /// Makes this block the current one, and computes its sums. With an `epilogue`, the ops that
-  /// follow the generic then run on them, and the kernel's results are stored.
-  void multiply(Index batch, Span rows, Span columns, const Placement *epilogue = nullptr);
+  /// follow the generic then run on them, and the kernel's results are stored. With `steps`, a
+  /// multiple of the register tile's columns, the rest of a given left matrix counts as zero.
+  void multiply(Index batch, Span rows, Span columns, const Placement *epilogue = nullptr,
+                Index steps = {});
 
-  /// The element of the generic's result, and its position. `row` and `column` count from the
+  /// Has each row's sums divided by its entry in `divisors`, which counts within the block.
+  void divideRowsBy(Buffer divisors) { divisors_ = divisors; }
+
+  /// The element of the generic's result. `row` and `column` count from the
   /// start of the matrix, and lie in the current block.
   mlir::Value element(Index row, Index column);
-  Position position(Index row, Index column);
 
 private:
   using Values = VectorBuilder::Values;
@@ -82,8 +89,8 @@ private:
     Index step;
   };
 
-  /// How a strip of the right matrix lies in memory.
-  enum class StripOrder : uint8_t { Unknown, Dense, ByStep, ByColumn };
+  /// How a strip of the right matrix lies in memory, or that it is decoded as it streams by.
+  enum class StripOrder : uint8_t { Unknown, Dense, ByStep, ByColumn, Streamed };
 
   /// The strip that comes after the current one, and the register tile that is requesting it.
   struct NextStrip {
@@ -102,6 +109,9 @@ private:
   // block_product.cpp: what is read in place, and the loops around the microkernel.
   Position loopsAt(Index batch, Index row, Index column, Index run, Index step);
   AccessFinder probe(const Contraction::Side &side, Index column, Index step);
+  Position position(Index row, Index column) const {
+    return product_.positionAt(batch_, row, column);
+  }
   void findRuns();
   bool liesAlongRows();
   void chooseLayouts();
@@ -113,7 +123,9 @@ private:
   // block_prefetch.cpp
   AccessFinder accessesOf(const Contraction::Side &side, llvm::ArrayRef<Index> loops);
   void aimPrefetches(const Strip &strip, Index rowTile);
-  void prefetchNextStrip(Index run, Index round);
+  void prefetchNextStrip(Index run, Index round, int64_t unroll);
+  void prefetchStream(const Strip &strip, Depth depth, int64_t unroll);
+  void prefetchRight(const Strip &strip, Index run, Index round, int64_t unroll);
   void prefetchEpilogue(const Strip &strip, Index firstRow, int64_t height);
 
   // block_weights.cpp
@@ -149,6 +161,10 @@ private:
   void multiplyStep(const Strip &strip, Depth depth, Values &sums,
                     llvm::function_ref<LeftFactor(int64_t row)> left);
 
+  // block_dots.cpp
+  mlir::Value dotProducts(const Strip &strip, Index firstColumn, Index row);
+  void multiplyByDots(const Strip &strip);
+
   // block_operands.cpp. Rows and columns count within the block.
   Index lanesOf(int64_t vector);
   Index placeOf(Depth depth) const;
@@ -156,6 +172,8 @@ private:
   mlir::Value readColumns(const Strip &strip, int64_t vector, Depth depth);
   mlir::Value leftElement(Index row, Depth depth);
   mlir::Value rightVector(const Strip &strip, int64_t vector, Depth depth);
+  /// A vector along the depth for each of a vector's worth of columns.
+  Values readSquare(const Strip &strip, Index firstColumn, Depth depth);
   void packRows();
   void packStrip(const Strip &strip);
   void transposeStrip(const Strip &strip);
@@ -174,9 +192,11 @@ private:
   ScratchMatrix sums_;
   ScratchMatrix givenLeft_;
   ScratchMatrix packedRows_;
+  Buffer divisors_;
   Buffer packedStrip_;
   Strides strides_;
   bool transposesStrips_ = false;
+  bool usesDots_ = false;
   StripOrder stripOrder_ = StripOrder::Unknown;
 
   /// Set if an element is a word of several steps, whose type then differs from that of the sums.

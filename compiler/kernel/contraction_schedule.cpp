@@ -89,13 +89,16 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   return schedule;
 }
 
-int64_t attentionBlockRows(const Target &target, const ContractionShape &scores) {
+int64_t attentionBlockRows(const Target &target, const ContractionShape &scores, bool isMasked) {
   // Each tile packs the keys and the values anew, so tiles are as tall as their scores can be
   // within half of level 2, but not so tall that there are too few of them.
   int64_t height = chooseRegisterTile(target, scores.sumBytes, {}, {}).rows;
   int64_t fitting = target.level2CacheBytes / 2 / (sizeOrGuess(scores.columns) * scores.sumBytes);
   int64_t shared = sizeOrGuess(scores.batch) * sizeOrGuess(scores.rows) / kWantedTiles;
   int64_t limit = std::clamp(std::min(fitting, shared), 12 * height, 24 * height);
+  // A causal mask hides from a tile only the keys past its last query, so shorter tiles skip more.
+  if (isMasked)
+    limit = std::clamp(sizeOrGuess(scores.rows) / 8, 5 * height, limit);
   return std::min(evenBlock(scores.rows, limit, height), sizeOrGuess(scores.rows));
 }
 

@@ -45,6 +45,6 @@ struct ContractionSchedule {
 ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape);
 
 /// The queries of one tile of attention, for scores of that shape.
-int64_t attentionBlockRows(const Target &target, const ContractionShape &scores);
+int64_t attentionBlockRows(const Target &target, const ContractionShape &scores, bool isMasked);
 
 } // namespace tegula

@@ -44,6 +44,10 @@ void ElementGenerator::bind(Value tensor, Value value) {
   bindings_[tensor] = {{value}, builder_.currentScope()};
 }
 
+void ElementGenerator::preload(Buffer buffer, Index offset, Value value) {
+  cache_[{buffer.memref.getAsOpaquePointer(), {offset}}] = {{value}, builder_.currentScope()};
+}
+
 Value ElementGenerator::element(Value tensor, ArrayRef<Index> position) {
   auto isUsable = [&](const Cached &cached) {
     return !cached.values.empty() && builder_.isOpen(cached.scope);

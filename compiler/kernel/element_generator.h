@@ -38,6 +38,9 @@ public:
   /// Makes `value` the element of the placed `tensor`, until the current scope ends.
   void bind(mlir::Value tensor, mlir::Value value);
 
+  /// Makes `value` what a load of `buffer` at `offset` gives, until the current scope ends.
+  void preload(Buffer buffer, Index offset, mlir::Value value);
+
   /// One value of the body of `generic`, in the iteration `loops`. Only what it needs is computed.
   mlir::Value bodyValue(mlir::linalg::GenericOp generic, llvm::ArrayRef<Index> loops,
                         mlir::Value wanted);

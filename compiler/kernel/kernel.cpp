@@ -4,6 +4,7 @@
 #include "compiler/ir/kernels.h"
 #include "compiler/kernel/emitter.h"
 #include "compiler/kernel/math/math.h"
+#include "compiler/kernel/nibble_lookup.h"
 
 using namespace mlir;
 
@@ -66,6 +67,7 @@ LogicalResult emitKernel(func::FuncOp kernel, ArrayRef<tg::LaunchOp> launches,
   func::FuncOp emitted = emitter.finish().release();
   OpBuilder(kernel).insert(emitted);
   kernel.erase();
+  lookUpNibbles(emitted, target);
   return expandMath(emitted, target);
 }
 

@@ -7,6 +7,7 @@
 #include "compiler/ir/reductions.h"
 #include "compiler/kernel/accesses.h"
 #include "compiler/kernel/emitter.h"
+#include "compiler/kernel/transposing_map.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 
@@ -128,13 +129,7 @@ void emitMap(Emitter &emitter) {
       std::swap(looped[dimension], unrolled[dimension]);
   int64_t copies = *product(emitter.space(), unrolled).constant();
 
-  auto findAccesses = [&](AccessFinder &finder, ArrayRef<Index> outer) {
-    emitter.findAccesses(finder, placement, outer);
-  };
-  MapSchedule schedule =
-      chooseSchedule(emitter, looped, copies * workPerElement(emitter.seed()), findAccesses);
-
-  forEachElement(emitter, looped, schedule, [&](ArrayRef<Index> first) {
+  auto storeElements = [&](ArrayRef<Index> first) {
     for (int64_t copy = 0; copy < copies; ++copy) {
       Position outer = delinearize(emitter.space().constant(copy), unrolled);
       for (auto [index, start] : llvm::zip_equal(outer, first))
@@ -148,7 +143,16 @@ void emitMap(Emitter &emitter) {
                            generator.element(seed, emitter.positionAt(placement, seed, outer)));
       emitter.storeResults(placement, outer);
     }
-  });
+  };
+  if (std::optional<TransposingMap> transposing = TransposingMap::match(emitter, placement))
+    return transposing->emit(storeElements);
+
+  auto findAccesses = [&](AccessFinder &finder, ArrayRef<Index> outer) {
+    emitter.findAccesses(finder, placement, outer);
+  };
+  MapSchedule schedule =
+      chooseSchedule(emitter, looped, copies * workPerElement(emitter.seed()), findAccesses);
+  forEachElement(emitter, looped, schedule, storeElements);
 }
 
 void emitUpdate(Emitter &emitter) {

@@ -63,7 +63,7 @@ BlockProduct::Values BlockProduct::multiplyRun(const Strip &strip, ArrayRef<Inde
 
   Index rounds = floorDiv(steps_.count, unroll);
   Values most = builder_.loop(rounds, sums, [&](Index round, ValueRange before) {
-    prefetchNextStrip(run, round);
+    prefetchRight(strip, run, round, unroll);
     return multiplyRound(strip, rows, {run, round * unroll}, unroll, before);
   });
   if (unroll == schedule_.stepUnroll || mod(runLength_, unroll).is(0))

@@ -90,17 +90,17 @@ RowPasses::RowPasses(Emitter &emitter, const Placement &placement, ValueRange re
 }
 
 void RowPasses::emitRow(ArrayRef<Index> outer, StoreResult storeResult,
-                        function_ref<Value(Index)> wideSeed) {
+                        ArrayRef<Stretch> stretches) {
   row_ = Position(outer);
+  Stretch wholeRow{{emitter_.space().constant(0), rowLength_, rowLength_}, {}};
   for (const Pass &pass : passes_) {
-    emitPass(pass, storeResult, wideSeed);
+    emitPass(pass, storeResult, stretches.empty() ? wholeRow : stretches);
     for (Value value : pass.enabled)
       generator_.bind(value, generator_.element(value, positionOf(value)));
   }
 }
 
-void RowPasses::emitPass(const Pass &pass, StoreResult storeResult,
-                         function_ref<Value(Index)> wideSeed) {
+void RowPasses::emitPass(const Pass &pass, StoreResult storeResult, ArrayRef<Stretch> stretches) {
   bool isLong =
       rowLength_.constant().value_or(INT64_MAX) >= 2 * kInterleavedSums * builder_.width();
   int64_t copies = isLong && !pass.isCostly && !pass.reductions.empty() ? kInterleavedSums : 1;
@@ -112,19 +112,20 @@ void RowPasses::emitPass(const Pass &pass, StoreResult storeResult,
     totals.append(copies, builder_.spread(identity));
   }
 
-  VectorBuilder::Span wholeRow{emitter_.space().constant(0), rowLength_, rowLength_};
-  totals = builder_.vectorLoop(
-      wholeRow, copies, totals, [&](Index column, int64_t copy, VectorBuilder::Values &partial) {
-        VectorBuilder::Scope scope(builder_);
-        Position inner = delinearize(column, placement_.innerSizes());
-        if (wideSeed)
-          generator_.bind(placement_.places().front().first->getResult(0), wideSeed(column));
-        exchangeWithScratch(pass, column, inner);
-        for (auto [number, reduction] : llvm::enumerate(pass.reductions))
-          accumulate(reduction, inner, partial[number * copies + copy]);
-        for (unsigned result : pass.results)
-          storeResult(result, column, inner);
-      });
+  for (const Stretch &stretch : stretches) {
+    auto visit = [&](Index column, int64_t copy, VectorBuilder::Values &partial) {
+      VectorBuilder::Scope scope(builder_);
+      Position inner = delinearize(column, placement_.innerSizes());
+      if (stretch.bind)
+        stretch.bind(column, inner);
+      exchangeWithScratch(pass, column, inner);
+      for (auto [number, reduction] : llvm::enumerate(pass.reductions))
+        accumulate(reduction, inner, partial[number * copies + copy]);
+      for (unsigned result : pass.results)
+        storeResult(result, column, inner);
+    };
+    totals = builder_.vectorLoop(stretch.span, copies, totals, visit);
+  }
 
   for (auto [number, reduction] : llvm::enumerate(pass.reductions))
     finishReduction(reduction, ArrayRef(totals).slice(number * copies, copies));

@@ -7,6 +7,7 @@
 
 #include "compiler/kernel/emitter.h"
 
+#include <functional>
 #include <vector>
 
 namespace tegula {
@@ -32,14 +33,18 @@ public:
   /// Takes its scratch from `emitter`.
   RowPasses(Emitter &emitter, const Placement &placement, mlir::ValueRange results);
 
-  /// Afterwards the generator has the row's narrow values. `wideSeed` gives the elements of a seed
-  /// that is wide.
+  /// A part of a row. `bind` tells the generator those values at a column that it need not compute.
+  struct Stretch {
+    VectorBuilder::Span span;
+    std::function<void(Index column, llvm::ArrayRef<Index> inner)> bind;
+  };
+
+  /// Afterwards the generator has the row's narrow values. Any `stretches` make up the whole row.
   void emitRow(llvm::ArrayRef<Index> outer, StoreResult storeResult,
-               llvm::function_ref<mlir::Value(Index column)> wideSeed = {});
+               llvm::ArrayRef<Stretch> stretches = {});
 
 private:
-  void emitPass(const Pass &pass, StoreResult storeResult,
-                llvm::function_ref<mlir::Value(Index)> wideSeed);
+  void emitPass(const Pass &pass, StoreResult storeResult, llvm::ArrayRef<Stretch> stretches);
   void exchangeWithScratch(const Pass &pass, Index column, llvm::ArrayRef<Index> inner);
   void accumulate(mlir::linalg::GenericOp reduction, llvm::ArrayRef<Index> inner,
                   mlir::Value &total);

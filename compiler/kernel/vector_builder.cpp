@@ -57,25 +57,38 @@ VectorBuilder::Values VectorBuilder::apply(Operation *op, ValueRange operands) {
   return insert(copy)->getResults();
 }
 
+/// Of two rows that are `block` apart, swaps the off-diagonal blocks of each square of twice that
+/// side.
+std::pair<Value, Value> VectorBuilder::swapBlocks(Value first, Value second, int64_t block) {
+  SmallVector<int64_t> upper;
+  SmallVector<int64_t> lower;
+  for (int64_t lane = 0; lane < width_; ++lane) {
+    upper.push_back(lane & block ? width_ + lane - block : lane);
+    lower.push_back(upper.back() + block);
+  }
+  return {vector::ShuffleOp::create(*this, first, second, upper),
+          vector::ShuffleOp::create(*this, first, second, lower)};
+}
+
 VectorBuilder::Values VectorBuilder::transpose(ValueRange square) {
   Values rows = llvm::map_to_vector(square, [&](Value row) { return spread(row); });
-  // Each round swaps the two off-diagonal blocks of every square of twice the block's side.
+  for (int64_t block = width_ / 2; block > 0; block /= 2)
+    for (int64_t row = 0; row < width_; ++row)
+      if (!(row & block))
+        std::tie(rows[row], rows[row + block]) = swapBlocks(rows[row], rows[row + block], block);
+  return rows;
+}
+
+/// A transpose that adds as it goes, so that each round has half as many rows.
+Value VectorBuilder::sumLanes(ValueRange square) {
+  Values rows = llvm::map_to_vector(square, [&](Value row) { return spread(row); });
   for (int64_t block = width_ / 2; block > 0; block /= 2) {
-    SmallVector<int64_t> upper;
-    SmallVector<int64_t> lower;
-    for (int64_t lane = 0; lane < width_; ++lane) {
-      upper.push_back(lane & block ? width_ + lane - block : lane);
-      lower.push_back(upper.back() + block);
-    }
-    for (int64_t row = 0; row < width_; ++row) {
-      if (row & block)
-        continue;
-      Value first = rows[row];
-      rows[row] = vector::ShuffleOp::create(*this, first, rows[row + block], upper);
-      rows[row + block] = vector::ShuffleOp::create(*this, first, rows[row + block], lower);
+    for (int64_t row = 0; row < block; ++row) {
+      auto [upper, lower] = swapBlocks(rows[row], rows[row + block], block);
+      rows[row] = arith::AddFOp::create(*this, upper, lower);
     }
   }
-  return rows;
+  return rows.front();
 }
 
 Value VectorBuilder::firstLanes(Index count) {

@@ -87,6 +87,8 @@ public:
 
   /// Takes `width()` values. Lane j of result i is lane i of value j.
   Values transpose(mlir::ValueRange square);
+  /// Takes `width()` values. Lane i of the result is the sum of the lanes of value i.
+  mlir::Value sumLanes(mlir::ValueRange square);
 
   /// Offsets count elements. Where lanes store to one offset, the last one wins.
   mlir::Value load(Buffer buffer, Index offset);
@@ -119,6 +121,8 @@ private:
     Index stride;
   };
 
+  std::pair<mlir::Value, mlir::Value> swapBlocks(mlir::Value first, mlir::Value second,
+                                                 int64_t block);
   LaneSplit splitLanes(Index offset);
   mlir::Value valueOf(const Term &term);
   mlir::Value valueOf(const Atom &atom);

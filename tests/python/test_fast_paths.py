@@ -48,7 +48,9 @@ def no_softmax(q, k, v):
     return jnp.tanh(weights / weights.sum(-1, keepdims=True) @ v) + q
 
 
-@pytest.mark.parametrize(("queries", "keys", "depth"), [(37, 45, 20), (150, 130, 64), (5, 300, 9)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth"), [(37, 45, 20), (150, 130, 64), (5, 300, 9), (1, 131, 40), (48, 48, 1)]
+)
 @pytest.mark.parametrize("function", [causal, folded_heads, grouped_queries, no_softmax])
 def test_attention_is_one_kernel(tmp_path, rng, function, queries, keys, depth):
     arrays = [normal(rng, 2, 4, length, depth) / 2 for length in (queries, keys, keys)]
@@ -71,6 +73,21 @@ def test_attention_keeps_the_meaning_of_a_row_that_is_all_masked(tmp_path, rng, 
     arrays = [normal(rng, 20, 8), normal(rng, 24, 8), normal(rng, 24, 8), mask]
     assert "@attention" in dispatched(tmp_path, attend, *arrays)
     check_against_jax(tmp_path, attend, *arrays, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("masked", [-np.inf, np.finfo(np.float32).min, -3.0])
+def test_skipping_hidden_keys_changes_no_result(tmp_path, rng, masked):
+    def attend(q, k, v, hidden):
+        return jax.nn.softmax(jnp.where(hidden, masked, jnp.tanh(q @ k.swapaxes(1, 2)))) @ v
+
+    q, k, v = normal(rng, 6, 70, 8), normal(rng, 6, 203, 8), normal(rng, 6, 203, 20)
+    hidden = np.arange(203) >= rng.integers(1, 70, (6, 70, 1))
+    hidden[0, 5] = True
+    hidden[1, 69, 202] = False
+    k[2, 150] = np.nan
+    v[3, 202, 19], v[4, 140, 0] = np.inf, np.nan
+    assert "@attention" in dispatched(tmp_path, attend, q, k, v, hidden)
+    check_against_jax(tmp_path, attend, q, k, v, hidden, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
@@ -125,3 +142,89 @@ def test_attention_with_dynamic_sizes(tmp_path, rng, function):
         arrays = [normal(rng, sizes[0], length, 24) / 2 for length in (sizes[1], *sizes[2:] * 2)]
         expected = [np.asarray(function(*arrays))]
         assert_matches(module.run(arrays, expected), expected, 1e-4)
+
+
+@pytest.mark.parametrize("sizes", [(1, 4500, 45), (3, 70, 131), (4, 16, 3)])
+def test_few_rows_times_a_transposed_matrix(tmp_path, rng, sizes):
+    left, right = (rng.integers(-3, 4, (size, sizes[1])).astype("f4") for size in sizes[::2])
+    check_against_jax(tmp_path, lambda a, b: (a + 1) @ (b + 1).T, left, right, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "?"])
+def test_transposes_in_registers(tmp_path, rng, dtype):
+    def mix(a, b, c):
+        return jnp.where(c, a.transpose(2, 1, 0), b.transpose(1, 2, 0)[:, ::-1])
+
+    a, b = (rng.integers(0, 9, shape).astype(dtype) for shape in [(75, 3, 130), (75, 130, 3)])
+    with jax.enable_x64():
+        check_against_jax(tmp_path, mix, a, b, rng.random((130, 3, 75)) < 0.5, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: (x + 1).sum(), lambda x: x.max(0), lambda x: x.T @ x[:, :20], lambda x: x.T.min(1)],
+)
+def test_long_reductions_are_split(tmp_path, rng, function):
+    x = rng.integers(-2, 3, (30030, 36)).astype("f4") * (rng.random((30030, 1)) < 0.01)
+    assert "tensor<55x" in dispatched(tmp_path, function, x)
+    check_against_jax(tmp_path, function, x, tolerance=0)
+
+
+@pytest.mark.parametrize(("size", "count"), [(5003, 7), (4096, 1), (640, 10)])
+@pytest.mark.parametrize("dtype", ["f4", "u1"])
+def test_top_k_of_long_rows_keeps_ties_in_order(tmp_path, rng, dtype, size, count):
+    x = rng.integers(0, [[2], [200], [250]], (3, size)).astype(dtype)
+    x[2, -3:] = 255
+    check_against_jax(tmp_path, lambda x: jax.lax.top_k(x, count), x, tolerance=0)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 24])
+def test_batch_norm_is_folded_into_the_weights(tmp_path, rng, groups):
+    kernel = normal(rng, 24, 24 // groups, 3, 3) / 8
+    mean, deviation, scale, bias = rng.uniform(0.5, 2, (4, 24, 1, 1)).astype("f4")
+
+    def layer(x):
+        y = jax.lax.conv_general_dilated(x, kernel, (2, 2), "SAME", feature_group_count=groups)
+        return jax.nn.relu(scale * ((y - mean) / deviation) + bias)
+
+    image = normal(rng, 2, 24, 9, 11)
+    assert "divf" not in dispatched(tmp_path, layer, image)
+    check_against_jax(tmp_path, layer, image, tolerance=1e-4)
+
+
+def test_a_scale_for_each_row_is_not_folded(tmp_path, rng):
+    weights, of_columns, of_rows = normal(rng, 20, 20), normal(rng, 20), normal(rng, 20, 1)
+    check_against_jax(
+        tmp_path,
+        lambda x: (of_columns - (x @ weights * of_columns).T * of_rows) * of_rows,
+        normal(rng, 20, 20),
+        tolerance=1e-4,
+    )
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_multiplies_its_inputs_before_it_starts(tmp_path, rng, reverse):
+    weights = normal(rng, 40, 24) / 5
+
+    def run(sequence, recurrent):
+        def step(state, x):
+            state = jnp.tanh(x @ weights.T + state @ recurrent)
+            return state, state
+
+        return jax.lax.scan(step, jnp.zeros((2, 40)), sequence, reverse=reverse)
+
+    arrays = normal(rng, 13, 2, 24), normal(rng, 40, 40) / 7
+    assert "tg.dispatch @contraction" in dispatched(tmp_path, run, *arrays).partition("scf.")[0]
+    check_against_jax(tmp_path, run, *arrays, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("function", [jnp.maximum, jnp.minimum])
+def test_vector_extremes_of_zeros_and_nans(tmp_path, function):
+    values = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1.5, -2], "f4")
+    left, right = np.repeat(values, 8), np.tile(values, 8)
+
+    def with_signs(a, b):
+        result = function(a, b)
+        return result, jnp.signbit(result) & (result == result)
+
+    check_against_jax(tmp_path, with_signs, left, right, tolerance=0)

@@ -30,7 +30,22 @@ Terms binary(const Terms &x) {
   return {function(x[0], x[1])};
 }
 
-Expansion expansionOf(Operation *op) {
+/// x86's own instructions give their second operand for a NaN and for two zeros. Between them, the
+/// two orders of the operands have all the bits of the right answer. LLVM takes twice as long.
+Terms minimumOnX86(const Terms &x) {
+  return {fromBits(toBits(atMost(x[0], x[1])) | toBits(atMost(x[1], x[0])))};
+}
+
+Terms maximumOnX86(const Terms &x) {
+  Term one = toBits(atLeast(x[0], x[1]));
+  Term other = toBits(atLeast(x[1], x[0]));
+  return {fromBits((one | other) ^ ((one ^ other) & toBits(constantLike(x[0], -0.0))))};
+}
+
+Expansion expansionOf(Operation *op, const Target &target) {
+  if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && target.has("sse4.1") &&
+      isa<VectorType>(op->getResult(0).getType()))
+    return isa<arith::MinimumFOp>(op) ? minimumOnX86 : maximumOnX86;
   static const llvm::StringMap<Expansion> kExpansions = {
       {"arith.remf", binary<formula::fmod>},
       {"math.acos", unary<formula::acos>},
@@ -139,7 +154,7 @@ private:
       return {isFinite(operands[0]) & (abs(operands[0]) >= smallest)};
     }
 
-    if (Expansion expansion = expansionOf(op_))
+    if (Expansion expansion = expansionOf(op_, target_))
       return expansion(operands);
     return {cloneInF32(operands)};
   }
@@ -172,7 +187,7 @@ LogicalResult expandMath(func::FuncOp kernel, const Target &target) {
   for (Operation *op : ops) {
     if (failed(checkSupported(op)))
       return failure();
-    if (hasType(op, isNarrowFloat) || expansionOf(op) || isa<math::IsNormalOp>(op))
+    if (hasType(op, isNarrowFloat) || expansionOf(op, target) || isa<math::IsNormalOp>(op))
       OpExpander(op, target).run();
   }
 

@@ -1,0 +1,97 @@
+#include "compiler/kernel/attention_shortcuts.h"
+
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/ops.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// What the elementwise generic that makes `tensor` yields, or null.
+Value yieldedBy(Value tensor) {
+  auto generic = tensor.getDefiningOp<linalg::GenericOp>();
+  if (!generic || isReduction(generic) || generic.getNumResults() != 1)
+    return nullptr;
+  return generic.getBody()->getTerminator()->getOperand(0);
+}
+
+/// The tensor that `element`, in the body of a generic, is read from. Null if it is computed there.
+Value tensorOf(Value element) {
+  auto argument = dyn_cast_if_present<BlockArgument>(element);
+  auto generic =
+      argument ? dyn_cast<linalg::GenericOp>(argument.getOwner()->getParentOp()) : nullptr;
+  return generic ? generic.getMatchingOpOperand(argument)->get() : nullptr;
+}
+
+/// Looks through reshapes, transposes and broadcasts.
+Value originOf(Value tensor) {
+  while (tensor) {
+    auto reshape = tensor.getDefiningOp<tg::ReshapeOp>();
+    Value source = reshape ? reshape.getSource() : tensorOf(yieldedBy(tensor));
+    if (!source)
+      break;
+    tensor = source;
+  }
+  return tensor;
+}
+
+/// The argument of `generic` for its one operand that depends on the scores. Null if it has
+/// several.
+BlockArgument onlyPlacedArgument(linalg::GenericOp generic, const Placement &rows) {
+  SmallVector<OpOperand *> placed = llvm::filter_to_vector(
+      mappedOperands(generic), [&](OpOperand *operand) { return rows.placeOf(operand->get()); });
+  return placed.size() == 1 ? generic.getMatchingBlockArgument(placed.front()) : nullptr;
+}
+
+} // namespace
+
+std::optional<Normalization> findNormalization(const Attention &attention) {
+  Value quotient = yieldedBy(originOf(attention.weights.operand->get()));
+  auto division = quotient ? quotient.getDefiningOp<arith::DivFOp>() : nullptr;
+  if (!division || !isa<BlockArgument>(attention.weights.factor))
+    return std::nullopt;
+
+  Value exponentials = originOf(tensorOf(division.getLhs()));
+  Value sum = originOf(tensorOf(division.getRhs()));
+  if (!exponentials || !sum || !attention.rows.placeOf(exponentials) ||
+      !attention.rows.placeOf(sum))
+    return std::nullopt;
+
+  Value power = yieldedBy(exponentials);
+  auto reduction = sum.getDefiningOp<linalg::GenericOp>();
+  std::optional<Accumulation> total = reduction ? matchAccumulation(reduction) : std::nullopt;
+  if (!power || !power.getDefiningOp<math::ExpOp>() || !total ||
+      !isa<arith::AddFOp>(total->combiner) || originOf(tensorOf(total->term)) != exponentials)
+    return std::nullopt;
+  return Normalization{exponentials, sum};
+}
+
+std::optional<Masking> findMasking(const Attention &attention) {
+  Value scores = attention.scores->getResult(0);
+  while (scores.hasOneUse()) {
+    Operation *user = *scores.user_begin();
+    if (isReduction(user) || user->getNumResults() != 1)
+      break;
+    scores = user->getResult(0);
+
+    Value yielded = yieldedBy(scores);
+    auto select = yielded ? yielded.getDefiningOp<arith::SelectOp>() : nullptr;
+    if (!select)
+      continue;
+    auto generic = cast<linalg::GenericOp>(user);
+    BlockArgument score = onlyPlacedArgument(generic, attention.rows);
+    if (!score || !score.hasOneUse())
+      continue;
+    if (score == select.getTrueValue())
+      return Masking{generic, select.getCondition(), select.getFalseValue(), true};
+    if (score == select.getFalseValue())
+      return Masking{generic, select.getCondition(), select.getTrueValue(), false};
+  }
+  return std::nullopt;
+}
+
+} // namespace tegula
