@@ -34,8 +34,17 @@ OPERATORS = {
 }
 REFUSED = set(Path(__file__).with_name("refused.txt").read_text().split())
 
-# Which of several equal elements they give is not defined.
-ONLY_FIRST_RESULT = {"sort", "topk", "kthvalue", "median"}
+# Only this result is defined. The others choose among equal elements, or among signs.
+DEFINED_RESULT = dict.fromkeys(["sort", "topk", "kthvalue", "median", "nanmedian"], 0)
+DEFINED_RESULT |= {"linalg.eigh": 0, "linalg.svd": 1, "svd": 1}
+
+# The order of equal elements would show, rounding between steps would, or PyTorch cannot trace it.
+TYPES_LEFT_OUT = {
+    "argsort": OTHER_TYPES,
+    "grid_sampler_2d": [torch.bfloat16],
+    "nn.functional.grid_sample": [torch.bfloat16],
+    "item": [torch.complex64],
+}
 
 
 def pytest_generate_tests(metafunc):
@@ -48,7 +57,8 @@ def pytest_generate_tests(metafunc):
 def samples_of(op):
     """Some in float32, and one in each of two other types."""
     chooser, supported = random.Random(f"{SEED}{op.full_name}"), op.supported_dtypes("cpu")
-    others = [dtype for dtype in OTHER_TYPES if dtype in supported and op.name != "argsort"]
+    others = [dtype for dtype in OTHER_TYPES if dtype in supported]
+    others = [dtype for dtype in others if dtype not in TYPES_LEFT_OUT.get(op.name, [])]
     counts = dict.fromkeys(chooser.sample(others, min(2, len(others))), 1)
     counts |= {torch.float32: SAMPLES_OF_FLOAT32} if torch.float32 in supported else {}
     for dtype, count in counts.items():
@@ -66,8 +76,8 @@ def all_calls_of(op):
         clones = (tensor.clone() for tensor in given)  # Some operators write to their arguments.
         filled = [next(clones) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
         results = [op(*args, **kwargs) for args, kwargs in structure.unflatten(filled)]
-        if op.name in ONLY_FIRST_RESULT:
-            results = [pytree.tree_leaves(result)[0] for result in results]
+        if op.name in DEFINED_RESULT:
+            results = [pytree.tree_leaves(result)[DEFINED_RESULT[op.name]] for result in results]
         return pytree.tree_leaves(results)
 
     return function, tensors

@@ -183,6 +183,15 @@ def test_recurrent_layers():
     check(Recurrent(), *calls, dynamic={0: ("first", "second")})
 
 
+def test_vectors_of_factorizations():
+    def function(x):
+        left, values, right = torch.linalg.svd(x, full_matrices=False)
+        spectrum, vectors = torch.linalg.eigh(x.mH @ x)
+        return left * values[:, None] @ right, vectors * spectrum[:, None] @ vectors.mH
+
+    check(Lambda(function), (torch.randn(2, 4, 3, dtype=torch.complex64),))
+
+
 def test_empty_tensors():
     def function(x, y):
         return x.sum(0), x.mean(0), x.T @ x, torch.cat([x, y]), x.softmax(1), x.prod(), y[x.long()]

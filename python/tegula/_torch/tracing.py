@@ -2,7 +2,6 @@
 
 import contextlib
 import operator
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -146,13 +145,7 @@ def tracing() -> Iterator[None]:
     # would tie the program to the example's remainder.
     plain_division = mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True)
     try:
-        with (
-            torch.inference_mode(False),
-            torch.no_grad(),
-            warnings.catch_warnings(),
-            plain_division,
-        ):
-            warnings.filterwarnings("ignore", module=r"torch\.")
+        with torch.inference_mode(False), torch.no_grad(), plain_division:
             yield
     except Error:
         raise

@@ -5,6 +5,7 @@ from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rul
     creation,
     data_dependent,
     elementwise,
+    fourier,
     indexing,
     linear_algebra,
     normalization,

@@ -1,72 +1,43 @@
-"""Fourier transforms, and the factorizations that the compiler has."""
+"""Factorizations, through the calls of LAPACK that the compiler implements."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
-from tegula._torch import arrange, spelling
-from tegula._torch.builder import Tensor, common_shape
+from tegula._torch import arrange
+from tegula._torch.builder import Tensor, TensorType, common_shape
 from tegula._torch.combine import MAXIMUM, PRODUCT, SUM, reduce
 from tegula._torch.rules.shapes import lower_triangle, upper_triangle
-from tegula._torch.rules.table import Op, rule
-from tegula._torch.spelling import Size, UnsupportedError, is_static
+from tegula._torch.rules.table import Op, rule, shape_of
+from tegula._torch.sizes import least
+from tegula._torch.spelling import UnsupportedError, is_static
 
 
-def _transform(
-    op: Op, kind: str, x: Tensor, dimensions: Sequence[int], lengths: Sequence[Size], mode: int
-) -> Tensor:
-    """PyTorch divides by the number of points to the power of `mode` / 2."""
-    if not is_static(lengths):
-        raise UnsupportedError("the length of a transform must not be dynamic")
-    order = [*arrange.others(x.rank, dimensions), *dimensions]
-    result = op.builder.op(
-        "fft",
-        [arrange.transpose(x, order)],
-        ([op.shape[dimension] for dimension in order], op.dtype),
-        fft_type=f"#stablehlo<fft_type {kind}>",
-        fft_length=spelling.array(lengths),
-    )
-    scale = math.prod(lengths) ** (kind.startswith("I") - mode / 2)
-    return arrange.transpose(result * scale, [order.index(each) for each in range(x.rank)])
-
-
-@rule("_fft_c2c")
-def _complex_fft(op: Op, x: Tensor, dimensions: Sequence[int], mode: int, forward: bool) -> Tensor:
-    lengths = [x.shape[dimension] for dimension in dimensions]
-    return _transform(op, "FFT" if forward else "IFFT", x, dimensions, lengths, mode)
-
-
-@rule("_fft_r2c")
-def _real_fft(op: Op, x: Tensor, dimensions: Sequence[int], mode: int, one_sided: bool) -> Tensor:
-    if not one_sided:
-        return _complex_fft(op, op.exact(x), dimensions, mode, True)
-    return _transform(op, "RFFT", x, dimensions, [x.shape[each] for each in dimensions], mode)
-
-
-@rule("_fft_c2r")
-def _inverse_real_fft(
-    op: Op, x: Tensor, dimensions: Sequence[int], mode: int, last: Size
-) -> Tensor:
-    x = arrange.narrow(x, dimensions[-1], 0, last // 2 + 1)
-    return _transform(op, "IRFFT", x, dimensions, [op.shape[each] for each in dimensions], mode)
-
-
-def _call_lapack(name: str, x: Tensor, results: Sequence[Any], **attributes: str) -> list[Tensor]:
-    """The last result is the status of each matrix."""
+def _call_lapack(
+    name: str, operands: Sequence[Tensor], results: Sequence[TensorType], **options: str
+) -> list[Tensor]:
+    """`name` is "real/complex" where the two differ. Each option is a letter."""
+    x = operands[0]
     letters = {torch.float32: "s", torch.float64: "d", torch.complex64: "c", torch.complex128: "z"}
+    routine = letters[x.dtype] + name.split("/")[-x.dtype.is_complex]
     by_columns = [x.rank - 2, x.rank - 1, *reversed(range(x.rank - 2))]
+    fields = ", ".join(f"{key} = {ord(letter)} : ui8" for key, letter in options.items())
     return x.builder.ops(
         "custom_call",
-        [x],
-        [*results, (x.shape[:-2], torch.int32)],
-        (),
-        is_pure=True,
-        call_target_name=f'"lapack_{letters[x.dtype]}{name}_ffi"',
+        operands,
+        results,
+        call_target_name=f'"lapack_{routine}_ffi"',
         operand_layouts=f"[dense<{by_columns}> : tensor<{x.rank}xindex>]",
-        **attributes,
+        backend_config=f"{{{fields}}}",
     )
+
+
+def _like(x: Tensor) -> TensorType:
+    return x.shape, x.dtype
+
+
+def _status_of(x: Tensor) -> TensorType:
+    return x.shape[:-2], torch.int32
 
 
 def _checked(status: Tensor, is_wanted: bool = True) -> Tensor:
@@ -83,8 +54,8 @@ def _check_errors(op: Op, status: Tensor, name: str, is_matrix: bool) -> None:
 
 @rule("linalg_cholesky_ex")
 def _cholesky(op: Op, x: Tensor, upper: bool, check_errors: bool) -> list[Tensor]:
-    options = {"mhlo.backend_config": f"{{uplo = {ord('U' if upper else 'L')} : ui8}}"}
-    factor, status = _call_lapack("potrf", x, [(x.shape, x.dtype)], **options)
+    results = [_like(x), _status_of(x)]
+    factor, status = _call_lapack("potrf", [x], results, uplo="U" if upper else "L")
     triangle = upper_triangle if upper else lower_triangle
     return [triangle(op, factor, 0), _checked(status, check_errors)]
 
@@ -111,7 +82,7 @@ def _solve_triangular(
 
 def _factor(x: Tensor) -> list[Tensor]:
     """A square matrix's L and U in one, its pivots counted from 1, and its status."""
-    return _call_lapack("getrf", x, [(x.shape, x.dtype), (x.shape[:-1], torch.int32)])
+    return _call_lapack("getrf", [x], [_like(x), (x.shape[:-1], torch.int32), _status_of(x)])
 
 
 def _solve(op: Op, matrix: Tensor, sides: Tensor) -> list[Tensor]:
@@ -171,3 +142,40 @@ def _log_determinant(op: Op, x: Tensor) -> list[Tensor | None]:
     pivots, last = _signed_pivots(x), [x.rank - 2]
     logarithms = pivots.apply("abs", x.dtype.to_real()).apply("log")
     return [reduce(pivots.apply("sign"), PRODUCT, last), reduce(logarithms, SUM, last), None, None]
+
+
+@rule("linalg_qr")
+def _orthogonal_triangular(op: Op, x: Tensor, mode: str) -> list[Tensor]:
+    rows, columns = x.shape[-2:]
+    scales = (*x.shape[:-2], least(rows, columns)), x.dtype
+    factors, taus = _call_lapack("geqrf", [x], [_like(x), scales])
+    kept = shape_of(op.results[1])[-2]
+    triangle = upper_triangle(op, arrange.narrow(factors, x.rank - 2, 0, kept), 0)
+    if mode == "r":
+        return [op.builder.full([0], 0, x.dtype), triangle]
+    factors = arrange.pad(factors, [(0, kept - columns)], 0)
+    return [*_call_lapack("orgqr/ungqr", [factors, taus], [_like(factors)]), triangle]
+
+
+@rule("_linalg_eigh")
+def _eigensystem(op: Op, x: Tensor, triangle: str, wants_vectors: bool) -> list[Tensor | None]:
+    results = [_like(x), (op.shape, op.dtype), _status_of(x)]
+    vectors, values, _ = _call_lapack("syevd/heevd", [x], results, uplo=triangle.upper())
+    return [values, vectors if wants_vectors else None]
+
+
+@rule("_linalg_svd")
+def _singular_system(
+    op: Op, x: Tensor, is_full: bool, wants_vectors: bool, driver: None
+) -> list[Tensor | None]:
+    *batch, rows, columns = x.shape
+    count, mode = least(rows, columns), ("A" if is_full else "S") if wants_vectors else "N"
+    results = [
+        _like(x),
+        ((*batch, count), x.dtype.to_real()),
+        ((*batch, rows, rows if mode == "A" else count), x.dtype),
+        ((*batch, columns if mode == "A" else count, columns), x.dtype),
+        _status_of(x),
+    ]
+    _, values, left, right, _ = _call_lapack("gesdd", [x], results, mode=mode)
+    return [left, values, right] if wants_vectors else [None, values, None]

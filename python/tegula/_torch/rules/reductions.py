@@ -158,7 +158,20 @@ def _median(op: Op, x: Tensor, dimension: int, keepdim: bool = False) -> list[Te
     return [largest[0].is_nan().select(*pair) for pair in zip(largest, middle, strict=True)]
 
 
+@rule("nanmedian.dim")
+def _median_of_numbers(op: Op, x: Tensor, dimension: int, keepdim: bool = False) -> list[Tensor]:
+    x, dimension = x if x.rank else arrange.flatten(x), axis(x, dimension)
+    count = reduce((~x.is_nan()).to(torch.int64), SUM, [dimension])
+    middle, batch = (
+        arrange.unsqueeze((count - 1) / 2, dimension),
+        arrange.others(x.rank, [dimension]),
+    )
+    ordered = combine.sort(x, dimension)
+    return [arrange.gather(each, {dimension: middle}, 0, batch) for each in ordered]
+
+
 rule("median")(lambda op, x: _median(op, arrange.flatten(x), 0)[0])
+rule("nanmedian")(lambda op, x: _median_of_numbers(op, arrange.flatten(x), 0)[0])
 
 
 @rule("searchsorted.Tensor searchsorted.Scalar")
