@@ -123,6 +123,24 @@ LogicalResult readBuiltinAttribute(DialectBytecodeReader &reader, StringRef dial
   return map;
 }
 
+/// MLIR puts off an attribute or a type whose parts lie deep, and tries again later. For one that
+/// contains itself it would do so for ever. Sound files take a few attempts for each entry.
+class AttemptLimit {
+public:
+  explicit AttemptLimit(size_t fileBytes)
+      : left_(std::min<size_t>(50'000 + 16 * fileBytes, 50'000'000)) {}
+
+  LogicalResult count(DialectBytecodeReader &reader) {
+    if (left_ == 0)
+      return reader.emitError() << "an attribute or a type contains itself";
+    --left_;
+    return success();
+  }
+
+private:
+  size_t left_;
+};
+
 /// The name of the tool that wrote a bytecode file. It follows the magic and a one-byte version.
 StringRef producerOf(StringRef bytecode) {
   return bytecode.substr(kBytecodeMagic.size() + 1, 64).take_while(llvm::isPrint);
@@ -133,8 +151,16 @@ StringRef producerOf(StringRef bytecode) {
 OwningOpRef<ModuleOp> readBytecode(ModelFile &file, StringRef bytecode) {
   MLIRContext &context = file.context();
   ParserConfig config(&context, /*verifyAfterParse=*/false);
-  config.getBytecodeReaderConfig().attachTypeCallback(&readNewType);
-  config.getBytecodeReaderConfig().attachAttributeCallback(&readBuiltinAttribute);
+  AttemptLimit attempts(bytecode.size());
+  config.getBytecodeReaderConfig().attachTypeCallback([&](DialectBytecodeReader &reader,
+                                                          StringRef dialect, Type &type) {
+    return failure(failed(attempts.count(reader)) || failed(readNewType(reader, dialect, type)));
+  });
+  config.getBytecodeReaderConfig().attachAttributeCallback(
+      [&](DialectBytecodeReader &reader, StringRef dialect, Attribute &attribute) {
+        return failure(failed(attempts.count(reader)) ||
+                       failed(readBuiltinAttribute(reader, dialect, attribute)));
+      });
 
   Block block;
   auto read = [&] { return readBytecodeFile({bytecode, file.name()}, &block, config); };

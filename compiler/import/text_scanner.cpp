@@ -33,6 +33,20 @@ bool decodeHex(const char *__restrict digits, size_t count, char *__restrict byt
   return invalid == 0;
 }
 
+/// MLIR's parser crashes on the elements of an `array<index: ...>`.
+bool completesIndexArray(StringRef code, char next) {
+  return next == 'x' && code.consume_back("inde") && (code = code.rtrim()).consume_back("<") &&
+         code.rtrim().ends_with("array");
+}
+
+/// It also makes room for as many results as a use such as `%a#2000000000` implies.
+bool extendsLongResultNumber(StringRef code, char next) {
+  constexpr size_t kMostDigits = 6;
+  StringRef front = code.drop_back(std::min(code.size(), kMostDigits));
+  return llvm::isDigit(next) && front.consume_back("#") &&
+         llvm::all_of(code.take_back(kMostDigits), llvm::isDigit);
+}
+
 } // namespace
 
 GrowingBlob::~GrowingBlob() {
@@ -114,6 +128,10 @@ LogicalResult TextScanner::scanCode(char character) {
                       "it in full";
   } else if (character == '\0') {
     return error() << "expected text, found a zero byte";
+  } else if (completesIndexArray(text_, character)) {
+    return error() << "expected an array of integers or floats, found one of index";
+  } else if (extendsLongResultNumber(text_, character)) {
+    return error() << "expected the number of a result to be under a million";
   }
 
   // `->`, `<=` and `>=` are not brackets, and a stray `>` only makes the count too low.

@@ -22,8 +22,8 @@ endforeach()
 target_link_options(fuzz-npz PRIVATE LINKER:--wrap=crc32_z)
 
 if(TEGULA_BUILD_COMPILER AND TEGULA_BUILD_FUZZERS)
-  # The assertions in LLVM's headers catch wrong casts and indices, which no sanitizer sees. Most
-  # time goes to MLIR's library, so optimizing our code would not repay its build.
+  # The assertions in LLVM's headers catch wrong casts and indices, which no sanitizer sees. Without
+  # optimization these libraries build in minutes.
   target_compile_options(tegula_mlir INTERFACE -O0 -UNDEBUG)
 endif()
 

@@ -22,9 +22,9 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from safetensors.numpy import save
 
+from gguf_files import GGML_TYPES, write_gguf
 from harness import RAW_TYPES, ROOT, compile_program, export
 from programs import PROGRAMS
-from test_parameters import GGML_TYPES, write_gguf
 
 LONGEST_BYTES = 8192
 MATRIX = np.linspace(-1, 1, 64, dtype=np.float32).reshape(2, 32)

@@ -213,6 +213,28 @@ def test_what_is_not_a_model_is_named(tmp_path, content, complaint):
     assert complaint in tegula("opt", tmp_path / "model", exit_code=2).stderr
 
 
+@pytest.mark.parametrize("damage", ["a cycle", "an endless list"])
+def test_damaged_types_in_an_artifact_are_refused(tmp_path, damage):
+    sizes = "x".join(["7"] * 8)
+    artifact = stablehlo.serialize_portable_artifact_str(
+        f"func.func @main(%x: tensor<{sizes}xf32>) {{ return }}", "1.0.0"
+    )
+    # A ranked tensor is its code, its rank, its sizes, and the index of its element type.
+    start = artifact.index(b"\x29\x11" + b"\x1d" * 8)
+    if damage == "a cycle":  # One of the three types is the tensor itself.
+        candidates = [(start + 10, bytes([2 * index + 1])) for index in range(3)]
+    else:
+        candidates = [(start + 1, b"\0" + (2**31).to_bytes(8, "little"))]
+
+    messages = ""
+    for position, patch in candidates:
+        damaged = artifact[:position] + patch + artifact[position + len(patch) :]
+        (tmp_path / "model").write_bytes(damaged)
+        if damaged != artifact:
+            messages += tegula("opt", tmp_path / "model", exit_code=2).stderr
+    assert ("contains itself" if damage == "a cycle" else "cannot read this bytecode") in messages
+
+
 def test_calls_that_double_the_program_at_each_level_are_refused(tmp_path):
     signature = "(tensor<f32>) -> tensor<f32>"
     functions = [

@@ -57,7 +57,9 @@ Scalar lowerShift(const ScalarOp &op) {
   unsigned width = bitWidth(op[0].type);
   Scalar amount = convert(op[1], op.builder.getIntegerType(width, /*isSigned=*/false));
   Scalar most = amount.bits(width - 1);
-  Scalar shifted = op[0].with(Op::create(op.builder, op[0].value, minimum(amount, most).value));
+  Scalar number = op[0].type.isIndex() ? convert(op[0], op.builder.getI64Type()) : op[0];
+  Value bits = Op::create(op.builder, number.value, minimum(amount, most).value);
+  Scalar shifted = convert(number.with(bits), op[0].type);
   if (std::is_same_v<Op, arith::ShRSIOp>)
     return shifted;
   return select(amount <= most, shifted, shifted.bits(0));

@@ -44,7 +44,7 @@ Attribute readField(DialectBytecodeReader &reader, FieldKind kind) {
   }
   case FieldKind::List: {
     SmallVector<int64_t> list;
-    return failed(reader.readSignedVarInts(list)) ? nullptr : builder.getDenseI64ArrayAttr(list);
+    return failed(readIntegers(reader, list)) ? nullptr : builder.getDenseI64ArrayAttr(list);
   }
   case FieldKind::Boolean: {
     bool value = false;
@@ -85,7 +85,8 @@ public:
   Type readType(DialectBytecodeReader &reader) const override {
     uint64_t code = 0;
     SmallVector<Type> values;
-    if (failed(reader.readVarInt(code)) || (code != kTokenCode && failed(reader.readTypes(values))))
+    if (failed(reader.readVarInt(code)) ||
+        (code != kTokenCode && failed(readTypes(reader, values))))
       return nullptr;
     return code == kTokenCode ? tokenType(getContext()) : futureType(getContext(), values);
   }
@@ -181,6 +182,14 @@ Attribute readStructure(DialectBytecodeReader &reader, StringRef mnemonic) {
     fields.append(field.name, value);
   }
   return fields.getDictionary(reader.getContext());
+}
+
+LogicalResult readIntegers(DialectBytecodeReader &reader, SmallVectorImpl<int64_t> &integers) {
+  return readList(reader, integers, [&](int64_t &each) { return reader.readSignedVarInt(each); });
+}
+
+LogicalResult readTypes(DialectBytecodeReader &reader, SmallVectorImpl<Type> &types) {
+  return readList(reader, types, [&](Type &each) { return reader.readType(each); });
 }
 
 Attribute skipAttribute(DialectBytecodeReader &reader) {

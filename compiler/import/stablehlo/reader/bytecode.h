@@ -31,6 +31,22 @@ mlir::LogicalResult readInEitherLayout(mlir::MLIRContext &context,
 mlir::Attribute readEnumeration(mlir::DialectBytecodeReader &reader, llvm::StringRef mnemonic);
 mlir::Attribute readStructure(mlir::DialectBytecodeReader &reader, llvm::StringRef mnemonic);
 
+/// A count, then the items. MLIR's own `readList` reserves memory for whatever count it is told.
+template <typename Item, typename Reader>
+mlir::LogicalResult readList(mlir::DialectBytecodeReader &reader,
+                             llvm::SmallVectorImpl<Item> &items, Reader readItem) {
+  uint64_t count = 0;
+  mlir::LogicalResult result = reader.readVarInt(count);
+  for (uint64_t index = 0; index < count && mlir::succeeded(result); ++index)
+    result = readItem(items.emplace_back());
+  return result;
+}
+
+mlir::LogicalResult readIntegers(mlir::DialectBytecodeReader &reader,
+                                 llvm::SmallVectorImpl<int64_t> &integers);
+mlir::LogicalResult readTypes(mlir::DialectBytecodeReader &reader,
+                              llvm::SmallVectorImpl<mlir::Type> &types);
+
 /// Skips the rest of an attribute that Tegula has no use for, and gives a UnitAttr in its place.
 mlir::Attribute skipAttribute(mlir::DialectBytecodeReader &reader);
 

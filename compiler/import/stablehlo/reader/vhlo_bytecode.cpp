@@ -150,7 +150,9 @@ Attribute readAttributeWithCode(Reader &reader, uint64_t code) {
   switch (static_cast<AttributeCode>(code)) {
   case AttributeCode::Array: {
     SmallVector<Attribute> elements;
-    return failed(reader.readAttributes(elements)) ? nullptr : builder.getArrayAttr(elements);
+    auto readElement = [&](Attribute &element) { return reader.readAttribute(element); };
+    return failed(readList(reader, elements, readElement)) ? nullptr
+                                                           : builder.getArrayAttr(elements);
   }
   case AttributeCode::Boolean:
     return failed(reader.readVarInt(number)) ? nullptr : builder.getBoolAttr(number != 0);
@@ -188,7 +190,7 @@ Type readShapedType(Reader &reader, TypeCode code) {
   SmallVector<int64_t> shape;
   Type element;
   if ((code == TypeCode::EncodedTensor && failed(reader.readAttribute(encoding))) ||
-      (code != TypeCode::UnrankedTensor && failed(reader.readSignedVarInts(shape))) ||
+      (code != TypeCode::UnrankedTensor && failed(readIntegers(reader, shape))) ||
       failed(reader.readType(element)))
     return nullptr;
 
@@ -232,8 +234,8 @@ Type readQuantizedType(Reader &reader, bool isPerAxis) {
   SmallVector<int64_t> zeros;
   if (failed(reader.readVarInt(axis)) || failed(reader.readSignedVarInt(least)) ||
       failed(reader.readSignedVarInt(most)) ||
-      failed(reader.readList(scales, [&](double &scale) { return readScale(reader, scale); })) ||
-      failed(reader.readSignedVarInts(zeros)))
+      failed(readList(reader, scales, [&](double &scale) { return readScale(reader, scale); })) ||
+      failed(readIntegers(reader, zeros)))
     return nullptr;
   return quant::UniformQuantizedPerAxisType::getChecked(errorsOf(reader), flags, storage, expressed,
                                                         scales, zeros, static_cast<int32_t>(axis),
@@ -254,7 +256,7 @@ Type readTypeWithCode(Reader &reader, uint64_t number) {
   }
   case TypeCode::Function: {
     SmallVector<Type> results;
-    if (failed(reader.readTypes(types)) || failed(reader.readTypes(results)))
+    if (failed(readTypes(reader, types)) || failed(readTypes(reader, results)))
       return nullptr;
     return FunctionType::get(context, types, results);
   }
@@ -266,9 +268,9 @@ Type readTypeWithCode(Reader &reader, uint64_t number) {
   case TypeCode::Token:
     return tokenType(context);
   case TypeCode::Tuple:
-    return failed(reader.readTypes(types)) ? nullptr : TupleType::get(context, types);
+    return failed(readTypes(reader, types)) ? nullptr : TupleType::get(context, types);
   case TypeCode::Future:
-    return failed(reader.readTypes(types)) ? nullptr : futureType(context, types);
+    return failed(readTypes(reader, types)) ? nullptr : futureType(context, types);
   case TypeCode::Quantized:
   case TypeCode::QuantizedPerAxis:
     return readQuantizedType(reader, code == TypeCode::QuantizedPerAxis);
