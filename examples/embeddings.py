@@ -16,7 +16,7 @@ QUESTION = "What did the Romans cover their roofs with?"
 SENTENCES = [
     "The central bank raised interest rates again.",
     "A tegula is a flat clay tile that kept the rain out of ancient houses.",
-    "Roman legions built roads across Europe.",
+    "The new motorway runs from Lyon to Turin.",
     "Add the eggs one at a time, and beat well.",
 ]
 

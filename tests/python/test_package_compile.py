@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx.parser
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import save_file
@@ -155,6 +156,20 @@ def test_a_file_and_its_content(tmp_path):
     (tmp_path / "a=b").write_text(text)
     for model in (tmp_path / "a=b", text.encode()):
         assert_array_equal(tegula.compile(model)(X, b=2 * X), (3 * X, -X))
+
+
+def test_an_onnx_model():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        graph (float[n, 3] a, float[n, 3] b) => (float[n, 3] total, float[n, 3] gap) {
+            total = Add(a, b)
+            gap = Sub(a, b)
+        }""")
+    results = tegula.compile(model)(b=W, a=3 * W)
+    assert_array_equal((results.total, results.gap), (4 * W, 2 * W))
+
+    fixed = tegula.compile(model, input_shape={"a": (2, None), 1: (2, 3)})
+    assert [each.shape for each in fixed["main"].arguments] == [(2, 3), (2, 3)]
 
 
 def test_several_functions_with_options_for_some():
