@@ -60,21 +60,6 @@ bool isTranspose(Operation *op) {
   return !llvm::is_sorted(order);
 }
 
-/// Whether `op` does nothing but extract from one tensor, under a test of its position.
-bool isPadding(Operation *op) {
-  int64_t extracts = 0;
-  WalkResult rest = op->walk([&](Operation *inner) {
-    if (isa<tensor::ExtractOp>(inner) && isa<scf::IfOp>(inner->getParentOp()))
-      ++extracts;
-    else if (inner != op && !isa<scf::IfOp, arith::ConstantOp>(inner) &&
-             !llvm::all_of(inner->getResultTypes(),
-                           [](Type type) { return type.isIndex() || type.isInteger(1); }))
-      return WalkResult::interrupt();
-    return WalkResult::advance();
-  });
-  return extracts == 1 && !rest.wasInterrupted() && mappedOperands(op).empty();
-}
-
 class ExpressionFinder {
 public:
   ExpressionFinder(Block &block, bool fuses) : block_(block), fuses_(fuses) {}

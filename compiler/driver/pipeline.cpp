@@ -84,6 +84,8 @@ std::vector<Stage> makeStages() {
           {"evaluate-constants", "Replace calls by their results", evaluateConstants}),
       {"fuse-multiply-adds", "Round a product and its sum once", forAnyTarget<fuseMultiplyAdds>},
       simplify,
+      {"band-winograd", "Convolve large images a band at a time", forTarget<bandWinograd>},
+      simplify,
   };
   std::vector<Step> dispatched = {
       {"carry-sizes", "Pass dynamic sizes through control flow", forAnyTarget<carrySizes>},

@@ -24,5 +24,6 @@ tegula_compiler_library(graph
     sweep.cpp
     tensor_facts.cpp
     winograd.cpp
+    winograd_bands.cpp
   DEPENDS tegula_ir
 )

@@ -11,6 +11,10 @@ namespace tegula {
 /// larger.
 constexpr llvm::StringLiteral kPackAttr = "tg.pack";
 
+/// On the generic that gives the patches of Winograd's method: [images, down, across, 6, 6,
+/// features].
+constexpr llvm::StringLiteral kPatchesAttr = "tg.patches";
+
 /// Folds, shares and removes ops, and moves the arithmetic on sizes from tensors to host scalars.
 mlir::LogicalResult simplifyGraph(mlir::ModuleOp module);
 
@@ -29,6 +33,9 @@ mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);
 
 /// Rewrites 3x3 convolutions with constant filters to do fewer multiplications, where that pays.
 mlir::LogicalResult useWinograd(mlir::ModuleOp module);
+
+/// Runs each large convolution of `useWinograd` in a loop, on a band of its image at a time.
+mlir::LogicalResult bandWinograd(mlir::ModuleOp module, const Target &target);
 
 /// Gives the constant operands of contractions the layout that the target's register tiles read.
 mlir::LogicalResult packWeights(mlir::ModuleOp module, const Target &target);

@@ -237,6 +237,7 @@ private:
         builder_, {convolution_.images, down, across, kPatch, kPatch, convolution_.inputFeatures},
         f32_, {}, {}, body);
     patches->setAttr(kUnrolledAttr, builder_.getDenseI64ArrayAttr({3, 4}));
+    patches->setAttr(kPatchesAttr, builder_.getUnitAttr());
     return patches.getResult(0);
   }
 

@@ -1,11 +1,13 @@
 #include "compiler/ir/costs.h"
 
+#include "compiler/ir/index_maps.h"
 #include "compiler/ir/reductions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
 
@@ -34,6 +36,20 @@ bool hasScalarLoops(Operation *op) {
                                                     : WalkResult::advance();
       })
       .wasInterrupted();
+}
+
+bool isPadding(Operation *op) {
+  int64_t extracts = 0;
+  WalkResult rest = op->walk([&](Operation *inner) {
+    if (isa<tensor::ExtractOp>(inner) && isa<scf::IfOp>(inner->getParentOp()))
+      ++extracts;
+    else if (inner != op && !isa<scf::IfOp, arith::ConstantOp>(inner) &&
+             !llvm::all_of(inner->getResultTypes(),
+                           [](Type type) { return type.isIndex() || type.isInteger(1); }))
+      return WalkResult::interrupt();
+    return WalkResult::advance();
+  });
+  return extracts == 1 && !rest.wasInterrupted() && mappedOperands(op).empty();
 }
 
 Cost costOf(Operation *op) {

@@ -19,4 +19,7 @@ Cost costOf(mlir::Operation *op);
 /// Whether the regions under `op` hold a loop, which rules out vectors.
 bool hasScalarLoops(mlir::Operation *op);
 
+/// Whether `op` does nothing but extract from one tensor, under a test of its position.
+bool isPadding(mlir::Operation *op);
+
 } // namespace tegula

@@ -12,11 +12,13 @@ def normal(rng, *shape):
     return rng.normal(size=shape).astype(np.float32)
 
 
-def dispatched(tmp_path, function, *arrays):
+def dispatched(tmp_path, function, *arrays, target="host"):
     """The text of the dispatched form."""
     model = tmp_path / "form.mlir"
     model.write_text(jax.jit(function).lower(*arrays).as_text())
-    return tegula("compile", model, "--compile-to=dispatched", "-o", "-").stdout
+    return tegula(
+        "compile", model, "--compile-to=dispatched", f"--target={target}", "-o", "-"
+    ).stdout
 
 
 def causal(q, k, v):
@@ -49,7 +51,8 @@ def no_softmax(q, k, v):
 
 
 @pytest.mark.parametrize(
-    ("queries", "keys", "depth"), [(37, 45, 20), (150, 130, 64), (5, 300, 9), (1, 131, 40), (48, 48, 1)]
+    ("queries", "keys", "depth"),
+    [(37, 45, 20), (150, 130, 64), (5, 300, 9), (1, 131, 40), (48, 48, 1)],
 )
 @pytest.mark.parametrize("function", [causal, folded_heads, grouped_queries, no_softmax])
 def test_attention_is_one_kernel(tmp_path, rng, function, queries, keys, depth):
@@ -104,6 +107,21 @@ def test_winograd(tmp_path, rng, layout, size, padding):
 
     assert "tg.unrolled" in dispatched(tmp_path, layer, image)
     check_against_jax(tmp_path, layer, image, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 131, 150, 32), (7, 50, 60, 32)])
+def test_winograd_takes_a_large_image_in_bands(tmp_path, rng, shape):
+    first, second = normal(rng, 2, 3, 3, 32, 32) / 17
+
+    def layers(x):
+        for kernel in (first, second):
+            layout = ("NHWC", "HWIO", "NHWC")
+            x = x + jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout)
+        return x
+
+    image = normal(rng, *shape)
+    assert dispatched(tmp_path, layers, image, target="x86-64-v3").count("scf.for") == 2
+    check_against_jax(tmp_path, layers, image, tolerance=2e-4)
 
 
 def test_a_channels_first_network_is_stored_channels_last(tmp_path, rng):

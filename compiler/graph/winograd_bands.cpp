@@ -1,0 +1,83 @@
+// The patches and the products of Winograd's method are each 2.25 times the size of an image. Made
+// for a band of the image at a time, they take little memory, and stay in the cache.
+#include "compiler/graph/graph.h"
+#include "compiler/graph/slice_chain.h"
+#include "compiler/ir/costs.h"
+#include "compiler/ir/shapes.h"
+
+#include <mlir/Dialect/Linalg/IR/Linalg.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// Each band reads all of the filters, which fewer patches would wait for.
+constexpr int64_t kFewestPatches = 96;
+constexpr int64_t kFewestBands = 3;
+
+int64_t bytesOf(Value tensor) {
+  return staticSizeBytes(cast<RankedTensorType>(tensor.getType())).value_or(0);
+}
+
+/// Padding costs nothing in the kernel that reads it, but fusion stays within a block.
+void sinkPadding(Operation *padding) {
+  if (!padding || !isa<linalg::GenericOp>(padding) || !isPadding(padding) || padding->use_empty())
+    return;
+  auto reader = padding->user_begin()->getParentOfType<linalg::GenericOp>();
+  auto isWithin = [&](Operation *user) { return reader && reader->isAncestor(user); };
+  if (!llvm::all_of(padding->getUsers(), isWithin))
+    return;
+
+  padding->moveBefore(reader);
+  for (OpOperand &operand : padding->getOpOperands())
+    if (auto empty = operand.get().getDefiningOp<tensor::EmptyOp>())
+      operand.set(OpBuilder(padding).clone(*empty)->getResult(0));
+}
+
+void band(linalg::GenericOp patches, const Target &target,
+          function_ref<void(Operation *)> willErase) {
+  Value tensor = patches.getResult(0);
+  if (!tensor.hasOneUse())
+    return;
+  ArrayRef<int64_t> shape = cast<RankedTensorType>(tensor.getType()).getShape();
+  int64_t bytes = bytesOf(tensor) + bytesOf(tensor.user_begin()->getResult(0));
+  int64_t bands = std::min(bytes / (2 * target.level2CacheBytes),
+                           shape[0] * shape[1] * shape[2] / kFewestPatches + 1);
+  unsigned dimension = shape[0] >= std::min(bands, shape[1]) ? 0 : 1;
+  if (std::min(bands, shape[dimension]) < kFewestBands)
+    return;
+
+  Operation *image = nullptr;
+  patches.walk([&](tensor::ExtractOp extract) { image = extract.getTensor().getDefiningOp(); });
+  SizeBounds bounds(patches->getParentOfType<func::FuncOp>());
+  ChainFinder finder(*patches->getBlock(), bounds);
+  IndexSpace &space = finder.tracker().space();
+  Chain chain = finder.chainThrough(
+      patches, {dimension, space.constant(shape[dimension]), space.constant(1)});
+  if (chain.outputs.empty())
+    return;
+
+  bool keepsImage = !chain.cuts.contains(image) && !finder.isRecomputed(image);
+  sliceChain(chain, llvm::divideCeilSigned(shape[dimension], bands), finder, willErase);
+  if (keepsImage)
+    sinkPadding(image);
+}
+
+} // namespace
+
+LogicalResult bandWinograd(ModuleOp module, const Target &target) {
+  llvm::SetVector<Operation *> waiting;
+  module.walk([&](linalg::GenericOp generic) {
+    if (generic->removeAttr(kPatchesAttr))
+      waiting.insert(generic);
+  });
+  while (!waiting.empty())
+    band(cast<linalg::GenericOp>(waiting.pop_back_val()), target,
+         [&](Operation *op) { waiting.remove(op); });
+  return success();
+}
+
+} // namespace tegula
