@@ -7,7 +7,7 @@ FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
 .PHONY: test-sanitizers fuzz check-iree
-.PHONY: test-pytorch check-models
+.PHONY: test-pytorch check-models check-onnx
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -54,8 +54,12 @@ format: .venv/installed
 
 check-all: PYTEST_FLAGS += --seeds=300
 check-all: PYTORCH_FLAGS += --all
-check-all: test test-pytorch test-sanitizers lint check-wheel check-iree
+check-all: test test-pytorch test-sanitizers lint check-wheel check-iree check-onnx
 	.ci/outside-checks full
+
+check-onnx: all .venv/installed
+	$(PYTHON) -m benchmarks.onnx_nodes
+	$(PYTHON) -m benchmarks.onnx_nodes --engine onnxruntime | tail -n 1
 
 check-wheel: wheel
 	.ci/check-wheel wheel build/dist/*.whl

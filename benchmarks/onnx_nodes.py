@@ -4,7 +4,7 @@
 
 Only the tests whose inputs and outputs are all tensors of numbers count. Each is compiled as it
 stands and compared as ONNX's own runner does. For Tegula, the exit code is 1 unless every test
-passes or is refused with the name of an operator that docs/onnx.md lists as unsupported.
+passes or is among the exceptions that docs/onnx.md lists.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -36,7 +36,19 @@ Array = NDArray[Any]
 KNOWN_REFUSAL = re.compile(
     r"unsupported op (Bernoulli|RandomUniformLike|DequantizePacked|ImageDecoder|TfIdfVectorizer"
     r"|ai\.onnx\.ml\.|ai\.onnx\.preview\.training\.)|Dropout: dropping elements at random"
+    r"|AveragePool: counting the padding of a dilated|If: a value is a .* on one path"
 )
+
+# Tests whose expected values are not what their graphs compute. They count as wrong, but do not
+# fail the run if they are within the given absolute tolerance.
+FLAWED_TESTS = {
+    # The exact answer is 0. They expect 1.9e-7, the rounding error of NumPy's transform.
+    r"dft_inverse(_opset19)?": 3e-7,
+    # The graph is log(1 + tiny), whose sum rounds to 1. They expect the fused operator's tiny.
+    r"logsoftmax_small_log_probability_float16_.*_expanded(_ver18)?": 2**-10,
+    r"logsoftmax_small_log_probability_float32_.*_expanded(_ver18)?": 2**-23,
+    r"logsoftmax_small_log_probability_float64_.*_expanded(_ver18)?": 2**-52,
+}
 
 # The element types that .npy cannot name. They travel as raw bytes.
 RAW_TYPES = {
@@ -188,9 +200,13 @@ def judge(case: Case, run: Callable[[Case], list[Array]] = run_tegula) -> Outcom
     return Outcome("passed")
 
 
-def is_acceptable(outcome: Outcome) -> bool:
-    is_known = outcome.verdict == "refused" and KNOWN_REFUSAL.search(outcome.detail) is not None
-    return outcome.verdict == "passed" or is_known
+def is_acceptable(case: Case, outcome: Outcome) -> bool:
+    if outcome.verdict == "refused":
+        return KNOWN_REFUSAL.search(outcome.detail) is not None
+    for pattern, atol in FLAWED_TESTS.items():
+        if outcome.verdict == "wrong" and re.fullmatch(pattern, case.name):
+            outcome = judge(replace(case, atol=atol))
+    return outcome.verdict == "passed"
 
 
 def score(cases: list[Case], run: Callable[[Case], list[Array]], jobs: int) -> list[Outcome]:
@@ -221,8 +237,9 @@ def main() -> int:
     cases = [case for case in load_cases() if re.search(options.match, case.name)]
     if not cases:
         parser.error("no test matches")
-    outcomes = score(cases[:: options.every], engines[options.engine], options.jobs)
-    return int(options.engine == "tegula" and not all(map(is_acceptable, outcomes)))
+    cases = cases[:: options.every]
+    outcomes = score(cases, engines[options.engine], options.jobs)
+    return int(options.engine == "tegula" and not all(map(is_acceptable, cases, outcomes)))
 
 
 if __name__ == "__main__":

@@ -96,6 +96,36 @@ Value permuteResult(linalg::GenericOp generic, AffineMap forward) {
   return view;
 }
 
+AffineMap withInnermost(Value tensor, unsigned dimension) {
+  SmallVector<unsigned> order = llvm::to_vector(llvm::seq<unsigned>(shapeOf(tensor).size()));
+  std::rotate(order.begin() + dimension, order.begin() + dimension + 1, order.end());
+  return AffineMap::getPermutationMap(order, tensor.getContext());
+}
+
+bool isInnermost(Value tensor, unsigned dimension) {
+  return llvm::all_of(shapeOf(tensor).drop_front(dimension + 1),
+                      [](int64_t size) { return size == 1; });
+}
+
+/// A depthwise convolution is no contraction once its features are innermost. Its vectors run along
+/// those of the filter too, which are moved there ahead of any call.
+void permuteDepthwiseFilter(linalg::GenericOp generic, unsigned features) {
+  unsigned number = hasWindow(generic, generic.getDpsInputOperand(0)) ? 1 : 0;
+  OpOperand &filter = *generic.getDpsInputOperand(number);
+  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  std::optional<unsigned> dimension =
+      maps[number].getResultPosition(getAffineDimExpr(features, generic.getContext()));
+  if (matchContraction(generic) || !dimension || isInnermost(filter.get(), *dimension))
+    return;
+
+  OpBuilder builder(generic);
+  AffineMap forward = withInnermost(filter.get(), *dimension);
+  filter.set(transposed(builder, filter.get(), forward));
+  filter.get().getDefiningOp()->setAttr(kPackAttr, builder.getUnitAttr());
+  maps[number] = forward.compose(maps[number]);
+  generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
+}
+
 /// The vectors of a product run along the innermost dimension of its result, which should be the
 /// one that is innermost in the end. Constant weights outweigh that: they must stay the columns.
 void absorbTranspose(linalg::GenericOp generic) {
@@ -163,6 +193,7 @@ private:
 
   void visitGeneric(linalg::GenericOp generic) {
     std::optional<unsigned> loop = convolutionFeatures(generic);
+    bool isConvolution = loop.has_value();
     if (!loop)
       loop = inheritedFeatures(generic);
     OpResult result = generic->getResult(0);
@@ -173,17 +204,12 @@ private:
     if (!dimension)
       return;
 
-    bool isInnermost = llvm::all_of(shapeOf(result).drop_front(*dimension + 1),
-                                    [](int64_t size) { return size == 1; });
     bool isView = costOf(generic) == Cost::Free && !isReduction(generic);
-    features_[isInnermost || isView ? result : moveInnermost(generic, *dimension)] = *dimension;
-  }
-
-  static Value moveInnermost(linalg::GenericOp generic, unsigned dimension) {
-    SmallVector<unsigned> order =
-        llvm::to_vector(llvm::seq<unsigned>(shapeOf(generic.getResult(0)).size()));
-    std::rotate(order.begin() + dimension, order.begin() + dimension + 1, order.end());
-    return permuteResult(generic, AffineMap::getPermutationMap(order, generic.getContext()));
+    bool stays = isView || isInnermost(result, *dimension);
+    features_[stays ? result : permuteResult(generic, withInnermost(result, *dimension))] =
+        *dimension;
+    if (isConvolution)
+      permuteDepthwiseFilter(generic, *loop);
   }
 
   /// For each tensor that has features, their dimension.

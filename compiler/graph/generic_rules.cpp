@@ -1,3 +1,4 @@
+#include "compiler/graph/graph.h"
 #include "compiler/graph/rules.h"
 #include "compiler/graph/tensor_facts.h"
 #include "compiler/ir/reductions.h"
@@ -175,7 +176,7 @@ bool readThroughCopies(linalg::GenericOp generic) {
   for (OpOperand *input : generic.getDpsInputOperands()) {
     auto result = dyn_cast<OpResult>(input->get());
     OpOperand *copied = result ? copiedOperand(result) : nullptr;
-    if (!copied)
+    if (!copied || result.getOwner()->hasAttr(kPackAttr))
       continue;
 
     auto copy = cast<linalg::GenericOp>(result.getOwner());

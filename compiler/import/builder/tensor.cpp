@@ -279,7 +279,13 @@ Tensor slice(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> offset
              ArrayRef<Index> sizes, ArrayRef<Index> strides) {
   if (areSame(tensor.shape, sizes))
     return tensor;
-  if (isEmpty(sizes))
+
+  // MLIR refuses a slice that starts at the end, which can only be empty.
+  bool startsAtEnd = llvm::any_of(llvm::zip(offsets, tensor.shape), [](auto pair) {
+    auto [offset, size] = pair;
+    return size.isConstant() && offset.is(size.constant());
+  });
+  if (isEmpty(sizes) || startsAtEnd)
     return undefined(builder, sizes, tensor.element);
 
   Indices steps = strides.empty() ? Indices(sizes.size(), 1) : Indices(strides);

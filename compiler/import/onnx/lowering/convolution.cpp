@@ -223,6 +223,11 @@ Tensors lowerAveragePool(Node &node) {
   for (auto [window, padding, length] : llvm::zip(windows, declared, plane)) {
     elements = elements * window.size;
     if (countsPadding) {
+      // PyTorch and ONNX Runtime leave out what hangs over the padding. PyTorch has no dilations,
+      // and with those ONNX's own tests count it.
+      if (!window.dilation.is(1))
+        builder.check(builder.lessOrEqual(window.padding.high, padding.high),
+                      "counting the padding of a dilated window that ceil_mode added is ambiguous");
       length = padding.paddedSize(length);
       window.padding = {0, window.padding.high - padding.high};
     }

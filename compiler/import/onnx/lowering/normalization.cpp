@@ -1,4 +1,4 @@
-// Softmax, the norms, and the losses that are built on them. All compute in at least f32.
+// Softmax, the norms, and the losses that are built on them. All sum in at least f32.
 #include "compiler/import/builder/windows.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
@@ -111,6 +111,8 @@ Tensors lowerBatchNormalization(Node &node) {
   double epsilon = node.number("epsilon", 1e-5);
   double momentum = node.number("momentum", 0.9);
   node.require(node.flag("spatial", true), "only spatial normalization is supported");
+  node.require(node.outputCount() == 1 || node.flag("training_mode"),
+               "training is supported only as opset 14 spells it");
   Tensor mean = convert(builder, node[3], input.element);
   Tensor variance = convert(builder, node[4], input.element);
   auto spread = [&](const Tensor &vector) { return alongAxis(builder, vector, 1, input.rank()); };
@@ -259,21 +261,22 @@ constexpr Rule kRules[] = {
 
 } // namespace
 
+// Narrow floats are rounded after each step, as in ONNX's definition. Only the sum is in f32.
 Tensor softmax(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> axes,
                bool allowsEmptyRows) {
-  Tensor wide = widened(builder, tensor);
-  Tensor largest = reduceOver(builder, Reduction::Maximum, wide, axes);
-  if (allowsEmptyRows)
-    largest = map(builder, largest, [](Scalar most) {
-      return select(equal(most, -kInfinity), most.constant(0), most);
-    });
-  Tensor terms = map(builder, minus(builder, wide, largest), exponential);
-  Tensor sums = reduceOver(builder, Reduction::Sum, terms, axes);
-  if (allowsEmptyRows)
-    sums =
-        map(builder, sums, [](Scalar sum) { return select(equal(sum, 0), sum.constant(1), sum); });
-  return convert(builder, applyTo(builder, {terms, sums}, [](Elements x) { return x[0] / x[1]; }),
-                 tensor.element);
+  auto unlessEmpty = [&](const Tensor &rows, double ofEmpty, double instead) {
+    if (!allowsEmptyRows)
+      return rows;
+    return map(builder, rows,
+               [&](Scalar x) { return select(equal(x, ofEmpty), x.constant(instead), x); });
+  };
+  Tensor largest =
+      unlessEmpty(reduceOver(builder, Reduction::Maximum, tensor, axes), -kInfinity, 0);
+  Tensor terms = map(builder, minus(builder, tensor, largest), exponential);
+  Tensor sums =
+      unlessEmpty(reduceOver(builder, Reduction::Sum, widened(builder, terms), axes), 0, 1);
+  return applyTo(builder, {terms, convert(builder, sums, tensor.element)},
+                 [](Elements x) { return x[0] / x[1]; });
 }
 
 Normalized normalize(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> axes,

@@ -1,5 +1,6 @@
 // Choosing elements by their values. Where the data decides a size, the host reads it back.
 #include "compiler/import/builder/ordered.h"
+#include "compiler/import/builder/top_k.h"
 #include "compiler/import/onnx/lowering/loops.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
@@ -19,10 +20,8 @@ Scalar isBelow(Scalar left, Scalar right) {
 }
 
 /// Sorts all by the first, stably.
-Tensors sortByFirst(GraphBuilder &builder, const Tensors &tensors, int64_t axis,
-                    bool descends = false) {
-  return sort(builder, tensors, axis,
-              [&](Elements x) { return descends ? isBelow(x[1], x[0]) : isBelow(x[0], x[1]); });
+Tensors sortByFirst(GraphBuilder &builder, const Tensors &tensors, int64_t axis) {
+  return sort(builder, tensors, axis, [&](Elements x) { return isBelow(x[0], x[1]); });
 }
 
 Tensor counting(GraphBuilder &builder, ArrayRef<Index> shape, int64_t axis = 0) {
@@ -81,13 +80,15 @@ Tensors lowerTopK(Node &node) {
   int64_t axis = node.axis("axis", input.rank(), -1);
   Index count = node.has(1) ? node.sizesIn(1, 1)[0] : node.positive("k");
   node.get("sorted");
-  builder.check(builder.lessOrEqual(count, input.shape[axis]),
-                "cannot take the top {0} of {1} elements", {count, input.shape[axis]});
-  Tensors sorted = sortByFirst(builder, {input, counting(builder, input.shape, axis)}, axis,
-                               node.flag("largest", true));
-  for (Tensor &tensor : sorted)
-    tensor = truncate(builder, tensor, axis, count);
-  return sorted;
+  bool takesLargest = node.flag("largest", true);
+  return topK(builder, input, axis, count, builder.getI64Type(), [&](Scalar key) {
+    // Both zeros are one key, and so are all NaNs.
+    if (key.is(kFloat)) {
+      Scalar ordered = totalOrderKey(select(equal(key, 0), key.constant(0), key));
+      key = select(equal(key, key), ordered, extreme(builder, ordered.type, /*isHighest=*/true));
+    }
+    return takesLargest ? key : ~key;
+  });
 }
 
 Tensors lowerNonZero(Node &node) {

@@ -25,7 +25,8 @@ struct Run {
 Index clampBound(GraphBuilder &builder, Index bound, Index size) {
   if (bound.is(0) || (!size.isConstant() && bound.isConstant() && bound.constant() <= -kFarthest))
     return 0;
-  if (!size.isConstant() && bound.isConstant() && bound.constant() >= kFarthest)
+  if (bound.isSameAs(size) ||
+      (!size.isConstant() && bound.isConstant() && bound.constant() >= kFarthest))
     return size;
   return isNonNegative(bound) ? minimum(bound, size)
                               : minimum(maximum(fromEnd(builder, bound, size), 0), size);
