@@ -5,6 +5,7 @@
 // chain makes of zero. Both are computed at compile time, and one addition is left.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
+#include "compiler/graph/slice_axes.h"
 #include "compiler/graph/tensor_facts.h"
 #include "compiler/ir/costs.h"
 #include "compiler/ir/index_maps.h"
@@ -57,6 +58,13 @@ bool areOwnWeights(Value weights) {
   return false;
 }
 
+/// A `Placement` needs the sizes of all operands, which dynamic arguments get only in a later step.
+bool isPlaceable(Operation *op) {
+  return llvm::all_of(op->getOperands(), [](Value operand) {
+    return !isa<RankedTensorType>(operand.getType()) || hasKnownSizes(operand);
+  });
+}
+
 class ScaleFolder {
 public:
   ScaleFolder(linalg::GenericOp product, OpOperand *weights, const llvm::DenseSet<Value> &constants)
@@ -88,7 +96,8 @@ private:
   void followChain() {
     for (Value x = product_.getResult(0); x.hasOneUse(); x = x.user_begin()->getResult(0)) {
       Operation *user = *x.user_begin();
-      if (user->getBlock() != product_->getBlock() || !placement_.extend(user))
+      if (user->getBlock() != product_->getBlock() || !isPlaceable(user) ||
+          !placement_.extend(user))
         return;
       if (viewedOperand(user))
         continue;
@@ -252,7 +261,7 @@ LogicalResult foldScales(ModuleOp module) {
   SmallVector<linalg::GenericOp> generics;
   module.walk([&](linalg::GenericOp generic) { generics.push_back(generic); });
   for (linalg::GenericOp generic : generics)
-    if (OpOperand *weights = weightsOf(generic, constants))
+    if (OpOperand *weights = weightsOf(generic, constants); weights && isPlaceable(generic))
       ScaleFolder(generic, weights, constants).run();
   return success();
 }

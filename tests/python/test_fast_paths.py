@@ -210,6 +210,18 @@ def test_batch_norm_is_folded_into_the_weights(tmp_path, rng, groups):
     check_against_jax(tmp_path, layer, image, tolerance=1e-4)
 
 
+def test_scales_beside_dynamic_arguments(tmp_path, rng):
+    first, second, scale = normal(rng, 5, 5), normal(rng, 5, 5), normal(rng, 5)
+
+    def layers(x):
+        return jnp.tanh(x @ first * scale) @ second * scale + x
+
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 5"), np.float32)
+    module = compile_program(tmp_path, export(layers, shape, route="exported"))
+    x = normal(rng, 3, 5)
+    assert_matches(module.run([x], like=[x]), [np.asarray(layers(x))])
+
+
 def test_a_scale_for_each_row_is_not_folded(tmp_path, rng):
     weights, of_columns, of_rows = normal(rng, 20, 20), normal(rng, 20), normal(rng, 20, 1)
     check_against_jax(

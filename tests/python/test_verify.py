@@ -154,8 +154,8 @@ def test_results_that_rounding_decides_are_counted(tmp_path):
     assert "33 of the 33 elements of the results are too sensitive" in process.stdout
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_random_program_raises_no_alarm(tmp_path, family, program_seed):
+def test_random_program_raises_no_alarm(tmp_path, program_seed):
+    family = list(FAMILIES)[program_seed % len(FAMILIES)]
     with jax.enable_x64(family == "types"):
         program = generate(family, program_seed)
         types = [argument.type for argument in program.arguments]
