@@ -303,3 +303,11 @@ def test_inspect_shows_bytecode(tmp_path):
     assert re.search(
         r"multiply_matrices\.f32 .*add\.64xf32 .*store_masked\.64xi32", text, re.DOTALL
     )
+
+
+@pytest.mark.parametrize("machine", [V2, VMVX], ids=str)
+def test_complex_magnitudes_do_not_depend_on_fused_multiply_adds(tmp_path, rng, machine):
+    z = rng.standard_normal((500, 2), np.float32).view(np.complex64)
+    program = export(jnp.abs, z)
+    expected = compile_program(tmp_path, program, ["--target=x86-64-v3"]).run([z], like=[z.real])
+    assert_matches(machine.compile(tmp_path, program).run([z], expected), expected, tolerance=0)

@@ -147,7 +147,9 @@ Complex operator/(Complex z, Complex w) {
 Term abs(Complex z) {
   Magnitudes parts(z);
   Term ratio = parts.ratio();
-  Term stretch = sqrt(ratio.apply<math::FmaOp>(ratio, constantLike(ratio, 1)));
+  // Rounded once, whether or not the target has a fused multiply-add.
+  DoubleWord one = {constantLike(ratio, 1), constantLike(ratio, 0)};
+  Term stretch = sqrt(add(one, exactProduct(ratio, ratio)).high);
   return select(isInfinite(z), kInfinity, parts.larger * stretch);
 }
 
