@@ -64,7 +64,8 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
                                    .columns = product_.columns.constant(),
                                    .runs = runCount_.constant(),
                                    .runLength = runLength_.constant(),
-                                   .sumBytes = elementSizeBytes(sumType_)});
+                                   .sumBytes = elementSizeBytes(sumType_),
+                                   .isPacked = !wholeRows && hasPlainPanels()});
   const RegisterTile &registers = schedule_.registers;
   builder_.setWidth(registers.lanes);
 

@@ -129,6 +129,7 @@ private:
   void prefetchEpilogue(const Strip &strip, Index firstRow, int64_t height);
 
   // block_weights.cpp
+  bool hasPlainPanels() const;
   /// Nothing unless the right matrix comes from a decoder.
   std::optional<int64_t> stepsPerWord() const;
   /// Whether a decoder, if there is one, moves in equal steps from word to word of a run.

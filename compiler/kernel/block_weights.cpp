@@ -48,6 +48,10 @@ bool isSteady(const ElementGenerator &generator, linalg::GenericOp view, ArrayRe
 
 } // namespace
 
+bool BlockProduct::hasPlainPanels() const {
+  return viewOf(product_.right) && !stepsPerWord() && !dot_;
+}
+
 std::optional<int64_t> BlockProduct::stepsPerWord() const {
   linalg::GenericOp view = viewOf(product_.right);
   auto steps = view ? view->getAttrOfType<IntegerAttr>(kStepsPerWordAttr) : nullptr;

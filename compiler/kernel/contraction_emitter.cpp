@@ -16,7 +16,12 @@ void emitContraction(Emitter &emitter) {
   int64_t blockColumns = block.schedule().blockColumns;
   Position grid{product.batches, ceilDiv(product.rows, blockRows),
                 ceilDiv(product.columns, blockColumns)};
+  bool isByRows = block.schedule().isByRows;
+  if (isByRows)
+    std::swap(grid[0], grid[1]);
   emitter.forEachTile(grid, [&](Position tile) {
+    if (isByRows)
+      std::swap(tile[0], tile[1]);
     block.multiply(tile[0], blockOf(product.rows, blockRows, tile[1]),
                    blockOf(product.columns, blockColumns, tile[2]), &placement);
   });

@@ -13,6 +13,7 @@ constexpr int64_t kAssumedSize = 512;
 constexpr int64_t kDepthUnroll = 4;
 /// Fewer tiles than this leave cores idle at the end of a launch.
 constexpr int64_t kWantedTiles = 16;
+constexpr int64_t kFewestRowBlocks = 4;
 /// A tile of fewer multiply-adds is not worth handing to another core. A guess.
 constexpr int64_t kLeastTileWork = int64_t{64} * 1024;
 
@@ -56,18 +57,41 @@ int64_t rowLimit(const ContractionShape &shape, RegisterTile registers) {
       std::clamp<double>(2.5 * std::sqrt(area), 3.0 * registers.rows, kMostBlockRows));
 }
 
+/// Where the weights are small beside the rows, every core can have them all and keep its own rows,
+/// which the kernels before and after also leave to it. Gives the rows of a block then.
+std::optional<int64_t> rowsIfLight(const Target &target, const ContractionShape &shape) {
+  if (!shape.isPacked || !shape.batch || !shape.rows || !shape.columns || !shape.runs ||
+      !shape.runLength)
+    return std::nullopt;
+  auto columns = static_cast<double>(*shape.columns);
+  auto depth = static_cast<double>(*shape.runs * *shape.runLength);
+  double weightBytes = depth * columns * static_cast<double>(*shape.batch * shape.sumBytes);
+  int64_t blocks =
+      *shape.rows / (2 * chooseRegisterTile(target, shape.sumBytes, {}, shape.columns).rows);
+  if (blocks < kFewestRowBlocks || 2 * weightBytes > static_cast<double>(target.level2CacheBytes) ||
+      depth * columns > static_cast<double>(*shape.rows) * (depth + columns))
+    return std::nullopt;
+
+  blocks = std::min<int64_t>(llvm::bit_floor<uint64_t>(blocks), kWantedTiles);
+  return ceilDivide(*shape.rows, blocks * ceilDivide(*shape.rows, blocks * kMostBlockRows));
+}
+
 } // namespace
 
 ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape) {
   ContractionSchedule schedule;
-  RegisterTile registers = chooseRegisterTile(target, shape.sumBytes, shape.rows, shape.columns);
+  std::optional<int64_t> lightRows = rowsIfLight(target, shape);
+  schedule.isByRows = lightRows.has_value();
+  RegisterTile registers =
+      chooseRegisterTile(target, shape.sumBytes, lightRows ? lightRows : shape.rows, shape.columns);
   schedule.registers = registers;
   bool isOneTileHigh = shape.rows && *shape.rows <= registers.rows;
   schedule.stepUnroll = chooseUnroll(shape.runLength, registers);
 
   // The block of rows takes 3/8 of level 2, and this strip and the next an eighth each. With one
   // tile of rows a strip is read once, and need not stay.
-  schedule.blockRows = evenBlock(shape.rows, rowLimit(shape, registers), registers.rows);
+  schedule.blockRows =
+      lightRows.value_or(evenBlock(shape.rows, rowLimit(shape, registers), registers.rows));
   int64_t eighth = target.level2CacheBytes / 8 / shape.sumBytes;
   int64_t depthLimit =
       isOneTileHigh ? kLongestStream

@@ -28,6 +28,8 @@ struct ContractionShape {
   std::optional<int64_t> runs = 1;
   std::optional<int64_t> runLength = 1;
   int64_t sumBytes = 4;
+  /// Whether the column matrix is weights in panels, which need no copy and no decoding.
+  bool isPacked = false;
 };
 
 struct ContractionSchedule {
@@ -40,6 +42,8 @@ struct ContractionSchedule {
   int64_t blockSteps = 1;
   /// It divides the length of a run.
   int64_t stepUnroll = 1;
+  /// Whether neighbouring tiles have the same rows in different batches.
+  bool isByRows = false;
 };
 
 ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape);

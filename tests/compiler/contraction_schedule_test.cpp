@@ -53,5 +53,13 @@ TEST(ContractionSchedule, ALargeProductHasTilesForEveryCore) {
   EXPECT_GE(768 / schedule.blockColumns, 8);
 }
 
+TEST(ContractionSchedule, SmallWeightsLeaveEachCoreItsRows) {
+  ContractionSchedule light = scheduleContraction(machine(64, 32), {1, 196, 384, 1, 64, 4, true});
+  EXPECT_TRUE(light.isByRows);
+  EXPECT_EQ(light.blockRows, 25);
+  EXPECT_FALSE(scheduleContraction(machine(64, 32), {1, 128, 768, 1, 768, 4, true}).isByRows);
+  EXPECT_FALSE(scheduleContraction(machine(64, 32), {1, 196, 384, 1, 64, 4, false}).isByRows);
+}
+
 } // namespace
 } // namespace tegula
