@@ -1,9 +1,12 @@
 #include "compiler/import/demotion.h"
 
+#include "compiler/import/onnx/onnx.h"
 #include "compiler/ir/constants.h"
 #include "compiler/ir/diagnostics.h"
+#include "compiler/ir/forms.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/TypeUtilities.h>
 #include <mlir/IR/Verifier.h>
 
@@ -123,11 +126,20 @@ void removeIfIdle(Operation *op) {
   }
 }
 
+bool isImported(func::FuncOp function) {
+  return function.getNumResults() > 0 && function.getResultAttr(0, kCallerTypeAttr);
+}
+
 } // namespace
 
 LogicalResult demoteTypes(ModuleOp module, Demotions demotions) {
   if (!demotions.floats && !demotions.integers)
     return success();
+
+  // ONNX's ops name 64-bit types in attributes, and require them of shapes and indices.
+  if (onnx::isModel(module) || llvm::any_of(module.getOps<func::FuncOp>(), isImported))
+    return badInput(module.getLoc())
+           << "only StableHLO and linalg can be demoted, not ONNX or the text of a form";
 
   Demoter demoter(demotions);
   if (module.walk([&](Operation *op) { return WalkResult(demoter.checkBitsAreUnseen(op)); })

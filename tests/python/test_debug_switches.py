@@ -188,6 +188,12 @@ def test_demotion_of_linalg_drops_conversions(tmp_path):
     assert tegula("run", module, "--input=2xf32=1,2").stdout == "result[0]: 2xf32=0.1 0.2\n"
 
 
+def test_demotion_refuses_what_is_already_imported(tmp_path):
+    (tmp_path / "form.mlir").write_text(text_of(tmp_path, CHAIN.encode(), "imported"))
+    process = tegula("opt", tmp_path / "form.mlir", "--demote-i64", exit_code=2)
+    assert "only StableHLO and linalg" in process.stderr
+
+
 def test_demotion_refuses_to_change_what_bits_mean(tmp_path):
     (tmp_path / "bits.mlir").write_text("""
     func.func @main(%x: tensor<f64>) -> tensor<i64> {

@@ -41,8 +41,8 @@ TEST(RecordedStability, ALoadShowsInTheTimesAlone) {
 
 /// `change` takes each round, and its place in the run from 0 to 1.
 template <typename Change>
-Conditions disturbed(Change change) {
-  Conditions conditions = replay(kQuietWithOneStall);
+Conditions disturbed(Change change, const Recording &recording = kQuietWithOneStall) {
+  Conditions conditions = replay(recording);
   auto count = static_cast<double>(conditions.rounds.size());
   for (size_t index = 0; index < conditions.rounds.size(); ++index)
     change(conditions.rounds[index], static_cast<double>(index) / count);
@@ -72,8 +72,16 @@ TEST(SyntheticStability, TheCalibrationKernelShowsAClockThatIsHidden) {
   auto throttle = [](Round &round, double place) { slowCore(round, 1 + 0.3 * place); };
   EXPECT_EQ(verdictOn(disturbed(throttle)), "drift, core_speed");
 
-  auto grow = [](Round &round, double place) { round.seconds *= 1 + 0.3 * place; };
+  auto grow = [](Round &round, double place) { round.seconds *= 1 + 0.5 * place; };
   EXPECT_EQ(verdictOn(disturbed(grow)), "drift, unknown");
+}
+
+TEST(SyntheticStability, ASmallStepCountsOnlyIfTheCoreConfirmsIt) {
+  auto step = [](Round &round, double place) { round.seconds *= place > 0.5 ? 1.12 : 1; };
+  EXPECT_EQ(verdictOn(disturbed(step, kQuiet)), "none, none");
+
+  auto slow = [](Round &round, double place) { slowCore(round, place > 0.5 ? 1.12 : 1); };
+  EXPECT_EQ(judge(disturbed(slow, kQuiet)).cause, Cause::CoreSpeed);
 }
 
 TEST(SyntheticStability, UnlikeCoresMakeTwoClusters) {

@@ -25,8 +25,8 @@ constexpr size_t kMostMemoryBytes = size_t{512} << 20;
 constexpr size_t kStreams = 4;
 constexpr size_t kLineBytes = 64;
 
-// Volatile, so that the compiler can neither fold the loops nor drop them.
-const volatile float kOpaque = 0.5F;
+/// So small that the sums below keep their value, and never become infinite or denormal.
+constexpr float kFactor = 1e-9F;
 
 /// The loops for vectors of one size. `Chains` hides the latency of every pipe, and fits in the
 /// registers. Each returns how much it did.
@@ -35,19 +35,21 @@ struct Loops {
   using Vector [[gnu::vector_size(VectorBytes)]] = float;
 
   [[gnu::always_inline]] static double compute() {
-    Vector factor = Vector{} + kOpaque;
+    // Volatile, so that the compiler can neither fold the loops nor drop them.
+    volatile Vector opaque = Vector{} + kFactor;
+    Vector factor = opaque;
     Vector sums[Chains];
     for (Vector &sum : sums)
-      sum = Vector{} + kOpaque;
+      sum = opaque;
 
     for (int step = 0; step < kStepsInBatch; ++step) {
 #pragma GCC unroll 32
       for (int chain = 0; chain < Chains; ++chain)
-        sums[chain] = sums[chain] * factor + factor;
+        sums[chain] += sums[chain] * factor;
     }
     for (int chain = 1; chain < Chains; ++chain)
       sums[0] += sums[chain];
-    [[maybe_unused]] volatile Vector sink = sums[0];
+    opaque = sums[0];
     return 2.0 * VectorBytes / sizeof(float) * Chains * kStepsInBatch;
   }
 
@@ -151,11 +153,12 @@ Result<MachineLimits> measureLimits(const CpuOptions &cpu, double footprintBytes
     return bestRate(*pool,
                     [&](size_t share) { return probes.read(shareOf(share).first(sizeBytes)); });
   };
+  double memoryRate = readRate(shareBytes);
   return MachineLimits{.operationsPerSecond =
                            bestRate(*pool, [&](size_t) { return probes.compute(); }),
-                       .memoryBytesPerSecond = readRate(shareBytes),
+                       .memoryBytesPerSecond = memoryRate,
                        .memoryBytes = memory.size(),
-                       .cacheBytesPerSecond = readRate(kCacheBytes)};
+                       .cacheBytesPerSecond = std::max(readRate(kCacheBytes), memoryRate)};
 }
 
 double timeCalibrationKernel() {

@@ -16,13 +16,20 @@ using Rounds = std::span<const Round>;
 
 constexpr size_t kFewestRounds = 5;
 
-// As parts of the median.
-/// Between the first third of the rounds and the last.
-constexpr double kMostDrift = 0.10;
-/// Between the middles of two clusters.
-constexpr double kWidestClusterGap = 0.15;
-/// Between the 10th percentile and the 90th.
-constexpr double kMostSpread = 0.25;
+/// The most that a stable run shows, as parts of the median.
+struct Tolerances {
+  /// Between the first third of the rounds and the last.
+  double drift;
+  /// Between the middles of two clusters.
+  double clusterGap;
+  /// Between the 10th percentile and the 90th.
+  double spread;
+};
+
+/// For a change that the core's speed confirms, and for one that it does not. An idle virtual
+/// machine moves between levels about 15% apart, with no sign of why.
+constexpr Tolerances kConfirmed = {0.10, 0.15, 0.25};
+constexpr Tolerances kUnconfirmed = {0.20, 0.25, 0.30};
 
 /// A smaller part of the rounds are outliers, which the median ignores.
 constexpr double kSmallestCluster = 0.15;
@@ -70,7 +77,7 @@ size_t bestSplit(std::span<const double> times, size_t fewest) {
   return best.second;
 }
 
-std::optional<Verdict> findClusters(std::span<const double> sorted) {
+std::optional<Verdict> findClusters(std::span<const double> sorted, double widestGap) {
   auto count = static_cast<double>(sorted.size());
   size_t fastCount = bestSplit(sorted, std::max<size_t>(2, std::llround(kSmallestCluster * count)));
   std::span fast = sorted.first(fastCount);
@@ -80,7 +87,7 @@ std::optional<Verdict> findClusters(std::span<const double> sorted) {
   constexpr double kNarrowestValley = 0.65;
   double gap = medianOf(slow) - medianOf(fast);
   double valley = quantileOf(slow, 0.25) - quantileOf(fast, 0.75);
-  if (gap <= kWidestClusterGap * medianOf(sorted) || valley < kNarrowestValley * gap)
+  if (gap <= widestGap * medianOf(sorted) || valley < kNarrowestValley * gap)
     return std::nullopt;
   return Verdict{.symptom = Symptom::TwoClusters,
                  .symptomText =
@@ -89,11 +96,10 @@ std::optional<Verdict> findClusters(std::span<const double> sorted) {
                             percent(gap / medianOf(fast)), " slower")};
 }
 
-/// A change that is small beside the `spread` may be chance.
-std::optional<Verdict> findDrift(Rounds rounds, double spread) {
+std::optional<Verdict> findDrift(Rounds rounds, double mostDrift) {
   size_t third = (rounds.size() + 1) / 3;
   double change = excess(rounds.last(third), rounds.first(third), &Round::seconds);
-  if (std::abs(change) <= std::max(kMostDrift, spread / 2))
+  if (std::abs(change) <= mostDrift)
     return std::nullopt;
   return Verdict{.symptom = Symptom::Drift,
                  .symptomText = concat("the time drifts: calls take ", percent(std::abs(change)),
@@ -101,14 +107,16 @@ std::optional<Verdict> findDrift(Rounds rounds, double spread) {
                                        " at the end of the run than at its start")};
 }
 
-Verdict findSymptom(const Conditions &conditions, Rounds byTime) {
+Verdict findSymptom(const Conditions &conditions, Rounds byTime, const Tolerances &most) {
   std::vector<double> times = column(byTime, &Round::seconds);
-  if (std::optional<Verdict> clusters = findClusters(times))
+  if (std::optional<Verdict> clusters = findClusters(times, most.clusterGap))
     return *clusters;
+
+  // A change that is small beside the spread may be chance.
   double spread = (quantileOf(times, 0.9) - quantileOf(times, 0.1)) / medianOf(times);
-  if (std::optional<Verdict> drift = findDrift(conditions.rounds, spread))
+  if (std::optional<Verdict> drift = findDrift(conditions.rounds, std::max(most.drift, spread / 2)))
     return *drift;
-  if (spread > kMostSpread)
+  if (spread > most.spread)
     return {.symptom = Symptom::Spread,
             .symptomText = concat("the times are spread over ", percent(spread), " of the median")};
 
@@ -186,9 +194,13 @@ Verdict judge(const Conditions &conditions) {
 
   std::vector<Round> byTime = conditions.rounds;
   std::ranges::sort(byTime, {}, &Round::seconds);
-  Verdict verdict = findSymptom(conditions, byTime);
-  if (!verdict.isStable())
-    std::tie(verdict.cause, verdict.causeText) = findCause(conditions, byTime);
+  auto [cause, causeText] = findCause(conditions, byTime);
+  bool isConfirmed = cause != Cause::Unknown && cause != Cause::Preemption;
+  Verdict verdict = findSymptom(conditions, byTime, isConfirmed ? kConfirmed : kUnconfirmed);
+  if (!verdict.isStable()) {
+    verdict.cause = cause;
+    verdict.causeText = std::move(causeText);
+  }
   return verdict;
 }
 
