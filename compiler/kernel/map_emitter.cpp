@@ -79,10 +79,11 @@ MapSchedule chooseSchedule(Emitter &emitter, ArrayRef<Index> sizes, int64_t work
                          ? 1
                          : std::min<int64_t>(schedule.width, llvm::PowerOf2Ceil(*columns));
 
-  int64_t elements = std::max(kTileElements / workPerElement, kStridedTileColumns);
+  // A tile holds whole vectors, however long they are.
+  int64_t fewestColumns = std::max(kStridedTileColumns, schedule.width);
+  int64_t elements = std::max(kTileElements / workPerElement, fewestColumns);
   bool hasRows = !product(emitter.space(), sizes.take_front(schedule.split)).is(1);
-  schedule.tileColumns =
-      isStrided && hasRows ? kStridedTileColumns : llvm::bit_floor<uint64_t>(elements);
+  schedule.tileColumns = isStrided && hasRows ? fewestColumns : llvm::bit_floor<uint64_t>(elements);
   int64_t rowLength = std::clamp<int64_t>(columns.value_or(kAssumedSize), 1, schedule.tileColumns);
   schedule.tileRows = elements / rowLength;
   return schedule;

@@ -49,17 +49,18 @@ void emitScan(Emitter &emitter) {
   Lines lines(emitter.space(), scan.getInputs().front(), scan.getDimension());
   builder.setWidth(widthFor(emitter, lines.inner()));
 
+  int64_t tileColumns = std::max(kTileColumns, builder.width());
   int64_t columns =
-      std::clamp<int64_t>(lines.inner().constant().value_or(kAssumedSize), 1, kTileColumns);
+      std::clamp<int64_t>(lines.inner().constant().value_or(kAssumedSize), 1, tileColumns);
   int64_t length = std::max<int64_t>(lines.length().constant().value_or(kAssumedSize), 1);
   int64_t tileRows = std::max<int64_t>(kTileElements / columns / length, 1);
 
-  Position grid{ceilDiv(lines.outer(), tileRows), ceilDiv(lines.inner(), kTileColumns)};
+  Position grid{ceilDiv(lines.outer(), tileRows), ceilDiv(lines.inner(), tileColumns)};
   emitter.forEachTile(grid, [&](Position tile) {
     VectorBuilder::Span rows = blockOf(lines.outer(), tileRows, tile[0]);
     builder.whenAny(lines.length(), {}, [&] {
       builder.loop(rows.count, [&](Index step) {
-        builder.vectorLoop(blockOf(lines.inner(), kTileColumns, tile[1]), [&](Index inner) {
+        builder.vectorLoop(blockOf(lines.inner(), tileColumns, tile[1]), [&](Index inner) {
           scanLine(emitter, scan, lines, bounded(rows.begin + step, lines.outer()), inner);
         });
       });

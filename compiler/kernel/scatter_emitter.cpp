@@ -60,8 +60,8 @@ public:
     };
     int64_t parallelUpdates =
         std::max<int64_t>(kTileUpdates / estimate(countOf(loops_.ordered)), 1);
-    int64_t tileColumns =
-        std::max<int64_t>(llvm::bit_floor<uint64_t>(parallelUpdates), kFewestTileColumns);
+    int64_t tileColumns = std::max<int64_t>(llvm::bit_floor<uint64_t>(parallelUpdates),
+                                            std::max(kFewestTileColumns, builder_.width()));
     int64_t tileRows = std::max<int64_t>(parallelUpdates / estimate(columns), 1);
 
     emitter_.forEachTile({ceilDiv(rows, tileRows), ceilDiv(columns, tileColumns)},

@@ -311,3 +311,16 @@ def test_complex_magnitudes_do_not_depend_on_fused_multiply_adds(tmp_path, rng, 
     program = export(jnp.abs, z)
     expected = compile_program(tmp_path, program, ["--target=x86-64-v3"]).run([z], like=[z.real])
     assert_matches(machine.compile(tmp_path, program).run([z], expected), expected, tolerance=0)
+
+
+def test_vectors_that_are_longer_than_the_usual_tile(tmp_path, rng):
+    """Bytes, and floats with long chains, have more than 64 lanes on vmvx."""
+
+    def program(small, tall):
+        return small.T + 1, jnp.cumsum(small, axis=0, dtype=jnp.int8), tall.max(axis=0)
+
+    small = rng.integers(-9, 9, (200, 300), np.int8)
+    tall = rng.standard_normal((300, 384), np.float32)
+    expected = flatten(jax.jit(program)(small, tall))
+    module = VMVX.compile(tmp_path, export(program, small, tall))
+    assert_matches(module.run([small, tall], expected), expected, tolerance=0)
