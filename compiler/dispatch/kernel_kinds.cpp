@@ -1,5 +1,6 @@
 #include "compiler/dispatch/kernel_kinds.h"
 
+#include "compiler/ir/depthwise.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/reductions.h"
 
@@ -41,6 +42,7 @@ KernelKind kindOfGeneric(linalg::GenericOp generic) {
     // A pooling has an operand that only gives its window a size.
     return generic.payloadUsesValueFromOperand(input) && isReducedInnermost(generic, *input);
   });
+  liesAlongRows &= !depthwiseFilter(generic);
   bool isOneRow = staticExtent(generic, parallelLoops(generic)) == 1;
   return isLong && (liesAlongRows || isOneRow) ? KernelKind::Row : KernelKind::Map;
 }

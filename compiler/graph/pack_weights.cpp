@@ -3,6 +3,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/narrow_weights.h"
 #include "compiler/graph/panels.h"
+#include "compiler/ir/depthwise.h"
 #include "compiler/ir/reductions.h"
 #include "compiler/ir/register_tile.h"
 #include "compiler/ir/shapes.h"
@@ -62,6 +63,30 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   return layout;
 }
 
+/// Stores a depthwise filter that has its window innermost with its features there instead.
+void turnFilter(linalg::GenericOp generic, OpOperand &filter) {
+  AffineMap map = generic.getMatchingIndexingMap(&filter);
+  std::optional<unsigned> features =
+      map.getResultPosition(getAffineDimExpr(parallelLoops(generic).back(), map.getContext()));
+  auto type = cast<RankedTensorType>(filter.get().getType());
+  if (!features || !type.hasStaticShape() || !isReducedInnermost(generic, filter))
+    return;
+
+  SmallVector<unsigned> dimensions = llvm::to_vector(llvm::seq<unsigned>(type.getRank()));
+  std::rotate(dimensions.begin() + *features, dimensions.begin() + *features + 1, dimensions.end());
+  AffineMap order = AffineMap::getPermutationMap(dimensions, map.getContext());
+  ImplicitLocOpBuilder builder(generic.getLoc(), generic);
+  linalg::GenericOp turned = makeElementwise(
+      builder, applyPermutationMap(order, type.getShape()), type.getElementType(), filter.get(),
+      {inversePermutation(order)}, [](ValueRange elements) { return elements.front(); });
+  turned->setAttr(kPackAttr, builder.getUnitAttr());
+
+  filter.set(turned.getResult(0));
+  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  maps[filter.getOperandNumber()] = order.compose(map);
+  generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
+}
+
 class WeightPacker {
 public:
   /// Makes `use`, which is in or of `hostOp`, read packed weights.
@@ -104,7 +129,12 @@ LogicalResult packWeights(ModuleOp module, const Target &target) {
   NarrowWeightPacker narrowPacker(constants);
   for (linalg::GenericOp generic : generics) {
     std::optional<Contraction> contraction = matchContraction(generic);
-    if (!contraction || constants.contains(generic.getResult(0)))
+    if (constants.contains(generic.getResult(0)))
+      continue;
+    if (OpOperand *filter = depthwiseFilter(generic);
+        filter && constants.contains(filter->get()) && !isGenerated(filter->get()))
+      turnFilter(generic, *filter);
+    if (!contraction)
       continue;
     OpOperand &weights = *contraction->columns.operand;
     if (!constants.contains(weights.get()) || isGenerated(weights.get()))

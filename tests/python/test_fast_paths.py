@@ -137,6 +137,7 @@ def test_a_channels_first_network_is_stored_channels_last(tmp_path, rng):
     host = dispatched(tmp_path, network, image).partition("func.func private")[0]
     assert "2x11x15x24xf32" in host
     assert "2x24x11x15xf32" not in host
+    assert "3x3x24xf32" in host  # The depthwise filter, without which its sums run one at a time.
     check_against_jax(tmp_path, network, image, tolerance=1e-4)
 
 

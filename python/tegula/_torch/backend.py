@@ -4,6 +4,7 @@ PyTorch finds the graphs, guards their sizes, removes their mutation and calls `
 that are views stay with PyTorch, so that they alias what they would in eager mode.
 """
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,6 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import hint_int
 
 from tegula._cache import compile_cached
 from tegula._errors import InputError
@@ -54,7 +54,7 @@ def _converter(example: Any) -> Callable[[Any], Any]:
     """From a result's array to what PyTorch expects, with the strides that it traced."""
     if not isinstance(example, torch.Tensor):
         return lambda array: array.item()
-    strides = [hint_int(stride, fallback=2) for stride in example.stride()]
+    strides = [x if isinstance(x, int) else x.node.hint or math.inf for x in example.stride()]
     order = sorted(range(example.ndim), key=lambda dimension: -strides[dimension])
     if order == sorted(order):
         return as_tensor

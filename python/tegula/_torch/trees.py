@@ -99,7 +99,8 @@ def outline_of_spec(spec: Any, leaves: list[Any]) -> Tree:
     """The same for one of PyTorch's own descriptions. It takes its leaves from the list."""
     if spec.is_leaf():
         return Constant(leaves.pop(0))
-    children = [outline_of_spec(child, leaves) for child in spec.children_specs]
+    specs = spec.children() if hasattr(spec, "children") else spec.children_specs  # As in 2.8.
+    children = [outline_of_spec(child, leaves) for child in specs]
     return _registered(spec.type, spec.context, children)
 
 
