@@ -82,7 +82,8 @@ std::vector<Stage> makeStages() {
       {"defer-constants", "Leave calls on external parameters to the loader", deferConstants},
       unless<kNoEvaluation>(
           {"evaluate-constants", "Replace calls by their results", evaluateConstants}),
-      {"fuse-multiply-adds", "Round a product and its sum once", forAnyTarget<fuseMultiplyAdds>},
+      unless<&DebugSwitches::noFusion>({"fuse-multiply-adds", "Round a product and its sum once",
+                                        forAnyTarget<fuseMultiplyAdds>}),
       simplify,
       {"band-winograd", "Convolve large images a band at a time", forTarget<bandWinograd>},
       simplify,

@@ -62,6 +62,12 @@ def test_no_fusion_leaves_one_computing_op_in_each_kernel(tmp_path, network):
     assert most_in_a_kernel("--no-fusion") == 1
 
 
+def test_no_fusion_keeps_a_product_apart_from_its_sum(tmp_path):
+    program = export(lambda x, y: x * y + y, *np.ones((2, 8), "float32"))
+    assert "math.fma" in text_of(tmp_path, program, "graph")
+    assert "math.fma" not in text_of(tmp_path, program, "graph", "--no-fusion")
+
+
 def test_no_data_tiling_keeps_the_layouts(tmp_path, network):
     assert "tg.unpack" in text_of(tmp_path, network[0], "graph")
     plain = text_of(tmp_path, network[0], "graph", "--no-data-tiling")
