@@ -57,7 +57,7 @@ struct Loops {
     // An odd number of lines keeps the streams out of one another's cache sets.
     size_t lineCount = (bytes.size() / kStreams / kLineBytes - 1) | 1;
     size_t length = lineCount * kLineBytes / VectorBytes;
-    const auto *vectors = reinterpret_cast<const volatile Vector *>(bytes.data());
+    const volatile Vector *vectors = reinterpret_cast<const volatile Vector *>(bytes.data());
     for (size_t index = 0; index < length; ++index) {
 #pragma GCC unroll 4
       for (size_t stream = 0; stream < kStreams; ++stream) {
