@@ -92,7 +92,8 @@ class _Graph:
         translation = Translation(self._module)
         needed = needed_nodes(self._module, self._computed)
         self._frozen = {i: (arguments[i], _fingerprint(arguments[i])) for i in self._freezable}
-        self._passed, parameters = [], []
+        self._passed: list[int] = []
+        parameters: list[Parameter] = []
         for index, node in enumerate(placeholders_of(self._module)):
             if index in self._frozen:
                 if node in needed:

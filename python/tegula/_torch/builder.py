@@ -97,14 +97,18 @@ class Tensor:
     __and__ = _binary("and")
     __or__ = _binary("or")
     __xor__ = _binary("xor")
-    at_least = _binary("maximum")
-    at_most = _binary("minimum")
     __lt__ = _comparison("LT")
     __le__ = _comparison("LE")
     __gt__ = _comparison("GT")
     __ge__ = _comparison("GE")
     equals = _comparison("EQ")
     differs = _comparison("NE")
+
+    def at_least(self, other: Operand) -> Tensor:
+        return elementwise("maximum", self, other)
+
+    def at_most(self, other: Operand) -> Tensor:
+        return elementwise("minimum", self, other)
 
     def is_nan(self) -> Tensor:
         return self.differs(self)

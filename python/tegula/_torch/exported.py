@@ -60,7 +60,8 @@ def interface_of(program: Any) -> Interface:
 
 def _guards(arguments: dict[Node, Array]) -> list[tuple[Any, str]]:
     """What else tracing assumed of the sizes. `torch.export` keeps only their ranges."""
-    names, environment = {}, None
+    names: dict[Any, Any] = {}
+    environment: Any = None
     for node, array in arguments.items():
         example = traced(node)
         for axis, size in enumerate(getattr(example, "shape", [example])):
@@ -69,7 +70,7 @@ def _guards(arguments: dict[Node, Array]) -> list[tuple[Any, str]]:
                 name = array.dimensions.get(axis, f"{array.name}.shape[{axis}]")
                 names.setdefault(size.node.expr, sympy.Symbol(name))
 
-    found = {}
+    found: dict[Any, str] = {}
     for guard in environment.guards if environment else ():
         condition, place = environment.replace(guard.expr), guard.sloc.framework_loc
         file = str(getattr(place, "filename", place))

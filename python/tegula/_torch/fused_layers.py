@@ -46,7 +46,8 @@ def _encoder_layer(x: Tensor, *arguments: Any) -> Tensor:
     mask, mask_type = (*arguments[17:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        return _attention(x, x, x, *attention, mask, False, False, mask_type)[0]
+        operands: list[Any] = [x, x, x, *attention, mask, False, False, mask_type]
+        return _attention(*operands)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         activate = functional.gelu if uses_gelu else functional.relu

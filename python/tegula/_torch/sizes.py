@@ -186,7 +186,7 @@ class Sizes:
             base = self.value(scalar.base)
             if scalar.exp.is_Integer and 0 < scalar.exp <= 8:
                 return functools.reduce(operator.mul, [base] * int(scalar.exp))
-            return base.to(torch.float64) ** scalar.exp
+            return base.to(torch.float64) ** self._builder.tensor(scalar.exp, torch.float64)
 
         function = _FUNCTIONS.get(type(scalar).__name__)
         if function is None:

@@ -32,8 +32,10 @@ def _registered(class_: Any, context: Any, children: Sequence[Tree]) -> Containe
     node = pytree.SUPPORTED_NODES[class_]
 
     def split(value: Any) -> Sequence[Any] | None:
-        parts, found = node.flatten_fn(value) if pytree._get_node_type(value) is class_ else (0, 0)
-        return parts if parts != 0 and found == context else None
+        if pytree._get_node_type(value) is not class_:
+            return None
+        parts, found = node.flatten_fn(value)
+        return list(parts) if found == context else None
 
     def join(parts: Sequence[Any]) -> Any:
         return node.unflatten_fn(list(parts), context)

@@ -58,7 +58,8 @@ def _places(
     x: Tensor, indices: Sequence[Tensor | None], *, are_trusted: bool = False
 ) -> tuple[dict[int, Tensor], int]:
     """NumPy's advanced indexing: the index of each dimension, and where their shape goes."""
-    places, dimension = {}, 0
+    places: dict[int, Tensor] = {}
+    dimension = 0
     for index in indices:
         size = x.shape[dimension]
         if index is not None and _is_mask(index):
