@@ -38,6 +38,34 @@ Result<format::Preamble> readPreamble(Bytes file) {
   return preamble;
 }
 
+template <typename Element>
+bool holdsAlignedWords(const flatbuffers::Vector<Element> *list) {
+  return !list || list->size() == 0 || isAligned(list->Data(), sizeof(int64_t));
+}
+
+template <typename Table>
+bool allOf(const flatbuffers::Vector<flatbuffers::Offset<Table>> *tables, auto isSound) {
+  return !tables || std::all_of(tables->begin(), tables->end(), isSound);
+}
+
+/// FlatBuffers' verifier checks the alignment of a list's length, but not of 64-bit items.
+bool hasAlignedLists(const format::Module &module) {
+  auto shape = [](const auto *tensor) { return holdsAlignedWords(tensor->shape()); };
+  auto signature = [&](const format::Signature *each) {
+    return allOf(each->arguments(), shape) && allOf(each->results(), shape);
+  };
+  auto kernel = [&](const format::Kernel *each) { return allOf(each->tensors(), shape); };
+  auto program = [](const format::Program *each) {
+    return holdsAlignedWords(each->scalars()) &&
+           (!each->memory_map() || holdsAlignedWords(each->memory_map()->transients()));
+  };
+  auto variant = [&](const format::Variant *each) {
+    return allOf(each->parameters(), shape) && allOf(each->kernels(), kernel) &&
+           allOf(each->programs(), program);
+  };
+  return allOf(module.signatures(), signature) && allOf(module.variants(), variant);
+}
+
 Result<std::unique_ptr<format::ModuleT>> readMetadata(Bytes bytes, uint64_t checksum) {
   if (format::checksumOf(bytes) != checksum)
     return badInput("its metadata fails its checksum");
@@ -48,7 +76,7 @@ Result<std::unique_ptr<format::ModuleT>> readMetadata(Bytes bytes, uint64_t chec
   constexpr flatbuffers::uoffset_t kMostNesting = 16;
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t *>(bytes.data()), bytes.size(),
                                  kMostNesting, bytes.size() / 4);
-  if (!format::VerifyModuleBuffer(verifier))
+  if (!format::VerifyModuleBuffer(verifier) || !hasAlignedLists(*format::GetModule(bytes.data())))
     return badInput("its metadata is malformed");
   return format::UnPackModule(bytes.data());
 }

@@ -51,6 +51,22 @@ TEST(Format, KeepsTheNumbersThatModulesStore) {
   EXPECT_EQ(format::checksumOf(Bytes()), 0x2d06800538d394c2);
 }
 
+TEST(Module, IsRefusedIfAListIsMisaligned) {
+  std::string file(textOf(TestModule({"1xf32"}, {}).file()));
+  char *metadata = &file[sizeof(Preamble)];
+  const void *argument = format::GetModule(metadata)->signatures()->Get(0)->arguments()->Get(0);
+  const uint8_t *shapeOffset =
+      static_cast<const flatbuffers::Table *>(argument)->GetAddressOf(format::Parameter::VT_SHAPE);
+  *const_cast<uint8_t *>(shapeOffset) += 4; // The size of 1 now stands for the length.
+
+  Preamble preamble;
+  std::memcpy(&preamble, file.data(), sizeof(preamble));
+  preamble.metadataChecksum = format::checksumOf(bytesOf({metadata, preamble.metadataBytes}));
+  preamble.checksum = checksumOf(preamble);
+  std::memcpy(file.data(), &preamble, sizeof(preamble));
+  EXPECT_TRUE(fails(Module::fromMemory(bytesOf(file)), "its metadata is malformed"));
+}
+
 TEST(Module, AlignsBlobsAndPadsOnlyTheLargeOnes) {
   TestModule builder = doublingModule();
   for (int index = 0; index < 100; ++index)
