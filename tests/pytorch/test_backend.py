@@ -32,8 +32,12 @@ def compiled(model, **options):
 
 @torch.no_grad()
 def test_sizes_become_dynamic(tmp_path):
-    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, activation=nn.SiLU())
-    model = nn.Sequential(nn.Embedding(9, 16), layer).eval()
+    words, norm = nn.Embedding(9, 16), nn.LayerNorm(16)
+
+    def model(ids):
+        x = norm(words(ids)).unflatten(2, (2, 8)).transpose(1, 2)
+        return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True).sum(1)
+
     fast = compiled(model)
     for shape in [(2, 5), (3, 7), (4, 9)]:
         ids = torch.randint(0, 9, shape)

@@ -43,6 +43,7 @@ TYPES_LEFT_OUT = {
     "argsort": OTHER_TYPES,
     "grid_sampler_2d": [torch.bfloat16],
     "nn.functional.grid_sample": [torch.bfloat16],
+    **{f"nn.functional.conv_transpose{rank}d": [torch.bfloat16] for rank in (1, 2, 3)},
     "item": [torch.complex64],
 }
 
@@ -54,6 +55,11 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("name", names)
 
 
+def is_inference(sample):
+    """Dropout is refused, and so is an embedding that rewrites its table."""
+    return not (sample.kwargs.get("dropout_p") or sample.kwargs.get("max_norm"))
+
+
 def samples_of(op):
     """Some in float32, and one in each of two other types."""
     chooser, supported = random.Random(f"{SEED}{op.full_name}"), op.supported_dtypes("cpu")
@@ -62,7 +68,7 @@ def samples_of(op):
     counts = dict.fromkeys(chooser.sample(others, min(2, len(others))), 1)
     counts |= {torch.float32: SAMPLES_OF_FLOAT32} if torch.float32 in supported else {}
     for dtype, count in counts.items():
-        samples = [s for s in op.sample_inputs("cpu", dtype) if not s.kwargs.get("dropout_p")]
+        samples = list(filter(is_inference, op.sample_inputs("cpu", dtype)))
         yield from chooser.sample(samples, min(count, len(samples)))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tegula._torch.arrange import along, reshape
 from tegula._torch.builder import Tensor
 from tegula._torch.combine import MAXIMUM, SUM, mean, reduce, spread, widen
-from tegula._torch.rules.table import Op, axes, rule
+from tegula._torch.rules.table import Op, axes, rule, shape_of
 from tegula._torch.spelling import Size
 
 
@@ -102,4 +102,6 @@ def _batch_norm(
     x = widen(x)
     scale = (variance.to(x.dtype) + epsilon).apply("rsqrt")
     result = (x - along(centre.to(x.dtype), 1, x)) * along(scale, 1, x)
-    return [_affine(result, weight, bias, 1), None, None]
+    # The batch's own statistics are not computed. On a CPU they are empty.
+    empty = op.builder.full([0], 0, x.dtype) if 0 in shape_of(op.results[1]) else None
+    return [_affine(result, weight, bias, 1), empty, empty]
