@@ -3,7 +3,6 @@
 An operator either matches eager PyTorch or is listed in refused.txt, and is then refused.
 """
 
-import os
 import random
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from comparing import assert_close, compile_
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-SEED = int(os.environ.get("TEGULA_SEED", "0"))
+SEED = 0  # Where only some forms of an operator are refused, refused.txt depends on it.
 OTHER_TYPES = [torch.int64, torch.int8, torch.bool, torch.bfloat16, torch.float64, torch.complex64]
 SAMPLES_OF_FLOAT32, SAMPLED_OPERATORS = 3, 30
 

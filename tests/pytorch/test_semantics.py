@@ -142,6 +142,8 @@ def test_sizes_from_values():
         return (
             (x.nonzero(), x[x > 0], chosen, chosen.sum(0), y, x.masked_select(x > 9)),
             (x.repeat_interleave(counts, 0), torch.ones(length), x * x[0, 0].item()),
+            (x.unique(return_inverse=True, return_counts=True), counts.bincount()),
+            torch.scalar_tensor((x.sum() > 0).item(), dtype=torch.bool),
         )
 
     calls = [(torch.randn(3, 4).round(), torch.tensor(c)) for c in ([1, 0, 2], [0, 0, 0], [4] * 3)]

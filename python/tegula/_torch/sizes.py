@@ -150,7 +150,9 @@ class Sizes:
         symbols = getattr(scalar, "free_symbols", ())
         unknown = [symbol for symbol in symbols if not self.knows(symbol)]
         if not self.knows(scalar):
-            if scalar.is_Symbol:
+            if unknown and scalar == sympy.Eq(unknown[0], 1):  # How PyTorch spells a new boolean.
+                scalar, value = unknown[0], value.to(torch.int64)
+            if scalar.is_Symbol or not isinstance(scalar, sympy.Expr):
                 self._values[scalar] = value
                 return
             offset, term = scalar.as_independent(unknown[0], as_Add=True)

@@ -52,11 +52,12 @@ def _repeated_indices(op: Op, counts: Tensor, output_size: Size | None) -> Tenso
 
 @rule("bincount")
 def _count(op: Op, x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
+    if weights is not None:
+        raise UnsupportedError("with `weights`, PyTorch traces the wrong element type")
     builder, x = op.builder, x.to(torch.int64)
     builder.require(reduce(x >= 0, MINIMUM), "an element is negative")
     size = builder.sizes.measured((reduce(x, MAXIMUM).at_least(-1) + 1).at_least(least))
-    amounts = op.exact(1 if weights is None else weights)
-    return combine.scatter(builder.full([size], 0, op.dtype), {0: x}, 0, amounts, SUM)
+    return combine.scatter(builder.full([size], 0, op.dtype), {0: x}, 0, op.exact(1), SUM)
 
 
 def _runs(x: Tensor) -> list[Tensor]:
