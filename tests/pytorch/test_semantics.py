@@ -142,7 +142,11 @@ def test_sizes_from_values():
         return (
             (x.nonzero(), x[x > 0], chosen, chosen.sum(0), y, x.masked_select(x > 9)),
             (x.repeat_interleave(counts, 0), torch.ones(length), x * x[0, 0].item()),
-            (x.unique(return_inverse=True, return_counts=True), counts.bincount()),
+            (
+                x.unique(),
+                x.long().unique(return_inverse=True, return_counts=True),
+                counts.bincount(),
+            ),
             torch.scalar_tensor((x.sum() > 0).item(), dtype=torch.bool),
         )
 

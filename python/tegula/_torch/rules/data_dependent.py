@@ -52,8 +52,8 @@ def _repeated_indices(op: Op, counts: Tensor, output_size: Size | None) -> Tenso
 
 @rule("bincount")
 def _count(op: Op, x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
-    if weights is not None:
-        raise UnsupportedError("with `weights`, PyTorch traces the wrong element type")
+    if weights is not None or op.dtype != torch.int64:
+        raise UnsupportedError("PyTorch traces its type right only for int64 and no weights")
     builder, x = op.builder, x.to(torch.int64)
     builder.require(reduce(x >= 0, MINIMUM), "an element is negative")
     size = builder.sizes.measured((reduce(x, MAXIMUM).at_least(-1) + 1).at_least(least))
@@ -70,6 +70,9 @@ def _runs(x: Tensor) -> list[Tensor]:
 
 
 def _if_wanted(op: Op, results: list[Tensor], *wanted: bool) -> list[Tensor]:
+    traced = zip(op.results[1:], wanted, strict=True)
+    if any(keep and result.dtype != torch.int64 for result, keep in traced):
+        raise UnsupportedError("PyTorch traces the inverse and the counts right only for int64")
     empty = op.builder.full([0], 0, torch.int64)
     return [x if keep else empty for x, keep in zip(results, [True, *wanted], strict=True)]
 
