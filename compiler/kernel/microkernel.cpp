@@ -12,6 +12,12 @@ namespace {
 /// Vectors of more lanes are of small integers, which have no multiply-add by lane.
 constexpr int64_t kMostLanesByLane = 4;
 
+Value add(VectorBuilder &builder, Value left, Value right) {
+  if (cast<VectorType>(left.getType()).getElementType().isInteger())
+    return arith::AddIOp::create(builder, left, right);
+  return arith::AddFOp::create(builder, left, right);
+}
+
 Value multiplyAdd(VectorBuilder &builder, Value left, Value right, Value sum) {
   if (cast<VectorType>(sum.getType()).getElementType().isInteger())
     return arith::AddIOp::create(builder, sum, arith::MulIOp::create(builder, left, right));
@@ -32,12 +38,7 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
   }
 
   Values zeros(places.size(), builder_.zero(builder_.vectorOf(sumType_)));
-  Values sums = builder_.whenAny(depthBlock_, zeros, [&] {
-    return llvm::map_to_vector(places,
-                               [&](Index place) { return builder_.load(sums_.buffer, place); });
-  });
-
-  sums = builder_.loop(runs_.count, sums, [&](Index run, ValueRange before) {
+  Values sums = builder_.loop(runs_.count, zeros, [&](Index run, ValueRange before) {
     if (multipliesSquares())
       return multiplyRunInSquares(strip, rows, run, before);
     if (!scale_)
@@ -50,6 +51,14 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
         after[number] = multiplyAdd(builder_, after[number], scale, before[number]);
     }
     return after;
+  });
+
+  // Summing each block of the depth by itself keeps the rounding error of a long sum small.
+  sums = builder_.whenAny(depthBlock_, sums, [&] {
+    Values totals;
+    for (auto [place, sum] : llvm::zip_equal(places, sums))
+      totals.push_back(add(builder_, builder_.load(sums_.buffer, place), sum));
+    return totals;
   });
   for (auto [place, sum] : llvm::zip_equal(places, sums))
     builder_.store(sums_.buffer, place, sum);

@@ -16,8 +16,6 @@ from examples import classify, translate
 from tegula._torch import trees
 
 TOLERANCE = 1e-3
-# The hidden state of Whisper's encoder misses the tolerance. Its logits do not.
-KNOWN_MISSES = {"openai/whisper-tiny": 2e-3}
 SIZES = [(2, 9), (1, 1), (3, 20)]
 
 
@@ -70,8 +68,6 @@ def largest_difference(actual, expected):
 def report(capsys, name, differences):
     with capsys.disabled():
         print(f"\n{name}: {np.max(differences):.1e}")
-    if TOLERANCE < np.max(differences) <= KNOWN_MISSES.get(name, 0):
-        pytest.xfail("a known miss: see docs/pytorch.md")
     assert np.max(differences) <= TOLERANCE
 
 
