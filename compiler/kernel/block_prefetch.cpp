@@ -76,11 +76,10 @@ void BlockProduct::prefetchNextStrip(Index run, Index round, int64_t unroll) {
     int64_t elements = llvm::divideCeilSigned(unroll * width, tiles);
     request(zero, zero, zero, turn * elements, elements);
   } else if (stripOrder_ == StripOrder::ByStep) {
-    // A power of two keeps the division out of the innermost loop.
-    int64_t sharers = std::min<int64_t>(llvm::bit_floor<uint64_t>(tiles), 4 * unroll);
-    Index share = mod(next_.rowTile, sharers) * llvm::divideCeilSigned(steps, sharers);
-    for (int64_t step = 0; step < llvm::divideCeilSigned(unroll, sharers); ++step)
-      request(zero, run, share + floorDiv(round * unroll, sharers) + step, zero, width);
+    // Each tile takes its steps out of every round, so that the addresses move evenly.
+    int64_t share = llvm::divideCeilSigned(unroll, tiles);
+    for (int64_t step = 0; step < share; ++step)
+      request(zero, run, round * unroll + mod(next_.rowTile * share + step, unroll), zero, width);
   } else {
     int64_t columns = llvm::divideCeilSigned(width, tiles);
     for (int64_t column = 0; column < columns; ++column)

@@ -55,7 +55,7 @@ Tensors scan(GraphBuilder &builder, Tensors inputs, int64_t dimension, bool isRe
   auto op =
       tg::ScanOp::create(builder, TypeRange(ValueRange(values)), values, dimension, isReversed);
   buildCombiner(builder, op.getCombiner(), inputs, combine);
-  return asResultsOf(op, inputs);
+  return asResultsOf(op, std::move(inputs));
 }
 
 Tensors sort(GraphBuilder &builder, Tensors tensors, int64_t dimension,

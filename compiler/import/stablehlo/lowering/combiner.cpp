@@ -61,7 +61,7 @@ Tensors Combiner::scatter(Tensors targets, Tensors updates, ArrayRef<int64_t> pa
                           function_ref<Destination(const Indices &)> destinationOf) const {
   targets = finish(targets);
   return building::scatter(
-      op_.builder, targets, finish(updates), parallel, destinationOf,
+      op_.builder, targets, finish(std::move(updates)), parallel, destinationOf,
       [&](ArrayRef<Scalar> old, ArrayRef<Scalar> next) { return apply(old, next); });
 }
 
