@@ -5,6 +5,7 @@ option(TEGULA_BUILD_COMPILER "Build the compiler, which needs LLVM and MLIR 22" 
 option(TEGULA_BUILD_TESTS "Build the unit tests, which need GoogleTest" ON)
 option(TEGULA_STATIC_LLVM "Link LLVM and MLIR into the compiler, so that it runs without them" OFF)
 option(TEGULA_BUILD_PYTHON "Build the Python package, which needs nanobind" ${TEGULA_BUILD_COMPILER})
+option(TEGULA_GPUS "Run modules on CUDA and Vulkan, which needs Vulkan's headers" ON)
 option(TEGULA_BUILD_FUZZERS "Link the fuzz targets with libFuzzer" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -15,8 +15,8 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tegula)
 nanobind_add_module(tegula_python NOMINSIZE NB_SUPPRESS_WARNINGS
-  native/arrays.cpp native/bindings.cpp native/function.cpp native/node.cpp
-  native/result_memory.cpp native/session.cpp)
+  native/arrays.cpp native/bindings.cpp native/device_arrays.cpp native/function.cpp
+  native/node.cpp native/result_memory.cpp native/session.cpp)
 target_link_libraries(tegula_python PRIVATE tegula_shared)
 set_target_properties(tegula_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}

@@ -5,9 +5,24 @@ find_package(Threads REQUIRED)
 find_library(TEGULA_STATIC_ZLIB libz.a REQUIRED)
 find_package(ZLIB REQUIRED)
 
+set(gpu_sources api/executable.cpp api/transfers.cpp
+  device/device_name.cpp device/gpu_code.cpp device/gpu_launcher.cpp device/mirroring_launcher.cpp)
+if(TEGULA_GPUS)
+  # Only Vulkan's headers are needed. Both drivers are looked for at run time.
+  find_path(TEGULA_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
+  set(vulkan_sources device/vulkan/blocks.cpp device/vulkan/device.cpp device/vulkan/recorder.cpp
+    device/vulkan/vulkan_gpu.cpp)
+  set_source_files_properties(${vulkan_sources} PROPERTIES
+    COMPILE_FLAGS -Wno-missing-field-initializers)
+  list(APPEND gpu_sources device/cuda/cuda_gpu.cpp device/cuda/driver.cpp ${vulkan_sources})
+else()
+  list(APPEND gpu_sources device/no_gpus.cpp)
+endif()
+
 add_library(tegula_runtime STATIC
   base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp base/memory.cpp base/memory_use.cpp
-  base/output_file.cpp base/status.cpp base/tensor_type.cpp base/thread_pool.cpp base/topology.cpp
+  base/output_file.cpp base/packed_memory.cpp base/status.cpp base/tensor_type.cpp
+  base/thread_pool.cpp base/topology.cpp
   io/compare.cpp io/element_text.cpp io/float_codec.cpp io/npy.cpp io/read_values.cpp
   io/tensor.cpp io/tensor_text.cpp io/write_results.cpp
   io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp
@@ -15,16 +30,18 @@ add_library(tegula_runtime STATIC
   module/vmvx_code.cpp
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp
   device/cpu_code.cpp device/cpu_launcher.cpp device/vmvx_interpreter.cpp device/vmvx_matmul.cpp
-  api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp)
-target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads)
+  api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp ${gpu_sources})
+target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGULA_STATIC_ZLIB})
+target_include_directories(tegula_runtime SYSTEM PRIVATE ${TEGULA_VULKAN_HEADERS})
 target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-sections)
 
-# These mostly check headers and word messages, so their size matters more than their speed.
+# These mostly check headers, word messages or wait for a GPU,
+# so their size matters more than their speed.
 set_source_files_properties(
   api/weights.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
   io/parameter_files.cpp io/read_values.cpp io/safetensors.cpp io/write_results.cpp
-  module/disassemble.cpp module/module.cpp module/vmvx_code.cpp
+  module/disassemble.cpp module/module.cpp module/vmvx_code.cpp ${gpu_sources}
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
 # A square root vectorizes only if it need not set errno, and some loops cannot on every CPU.
 set_source_files_properties(device/vmvx_interpreter.cpp PROPERTIES
@@ -37,7 +54,8 @@ set_target_properties(tegula_runtime PROPERTIES
 # libtegula.so has the same objects, and exports only the C API.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 add_library(tegula_shared SHARED $<TARGET_OBJECTS:tegula_runtime>)
-target_link_libraries(tegula_shared PRIVATE tegula_format Threads::Threads ZLIB::ZLIB)
+target_link_libraries(tegula_shared PRIVATE
+  tegula_format Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_link_options(tegula_shared PRIVATE LINKER:--gc-sections LINKER:--version-script=${exports})
 set_target_properties(tegula_shared PROPERTIES
   OUTPUT_NAME tegula LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})

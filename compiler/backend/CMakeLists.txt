@@ -1,5 +1,6 @@
-add_subdirectory(cpu)
-add_subdirectory(vmvx)
+foreach(folder llvm cpu cuda spirv vmvx)
+  add_subdirectory(${folder})
+endforeach()
 
 tegula_compiler_library(backend SOURCES
   blob_table.cpp
@@ -8,7 +9,9 @@ tegula_compiler_library(backend SOURCES
   host_program.cpp
   kernel_descriptions.cpp
   module_writer.cpp
-  DEPENDS tegula_ir tegula_format tegula_runtime tegula_backend_cpu tegula_backend_vmvx
+  targets.cpp
+  DEPENDS tegula_ir tegula_format tegula_runtime
+    tegula_backend_cpu tegula_backend_cuda tegula_backend_spirv tegula_backend_vmvx
 )
 set_property(SOURCE module_writer.cpp PROPERTY COMPILE_DEFINITIONS
   TEGULA_VERSION="${PROJECT_VERSION}")

@@ -116,16 +116,20 @@ LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
   variant.target = compiled.target.name;
   variant.architecture = StringRef(compiled.target.triple).split('-').first.str();
   variant.features = compiled.target.features;
+  llvm::append_range(variant.features, compiled.image.features);
 
   SymbolNumbers symbols;
   for (func::FuncOp kernel : kernelsOf(module)) {
-    auto entry = compiled.image.entryOffsets.find(kernel.getName());
-    if (entry == compiled.image.entryOffsets.end())
+    auto entry = compiled.image.entries.find(kernel.getName());
+    if (entry == compiled.image.entries.end())
       return kernel.emitOpError("has no machine code");
     symbols[kernel.getNameAttr()] = variant.kernels.size();
     format::KernelT &described = append(variant.kernels);
     described.name = kernel.getName().str();
-    described.entry_offset = entry->second;
+    described.entry_offset = entry->second.offset;
+    described.code_bytes = entry->second.codeBytes;
+    described.shared_bytes = entry->second.sharedBytes;
+    described.workgroup_size = workgroupSize(kernel).value_or(0);
     addDescription(module, described);
   }
   if (!variant.kernels.empty())

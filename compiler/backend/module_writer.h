@@ -1,7 +1,7 @@
 // The last step: from the kernel form and its machine code to the bytes of a .tgm file.
 #pragma once
 
-#include "compiler/backend/cpu/image.h"
+#include "compiler/backend/image.h"
 #include "compiler/ir/target.h"
 
 #include <llvm/Support/raw_ostream.h>
@@ -14,7 +14,7 @@ struct CompiledVariant {
   /// In the kernel form.
   mlir::ModuleOp module;
   Target target;
-  CpuImage image;
+  Image image;
 };
 
 /// Writes a module that holds `variants`, which have the same functions. The loader prefers earlier

@@ -8,9 +8,15 @@ namespace tegula {
 /// Makes control flow carry the dynamic sizes of its tensors as values of their own.
 mlir::LogicalResult carrySizes(mlir::ModuleOp module);
 
-/// Fuses tensor ops into kernels, and leaves a dispatch in the place of each. Unless
-/// `fuses`, an op shares its kernel only with the views that it reads through.
-mlir::LogicalResult formDispatches(mlir::ModuleOp module, bool fuses = true);
+struct FusionOptions {
+  /// Otherwise an op shares its kernel only with the views that it reads through.
+  bool fuses = true;
+  /// Attention with fewer queries in each head stays three kernels.
+  int64_t fewestQueries = 0;
+};
+
+/// Fuses tensor ops into kernels, and leaves a dispatch in the place of each.
+mlir::LogicalResult formDispatches(mlir::ModuleOp module, const FusionOptions &options);
 
 /// Keeps one of each set of equal kernels.
 mlir::LogicalResult deduplicateKernels(mlir::ModuleOp module);

@@ -94,7 +94,7 @@ void collectHostBlocks(Block &block, SmallVector<Block *> &blocks) {
 
 } // namespace
 
-LogicalResult formDispatches(ModuleOp module, bool fuses) {
+LogicalResult formDispatches(ModuleOp module, const FusionOptions &options) {
   SymbolTable hostNames(module);
   int64_t kernelCount = 0;
   auto nameFor = [&](KernelKind kind) {
@@ -111,7 +111,7 @@ LogicalResult formDispatches(ModuleOp module, bool fuses) {
     // Inner blocks go first. What they copy into kernels from around them is then not needed there.
     for (Block *block : llvm::reverse(blocks)) {
       prepare(*block);
-      for (const FusedKernel &fused : planFusion(*block, fuses))
+      for (const FusedKernel &fused : planFusion(*block, options))
         outlineKernel(fused, module, nameFor(fused.kind));
       eraseDeadOps(*block);
     }

@@ -34,7 +34,8 @@ struct Group {
 
 class FusionPlanner {
 public:
-  FusionPlanner(Block &block, bool fuses) : block_(block), fuses_(fuses) {}
+  FusionPlanner(Block &block, const FusionOptions &options)
+      : block_(block), fuses_(options.fuses), fewestQueries_(options.fewestQueries) {}
 
   std::vector<FusedKernel> run() {
     BlockExpressions found = findExpressions(block_, fuses_);
@@ -179,7 +180,10 @@ private:
     SmallVector<Operation *> ops = llvm::to_vector(all);
     llvm::sort(ops,
                [&](Operation *left, Operation *right) { return times_[left] < times_[right]; });
-    if (!matchAttention(space_, ops, mixing->kernel.seed))
+    std::optional<Attention> attention = matchAttention(space_, ops, mixing->kernel.seed);
+    if (!attention ||
+        staticExtent(attention->scores, attention->scoring.rows.loops).value_or(fewestQueries_) <
+            fewestQueries_)
       return;
 
     mixing->kernel.kind = KernelKind::Attention;
@@ -190,6 +194,7 @@ private:
 
   Block &block_;
   bool fuses_;
+  int64_t fewestQueries_;
   IndexSpace space_;
   std::deque<Group> groups_;
   DenseMap<Operation *, Group *> groupOfRoot_;
@@ -199,8 +204,8 @@ private:
 
 } // namespace
 
-std::vector<FusedKernel> planFusion(Block &block, bool fuses) {
-  return FusionPlanner(block, fuses).run();
+std::vector<FusedKernel> planFusion(Block &block, const FusionOptions &options) {
+  return FusionPlanner(block, options).run();
 }
 
 } // namespace tegula

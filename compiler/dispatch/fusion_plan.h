@@ -6,6 +6,7 @@
 // kernel reads is then never stored. Last, the three kernels of an attention become one.
 #pragma once
 
+#include "compiler/dispatch/dispatch.h"
 #include "compiler/ir/kernels.h"
 
 #include <llvm/ADT/SetVector.h>
@@ -26,6 +27,6 @@ struct FusedKernel {
 };
 
 /// The kernels of `block`, in the order in which they run. Constants must be at its start.
-std::vector<FusedKernel> planFusion(mlir::Block &block, bool fuses);
+std::vector<FusedKernel> planFusion(mlir::Block &block, const FusionOptions &options);
 
 } // namespace tegula

@@ -225,9 +225,8 @@ FailureOr<int64_t> parseBudget(StringRef text, MLIRContext &context) {
 
 LogicalResult fitBudget(ModuleOp module, int64_t budgetBytes, const Compilation &compilation) {
   OwningOpRef<ModuleOp> input = module.clone();
-  std::string command =
-      "compile %s --compile-from=graph -o %t --target=" + compilation.target.name +
-      " --memory-budget=" + std::to_string(budgetBytes);
+  std::string command = "compile %s --compile-from=graph -o %t " + compilation.target.flags() +
+                        " --memory-budget=" + std::to_string(budgetBytes);
 
   return compilation.monitor.run({"fit-budget", Fault::Bug, *input, command}, [&] {
     if (failed(carrySizes(module)))

@@ -24,6 +24,7 @@ struct CommonOptions {
   std::string output;
   /// None stands for "host".
   std::vector<std::string> targets;
+  bool allowTf32 = false;
   /// Each as ARG=1x128.
   std::vector<std::string> inputShapes;
 

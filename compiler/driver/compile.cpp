@@ -1,6 +1,6 @@
 #include "compiler/driver/compile.h"
 
-#include "compiler/backend/cpu/targets.h"
+#include "compiler/backend/targets.h"
 #include "compiler/driver/bind_parameters.h"
 #include "compiler/driver/budget.h"
 #include "compiler/driver/commands.h"
@@ -40,9 +40,9 @@ FailureOr<Form> parseForm(StringRef flag, StringRef name, MLIRContext &context) 
   return error << "or module, got '" << name << "'";
 }
 
-FailureOr<SmallVector<Target>> parseTargets(ArrayRef<std::string> names, MLIRContext &context) {
+FailureOr<SmallVector<Target>> parseTargets(const CompileOptions &options, MLIRContext &context) {
   SmallVector<StringRef> distinct;
-  for (StringRef name : names)
+  for (StringRef name : options.targets)
     if (!llvm::is_contained(distinct, name))
       distinct.push_back(name);
   if (distinct.empty())
@@ -50,7 +50,7 @@ FailureOr<SmallVector<Target>> parseTargets(ArrayRef<std::string> names, MLIRCon
 
   SmallVector<Target> targets;
   for (StringRef name : distinct) {
-    FailureOr<Target> target = cpuTarget(name, context);
+    FailureOr<Target> target = targetNamed(name, options.allowTf32, context);
     if (failed(target))
       return failure();
     targets.push_back(std::move(*target));
@@ -141,7 +141,7 @@ FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &cont
   if (!options.compileFrom.empty())
     from = parseForm("--compile-from", options.compileFrom, context);
   FailureOr<Form> to = parseForm("--compile-to", options.compileTo, context);
-  FailureOr<SmallVector<Target>> targets = parseTargets(options.targets, context);
+  FailureOr<SmallVector<Target>> targets = parseTargets(options, context);
   FailureOr<ImportOptions> importOptions = parseInputShapes(options.inputShapes, context);
   if (failed(from) || failed(to) || failed(targets) || failed(importOptions))
     return failure();
@@ -242,8 +242,8 @@ OwningOpRef<ModuleOp> read(const Request &request, const CompileOptions &options
 
 LogicalResult emit(ArrayRef<TargetedProgram> programs, const Request &request,
                    const CompileOptions &options, Monitor &monitor, raw_ostream &out) {
-  CpuListings listings{.llvmIr = options.printLlvmIr ? &monitor.log() : nullptr,
-                       .assembly = options.printAssembly ? &monitor.log() : nullptr};
+  Listings listings{.llvmIr = options.printLlvmIr ? &monitor.log() : nullptr,
+                    .assembly = options.printAssembly ? &monitor.log() : nullptr};
   return emitModule(programs, monitor, listings, out, request.metadata);
 }
 

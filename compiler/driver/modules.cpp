@@ -1,7 +1,7 @@
 #include "compiler/driver/modules.h"
 
 #include "compiler/backend/module_writer.h"
-#include "compiler/backend/vmvx/image.h"
+#include "compiler/backend/targets.h"
 
 using namespace mlir;
 
@@ -16,21 +16,19 @@ Activity reading(StringRef name, const TargetedProgram &program) {
 
 /// Higher for a target whose code is faster where it can run.
 auto rankOf(const Target &target) {
-  return std::tuple(!target.isInterpreted, target.vectorBytes, target.features.size(),
-                    StringRef(target.name));
+  return std::tuple(target.device == Device::Cuda, target.isGpu(), !target.isInterpreted,
+                    target.vectorBytes, target.features.size(), StringRef(target.name));
 }
 
 } // namespace
 
 LogicalResult emitModule(ArrayRef<TargetedProgram> programs, Monitor &monitor,
-                         const CpuListings &listings, raw_ostream &out, StringRef metadata) {
+                         const Listings &listings, raw_ostream &out, StringRef metadata) {
   std::vector<CompiledVariant> variants;
   for (const TargetedProgram &program : programs) {
-    FailureOr<CpuImage> image;
+    FailureOr<Image> image;
     auto compile = [&] {
-      image = program.target.isInterpreted
-                  ? compileVmvxImage(*program.module)
-                  : compileCpuImage(*program.module, program.target, listings);
+      image = compileImage(*program.module, program.target, listings);
       return LogicalResult(image);
     };
     if (failed(monitor.run(reading("compile-kernels", program), compile)))

@@ -1,10 +1,11 @@
 // The last stage: from the kernel form to the bytes of a module.
 #pragma once
 
-#include "compiler/backend/cpu/image.h"
+#include "compiler/backend/image.h"
 #include "compiler/driver/monitor.h"
 #include "compiler/ir/target.h"
 
+#include <mlir/IR/BuiltinOps.h>
 #include <mlir/IR/OwningOpRef.h>
 
 namespace tegula {
@@ -17,7 +18,7 @@ struct TargetedProgram {
 
 /// Compiles the kernels of each program, and writes a module with one variant for each.
 mlir::LogicalResult emitModule(llvm::ArrayRef<TargetedProgram> programs, Monitor &monitor,
-                               const CpuListings &listings, llvm::raw_ostream &out,
+                               const Listings &listings, llvm::raw_ostream &out,
                                llvm::StringRef metadata = {});
 
 } // namespace tegula

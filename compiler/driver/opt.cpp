@@ -1,4 +1,4 @@
-#include "compiler/backend/cpu/targets.h"
+#include "compiler/backend/targets.h"
 #include "compiler/driver/commands.h"
 #include "compiler/driver/models.h"
 #include "compiler/driver/output.h"
@@ -51,7 +51,8 @@ LogicalResult opt(const OptOptions &options, Monitor &monitor, MLIRContext &cont
   if (options.targets.size() > 1)
     return badInput(UnknownLoc::get(&context)) << "--target: opt takes one target";
 
-  auto target = cpuTarget(options.targets.empty() ? "host" : options.targets.front(), context);
+  auto target = targetNamed(options.targets.empty() ? "host" : options.targets.front(),
+                            options.allowTf32, context);
   FailureOr<ImportOptions> importOptions = parseInputShapes(options.inputShapes, context);
   if (failed(target) || failed(importOptions))
     return failure();

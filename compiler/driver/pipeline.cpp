@@ -22,6 +22,11 @@ LogicalResult forAnyTarget(ModuleOp module, const Compilation &) {
   return Function(module);
 }
 
+template <LogicalResult (*Function)(ModuleOp)>
+LogicalResult forCpus(ModuleOp module, const Compilation &compilation) {
+  return compilation.target.isGpu() ? success() : Function(module);
+}
+
 template <LogicalResult (*Function)(ModuleOp, const Target &)>
 LogicalResult forTarget(ModuleOp module, const Compilation &compilation) {
   return Function(module, compilation.target);
@@ -34,7 +39,11 @@ LogicalResult import(ModuleOp module, const Compilation &compilation) {
 }
 
 LogicalResult fuse(ModuleOp module, const Compilation &compilation) {
-  return formDispatches(module, !compilation.debug.noFusion);
+  // A few queries would leave most of a GPU idle. Apart, their products are matrices times vectors.
+  constexpr int64_t kFewestQueriesOnGpu = 8;
+  return formDispatches(module,
+                        {.fuses = !compilation.debug.noFusion,
+                         .fewestQueries = compilation.target.isGpu() ? kFewestQueriesOnGpu : 0});
 }
 
 LogicalResult traceAndBreak(ModuleOp module, const Compilation &compilation) {
@@ -71,9 +80,8 @@ std::vector<Stage> makeStages() {
       unless<kNoTiling>({"choose-layouts", "Put the features of convolutions innermost",
                          forAnyTarget<chooseLayouts>}),
       simplify,
-      unless<kNoTiling, kNoEvaluation>({"use-winograd",
-                                        "Do 3x3 convolutions in fewer multiplications",
-                                        forAnyTarget<useWinograd>}),
+      unless<kNoTiling, kNoEvaluation>(
+          {"use-winograd", "Do 3x3 convolutions in fewer multiplications", forCpus<useWinograd>}),
       // Packing is written as ops on the weights, which the next steps run ahead of any call.
       unless<kNoTiling, kNoEvaluation>(
           {"pack-weights", "Lay out weights for the target's tiles", forTarget<packWeights>}),
@@ -123,7 +131,7 @@ LogicalResult runAndVerify(StringRef name, ArrayRef<Step> steps, ModuleOp module
   Monitor &monitor = compilation.monitor;
   Fault blame = steps.front().blame;
   OwningOpRef<ModuleOp> input = blame == Fault::Bug ? module.clone() : nullptr;
-  std::string command = "opt %s --target=" + compilation.target.name;
+  std::string command = "opt %s " + compilation.target.flags();
   for (const Step &step : steps)
     command += " --" + step.name.str();
   command += flagsFor(compilation.debug);

@@ -9,6 +9,7 @@ namespace {
 
 constexpr StringLiteral kKindAttr = "tg.kernel";
 constexpr StringLiteral kUpdatesAttr = "tg.updates";
+constexpr StringLiteral kWorkgroupAttr = "tg.workgroup";
 
 constexpr std::array<StringLiteral, 8> kKindNames = {
     "map", "row", "contraction", "attention", "update", "scatter", "sort", "scan"};
@@ -39,6 +40,16 @@ std::optional<unsigned> updatedArgument(func::FuncOp kernel, unsigned result) {
 
 void setUpdatedArgument(func::FuncOp kernel, unsigned result, unsigned argument) {
   kernel.setResultAttr(result, kUpdatesAttr, Builder(kernel).getI64IntegerAttr(argument));
+}
+
+std::optional<int64_t> workgroupSize(func::FuncOp kernel) {
+  if (auto threads = kernel->getAttrOfType<IntegerAttr>(kWorkgroupAttr))
+    return threads.getInt();
+  return std::nullopt;
+}
+
+void setWorkgroupSize(func::FuncOp kernel, int64_t threads) {
+  kernel->setAttr(kWorkgroupAttr, Builder(kernel).getI64IntegerAttr(threads));
 }
 
 SmallVector<func::FuncOp> kernelsOf(ModuleOp module) {

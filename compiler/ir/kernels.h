@@ -32,6 +32,10 @@ void setKernelKind(mlir::func::FuncOp function, KernelKind kind);
 std::optional<unsigned> updatedArgument(mlir::func::FuncOp kernel, unsigned result);
 void setUpdatedArgument(mlir::func::FuncOp kernel, unsigned result, unsigned argument);
 
+/// The threads that compute one tile. Only a kernel for a GPU, in the kernel form, has it.
+std::optional<int64_t> workgroupSize(mlir::func::FuncOp kernel);
+void setWorkgroupSize(mlir::func::FuncOp kernel, int64_t threads);
+
 llvm::SmallVector<mlir::func::FuncOp> kernelsOf(mlir::ModuleOp module);
 llvm::SmallVector<mlir::func::FuncOp> hostFunctionsOf(mlir::ModuleOp module);
 

@@ -23,6 +23,8 @@ constexpr std::array<TileShape, 4> kShapesForLanes = {{{2, 8}, {4, 4}, {8, 2}, {
 constexpr TileShape kInterpretedShape = {6, 1};
 
 constexpr int64_t kPanelVectors = 2;
+/// What a warp reads at once.
+constexpr int64_t kGpuPanelColumns = 32;
 
 int64_t lanesFor(const Target &target, int64_t sumBytes) {
   return target.vectorBytes / sumBytes;
@@ -54,6 +56,8 @@ RegisterTile chooseRegisterTile(const Target &target, int64_t sumBytes, std::opt
 }
 
 int64_t panelColumns(const Target &target, int64_t sumBytes, int64_t columns) {
+  if (target.isGpu())
+    return kGpuPanelColumns;
   int64_t lanes = lanesFor(target, sumBytes);
   return columns <= lanes || target.isInterpreted ? lanes : kPanelVectors * lanes;
 }

@@ -9,9 +9,13 @@
 
 namespace tegula {
 
+enum class Device : uint8_t { Cpu, Cuda, Vulkan };
+
 struct Target {
   /// As the user wrote it, such as "host" or "x86-64-v3".
   std::string name;
+  Device device = Device::Cpu;
+  /// LLVM's triple, or else the name of the architecture.
   std::string triple;
   /// LLVM's name of the CPU to tune for.
   std::string cpu;
@@ -32,6 +36,16 @@ struct Target {
   /// The data caches of one core.
   int64_t level1CacheBytes = int64_t{32} * 1024;
   int64_t level2CacheBytes = int64_t{512} * 1024;
+
+  /// Of a GPU: the threads that can shuffle among themselves, and what a workgroup may share.
+  int64_t subgroupLanes = 1;
+  int64_t sharedMemoryBytes = 0;
+  /// Whether a product of f32 may round its factors to TF32, where that is faster.
+  bool allowsTf32 = false;
+
+  bool isGpu() const { return device != Device::Cpu; }
+  /// The flags that ask for this target.
+  std::string flags() const { return "--target=" + name + (allowsTf32 ? " --allow-tf32" : ""); }
 
   bool has(std::string_view feature) const {
     return std::ranges::find(features, feature) != features.end();

@@ -35,6 +35,9 @@ bool isKernelOp(Operation *op) {
   if (isa_and_present<arith::ArithDialect, scf::SCFDialect, vector::VectorDialect>(
           op->getDialect()))
     return true;
+  if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp, tg::IsAlignedOp,
+          tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
+    return true;
   return isa<func::ReturnOp, memref::LoadOp, memref::StoreOp, memref::ViewOp, memref::PrefetchOp,
              tg::IntrinsicOp, tg::TileMatmulOp, math::AbsFOp, math::AbsIOp, math::CeilOp,
              math::CopySignOp, math::CountLeadingZerosOp, math::CountTrailingZerosOp, math::CtPopOp,

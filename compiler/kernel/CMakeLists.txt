@@ -16,22 +16,39 @@ tegula_compiler_library(kernel
     contraction_schedule.cpp
     element_generator.cpp
     emitter.cpp
-      kernel.cpp
+    kernel.cpp
+    line_sort.cpp
     lines.cpp
     map_emitter.cpp
     microkernel.cpp
     nibble_lookup.cpp
+    product.cpp
     region_evaluator.cpp
     row_emitter.cpp
     row_passes.cpp
+    row_plan.cpp
     scan_emitter.cpp
     scatter_emitter.cpp
+    scatter_update.cpp
     sort_emitter.cpp
     sort_keys.cpp
     transposing_map.cpp
     vector_builder.cpp
     vector_loops.cpp
     vector_memory.cpp
-  word_dot.cpp
+    word_dot.cpp
+    gpu/attention_emitter.cpp
+    gpu/contraction_emitter.cpp
+    gpu/map_emitter.cpp
+    gpu/reduction_emitter.cpp
+    gpu/scalar_tiles.cpp
+    gpu/scan_emitter.cpp
+    gpu/sort_emitter.cpp
+    gpu/team.cpp
+    gpu/team_row.cpp
+    gpu/tensor_core_tiles.cpp
+    gpu/tile_product.cpp
+    gpu/transposing_map.cpp
+    gpu/workgroup.cpp
   DEPENDS tegula_ir tegula_kernel_math
 )

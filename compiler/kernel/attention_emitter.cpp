@@ -32,30 +32,6 @@ using Values = VectorBuilder::Values;
 /// Keys are skipped in groups that every unrolled loop over them divides.
 constexpr int64_t kLeastKeyGroup = 16;
 
-/// The second product, with the batches and rows of the first.
-Product mixingProduct(Emitter &emitter, const Attention &attention, const Product &scores) {
-  IndexSpace &space = emitter.space();
-  Position sizes = loopSizes(space, attention.mixing);
-  Position valueSizes = pick(sizes, attention.values.loops);
-  Index columns = product(space, valueSizes);
-
-  auto loopsAt = [=, &space, &attention](Index batch, Index row, Index column,
-                                         ArrayRef<Index> key) {
-    Position query = scores.positionAt(batch, row, space.constant(0));
-    Position loops = mixingLoops(space, attention, query, key);
-    assign(loops, attention.values.loops, delinearize(bounded(column, columns), valueSizes));
-    return loops;
-  };
-  return {attention.mixing,
-          attention.weights,
-          attention.values,
-          scores.batches,
-          scores.rows,
-          columns,
-          Position(attention.rows.innerSizes()),
-          loopsAt};
-}
-
 int64_t chooseBlockRows(const Target &target, const Product &scores, bool isMasked) {
   Type score = getElementTypeOrSelf(scores.generic->getResult(0));
   return attentionBlockRows(target,
@@ -80,7 +56,7 @@ public:
       : emitter_(emitter), builder_(emitter.builder()), generator_(emitter.generator()),
         space_(emitter.space()), attention_(attention), epilogue_(emitter.placeOps()),
         first_(productOf(space_, attention.scores, attention.scoring)),
-        second_(mixingProduct(emitter, attention, first_)),
+        second_(mixingProduct(space_, attention, first_)),
         normalization_(findNormalization(attention)), masking_(maskingToUse(attention, first_)),
         weights_(normalization_ ? normalization_->exponentials : attention.weights.operand->get()),
         blockRows_(chooseBlockRows(emitter.target(), first_, masking_.has_value())),
@@ -261,11 +237,8 @@ private:
 } // namespace
 
 void emitAttention(Emitter &emitter) {
-  SmallVector<Operation *> ops(llvm::make_pointer_range(emitter.kernel().front()));
-  std::optional<Attention> attention = matchAttention(emitter.space(), ops, emitter.seed());
-  if (!attention)
-    llvm::reportFatalInternalError("a kernel was fused as attention and is none");
-  AttentionEmitter(emitter, *attention).run();
+  Attention attention = attentionOf(emitter);
+  AttentionEmitter(emitter, attention).run();
 }
 
 } // namespace tegula

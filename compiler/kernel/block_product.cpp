@@ -19,38 +19,6 @@ constexpr int64_t kMostRowsForDots = 4;
 
 } // namespace
 
-Position Product::positionAt(Index batch, Index row, Index column) const {
-  IndexSpace &space = batch.space();
-  Position depth(depthSizes.size(), space.constant(0));
-  return resultPosition(space, generic->getResult(0), loopsAt(batch, row, column, depth));
-}
-
-Product productOf(IndexSpace &space, linalg::GenericOp generic, const Contraction &contraction) {
-  Position sizes = loopSizes(space, generic);
-  auto extentOf = [&space, sizes](ArrayRef<unsigned> loops) {
-    return product(space, pick(sizes, loops));
-  };
-  auto loopsAt = [=](Index batch, Index row, Index column, ArrayRef<Index> depth) {
-    Position loops(sizes.size());
-    auto spreadOver = [&](ArrayRef<unsigned> group, Index index) {
-      assign(loops, group, delinearize(bounded(index, extentOf(group)), pick(sizes, group)));
-    };
-    spreadOver(contraction.batchLoops, batch);
-    spreadOver(contraction.rows.loops, row);
-    spreadOver(contraction.columns.loops, column);
-    assign(loops, contraction.depthLoops, depth);
-    return loops;
-  };
-  return {generic,
-          contraction.rows,
-          contraction.columns,
-          extentOf(contraction.batchLoops),
-          extentOf(contraction.rows.loops),
-          extentOf(contraction.columns.loops),
-          pick(sizes, contraction.depthLoops),
-          loopsAt};
-}
-
 BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int64_t> wholeRows,
                            ScratchMatrix left)
     : emitter_(emitter), builder_(emitter.builder()), space_(emitter.space()),
@@ -288,12 +256,7 @@ Value BlockProduct::element(Index row, Index column) {
   if (divisors_.memref)
     sum = arith::DivFOp::create(builder_, builder_.spread(sum),
                                 builder_.spread(builder_.load(divisors_, row - rows_.begin)));
-  Value start = product_.generic.getDpsInits().front();
-  if (matchPattern(start, m_AnyZeroFloat()) || matchPattern(start, m_Zero()))
-    return sum;
-
-  Value initial = emitter_.generator().element(start, position(row, column));
-  return builder_.apply(matchAccumulation(product_.generic)->combiner, {initial, sum}).front();
+  return product_.withInitial(emitter_.generator(), position(row, column), sum);
 }
 
 void BlockProduct::finish(const Placement &placement) {

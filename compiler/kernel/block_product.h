@@ -13,31 +13,10 @@
 #include "compiler/kernel/accesses.h"
 #include "compiler/kernel/contraction_schedule.h"
 #include "compiler/kernel/emitter.h"
+#include "compiler/kernel/product.h"
 #include "compiler/kernel/word_dot.h"
 
-#include <functional>
-
 namespace tegula {
-
-/// A contraction as a batch of matrix products.
-struct Product {
-  mlir::linalg::GenericOp generic;
-  Contraction::Side left;
-  Contraction::Side right;
-  Index batches;
-  Index rows;
-  Index columns;
-  Position depthSizes;
-  /// The generic's loops for one multiplication.
-  std::function<Position(Index batch, Index row, Index column, llvm::ArrayRef<Index> depth)>
-      loopsAt;
-
-  /// Where a sum is in the generic's result.
-  Position positionAt(Index batch, Index row, Index column) const;
-};
-
-Product productOf(IndexSpace &space, mlir::linalg::GenericOp generic,
-                  const Contraction &contraction);
 
 /// A matrix in scratch, with the rows of the current block.
 struct ScratchMatrix {

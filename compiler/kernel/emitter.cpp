@@ -127,7 +127,8 @@ void Emitter::forEachTile(ArrayRef<Index> grid, function_ref<void(Position)> bod
   Index first = space_.variable(range[0], /*isNonNegative=*/true);
   Index end = space_.variable(range[1], /*isNonNegative=*/true);
 
-  builder_.loop(end - first, [&](Index step) {
+  // On a GPU the range is one tile.
+  builder_.loop(target_.isGpu() ? space_.constant(1) : end - first, [&](Index step) {
     Position tile = delinearize(bounded(first + step, tiles_), grid);
     // As plain counters, the coordinates are known to be within the grid and simple to divide.
     for (auto [coordinate, size] : llvm::zip_equal(tile, grid))

@@ -40,8 +40,8 @@ public:
   /// The placement of the ops that follow the seed.
   Placement placeOps(llvm::ArrayRef<unsigned> innerLoops = {});
 
-  /// Memory of the worker's own, whose content is undefined when a tile starts. Ask for it before
-  /// `forEachTile`. `count` may depend on the kernel's arguments only.
+  /// Memory of the worker's own, whose content is undefined when a tile starts. On a GPU all tiles
+  /// share it. Ask for it before `forEachTile`. `count` may depend on the kernel's arguments only.
   Buffer scratch(mlir::Type element, Index count);
 
   /// Declares a grid of tiles, and emits `body` for the position of one. Called once.
@@ -83,7 +83,7 @@ private:
 /// The part number `block` of a dimension of `size` that is cut into blocks of `blockSize`.
 VectorBuilder::Span blockOf(Index size, int64_t blockSize, Index block);
 
-// One emitter for each KernelKind.
+// One emitter for each KernelKind, for CPUs. Those for GPUs are in gpu/emitters.h.
 void emitMap(Emitter &emitter);
 void emitUpdate(Emitter &emitter);
 void emitRow(Emitter &emitter);

@@ -3,6 +3,7 @@
 #include "compiler/ir/buffer_ops.h"
 #include "compiler/ir/kernels.h"
 #include "compiler/kernel/emitter.h"
+#include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/math/math.h"
 #include "compiler/kernel/nibble_lookup.h"
 
@@ -11,32 +12,26 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-LogicalResult runEmitter(Emitter &emitter) {
-  switch (*kernelKind(emitter.kernel())) {
+using EmitFunction = void (*)(Emitter &);
+
+EmitFunction emitterFor(KernelKind kind, bool isGpu) {
+  switch (kind) {
   case KernelKind::Map:
-    emitMap(emitter);
-    return success();
+    return isGpu ? gpu::emitMap : emitMap;
   case KernelKind::Update:
-    emitUpdate(emitter);
-    return success();
+    return isGpu ? gpu::emitUpdate : emitUpdate;
   case KernelKind::Row:
-    emitRow(emitter);
-    return success();
+    return isGpu ? gpu::emitRow : emitRow;
   case KernelKind::Attention:
-    emitAttention(emitter);
-    return success();
+    return isGpu ? gpu::emitAttention : emitAttention;
   case KernelKind::Contraction:
-    emitContraction(emitter);
-    return success();
+    return isGpu ? gpu::emitContraction : emitContraction;
   case KernelKind::Scatter:
-    emitScatter(emitter);
-    return success();
+    return isGpu ? gpu::emitScatter : emitScatter;
   case KernelKind::Sort:
-    emitSort(emitter);
-    return success();
+    return isGpu ? gpu::emitSort : emitSort;
   case KernelKind::Scan:
-    emitScan(emitter);
-    return success();
+    return isGpu ? gpu::emitScan : emitScan;
   }
   llvm_unreachable("every kind of kernel is handled above");
 }
@@ -59,8 +54,7 @@ LogicalResult emitKernel(func::FuncOp kernel, ArrayRef<tg::LaunchOp> launches,
   Emitter emitter(kernel, target);
   if (!emitter.seed())
     return kernel.emitError("the kernel has no seed");
-  if (failed(runEmitter(emitter)))
-    return failure();
+  emitterFor(*kernelKind(kernel), target.isGpu())(emitter);
   for (tg::LaunchOp launch : launches)
     completeLaunch(launch, emitter);
 

@@ -1,6 +1,8 @@
 #include "compiler/kernel/lines.h"
 
 #include "compiler/ir/index_maps.h"
+#include "compiler/ir/ops.h"
+#include "compiler/kernel/region_evaluator.h"
 
 using namespace mlir;
 
@@ -31,6 +33,33 @@ void storeSeedResult(Emitter &emitter, unsigned number, ArrayRef<Index> position
     if (result == tensor)
       emitter.builder().store(emitter.resultBuffer(index),
                               emitter.generator().offsetOf(tensor, position), element());
+}
+
+void scanLine(Emitter &emitter, const Lines &lines, Index outer, Index inner) {
+  using Values = VectorBuilder::Values;
+  VectorBuilder &builder = emitter.builder();
+  auto scan = cast<tg::ScanOp>(emitter.seed());
+  Index length = lines.length();
+
+  // Takes the running values before step number `step`, of which there are none at first.
+  auto advance = [&](Index step, ValueRange running) {
+    Index along = bounded(scan.getReverse() ? length - step - 1 : step, length);
+    Position position = lines.position(outer, along, inner);
+    Values values(running);
+    for (Value input : scan.getInputs())
+      values.push_back(emitter.generator().element(input, position));
+    if (!running.empty())
+      values = RegionEvaluator(emitter.generator()).run(scan.getCombiner().front(), values);
+
+    for (unsigned number = 0; number < values.size(); ++number) {
+      values[number] = builder.spread(values[number]);
+      storeSeedResult(emitter, number, position, [&] { return values[number]; });
+    }
+    return values;
+  };
+
+  builder.loop(length - 1, advance(emitter.space().constant(0), {}),
+               [&](Index step, ValueRange running) { return advance(step + 1, running); });
 }
 
 int64_t widthFor(const Emitter &emitter, Index count) {

@@ -1,6 +1,5 @@
 #include "compiler/kernel/row_passes.h"
 
-#include "compiler/ir/costs.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/reductions.h"
 
@@ -8,83 +7,21 @@
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
 
-#include <set>
-
 using namespace mlir;
 
 namespace tegula {
 namespace {
 
-using Pass = RowPasses::Pass;
-
 /// Independent sums that hide the latency of an addition, in passes with nothing else to do.
 constexpr int64_t kInterleavedSums = 4;
-
-/// Decides which passes compute, keep or restore the wide values, from the last op to the first.
-void planWideValues(const Placement &placement, DenseMap<Operation *, std::set<size_t>> neededIn,
-                    MutableArrayRef<Pass> passes) {
-  for (const auto &[op, place] : llvm::reverse(placement.places())) {
-    std::set<size_t> runsIn = neededIn[op];
-    if (runsIn.empty() || !(place.isWide || isReduction(op)))
-      continue;
-
-    if (costOf(op) == Cost::Costly) {
-      size_t first = *runsIn.begin();
-      passes[first].isCostly = true;
-      if (runsIn.size() > 1)
-        llvm::append_range(passes[first].saved, op->getResults());
-      for (size_t later : llvm::drop_begin(runsIn))
-        llvm::append_range(passes[later].restored, op->getResults());
-      runsIn = {first};
-    }
-    for (Value operand : op->getOperands())
-      if (const Placement::Place *source = placement.placeOf(operand); source && source->isWide)
-        neededIn[operand.getDefiningOp()].insert(runsIn.begin(), runsIn.end());
-  }
-}
-
-std::vector<Pass> planPasses(const Placement &placement, ValueRange results) {
-  std::vector<Pass> passes;
-  auto passAt = [&](size_t number) -> Pass & {
-    passes.resize(std::max(passes.size(), number + 1));
-    return passes[number];
-  };
-
-  // How many passes must end before each op's results exist.
-  DenseMap<Operation *, size_t> passesBefore;
-  DenseMap<Operation *, std::set<size_t>> neededIn;
-  for (const auto &[op, place] : placement.places()) {
-    size_t before = 0;
-    for (Value operand : op->getOperands())
-      before = std::max(before, passesBefore.lookup(operand.getDefiningOp()));
-
-    if (isReduction(op) && !place.isWide) {
-      passAt(before).reductions.push_back(cast<linalg::GenericOp>(op));
-      neededIn[op].insert(before++);
-    } else if (!place.isWide) {
-      llvm::append_range(passAt(before - 1).enabled, op->getResults());
-    }
-    passesBefore[op] = before;
-  }
-
-  for (auto [number, result] : llvm::enumerate(results)) {
-    if (!placement.placeOf(result)->isWide)
-      continue;
-    size_t pass = passesBefore[result.getDefiningOp()];
-    passAt(pass).results.push_back(number);
-    neededIn[result.getDefiningOp()].insert(pass);
-  }
-  planWideValues(placement, std::move(neededIn), passes);
-  return passes;
-}
 
 } // namespace
 
 RowPasses::RowPasses(Emitter &emitter, const Placement &placement, ValueRange results)
     : emitter_(emitter), builder_(emitter.builder()), generator_(emitter.generator()),
-      placement_(placement), passes_(planPasses(placement, results)),
+      placement_(placement), passes_(planRowPasses(placement, results)),
       rowLength_(product(emitter.space(), placement.innerSizes())) {
-  for (const Pass &pass : passes_)
+  for (const RowPass &pass : passes_)
     for (Value value : pass.saved)
       saved_[value] = emitter_.scratch(getElementTypeOrSelf(value), rowLength_);
 }
@@ -93,14 +30,15 @@ void RowPasses::emitRow(ArrayRef<Index> outer, StoreResult storeResult,
                         ArrayRef<Stretch> stretches) {
   row_ = Position(outer);
   Stretch wholeRow{{emitter_.space().constant(0), rowLength_, rowLength_}, {}};
-  for (const Pass &pass : passes_) {
+  for (const RowPass &pass : passes_) {
     emitPass(pass, storeResult, stretches.empty() ? wholeRow : stretches);
     for (Value value : pass.enabled)
       generator_.bind(value, generator_.element(value, positionOf(value)));
   }
 }
 
-void RowPasses::emitPass(const Pass &pass, StoreResult storeResult, ArrayRef<Stretch> stretches) {
+void RowPasses::emitPass(const RowPass &pass, StoreResult storeResult,
+                         ArrayRef<Stretch> stretches) {
   bool isLong =
       rowLength_.constant().value_or(INT64_MAX) >= 2 * kInterleavedSums * builder_.width();
   int64_t copies = isLong && !pass.isCostly && !pass.reductions.empty() ? kInterleavedSums : 1;
@@ -131,7 +69,7 @@ void RowPasses::emitPass(const Pass &pass, StoreResult storeResult, ArrayRef<Str
     finishReduction(reduction, ArrayRef(totals).slice(number * copies, copies));
 }
 
-void RowPasses::exchangeWithScratch(const Pass &pass, Index column, ArrayRef<Index> inner) {
+void RowPasses::exchangeWithScratch(const RowPass &pass, Index column, ArrayRef<Index> inner) {
   for (Value value : pass.restored)
     generator_.bind(value, builder_.load(saved_[value], column));
   for (Value value : llvm::reverse(pass.saved)) {

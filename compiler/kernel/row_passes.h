@@ -1,11 +1,9 @@
-// The loops over one row, which cover softmax and every norm without naming them.
-//
-// A pass is one loop over the row. It runs the reductions, and stores the results, that the passes
-// before it have made possible. Softmax takes three: maximum, sum, quotient. Cheap values are
-// computed again in each pass that needs them, and costly ones are kept in scratch.
+// The passes over a row (see row_plan.h), as a CPU makes them. Cheap values are computed again in
+// each pass that needs them, and costly ones are kept in scratch.
 #pragma once
 
 #include "compiler/kernel/emitter.h"
+#include "compiler/kernel/row_plan.h"
 
 #include <functional>
 #include <vector>
@@ -17,18 +15,6 @@ public:
   /// Stores the wide result number `result` at `column`, which `inner` spells out.
   using StoreResult =
       llvm::function_ref<void(unsigned result, Index column, llvm::ArrayRef<Index> inner)>;
-
-  struct Pass {
-    llvm::SmallVector<mlir::linalg::GenericOp> reductions;
-    /// The numbers of the wide results that it stores.
-    llvm::SmallVector<unsigned> results;
-    /// Wide values that it writes to scratch, and those that it reads from there.
-    llvm::SmallVector<mlir::Value> saved;
-    llvm::SmallVector<mlir::Value> restored;
-    /// Narrow values that can be computed once it has ended.
-    llvm::SmallVector<mlir::Value> enabled;
-    bool isCostly = false;
-  };
 
   /// Takes its scratch from `emitter`.
   RowPasses(Emitter &emitter, const Placement &placement, mlir::ValueRange results);
@@ -44,8 +30,8 @@ public:
                llvm::ArrayRef<Stretch> stretches = {});
 
 private:
-  void emitPass(const Pass &pass, StoreResult storeResult, llvm::ArrayRef<Stretch> stretches);
-  void exchangeWithScratch(const Pass &pass, Index column, llvm::ArrayRef<Index> inner);
+  void emitPass(const RowPass &pass, StoreResult storeResult, llvm::ArrayRef<Stretch> stretches);
+  void exchangeWithScratch(const RowPass &pass, Index column, llvm::ArrayRef<Index> inner);
   void accumulate(mlir::linalg::GenericOp reduction, llvm::ArrayRef<Index> inner,
                   mlir::Value &total);
   void finishReduction(mlir::linalg::GenericOp reduction, llvm::ArrayRef<mlir::Value> partial);
@@ -55,7 +41,7 @@ private:
   VectorBuilder &builder_;
   ElementGenerator &generator_;
   const Placement &placement_;
-  std::vector<Pass> passes_;
+  std::vector<RowPass> passes_;
   Index rowLength_;
   Position row_;
   llvm::DenseMap<mlir::Value, Buffer> saved_;

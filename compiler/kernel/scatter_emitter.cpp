@@ -6,9 +6,7 @@
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/ops.h"
 #include "compiler/kernel/lines.h"
-#include "compiler/kernel/region_evaluator.h"
-
-#include <mlir/Dialect/Vector/IR/VectorOps.h>
+#include "compiler/kernel/scatter_update.h"
 
 using namespace mlir;
 
@@ -87,7 +85,7 @@ private:
     if (remaining.empty()) {
       builder_.vectorLoop(columns, [&](Index column) {
         moveTo(loops_.columns, column);
-        applyUpdate();
+        applyUpdate(generator_, scatter_, update_);
       });
       return;
     }
@@ -95,41 +93,6 @@ private:
       update_[remaining.front()] = index;
       walkInOrder(remaining.drop_front(), columns);
     });
-  }
-
-  void applyUpdate() {
-    Block &region = scatter_.getPosition().front();
-    ValueRange yielded = region.getTerminator()->getOperands();
-    RegionEvaluator evaluator(generator_);
-    evaluator.run(region, yielded, [&](BlockArgument argument) {
-      return Element{nullptr, update_[argument.getArgNumber()]};
-    });
-    Position target = llvm::map_to_vector<4>(yielded.drop_front(),
-                                             [&](Value index) { return evaluator.indexOf(index); });
-
-    Value isKept = evaluator.valueOf(yielded.front());
-    VectorBuilder::Scope scope(builder_, isVarying(isKept) ? isKept : nullptr);
-    if (isVarying(isKept))
-      isKept = vector::ReductionOp::create(builder_, vector::CombiningKind::OR, builder_.mask());
-    auto combine = [&] {
-      combineAt(target);
-      return VectorBuilder::Values();
-    };
-    builder_.branch(isKept, combine, [] { return VectorBuilder::Values(); });
-  }
-
-  void combineAt(ArrayRef<Index> target) {
-    // The targets change as the kernel runs, so they are read past the generator and its cache.
-    Index offset = generator_.offsetOf(scatter_.getTargets().front(), target);
-    VectorBuilder::Values values;
-    for (Value tensor : scatter_.getTargets())
-      values.push_back(builder_.load(generator_.bufferOf(tensor), offset));
-    for (Value tensor : scatter_.getUpdates())
-      values.push_back(generator_.element(tensor, update_));
-
-    values = RegionEvaluator(generator_).run(scatter_.getCombiner().front(), values);
-    for (auto [tensor, value] : llvm::zip_equal(scatter_.getTargets(), values))
-      builder_.store(generator_.bufferOf(tensor), offset, value);
   }
 
   Emitter &emitter_;

@@ -91,7 +91,8 @@ runtime::Status load(Build &build, const VerifyOptions &options) {
 
   TEGULA_ASSIGN(auto module, runtime::Module::fromMemory(runtime::bytesOf(*build.moduleBytes)));
   TEGULA_ASSIGN(build.executable, runtime::Executable::load(std::move(module), paths,
-                                                            {.threadCount = options.threadCount}));
+                                                            {.threadCount = options.threadCount},
+                                                            {.isMirrored = true}));
   TEGULA_TRY(readParameters(*build.snapshots.front().program, paths, build.weights));
   borrowWeights(build);
   return {};

@@ -74,9 +74,12 @@ public:
     if (!receiveAll(socket_, std::as_writable_bytes(std::span(operands))))
       _exit(0);
 
-    for (size_t number = 0; number < operands.size(); ++number)
-      if (operands[number].start != Operand::Start::Scalar)
-        standIn(number, operands[number], launch.words[number]);
+    for (size_t number = 0; number < operands.size(); ++number) {
+      if (operands[number].start == Operand::Start::Scalar)
+        continue;
+      standIn(number, operands[number], launch.words[number]);
+      launch.sizes[number] = operands[number].sizeBytes;
+    }
   }
 
   std::byte *lendScratch(size_t sizeBytes) override {

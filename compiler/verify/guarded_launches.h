@@ -2,7 +2,7 @@
 //
 // A launch gets copies of its buffers, and new scratch. Each ends right at a page that cannot be
 // touched, and what the kernel should only read is mapped so, which turns a stray access into a
-// signal on the spot.
+// signal on the spot. A GPU gets copies of those (see runtime/device/mirroring_launcher.h).
 //
 // The conversation goes over a socket, in these structures and raw bytes:
 //

@@ -175,7 +175,7 @@ private:
 
   Status runKernel(tg::LaunchOp launch, ArrayRef<unsigned> written, const Tensors &results) {
     TEGULA_ASSIGN(Event event, await(Event::Kind::Launching));
-    const std::string &name = build_.executable->code.variant().kernels[event.subject]->name;
+    const std::string &name = build_.executable->variant->kernels[event.subject]->name;
     if (name != launch.getKernel() || event.amount != std::ssize(operands_))
       return blame(kHostCulprit,
                    concat("the module launches ", name, " with ", event.amount, " operands"));

@@ -187,6 +187,7 @@ std::string commandFor(const Case &small) {
     command += " --target=" + target;
   if (options.memoryBudget)
     command += " --memory-budget=" + llvm::join(llvm::split(*options.memoryBudget, ' '), "");
+  command += options.allowTf32 ? " --allow-tf32" : "";
   command += options.debug.noFusion ? " --no-fusion" : "";
   command += options.debug.noDataTiling ? " --no-data-tiling" : "";
   command += options.debug.noConstantEvaluation ? " --no-constant-evaluation" : "";

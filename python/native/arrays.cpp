@@ -1,7 +1,7 @@
 #include "python/native/arrays.h"
 
 #include <nanobind/ndarray.h>
-#include <vector>
+#include <nanobind/stl/vector.h>
 
 namespace tegula::python {
 namespace {
@@ -15,6 +15,8 @@ struct Imports {
   nb::handle shortcuts;
   nb::handle asArgument;
   nb::handle asDestination;
+  nb::handle findOnDevice;
+  nb::handle makeDeviceArray;
 } imports;
 
 /// A framework's tensor as an array, or None.
@@ -38,6 +40,7 @@ nb::object takeShortcut(nb::handle value, int32_t elementType) {
 
 void importArrays() {
   nb::module_ arrays = nb::module_::import_("tegula._arrays");
+  nb::module_ device = nb::module_::import_("tegula._device");
   auto find = [&](const char *name) { return nb::getattr(arrays, name).release(); };
   imports = {.ndarray = nb::getattr(nb::module_::import_("numpy"), "ndarray").release(),
              .dtypeName = PyUnicode_InternFromString("dtype"),
@@ -45,7 +48,9 @@ void importArrays() {
              .elementTypeOf = find("element_type_of"),
              .shortcuts = find("SHORTCUTS"),
              .asArgument = find("as_argument"),
-             .asDestination = find("as_destination")};
+             .asDestination = find("as_destination"),
+             .findOnDevice = nb::getattr(device, "find_on_device").release(),
+             .makeDeviceArray = nb::getattr(device, "make_array").release()};
 }
 
 nb::object dtypeOf(int32_t elementType) {
@@ -59,6 +64,10 @@ nb::object makeArray(nb::handle buffer, nb::handle dtype, Shape shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis)
     PyTuple_SET_ITEM(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
   return imports.ndarray(sizes, dtype, buffer);
+}
+
+nb::object makeDeviceArray(nb::handle memory, nb::handle dtype, Shape shape, nb::handle device) {
+  return imports.makeDeviceArray(memory, std::vector(shape.begin(), shape.end()), dtype, device);
 }
 
 nb::object bitsOfBfloat16(nb::handle tensor) {
@@ -113,6 +122,26 @@ void HeldArray::holdDestination(nb::handle value, const tegula_parameter &parame
     return;
   PyBuffer_Release(&view_);
   hold(imports.asDestination(value, dtype, path));
+}
+
+bool HeldArray::holdOnDevice(nb::handle value, nb::handle dtype, nb::handle path, nb::handle device,
+                             bool isDestination) {
+  if (device.is_none() || value.type().is(imports.ndarray))
+    return false;
+  nb::object found = imports.findOnDevice(value, device, path, isDestination ? dtype : nb::none());
+  if (found.is_none())
+    return false;
+
+  isOnDevice_ = true;
+  elementType_ = nb::cast<int32_t>(imports.elementTypeOf(found.attr("dtype"), path));
+  deviceShape_ = nb::cast<std::vector<Py_ssize_t>>(found.attr("shape"));
+  view_.buf = reinterpret_cast<void *>(nb::cast<uintptr_t>(found.attr("address")));
+  view_.len = nb::cast<Py_ssize_t>(found.attr("nbytes"));
+  view_.readonly = nb::cast<bool>(found.attr("may_be_donated")) ? 0 : 1;
+  view_.ndim = static_cast<int>(deviceShape_.size());
+  view_.shape = deviceShape_.data();
+  view_.obj = nb::getattr(found, "owner").release().ptr();
+  return true;
 }
 
 bool HeldArray::overlaps(const HeldArray &other) const {

@@ -1,13 +1,15 @@
 // NumPy arrays, through the buffer protocol and so without NumPy's headers or its ABI.
 //
 // Only an array that the runtime can use as it lies is handled here. Everything else, such as
-// another library's tensor, a number or a strided view, is first made one by _arrays.py.
+// another library's tensor, a number or a strided view, is first made one by _arrays.py. An array
+// on the module's GPU is described by _device.py.
 #pragma once
 
 #include "python/native/errors.h"
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 namespace tegula::python {
 
@@ -21,6 +23,9 @@ nb::object dtypeOf(int32_t elementType);
 
 /// An array that shows the bytes of `buffer`, and keeps it alive.
 nb::object makeArray(nb::handle buffer, nb::handle dtype, Shape shape);
+
+/// A `tegula.DeviceArray` in a `ResultMemory`, or in the memory of another such array.
+nb::object makeDeviceArray(nb::handle memory, nb::handle dtype, Shape shape, nb::handle device);
 
 /// A read-only array of `uint16` that shows a DLPack tensor of bf16, which NumPy cannot import.
 nb::object bitsOfBfloat16(nb::handle tensor);
@@ -41,6 +46,12 @@ public:
   void holdDestination(nb::handle value, const tegula_parameter &parameter, nb::handle dtype,
                        nb::handle path);
 
+  /// Holds `value` if it is on the GPU that `device` names, which is None for the CPU. A
+  /// destination must be of the parameter's type.
+  bool holdOnDevice(nb::handle value, nb::handle dtype, nb::handle path, nb::handle device,
+                    bool isDestination);
+
+  [[nodiscard]] bool isOnDevice() const { return isOnDevice_; }
   [[nodiscard]] bool isHeld() const { return view_.obj != nullptr; }
   [[nodiscard]] bool isWritable() const { return !view_.readonly; }
   [[nodiscard]] nb::handle array() const { return view_.obj; }
@@ -57,6 +68,8 @@ private:
 
   Py_buffer view_ = {};
   int32_t elementType_ = 0;
+  bool isOnDevice_ = false;
+  std::vector<Py_ssize_t> deviceShape_;
 };
 
 } // namespace tegula::python

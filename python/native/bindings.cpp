@@ -1,4 +1,5 @@
 // The extension module `tegula._native`. _native.pyi states its types.
+#include "python/native/device_arrays.h"
 #include "python/native/function.h"
 
 #include <nanobind/stl/optional.h>
@@ -30,7 +31,10 @@ void bindRuntime(nb::module_ &native) {
   nb::class_<ResultMemory> resultMemory(native, "ResultMemory", nb::type_slots(slots));
 
   nb::class_<Module>(native, "Module")
-      .def(nb::init<const nb::bytes &, const std::vector<nb::bytes> &, bool>())
+      .def(nb::init<const nb::bytes &, const std::vector<nb::bytes> &, bool,
+                    const std::optional<std::string> &>(),
+           "path"_a, "parameters"_a, "checksum"_a, "device"_a.none())
+      .def("device", [](const Module &self) { return tegula_module_device(self.handle()); })
       .def("function_count", &Module::functionCount)
       .def("find", &Module::find, "name"_a.none())
       .def("metadata",
@@ -85,6 +89,7 @@ NB_MODULE(_native, native) {
   importArrays();
   bindRuntime(native);
   bindFunctions(native);
+  bindDeviceArrays(native);
   native.def("version", tegula_version);
   native.def("bits_of_bfloat16", bitsOfBfloat16);
 }

@@ -45,7 +45,10 @@ struct Function::Call {
 
 Function::Function(Session &session, size_t number, std::vector<Parameter> parameters, Node result)
     : session_(session), number_(number), signature_(session.module().signature(number)),
-      parameters_(std::move(parameters)), result_(std::move(result)), outName_(nb::str("out")) {
+      parameters_(std::move(parameters)), result_(std::move(result)), outName_(nb::str("out")),
+      device_(nb::none()) {
+  if (std::string_view device = session.module().device(); device != "cpu")
+    device_ = nb::str(device.data(), device.size());
   for (const Parameter &parameter : parameters_) {
     positionalCount_ += parameter.isPositional ? 1 : 0;
     if (parameter.name.equal(outName_))
@@ -84,8 +87,10 @@ nb::handle Function::takeArguments(const nb::args &args, const nb::kwargs &kwarg
     return value;
   };
   auto hold = [&](const Node &leaf, nb::handle value) {
-    call.arguments[leaf.index].holdArgument(value, signature_.arguments[leaf.index],
-                                            argumentDtypes_[leaf.index], leaf.path);
+    HeldArray &held = call.arguments[leaf.index];
+    if (!held.holdOnDevice(value, argumentDtypes_[leaf.index], leaf.path, device_, false))
+      held.holdArgument(value, signature_.arguments[leaf.index], argumentDtypes_[leaf.index],
+                        leaf.path);
   };
 
   for (size_t position = 0; position < parameters_.size(); ++position) {
@@ -121,7 +126,8 @@ void Function::takeDestinations(nb::handle out, Call &call) const {
       refuse(textOf(leaf.path) + " and " + textOf(destination.path) +
              " are one result, so give None for one of them");
 
-    destination.held.holdDestination(value, result, resultDtypes_[leaf.index], leaf.path);
+    if (!destination.held.holdOnDevice(value, resultDtypes_[leaf.index], leaf.path, device_, true))
+      destination.held.holdDestination(value, result, resultDtypes_[leaf.index], leaf.path);
     checkShape(leaf.path, Shape(result.shape, result.rank), destination.held.shape());
     destination.given = nb::borrow(value);
     destination.path = leaf.path;
@@ -147,19 +153,24 @@ nb::object Function::giveResults(Results results, Call &call) const {
   for (size_t index = 0; index < arrays.size(); ++index) {
     Shape shape(sizes, signature_.results[index].rank);
     sizes += shape.size();
+    auto show = [&](nb::handle memory, bool isOnDevice) {
+      return isOnDevice ? makeDeviceArray(memory, resultDtypes_[index], shape, device_)
+                        : makeArray(memory, resultDtypes_[index], shape);
+    };
 
     if (!call.destinations.empty() && call.destinations[index].held.isHeld()) {
       const Call::Destination &destination = call.destinations[index];
       checkShape(destination.path, shape, destination.held.shape());
       arrays[index] = destination.given;
     } else if (results.blocks[index].data) {
-      ResultMemory memory(std::move(results.blocks[index]), session_.pool());
-      arrays[index] = makeArray(nb::cast(std::move(memory)), resultDtypes_[index], shape);
+      bool isOnDevice = results.blocks[index].onDevice() != nullptr;
+      ResultMemory memory(std::move(results.blocks[index]), session_.pool(isOnDevice));
+      arrays[index] = show(nb::cast(std::move(memory)), isOnDevice);
     } else {
       const HeldArray &donor = call.arguments[donors_[index]];
       arrays[index] = std::ranges::equal(shape, donor.shape())
                           ? nb::borrow(donor.array())
-                          : makeArray(donor.array(), resultDtypes_[index], shape);
+                          : show(donor.array(), donor.isOnDevice());
     }
   }
   return result_.build(arrays);
@@ -174,7 +185,8 @@ nb::object Function::call(const nb::args &args, const nb::kwargs &kwargs) const 
 
   std::vector<tegula_tensor> tensors(call.arguments.size());
   std::ranges::transform(call.arguments, tensors.begin(), &HeldArray::tensor);
-  return giveResults(session_.call(number_, tensors, call.buffers), call);
+  bool staysOnDevice = std::ranges::any_of(call.arguments, &HeldArray::isOnDevice);
+  return giveResults(session_.call(number_, tensors, call.buffers, staysOnDevice), call);
 }
 
 } // namespace tegula::python

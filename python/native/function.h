@@ -42,6 +42,8 @@ private:
   size_t positionalCount_ = 0;
   /// "out", or None if the function has a parameter of that name itself.
   nb::object outName_;
+  /// The name of the module's GPU, or None.
+  nb::object device_;
   std::vector<nb::object> argumentDtypes_;
   std::vector<nb::object> resultDtypes_;
   /// For each result, the argument that is donated to it, or -1.

@@ -12,22 +12,31 @@ constexpr size_t kHugePageBytes = size_t{2} << 20;
 /// Below this, malloc keeps freed memory by itself.
 constexpr size_t kSmallestPooledBytes = size_t{64} << 10;
 
-Block allocate(size_t sizeBytes) {
+Block allocateOnHost(size_t sizeBytes) {
   bool isHuge = sizeBytes >= kHugePageBytes;
   void *data = nullptr;
   if (posix_memalign(&data, isHuge ? kHugePageBytes : kAlignment, std::max(sizeBytes, size_t{1})))
     return {};
   if (isHuge)
     madvise(data, sizeBytes, MADV_HUGEPAGE);
-  return {decltype(Block::data)(data), sizeBytes};
+  return {{data, {nullptr}}, sizeBytes};
 }
 
 } // namespace
 
+Block BlockPool::allocate(size_t sizeBytes) const {
+  if (!module_)
+    return allocateOnHost(sizeBytes);
+  tegula_device_memory *memory = nullptr;
+  if (tegula_device_memory_create(module_, sizeBytes, &memory) != TEGULA_OK)
+    return {};
+  return {{tegula_device_memory_address(memory), {memory}}, sizeBytes};
+}
+
 // Neither of these waits for the mutex: after a fork, its holder may be a thread that is no more.
 
 Block BlockPool::take(size_t sizeBytes) {
-  if (sizeBytes < kSmallestPooledBytes)
+  if (!module_ && sizeBytes < kSmallestPooledBytes)
     return allocate(sizeBytes);
 
   if (std::unique_lock lock(mutex_, std::try_to_lock); lock) {
@@ -59,7 +68,7 @@ void BlockPool::giveBack(Block block) {
 }
 
 ResultMemory::~ResultMemory() {
-  if (!block_.data || block_.sizeBytes < kSmallestPooledBytes)
+  if (!block_.data || (!block_.onDevice() && block_.sizeBytes < kSmallestPooledBytes))
     return;
   if (std::shared_ptr<BlockPool> pool = pool_.lock())
     pool->giveBack(std::move(block_));

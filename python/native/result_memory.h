@@ -4,6 +4,8 @@
 // So when the last array of a large block is gone, the block waits for the next result of its size.
 #pragma once
 
+#include "runtime/api/tegula.h"
+
 #include <cstddef>
 #include <cstdlib>
 #include <memory>
@@ -13,14 +15,30 @@
 namespace tegula::python {
 
 struct Block {
-  std::unique_ptr<void, decltype([](void *data) { std::free(data); })> data;
+  struct Release {
+    /// Null for a block of the host's.
+    tegula_device_memory *onDevice;
+
+    void operator()(void *data) const {
+      if (onDevice)
+        tegula_device_memory_destroy(onDevice);
+      else
+        std::free(data);
+    }
+  };
+
+  std::unique_ptr<void, Release> data;
   size_t sizeBytes = 0;
+
+  [[nodiscard]] tegula_device_memory *onDevice() const { return data.get_deleter().onDevice; }
 };
 
 /// Any thread may use it, with or without the GIL.
 class BlockPool {
 public:
-  explicit BlockPool(size_t mostIdleBlocks) : mostIdleBlocks_(mostIdleBlocks) {
+  /// With a module, which must outlive the pool, the blocks are on its GPU.
+  explicit BlockPool(size_t mostIdleBlocks, const tegula_module *module = nullptr)
+      : mostIdleBlocks_(mostIdleBlocks), module_(module) {
     idle_.reserve(mostIdleBlocks + 1);
   }
 
@@ -29,7 +47,10 @@ public:
   void giveBack(Block block);
 
 private:
+  [[nodiscard]] Block allocate(size_t sizeBytes) const;
+
   size_t mostIdleBlocks_;
+  const tegula_module *module_;
   std::mutex mutex_;
   /// Oldest first.
   std::vector<Block> idle_;

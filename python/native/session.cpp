@@ -29,7 +29,7 @@ tegula_status withoutGil(auto work) {
 } // namespace
 
 Module::Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths,
-               bool checksWeights) {
+               bool checksWeights, const std::optional<std::string> &device) {
   std::vector<const char *> paths;
   for (const nb::bytes &each : parameterPaths)
     paths.push_back(each.c_str());
@@ -39,6 +39,7 @@ Module::Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPat
   options.skip_weight_checksums = !checksWeights;
   options.parameter_paths = paths.data();
   options.parameter_path_count = paths.size();
+  options.device = device ? device->c_str() : nullptr;
 
   const char *name = path.c_str();
   tegula_module *loaded = nullptr;
@@ -66,6 +67,7 @@ Session::Session(const Module &module, size_t threadCount, const std::vector<int
     mostResults = std::max(mostResults, module.signature(function).result_count);
   described_.resize(mostResults);
   pool_ = std::make_shared<BlockPool>(mostResults);
+  devicePool_ = std::make_shared<BlockPool>(mostResults, module.handle());
 
   tegula_session_options options{};
   options.struct_size = sizeof(options);
@@ -82,7 +84,7 @@ Session::~Session() {
 }
 
 Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
-                      std::span<const tegula_buffer> destinations) {
+                      std::span<const tegula_buffer> destinations, bool staysOnDevice) {
   if (forksWhenCalled_ != forkCount) {
     if (!std::unique_lock(mutex_, std::try_to_lock))
       raise(TEGULA_RESOURCE_FAILED, "this process was forked in the middle of a call of the "
@@ -95,7 +97,7 @@ Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
   struct Context {
     BlockPool &pool;
     std::vector<Block> &blocks;
-  } context{*pool_, results.blocks};
+  } context{*pool(staysOnDevice), results.blocks};
   auto allocate = [](void *opaque, size_t result, size_t sizeBytes) {
     auto &[pool, blocks] = *static_cast<Context *>(opaque);
     blocks[result] = pool.take(sizeBytes);

@@ -14,9 +14,11 @@ namespace tegula::python {
 
 class Module {
 public:
-  Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths, bool checksWeights);
+  Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths, bool checksWeights,
+         const std::optional<std::string> &device);
 
   [[nodiscard]] const tegula_module *handle() const { return handle_.get(); }
+  [[nodiscard]] std::string_view device() const { return tegula_module_device(handle()); }
   [[nodiscard]] size_t functionCount() const { return tegula_module_function_count(handle()); }
   [[nodiscard]] const tegula_signature &signature(size_t function) const;
   [[nodiscard]] size_t find(const std::optional<std::string> &name) const;
@@ -40,16 +42,19 @@ public:
   ~Session();
 
   [[nodiscard]] const Module &module() const { return module_; }
-  [[nodiscard]] const std::shared_ptr<BlockPool> &pool() const { return pool_; }
+  [[nodiscard]] const std::shared_ptr<BlockPool> &pool(bool isOnDevice) const {
+    return isOnDevice ? devicePool_ : pool_;
+  }
 
-  /// There is one destination for each result.
+  /// There is one destination for each result. `staysOnDevice` is for the results that have none.
   Results call(size_t function, std::span<const tegula_tensor> arguments,
-               std::span<const tegula_buffer> destinations);
+               std::span<const tegula_buffer> destinations, bool staysOnDevice);
 
 private:
   const Module &module_;
   tegula_session *handle_ = nullptr;
   std::shared_ptr<BlockPool> pool_;
+  std::shared_ptr<BlockPool> devicePool_;
   std::mutex mutex_;
   std::vector<tegula_tensor> described_;
 

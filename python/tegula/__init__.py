@@ -9,6 +9,7 @@ Loading and running need neither JAX nor PyTorch.
 
 from tegula import _native
 from tegula._compile import compile
+from tegula._device import DeviceArray
 from tegula._errors import Error, InputError, InternalError, ResourceError
 from tegula._function import ArrayType, Function
 from tegula._jit import jit
@@ -19,6 +20,7 @@ __version__ = _native.version()
 
 __all__ = [
     "ArrayType",
+    "DeviceArray",
     "Error",
     "Function",
     "InputError",

@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from tegula._device import DeviceArray
 from tegula._errors import InputError
 
 # In the order of `tegula_element_type`, which starts at 1.
@@ -50,7 +51,7 @@ def as_numpy(value: Any, *, may_copy: bool = True) -> NDArray[Any]:
             return np.asarray(jax.random.key_data(value))
         SHORTCUTS[type(value)] = np.asarray
         return np.asarray(value)
-    if hasattr(value, "__dlpack__"):
+    if hasattr(value, "__dlpack__") and not isinstance(value, DeviceArray):
         return _from_dlpack(value)
     try:
         return np.asarray(memoryview(value))

@@ -75,17 +75,17 @@ def _trim(folder: Path, kept: Path) -> None:
 
 
 def compile_cached(
-    program: Program, *, threads: int | None = None, cpus: Sequence[int] = (), **options: Any
+    program: Program, *, threads: int | None = None, cpus: Sequence[int] = (), device: str | None = None, **options: Any
 ) -> Module:
     """`tegula.compile`, unless the same has been compiled before."""
-    job, placement = Job({None: program}, options), Placement(threads, cpus)
+    job, placement = Job({None: program}, options), Placement(threads, cpus, device)
     if isinstance(program.model, Path) or options.get("parameters"):
         return _compile.run(job, placement)  # Files can name other files, which no key would cover.
 
     folder = cache_folder()
     entry = folder / f"{_key_of(job)}.tgm"
     with contextlib.suppress(InputError):  # It is absent or damaged.
-        file = job.open(entry, checksum=True)
+        file = job.open(entry, checksum=True, device=device)
         with contextlib.suppress(OSError):
             os.utime(entry)
         return Module(file, placement)
@@ -99,7 +99,7 @@ def compile_cached(
 
     with workplace:
         path = job.run(Path(workplace.name))
-        file = job.open(path, checksum=False)
+        file = job.open(path, checksum=False, device=device)
         path.replace(entry)
     _trim(folder, entry)
     return Module(file, placement)

@@ -32,6 +32,7 @@ def compile(
     external_parameters: bool = False,
     threads: int | None = None,
     cpus: Sequence[int] = (),
+    device: str | None = None,
     **flags: bool | int | str,
 ) -> Module:
     """Compiles a model, in a process of its own.
@@ -44,10 +45,10 @@ def compile(
     `dynamic={"ids": ("batch", "length")}` names the leading dimensions of an argument whose sizes
     may differ from the example's. None leaves one fixed, and equal names mean equal sizes.
 
-    `threads` and `cpus` are those of `load`. Every other keyword is the flag of `tegula compile`
-    of that name. Where one names an argument, a number is its position in the Python call.
+    `threads`, `cpus` and `device` are those of `load`. Every other keyword is the flag of `tegula
+    compile` of that name. Where one names an argument, a number is its position in the Python call.
     """
-    placement = Placement(threads, cpus)
+    placement = Placement(threads, cpus, device)
     options = {
         "target": target,
         "input_shape": input_shape,
@@ -63,7 +64,7 @@ def compile(
 
 def run(job: Job, placement: Placement) -> Module:
     with tempfile.TemporaryDirectory(prefix="tegula-") as folder:
-        return Module(job.open(job.run(Path(folder)), checksum=False), placement)
+        return Module(job.open(job.run(Path(folder)), checksum=False, device=placement.device), placement)
 
 
 Call = tuple[Any, Sequence[Any], Mapping[str, Any]]

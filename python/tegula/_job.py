@@ -80,10 +80,10 @@ class Job:
             raise type(error)(str(error).replace(f"{folder}{os.sep}model", "model ")) from None
         return folder / "module"
 
-    def open(self, path: Path, checksum: bool) -> ModuleFile:
+    def open(self, path: Path, checksum: bool, device: str | None) -> ModuleFile:
         is_external = self.options.get("external_parameters")
         parameters = as_paths(self.options["parameters"]) if is_external else []
-        return ModuleFile(path, parameters, checksum, self.interfaces())
+        return ModuleFile(path, parameters, checksum, self.interfaces(), device)
 
     def _flags(self, name: str, value: Any) -> list[str]:
         if name in _RESERVED:

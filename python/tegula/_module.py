@@ -9,8 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tegula import _native, _trees
+from tegula._arrays import as_numpy, element_type_of
 from tegula._commands import run_command
+from tegula._device import DeviceArray
 from tegula._errors import Error, InputError, ResourceError
 from tegula._function import Function
 
@@ -27,6 +31,7 @@ class Placement:
 
     threads: int | None = None
     cpus: Sequence[int] = ()
+    device: str | None = None
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
@@ -45,6 +50,7 @@ class ModuleFile:
         parameters: Sequence[Path] = (),
         checksum: bool = True,
         interfaces: Mapping[str, _trees.Interface] | None = None,
+        device: str | None = None,
     ) -> None:
         try:
             self.descriptor = os.open(path, os.O_RDONLY)
@@ -56,7 +62,7 @@ class ModuleFile:
         self.loaded: _native.Module | ResourceError
         try:
             self.loaded = _native.Module(
-                bytes(path.absolute()), list(map(bytes, parameters)), checksum
+                bytes(path.absolute()), list(map(bytes, parameters)), checksum, device
             )
         except ResourceError as error:
             self.loaded = error.with_traceback(None)
@@ -90,11 +96,14 @@ class Module:
     def __getitem__(self, name: str) -> Function:
         return self._functions.get(name) or self._find(name)
 
+    def _loaded(self) -> _native.Module:
+        if isinstance(self._file.loaded, Error):
+            raise ResourceError(*self._file.loaded.args)
+        return self._file.loaded
+
     def _find(self, name: str | None) -> Function:
-        loaded = self._file.loaded
-        if isinstance(loaded, Error):
-            raise ResourceError(*loaded.args)
-        return list(self._functions.values())[loaded.find(name)]
+        number = self._loaded().find(name)
+        return list(self._functions.values())[number]
 
     __iter__ = None  # Python would otherwise try `module[0]`.
 
@@ -104,6 +113,22 @@ class Module:
         if isinstance(self._file.loaded, Error):
             return tuple(function["name"] for function in self.inspect()["functions"])
         return tuple(self._functions)
+
+    @property
+    def device(self) -> str:
+        """Where it keeps its tensors: "cpu", or such as "cuda:0"."""
+        return self._loaded().device()
+
+    def to_device(self, array: Any) -> DeviceArray:
+        """A copy on the module's GPU. A call that is given one leaves its results there too."""
+        try:
+            given = as_numpy(array)
+        except TypeError as error:
+            raise InputError(f"to_device: {error}") from None
+        dense = np.asarray(given, given.dtype.newbyteorder("="), order="C")
+        element_type_of(dense.dtype, "to_device")
+        memory = _native.upload(self._loaded(), dense.reshape(-1).view(np.uint8))
+        return DeviceArray(memory, dense.shape, dense.dtype, self.device)
 
     def clone(self, *, threads: int | None = None, cpus: Sequence[int] = ()) -> "Module":
         """A module that shares the weights, and has fresh state and threads of its own."""
@@ -150,14 +175,16 @@ def load(
     checksum: bool = True,
     threads: int | None = None,
     cpus: Sequence[int] = (),
+    device: str | None = None,
 ) -> Module:
     """Maps a .tgm file, which holds machine code: trust it as you would a shared library.
 
     `parameters` are the files of a module with external ones. Without `checksum`, the weights stay
-    unread until a call needs them.
+    unread until a call needs them. `device` is "cpu", "cuda" or "vulkan", and perhaps ":INDEX"; by
+    default it is the best that the module can use.
     """
     placement = Placement(threads, cpus)
-    file = ModuleFile(Path(path), as_paths(parameters), checksum)
+    file = ModuleFile(Path(path), as_paths(parameters), checksum, device=device)
     if isinstance(file.loaded, Error):
         raise file.loaded
     return Module(file, placement)

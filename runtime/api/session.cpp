@@ -2,38 +2,52 @@
 
 #include "runtime/api/tracer.h"
 #include "runtime/device/float_mode.h"
+#include "runtime/device/mirroring_launcher.h"
 
 namespace tegula::runtime {
-
-Result<std::shared_ptr<const Executable>>
-Executable::load(Module module, std::span<const std::string> parameterPaths,
-                 const CpuOptions &options) {
-  TEGULA_ASSIGN(CpuCode code, CpuCode::load(module));
-  TEGULA_ASSIGN(Weights weights, Weights::make(module, code.variant(), parameterPaths, options));
-  return std::make_shared<const Executable>(
-      Executable{std::move(module), std::move(code), std::move(weights)});
-}
 
 Result<Session> Session::create(std::shared_ptr<const Executable> executable,
                                 const CpuOptions &options) {
   StandardFloatMode mode;
-  const CpuCode &code = executable->code;
-
   Session session;
   session.executable_ = std::move(executable);
-  TEGULA_ASSIGN(session.launcher_, CpuLauncher::create(code, options));
+  TEGULA_TRY(session.startLauncher(options));
   TEGULA_ASSIGN(session.interpreter_,
-                Interpreter::create(session.module(), code.variant(), *session.launcher_));
+                Interpreter::create(session.module(), session.variant(), *session.launcher_));
   session.interpreter_->setWeights(session.executable_->weights.buffers);
+  if (session.home()) {
+    session.interpreter_->setConstants(session.executable_->constants.blobs);
+    session.transfers_ = std::make_unique<Transfers>(session.module(), session.variant(),
+                                                     static_cast<GpuLauncher &>(*session.launcher_),
+                                                     *session.interpreter_);
+  }
   session.tracer_ = makeTracer(session.variant());
   session.setObserver(nullptr);
   return session;
+}
+
+Status Session::startLauncher(const CpuOptions &options) {
+  const Executable &executable = *executable_;
+  if (executable.cpu) {
+    TEGULA_ASSIGN(launcher_, CpuLauncher::create(*executable.cpu, options));
+  } else if (executable.gpu) {
+    launcher_ = std::make_unique<GpuLauncher>(*executable.gpu);
+  } else {
+    Result<GpuCode> code =
+        GpuCode::load(module(), variant(), executable.mirror.name.index, executable.mirror.gpu);
+    if (!code.ok())
+      return resourceFailure("target ", variant().target, " ", code.status().message());
+    launcher_ = std::make_unique<MirroringLauncher>(std::move(*code));
+  }
+  return {};
 }
 
 Result<std::span<const TensorView>> Session::call(size_t function,
                                                   std::span<const TensorView> arguments,
                                                   std::span<const Destination> destinations) {
   StandardFloatMode mode;
+  if (transfers_)
+    return transfers_->call(function, arguments, destinations);
   return interpreter_->call(function, arguments, destinations);
 }
 

@@ -6,23 +6,10 @@
 //   TEGULA_ASSIGN(std::span<const TensorView> results, session.call(0, arguments));
 #pragma once
 
-#include "runtime/api/weights.h"
-#include "runtime/device/cpu_launcher.h"
-#include "runtime/vm/interpreter.h"
+#include "runtime/api/executable.h"
+#include "runtime/api/transfers.h"
 
 namespace tegula::runtime {
-
-/// A module with the code of its best variant loaded. It never changes, so threads may share it.
-struct Executable {
-  /// `options` are for the threads that pack external parameters.
-  static Result<std::shared_ptr<const Executable>>
-  load(Module module, std::span<const std::string> parameterPaths = {},
-       const CpuOptions &options = {});
-
-  Module module;
-  CpuCode code;
-  Weights weights;
-};
 
 /// State, working memory and threads for one call at a time.
 class Session {
@@ -36,7 +23,10 @@ public:
                                            std::span<const Destination> destinations = {});
 
   void setResultAllocator(ResultAllocator allocator) {
-    interpreter_->setResultAllocator(allocator);
+    if (transfers_)
+      transfers_->setResultAllocator(allocator);
+    else
+      interpreter_->setResultAllocator(allocator);
   }
 
   /// Null for none. A module that was compiled to be traced is not traced while it has one.
@@ -45,16 +35,21 @@ public:
   }
 
   [[nodiscard]] const Module &module() const { return executable_->module; }
-  [[nodiscard]] const format::VariantT &variant() const { return executable_->code.variant(); }
+  [[nodiscard]] const format::VariantT &variant() const { return *executable_->variant; }
+  /// Where its tensors are. Null for the host.
+  [[nodiscard]] const Gpu *home() const { return executable_->home(); }
   [[nodiscard]] size_t threadCount() const { return launcher_->threadCount(); }
 
 private:
   Session() = default;
+  Status startLauncher(const CpuOptions &options);
 
   std::shared_ptr<const Executable> executable_;
-  std::unique_ptr<CpuLauncher> launcher_;
+  std::unique_ptr<Launcher> launcher_;
   std::unique_ptr<LaunchObserver> tracer_;
   std::unique_ptr<Interpreter> interpreter_;
+  /// Null unless the tensors are on a GPU.
+  std::unique_ptr<Transfers> transfers_;
 };
 
 } // namespace tegula::runtime

@@ -23,6 +23,11 @@ struct tegula_module {
   std::vector<std::vector<tegula_parameter>> parameterLists;
 };
 
+struct tegula_device_memory {
+  std::shared_ptr<Gpu> gpu;
+  Memory memory;
+};
+
 struct tegula_session {
   Session session;
   /// Kept between calls, so that a call allocates nothing.
@@ -67,6 +72,7 @@ Result<Options> readOptions(const Options *given) {
 struct ModuleOptions {
   LoadOptions load;
   std::vector<std::string> parameterPaths;
+  DeviceOptions device = {};
 };
 
 Result<ModuleOptions> readModuleOptions(const tegula_module_options *given) {
@@ -76,6 +82,9 @@ Result<ModuleOptions> readModuleOptions(const tegula_module_options *given) {
     if (!options.parameter_paths || !options.parameter_paths[index])
       return badInput("the path of parameter file ", index, " is NULL");
     read.parameterPaths.emplace_back(options.parameter_paths[index]);
+  }
+  if (options.device) {
+    TEGULA_ASSIGN(read.device.name, DeviceName::parse(options.device));
   }
   return read;
 }
@@ -93,7 +102,8 @@ Status publishModule(Result<Module> loaded, const ModuleOptions &options, tegula
   if (!loaded.ok())
     return loaded.status();
   auto module = std::make_unique<tegula_module>();
-  TEGULA_ASSIGN(module->executable, Executable::load(std::move(*loaded), options.parameterPaths));
+  TEGULA_ASSIGN(module->executable,
+                Executable::load(std::move(*loaded), options.parameterPaths, {}, options.device));
 
   for (const auto &[name, arguments, results] : module->executable->module.signatures())
     module->signatures.push_back({name.c_str(), arguments.size(),
@@ -125,6 +135,30 @@ Status findFunction(const tegula_module *module, const char *name, size_t *funct
   auto wanted = name ? std::optional<std::string_view>(name) : std::nullopt;
   TEGULA_ASSIGN(*function, module->executable->module.findFunction(wanted));
   return {};
+}
+
+Status createDeviceMemory(const tegula_module *module, size_t sizeBytes,
+                          tegula_device_memory **handle) {
+  if (!module || !handle)
+    return badInput("the module or the place for the memory is NULL");
+  *handle = nullptr;
+  const std::optional<GpuCode> &code = module->executable->gpu;
+  if (!code)
+    return badInput("the module keeps its tensors on the CPU");
+  TEGULA_ASSIGN(Memory memory, Memory::allocate(sizeBytes, code->gpu.get()));
+  *handle = new tegula_device_memory{code->gpu, std::move(memory)};
+  return {};
+}
+
+/// The part of `memory` that is copied to or from `host`.
+Result<std::span<std::byte>> partOf(const tegula_device_memory *memory, size_t offset,
+                                    const void *host, size_t sizeBytes) {
+  if (!memory || (!host && sizeBytes != 0))
+    return badInput("the device's memory or the host's is NULL");
+  if (!fitsIn(offset, sizeBytes, memory->memory.size()))
+    return badInput(sizeBytes, " bytes at offset ", offset, " lie outside memory of ",
+                    memory->memory.size());
+  return memory->memory.bytes().subspan(offset, sizeBytes);
 }
 
 Status createSession(const tegula_module *module, const tegula_session_options *given,
@@ -242,6 +276,39 @@ int32_t tegula_module_result_donor(const tegula_module *module, size_t function,
 
 const char *tegula_module_metadata(const tegula_module *module) {
   return module ? module->executable->module.metadata().metadata.c_str() : "";
+}
+
+const char *tegula_module_device(const tegula_module *module) {
+  const Gpu *gpu = module ? module->executable->home() : nullptr;
+  return gpu ? gpu->name().c_str() : "cpu";
+}
+
+tegula_status tegula_device_memory_create(const tegula_module *module, size_t size_bytes,
+                                          tegula_device_memory **memory) {
+  return report(createDeviceMemory(module, size_bytes, memory));
+}
+
+void tegula_device_memory_destroy(tegula_device_memory *memory) {
+  delete memory;
+}
+
+void *tegula_device_memory_address(const tegula_device_memory *memory) {
+  return memory ? memory->memory.data() : nullptr;
+}
+
+tegula_status tegula_device_memory_read(const tegula_device_memory *memory, size_t offset, void *to,
+                                        size_t size_bytes) {
+  Result<std::span<std::byte>> part = partOf(memory, offset, to, size_bytes);
+  return report(part.ok() ? memory->gpu->download({static_cast<std::byte *>(to), size_bytes}, *part)
+                          : part.status());
+}
+
+tegula_status tegula_device_memory_write(tegula_device_memory *memory, size_t offset,
+                                         const void *from, size_t size_bytes) {
+  Result<std::span<std::byte>> part = partOf(memory, offset, from, size_bytes);
+  return report(part.ok()
+                    ? memory->gpu->upload(*part, {static_cast<const std::byte *>(from), size_bytes})
+                    : part.status());
 }
 
 tegula_status tegula_session_create(const tegula_module *module,

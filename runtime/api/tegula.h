@@ -24,7 +24,7 @@ typedef enum tegula_status {
   TEGULA_OK = 0,
   /// An unreadable or damaged file, a wrong type or shape, or a failed shape assertion.
   TEGULA_BAD_INPUT = 2,
-  /// Not enough memory or threads, or a missing CPU feature.
+  /// Not enough memory or threads, a missing feature, or a device that failed.
   TEGULA_RESOURCE_FAILED = 3,
   /// A bug in Tegula.
   TEGULA_INTERNAL_ERROR = 4,
@@ -110,6 +110,8 @@ typedef struct tegula_module_options {
   /// once for all sessions, and does not need the files afterwards.
   const char *const *parameter_paths;
   size_t parameter_path_count;
+  /// "cpu", "cuda" or "vulkan", and perhaps ":INDEX". By default, the best that the module can use.
+  const char *device;
 } tegula_module_options;
 
 /// Maps the file, which must not be changed in place while it is in use. `options` may be NULL.
@@ -161,6 +163,34 @@ TEGULA_API int32_t tegula_module_result_donor(const tegula_module *module, size_
 /// The text that was given to `tegula compile --metadata`, or "". Valid as long as `module`.
 TEGULA_API const char *tegula_module_metadata(const tegula_module *module);
 
+// Memory on a GPU
+//
+// An argument, a destination or the memory from a result allocator may be the host's or that of the
+// module's GPU; its address tells which. The host's is copied in each call, and the GPU's is used
+// in place. With CUDA, any memory of the device's primary context will do, and a call waits for the
+// work that the default stream has been given.
+
+/// Where the module keeps its tensors: "cpu", or such as "cuda:0". Valid as long as `module`.
+TEGULA_API const char *tegula_module_device(const tegula_module *module);
+
+typedef struct tegula_device_memory tegula_device_memory;
+
+/// On the module's GPU, and of undefined content. It may outlive the module.
+TEGULA_API tegula_status tegula_device_memory_create(const tegula_module *module, size_t size_bytes,
+                                                     tegula_device_memory **memory);
+
+/// Takes NULL.
+TEGULA_API void tegula_device_memory_destroy(tegula_device_memory *memory);
+
+/// For a tensor or a buffer. The host cannot read or write there.
+TEGULA_API void *tegula_device_memory_address(const tegula_device_memory *memory);
+
+/// These copy to and from the host's memory, and return when they are done.
+TEGULA_API tegula_status tegula_device_memory_read(const tegula_device_memory *memory,
+                                                   size_t offset, void *to, size_t size_bytes);
+TEGULA_API tegula_status tegula_device_memory_write(tegula_device_memory *memory, size_t offset,
+                                                    const void *from, size_t size_bytes);
+
 // Sessions
 
 typedef struct tegula_session tegula_session;
@@ -200,8 +230,8 @@ TEGULA_API void tegula_session_set_result_allocator(tegula_session *session,
 ///
 /// Result `i` is written to `destinations[i]`, which must be large enough and overlap no argument
 /// and no other destination. Where `destinations` or that entry's `data` is NULL, it is written to
-/// memory of the session's. That memory and the results' shapes are valid until the session's next
-/// call, which may take them as arguments.
+/// memory of the session's, on the host. That memory and the results' shapes are valid until the
+/// session's next call, which may take them as arguments.
 ///
 /// Arguments are only read, but for a donated one in two cases: its memory is the destination of
 /// the result that it is donated to, or that result has no destination and the argument is in the

@@ -41,13 +41,17 @@ private:
 
 } // namespace
 
-std::unique_ptr<LaunchObserver> makeTracer(const format::VariantT &variant) {
+bool isTraced(const format::VariantT &variant) {
   for (const auto &program : variant.programs)
     if (program->memory_map)
       for (const auto &step : program->memory_map->steps)
         if (!step->traced_as.empty())
-          return std::make_unique<Tracer>(variant);
-  return nullptr;
+          return true;
+  return false;
+}
+
+std::unique_ptr<LaunchObserver> makeTracer(const format::VariantT &variant) {
+  return isTraced(variant) ? std::make_unique<Tracer>(variant) : nullptr;
 }
 
 } // namespace tegula::runtime

@@ -9,8 +9,10 @@
 
 namespace tegula::runtime {
 
-/// Null unless some launch of the variant asks to be traced. The words of a launch must be
-/// addresses that the CPU can read.
+/// Whether some launch of the variant asks to be traced.
+bool isTraced(const format::VariantT &variant);
+
+/// Null unless it is. The words of a launch must be addresses that the CPU can read.
 std::unique_ptr<LaunchObserver> makeTracer(const format::VariantT &variant);
 
 } // namespace tegula::runtime

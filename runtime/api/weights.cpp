@@ -1,6 +1,5 @@
 #include "runtime/api/weights.h"
 
-#include "format/kernel_abi.h"
 #include "runtime/api/session.h"
 #include "runtime/io/parameter_files.h"
 
@@ -37,28 +36,8 @@ Result<std::vector<Binding>> bind(const format::VariantT &variant, const Paramet
                   missingCount > kMostNamed ? ", ..." : "");
 }
 
-Result<Weights> allocate(const format::VariantT &variant) {
-  auto padded = [](uint64_t sizeBytes) {
-    return (sizeBytes + format::kBufferAlignment - 1) & ~uint64_t{format::kBufferAlignment - 1};
-  };
-  uint64_t totalBytes = 0;
-  for (const auto &weight : variant.weights)
-    if (weight->size_bytes > INT64_MAX ||
-        __builtin_add_overflow(totalBytes, padded(weight->size_bytes), &totalBytes))
-      return badInput("the weights are too large to exist");
-
-  Weights weights;
-  TEGULA_ASSIGN(weights.memory, Memory::allocate(totalBytes).at("the weights"));
-  uint64_t offset = 0;
-  for (const auto &weight : variant.weights) {
-    weights.buffers.push_back(weights.memory.bytes().subspan(offset, weight->size_bytes));
-    offset += padded(weight->size_bytes);
-  }
-  return weights;
-}
-
 Status runInitializer(const format::InitializerT &initializer, Session &session,
-                      std::span<const Binding> bindings, const Weights &weights) {
+                      std::span<const Binding> bindings, const PackedMemory &weights) {
   TEGULA_ASSIGN(size_t function, session.module().findFunction(initializer.function));
   std::span<const Parameter> expected = session.module().signatures()[function].arguments;
 
@@ -85,39 +64,56 @@ Status runInitializer(const format::InitializerT &initializer, Session &session,
   return {};
 }
 
-Result<Session> startInitializers(Bytes bytes, const CpuOptions &options) {
+Result<Session> startInitializers(Bytes bytes, const CpuOptions &options,
+                                  const DeviceOptions &device) {
   TEGULA_ASSIGN(Module module, Module::fromMemory(bytes));
-  TEGULA_ASSIGN(auto executable, Executable::load(std::move(module)));
+  TEGULA_ASSIGN(auto executable, Executable::load(std::move(module), {}, options, device));
   return Session::create(executable, options);
+}
+
+Status copyParameter(const Binding &binding, std::span<std::byte> weight, Gpu *gpu) {
+  TEGULA_ASSIGN(Tensor tensor, binding.stored->load(binding.type));
+  if (!gpu) {
+    tensor.copyTo(weight);
+    return {};
+  }
+  TEGULA_TRY(gpu->upload(weight, tensor.view().bytes()));
+  tensor.dropPages();
+  return {};
 }
 
 } // namespace
 
-Result<Weights> Weights::make(const Module &module, const format::VariantT &variant,
-                              std::span<const std::string> parameterPaths,
-                              const CpuOptions &options) {
+Result<PackedMemory> makeWeights(const Executable &executable,
+                                 std::span<const std::string> parameterPaths,
+                                 const CpuOptions &cpuOptions, const DeviceOptions &device) {
+  const format::VariantT &variant = *executable.variant;
   if (variant.parameters.empty() && !parameterPaths.empty())
     return badInput("the module has no external parameters, so it cannot use ",
                     parameterPaths.front());
   TEGULA_ASSIGN(ParameterFiles files, ParameterFiles::open(parameterPaths));
   TEGULA_ASSIGN(std::vector<Binding> bindings, bind(variant, files));
-  TEGULA_ASSIGN(Weights weights, allocate(variant));
+
+  std::vector<uint64_t> sizes;
+  sizes.reserve(variant.weights.size());
+  for (const auto &weight : variant.weights)
+    sizes.push_back(weight->size_bytes);
+  TEGULA_ASSIGN(PackedMemory weights,
+                PackedMemory::allocate(sizes, executable.home()).at("the weights"));
 
   // The compiler lists the initializers with the largest first, while most pages are untouched.
   if (!variant.initializers.empty()) {
     TEGULA_ASSIGN(
         Session session,
-        startInitializers(module.blob(variant.initializers_blob), options).at("the initializers"));
+        startInitializers(executable.module.blob(variant.initializers_blob), cpuOptions, device)
+            .at("the initializers"));
     for (const auto &initializer : variant.initializers)
       TEGULA_TRY(runInitializer(*initializer, session, bindings, weights));
   }
 
-  for (size_t index = 0; index < variant.weights.size(); ++index) {
-    if (int32_t parameter = variant.weights[index]->parameter; parameter >= 0) {
-      TEGULA_ASSIGN(Tensor tensor, bindings[parameter].stored->load(bindings[parameter].type));
-      tensor.copyTo(weights.buffers[index]);
-    }
-  }
+  for (size_t index = 0; index < variant.weights.size(); ++index)
+    if (int32_t parameter = variant.weights[index]->parameter; parameter >= 0)
+      TEGULA_TRY(copyParameter(bindings[parameter], weights.buffers[index], executable.home()));
   return weights;
 }
 

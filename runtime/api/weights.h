@@ -6,20 +6,15 @@
 // so the plain and the packed copy of a model are never resident together.
 #pragma once
 
-#include "runtime/device/cpu_launcher.h"
-#include "runtime/module/module.h"
+#include "runtime/api/executable.h"
 
 namespace tegula::runtime {
 
-struct Weights {
-  /// Checks every parameter before it reads any. The files are not needed afterwards.
-  static Result<Weights> make(const Module &module, const format::VariantT &variant,
-                              std::span<const std::string> parameterPaths,
-                              const CpuOptions &options);
-
-  /// One block for all, which wastes no huge page on any one of them.
-  Memory memory;
-  std::vector<std::span<std::byte>> buffers;
-};
+/// One buffer for each weight of the variant, where the executable has its tensors. The
+/// initializers run on `device`. Every parameter is checked before any is read, and the files are
+/// not needed afterwards.
+Result<PackedMemory> makeWeights(const Executable &executable,
+                                 std::span<const std::string> parameterPaths,
+                                 const CpuOptions &cpuOptions, const DeviceOptions &device);
 
 } // namespace tegula::runtime

@@ -49,16 +49,21 @@ Memory &Memory::operator=(Memory &&other) noexcept {
 
 Memory::~Memory() {
   if (isCounted_)
-    noteFreed(size_);
-  if (mappedBytes_ != 0)
+    noteFreed(size_, heap_ ? Side::Device : Side::Host);
+  if (heap_)
+    heap_->release(data_, size_);
+  else if (mappedBytes_ != 0)
     munmap(data_, mappedBytes_);
   else
     std::free(data_);
 }
 
-Result<Memory> Memory::allocate(size_t sizeBytes) {
+Result<Memory> Memory::allocate(size_t sizeBytes, Heap *heap) {
   Memory memory;
-  if (sizeBytes < kSmallestHugeBlockBytes) {
+  if (heap) {
+    TEGULA_ASSIGN(memory.data_, heap->allocate(sizeBytes));
+    memory.heap_ = heap;
+  } else if (sizeBytes < kSmallestHugeBlockBytes) {
     size_t roundedBytes = roundUp(std::max<size_t>(sizeBytes, 1), format::kBufferAlignment);
     memory.data_ =
         static_cast<std::byte *>(std::aligned_alloc(format::kBufferAlignment, roundedBytes));
@@ -69,7 +74,7 @@ Result<Memory> Memory::allocate(size_t sizeBytes) {
 
   if (!memory.data_)
     return outOfMemory(sizeBytes);
-  noteAllocated(sizeBytes);
+  noteAllocated(sizeBytes, heap ? Side::Device : Side::Host);
   memory.isCounted_ = true;
   memory.size_ = sizeBytes;
   return memory;
@@ -92,13 +97,14 @@ Memory Memory::adoptMapping(void *address, size_t sizeBytes) {
 void Memory::swap(Memory &other) noexcept {
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);
+  std::swap(heap_, other.heap_);
   std::swap(isCounted_, other.isCounted_);
   std::swap(mappedBytes_, other.mappedBytes_);
 }
 
-Status Memory::replace(size_t sizeBytes) {
+Status Memory::replace(size_t sizeBytes, Heap *heap) {
   *this = Memory(); // The two blocks never exist together.
-  TEGULA_ASSIGN(*this, allocate(sizeBytes));
+  TEGULA_ASSIGN(*this, allocate(sizeBytes, heap));
   return {};
 }
 

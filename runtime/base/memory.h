@@ -13,6 +13,16 @@ namespace tegula::runtime {
 
 constexpr size_t kHugePageBytes = size_t{2} << 20;
 
+/// The memory of a GPU.
+class Heap {
+public:
+  virtual ~Heap() = default;
+
+  /// Aligned to `format::kBufferAlignment`, and never null.
+  virtual Result<std::byte *> allocate(size_t sizeBytes) = 0;
+  virtual void release(std::byte *address, size_t sizeBytes) = 0;
+};
+
 class Memory {
 public:
   Memory() = default;
@@ -20,15 +30,18 @@ public:
   Memory &operator=(Memory &&other) noexcept;
   ~Memory();
 
-  /// Aligned to `format::kBufferAlignment`, of undefined content, and never null.
-  static Result<Memory> allocate(size_t sizeBytes);
+  /// Aligned to `format::kBufferAlignment`, of undefined content, and never null. It is the host's
+  /// unless there is a `heap`, which must outlive it.
+  static Result<Memory> allocate(size_t sizeBytes, Heap *heap = nullptr);
   static Result<Memory> copyOf(std::span<const std::byte> bytes);
 
   /// Takes over what `mmap` returned.
   static Memory adoptMapping(void *address, size_t sizeBytes);
 
   /// Makes the block at least that large. Its content is lost if it has to grow.
-  Status reserve(size_t sizeBytes) { return sizeBytes <= size_ ? Status() : replace(sizeBytes); }
+  Status reserve(size_t sizeBytes, Heap *heap = nullptr) {
+    return sizeBytes <= size_ ? Status() : replace(sizeBytes, heap);
+  }
 
   [[nodiscard]] std::byte *data() const { return data_; }
   [[nodiscard]] size_t size() const { return size_; }
@@ -36,11 +49,12 @@ public:
 
 private:
   void swap(Memory &other) noexcept;
-  Status replace(size_t sizeBytes);
+  Status replace(size_t sizeBytes, Heap *heap);
 
   std::byte *data_ = nullptr;
   size_t size_ = 0;
-  /// Zero if the block is from the heap.
+  Heap *heap_ = nullptr;
+  /// Zero unless the block is from `mmap`.
   size_t mappedBytes_ = 0;
   /// Whether it is in the account of memory_use.h.
   bool isCounted_ = false;

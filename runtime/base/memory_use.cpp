@@ -17,9 +17,10 @@ struct Counters {
   std::atomic<size_t> freedBytes = 0;
 };
 
-Counters &counters() {
-  static Counters all;
-  return all;
+Counters &counters(Side side = Side::Host) {
+  static Counters host;
+  static Counters device;
+  return side == Side::Host ? host : device;
 }
 
 /// With swap, which a container may use beyond its limit.
@@ -43,21 +44,22 @@ size_t capacityBytes() {
 
 } // namespace
 
-MemoryUse memoryUse() {
-  size_t freedBytes = counters().freedBytes;
-  return {counters().peakBytes, freedBytes + counters().liveBytes, freedBytes};
+MemoryUse memoryUse(Side side) {
+  size_t freedBytes = counters(side).freedBytes;
+  return {counters(side).peakBytes, freedBytes + counters(side).liveBytes, freedBytes};
 }
 
-void noteAllocated(size_t sizeBytes) {
-  size_t liveBytes = counters().liveBytes += sizeBytes;
-  size_t peakBytes = counters().peakBytes;
-  while (peakBytes < liveBytes && !counters().peakBytes.compare_exchange_weak(peakBytes, liveBytes))
+void noteAllocated(size_t sizeBytes, Side side) {
+  size_t liveBytes = counters(side).liveBytes += sizeBytes;
+  size_t peakBytes = counters(side).peakBytes;
+  while (peakBytes < liveBytes &&
+         !counters(side).peakBytes.compare_exchange_weak(peakBytes, liveBytes))
     continue;
 }
 
-void noteFreed(size_t sizeBytes) {
-  counters().liveBytes -= sizeBytes;
-  counters().freedBytes += sizeBytes;
+void noteFreed(size_t sizeBytes, Side side) {
+  counters(side).liveBytes -= sizeBytes;
+  counters(side).freedBytes += sizeBytes;
 }
 
 bool couldBeBacked(size_t sizeBytes) {

@@ -18,9 +18,12 @@ struct MemoryUse {
   [[nodiscard]] size_t liveBytes() const { return allocatedBytes - freedBytes; }
 };
 
-MemoryUse memoryUse();
-void noteAllocated(size_t sizeBytes);
-void noteFreed(size_t sizeBytes);
+/// All GPUs count as one device.
+enum class Side : uint8_t { Host, Device };
+
+MemoryUse memoryUse(Side side = Side::Host);
+void noteAllocated(size_t sizeBytes, Side side);
+void noteFreed(size_t sizeBytes, Side side);
 
 /// Whether the machine, and the container if there is one, have room for one more block.
 bool couldBeBacked(size_t sizeBytes);

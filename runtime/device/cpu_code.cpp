@@ -44,19 +44,7 @@ Result<Memory> mapExecutable(Bytes code) {
 
 } // namespace
 
-Result<CpuCode> CpuCode::load(const Module &module) {
-  std::string reasons;
-  for (const auto &variant : module.metadata().variants) {
-    Result<CpuCode> code = loadVariant(module, *variant);
-    if (code.ok())
-      return code;
-    reasons += concat(reasons.empty() ? "" : "; ", "target ", variant->target, " ",
-                      code.status().message());
-  }
-  return resourceFailure("this CPU cannot run the module: ", reasons);
-}
-
-Result<CpuCode> CpuCode::loadVariant(const Module &module, const format::VariantT &variant) {
+Result<CpuCode> CpuCode::load(const Module &module, const format::VariantT &variant) {
   if (std::string missing = missingFor(variant); !missing.empty())
     return resourceFailure("needs ", missing);
 

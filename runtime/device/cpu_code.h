@@ -14,9 +14,8 @@ namespace tegula::runtime {
 
 class CpuCode {
 public:
-  /// Takes the first variant that can run here, or says what each one lacks. The module must
-  /// outlive the code.
-  static Result<CpuCode> load(const Module &module);
+  /// A failure says what the variant needs. The module must outlive the code.
+  static Result<CpuCode> load(const Module &module, const format::VariantT &variant);
 
   [[nodiscard]] const format::VariantT &variant() const { return *variant_; }
 
@@ -30,7 +29,6 @@ public:
 
 private:
   CpuCode() = default;
-  static Result<CpuCode> loadVariant(const Module &module, const format::VariantT &variant);
 
   const format::VariantT *variant_ = nullptr;
   Memory image_;

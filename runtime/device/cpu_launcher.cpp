@@ -82,22 +82,24 @@ Status CpuLauncher::launch(const Launch &launch) {
   return {};
 }
 
-void CpuLauncher::copy(std::span<std::byte> to, Bytes from) {
+Status CpuLauncher::copy(std::span<std::byte> to, Bytes from) {
   if (to.data() == from.data())
-    return;
+    return {};
   if (overlap(to, from)) {
     std::memmove(to.data(), from.data(), to.size());
-    return;
+    return {};
   }
   runInParts(*pool_, to.size(), [&](size_t offset, size_t sizeBytes) {
     std::memcpy(&to[offset], &from[offset], sizeBytes);
   });
+  return {};
 }
 
-void CpuLauncher::fill(std::span<std::byte> to, Bytes pattern) {
+Status CpuLauncher::fill(std::span<std::byte> to, Bytes pattern) {
   runInParts(*pool_, to.size(), [&](size_t offset, size_t sizeBytes) {
     repeatInto(to.subspan(offset, sizeBytes), pattern);
   });
+  return {};
 }
 
 } // namespace tegula::runtime

@@ -35,10 +35,10 @@ public:
                                                      const CpuOptions &options);
 
   Status launch(const Launch &launch) override;
-  void copy(std::span<std::byte> to, Bytes from) override;
-  void fill(std::span<std::byte> to, Bytes pattern) override;
+  Status copy(std::span<std::byte> to, Bytes from) override;
+  Status fill(std::span<std::byte> to, Bytes pattern) override;
 
-  [[nodiscard]] size_t threadCount() const { return pool_->workerCount(); }
+  [[nodiscard]] size_t threadCount() const override { return pool_->workerCount(); }
 
 private:
   CpuLauncher(const CpuCode &code, std::unique_ptr<ThreadPool> pool, ScratchLender *lender)

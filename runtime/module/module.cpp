@@ -1,5 +1,6 @@
 #include "runtime/module/module.h"
 
+#include "format/gpu_abi.h"
 #include "format/preamble.h"
 #include "runtime/module/verify_program.h"
 #include "runtime/module/vmvx_code.h"
@@ -117,6 +118,17 @@ Result<Signature> readSignature(const format::SignatureT &stored) {
   return Signature{stored.name, std::move(arguments), std::move(results)};
 }
 
+/// A driver reads PTX up to a zero byte, and SPIR-V as words.
+Status checkGpuKernel(const format::KernelT &kernel, std::string_view architecture, Bytes code) {
+  if (kernel.code_bytes == 0 || kernel.workgroup_size == 0 ||
+      !fitsIn(kernel.entry_offset, kernel.code_bytes, code.size()))
+    return badInput("it has no code or no threads");
+  bool isWhole = architecture == format::kCudaArchitecture
+                     ? code[kernel.entry_offset + kernel.code_bytes - 1] == std::byte{0}
+                     : (kernel.entry_offset | kernel.code_bytes) % sizeof(uint32_t) == 0;
+  return isWhole ? Status() : badInput("its code is not whole");
+}
+
 /// Each weight must be made exactly once, or a kernel would read what nobody wrote.
 Status checkWeights(const format::VariantT &variant) {
   TEGULA_ASSIGN(std::vector<Parameter> parameters, readParameters(variant.parameters));
@@ -220,6 +232,10 @@ Status Module::checkVariant(const format::VariantT &variant) const {
   if (variant.architecture == format::vmvx::kArchitecture)
     for (const auto &kernel : variant.kernels)
       TEGULA_TRY(verifyVmvxKernel(blob(variant.code_blob), kernel->entry_offset)
+                     .at("kernel " + kernel->name));
+  if (format::isGpuArchitecture(variant.architecture))
+    for (const auto &kernel : variant.kernels)
+      TEGULA_TRY(checkGpuKernel(*kernel, variant.architecture, blob(variant.code_blob))
                      .at("kernel " + kernel->name));
 
   for (const auto &state : variant.states)

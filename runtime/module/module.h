@@ -42,6 +42,7 @@ public:
   [[nodiscard]] size_t fileBytes() const { return fileBytes_; }
   [[nodiscard]] const format::ModuleT &metadata() const { return *metadata_; }
   [[nodiscard]] std::span<const Signature> signatures() const { return signatures_; }
+  [[nodiscard]] std::span<const Bytes> blobs() const { return blobs_; }
   [[nodiscard]] Bytes blob(size_t index) const { return blobs_[index]; }
 
   /// With no name, finds the only function or else "main". A failure lists the functions.

@@ -52,10 +52,10 @@ Result<std::unique_ptr<Allocator::Block>> Allocator::newBlock(size_t sizeBytes) 
   size_t liveAfter = liveBytes_ + sizeClassOf(sizeBytes);
   trimIdleTo(kMostOverhead * std::max(peakLiveBytes_, liveAfter) + kFreeToKeepBytes - liveAfter);
 
-  Result<Memory> memory = isFrugal_ ? Memory() : Memory::allocate(sizeClassOf(sizeBytes));
+  Result<Memory> memory = isFrugal_ ? Memory() : Memory::allocate(sizeClassOf(sizeBytes), heap_);
   if (isFrugal_ || !memory.ok()) {
     trimIdleTo(0);
-    memory = Memory::allocate(sizeBytes);
+    memory = Memory::allocate(sizeBytes, heap_);
   }
   if (!memory.ok())
     return memory.status();

@@ -52,7 +52,8 @@ private:
 
 class Allocator {
 public:
-  Allocator() = default;
+  /// A null `heap` is the host's memory.
+  explicit Allocator(Heap *heap = nullptr) : heap_(heap) {}
   Allocator(const Allocator &) = delete;
   Allocator &operator=(const Allocator &) = delete;
 
@@ -75,6 +76,7 @@ private:
   Storage lend(std::unique_ptr<Block> block);
   void takeBack(std::unique_ptr<Block> block);
 
+  Heap *heap_;
   /// Smallest first. Blocks in use are owned by their references.
   Blocks idle_;
   size_t idleBytes_ = 0;

@@ -4,8 +4,6 @@
 #include "runtime/vm/arithmetic.h"
 #include "runtime/vm/budget.h"
 
-#include <cstring>
-
 namespace tegula::runtime {
 namespace {
 
@@ -24,19 +22,22 @@ void replaceAll(std::string &text, const std::string &from, const std::string &t
 } // namespace
 
 Interpreter::Interpreter(const Module &module, const format::VariantT &variant, Launcher &launcher)
-    : module_(module), variant_(variant), launcher_(launcher), frame_(module, allocator_) {}
+    : module_(module), variant_(variant), launcher_(launcher), constants_(module.blobs()),
+      allocator_(launcher.heap()), frame_(module, allocator_) {}
 
 Result<std::unique_ptr<Interpreter>>
 Interpreter::create(const Module &module, const format::VariantT &variant, Launcher &launcher) {
   std::unique_ptr<Interpreter> interpreter(new Interpreter(module, variant, launcher));
   for (const auto &state : variant.states) {
-    TEGULA_ASSIGN(Memory memory, Memory::allocate(state->size_bytes).at("state " + state->name));
-    if (state->initial_blob < 0)
-      std::ranges::fill(memory.bytes(), std::byte{0});
-    else
-      std::ranges::copy(module.blob(state->initial_blob), memory.data());
+    TEGULA_ASSIGN(Memory memory,
+                  Memory::allocate(state->size_bytes, launcher.heap()).at("state " + state->name));
+    constexpr std::byte kZero{0};
+    TEGULA_TRY(state->initial_blob < 0
+                   ? launcher.fill(memory.bytes(), {&kZero, 1})
+                   : launcher.write(memory.bytes(), module.blob(state->initial_blob)));
     interpreter->states_.push_back(std::move(memory));
   }
+  TEGULA_TRY(launcher.finish());
   return interpreter;
 }
 
@@ -53,16 +54,19 @@ Result<std::span<const TensorView>> Interpreter::call(size_t function,
   allocator_.setFrugal(hasBudget(*program_));
   if (!mayKeepArena(*program_, arena_.size()))
     arena_ = Memory();
-  if (Status status = arena_.reserve(program_->arena_bytes); !status.ok())
+  if (Status status = arena_.reserve(program_->arena_bytes, launcher_.heap()); !status.ok())
     return status.at("the transients of function " + signature_->name);
 
   scalars_ = program_->scalars;
   buffers_.resize(program_->buffer_count);
   Status status = run();
+  Status finished = launcher_.finish();
   buffers_.clear();
 
   if (!status.ok())
     return status;
+  if (!finished.ok())
+    return finished;
   return frame_.finish();
 }
 
@@ -129,7 +133,7 @@ void Interpreter::computeScalar(Opcode opcode, Operands operands) {
   case Opcode::Argument:
     return setReadOnly(operands[0], frame_.argumentBytes(operands[1]));
   case Opcode::Constant:
-    return setReadOnly(operands[0], module_.blob(operands[1]));
+    return setReadOnly(operands[0], constants_[operands[1]]);
   case Opcode::Weight:
     return setReadOnly(operands[0], weights_[operands[1]]);
   case Opcode::State:
@@ -231,7 +235,8 @@ Status Interpreter::load(Operands operands) {
   TEGULA_TRY(checkRead(buffer, offset, operands[3]));
 
   int64_t value = 0;
-  std::memcpy(&value, buffer.bytes.data() + offset, operands[3]);
+  TEGULA_TRY(launcher_.read(std::as_writable_bytes(std::span(&value, 1)).first(operands[3]),
+                            buffer.bytes.subspan(offset, operands[3])));
   scalars_[operands[0]] = value;
   return {};
 }
@@ -241,8 +246,8 @@ Status Interpreter::store(Operands operands) {
   int64_t offset = scalars_[operands[1]];
   TEGULA_TRY(checkWrite(buffer, offset, operands[3]));
 
-  std::memcpy(buffer.bytes.data() + offset, &scalars_[operands[2]], operands[3]);
-  return {};
+  Bytes value = std::as_bytes(std::span(&scalars_[operands[2]], 1));
+  return launcher_.write(buffer.bytes.subspan(offset, operands[3]), value.first(operands[3]));
 }
 
 Status Interpreter::copy(Operands operands) {
@@ -252,8 +257,7 @@ Status Interpreter::copy(Operands operands) {
   TEGULA_TRY(checkWrite(to, 0, sizeBytes));
   TEGULA_TRY(checkRead(from, 0, sizeBytes));
 
-  launcher_.copy(to.bytes.first(sizeBytes), from.bytes.first(sizeBytes));
-  return {};
+  return launcher_.copy(to.bytes.first(sizeBytes), from.bytes.first(sizeBytes));
 }
 
 Status Interpreter::fill(Operands operands) {
@@ -265,8 +269,7 @@ Status Interpreter::fill(Operands operands) {
     return internalError(sizeBytes, " bytes are no multiple of ", width);
 
   Bytes value = std::as_bytes(std::span(&scalars_[operands[2]], 1));
-  launcher_.fill(buffer.bytes.first(sizeBytes), value.first(width));
-  return {};
+  return launcher_.fill(buffer.bytes.first(sizeBytes), value.first(width));
 }
 
 Status Interpreter::launch(Operands operands) {
@@ -278,20 +281,29 @@ Status Interpreter::launch(Operands operands) {
     return internalError("there are ", tileCount, " tiles and ", scratchBytes, " bytes of scratch");
 
   words_.clear();
-  for (uint32_t item : listAfter(operands, 3))
-    words_.push_back(
-        item & format::kBufferFlag
-            ? reinterpret_cast<uintptr_t>(buffers_[item - format::kBufferFlag].bytes.data())
-            : static_cast<uint64_t>(scalars_[item]));
+  sizes_.clear();
+  for (uint32_t item : listAfter(operands, 3)) {
+    if (item & format::kBufferFlag) {
+      Bytes bytes = buffers_[item - format::kBufferFlag].bytes;
+      words_.push_back(reinterpret_cast<uintptr_t>(bytes.data()));
+      sizes_.push_back(bytes.size());
+    } else {
+      words_.push_back(scalars_[item]);
+      sizes_.push_back(Launch::kScalar);
+    }
+  }
 
-  Launch request{operands[0], tileCount, static_cast<uint64_t>(scratchBytes), words_};
-  request.instruction = operands - 1;
-  if (observer_)
-    observer_->beforeLaunch(request);
-  Status status = launcher_.launch(request);
-  if (observer_)
-    observer_->afterLaunch(request);
-  return status;
+  Launch request{operands[0], tileCount, static_cast<uint64_t>(scratchBytes),
+                 words_,      sizes_,    operands - 1};
+  if (!observer_)
+    return launcher_.launch(request);
+
+  TEGULA_TRY(launcher_.finish());
+  observer_->beforeLaunch(request);
+  TEGULA_TRY(launcher_.launch(request));
+  TEGULA_TRY(launcher_.finish());
+  observer_->afterLaunch(request);
+  return {};
 }
 
 Status Interpreter::checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes) {

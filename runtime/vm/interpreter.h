@@ -24,6 +24,9 @@ public:
   /// One for each of the variant's weights. They must outlive the interpreter.
   void setWeights(std::span<const std::span<std::byte>> weights) { weights_ = weights; }
 
+  /// One for each of the module's blobs, if the device does not read them where they are.
+  void setConstants(std::span<const Bytes> constants) { constants_ = constants; }
+
   void setResultAllocator(ResultAllocator allocator) { frame_.setResultAllocator(allocator); }
 
   /// Null for none.
@@ -66,6 +69,7 @@ private:
   Launcher &launcher_;
   LaunchObserver *observer_ = nullptr;
 
+  std::span<const Bytes> constants_;
   std::span<const std::span<std::byte>> weights_;
   std::vector<Memory> states_;
   /// Shared by all functions, and as large as the largest that was called needs.
@@ -78,6 +82,7 @@ private:
   std::vector<int64_t> scalars_;
   std::vector<Buffer> buffers_;
   std::vector<uint64_t> words_;
+  std::vector<uint64_t> sizes_;
 };
 
 } // namespace tegula::runtime

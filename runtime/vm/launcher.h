@@ -1,38 +1,70 @@
 // What the host program needs from a device.
+//
+// Buffers are spans of the device's memory, which on a GPU the host cannot touch. A device may put
+// work off until `read` or `finish`, but it must seem to be done in the order in which it was
+// given.
 #pragma once
 
+#include "runtime/base/memory.h"
 #include "runtime/base/tensor_type.h"
+
+#include <algorithm>
 
 namespace tegula::runtime {
 
 struct Launch {
+  /// Among `sizes`, for a word that is no buffer.
+  static constexpr uint64_t kScalar = UINT64_MAX;
+
   /// An index into the variant's kernels.
   uint32_t kernel;
   /// At least 1.
   int64_t tileCount;
-  /// For each worker.
+  /// For each worker, or on a GPU for the whole launch.
   uint64_t scratchBytes;
   /// An observer may point the buffers among them at copies.
   std::span<uint64_t> words;
+  /// For each word, the bytes of its buffer.
+  std::span<uint64_t> sizes = {};
   /// Its place in the host program, which tells apart the dispatches of one kernel.
   const uint32_t *instruction = nullptr;
 };
 
+/// What is not pure here is written for a device that shares the host's memory and puts nothing
+/// off.
 class Launcher {
 public:
   virtual ~Launcher() = default;
 
-  /// Returns when every tile is done.
   virtual Status launch(const Launch &launch) = 0;
 
   /// The two have the same size, and may overlap.
-  virtual void copy(std::span<std::byte> to, Bytes from) = 0;
+  virtual Status copy(std::span<std::byte> to, Bytes from) = 0;
 
   /// The pattern has 1, 2, 4 or 8 bytes, and `to` a multiple of that.
-  virtual void fill(std::span<std::byte> to, Bytes pattern) = 0;
+  virtual Status fill(std::span<std::byte> to, Bytes pattern) = 0;
+
+  /// From the device to the host, and back.
+  virtual Status read(std::span<std::byte> host, Bytes from) {
+    std::ranges::copy(from, host.begin());
+    return {};
+  }
+  virtual Status write(std::span<std::byte> to, Bytes host) {
+    std::ranges::copy(host, to.begin());
+    return {};
+  }
+
+  /// Returns when all work is done.
+  virtual Status finish() { return {}; }
+
+  /// Where buffers come from. Null for the host's memory.
+  virtual Heap *heap() { return nullptr; }
+
+  /// The host's threads that it keeps busy.
+  [[nodiscard]] virtual size_t threadCount() const { return 1; }
 };
 
-/// Is told of each launch, on the thread that makes the call.
+/// Is told of each launch, on the thread that makes the call, while the device is idle.
 class LaunchObserver {
 public:
   virtual ~LaunchObserver() = default;

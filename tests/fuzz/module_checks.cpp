@@ -24,16 +24,17 @@ public:
     return {};
   }
 
-  void copy(std::span<std::byte> to, Bytes from) override {
+  Status copy(std::span<std::byte> to, Bytes from) override {
     require(to.size() == from.size(), "a copy has one size");
-    fill(to, from);
+    return fill(to, from);
   }
 
-  void fill(std::span<std::byte> to, Bytes pattern) override {
+  Status fill(std::span<std::byte> to, Bytes pattern) override {
     if (to.empty())
-      return;
+      return {};
     to.front() = pattern.front();
     to.back() = pattern.back();
+    return {};
   }
 
 private:

@@ -187,8 +187,7 @@ TEST(Variants, TheFirstThatCanRunIsChosen) {
       variants[1]->architecture = "abacus";
     return module;
   };
-  EXPECT_EQ(valueOf(Executable::load(valueOf(moduleOf(true).load())))->code.variant().target,
-            "fallback");
+  EXPECT_EQ(valueOf(Executable::load(valueOf(moduleOf(true).load())))->variant->target, "fallback");
   EXPECT_TRUE(fails(Executable::load(valueOf(moduleOf(false).load())),
                     "target test needs time-travel; target fallback needs an abacus CPU",
                     StatusCode::ResourceFailed));

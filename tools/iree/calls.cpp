@@ -161,7 +161,10 @@ void printStatistics(const Flags &flags) {
     return;
   std::fprintf(stderr, "Device: %s\n[[ iree_hal_allocator_t memory statistics ]]\n",
                driverOf(flags).c_str());
-  for (auto [name, use] : {std::pair("HOST_LOCAL", MemoryUse()), {"DEVICE_LOCAL", memoryUse()}})
+  bool isOnCpu = driverOf(flags).starts_with("local");
+  MemoryUse host = isOnCpu ? MemoryUse() : memoryUse(Side::Host);
+  MemoryUse device = memoryUse(isOnCpu ? Side::Host : Side::Device);
+  for (auto [name, use] : {std::pair("HOST_LOCAL", host), {"DEVICE_LOCAL", device}})
     std::fprintf(stderr, "%12s: %12zuB peak / %12zuB allocated / %12zuB freed / %12zuB live\n",
                  name, use.peakBytes, use.allocatedBytes, use.freedBytes, use.liveBytes());
   std::fputs("\n", stderr);

@@ -71,7 +71,7 @@ Result<std::string> cpuTargetFor(const Flags &flags) {
 }
 
 std::string cudaTargetFor(const Flags &flags) {
-  std::string gpu = flags.value("iree-cuda-target").value_or("sm_60");
+  std::string gpu = flags.value("iree-cuda-target").value_or("sm_80");
   for (auto [name, version] : kGpuNames)
     if (gpu == name)
       gpu = version;

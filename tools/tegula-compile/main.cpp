@@ -39,8 +39,11 @@ void addCommonOptions(CLI::App &command, CommonOptions &options) {
   command.add_option("-o,--output", options.output, "Where to write; - is standard output")
       ->type_name("FILE");
   addList(command, "--target", options.targets,
-          "host (the default), x86-64-v2|v3|v4 or aarch64, then any +features; or vmvx")
+          "host (the default), x86-64-v2|v3|v4 or aarch64, then any +features; or vmvx, "
+          "vulkan or cuda:sm_NN")
       ->type_name("TARGET");
+  command.add_flag("--allow-tf32", options.allowTf32,
+                   "Let CUDA's tensor cores round the f32 factors of a matmul to TF32");
   addList(command, "--input-shape", options.inputShapes,
           "Fix the sizes of an argument, given by its index or name")
       ->type_name("ARG=1x128");

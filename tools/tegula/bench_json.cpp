@@ -15,8 +15,8 @@ std::string textOf(const Json &json) {
 Json rowsAsJson(std::span<const ProfileRow> rows, const Profile &profile) {
   Json all = Json::array();
   for (const ProfileRow &row : rows) {
-    std::optional<LimitShare> limit = shareOfLimit(row, profile.limits);
-    auto ifKnown = [&](double number) { return limit ? Json(number) : Json(); };
+    std::optional<LimitShare> limit = shareOfLimit(row, profile);
+    auto ifKnown = [&](double number) { return row.hasRates() ? Json(number) : Json(); };
     all.push_back({
         {"name", row.kernel},
         {"source", row.source},
@@ -38,16 +38,18 @@ Json rowsAsJson(std::span<const ProfileRow> rows, const Profile &profile) {
   return all;
 }
 
+Json limitsAsJson(const MachineLimits &limits) {
+  return {{"compute_gflop_per_s", limits.operationsPerSecond / 1e9},
+          {"memory_gb_per_s", limits.memoryBytesPerSecond / 1e9},
+          {"memory_bytes", limits.memoryBytes},
+          {"cache_gb_per_s", limits.cacheBytesPerSecond / 1e9}};
+}
+
 Json profileAsJson(const Profile &profile) {
-  const MachineLimits &limits = profile.limits;
   return {{"dispatches", rowsAsJson(profile.dispatches, profile)},
           {"kernels", rowsAsJson(profile.kernels, profile)},
           {"outside_kernels_ms", 1000 * profile.hostSeconds},
-          {"limits",
-           {{"compute_gflop_per_s", limits.operationsPerSecond / 1e9},
-            {"memory_gb_per_s", limits.memoryBytesPerSecond / 1e9},
-            {"memory_bytes", limits.memoryBytes},
-            {"cache_gb_per_s", limits.cacheBytesPerSecond / 1e9}}}};
+          {"limits", profile.limits ? limitsAsJson(*profile.limits) : Json()}};
 }
 
 /// A trace's times are in microseconds.

@@ -50,13 +50,14 @@ std::string timeAndShare(double seconds, const Profile &profile) {
 }
 
 std::string ratesOf(const ProfileRow &row, const Profile &profile) {
-  std::optional<LimitShare> limit = shareOfLimit(row, profile.limits);
-  if (!limit)
+  std::optional<LimitShare> limit = shareOfLimit(row, profile);
+  if (!row.hasRates())
     return cells({"-", "-"}, kNumberColumns) + cells({"-"}, kLimitColumns);
   return cells({inBillions(row.operations / row.totalSeconds),
                 inBillions(row.bytes / row.totalSeconds)},
                kNumberColumns) +
-         cells({concat(std::llround(100 * limit->share), "% ", limit->limit)}, kLimitColumns);
+         cells({limit ? concat(std::llround(100 * limit->share), "% ", limit->limit) : "-"},
+               kLimitColumns);
 }
 
 /// `detail` is what follows the name of each row's kernel.
@@ -75,17 +76,21 @@ std::string tableOf(std::span<const ProfileRow> rows, const Profile &profile,
   return text;
 }
 
+std::string limitsAsText(const MachineLimits &limits) {
+  return concat("Limits: compute ", inBillions(limits.operationsPerSecond),
+                " GFLOP/s in f32, memory ", inBillions(limits.memoryBytesPerSecond), " GB/s over ",
+                runtime::describeSize(limits.memoryBytes), ", cache ",
+                inBillions(limits.cacheBytesPerSecond), " GB/s\n");
+}
+
 std::string profileAsText(const Profile &profile) {
-  const MachineLimits &limits = profile.limits;
   return concat(
       "\nDispatches, in order:\n", tableOf(profile.dispatches, profile, &ProfileRow::source),
       "\nKernels, the costliest first:\n", tableOf(profile.kernels, profile, &ProfileRow::tensors),
       timeAndShare(profile.hostSeconds, profile), cells({"", "", "", "", ""}, kNumberColumns),
-      cells({""}, kLimitColumns), " (outside kernels)\n\nLimits: compute ",
-      inBillions(limits.operationsPerSecond), " GFLOP/s in f32, memory ",
-      inBillions(limits.memoryBytesPerSecond), " GB/s over ",
-      runtime::describeSize(limits.memoryBytes), ", cache ", inBillions(limits.cacheBytesPerSecond),
-      " GB/s\n");
+      cells({""}, kLimitColumns), " (outside kernels)\n\n",
+      profile.limits ? limitsAsText(*profile.limits)
+                     : "Each time includes one wait for the GPU, whose limits are not measured.\n");
 }
 
 std::string verdictAsText(const Verdict &verdict) {

@@ -113,7 +113,7 @@ Status runCompiler(std::span<const std::string> words) {
   return startAndWait(words, {});
 }
 
-Result<InputFile> compileModel(const std::string &path, Bytes content,
+Result<InputFile> compileModel(const std::string &path, Bytes content, const std::string &target,
                                std::span<const std::string> parameterFiles) {
   Streams streams;
   TEGULA_ASSIGN(streams.output, fileInMemory({}));
@@ -126,7 +126,7 @@ Result<InputFile> compileModel(const std::string &path, Bytes content,
     TEGULA_ASSIGN(streams.input, fileInMemory(content));
   }
 
-  std::vector<std::string> words = {"compile", "-o", "-"};
+  std::vector<std::string> words = {"compile", "--target=" + target, "-o", "-"};
   for (const std::string &file : parameterFiles)
     words.push_back("--parameters=" + file);
   if (!parameterFiles.empty())

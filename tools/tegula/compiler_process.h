@@ -17,6 +17,7 @@ runtime::Status runCompiler(std::span<const std::string> words);
 /// Compiles a model for the host, and gives the module. `content` is what was read from `path`.
 /// The parameters are left external.
 runtime::Result<runtime::InputFile> compileModel(const std::string &path, runtime::Bytes content,
+                                                 const std::string &target,
                                                  std::span<const std::string> parameterFiles);
 
 } // namespace tegula::tool

@@ -30,8 +30,10 @@ Result<Module> loadOrCompile(const Options &options) {
     return Module::fromFile(std::move(file), {.checkWeights = !options.skipChecksums})
         .at(options.modulePath);
 
+  const std::string &device = options.device.kind;
+  std::string target = device == "cuda" ? "cuda:sm_80" : device == "vulkan" ? device : "host";
   TEGULA_ASSIGN(InputFile compiled,
-                compileModel(options.modulePath, file.bytes(), options.parameterFiles));
+                compileModel(options.modulePath, file.bytes(), target, options.parameterFiles));
   return Module::fromFile(std::move(compiled), {.checkWeights = false});
 }
 
@@ -71,8 +73,8 @@ Result<Invocation> Invocation::prepare(const Options &options) {
 
 Result<Invocation> Invocation::prepare(const Options &options, Module module) {
   TEGULA_ASSIGN(size_t function, module.findFunction(options.function));
-  TEGULA_ASSIGN(auto executable,
-                Executable::load(std::move(module), options.parameterFiles, options.cpu));
+  TEGULA_ASSIGN(auto executable, Executable::load(std::move(module), options.parameterFiles,
+                                                  options.cpu, {options.device}));
   TEGULA_ASSIGN(Session session, Session::create(executable, options.cpu));
   if (!options.cpu.cpus.empty())
     TEGULA_TRY(pinThread(pthread_self(), options.cpu.cpus.front()));

@@ -66,9 +66,16 @@ void addCallOptions(CLI::App &app, Options &options) {
       ->type_name("X");
   app.add_option("--rtol", options.tolerance.relative, "The relative tolerance of the comparison")
       ->type_name("X");
-  app.add_option("--device", "Where to run")
-      ->type_name("D")
-      ->check(CLI::IsMember({"cpu", "cpu:0"}));
+  auto takeDevice = [&options](const std::string &text) {
+    Result<runtime::DeviceName> name = runtime::DeviceName::parse(text);
+    if (!name.ok())
+      throw CLI::ValidationError("--device", name.status().message());
+    options.device = *name;
+  };
+  app.add_option_function<std::string>(
+         "--device", takeDevice,
+         "cpu, cuda[:INDEX] or vulkan[:INDEX]; by default the module's best")
+      ->type_name("D");
   app.add_option("--threads", options.cpu.threadCount, "By default, one for each usable core")
       ->type_name("N")
       ->check(CLI::Range(size_t{1}, runtime::ThreadPool::kMostWorkers).description(""));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/device/cpu_launcher.h"
+#include "runtime/device/device_name.h"
 #include "runtime/io/compare.h"
 
 namespace tegula::tool {
@@ -28,6 +29,7 @@ struct Options {
   std::vector<std::string> expectedOutputs;
   runtime::Tolerance tolerance;
   runtime::CpuOptions cpu;
+  runtime::DeviceName device;
 
   // For `run`.
   bool printStatistics = false;

@@ -142,10 +142,13 @@ Result<Profile> profileCalls(Invocation &invocation, double seconds) {
 }
 
 Status addLimits(Profile &profile, Invocation &invocation, const std::vector<int> &cpus) {
+  const Session &session = invocation.session();
+  if (deviceKindOf(session.variant()) != kCpuDevice)
+    return {};
+
   double footprintBytes = 0;
   for (const ProfileRow &kernel : profile.kernels)
     footprintBytes += kernel.bytes;
-  const Session &session = invocation.session();
   if (int64_t peakBytes = session.variant().programs[invocation.function()]->peak_bytes;
       peakBytes >= 0)
     footprintBytes = std::min(footprintBytes, static_cast<double>(peakBytes));
@@ -154,12 +157,13 @@ Status addLimits(Profile &profile, Invocation &invocation, const std::vector<int
   return {};
 }
 
-std::optional<LimitShare> shareOfLimit(const ProfileRow &row, const MachineLimits &limits) {
+std::optional<LimitShare> shareOfLimit(const ProfileRow &row, const Profile &profile) {
   // The limits are measurements too, so a kernel may come out a little above one.
   constexpr double kClearlyFaster = 1.15;
-  if (row.bytes == 0 || row.totalSeconds == 0)
+  if (!row.hasRates() || !profile.limits)
     return std::nullopt;
 
+  const MachineLimits &limits = *profile.limits;
   LimitShare compute{"compute", row.operations / row.totalSeconds / limits.operationsPerSecond};
   LimitShare moving{"memory", row.bytes / row.totalSeconds / limits.memoryBytesPerSecond};
   if (moving.share > kClearlyFaster)

@@ -28,6 +28,9 @@ struct ProfileRow {
   int64_t mostTiles = 0;
   /// The seconds of one launch.
   TimingSummary launch = {};
+
+  /// The module does not state the work of every kernel.
+  [[nodiscard]] bool hasRates() const { return bytes != 0 && totalSeconds != 0; }
 };
 
 /// A call or a launch, in seconds from the start of the profile.
@@ -48,7 +51,8 @@ struct Profile {
   double hostSeconds = 0;
   /// The first calls and their launches, as many as a trace viewer handles with ease.
   std::vector<TimedEvent> events;
-  MachineLimits limits;
+  /// Only a CPU's are measured.
+  std::optional<MachineLimits> limits;
 };
 
 /// Makes calls for that long, and at least one. The limits are left to `addLimits`.
@@ -63,7 +67,7 @@ struct LimitShare {
   double share = 0;
 };
 
-/// Nothing for a kernel whose work the module does not state.
-std::optional<LimitShare> shareOfLimit(const ProfileRow &row, const MachineLimits &limits);
+/// Nothing without limits, or for a kernel whose work is not known.
+std::optional<LimitShare> shareOfLimit(const ProfileRow &row, const Profile &profile);
 
 } // namespace tegula::tool

@@ -8,17 +8,21 @@
 namespace tegula::tool {
 namespace {
 
-/// On standard error, since the results may be on standard output.
+/// Of the memory of the device that ran the call. On standard error, since the results may be on
+/// standard output.
 void printStatistics(const runtime::Session &session) {
   auto line = [](std::string_view label, size_t bytes) {
     return runtime::concat(label, ": ", bytes, " bytes (", runtime::describeSize(bytes), ")\n");
   };
-  runtime::MemoryUse use = runtime::memoryUse();
+  const runtime::Gpu *gpu = session.home();
+  runtime::MemoryUse use = runtime::memoryUse(gpu ? runtime::Side::Device : runtime::Side::Host);
   std::string text = line("peak", use.peakBytes) + line("allocated", use.allocatedBytes) +
                      line("freed", use.freedBytes) + line("live", use.liveBytes()) +
                      line("module", session.module().fileBytes()) +
                      runtime::concat("workers: ", session.threadCount(), "\n") +
                      runtime::concat("variant: ", session.variant().target, "\n");
+  if (gpu)
+    text += runtime::concat("device: ", gpu->name(), " (", gpu->model(), ")\n");
   std::fputs(text.c_str(), stderr);
 }
 

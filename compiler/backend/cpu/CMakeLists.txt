@@ -4,7 +4,6 @@ tegula_compiler_library(backend_cpu
     code_generator.cpp
     image.cpp
     linker.cpp
-    lower_to_llvm.cpp
     targets.cpp
-  DEPENDS tegula_ir tegula_runtime lldELF lldCommon
+  DEPENDS tegula_ir tegula_backend_llvm tegula_runtime lldELF lldCommon
 )

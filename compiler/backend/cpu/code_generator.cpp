@@ -1,13 +1,16 @@
 #include "compiler/backend/cpu/code_generator.h"
 
 #include "compiler/backend/cpu/architectures.h"
+#include "compiler/backend/llvm/lowering.h"
 #include "format/kernel_abi.h"
 
-#include <llvm/IR/LegacyPassManager.h>
-#include <llvm/Passes/PassBuilder.h>
+using namespace mlir;
 
 namespace tegula {
 namespace {
+
+/// After the launch's arguments come the first tile, the end tile and the scratch.
+constexpr unsigned kTrailingArguments = 3;
 
 /// Strength reduction is not here because it is part of every target's instruction selection.
 constexpr llvm::StringLiteral kPipeline =
@@ -24,25 +27,56 @@ std::string featureString(const Architecture &architecture, const Target &target
   return text;
 }
 
-} // namespace
-
-CodeGenerator::CodeGenerator(const Target &target) : target_(target) {
+std::unique_ptr<llvm::TargetMachine> makeMachine(const Target &target) {
   const Architecture &architecture = architectureNamed(target.triple);
-  machine_.reset(architecture.backEnd().createTargetMachine(
+  return std::unique_ptr<llvm::TargetMachine>(architecture.backEnd().createTargetMachine(
       llvm::Triple(target.triple), architecture.baselineCpu, featureString(architecture, target),
       llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small,
       llvm::CodeGenOptLevel::Aggressive));
 }
 
-void CodeGenerator::describeTarget(llvm::Module &module) {
-  module.setTargetTriple(machine_->getTargetTriple());
-  module.setDataLayout(machine_->createDataLayout());
+/// A scalar of `type` from the low bits of an argument word, or an address from all of them.
+llvm::Value *loadWord(llvm::IRBuilder<> &builder, llvm::Value *words, unsigned number,
+                      llvm::Type *type) {
+  llvm::Value *address = builder.CreateConstGEP1_64(builder.getInt64Ty(), words, number);
+  llvm::Align alignment(sizeof(uint64_t));
+  if (type->isPointerTy())
+    return builder.CreateAlignedLoad(type, address, alignment);
+  return scalarFromWord(builder,
+                        builder.CreateAlignedLoad(builder.getInt64Ty(), address, alignment), type);
+}
 
-  std::string vectorBits = std::to_string(8 * target_.vectorBytes);
+/// Adds the function that the runtime calls, which unpacks its arguments and calls the body. That
+/// stays a function of its own, because LLVM makes the most of `noalias` on a parameter.
+void addEntry(StringRef name, const LoweredKernel &lowered) {
+  llvm::IRBuilder<> builder(lowered.module->getContext());
+  llvm::Type *word = builder.getInt64Ty();
+  llvm::Type *pointer = builder.getPtrTy();
+  auto *type = llvm::FunctionType::get(builder.getInt32Ty(), {pointer, word, word, pointer}, false);
+  auto *entry =
+      llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, *lowered.module);
+  entry->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  builder.SetInsertPoint(llvm::BasicBlock::Create(builder.getContext(), "", entry));
+
+  size_t wordCount = lowered.parameters.size() - kTrailingArguments;
+  SmallVector<llvm::Value *> operands;
+  for (auto [number, parameter] : llvm::enumerate(lowered.parameters)) {
+    if (parameter->getType()->isPointerTy())
+      parameter->addAttr(llvm::Attribute::NoAlias);
+    operands.push_back(number < wordCount
+                           ? loadWord(builder, entry->getArg(0), number, parameter->getType())
+                           : entry->getArg(1 + number - wordCount));
+  }
+  lowered.call(builder, operands);
+  builder.CreateRet(builder.getInt32(0));
+}
+
+void describeTarget(llvm::Module &module, const Target &target) {
+  std::string vectorBits = std::to_string(8 * target.vectorBytes);
   for (llvm::Function &function : module) {
     if (function.isDeclaration())
       continue;
-    function.addFnAttr("tune-cpu", target_.cpu);
+    function.addFnAttr("tune-cpu", target.cpu);
     function.addFnAttr("prefer-vector-width", vectorBits);
     function.addFnAttr("min-legal-vector-width", vectorBits);
     function.addFnAttr("no-builtins");
@@ -51,35 +85,19 @@ void CodeGenerator::describeTarget(llvm::Module &module) {
   }
 }
 
-void CodeGenerator::optimize(llvm::Module &module) {
-  describeTarget(module);
+} // namespace
 
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager callGraphs;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(machine_.get());
-  builder.registerLoopAnalyses(loops);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerCGSCCAnalyses(callGraphs);
-  builder.registerModuleAnalyses(modules);
-  builder.crossRegisterProxies(loops, functions, callGraphs, modules);
-
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, kPipeline));
-  passes.run(module, modules);
-}
-
-std::string CodeGenerator::emit(llvm::Module &module, llvm::CodeGenFileType type) {
-  llvm::SmallString<0> bytes;
-  llvm::raw_svector_ostream stream(bytes);
-  {
-    llvm::legacy::PassManager passes;
-    if (machine_->addPassesToEmitFile(passes, stream, nullptr, type))
-      llvm::reportFatalInternalError("LLVM cannot emit code for this target");
-    passes.run(module);
-  }
-  return std::string(bytes);
+LlvmBackEnd cpuCodeGenerator(const Target &target) {
+  auto lower = [&target](func::FuncOp kernel, llvm::LLVMContext &context) {
+    LoweredKernel lowered = lowerToLlvm(kernel.clone(), context);
+    if (lowered.module) {
+      addEntry(kernel.getName(), lowered);
+      describeTarget(*lowered.module, target);
+    }
+    return std::move(lowered.module);
+  };
+  return {lower, [&target] { return makeMachine(target); }, kPipeline,
+          llvm::CodeGenFileType::ObjectFile};
 }
 
 } // namespace tegula

@@ -130,10 +130,10 @@ FailureOr<std::string> runLinker(ArrayRef<std::string> objects, const Target &ta
   return linked.finish().str();
 }
 
-FailureOr<CpuImage> extractImage(StringRef linked, Location location) {
+FailureOr<Image> extractImage(StringRef linked, Location location) {
   auto file = llvm::cantFail(llvm::object::ELF64LEObjectFile::create({linked, "image"}));
 
-  CpuImage image;
+  Image image;
   for (llvm::object::ELFSectionRef section : file.sections()) {
     StringRef name = llvm::cantFail(section.getName());
     if (name == kImageSection)
@@ -144,16 +144,15 @@ FailureOr<CpuImage> extractImage(StringRef linked, Location location) {
 
   for (llvm::object::ELFSymbolRef symbol : file.symbols())
     if (symbol.getELFType() == llvm::ELF::STT_FUNC)
-      image.entryOffsets[llvm::cantFail(symbol.getName())] = llvm::cantFail(symbol.getAddress());
+      image.entries[llvm::cantFail(symbol.getName())].offset = llvm::cantFail(symbol.getAddress());
   return image;
 }
 
 } // namespace
 
-FailureOr<CpuImage> linkImage(ArrayRef<std::string> objects, const Target &target,
-                              Location location) {
+FailureOr<Image> linkImage(ArrayRef<std::string> objects, const Target &target, Location location) {
   if (objects.empty())
-    return CpuImage();
+    return Image();
 
   FailureOr<std::string> linked = runLinker(objects, target, location);
   if (failed(linked))

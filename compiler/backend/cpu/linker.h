@@ -6,7 +6,7 @@
 namespace tegula {
 
 /// A call of a library function, writable data or an absolute address is an error, at `location`.
-mlir::FailureOr<CpuImage> linkImage(llvm::ArrayRef<std::string> objects, const Target &target,
-                                    mlir::Location location);
+mlir::FailureOr<Image> linkImage(llvm::ArrayRef<std::string> objects, const Target &target,
+                                 mlir::Location location);
 
 } // namespace tegula

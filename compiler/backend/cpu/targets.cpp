@@ -121,7 +121,8 @@ FailureOr<Target> cpuTarget(StringRef name, MLIRContext &context) {
   const Architecture *architecture = architectureOf(cpu);
   if (!architecture)
     return badInput(nowhere) << "unknown target '" << cpu << "': expected host, x86-64-v2, "
-                             << "x86-64-v3, x86-64-v4, aarch64, vmvx or LLVM's name of a CPU";
+                             << "x86-64-v3, x86-64-v4, aarch64, vmvx, vulkan, cuda:sm_NN or "
+                             << "LLVM's name of a CPU";
 
   Features features = featuresOfCpu(*architecture, cpu);
   for (StringRef feature : llvm::drop_begin(words)) {

@@ -57,14 +57,14 @@ void prepare(func::FuncOp kernel, const FrozenRewritePatternSet &patterns) {
 
 } // namespace
 
-FailureOr<CpuImage> compileVmvxImage(ModuleOp module) {
+FailureOr<Image> compileVmvxImage(ModuleOp module) {
   RewritePatternSet expansions(module.getContext());
   expansions.add(dropPrefetch);
   expansions.add(expandReduction);
   arith::populateCeilFloorDivExpandOpsPatterns(expansions);
   FrozenRewritePatternSet patterns(std::move(expansions));
 
-  CpuImage image;
+  Image image;
   for (func::FuncOp kernel : kernelsOf(module)) {
     OwningOpRef<func::FuncOp> copy = kernel.clone();
     prepare(*copy, patterns);
@@ -75,7 +75,7 @@ FailureOr<CpuImage> compileVmvxImage(ModuleOp module) {
     // The loader's own check, which is better failed here than on a user's machine.
     if (auto status = runtime::verifyVmvxKernel(std::as_bytes(std::span(*bytes)), 0); !status.ok())
       return kernel.emitOpError("became invalid bytecode: ") << status.message();
-    image.entryOffsets[kernel.getName()] = image.bytes.size();
+    image.entries[kernel.getName()].offset = image.bytes.size();
     image.bytes += *bytes;
   }
   return image;

@@ -4,11 +4,13 @@
 // instructions, and the runtime launches its kernels on the same threads as machine code.
 #pragma once
 
-#include "compiler/backend/cpu/image.h"
+#include "compiler/backend/image.h"
+
+#include <mlir/IR/BuiltinOps.h>
 
 namespace tegula {
 
 /// Compiles the kernels of a module in the kernel form, which it leaves as it is.
-mlir::FailureOr<CpuImage> compileVmvxImage(mlir::ModuleOp module);
+mlir::FailureOr<Image> compileVmvxImage(mlir::ModuleOp module);
 
 } // namespace tegula

@@ -1,8 +1,7 @@
-#include "compiler/backend/cpu/lower_to_llvm.h"
+#include "compiler/backend/llvm/lowering.h"
 
 #include "compiler/ir/kernel_ops.h"
 
-#include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <mlir/Conversion/ArithToLLVM/ArithToLLVM.h>
 #include <mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h>
@@ -34,9 +33,6 @@ namespace {
 constexpr unsigned kMemrefFields = 5;
 constexpr unsigned kMemrefDataField = 1;
 
-/// After the launch's arguments come the first tile, the end tile and the scratch.
-constexpr unsigned kTrailingArguments = 3;
-
 /// Upstream compares lane numbers either in 64 bits, which takes twice the registers, or in 32,
 /// which is wrong for a bound past 2^31. Clamping the bound first makes 32 bits right.
 LogicalResult lowerMask(vector::CreateMaskOp mask, PatternRewriter &rewriter) {
@@ -63,7 +59,7 @@ LogicalResult lowerIntrinsic(tg::IntrinsicOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-LogicalResult convertToLlvmDialect(ModuleOp module) {
+LogicalResult convertToLlvmDialect(ModuleOp module, AddPatterns addPatterns) {
   MLIRContext *context = module.getContext();
   LLVMTypeConverter types(context);
   RewritePatternSet patterns(context);
@@ -84,6 +80,9 @@ LogicalResult convertToLlvmDialect(ModuleOp module) {
   ub::populateUBToLLVMConversionPatterns(types, patterns);
   populateVectorToLLVMConversionPatterns(types, patterns, /*reassociateFPReductions=*/true);
 
+  if (addPatterns)
+    addPatterns(types, patterns);
+
   LLVMConversionTarget target(*context);
   target.addLegalOp<ModuleOp>();
   if (failed(applyFullConversion(module, target, std::move(patterns))))
@@ -93,56 +92,6 @@ LogicalResult convertToLlvmDialect(ModuleOp module) {
   module.walk([&](UnrealizedConversionCastOp cast) { casts.push_back(cast); });
   reconcileUnrealizedCasts(casts);
   return success();
-}
-
-/// A scalar of `type` from the low bits of an argument word, or an address from all of them.
-llvm::Value *loadWord(llvm::IRBuilder<> &builder, llvm::Value *words, unsigned number,
-                      llvm::Type *type) {
-  llvm::Value *address = builder.CreateConstGEP1_64(builder.getInt64Ty(), words, number);
-  if (type->isPointerTy())
-    return builder.CreateAlignedLoad(type, address, llvm::Align(sizeof(uint64_t)));
-
-  llvm::Value *word =
-      builder.CreateAlignedLoad(builder.getInt64Ty(), address, llvm::Align(sizeof(uint64_t)));
-  llvm::Value *bits = builder.CreateTrunc(word, builder.getIntNTy(type->getScalarSizeInBits()));
-  return builder.CreateBitCast(bits, type);
-}
-
-/// Adds the function that the runtime calls, which unpacks its arguments and calls `body`. That
-/// stays a function of its own, because LLVM makes the most of `noalias` on a parameter.
-void addEntry(func::FuncOp kernel, llvm::Function &body) {
-  body.setName(kernel.getName() + ".body");
-  body.setLinkage(llvm::GlobalValue::InternalLinkage);
-
-  llvm::IRBuilder<> builder(body.getContext());
-  llvm::Type *word = builder.getInt64Ty();
-  llvm::Type *pointer = builder.getPtrTy();
-  auto *type = llvm::FunctionType::get(builder.getInt32Ty(), {pointer, word, word, pointer}, false);
-  auto *entry = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, kernel.getName(),
-                                       body.getParent());
-  entry->setVisibility(llvm::GlobalValue::HiddenVisibility);
-  builder.SetInsertPoint(llvm::BasicBlock::Create(body.getContext(), "", entry));
-
-  SmallVector<llvm::Value *> operands;
-  for (llvm::Argument &parameter : body.args())
-    operands.push_back(llvm::Constant::getNullValue(parameter.getType()));
-
-  unsigned wordCount = kernel.getNumArguments() - kTrailingArguments;
-  unsigned firstField = 0;
-  for (auto [number, argumentType] : llvm::enumerate(kernel.getArgumentTypes())) {
-    bool isBuffer = isa<MemRefType>(argumentType);
-    llvm::Argument *parameter = body.getArg(firstField + (isBuffer ? kMemrefDataField : 0));
-    firstField += isBuffer ? kMemrefFields : 1;
-
-    if (isBuffer)
-      parameter->addAttr(llvm::Attribute::NoAlias);
-    operands[parameter->getArgNo()] =
-        number < wordCount ? loadWord(builder, entry->getArg(0), number, parameter->getType())
-                           : entry->getArg(1 + number - wordCount);
-  }
-
-  builder.CreateCall(&body, operands);
-  builder.CreateRet(builder.getInt32(0));
 }
 
 /// An i128 stands for a pair of doubles, so its memory is only aligned as a double's is.
@@ -165,24 +114,48 @@ void prepareForLlvm(MLIRContext &context) {
   registerLLVMDialectTranslation(context);
 }
 
-std::unique_ptr<llvm::Module> lowerToLlvm(func::FuncOp kernel, llvm::LLVMContext &context) {
-  func::FuncOp copy = kernel.clone();
-  copy->setDiscardableAttrs(ArrayRef<NamedAttribute>());
-  copy.removeArgAttrsAttr();
+LoweredKernel lowerToLlvm(OwningOpRef<func::FuncOp> kernel, llvm::LLVMContext &context,
+                          AddPatterns addPatterns) {
+  StringRef name = kernel->getName();
+  FunctionType type = kernel->getFunctionType();
+  kernel.get()->setDiscardableAttrs(ArrayRef<NamedAttribute>());
+  kernel->removeArgAttrsAttr();
 
-  OwningOpRef<ModuleOp> module = ModuleOp::create(kernel.getLoc());
-  module->push_back(copy);
-  if (failed(convertToLlvmDialect(*module)))
-    return nullptr;
+  OwningOpRef<ModuleOp> module = ModuleOp::create(kernel->getLoc());
+  module->push_back(kernel.release());
+  LoweredKernel lowered;
+  if (succeeded(convertToLlvmDialect(*module, addPatterns)))
+    lowered.module = translateModuleToLLVMIR(*module, context, "kernel");
+  if (!lowered.module)
+    return lowered;
 
-  std::unique_ptr<llvm::Module> lowered = translateModuleToLLVMIR(*module, context, "kernel");
-  if (!lowered)
-    return nullptr;
+  lowered.body = lowered.module->getFunction(name);
+  lowered.body->setName(name + ".body");
+  lowered.body->setLinkage(llvm::GlobalValue::InternalLinkage);
+  relaxWideAlignment(*lowered.body);
 
-  llvm::Function &body = *lowered->getFunction(kernel.getName());
-  relaxWideAlignment(body);
-  addEntry(kernel, body);
+  unsigned firstField = 0;
+  for (Type argument : type.getInputs()) {
+    bool isBuffer = isa<MemRefType>(argument);
+    lowered.parameters.push_back(
+        lowered.body->getArg(firstField + (isBuffer ? kMemrefDataField : 0)));
+    firstField += isBuffer ? kMemrefFields : 1;
+  }
   return lowered;
+}
+
+void LoweredKernel::call(llvm::IRBuilder<> &builder, ArrayRef<llvm::Value *> operands) const {
+  SmallVector<llvm::Value *> all;
+  for (llvm::Argument &parameter : body->args())
+    all.push_back(llvm::Constant::getNullValue(parameter.getType()));
+  for (auto [parameter, operand] : llvm::zip_equal(parameters, operands))
+    all[parameter->getArgNo()] = operand;
+  builder.CreateCall(body, all);
+}
+
+llvm::Value *scalarFromWord(llvm::IRBuilder<> &builder, llvm::Value *word, llvm::Type *type) {
+  llvm::Value *bits = builder.CreateTrunc(word, builder.getIntNTy(type->getScalarSizeInBits()));
+  return builder.CreateBitCast(bits, type);
 }
 
 } // namespace tegula

@@ -1,0 +1,148 @@
+#include "compiler/backend/cuda/instructions.h"
+
+#include "compiler/ir/kernel_ops.h"
+
+#include <mlir/Conversion/LLVMCommon/Pattern.h>
+#include <mlir/Dialect/LLVMIR/LLVMDialect.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+constexpr unsigned kGlobalAddressSpace = 1;
+constexpr unsigned kSharedAddressSpace = 3;
+constexpr int64_t kCopyBytes = 16;
+
+using Values = SmallVector<Value>;
+
+/// Builds the replacement of one op, from its operands as LLVM has them.
+class Lowering : public ImplicitLocOpBuilder {
+public:
+  Lowering(Location location, OpBuilder &position, int64_t threads)
+      : ImplicitLocOpBuilder(location, position), threads_(threads) {}
+
+  /// The mask changes nothing, but tells LLVM the range.
+  Values lower(tg::ThreadOp, tg::ThreadOp::Adaptor) {
+    Value thread = call("llvm.nvvm.read.ptx.sreg.tid.x", {}, getI32Type()).front();
+    Value mask = word(static_cast<int64_t>(llvm::PowerOf2Ceil(threads_)) - 1);
+    return {LLVM::ZExtOp::create(*this, getI64Type(), LLVM::AndOp::create(*this, thread, mask))};
+  }
+
+  Values lower(tg::BarrierOp, tg::BarrierOp::Adaptor) {
+    return call("llvm.nvvm.barrier.cta.sync.aligned.all", word(0));
+  }
+
+  Values lower(tg::ShuffleOp op, tg::ShuffleOp::Adaptor operands) {
+    constexpr int64_t kAllLanes = -1;
+    constexpr int64_t kLastLane = 31;
+    auto distance = static_cast<int64_t>(op.getDistance());
+    return call("llvm.nvvm.shfl.sync.bfly.i32",
+                Values{word(kAllLanes), operands.getValue(), word(distance), word(kLastLane)},
+                getI32Type());
+  }
+
+  Values lower(tg::IsAlignedOp, tg::IsAlignedOp::Adaptor operands) {
+    Value start = MemRefDescriptor(operands.getBuffer()).alignedPtr(*this, getLoc());
+    Value address = LLVM::PtrToIntOp::create(*this, getI32Type(), start);
+    Value rest = LLVM::AndOp::create(*this, address, word(kCopyBytes - 1));
+    return {LLVM::ICmpOp::create(*this, LLVM::ICmpPredicate::eq, rest, word(0))};
+  }
+
+  Values lower(tg::CopyAsyncOp op, tg::CopyAsyncOp::Adaptor operands) {
+    Type element = op.getTo().getType().getElementType();
+    return call(
+        "llvm.nvvm.cp.async.cg.shared.global.16",
+        Values{
+            address(operands.getTo(), element, operands.getToOffset(), kSharedAddressSpace),
+            address(operands.getFrom(), element, operands.getFromOffset(), kGlobalAddressSpace)});
+  }
+
+  Values lower(tg::AwaitCopiesOp op, tg::AwaitCopiesOp::Adaptor) {
+    call("llvm.nvvm.cp.async.commit.group", {});
+    return call("llvm.nvvm.cp.async.wait.group", word(static_cast<int64_t>(op.getPending())));
+  }
+
+  Values lower(tg::LoadMatricesOp op, tg::LoadMatricesOp::Adaptor operands) {
+    Value row = address(operands.getBuffer(), op.getBuffer().getType().getElementType(),
+                        operands.getOffset(), kSharedAddressSpace);
+    return call(op.getTransposed() ? "llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.trans.b16"
+                                   : "llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16",
+                row, op.getResultTypes());
+  }
+
+  Values lower(tg::MmaOp op, tg::MmaOp::Adaptor operands) {
+    Type factor = op.getFactorType();
+    Values arguments(operands.getLeft());
+    llvm::append_range(arguments, operands.getRight());
+    for (Value &argument : arguments) {
+      if (factor.isF16()) {
+        argument = LLVM::BitcastOp::create(*this, VectorType::get(2, factor), argument);
+      } else if (factor.isF32()) {
+        Value number = LLVM::BitcastOp::create(*this, factor, argument);
+        argument = call("llvm.nvvm.f2tf32.rna", number, getI32Type()).front();
+      }
+    }
+    llvm::append_range(arguments, operands.getSums());
+    return call(factor.isF16()    ? "llvm.nvvm.mma.m16n8k16.row.col.f32.f32"
+                : factor.isBF16() ? "llvm.nvvm.mma.m16n8k16.row.col.bf16"
+                                  : "llvm.nvvm.mma.m16n8k8.row.col.tf32",
+                arguments, op.getResultTypes());
+  }
+
+private:
+  Value word(int64_t number) { return LLVM::ConstantOp::create(*this, getI32Type(), number); }
+
+  Value address(Value buffer, Type element, Value offset, unsigned space) {
+    Value start = MemRefDescriptor(buffer).alignedPtr(*this, getLoc());
+    Value generic = LLVM::GEPOp::create(*this, start.getType(), element, start, offset);
+    return LLVM::AddrSpaceCastOp::create(*this, LLVM::LLVMPointerType::get(getContext(), space),
+                                         generic);
+  }
+
+  /// Several results come as a structure.
+  Values call(StringRef intrinsic, ValueRange arguments, TypeRange results = {}) {
+    StringAttr name = getStringAttr(intrinsic);
+    if (results.empty()) {
+      LLVM::CallIntrinsicOp::create(*this, name, arguments);
+      return {};
+    }
+    if (results.size() == 1)
+      return {LLVM::CallIntrinsicOp::create(*this, results.front(), name, arguments).getResult(0)};
+
+    Type all = LLVM::LLVMStructType::getLiteral(getContext(), llvm::to_vector(results));
+    Value packed = LLVM::CallIntrinsicOp::create(*this, all, name, arguments).getResult(0);
+    Values values;
+    for (int64_t number = 0; number < std::ssize(results); ++number)
+      values.push_back(LLVM::ExtractValueOp::create(*this, packed, number));
+    return values;
+  }
+
+  int64_t threads_;
+};
+
+template <typename Op>
+class Pattern final : public ConvertOpToLLVMPattern<Op> {
+public:
+  Pattern(const LLVMTypeConverter &types, int64_t threads)
+      : ConvertOpToLLVMPattern<Op>(types), threads_(threads) {}
+
+  LogicalResult matchAndRewrite(Op op, Op::Adaptor operands,
+                                ConversionPatternRewriter &rewriter) const override {
+    rewriter.replaceOp(op, Lowering(op.getLoc(), rewriter, threads_).lower(op, operands));
+    return success();
+  }
+
+private:
+  int64_t threads_;
+};
+
+} // namespace
+
+void addCudaInstructions(LLVMTypeConverter &types, RewritePatternSet &patterns, int64_t threads) {
+  patterns.add<Pattern<tg::ThreadOp>, Pattern<tg::BarrierOp>, Pattern<tg::ShuffleOp>,
+               Pattern<tg::IsAlignedOp>, Pattern<tg::CopyAsyncOp>, Pattern<tg::AwaitCopiesOp>,
+               Pattern<tg::LoadMatricesOp>, Pattern<tg::MmaOp>>(types, threads);
+}
+
+} // namespace tegula

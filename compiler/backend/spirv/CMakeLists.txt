@@ -1,0 +1,12 @@
+find_path(TEGULA_SPIRV_HEADERS spirv/unified1/spirv.hpp11 REQUIRED)
+
+tegula_compiler_library(backend_spirv
+  SOURCES
+    arithmetic.cpp
+    image.cpp
+    kernel_encoder.cpp
+    memory.cpp
+    writer.cpp
+  DEPENDS tegula_ir
+)
+target_include_directories(tegula_backend_spirv SYSTEM PRIVATE ${TEGULA_SPIRV_HEADERS})

@@ -1,0 +1,61 @@
+#include "compiler/backend/spirv/image.h"
+
+#include "compiler/backend/spirv/kernel_encoder.h"
+#include "compiler/ir/kernels.h"
+#include "format/gpu_abi.h"
+
+#include <mlir/Dialect/Arith/Transforms/Passes.h>
+#include <mlir/IR/Dominance.h>
+#include <mlir/Transforms/CSE.h>
+#include <mlir/Transforms/GreedyPatternRewriteDriver.h>
+
+#include <array>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// The capabilities that not every module needs, with the names of their features.
+constexpr auto kFeatures = std::to_array<std::pair<spv::Capability, std::string_view>>({
+    {spv::Capability::Float64, format::kVulkanFloat64},
+    {spv::Capability::StorageBuffer8BitAccess, format::kVulkanStorage8},
+    {spv::Capability::StorageBuffer16BitAccess, format::kVulkanStorage16},
+    {spv::Capability::GroupNonUniformShuffle, format::kVulkanShuffles},
+});
+
+/// Expands the ops that are no instruction, and folds and shares values to keep the code small.
+void prepare(func::FuncOp kernel, const FrozenRewritePatternSet &patterns) {
+  (void)applyPatternsGreedily(kernel, patterns);
+  IRRewriter rewriter(kernel.getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, kernel);
+}
+
+} // namespace
+
+FailureOr<Image> compileSpirvImage(ModuleOp module) {
+  RewritePatternSet expansions(module.getContext());
+  arith::populateCeilFloorDivExpandOpsPatterns(expansions);
+  FrozenRewritePatternSet patterns(std::move(expansions));
+
+  Image image;
+  for (func::FuncOp kernel : kernelsOf(module)) {
+    OwningOpRef<func::FuncOp> copy = kernel.clone();
+    prepare(*copy, patterns);
+    spirv::Writer writer;
+    FailureOr<spirv::EncodedKernel> encoded = spirv::encodeKernel(*copy, writer);
+    if (failed(encoded))
+      return failure();
+
+    size_t codeBytes = encoded->words.size() * sizeof(uint32_t);
+    image.entries[kernel.getName()] = {image.bytes.size(), codeBytes, encoded->sharedBytes};
+    image.bytes.append(reinterpret_cast<const char *>(encoded->words.data()), codeBytes);
+    for (auto [capability, feature] : kFeatures)
+      if (writer.needs(capability))
+        image.features.emplace(feature);
+  }
+  return image;
+}
+
+} // namespace tegula

@@ -1,0 +1,156 @@
+#include "compiler/backend/spirv/writer.h"
+
+#include "format/gpu_abi.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <cstring>
+
+namespace tegula::spirv {
+namespace {
+
+using spv::Op;
+
+/// Version 1.5, which Vulkan 1.2 takes.
+constexpr uint32_t kVersion = 0x00010500;
+
+void append(std::vector<uint32_t> &section, Op opcode, Words first, Words rest = {}) {
+  section.push_back((1 + first.size() + rest.size()) << spv::WordCountShift | wordOf(opcode));
+  llvm::append_range(section, first);
+  llvm::append_range(section, rest);
+}
+
+/// With a zero at its end.
+std::vector<uint32_t> wordsOf(std::string_view text) {
+  std::vector<uint32_t> words(text.size() / sizeof(uint32_t) + 1);
+  std::memcpy(words.data(), text.data(), text.size());
+  return words;
+}
+
+} // namespace
+
+Writer::Writer()
+    : extendedSet_(newId()),
+      capabilities_{spv::Capability::Shader, spv::Capability::PhysicalStorageBufferAddresses,
+                    spv::Capability::SignedZeroInfNanPreserve} {}
+
+void Writer::decorate(Id target, spv::Decoration decoration, Words literals) {
+  append(decorations_, Op::OpDecorate, {target, wordOf(decoration)}, literals);
+}
+
+void Writer::decorateMember(Id structure, uint32_t member, spv::Decoration decoration,
+                            Words literals) {
+  append(decorations_, Op::OpMemberDecorate, {structure, member, wordOf(decoration)}, literals);
+}
+
+Id Writer::type(Op opcode, Words operands) {
+  std::vector<uint32_t> key{wordOf(opcode)};
+  llvm::append_range(key, operands);
+  Id &id = declared_[key];
+  if (id == 0) {
+    id = newId();
+    append(declarations_, opcode, id, operands);
+  }
+  return id;
+}
+
+Id Writer::integerType(uint32_t bits) {
+  if (bits != 32)
+    require(bits == 8    ? spv::Capability::StorageBuffer8BitAccess
+            : bits == 16 ? spv::Capability::StorageBuffer16BitAccess
+                         : spv::Capability::Int64);
+  return type(Op::OpTypeInt, {bits, 0});
+}
+
+Id Writer::floatType(uint32_t bits) {
+  if (bits == 64)
+    require(spv::Capability::Float64);
+  return type(Op::OpTypeFloat, bits);
+}
+
+Id Writer::pointerType(spv::StorageClass storage, Id pointee) {
+  return type(Op::OpTypePointer, {wordOf(storage), pointee});
+}
+
+Id Writer::constant(Op opcode, Id type, Words operands) {
+  std::vector<uint32_t> key{wordOf(opcode), type};
+  llvm::append_range(key, operands);
+  Id &id = declared_[key];
+  if (id == 0) {
+    id = newId();
+    append(declarations_, opcode, {type, id}, operands);
+  }
+  return id;
+}
+
+Id Writer::constantBits(Id type, uint32_t bits, uint64_t value) {
+  llvm::SmallVector<uint32_t, 2> words{static_cast<uint32_t>(value)};
+  if (bits == 64)
+    words.push_back(value >> 32);
+  return constant(Op::OpConstant, type, words);
+}
+
+Id Writer::variable(spv::StorageClass storage, Id type) {
+  Id pointer = pointerType(storage, type);
+  Id id = newId();
+  bool isLocal = storage == spv::StorageClass::Function;
+  append(isLocal ? locals_ : declarations_, Op::OpVariable, {pointer, id, wordOf(storage)});
+  if (!isLocal)
+    globals_.push_back(id);
+  return id;
+}
+
+Id Writer::compute(Op opcode, Id type, Words operands) {
+  Id id = newId();
+  append(code_, opcode, {type, id}, operands);
+  return id;
+}
+
+void Writer::emit(Op opcode, Words operands) {
+  append(code_, opcode, operands);
+}
+
+Id Writer::extended(GLSLstd450 instruction, Id type, Words operands) {
+  llvm::SmallVector<uint32_t> all{extendedSet_, wordOf(instruction)};
+  llvm::append_range(all, operands);
+  return compute(Op::OpExtInst, type, all);
+}
+
+std::vector<uint32_t> Writer::finish(uint32_t workgroupSize) {
+  Id nothing = type(Op::OpTypeVoid);
+  Id signature = type(Op::OpTypeFunction, nothing);
+  Id shader = newId();
+  Id start = newId();
+
+  std::vector<uint32_t> words{spv::MagicNumber, kVersion, 0, nextId_, 0};
+  for (spv::Capability capability : capabilities_)
+    append(words, Op::OpCapability, wordOf(capability));
+  append(words, Op::OpExtInstImport, extendedSet_, wordsOf("GLSL.std.450"));
+  append(
+      words, Op::OpMemoryModel,
+      {wordOf(spv::AddressingModel::PhysicalStorageBuffer64), wordOf(spv::MemoryModel::GLSL450)});
+
+  std::vector<uint32_t> interface = wordsOf(format::kVulkanEntryName);
+  llvm::append_range(interface, globals_);
+  append(words, Op::OpEntryPoint, {wordOf(spv::ExecutionModel::GLCompute), shader}, interface);
+  append(words, Op::OpExecutionMode,
+         {shader, wordOf(spv::ExecutionMode::LocalSize), workgroupSize, 1, 1});
+  // Without this a driver may assume that there are no NaNs, no infinities and only one zero.
+  for (uint32_t bits : {32, 64})
+    if (bits == 32 || needs(spv::Capability::Float64))
+      append(words, Op::OpExecutionMode,
+             {shader, wordOf(spv::ExecutionMode::SignedZeroInfNanPreserve), bits});
+
+  llvm::append_range(words, decorations_);
+  llvm::append_range(words, declarations_);
+  append(words, Op::OpFunction,
+         {nothing, shader, wordOf(spv::FunctionControlMask::MaskNone), signature});
+  append(words, Op::OpLabel, start);
+  llvm::append_range(words, locals_);
+  llvm::append_range(words, code_);
+  append(words, Op::OpReturn, {});
+  append(words, Op::OpFunctionEnd, {});
+  return words;
+}
+
+} // namespace tegula::spirv

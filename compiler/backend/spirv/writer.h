@@ -1,0 +1,75 @@
+// Writes a SPIR-V module with one compute shader.
+//
+// The format wants its sections in a fixed order, and each type declared once. So the writer keeps
+// the sections apart until the end, and declares types and constants when they are first asked for.
+#pragma once
+
+#include <llvm/ADT/ArrayRef.h>
+#include <llvm/ADT/SmallVector.h>
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <spirv/unified1/GLSL.std.450.h>
+#include <spirv/unified1/spirv.hpp11>
+#include <vector>
+
+namespace tegula::spirv {
+
+using Id = uint32_t;
+using Words = llvm::ArrayRef<uint32_t>;
+
+/// An enumerator as an operand.
+template <typename Enum>
+constexpr uint32_t wordOf(Enum value) {
+  return static_cast<uint32_t>(value);
+}
+
+class Writer {
+public:
+  Writer();
+
+  Id newId() { return nextId_++; }
+  void require(spv::Capability capability) { capabilities_.insert(capability); }
+  bool needs(spv::Capability capability) const { return capabilities_.contains(capability); }
+  void decorate(Id target, spv::Decoration decoration, Words literals = {});
+  void decorateMember(Id structure, uint32_t member, spv::Decoration decoration, Words literals);
+
+  Id type(spv::Op opcode, Words operands = {});
+  Id boolType() { return type(spv::Op::OpTypeBool); }
+  /// Unsigned. Instructions say for themselves how they read the sign.
+  Id integerType(uint32_t bits);
+  Id floatType(uint32_t bits);
+  Id pointerType(spv::StorageClass storage, Id pointee);
+
+  Id constant(spv::Op opcode, Id type, Words operands = {});
+  /// Of a type of 32 or 64 bits.
+  Id constantBits(Id type, uint32_t bits, uint64_t value);
+  Id integer(uint32_t bits, uint64_t value) { return constantBits(integerType(bits), bits, value); }
+
+  /// Gives a pointer to it.
+  Id variable(spv::StorageClass storage, Id type);
+
+  /// Adds an instruction to the shader's code, with a result or without.
+  Id compute(spv::Op opcode, Id type, Words operands);
+  void emit(spv::Op opcode, Words operands = {});
+  /// An instruction of the GLSL.std.450 set.
+  Id extended(GLSLstd450 instruction, Id type, Words operands);
+
+  std::vector<uint32_t> finish(uint32_t workgroupSize);
+
+private:
+  Id nextId_ = 1;
+  Id extendedSet_;
+  std::set<spv::Capability> capabilities_;
+  /// By the opcode and the operands.
+  std::map<std::vector<uint32_t>, Id> declared_;
+  std::vector<Id> globals_;
+
+  std::vector<uint32_t> decorations_;
+  std::vector<uint32_t> declarations_;
+  std::vector<uint32_t> locals_;
+  std::vector<uint32_t> code_;
+};
+
+} // namespace tegula::spirv

@@ -1,0 +1,104 @@
+#include "compiler/backend/targets.h"
+
+#include "compiler/backend/cpu/image.h"
+#include "compiler/backend/cpu/targets.h"
+#include "compiler/backend/cuda/image.h"
+#include "compiler/backend/spirv/image.h"
+#include "compiler/backend/vmvx/image.h"
+#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/kernel_ops.h"
+#include "compiler/ir/kernels.h"
+#include "format/gpu_abi.h"
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// The first with `cp.async`, and with tensor cores for bf16 and TF32.
+constexpr int kOldestCuda = 80;
+
+FailureOr<Target> cudaTarget(StringRef name, MLIRContext &context) {
+  StringRef version = name;
+  int number = 0;
+  if (!version.consume_front("cuda:sm_") || version.getAsInteger(10, number) ||
+      number < kOldestCuda)
+    return badInput(UnknownLoc::get(&context))
+           << "target '" << name << "': expected cuda:sm_80, or a later version";
+
+  Target target;
+  target.device = Device::Cuda;
+  target.triple = format::kCudaArchitecture;
+  target.cpu = number >= 90 ? "sm_90" : "sm_80";
+  target.features = {"sm_" + std::to_string(number)};
+  target.hasFusedMultiplyAdd = true;
+  target.hasHalfConversion = true;
+  target.subgroupLanes = 32;
+  target.sharedMemoryBytes = int64_t{48} * 1024;
+  return target;
+}
+
+/// Vulkan promises neither that a multiply-add rounds once, nor how a conversion to f16 rounds.
+Target vulkanTarget() {
+  Target target;
+  target.device = Device::Vulkan;
+  target.triple = format::kVulkanArchitecture;
+  target.subgroupLanes = format::kVulkanSubgroupLanes;
+  target.sharedMemoryBytes = int64_t{32} * 1024;
+  return target;
+}
+
+/// What a target must be or have to run `op`. Empty if it can.
+std::string lackFor(Operation *op, const Target &target) {
+  if (auto intrinsic = dyn_cast<tg::IntrinsicOp>(op))
+    return target.has(intrinsic.getFeature()) ? "" : intrinsic.getFeature().str();
+  if (isa<tg::TileMatmulOp>(op))
+    return target.isInterpreted ? "" : "vmvx";
+  if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp>(op))
+    return target.isGpu() ? "" : "a GPU";
+  if (isa<tg::IsAlignedOp, tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
+    return target.device == Device::Cuda ? "" : "cuda";
+  return "";
+}
+
+/// A kernel form that a user gives may have been written for another target.
+LogicalResult checkInstructions(ModuleOp module, const Target &target) {
+  for (func::FuncOp kernel : kernelsOf(module))
+    if (target.isGpu() && !workgroupSize(kernel))
+      return badInput(kernel.getLoc())
+             << "kernel " << kernel.getName() << " is for a CPU, not for target " << target.name;
+
+  WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
+    if (std::string lack = lackFor(op, target); !lack.empty())
+      return badInput(op->getLoc()) << "target " << target.name << " has no instruction for '"
+                                    << op->getName() << "', which needs " << lack;
+    return success();
+  });
+  return failure(walk.wasInterrupted());
+}
+
+} // namespace
+
+FailureOr<Target> targetNamed(StringRef name, bool allowsTf32, MLIRContext &context) {
+  FailureOr<Target> target = name == "vulkan"           ? vulkanTarget()
+                             : name.starts_with("cuda") ? cudaTarget(name, context)
+                                                        : cpuTarget(name, context);
+  if (succeeded(target)) {
+    target->name = name;
+    target->allowsTf32 = allowsTf32;
+  }
+  return target;
+}
+
+FailureOr<Image> compileImage(ModuleOp module, const Target &target, const Listings &listings) {
+  if (failed(checkInstructions(module, target)))
+    return failure();
+  if (target.device == Device::Cuda)
+    return compileCudaImage(module, target, listings);
+  if (target.device == Device::Vulkan)
+    return compileSpirvImage(module);
+  return target.isInterpreted ? compileVmvxImage(module)
+                              : compileCpuImage(module, target, listings);
+}
+
+} // namespace tegula

@@ -1,0 +1,19 @@
+// Every target by its name, and the back end for each.
+#pragma once
+
+#include "compiler/backend/image.h"
+#include "compiler/ir/target.h"
+
+#include <mlir/IR/BuiltinOps.h>
+
+namespace tegula {
+
+/// `name` is "vulkan", "cuda:sm_NN", or what `cpuTarget` takes. Any other is bad input.
+mlir::FailureOr<Target> targetNamed(llvm::StringRef name, bool allowsTf32,
+                                    mlir::MLIRContext &context);
+
+/// Compiles the kernels of a module in the kernel form, which it leaves as it is.
+mlir::FailureOr<Image> compileImage(mlir::ModuleOp module, const Target &target,
+                                    const Listings &listings = {});
+
+} // namespace tegula

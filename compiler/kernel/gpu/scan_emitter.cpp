@@ -1,0 +1,102 @@
+// Kernels that scan.
+//
+// In general a thread walks a whole line, since the combiner need not be associative. Where it is
+// one op that is, and the lines are long and few, a workgroup takes each. It scans a stretch at a
+// time in shared memory, by combining at distances that double.
+#include "compiler/ir/ops.h"
+#include "compiler/kernel/gpu/emitters.h"
+#include "compiler/kernel/gpu/workgroup.h"
+#include "compiler/kernel/lines.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+
+using namespace mlir;
+
+namespace tegula::gpu {
+namespace {
+
+constexpr int64_t kShortestSharedLine = 128;
+/// With this many lines side by side, a thread for each makes whole accesses.
+constexpr int64_t kManyNeighbours = 1024;
+
+/// The combiner's one op, if it may be applied in any order.
+Operation *associativeCombiner(tg::ScanOp scan) {
+  Block &body = scan.getCombiner().front();
+  Operation *op = body.getTerminator()->getOperand(0).getDefiningOp();
+  if (scan.getNumResults() != 1 ||
+      !isa_and_present<arith::AddFOp, arith::MulFOp, arith::MaximumFOp, arith::MinimumFOp,
+                       arith::AddIOp, arith::MulIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
+                       arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp>(op))
+    return nullptr;
+
+  // In a narrow float, another order of the roundings would show.
+  auto number = dyn_cast<FloatType>(op->getResult(0).getType());
+  bool takesBoth = llvm::all_of(body.getArguments(), [&](Value argument) {
+    return llvm::is_contained(op->getOperands(), argument);
+  });
+  return takesBoth && (!number || number.getWidth() >= 32) ? op : nullptr;
+}
+
+void emitSharedScan(Emitter &emitter, tg::ScanOp scan, const Lines &lines, Operation *combiner) {
+  VectorBuilder &builder = emitter.builder();
+  Index length = lines.length();
+  Type type = combiner->getResult(0).getType();
+  Workgroup workgroup(emitter, powerOfTwoFor(length, kWarpThreads, kWorkgroupThreads));
+  Index thread = workgroup.thread();
+  Buffer stretch = workgroup.exchange(type);
+
+  auto publish = [&](Value own) {
+    workgroup.barrier();
+    builder.store(stretch, thread, own);
+    workgroup.barrier();
+  };
+  auto joinUnless = [&](Value isAlone, Value earlier, Value own) -> Value {
+    Value joined = builder.apply(combiner, {earlier, own}).front();
+    return arith::SelectOp::create(builder, isAlone, own, joined);
+  };
+
+  emitter.forEachTile({lines.outer(), lines.inner()}, [&](Position line) {
+    auto positionAt = [&](Index step) {
+      return lines.position(line[0], bounded(scan.getReverse() ? length - step - 1 : step, length),
+                            line[1]);
+    };
+    auto scanStretch = [&](Index number, ValueRange before) {
+      Index step = number * workgroup.threads() + thread;
+      Value own =
+          emitter.generator().element(scan.getInputs()[0], positionAt(clampBelow(step, length)));
+      for (int64_t distance = 1; distance < workgroup.threads(); distance *= 2) {
+        publish(own);
+        own = joinUnless(workgroup.isBelow(thread, emitter.space().constant(distance)),
+                         builder.load(stretch, max(thread - distance, 0)), own);
+      }
+      own = joinUnless(workgroup.isBelow(number, emitter.space().constant(1)), before[0], own);
+
+      workgroup.ifBelow(step, length, [&](Index inside) {
+        storeSeedResult(emitter, 0, positionAt(inside), [&] { return own; });
+      });
+      publish(own);
+      return Values{builder.load(stretch, emitter.space().constant(workgroup.threads() - 1))};
+    };
+    builder.loop(ceilDiv(length, workgroup.threads()), builder.zero(type), scanStretch);
+  });
+}
+
+} // namespace
+
+void emitScan(Emitter &emitter) {
+  auto scan = cast<tg::ScanOp>(emitter.seed());
+  Lines lines(emitter.space(), scan.getInputs().front(), scan.getDimension());
+  bool isLong = lines.length().constant().value_or(kShortestSharedLine) >= kShortestSharedLine;
+  bool hasFew = lines.inner().constant().value_or(kManyNeighbours) < kManyNeighbours;
+  if (Operation *combiner = associativeCombiner(scan); combiner && isLong && hasFew)
+    return emitSharedScan(emitter, scan, lines, combiner);
+
+  forEachElement(emitter, {lines.outer(), lines.inner()}, [&](ArrayRef<Index> line) {
+    emitter.builder().whenAny(lines.length(), {}, [&] {
+      scanLine(emitter, lines, line[0], line[1]);
+      return Values();
+    });
+  });
+}
+
+} // namespace tegula::gpu

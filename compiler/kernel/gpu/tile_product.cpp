@@ -1,0 +1,142 @@
+#include "compiler/kernel/gpu/tile_product.h"
+
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/shapes.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/IR/TypeUtilities.h>
+
+using namespace mlir;
+
+namespace tegula::gpu {
+namespace {
+
+constexpr int64_t kSmallestSide = 32;
+constexpr int64_t kFewestTensorCoreColumns = 64;
+
+/// Follows an element back through the ops that only move it.
+Access addressOf(const ElementGenerator &generator, Value tensor, Position position) {
+  IndexSpace &space = generator.builder().space();
+  while (!generator.bufferOf(tensor).memref) {
+    Operation *op = tensor.getDefiningOp();
+    if (!hasIndexMaps(op) || isReduction(op))
+      return {};
+
+    OpOperand *source = &op->getOpOperand(0);
+    if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
+      Operation *yield = generic.getBody()->getTerminator();
+      auto copied = dyn_cast<BlockArgument>(yield->getOperand(0));
+      if (yield->getNumOperands() != 1 || !copied || copied.getOwner() != generic.getBody())
+        return {};
+      source = generic.getMatchingOpOperand(copied);
+    }
+    if (!isa<RankedTensorType>(source->get().getType()))
+      return {};
+    position = operandPosition(space, *source, loopsOfResult(cast<OpResult>(tensor), position));
+    tensor = source->get();
+  }
+  return {generator.bufferOf(tensor), generator.offsetOf(tensor, position)};
+}
+
+/// Unless some load runs along the lines, it is best to follow the depth.
+bool liesAlongDepth(Emitter &emitter, Value tensor, Index lines, Index depth,
+                    function_ref<Position(Index line, Index step)> positionAt) {
+  constexpr int64_t kNeighbours = 4;
+  IndexSpace &space = emitter.space();
+  Index lane = space.lane(kNeighbours);
+  auto neighbours = [&](Index size) {
+    return bounded(space.counter(ceilDiv(size, kNeighbours)) * kNeighbours + lane, size);
+  };
+  auto hasContiguousLoad = [&](Index line, Index step) {
+    AccessFinder finder(emitter.generator());
+    finder.read(tensor, positionAt(line, step));
+    return llvm::any_of(finder.accesses(), [&](const Access &access) {
+      Index stride = exposeLanes(access.offset).strideAlong(lane);
+      return access.buffer.memref && stride && stride.is(1);
+    });
+  };
+  return hasContiguousLoad(space.counter(lines), neighbours(depth)) ||
+         !hasContiguousLoad(neighbours(lines), space.counter(depth));
+}
+
+Matrix matrixOf(Emitter &emitter, const Product &product, bool isLeft, Index batch,
+                Index firstStep) {
+  IndexSpace &space = emitter.space();
+  const Contraction::Side &side = isLeft ? product.left : product.right;
+  Index depth = tegula::product(space, product.depthSizes);
+  auto loopsAt = [=, &product, &space](Index line, Index step) {
+    Position steps = delinearize(bounded(step, depth), product.depthSizes);
+    Index other = space.constant(0);
+    return product.loopsAt(batch, isLeft ? line : other, isLeft ? other : line, steps);
+  };
+  auto positionAt = [=, &side, &space](Index line, Index step) {
+    return operandPosition(space, *side.operand, loopsAt(line, step));
+  };
+
+  Matrix matrix;
+  matrix.lines = isLeft ? product.rows : product.columns;
+  matrix.element = [=, &emitter, &product, &side](Index line, Index step) {
+    return emitter.generator().bodyValue(product.generic, loopsAt(line, firstStep + step),
+                                         side.factor);
+  };
+  matrix.address = [=, &emitter, &side](Index line, Index step) {
+    return addressOf(emitter.generator(), side.operand->get(), positionAt(line, firstStep + step));
+  };
+  matrix.isAlongDepth =
+      liesAlongDepth(emitter, side.operand->get(), matrix.lines, depth, positionAt);
+  return matrix;
+}
+
+/// The type in which tensor cores may take both sides, or null.
+Type tensorCoreType(const Target &target, const Product &product) {
+  Type left = getElementTypeOrSelf(product.left.operand->get());
+  if (target.device != Device::Cuda || !product.left.factor.getType().isF32())
+    return nullptr;
+  if ((left.isF16() || left.isBF16()) && left == getElementTypeOrSelf(product.right.operand->get()))
+    return left;
+  return target.allowsTf32 ? product.left.factor.getType() : nullptr;
+}
+
+} // namespace
+
+Factors factorsOf(Emitter &emitter, const Product &product, Index batch, Index firstStep,
+                  Index depth) {
+  return {matrixOf(emitter, product, /*isLeft=*/true, batch, firstStep),
+          matrixOf(emitter, product, /*isLeft=*/false, batch, firstStep), depth};
+}
+
+std::unique_ptr<TileProduct> TileProduct::create(Workgroup &workgroup, const Product &product,
+                                                 BlockShape largest) {
+  BlockShape shape{powerOfTwoFor(product.rows, kSmallestSide, largest.rows),
+                   powerOfTwoFor(product.columns, kSmallestSide, largest.columns)};
+  if (Type factor = tensorCoreType(workgroup.emitter().target(), product)) {
+    shape.columns = std::max(shape.columns, kFewestTensorCoreColumns);
+    return makeTensorCoreTiles(workgroup, factor, shape);
+  }
+  return makeScalarTiles(workgroup, product.left.factor.getType(), shape);
+}
+
+Values TileProduct::zeros() const {
+  return Values(shape_.rows * shape_.columns / workgroup_.threads(), builder_.zero(sumType_));
+}
+
+Value TileProduct::paddedElement(const Matrix &matrix, Index line, Index step, Index depth) const {
+  Value element = matrix.element(clampBelow(line, matrix.lines), clampBelow(step, depth));
+  return builder_.createOrFold<arith::SelectOp>(workgroup_.isBelow(step, depth), element,
+                                                builder_.zero(sumType_));
+}
+
+void finishSum(Workgroup &workgroup, const Product &product, const Placement &epilogue, Index batch,
+               Index row, Index column, Value sum) {
+  Emitter &emitter = workgroup.emitter();
+  workgroup.ifBelow(row, product.rows, [&](Index ownRow) {
+    workgroup.ifBelow(column, product.columns, [&](Index ownColumn) {
+      Position position = product.positionAt(batch, ownRow, ownColumn);
+      emitter.generator().bind(product.generic->getResult(0),
+                               product.withInitial(emitter.generator(), position, sum));
+      emitter.storeResults(epilogue, position);
+    });
+  });
+}
+
+} // namespace tegula::gpu

@@ -1,0 +1,92 @@
+// One block of a matrix product, whose sums are spread over the registers of a workgroup.
+//
+// The depth is walked in steps. For each, the threads together copy a slice of both matrices to
+// shared memory, and then each reads from there what its own sums need. Later slices are on their
+// way while one is multiplied. The matrices come from the element generator, so a convolution is
+// the same loop with other addresses, and needs no im2col copy.
+#pragma once
+
+#include "compiler/kernel/gpu/workgroup.h"
+#include "compiler/kernel/product.h"
+
+#include <memory>
+
+namespace tegula::gpu {
+
+/// One side of a product. A *line* is a row of the left matrix, or a column of the right one.
+struct Matrix {
+  Index lines;
+  /// In the type of the sums.
+  std::function<mlir::Value(Index line, Index depth)> element;
+  /// Where the element lies. The buffer is null if it is computed.
+  std::function<Access(Index line, Index depth)> address;
+  /// Whether neighbours in memory are neighbours in depth, and not in lines.
+  bool isAlongDepth = true;
+};
+
+/// Both sides of one batch, over `depth` steps from `firstStep`.
+struct Factors {
+  Matrix left;
+  Matrix right;
+  Index depth;
+};
+
+Factors factorsOf(Emitter &emitter, const Product &product, Index batch, Index firstStep,
+                  Index depth);
+
+struct BlockShape {
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
+/// The workgroup has `kWorkgroupThreads`, all of which must make each call.
+class TileProduct {
+public:
+  using Visit = llvm::function_ref<void(Index row, Index column, mlir::Value sum)>;
+
+  /// On tensor cores where the target and the types allow. A block is at most `largest`.
+  static std::unique_ptr<TileProduct> create(Workgroup &workgroup, const Product &product,
+                                             BlockShape largest);
+
+  TileProduct(const TileProduct &) = delete;
+  TileProduct &operator=(const TileProduct &) = delete;
+  virtual ~TileProduct() = default;
+
+  BlockShape shape() const { return shape_; }
+
+  /// This thread's sums, before any step.
+  Values zeros() const;
+  /// Adds the block of `factors` that starts at that row and column.
+  virtual Values accumulate(mlir::ValueRange sums, const Factors &factors, Index firstRow,
+                            Index firstColumn) = 0;
+  /// Hands out the sums, neighbours in a row to neighbouring threads. Rows and columns count within
+  /// the block, and may lie outside the matrix.
+  virtual void forEachSum(mlir::ValueRange sums, Visit visit) = 0;
+
+protected:
+  TileProduct(Workgroup &workgroup, mlir::Type sumType, BlockShape shape)
+      : workgroup_(workgroup), builder_(workgroup.builder()), space_(workgroup.emitter().space()),
+        sumType_(sumType), shape_(shape) {}
+
+  /// Lines past the last repeat it, and steps past the depth are zero.
+  mlir::Value paddedElement(const Matrix &matrix, Index line, Index step, Index depth) const;
+
+  Workgroup &workgroup_;
+  VectorBuilder &builder_;
+  IndexSpace &space_;
+  mlir::Type sumType_;
+  BlockShape shape_;
+};
+
+std::unique_ptr<TileProduct> makeScalarTiles(Workgroup &workgroup, mlir::Type sumType,
+                                             BlockShape shape);
+/// `factorType` is f16, bf16, or f32 to be multiplied as TF32.
+std::unique_ptr<TileProduct> makeTensorCoreTiles(Workgroup &workgroup, mlir::Type factorType,
+                                                 BlockShape shape);
+
+/// Runs the ops after the product on `sum`, and stores the kernel's results, if it is in the
+/// matrix.
+void finishSum(Workgroup &workgroup, const Product &product, const Placement &epilogue, Index batch,
+               Index row, Index column, mlir::Value sum);
+
+} // namespace tegula::gpu

@@ -1,0 +1,154 @@
+#include "compiler/kernel/gpu/workgroup.h"
+
+#include "compiler/ir/kernel_ops.h"
+#include "compiler/ir/kernels.h"
+#include "compiler/ir/shapes.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/MemRef/IR/MemRef.h>
+
+using namespace mlir;
+
+namespace tegula::gpu {
+namespace {
+
+constexpr int64_t kWordBits = 32;
+
+MemRefType flatMemref(Type element) {
+  return MemRefType::get({ShapedType::kDynamic}, memoryType(element));
+}
+
+bool isSurelyBelow(Index index, Index limit) {
+  return (limit - 1 - index).isNonNegative();
+}
+
+} // namespace
+
+Workgroup::Workgroup(Emitter &emitter, int64_t threads)
+    : emitter_(emitter), threads_(threads), first_(tg::ThreadOp::create(emitter.builder())),
+      thread_(emitter.space().counter(emitter.space().constant(threads), first_->getResult(0))) {
+  setWorkgroupSize(first_->getParentOfType<func::FuncOp>(), threads);
+}
+
+Value Workgroup::declareShared(Type element, int64_t count) {
+  OpBuilder top(first_);
+  return tg::SharedMemoryOp::create(top, first_->getLoc(), flatMemref(element), count);
+}
+
+Buffer Workgroup::shared(Type element, int64_t count) {
+  return {declareShared(element, count), element};
+}
+
+Buffer Workgroup::exchange(Type element) {
+  Buffer &buffer = exchanges_[element];
+  if (!buffer.memref)
+    buffer = shared(element, threads_);
+  return buffer;
+}
+
+Buffer Workgroup::pooled(Type element, int64_t offsetBytes, int64_t count) {
+  if (!pool_)
+    pool_ = declareShared(builder().getI8Type(), 0);
+  auto pool = pool_.getDefiningOp<tg::SharedMemoryOp>();
+  pool.setCount(
+      std::max<uint64_t>(pool.getCount(), offsetBytes + count * elementSizeBytes(element)));
+
+  ImplicitLocOpBuilder top(first_->getLoc(), first_);
+  Value offset = arith::ConstantIndexOp::create(top, offsetBytes);
+  Value size = arith::ConstantIndexOp::create(top, count);
+  return {memref::ViewOp::create(top, flatMemref(element), pool_, offset, size), element};
+}
+
+int64_t Workgroup::sharedBytesOf(Type element) const {
+  // The SPIR-V back end gives each narrow element a word.
+  int64_t least = emitter_.target().device == Device::Vulkan ? kWordBits / 8 : 1;
+  return std::max(elementSizeBytes(element), least);
+}
+
+void Workgroup::barrier() {
+  tg::BarrierOp::create(builder());
+}
+
+/// The instruction moves a word, so other types go as one or two.
+Value Workgroup::shuffle(Value value, int64_t distance) {
+  VectorBuilder &code = builder();
+  int64_t bits = value.getType().getIntOrFloatBitWidth();
+  Type exact = code.getIntegerType(bits);
+  Type word = code.getI32Type();
+  auto resize = [&](Value integer, Type type) -> Value {
+    if (integer.getType().getIntOrFloatBitWidth() > type.getIntOrFloatBitWidth())
+      return arith::TruncIOp::create(code, type, integer);
+    return integer.getType() == type ? integer : arith::ExtUIOp::create(code, type, integer);
+  };
+  auto move = [&](Value integer) {
+    return resize(tg::ShuffleOp::create(code, resize(integer, word), distance), exact);
+  };
+
+  Value integer = code.createOrFold<arith::BitcastOp>(exact, value);
+  Value moved = move(integer);
+  for (int64_t low = kWordBits; low < bits; low += kWordBits) {
+    Value amount = arith::ConstantOp::create(code, code.getIntegerAttr(exact, low));
+    Value part = move(arith::ShRUIOp::create(code, integer, amount));
+    moved = arith::OrIOp::create(code, moved, arith::ShLIOp::create(code, part, amount));
+  }
+  return code.createOrFold<arith::BitcastOp>(value.getType(), moved);
+}
+
+Value Workgroup::isBelow(Index index, Index limit) {
+  if (isSurelyBelow(index, limit))
+    return arith::ConstantOp::create(builder(), builder().getBoolAttr(true));
+  Value left = builder().valueOf(index);
+  return arith::CmpIOp::create(builder(), arith::CmpIPredicate::slt, left,
+                               builder().valueOf(limit));
+}
+
+void Workgroup::when(Value condition, function_ref<void()> body) {
+  auto run = [&] {
+    body();
+    return Values();
+  };
+  builder().branch(condition, run, [] { return Values(); });
+}
+
+Values Workgroup::ifBelow(Index index, Index limit, ValueRange otherwise,
+                          function_ref<Values(Index)> body) {
+  if (isSurelyBelow(index, limit)) {
+    VectorBuilder::Scope scope(builder());
+    return body(index);
+  }
+  return builder().branch(
+      isBelow(index, limit), [&] { return body(bounded(index, limit)); },
+      [&] { return Values(otherwise); });
+}
+
+void Workgroup::ifBelow(Index index, Index limit, function_ref<void(Index)> body) {
+  ifBelow(index, limit, {}, [&](Index inside) {
+    body(inside);
+    return Values();
+  });
+}
+
+void Workgroup::forEach(Index count, function_ref<void(Index)> body) {
+  builder().loop(ceilDiv(count, threads_),
+                 [&](Index round) { ifBelow(round * threads_ + thread_, count, body); });
+}
+
+Value Workgroup::choose(ValueRange values, Index index) {
+  Value chosen = values.back();
+  for (int64_t number = std::ssize(values) - 2; number >= 0; --number) {
+    Value isEarlier = isBelow(index, index.space().constant(number + 1));
+    chosen = arith::SelectOp::create(builder(), isEarlier, values[number], chosen);
+  }
+  return chosen;
+}
+
+Index clampBelow(Index index, Index limit) {
+  return bounded(min(index, limit - 1), limit);
+}
+
+int64_t powerOfTwoFor(Index count, int64_t least, int64_t most) {
+  int64_t known = std::clamp(count.constant().value_or(most), least, most);
+  return static_cast<int64_t>(llvm::PowerOf2Ceil(known));
+}
+
+} // namespace tegula::gpu

@@ -1,0 +1,75 @@
+// The threads that compute one tile on a GPU.
+//
+// A GPU kernel is written for one thread, with a builder of width 1, so the element generator and
+// the math library serve as they are. What a CPU does with the lanes of a vector, neighbouring
+// threads do here: they should touch neighbouring addresses, which the hardware joins into one
+// access. They talk through shared memory, and wait for each other at barriers. Every thread must
+// reach every barrier, so one that has no element of its own repeats another's, and stores nothing.
+#pragma once
+
+#include "compiler/kernel/emitter.h"
+
+namespace tegula::gpu {
+
+using Values = VectorBuilder::Values;
+
+/// The size of most workgroups: enough threads to hide latency, and few enough for every device.
+constexpr int64_t kWorkgroupThreads = 256;
+/// Threads that fetch together, and words of shared memory that can be reached at once.
+constexpr int64_t kWarpThreads = 32;
+
+class Workgroup {
+public:
+  /// Make it before `Emitter::forEachTile`.
+  Workgroup(Emitter &emitter, int64_t threads);
+
+  Emitter &emitter() const { return emitter_; }
+  VectorBuilder &builder() const { return emitter_.builder(); }
+  int64_t threads() const { return threads_; }
+  Index thread() const { return thread_; }
+
+  /// A new array in shared memory, of undefined content.
+  Buffer shared(mlir::Type element, int64_t count);
+  /// An array with an element for each thread. All who ask for one type get the same.
+  Buffer exchange(mlir::Type element);
+  /// A view of the one block of shared memory that users take turns with. For CUDA only.
+  Buffer pooled(mlir::Type element, int64_t offsetBytes, int64_t count);
+  /// What an element takes of the target's shared memory.
+  int64_t sharedBytesOf(mlir::Type element) const;
+
+  /// Waits for all threads, and then shows what they have stored.
+  void barrier();
+  /// The `value` of the thread whose number differs in the bit `distance`, within a subgroup.
+  mlir::Value shuffle(mlir::Value value, int64_t distance);
+
+  mlir::Value isBelow(Index index, Index limit);
+  void when(mlir::Value condition, llvm::function_ref<void()> body);
+  /// Runs `body` if `index`, which is not negative, is below `limit`. It gets `index` as bounded.
+  Values ifBelow(Index index, Index limit, mlir::ValueRange otherwise,
+                 llvm::function_ref<Values(Index)> body);
+  void ifBelow(Index index, Index limit, llvm::function_ref<void(Index)> body);
+
+  /// The threads take turns with the indices below `count`.
+  void forEach(Index count, llvm::function_ref<void(Index)> body);
+
+  /// `values[index]`. Registers have no addresses, so this is a chain of selects.
+  mlir::Value choose(mlir::ValueRange values, Index index);
+
+private:
+  mlir::Value declareShared(mlir::Type element, int64_t count);
+
+  Emitter &emitter_;
+  int64_t threads_;
+  mlir::Operation *first_;
+  Index thread_;
+  mlir::Value pool_;
+  llvm::DenseMap<mlir::Type, Buffer> exchanges_;
+};
+
+/// `index`, or the last below `limit` if it is past that.
+Index clampBelow(Index index, Index limit);
+
+/// The least power of two that holds `count`, within the bounds. `most` if it is dynamic.
+int64_t powerOfTwoFor(Index count, int64_t least, int64_t most);
+
+} // namespace tegula::gpu

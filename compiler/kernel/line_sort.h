@@ -1,0 +1,44 @@
+// What every way to sort a line needs.
+//
+// The elements themselves stay where they are. What moves is an *entry* for each: its keys (see
+// sort_keys.h), and last its original index, by which the results are gathered at the end.
+#pragma once
+
+#include "compiler/ir/ops.h"
+#include "compiler/kernel/lines.h"
+#include "compiler/kernel/sort_keys.h"
+
+namespace tegula {
+
+class LineSort {
+public:
+  using Values = VectorBuilder::Values;
+
+  /// The seed of `emitter` is a sort.
+  explicit LineSort(Emitter &emitter);
+
+  const Lines &lines() const { return lines_; }
+  /// The types of an entry.
+  llvm::SmallVector<mlir::Type> columnTypes() const;
+
+  /// `line` is an outer and an inner index.
+  Values entryAt(llvm::ArrayRef<Index> line, Index along);
+  /// Whether the comparator puts the entry `one` strictly before `other`.
+  mlir::Value goesFirst(mlir::ValueRange one, mlir::ValueRange other);
+  /// Stores at `along` the elements that were at the index `origin`.
+  void storeResults(llvm::ArrayRef<Index> line, Index along, mlir::Value origin);
+
+  /// The base 2 logarithm of the length, rounded up.
+  Index countDoublings();
+  Index powerOfTwo(Index exponent);
+
+private:
+  Emitter &emitter_;
+  VectorBuilder &builder_;
+  tg::SortOp sort_;
+  Lines lines_;
+  llvm::SmallVector<SortKey> keys_;
+  mlir::Block keyComparator_;
+};
+
+} // namespace tegula

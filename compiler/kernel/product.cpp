@@ -1,0 +1,81 @@
+#include "compiler/kernel/product.h"
+
+#include "compiler/ir/index_maps.h"
+
+#include <mlir/IR/Matchers.h>
+
+using namespace mlir;
+
+namespace tegula {
+
+Position Product::positionAt(Index batch, Index row, Index column) const {
+  IndexSpace &space = batch.space();
+  Position depth(depthSizes.size(), space.constant(0));
+  return resultPosition(space, generic->getResult(0), loopsAt(batch, row, column, depth));
+}
+
+Value Product::withInitial(ElementGenerator &generator, ArrayRef<Index> position, Value sum) const {
+  Value start = linalg::GenericOp(generic).getDpsInits().front();
+  if (matchPattern(start, m_AnyZeroFloat()) || matchPattern(start, m_Zero()))
+    return sum;
+  Value initial = generator.element(start, position);
+  return generator.builder().apply(matchAccumulation(generic)->combiner, {initial, sum}).front();
+}
+
+Product productOf(IndexSpace &space, linalg::GenericOp generic, const Contraction &contraction) {
+  Position sizes = loopSizes(space, generic);
+  auto extentOf = [&space, sizes](ArrayRef<unsigned> loops) {
+    return product(space, pick(sizes, loops));
+  };
+  auto loopsAt = [=](Index batch, Index row, Index column, ArrayRef<Index> depth) {
+    Position loops(sizes.size());
+    auto spreadOver = [&](ArrayRef<unsigned> group, Index index) {
+      assign(loops, group, delinearize(bounded(index, extentOf(group)), pick(sizes, group)));
+    };
+    spreadOver(contraction.batchLoops, batch);
+    spreadOver(contraction.rows.loops, row);
+    spreadOver(contraction.columns.loops, column);
+    assign(loops, contraction.depthLoops, depth);
+    return loops;
+  };
+  return {generic,
+          contraction.rows,
+          contraction.columns,
+          extentOf(contraction.batchLoops),
+          extentOf(contraction.rows.loops),
+          extentOf(contraction.columns.loops),
+          pick(sizes, contraction.depthLoops),
+          loopsAt};
+}
+
+Attention attentionOf(Emitter &emitter) {
+  SmallVector<Operation *> ops(llvm::make_pointer_range(emitter.kernel().front()));
+  std::optional<Attention> attention = matchAttention(emitter.space(), ops, emitter.seed());
+  if (!attention)
+    llvm::reportFatalInternalError("a kernel was fused as attention and is none");
+  return std::move(*attention);
+}
+
+Product mixingProduct(IndexSpace &space, const Attention &attention, const Product &scores) {
+  Position sizes = loopSizes(space, attention.mixing);
+  Position valueSizes = pick(sizes, attention.values.loops);
+  Index columns = product(space, valueSizes);
+
+  auto loopsAt = [=, &space, &attention](Index batch, Index row, Index column,
+                                         ArrayRef<Index> key) {
+    Position query = scores.positionAt(batch, row, space.constant(0));
+    Position loops = mixingLoops(space, attention, query, key);
+    assign(loops, attention.values.loops, delinearize(bounded(column, columns), valueSizes));
+    return loops;
+  };
+  return {attention.mixing,
+          attention.weights,
+          attention.values,
+          scores.batches,
+          scores.rows,
+          columns,
+          Position(attention.rows.innerSizes()),
+          loopsAt};
+}
+
+} // namespace tegula

@@ -1,0 +1,41 @@
+// Matmuls, convolutions and both halves of attention, seen as batches of matrix products. The
+// schedules for CPUs and for GPUs work on this view.
+#pragma once
+
+#include "compiler/ir/attention.h"
+#include "compiler/kernel/emitter.h"
+
+#include <functional>
+
+namespace tegula {
+
+/// A contraction as a batch of matrix products.
+struct Product {
+  mlir::linalg::GenericOp generic;
+  Contraction::Side left;
+  Contraction::Side right;
+  Index batches;
+  Index rows;
+  Index columns;
+  Position depthSizes;
+  /// The generic's loops for one multiplication.
+  std::function<Position(Index batch, Index row, Index column, llvm::ArrayRef<Index> depth)>
+      loopsAt;
+
+  /// Where a sum is in the generic's result.
+  Position positionAt(Index batch, Index row, Index column) const;
+  /// The element of the generic's result at `position`, given the sum of its products.
+  mlir::Value withInitial(ElementGenerator &generator, llvm::ArrayRef<Index> position,
+                          mlir::Value sum) const;
+};
+
+Product productOf(IndexSpace &space, mlir::linalg::GenericOp generic,
+                  const Contraction &contraction);
+
+/// Of a kernel that was fused as attention.
+Attention attentionOf(Emitter &emitter);
+
+/// The second product, with the batches and rows of the first. `attention` must outlive it.
+Product mixingProduct(IndexSpace &space, const Attention &attention, const Product &scores);
+
+} // namespace tegula

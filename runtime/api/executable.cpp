@@ -1,0 +1,76 @@
+#include "runtime/api/executable.h"
+
+#include "runtime/api/tracer.h"
+#include "runtime/api/weights.h"
+
+namespace tegula::runtime {
+namespace {
+
+bool isForCpu(const format::VariantT &variant) {
+  return deviceKindOf(variant) == kCpuDevice;
+}
+
+Status loadCode(Executable &executable, const format::VariantT &variant,
+                const DeviceOptions &device) {
+  if (isForCpu(variant)) {
+    TEGULA_ASSIGN(executable.cpu, CpuCode::load(executable.module, variant));
+    executable.gpu.reset();
+  } else if (!device.isMirrored) {
+    TEGULA_ASSIGN(executable.gpu,
+                  GpuCode::load(executable.module, variant, device.name.index, device.gpu));
+  }
+  executable.variant = &variant;
+  return {};
+}
+
+Status chooseVariant(Executable &executable, const DeviceOptions &device) {
+  const std::string &kind = device.name.kind;
+  std::string targets;
+  std::string reasons;
+  bool hasOnlyCpus = true;
+  for (const auto &variant : executable.module.metadata().variants) {
+    targets += concat(targets.empty() ? "" : ", ", variant->target);
+    if (!kind.empty() && kind != deviceKindOf(*variant))
+      continue;
+    hasOnlyCpus &= isForCpu(*variant);
+
+    // A GPU that is software on the CPU is taken only if nothing else runs.
+    Status status = loadCode(executable, *variant, device);
+    if (status.ok() && !(executable.home() && executable.home()->isEmulated()))
+      return {};
+    reasons +=
+        concat(reasons.empty() ? "" : "; ", "target ", variant->target, " ", status.message());
+  }
+
+  if (executable.variant)
+    return {};
+  if (reasons.empty())
+    return badInput("the module has no code for the device ", kind, "; its targets are: ", targets);
+  return resourceFailure("this ", hasOnlyCpus ? "CPU" : "machine",
+                         " cannot run the module: ", reasons);
+}
+
+} // namespace
+
+Result<std::shared_ptr<const Executable>>
+Executable::load(Module module, std::span<const std::string> parameterPaths,
+                 const CpuOptions &cpuOptions, const DeviceOptions &device) {
+  auto executable = std::make_shared<Executable>(Executable{std::move(module)});
+  TEGULA_TRY(chooseVariant(*executable, device));
+  const format::VariantT &variant = *executable->variant;
+
+  DeviceOptions chosen{device.name, false, executable->gpu ? executable->gpu->gpu : nullptr};
+  if (isTraced(variant))
+    executable->gpu.reset();
+  if (executable->gpu) {
+    TEGULA_ASSIGN(executable->constants,
+                  GpuConstants::upload(executable->module, *executable->gpu));
+  } else {
+    executable->mirror = chosen;
+  }
+
+  TEGULA_ASSIGN(executable->weights, makeWeights(*executable, parameterPaths, cpuOptions, chosen));
+  return std::shared_ptr<const Executable>(std::move(executable));
+}
+
+} // namespace tegula::runtime

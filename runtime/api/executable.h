@@ -1,0 +1,40 @@
+// A module with its best variant loaded on a device. It never changes, so threads may share it.
+#pragma once
+
+#include "runtime/device/cpu_launcher.h"
+#include "runtime/device/device_name.h"
+#include "runtime/device/gpu_code.h"
+
+namespace tegula::runtime {
+
+struct DeviceOptions {
+  DeviceName name = {};
+  /// Keeps a GPU variant's tensors on the host (see mirroring_launcher.h). The GPU is then opened
+  /// by each session, which may be in a child process.
+  bool isMirrored = false;
+  /// One that is open already, to be used in the place of `name`.
+  std::shared_ptr<Gpu> gpu = nullptr;
+};
+
+struct Executable {
+  /// Takes the first variant that can run, or says what each one lacks. `cpuOptions` are for the
+  /// threads that pack external parameters.
+  static Result<std::shared_ptr<const Executable>>
+  load(Module module, std::span<const std::string> parameterPaths = {},
+       const CpuOptions &cpuOptions = {}, const DeviceOptions &device = {});
+
+  /// Where its tensors are. Null for the host.
+  [[nodiscard]] Gpu *home() const { return gpu ? gpu->gpu.get() : nullptr; }
+
+  Module module;
+  const format::VariantT *variant = nullptr;
+  /// With neither, it is mirrored on `mirror`.
+  std::optional<CpuCode> cpu = std::nullopt;
+  std::optional<GpuCode> gpu = std::nullopt;
+  DeviceOptions mirror = {};
+
+  GpuConstants constants = {};
+  PackedMemory weights = {};
+};
+
+} // namespace tegula::runtime

@@ -1,0 +1,53 @@
+#include "runtime/device/gpu_code.h"
+
+#include "format/bytecode.h"
+#include "format/gpu_abi.h"
+
+#include <set>
+
+namespace tegula::runtime {
+namespace {
+
+std::set<uint32_t> blobsReadBy(const format::VariantT &variant) {
+  std::set<uint32_t> blobs;
+  for (const auto &program : variant.programs)
+    for (auto at = format::decode(program->code, 0); at;
+         at = format::decode(program->code, at->next))
+      if (at->info == &format::allOpcodes()[static_cast<size_t>(format::Opcode::Constant)])
+        blobs.insert(at->operands[1]);
+  return blobs;
+}
+
+} // namespace
+
+Result<GpuCode> GpuCode::load(const Module &module, const format::VariantT &variant,
+                              std::optional<uint32_t> index, std::shared_ptr<Gpu> open) {
+  GpuCode code{&variant, std::move(open), nullptr};
+  if (!code.gpu) {
+    bool isCuda = variant.architecture == format::kCudaArchitecture;
+    TEGULA_ASSIGN(code.gpu, isCuda ? openCuda(index) : openVulkan(index));
+  }
+  Bytes image = variant.code_blob < 0 ? Bytes() : module.blob(variant.code_blob);
+  TEGULA_ASSIGN(code.kernels, code.gpu->load(variant, image));
+  return code;
+}
+
+Result<GpuConstants> GpuConstants::upload(const Module &module, const GpuCode &code) {
+  std::set<uint32_t> read = blobsReadBy(*code.variant);
+  std::vector<uint64_t> sizes;
+  sizes.reserve(read.size());
+  for (uint32_t blob : read)
+    sizes.push_back(module.blob(blob).size());
+
+  GpuConstants constants;
+  TEGULA_ASSIGN(constants.memory, PackedMemory::allocate(sizes, code.gpu.get()).at("the weights"));
+  constants.blobs.resize(module.blobs().size());
+  auto buffer = constants.memory.buffers.begin();
+  for (uint32_t blob : read) {
+    TEGULA_TRY(code.gpu->upload(*buffer, module.blob(blob)));
+    constants.blobs[blob] = *buffer++;
+  }
+  return constants;
+}
+
+} // namespace tegula::runtime

@@ -1,0 +1,128 @@
+#include "runtime/device/gpu_launcher.h"
+
+#include <bit>
+#include <cstring>
+
+namespace tegula::runtime {
+namespace {
+
+using Word = GpuCommand::Word;
+
+/// A program whose commands never repeat must not fill the driver with recordings.
+constexpr size_t kMostKeptWords = 8 * kMostRecordedWords;
+constexpr size_t kMostRecordings = 4096;
+
+Word wordOf(Bytes buffer, bool isWritten) {
+  return {reinterpret_cast<uintptr_t>(buffer.data()), buffer.size(), isWritten};
+}
+
+/// So it is assumed of a word that the module does not describe.
+bool mayWrite(const format::KernelT &kernel, size_t word) {
+  bool isDescribed = false;
+  for (const auto &tensor : kernel.tensors) {
+    if (tensor->word == word && tensor->is_output)
+      return true;
+    isDescribed |= tensor->word == word;
+  }
+  return !isDescribed;
+}
+
+} // namespace
+
+Status GpuLauncher::launch(const Launch &launch) {
+  const format::KernelT &kernel = *code_.variant->kernels[launch.kernel];
+  if (Status status = scratch_.reserve(launch.scratchBytes, this); !status.ok())
+    return status.at("the scratch of kernel " + kernel.name);
+
+  GpuCommand command{
+      GpuCommand::Kind::Launch, launch.kernel, static_cast<uint64_t>(launch.tileCount), {}};
+  command.words.reserve(launch.words.size() + 1);
+  for (size_t word = 0; word < launch.words.size(); ++word)
+    command.words.push_back({launch.words[word], launch.sizes[word], mayWrite(kernel, word)});
+  command.words.push_back(wordOf(scratch_.bytes().first(launch.scratchBytes), true));
+  return add(std::move(command));
+}
+
+Status GpuLauncher::copy(std::span<std::byte> to, Bytes from) {
+  if (to.empty() || to.data() == from.data())
+    return {};
+  auto copyOf = [](Bytes target, Bytes source) {
+    return GpuCommand{GpuCommand::Kind::Copy, 0, 0, {wordOf(target, true), wordOf(source, false)}};
+  };
+  if (!overlap(to, from))
+    return add(copyOf(to, from));
+
+  TEGULA_TRY(scratch_.reserve(to.size(), this));
+  Bytes between = scratch_.bytes().first(to.size());
+  TEGULA_TRY(add(copyOf(between, from)));
+  return add(copyOf(to, between));
+}
+
+Status GpuLauncher::fill(std::span<std::byte> to, Bytes pattern) {
+  if (to.empty())
+    return {};
+  Word value;
+  std::memcpy(&value.value, pattern.data(), pattern.size());
+  return add({GpuCommand::Kind::Fill, 0, pattern.size(), {wordOf(to, true), value}});
+}
+
+Status GpuLauncher::read(std::span<std::byte> host, Bytes from) {
+  for (auto [buffer, original] : originals_)
+    if (overlap(from, buffer))
+      return Launcher::read(host, original.subspan(from.data() - buffer.data(), from.size()));
+  TEGULA_TRY(finish());
+  return gpu().download(host, from);
+}
+
+Status GpuLauncher::write(std::span<std::byte> to, Bytes host) {
+  if (host.size() <= sizeof(uint64_t) && std::has_single_bit(host.size()))
+    return fill(to, host);
+  TEGULA_TRY(finish());
+  return gpu().upload(to, host);
+}
+
+Status GpuLauncher::finish() {
+  Status status = runPending();
+  return failure_.ok() ? status : std::exchange(failure_, {});
+}
+
+Result<std::byte *> GpuLauncher::allocate(size_t sizeBytes) {
+  return gpu().allocate(sizeBytes);
+}
+
+/// What is noted down may still need the memory.
+void GpuLauncher::release(std::byte *address, size_t sizeBytes) {
+  failure_ = finish();
+  gpu().release(address, sizeBytes);
+}
+
+Status GpuLauncher::add(GpuCommand command) {
+  if (command.words.size() > kMostRecordedWords)
+    return resourceFailure("a launch on a GPU can have at most ", kMostRecordedWords, " operands");
+  if (pendingWords_ + command.words.size() > kMostRecordedWords)
+    TEGULA_TRY(finish());
+  pendingWords_ += command.words.size();
+  pending_.push_back(std::move(command));
+  return {};
+}
+
+Status GpuLauncher::runPending() {
+  if (pending_.empty())
+    return {};
+  uint64_t releaseCount = gpu().releaseCount();
+  if (std::exchange(releaseCount_, releaseCount) != releaseCount ||
+      recordedWords_ > kMostKeptWords || recordings_.size() > kMostRecordings) {
+    recordings_.clear();
+    recordedWords_ = 0;
+  }
+
+  auto &[commands, recording] = *recordings_.try_emplace(std::exchange(pending_, {})).first;
+  size_t wordCount = std::exchange(pendingWords_, 0);
+  if (!recording) {
+    recordedWords_ += wordCount;
+    TEGULA_ASSIGN(recording, code_.kernels->record(commands));
+  }
+  return recording->run();
+}
+
+} // namespace tegula::runtime

@@ -1,0 +1,78 @@
+#include "runtime/device/mirroring_launcher.h"
+
+#include <cstring>
+
+namespace tegula::runtime {
+namespace {
+
+constexpr size_t kMarginBytes = size_t{16} << 10;
+constexpr std::byte kMark{0x7b};
+
+std::span<std::byte> bufferAt(const Launch &launch, size_t word) {
+  return {reinterpret_cast<std::byte *>(launch.words[word]), launch.sizes[word]};
+}
+
+} // namespace
+
+Status MirroringLauncher::launch(const Launch &launch) {
+  std::vector<uint64_t> words(launch.words.begin(), launch.words.end());
+  mirrors_.resize(std::max(mirrors_.size(), words.size()));
+  auto mirrorAt = [&](size_t word) {
+    return mirrors_[word].bytes().first(launch.sizes[word] + 2 * kMarginBytes);
+  };
+
+  for (size_t word = 0; word < words.size(); ++word) {
+    if (launch.sizes[word] == Launch::kScalar)
+      continue;
+    TEGULA_TRY(mirrors_[word].reserve(launch.sizes[word] + 2 * kMarginBytes, device_.heap()));
+    TEGULA_TRY(copyIn(mirrorAt(word), bufferAt(launch, word)));
+    words[word] = reinterpret_cast<uintptr_t>(mirrors_[word].data() + kMarginBytes);
+  }
+
+  Launch mirrored = launch;
+  mirrored.words = words;
+  TEGULA_TRY(device_.launch(mirrored));
+  TEGULA_TRY(device_.finish());
+
+  for (size_t word = 0; word < words.size(); ++word)
+    if (launch.sizes[word] != Launch::kScalar)
+      TEGULA_TRY(copyOut(mirrorAt(word), bufferAt(launch, word)).at(concat("operand ", word)));
+  return {};
+}
+
+Status MirroringLauncher::copyIn(std::span<std::byte> mirror, Bytes buffer) {
+  TEGULA_TRY(device_.gpu().upload(mirror.subspan(kMarginBytes, buffer.size()), buffer));
+  TEGULA_TRY(device_.fill(mirror.first(kMarginBytes), {&kMark, 1}));
+  return device_.fill(mirror.last(kMarginBytes), {&kMark, 1});
+}
+
+/// What has not changed is not written, since it may be read-only.
+Status MirroringLauncher::copyOut(Bytes mirror, std::span<std::byte> buffer) {
+  TEGULA_TRY(received_.reserve(mirror.size()));
+  std::span<std::byte> received = received_.bytes().first(mirror.size());
+  TEGULA_TRY(device_.read(received, mirror));
+
+  for (Bytes margin : {received.first(kMarginBytes), received.last(kMarginBytes)})
+    if (auto stray = std::ranges::find_if(margin, [](std::byte byte) { return byte != kMark; });
+        stray != margin.end())
+      return internalError("it stores out of bounds, to byte ",
+                           &*stray - (received.data() + kMarginBytes), " of ", buffer.size());
+
+  Bytes content = received.subspan(kMarginBytes, buffer.size());
+  if (!buffer.empty() && std::memcmp(buffer.data(), content.data(), buffer.size()) != 0)
+    std::ranges::copy(content, buffer.begin());
+  return {};
+}
+
+Status MirroringLauncher::copy(std::span<std::byte> to, Bytes from) {
+  if (!to.empty())
+    std::memmove(to.data(), from.data(), to.size());
+  return {};
+}
+
+Status MirroringLauncher::fill(std::span<std::byte> to, Bytes pattern) {
+  repeatInto(to, pattern);
+  return {};
+}
+
+} // namespace tegula::runtime

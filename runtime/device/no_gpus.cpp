@@ -1,0 +1,14 @@
+// For a build without GPUs. One that is linked statically could not load their drivers.
+#include "runtime/device/gpu.h"
+
+namespace tegula::runtime {
+
+Result<std::shared_ptr<Gpu>> openCuda(std::optional<uint32_t> /*index*/) {
+  return resourceFailure("needs a runtime that was built with TEGULA_GPUS");
+}
+
+Result<std::shared_ptr<Gpu>> openVulkan(std::optional<uint32_t> index) {
+  return openCuda(index);
+}
+
+} // namespace tegula::runtime

@@ -1,0 +1,261 @@
+#include "runtime/device/vulkan/device.h"
+
+#include "format/gpu_abi.h"
+
+#include <algorithm>
+#include <dlfcn.h>
+
+namespace tegula::runtime::vulkan {
+namespace {
+
+/// Lower is better.
+int rankOf(VkPhysicalDeviceType type) {
+  switch (type) {
+  case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU:
+    return 0;
+  case VK_PHYSICAL_DEVICE_TYPE_CPU:
+    return 2;
+  default:
+    return 1;
+  }
+}
+
+std::string describe(VkResult result) {
+  switch (result) {
+  case VK_ERROR_OUT_OF_HOST_MEMORY:
+    return "the host is out of memory";
+  case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+    return "the device is out of memory";
+  case VK_ERROR_DEVICE_LOST:
+    return "the device was lost";
+  case VK_ERROR_INCOMPATIBLE_DRIVER:
+    return "there is no driver";
+  default:
+    return concat("Vulkan error ", static_cast<int>(result));
+  }
+}
+
+} // namespace
+
+Device::~Device() {
+  if (pool_)
+    functions_.vkDestroyCommandPool(device_, pool_, nullptr);
+  if (device_)
+    functions_.vkDestroyDevice(device_, nullptr);
+  if (functions_.vkDestroyInstance)
+    functions_.vkDestroyInstance(instance_, nullptr);
+}
+
+Status Device::open(std::optional<uint32_t> index) {
+  TEGULA_TRY(createInstance());
+  TEGULA_TRY(choose(index));
+  return createDevice();
+}
+
+/// The loader is never unloaded.
+Status Device::createInstance() {
+  void *library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+  auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
+      library ? dlsym(library, "vkGetInstanceProcAddr") : nullptr);
+  if (!find)
+    return resourceFailure("needs Vulkan's loader, libvulkan.so.1");
+
+  VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                .pEngineName = "Tegula",
+                                .apiVersion = VK_API_VERSION_1_2};
+  VkInstanceCreateInfo request{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                               .pApplicationInfo = &application};
+  auto create = reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"));
+  if (VkResult result = create(&request, nullptr, &instance_); result != VK_SUCCESS)
+    return resourceFailure("needs a Vulkan device: ", describe(result));
+
+  bool hasAll = true;
+#define TEGULA_FIND(name)                                                                          \
+  functions_.name = reinterpret_cast<PFN_##name>(find(instance_, #name));                          \
+  hasAll &= functions_.name != nullptr;
+  TEGULA_VULKAN_FUNCTIONS(TEGULA_FIND)
+#undef TEGULA_FIND
+  return hasAll ? Status() : resourceFailure("needs a loader for Vulkan 1.2");
+}
+
+Status Device::choose(std::optional<uint32_t> index) {
+  uint32_t count = 0;
+  functions_.vkEnumeratePhysicalDevices(instance_, &count, nullptr);
+  std::vector<VkPhysicalDevice> devices(count);
+  functions_.vkEnumeratePhysicalDevices(instance_, &count, devices.data());
+  if (index.value_or(0) >= count)
+    return resourceFailure("needs vulkan:", index.value_or(0), ", but there are ",
+                           counted(count, "Vulkan device"));
+
+  auto propertiesOf = [&](VkPhysicalDevice device) {
+    VkPhysicalDeviceProperties2 all{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+    functions_.vkGetPhysicalDeviceProperties2(device, &all);
+    return all.properties;
+  };
+  auto best = std::ranges::min_element(devices, {}, [&](VkPhysicalDevice device) {
+    VkPhysicalDeviceProperties properties = propertiesOf(device);
+    return std::pair(properties.apiVersion < VK_API_VERSION_1_2, rankOf(properties.deviceType));
+  });
+  size_t chosen = index ? *index : best - devices.begin();
+
+  physical_ = devices[chosen];
+  properties_ = propertiesOf(physical_);
+  functions_.vkGetPhysicalDeviceMemoryProperties(physical_, &memory_);
+  name_ = concat(format::kVulkanArchitecture, ":", chosen);
+  if (properties_.apiVersion < VK_API_VERSION_1_2)
+    return resourceFailure("needs Vulkan 1.2, which ", name_, " lacks");
+  return {};
+}
+
+Result<uint32_t> Device::findQueueFamily() const {
+  uint32_t count = 0;
+  functions_.vkGetPhysicalDeviceQueueFamilyProperties(physical_, &count, nullptr);
+  std::vector<VkQueueFamilyProperties> families(count);
+  functions_.vkGetPhysicalDeviceQueueFamilyProperties(physical_, &count, families.data());
+  for (uint32_t family = 0; family < count; ++family)
+    if (families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)
+      return family;
+  return resourceFailure("needs a compute queue, which ", name_, " lacks");
+}
+
+Status Device::createDevice() {
+  VkPhysicalDeviceVulkan12Properties limits12{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  VkPhysicalDeviceVulkan11Properties limits11{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, .pNext = &limits12};
+  VkPhysicalDeviceProperties2 limits{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                     .pNext = &limits11};
+  functions_.vkGetPhysicalDeviceProperties2(physical_, &limits);
+  largestBlockBytes_ = limits11.maxMemoryAllocationSize;
+
+  VkPhysicalDeviceVulkan12Features has12{.sType =
+                                             VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  VkPhysicalDeviceVulkan11Features has11{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, .pNext = &has12};
+  VkPhysicalDeviceFeatures2 has{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                .pNext = &has11};
+  functions_.vkGetPhysicalDeviceFeatures2(physical_, &has);
+
+  for (auto [isThere, feature] :
+       {std::pair(has.features.shaderInt64, "shaderInt64"),
+        {has12.bufferDeviceAddress, "bufferDeviceAddress"},
+        {limits12.shaderSignedZeroInfNanPreserveFloat32, "shaderSignedZeroInfNanPreserveFloat32"}})
+    if (!isThere)
+      return resourceFailure("needs ", feature, ", which ", name_, " lacks");
+
+  if (has.features.shaderFloat64 && limits12.shaderSignedZeroInfNanPreserveFloat64)
+    features_.insert(format::kVulkanFloat64);
+  if (has12.storageBuffer8BitAccess)
+    features_.insert(format::kVulkanStorage8);
+  if (has11.storageBuffer16BitAccess)
+    features_.insert(format::kVulkanStorage16);
+  if ((limits11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) &&
+      limits11.subgroupSize >= format::kVulkanSubgroupLanes)
+    features_.insert(format::kVulkanShuffles);
+
+  // Only these: some others, such as robust access, cost time.
+  VkPhysicalDeviceVulkan12Features uses12{.sType = has12.sType,
+                                          .storageBuffer8BitAccess = has12.storageBuffer8BitAccess,
+                                          .bufferDeviceAddress = VK_TRUE};
+  VkPhysicalDeviceVulkan11Features uses11{.sType = has11.sType,
+                                          .pNext = &uses12,
+                                          .storageBuffer16BitAccess =
+                                              has11.storageBuffer16BitAccess};
+  VkPhysicalDeviceFeatures uses{.shaderFloat64 = has.features.shaderFloat64,
+                                .shaderInt64 = VK_TRUE};
+
+  TEGULA_ASSIGN(uint32_t family, findQueueFamily());
+  float priority = 1;
+  VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                .queueFamilyIndex = family,
+                                .queueCount = 1,
+                                .pQueuePriorities = &priority};
+  VkDeviceCreateInfo request{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                             .pNext = &uses11,
+                             .queueCreateInfoCount = 1,
+                             .pQueueCreateInfos = &queue,
+                             .pEnabledFeatures = &uses};
+  TEGULA_TRY(check(functions_.vkCreateDevice(physical_, &request, nullptr, &device_), "open"));
+  functions_.vkGetDeviceQueue(device_, family, 0, &queue_);
+
+  VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                               .queueFamilyIndex = family};
+  return check(functions_.vkCreateCommandPool(device_, &pool, nullptr, &pool_), "open");
+}
+
+Status Device::checkSuits(const format::VariantT &variant) const {
+  std::string missing;
+  auto lack = [&](const std::string &what) { missing += (missing.empty() ? "" : ", ") + what; };
+  for (const std::string &feature : variant.features)
+    if (!features_.contains(feature))
+      lack(feature);
+
+  uint32_t threads = 0;
+  uint32_t sharedBytes = 0;
+  for (const auto &kernel : variant.kernels) {
+    threads = std::max(threads, kernel->workgroup_size);
+    sharedBytes = std::max(sharedBytes, kernel->shared_bytes);
+  }
+  const VkPhysicalDeviceLimits &limits = properties_.limits;
+  if (threads > std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]))
+    lack(concat("a maxComputeWorkGroupInvocations of ", threads));
+  if (sharedBytes > limits.maxComputeSharedMemorySize)
+    lack(concat("a maxComputeSharedMemorySize of ", sharedBytes));
+  return missing.empty() ? Status()
+                         : resourceFailure("needs ", missing, ", which ", name_, " lacks");
+}
+
+Status Device::check(VkResult result, std::string_view verb) const {
+  if (result == VK_SUCCESS)
+    return {};
+  return resourceFailure("cannot ", verb, " ", name_, ": ", describe(result));
+}
+
+Result<VkCommandBuffer> Device::record(const std::function<void(VkCommandBuffer)> &body) {
+  constexpr std::string_view kVerb = "record commands for";
+  VkCommandBufferAllocateInfo request{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                      .commandPool = pool_,
+                                      .level = VK_COMMAND_BUFFER_LEVEL_PRIMARY,
+                                      .commandBufferCount = 1};
+  VkCommandBuffer commands = VK_NULL_HANDLE;
+  TEGULA_TRY(check(functions_.vkAllocateCommandBuffers(device_, &request, &commands), kVerb));
+
+  VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  VkResult result = functions_.vkBeginCommandBuffer(commands, &begin);
+  if (result == VK_SUCCESS) {
+    body(commands);
+    barrier(commands);
+    result = functions_.vkEndCommandBuffer(commands);
+  }
+  if (result != VK_SUCCESS) {
+    discard(commands);
+    return check(result, kVerb);
+  }
+  return commands;
+}
+
+void Device::discard(VkCommandBuffer commands) {
+  functions_.vkFreeCommandBuffers(device_, pool_, 1, &commands);
+}
+
+void Device::barrier(VkCommandBuffer commands) const {
+  constexpr VkPipelineStageFlags kStages =
+      VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+  constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+  VkMemoryBarrier all{.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                      .srcAccessMask = kWrites,
+                      .dstAccessMask = kWrites | VK_ACCESS_SHADER_READ_BIT |
+                                       VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_HOST_READ_BIT};
+  functions_.vkCmdPipelineBarrier(commands, kStages, kStages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
+                                  &all, 0, nullptr, 0, nullptr);
+}
+
+Status Device::run(VkCommandBuffer commands) {
+  VkSubmitInfo submission{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                          .commandBufferCount = 1,
+                          .pCommandBuffers = &commands};
+  VkResult result = functions_.vkQueueSubmit(queue_, 1, &submission, VK_NULL_HANDLE);
+  return check(result == VK_SUCCESS ? functions_.vkQueueWaitIdle(queue_) : result, "run work on");
+}
+
+} // namespace tegula::runtime::vulkan

@@ -1,0 +1,90 @@
+// A Vulkan device with one compute queue, and the functions of libvulkan.so.1, found at run time.
+#pragma once
+
+#include "format/module_generated.h"
+#include "runtime/base/status.h"
+
+#include <functional>
+#include <set>
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+namespace tegula::runtime::vulkan {
+
+// clang-format off
+#define TEGULA_VULKAN_FUNCTIONS(X)                                                                 \
+  X(vkDestroyInstance) X(vkEnumeratePhysicalDevices) X(vkGetPhysicalDeviceProperties2)             \
+  X(vkGetPhysicalDeviceFeatures2) X(vkGetPhysicalDeviceMemoryProperties)                           \
+  X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkCreateDevice) X(vkDestroyDevice)                 \
+  X(vkGetDeviceQueue) X(vkQueueSubmit) X(vkQueueWaitIdle)                                          \
+  X(vkCreateBuffer) X(vkDestroyBuffer) X(vkGetBufferMemoryRequirements) X(vkAllocateMemory)        \
+  X(vkFreeMemory) X(vkBindBufferMemory) X(vkMapMemory) X(vkGetBufferDeviceAddress)                 \
+  X(vkCreateShaderModule) X(vkDestroyShaderModule) X(vkCreatePipelineLayout)                       \
+  X(vkDestroyPipelineLayout) X(vkCreateComputePipelines) X(vkDestroyPipeline)                      \
+  X(vkCreateCommandPool) X(vkDestroyCommandPool) X(vkAllocateCommandBuffers)                       \
+  X(vkFreeCommandBuffers) X(vkBeginCommandBuffer) X(vkEndCommandBuffer)                            \
+  X(vkCmdBindPipeline) X(vkCmdPushConstants) X(vkCmdDispatch) X(vkCmdPipelineBarrier)              \
+  X(vkCmdCopyBuffer) X(vkCmdFillBuffer) X(vkCmdUpdateBuffer)
+// clang-format on
+
+struct Functions {
+#define TEGULA_DECLARE(name) PFN_##name name = nullptr;
+  TEGULA_VULKAN_FUNCTIONS(TEGULA_DECLARE)
+#undef TEGULA_DECLARE
+};
+
+/// One thread uses it at a time.
+class Device {
+public:
+  Device() = default;
+  Device(const Device &) = delete;
+  Device &operator=(const Device &) = delete;
+  ~Device();
+
+  Status open(std::optional<uint32_t> index);
+
+  /// A failure names each feature and limit that it lacks.
+  Status checkSuits(const format::VariantT &variant) const;
+
+  [[nodiscard]] const Functions &functions() const { return functions_; }
+  [[nodiscard]] VkDevice handle() const { return device_; }
+  [[nodiscard]] const std::string &name() const { return name_; }
+  [[nodiscard]] const VkPhysicalDeviceProperties &properties() const { return properties_; }
+  [[nodiscard]] const VkPhysicalDeviceMemoryProperties &memory() const { return memory_; }
+  [[nodiscard]] uint64_t largestBlockBytes() const { return largestBlockBytes_; }
+
+  /// A resource failure that says "cannot VERB vulkan:0", unless `result` is success.
+  Status check(VkResult result, std::string_view verb) const;
+
+  /// A command buffer of what `body` records. It sees all earlier work, and later work and the host
+  /// see it.
+  Result<VkCommandBuffer> record(const std::function<void(VkCommandBuffer)> &body);
+  void discard(VkCommandBuffer commands);
+  /// Makes later commands wait for the earlier ones, and see what they wrote.
+  void barrier(VkCommandBuffer commands) const;
+  /// Returns when they are done.
+  Status run(VkCommandBuffer commands);
+
+private:
+  Status createInstance();
+  Status choose(std::optional<uint32_t> index);
+  Status createDevice();
+  Result<uint32_t> findQueueFamily() const;
+
+  Functions functions_;
+  VkInstance instance_ = VK_NULL_HANDLE;
+  VkPhysicalDevice physical_ = VK_NULL_HANDLE;
+  VkDevice device_ = VK_NULL_HANDLE;
+  VkQueue queue_ = VK_NULL_HANDLE;
+  VkCommandPool pool_ = VK_NULL_HANDLE;
+
+  std::string name_ = "vulkan";
+  VkPhysicalDeviceProperties properties_ = {};
+  VkPhysicalDeviceMemoryProperties memory_ = {};
+  uint64_t largestBlockBytes_ = 0;
+  /// Those of format/gpu_abi.h that it has.
+  std::set<std::string_view> features_;
+};
+
+} // namespace tegula::runtime::vulkan

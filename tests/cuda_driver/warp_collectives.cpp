@@ -1,0 +1,106 @@
+// The instructions in which the lanes of a warp exchange values.
+//
+// For the matrix instructions, the lanes form eight *groups* of four. A group has one row of the
+// left matrix and of the sums, or one column of the right matrix.
+#include "tests/cuda_driver/warp.h"
+
+#include <cstring>
+
+namespace tegula::emulator {
+namespace {
+
+constexpr Mask kAllLanes = UINT32_MAX;
+constexpr unsigned kGroupLanes = 4;
+constexpr unsigned kGroups = kLanes / kGroupLanes;
+
+void shuffle(const Instruction &instruction, Warp &warp) {
+  auto source = [&](size_t number) { return warp.slots[instruction.sources.at(number)]; };
+  if (!instruction.has("bfly") || source(2)[0] != kLanes - 1 ||
+      static_cast<Mask>(source(3)[0]) != kAllLanes)
+    throw Fault("the emulator has only butterflies over the whole warp");
+  Lanes values = source(0);
+  Lanes distances = source(1);
+  for (unsigned lane = 0; lane < kLanes; ++lane)
+    warp.slots[instruction.results.at(0)][lane] = values[(lane ^ distances[lane]) % kLanes];
+}
+
+/// Each eight lanes name the rows of one matrix. A lane gets two neighbours of its group's row.
+void loadMatrices(const Instruction &instruction, Warp &warp, LaunchState &launch) {
+  constexpr size_t kRowBytes = 16;
+  std::array<std::array<uint16_t, 8>, kLanes> rows = {};
+  Lanes addresses = warp.slots[instruction.sources.at(0)];
+  for (unsigned lane = 0; lane < kLanes; ++lane) {
+    addresses[lane] += instruction.offsets.at(0);
+    if (addresses[lane] % kRowBytes != 0)
+      throw Fault("an address is not aligned to 16 bytes");
+    std::memcpy(rows[lane].data(),
+                launch.shared.read(addresses[lane], kRowBytes, warp.firstThread + lane), kRowBytes);
+  }
+  countSharedAccess(launch.counts, addresses, kAllLanes, kRowBytes);
+
+  bool isTransposed = instruction.has("trans");
+  for (size_t matrix = 0; matrix < 4; ++matrix) {
+    for (unsigned lane = 0; lane < kLanes; ++lane) {
+      auto element = [&](size_t half) -> uint64_t {
+        size_t row = lane / kGroupLanes;
+        size_t column = size_t{2} * (lane % kGroupLanes) + half;
+        return isTransposed ? rows[8 * matrix + column][row] : rows[8 * matrix + row][column];
+      };
+      warp.slots[instruction.results.at(matrix)][lane] = element(0) | element(1) << 16;
+    }
+  }
+}
+
+/// The sources are four words of the left matrix, two of the right one, and four sums.
+void multiplyMatrices(const Instruction &instruction, Warp &warp) {
+  Type factor = instruction.types.at(1);
+  size_t inWord = 32 / factor.bits;
+  size_t depth = size_t{2} * kGroupLanes * inWord;
+  if (instruction.sources.size() != 10 || !instruction.has(depth == 16 ? "m16n8k16" : "m16n8k8"))
+    throw Fault("the emulator lacks this shape");
+
+  std::array<std::array<double, 16>, size_t{2} * kGroups> left = {};
+  std::array<std::array<double, 16>, kGroups> right = {};
+  for (unsigned lane = 0; lane < kLanes; ++lane) {
+    for (size_t part = 0; part < inWord; ++part) {
+      auto element = [&](size_t word) {
+        uint64_t bits = warp.slots[instruction.sources[word]][lane] >> part * factor.bits;
+        return floatFrom(lowBits(bits, factor.bits), factor);
+      };
+      size_t group = lane / kGroupLanes;
+      size_t step = lane % kGroupLanes * inWord + part;
+      for (size_t word = 0; word < 4; ++word)
+        left[group + word % 2 * kGroups][step + word / 2 * depth / 2] = element(word);
+      for (size_t word = 0; word < 2; ++word)
+        right[group][step + word * depth / 2] = element(4 + word);
+    }
+  }
+
+  for (unsigned lane = 0; lane < kLanes; ++lane) {
+    std::array<uint32_t, 4> sums = {};
+    for (size_t number = 0; number < sums.size(); ++number) {
+      const auto &row = left[lane / kGroupLanes + number / 2 * kGroups];
+      const auto &column = right[size_t{2} * (lane % kGroupLanes) + number % 2];
+      double sum =
+          floatFrom(warp.slots[instruction.sources[6 + number]][lane], instruction.types[0]);
+      for (size_t step = 0; step < depth; ++step)
+        sum += row[step] * column[step];
+      sums[number] = std::bit_cast<uint32_t>(static_cast<float>(sum));
+    }
+    for (size_t number = 0; number < sums.size(); ++number)
+      warp.slots[instruction.results.at(number)][lane] = sums[number];
+  }
+}
+
+} // namespace
+
+void runCollective(const Instruction &instruction, Warp &warp, LaunchState &launch) {
+  if (instruction.opcode == Opcode::Shuffle)
+    shuffle(instruction, warp);
+  else if (instruction.opcode == Opcode::LoadMatrices)
+    loadMatrices(instruction, warp, launch);
+  else
+    multiplyMatrices(instruction, warp);
+}
+
+} // namespace tegula::emulator
