@@ -1,6 +1,6 @@
 """Measures the figures of docs/memory.md. Each check prints what it finds.
 
-    python -m benchmarks.memory t5-plan    T5-Large at batch 512 within 6 GiB (compiles only)
+    python -m benchmarks.memory t5-plan    T5-Large at batch 512 within a budget (compiles only)
     python -m benchmarks.memory t5-run     T5-Large at batch 16, sliced against whole (4 GB of RAM)
     python -m benchmarks.memory resident   the suite's resident peaks against peak_bytes
     python -m benchmarks.memory peers      the suite's transients against XLA's and IREE's
@@ -86,6 +86,8 @@ def check_t5_plan(bench: Bench) -> None:
     program = bench.t5_program(512)
     describe_plan("no budget", bench.compile(program, "whole")[1])
     describe_plan("6 GiB", bench.compile(program, "sliced", "--memory-budget=6GiB")[1])
+    flags = ["--target=cuda:sm_80", "--memory-budget=16GiB"]
+    describe_plan("CUDA, 16 GiB", bench.compile(program, "cuda", *flags)[1])
 
 
 def check_t5_run(bench: Bench) -> None:

@@ -38,7 +38,7 @@ def encode(weights: Weights, layers: int, ids: Array, mask: Array) -> Array:
         + weights["embeddings.position_embeddings.weight"][: ids.shape[1]]
     )
     x = layer_norm(weights, "embeddings.LayerNorm", x, EPSILON)
-    mask_bias = (1.0 - mask[:, None, None, :]) * np.finfo(np.float32).min
+    mask_bias = (1.0 - mask[:, None, None, :]).astype(x.dtype) * jnp.finfo(x.dtype).min
 
     for layer in range(layers):
         name = f"encoder.layer.{layer}"

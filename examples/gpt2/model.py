@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from huggingface_hub import hf_hub_download
 from jax import Array
 from numpy.typing import NDArray
@@ -24,7 +23,7 @@ def fetch(file_name: str) -> Path:
 def attend(query: Array, keys: Array, values: Array, visible: Array) -> Array:
     """Attention over arrays of [batch, head, position, feature]."""
     scores = query @ keys.swapaxes(-1, -2) / query.shape[-1] ** 0.5
-    scores = jnp.where(visible, scores, np.finfo(scores.dtype).min)
+    scores = jnp.where(visible, scores, jnp.finfo(scores.dtype).min)
     return jax.nn.softmax(scores) @ values
 
 

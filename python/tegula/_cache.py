@@ -75,7 +75,12 @@ def _trim(folder: Path, kept: Path) -> None:
 
 
 def compile_cached(
-    program: Program, *, threads: int | None = None, cpus: Sequence[int] = (), device: str | None = None, **options: Any
+    program: Program,
+    *,
+    threads: int | None = None,
+    cpus: Sequence[int] = (),
+    device: str | None = None,
+    **options: Any,
 ) -> Module:
     """`tegula.compile`, unless the same has been compiled before."""
     job, placement = Job({None: program}, options), Placement(threads, cpus, device)

@@ -64,7 +64,9 @@ def compile(
 
 def run(job: Job, placement: Placement) -> Module:
     with tempfile.TemporaryDirectory(prefix="tegula-") as folder:
-        return Module(job.open(job.run(Path(folder)), checksum=False, device=placement.device), placement)
+        return Module(
+            job.open(job.run(Path(folder)), checksum=False, device=placement.device), placement
+        )
 
 
 Call = tuple[Any, Sequence[Any], Mapping[str, Any]]

@@ -128,6 +128,8 @@ def _import(value: Any, path: str) -> Found:
         raise InputError(f"{path}: {error}") from None
 
     dense = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    if 0 not in shape and any(n > 1 and x != y for n, x, y in zip(shape, strides, dense, strict=True)):
+    if 0 not in shape and any(
+        n > 1 and x != y for n, x, y in zip(shape, strides, dense, strict=True)
+    ):
         raise InputError(f"{path}: expected an array on a GPU to be contiguous, in row-major order")
     return Found(owner, address, shape, dtype, False)

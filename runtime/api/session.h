@@ -29,6 +29,12 @@ public:
       interpreter_->setResultAllocator(allocator);
   }
 
+  /// For a caller who will keep all tensors on the GPU from now on.
+  void releaseStandIns() {
+    if (transfers_)
+      transfers_->releaseStandIns();
+  }
+
   /// Null for none. A module that was compiled to be traced is not traced while it has one.
   void setObserver(LaunchObserver *observer) {
     interpreter_->setObserver(observer ? observer : tracer_.get());
@@ -37,7 +43,7 @@ public:
   [[nodiscard]] const Module &module() const { return executable_->module; }
   [[nodiscard]] const format::VariantT &variant() const { return *executable_->variant; }
   /// Where its tensors are. Null for the host.
-  [[nodiscard]] const Gpu *home() const { return executable_->home(); }
+  [[nodiscard]] Gpu *home() const { return executable_->home(); }
   [[nodiscard]] size_t threadCount() const { return launcher_->threadCount(); }
 
 private:

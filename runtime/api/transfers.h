@@ -17,6 +17,8 @@ public:
 
   void setResultAllocator(ResultAllocator allocator);
 
+  void releaseStandIns() { deviceAllocator_.releaseIdle(); }
+
   /// As `Interpreter::call`. A result with no destination and no allocator ends up on the host.
   Result<std::span<const TensorView>> call(size_t function, std::span<const TensorView> arguments,
                                            std::span<const Destination> destinations);

@@ -62,6 +62,8 @@ public:
   /// For a memory budget: blocks have the exact size, and none stays idle while a new one is made.
   void setFrugal(bool isFrugal) { isFrugal_ = isFrugal; }
 
+  void releaseIdle() { trimIdleTo(0); }
+
   [[nodiscard]] size_t liveBytes() const { return liveBytes_; }
   [[nodiscard]] size_t idleBytes() const { return idleBytes_; }
 

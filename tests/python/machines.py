@@ -7,6 +7,15 @@ from harness import ROOT, TEGULA, compile_program
 # `make aarch64` builds it, and `make test` does that first.
 ARM_TEGULA = ROOT / "build/aarch64/bin/tegula"
 
+# A folder with a libcuda.so.1 that runs PTX on the CPU.
+CUDA_EMULATOR = ROOT / "build/cuda-emulator"
+
+
+def emulated_cuda(**settings):
+    """tests/cuda_driver/driver.cpp lists the settings."""
+    words = [f"TEGULA_EMULATOR_{name.upper()}={value}" for name, value in settings.items()]
+    return ("env", f"LD_LIBRARY_PATH={CUDA_EMULATOR}", *words, TEGULA)
+
 
 def emulated_arm(cpu):
     assert ARM_TEGULA.exists(), "run `make aarch64`"
@@ -20,14 +29,15 @@ def emulated_x86(cpu):
 @dataclass(frozen=True)
 class Machine:
     target: str
-    arm_cpu: str | None = None  # qemu's name for it. The others run natively.
+    arm_cpu: str | None = None  # qemu's name for it.
+    runtime: tuple | None = None  # With neither, it runs natively.
 
     def __str__(self):
         return self.target
 
     def compile(self, folder, program, flags=()):
         module = compile_program(folder, program, [f"--target={self.target}", *flags])
-        module.runtime = emulated_arm(self.arm_cpu) if self.arm_cpu else None
+        module.runtime = emulated_arm(self.arm_cpu) if self.arm_cpu else self.runtime
         return module
 
 
@@ -38,3 +48,7 @@ VMVX = Machine("vmvx")
 ARM = Machine("aarch64", "cortex-a53")
 ARM_DOTPROD = Machine("aarch64+dotprod", "cortex-a76")
 ARM_LATEST = Machine("aarch64+dotprod+i8mm+bf16+fp16fml", "max")
+CUDA = Machine("cuda:sm_80", runtime=emulated_cuda())
+# Without a GPU, the device is Mesa's lavapipe.
+VULKAN = Machine("vulkan", runtime=(ROOT / "tests/validated", TEGULA))
+GPUS = [CUDA, VULKAN]

@@ -204,6 +204,8 @@ Status timeFunctions(const Flags &flags, tool::Options &options, Bytes moduleByt
     options.function = functions[family];
     TEGULA_ASSIGN(Module module, Module::fromMemory(moduleBytes, {.checkWeights = false}));
     TEGULA_ASSIGN(tool::Invocation invocation, prepareCall(flags, std::move(module), options));
+    if (!flags.isOn("enable_output_processing"))
+      TEGULA_TRY(invocation.stayOnDevice());
     TEGULA_ASSIGN(Rows timed, timeFunction(invocation, plan, family));
     rows.insert(rows.end(), timed.begin(), timed.end());
     last.emplace(std::move(invocation));

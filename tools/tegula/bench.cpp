@@ -35,6 +35,7 @@ Status bench(const Options &options) {
   // for the page faults, and a wrong result is not worth timing.
   TEGULA_ASSIGN(Results results, invocation.call());
   TEGULA_TRY(invocation.deliver(results));
+  TEGULA_TRY(invocation.stayOnDevice());
 
   BenchReport report;
   report.function = invocation.signature().name;

@@ -121,6 +121,31 @@ Status Invocation::donateArguments() {
   return {};
 }
 
+Status Invocation::stayOnDevice() {
+  Gpu *gpu = session_.home();
+  if (!gpu)
+    return {};
+  session_.releaseStandIns();
+  for (TensorView &argument : argumentViews_) {
+    TEGULA_ASSIGN(Memory memory, Memory::allocate(argument.bytes().size(), gpu));
+    TEGULA_TRY(gpu->upload(memory.bytes(), argument.bytes()));
+    argument.data = deviceArguments_.emplace_back(std::move(memory)).data();
+  }
+  for (size_t index = 0; index < destinations_.size(); ++index)
+    if (std::optional<size_t> donor = signature().results[index].donor)
+      destinations_[index] = deviceArguments_[*donor].bytes();
+
+  auto place = [](void *context, size_t result, size_t sizeBytes) -> void * {
+    auto &self = *static_cast<Invocation *>(context);
+    Memory &memory = self.deviceResults_[result];
+    Status status = memory.reserve(std::max<size_t>(sizeBytes, 1), self.session_.home());
+    return status.ok() ? memory.data() : nullptr;
+  };
+  deviceResults_.resize(signature().results.size());
+  session_.setResultAllocator({place, this});
+  return {};
+}
+
 Status Invocation::checkOutputs() const {
   std::span<const std::string> words = options_->outputs;
   for (size_t index = 0; index < words.size(); ++index)

@@ -20,6 +20,10 @@ public:
   /// place, so the next call takes in the result.
   Result<Results> call() { return session_.call(function_, argumentViews_, destinations_); }
 
+  /// On a GPU, later calls find their arguments there and leave their results there, which then
+  /// cannot be delivered. The invocation must not be moved afterwards.
+  Status stayOnDevice();
+
   /// Writes the results to the outputs and compares them with the expected ones, where given.
   Status deliver(Results results) const;
 
@@ -46,6 +50,8 @@ private:
   std::vector<runtime::TensorView> argumentViews_;
   std::vector<runtime::Destination> destinations_;
   std::vector<runtime::Tensor> expectedResults_;
+  std::vector<runtime::Memory> deviceArguments_;
+  std::vector<runtime::Memory> deviceResults_;
 };
 
 } // namespace tegula::tool

@@ -107,10 +107,15 @@ public:
 
   Integer resize(Integer x, uint32_t bits, bool isSigned) {
     Integer resized{isSigned ? withSign(x).id : x.id, bits};
-    if (resized.registerBits() != x.registerBits())
-      resized.id =
-          writer_.compute(isSigned ? Op::OpSConvert : Op::OpUConvert, typeOf(resized), resized.id);
-    return resized;
+    if (resized.registerBits() == x.registerBits())
+      return resized;
+    resized.id = writer_.compute(Op::OpUConvert, typeOf(resized), resized.id);
+    if (!isSigned || resized.registerBits() == 32)
+      return resized;
+
+    // Mesa 22 compares the result of an OpSConvert wrongly with a constant.
+    Id sign = like(resized, uint64_t{1} << 31);
+    return apply(Op::OpISub, apply(Op::OpBitwiseXor, resized, sign), sign);
   }
 
   /// The instructions that count bits take only 32.

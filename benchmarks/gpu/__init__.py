@@ -1,0 +1,1 @@
+"""The check for a machine with a real GPU. docs/gpus.md tells how to use it."""
