@@ -6,7 +6,7 @@ GPT2 := build/gpt2
 FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
-.PHONY: test-sanitizers fuzz check-iree gpu-bundle gpu-check
+.PHONY: test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
 .PHONY: test-pytorch check-models check-onnx
 .DELETE_ON_ERROR:
 
@@ -77,6 +77,9 @@ check-models: all build/peers/installed
 
 bench: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.run $(BENCH_FLAGS)
+
+check-gpu-models: all .venv/installed
+	PYTHONPATH=.:tests/python $(PYTHON) tests/python/gpu_models.py
 
 gpu-bundle: all .venv/installed
 	$(PYTHON) -m benchmarks.gpu.bundle build/gpu-check

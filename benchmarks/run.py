@@ -121,9 +121,8 @@ def benchmark(model: str, run: Run, options: argparse.Namespace) -> None:
 
     # A limit is the best that the machine was ever seen to do in this run.
     run.fma_peak_gflops = max(run.fma_peak_gflops, run_probe("fma-peak", cpus))
+    run.read_bandwidth_gbs = max(run.read_bandwidth_gbs, run_probe("read-bandwidth", cpus))
     take_turns(entries, options)
-    if model == "gpt2-decode" or not run.read_bandwidth_gbs:
-        run.read_bandwidth_gbs = max(run.read_bandwidth_gbs, run_probe("read-bandwidth", cpus))
 
     for entry in entries:
         x = entry.measurement

@@ -1,4 +1,4 @@
-// A PTX kernel, read from its text as NVIDIA's PTX ISA describes it. Only the instructions that the
+// A PTX kernel, read from its text. Only the instructions that the
 // emulator runs are known; any other is an error.
 //
 // Every operand becomes a *slot* of 64 bits in each lane: registers, numbers and special registers

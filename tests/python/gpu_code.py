@@ -47,10 +47,24 @@ def spirv_of(module):
 
 
 def loops_of(ptx):
-    """The text from each label to each later branch back to it."""
-    labels = {found[1]: found.start() for found in re.finditer(r"^(\$\w+):", ptx, re.MULTILINE)}
-    branches = re.finditer(r"bra(?:\.uni)?\s+(\$\w+);", ptx)
-    return [ptx[labels[x[1]] : x.end()] for x in branches if labels[x[1]] < x.start()]
+    """For each label, the text of the blocks that both follow it and lead back to it."""
+    blocks = re.split(r"^(?=\$\w+:)", ptx, flags=re.MULTILINE)
+    numbers = {block.partition(":")[0]: number for number, block in enumerate(blocks)}
+
+    def successors(number):
+        targets = {numbers[x] for x in re.findall(r"bra(?:\.uni)?\s+(\$\w+);", blocks[number])}
+        jumps = re.search(r"^\s*(bra\.uni|ret;|exit;)", blocks[number], re.MULTILINE)
+        return targets if jumps else targets | {number + 1}
+
+    def reached_from(start):
+        reached, waiting = set(), successors(start)
+        while waiting:
+            reached.add(number := waiting.pop())
+            waiting |= successors(number) - reached
+        return reached
+
+    reached = [reached_from(number) for number in range(len(blocks))]
+    return ["".join(blocks[x] for x in own if n in reached[x]) for n, own in enumerate(reached)]
 
 
 def complaint_about_ptx(text):

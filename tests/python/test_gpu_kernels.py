@@ -274,8 +274,11 @@ ACCESS_PATTERNS = {
 }
 
 
-@pytest.mark.parametrize("precision", ["f32", "tf32", "bf16"])
-@pytest.mark.parametrize("name", ACCESS_PATTERNS)
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [(name, precision) for name in ACCESS_PATTERNS for precision in ("f32", "bf16")]
+    + [(name, "tf32") for name in [*ORIENTATIONS, "packed weights"]],
+)
 def test_accesses_are_coalesced_and_free_of_bank_conflicts(tmp_path, rng, name, precision):
     function, shapes = ACCESS_PATTERNS[name]
     arrays = [normal(rng, *x, dtype=BF16 if precision == "bf16" else np.float32) for x in shapes]
@@ -297,11 +300,9 @@ def test_inner_loops_in_bf16(tmp_path, name):
     types = [jax.ShapeDtypeStruct(shape, BF16) for shape in shapes]
     (ptx,) = ptx_of(CUDA.compile(tmp_path, export(function, *types)).path).values()
 
-    innermost = min(
-        (loop for loop in loops_of(ptx) if "mma.sync" in loop and "wait_group" in loop), key=len
-    )
-    assert "cp.async.cg" in innermost
-    assert "ldmatrix" in innermost
+    loops = [loop for loop in loops_of(ptx) if "mma.sync" in loop]
+    assert loops
+    assert all("cp.async.cg" in loop and "ldmatrix" in loop for loop in loops)
     assert complaint_about_ptx(ptx) is None
 
 

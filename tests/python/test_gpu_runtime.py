@@ -101,7 +101,7 @@ def test_a_budget_holds_on_a_device_that_has_no_more(tmp_path):
     def widen(x):
         return jax.nn.softmax(jnp.tanh(x @ jnp.tile(WEIGHTS, 16)), -1) @ jnp.tile(WEIGHTS, (16, 1))
 
-    x, budget = np.tile(X, (6, 1)), 1 << 20
+    x, budget = np.tile(X, (10, 1)), 1 << 20
     small_gpu = emulated_cuda(memory_bytes=budget)
     whole = CUDA.compile(tmp_path, export(widen, x), ["--no-fusion"])
     assert "out of memory" in run(whole, inputs=[x], runtime=small_gpu, exit_code=3).stderr

@@ -56,6 +56,20 @@ protected:
   tegula_session *session_ = nullptr;
 };
 
+TEST_F(CApi, AModuleForTheCpuHasNoDeviceMemory) {
+  EXPECT_STREQ(tegula_module_device(module_), "cpu");
+  tegula_device_memory *memory = nullptr;
+  EXPECT_TRUE(refuses(tegula_device_memory_create(module_, 4, &memory), "on the CPU"));
+  EXPECT_TRUE(refuses(tegula_device_memory_write(memory, 0, "abc", 4), "NULL"));
+
+  tegula_module_options options{};
+  options.struct_size = sizeof(options);
+  options.device = "cuda:0";
+  tegula_module *other = nullptr;
+  EXPECT_TRUE(refuses(tegula_module_load_memory(file_.data(), file_.size(), &options, &other),
+                      "no code for the device cuda"));
+}
+
 TEST_F(CApi, WorksFromC) {
   std::array<float, 2> input = {1.5, -2};
   std::array<float, 2> output = {};

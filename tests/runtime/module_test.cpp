@@ -193,6 +193,26 @@ TEST(Variants, TheFirstThatCanRunIsChosen) {
                     StatusCode::ResourceFailed));
 }
 
+TEST(Variants, AKernelForAGpuMustBeWhole) {
+  auto load = [](const char *architecture, uint64_t codeBytes, uint32_t threads) {
+    TestModule module({}, {});
+    auto blob = static_cast<int32_t>(module.addBlob(bytesOf(std::string_view("ret;\0ret", 8))));
+    format::VariantT &variant = module.variant();
+    variant.architecture = architecture;
+    variant.code_blob = blob;
+    variant.kernels[0]->entry_offset = 0;
+    variant.kernels[0]->code_bytes = codeBytes;
+    variant.kernels[0]->workgroup_size = threads;
+    return module.load().status();
+  };
+  EXPECT_TRUE(load("cuda", 5, 32).ok());
+  EXPECT_TRUE(load("vulkan", 8, 32).ok());
+  EXPECT_TRUE(fails(load("cuda", 8, 32), "not whole"));
+  EXPECT_TRUE(fails(load("vulkan", 5, 32), "not whole"));
+  EXPECT_TRUE(fails(load("vulkan", 12, 32), "no code or no threads"));
+  EXPECT_TRUE(fails(load("cuda", 5, 0), "no code or no threads"));
+}
+
 TEST(Disassembler, ShowsConstantsNamesAndTargets) {
   TestModule module({"?xf32"}, {});
   uint32_t size = module.scalar(Opcode::Dimension, 0, 0);

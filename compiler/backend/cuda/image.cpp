@@ -32,8 +32,8 @@ constexpr StringLiteral kPasses =
     "function(infer-address-spaces,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(licm<no-allowspeculation>,loop-rotate,licm),loop(indvars,loop-deletion),"
     "loop-unroll<O3;no-runtime;no-partial;no-peeling>,instcombine<no-verify-fixpoint>,"
-    "correlated-propagation,loop-mssa(licm),gvn,instcombine<no-verify-fixpoint>,adce,simplifycfg),"
-    "cgscc(function-attrs)";
+    "correlated-propagation,loop-mssa(licm),gvn,instcombine<no-verify-fixpoint>,adce,simplifycfg,"
+    "infer-alignment),cgscc(function-attrs)";
 
 std::unique_ptr<llvm::TargetMachine> makeMachine(const Target &target) {
   static std::once_flag once;

@@ -114,23 +114,33 @@ private:
       builder_.store(slices.buffer, slices.offset(slice, place.second, place.first), element);
   }
 
-  /// The sums are in column-major order.
+  /// Unrolled for CUDA. A Vulkan driver unrolls as suits it.
   Values multiplySlice(ValueRange sums, Index slice) {
-    return builder_.loop(space_.constant(kSliceDepth), sums, [&](Index step, ValueRange before) {
-      Values lefts;
-      for (int64_t row = 0; row < ownRows_; ++row)
-        lefts.push_back(
-            builder_.load(left_.buffer, left_.offset(slice, step, rowOf(space_.constant(row)))));
+    auto step = [&](Index depth, ValueRange before) { return multiplyStep(before, slice, depth); };
+    if (workgroup_.emitter().target().device != Device::Cuda)
+      return builder_.loop(space_.constant(kSliceDepth), sums, step);
 
-      Values after;
-      for (int64_t column = 0; column < ownColumns_; ++column) {
-        Index place = right_.offset(slice, step, columnOf(space_.constant(column)));
-        Value right = builder_.load(right_.buffer, place);
-        for (Value left : lefts)
-          after.push_back(multiplyAdd(left, right, before[after.size()]));
-      }
-      return after;
-    });
+    Values running(sums);
+    for (int64_t depth = 0; depth < kSliceDepth; ++depth)
+      running = step(space_.constant(depth), running);
+    return running;
+  }
+
+  /// The sums are in column-major order.
+  Values multiplyStep(ValueRange before, Index slice, Index step) {
+    Values lefts;
+    for (int64_t row = 0; row < ownRows_; ++row)
+      lefts.push_back(
+          builder_.load(left_.buffer, left_.offset(slice, step, rowOf(space_.constant(row)))));
+
+    Values after;
+    for (int64_t column = 0; column < ownColumns_; ++column) {
+      Index place = right_.offset(slice, step, columnOf(space_.constant(column)));
+      Value right = builder_.load(right_.buffer, place);
+      for (Value left : lefts)
+        after.push_back(multiplyAdd(left, right, before[after.size()]));
+    }
+    return after;
   }
 
   Value multiplyAdd(Value left, Value right, Value sum) {

@@ -1,6 +1,6 @@
 // The part of NVIDIA's driver API that the runtime calls, found in libcuda.so.1 at run time.
 //
-// It is declared here from NVIDIA's documents, so that no build needs the toolkit's headers.
+// It is declared here, so that no build needs the toolkit's headers.
 #pragma once
 
 #include "runtime/base/status.h"
