@@ -116,7 +116,7 @@ private:
     std::string first = take();
     if (first == "{" || first == "}" || first == ".visible")
       return;
-    if (first == ".version" || first == ".address_size")
+    if (first == ".version" || first == ".address_size" || first == ".minnctapersm")
       take();
     else if (first == ".target")
       kernel_.architecture = std::stoi(take().substr(3));

@@ -98,6 +98,9 @@ void addEntry(func::FuncOp kernel, const LoweredKernel &lowered, ArrayRef<uint64
                              llvm::GlobalValue::ExternalLinkage, kernel.getName(), *lowered.module);
   entry->setCallingConv(llvm::CallingConv::PTX_Kernel);
   entry->addFnAttr("nvvm.reqntid", std::to_string(workgroupSize(kernel).value_or(1)));
+  // Otherwise the driver spills a few sums to fit one more workgroup on a core.
+  if (kernelKind(kernel) == KernelKind::Contraction || kernelKind(kernel) == KernelKind::Attention)
+    entry->addFnAttr("nvvm.minctasm", "1");
   entry->addFnAttr("no-jump-tables", "true");
   entry->addFnAttr("no-builtins");
   for (llvm::Function *function : {entry, lowered.body})
