@@ -51,23 +51,20 @@ Status Transfers::callOnDevice(size_t function, std::span<const TensorView> argu
     if (destinations_[result].data() && gpu.holds(destinations_[result].data()))
       destinations[result] = destinations_[result];
 
+  donated_.assign(destinations.size(), {});
   std::vector<TensorView> onDevice(arguments.begin(), arguments.end());
   for (size_t index = 0; index < arguments.size(); ++index) {
     Bytes given = frame_.argumentBytes(index);
     if (given.empty() || gpu.holds(given.data()))
       continue;
-    const Parameter &argument = signature.arguments[index];
     TEGULA_ASSIGN(std::span<std::byte> standIn,
-                  makeStandIn(given.size()).at(describeParameter("argument", index, argument)));
+                  makeStandIn(given.size()).at(concat("argument ", index)));
     TEGULA_TRY(gpu.upload(standIn, given));
     onDevice[index].data = standIn.data();
 
-    // With a dynamic shape, the result might not fit where the argument is.
     auto taker = std::ranges::find(signature.results, std::optional(index), &Parameter::donor);
-    size_t result = taker - signature.results.begin();
-    if (taker != signature.results.end() && !destinations[result].data() &&
-        std::ranges::count(argument.type.shape, format::kDynamicSize) == 0)
-      destinations[result] = standIn;
+    if (taker != signature.results.end())
+      donated_[taker - signature.results.begin()] = standIn;
     else
       launcher_.noteOriginal(standIn, given);
   }
@@ -88,6 +85,9 @@ void *Transfers::placeResult(size_t result, size_t sizeBytes) {
     if (!given || launcher_.gpu().holds(given))
       return given;
   }
+  if (sizeBytes != 0 && donated_[result].size() == sizeBytes)
+    return donated_[result].data();
+
   Result<std::span<std::byte>> standIn = makeStandIn(sizeBytes).at(concat("result ", result));
   placingFailure_ = standIn.status();
   return standIn.ok() ? standIn->data() : nullptr;

@@ -42,6 +42,8 @@ private:
 
   Allocator deviceAllocator_;
   std::vector<Storage> standIns_;
+  /// For each result, the stand-in of the argument that is donated to it, if there is one.
+  std::vector<std::span<std::byte>> donated_;
   /// Why `placeResult` gave nothing.
   Status placingFailure_;
 };

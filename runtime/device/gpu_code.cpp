@@ -3,6 +3,8 @@
 #include "format/bytecode.h"
 #include "format/gpu_abi.h"
 
+#include <map>
+#include <mutex>
 #include <set>
 
 namespace tegula::runtime {
@@ -18,14 +20,30 @@ std::set<uint32_t> blobsReadBy(const format::VariantT &variant) {
   return blobs;
 }
 
+/// Modules share a GPU for as long as any has it open, so each can use the others' memory.
+Result<std::shared_ptr<Gpu>> openShared(const std::string &kind, std::optional<uint32_t> index) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<Gpu>> byName;
+  std::scoped_lock lock(mutex);
+  std::weak_ptr<Gpu> &asked = byName[index ? concat(kind, ":", *index) : kind];
+  if (std::shared_ptr<Gpu> gpu = asked.lock())
+    return gpu;
+
+  TEGULA_ASSIGN(std::shared_ptr<Gpu> gpu,
+                kind == format::kCudaArchitecture ? openCuda(index) : openVulkan(index));
+  if (std::shared_ptr<Gpu> earlier = byName[gpu->name()].lock())
+    gpu = earlier;
+  asked = byName[gpu->name()] = gpu;
+  return gpu;
+}
+
 } // namespace
 
 Result<GpuCode> GpuCode::load(const Module &module, const format::VariantT &variant,
                               std::optional<uint32_t> index, std::shared_ptr<Gpu> open) {
   GpuCode code{&variant, std::move(open), nullptr};
   if (!code.gpu) {
-    bool isCuda = variant.architecture == format::kCudaArchitecture;
-    TEGULA_ASSIGN(code.gpu, isCuda ? openCuda(index) : openVulkan(index));
+    TEGULA_ASSIGN(code.gpu, openShared(variant.architecture, index));
   }
   Bytes image = variant.code_blob < 0 ? Bytes() : module.blob(variant.code_blob);
   TEGULA_ASSIGN(code.kernels, code.gpu->load(variant, image));

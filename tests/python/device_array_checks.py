@@ -39,6 +39,9 @@ with pytest.raises(tegula.InputError, match="expected 40x48xf32, got 40x48xi32")
 with pytest.raises(tegula.InputError, match="no code for the device cpu"):
     tegula.load(sys.argv[1], device="cpu")
 
+other = tegula.load(sys.argv[1], device=module.device)
+np.testing.assert_array_equal(other(x.copy(), given)[1], 4 * x)
+
 if module.device.startswith("cuda"):
     total, _ = module(Foreign(given), Foreign(results[0]))
     assert isinstance(total, tegula.DeviceArray)
@@ -49,6 +52,6 @@ else:
     with pytest.raises(BufferError):
         given.__dlpack__()
 
-del module
+del module, other
 np.testing.assert_array_equal(results, [2 * (x + step) for step in range(4)])
 print("passed")

@@ -133,12 +133,14 @@ def test_launches_do_not_wait_and_are_replayed_as_a_graph(tmp_path):
     assert many["bytes_to_host"] == X[:8].nbytes
 
 
-def test_a_position_is_read_without_waiting_for_the_device(tmp_path):
+@pytest.mark.parametrize("rows", ["40", "n"])
+def test_a_position_is_read_without_waiting_and_a_cache_is_updated_in_place(tmp_path, rows):
     def update(cache, position):
         return jax.lax.dynamic_update_slice(cache, cache[:1] + 1, (position, 0))
 
     inputs = [X, np.int32(5)]
-    module = CUDA.compile(tmp_path, export(update, *inputs, donate=(0,)))
+    cache = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"{rows}, 48"), X.dtype)
+    module = CUDA.compile(tmp_path, export(update, cache, inputs[1], route="exported", donate=(0,)))
     assert_matches(module.run(inputs, [X]), flatten(update(*inputs)))
     report = report_of(module, inputs=inputs)
     assert report["bytes_to_host"] == X.nbytes
@@ -257,6 +259,28 @@ def python(*words):
 def test_arrays_on_the_device_from_python(tmp_path, machine):
     module = machine.compile(tmp_path, export(lambda s, x: (s + x, 2 * x), X, X, donate=(0,)))
     assert python(ROOT / "tests/python/device_array_checks.py", module.path).stdout == "passed\n"
+
+
+@pytest.mark.parametrize("machine", GPUS, ids=str)
+def test_state_stays_on_the_device_and_threads_share_it(tmp_path, machine):
+    program = """
+        ml_program.global private mutable @total(dense<1.0> : tensor<3xf32>) : tensor<3xf32>
+        func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+          %before = ml_program.global_load @total : tensor<3xf32>
+          %after = stablehlo.add %before, %x : tensor<3xf32>
+          ml_program.global_store @total = %after : tensor<3xf32>
+          return %after : tensor<3xf32>
+        }"""
+    script = """if True:
+        import concurrent.futures, sys, tegula
+        module = tegula.load(sys.argv[1])
+        def count(step):
+            own = module.clone()
+            return [own([step] * 3) for _ in range(20)][-1][0].item()
+        print(*concurrent.futures.ThreadPoolExecutor(3).map(count, [1, 2, 3]))"""
+    assert (
+        python("-c", script, machine.compile(tmp_path, program).path).stdout == "21.0 41.0 61.0\n"
+    )
 
 
 def test_the_bundle_for_a_real_gpu(tmp_path):
