@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tegula/tidy"
 TIDY = "clang-tidy-22"
+PLUGIN_SOURCE = ROOT / ".ci/tidy_scope.cpp"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def built_sources() -> list[Source]:
     sources = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         path, words = Path(entry["file"]), entry["command"].split()
-        if not path.is_relative_to(BUILD):
+        # Generated files are not ours to lint, nor are those that nanobind compiles.
+        if not path.is_relative_to(BUILD) and not path.is_relative_to(ROOT / ".venv"):
             object_file = words[words.index("-o") + 1]
             sources[path] = Source(path, entry["command"], inputs.get(object_file, []))
     return list(sources.values())
@@ -61,10 +63,21 @@ def tool_version() -> bytes:
     return subprocess.check_output([TIDY, "--version"])
 
 
+@functools.cache
+def plugin() -> Path:
+    key = hashlib.sha256(tool_version() + content_hash(PLUGIN_SOURCE))
+    library = CACHE / f"{key.hexdigest()}.so"
+    if not library.exists():
+        headers = subprocess.check_output(["llvm-config-22", "--includedir"], text=True).strip()
+        flags = ["-std=c++20", "-shared", "-fPIC", "-isystem", headers]
+        subprocess.run(["clang++-22", *flags, PLUGIN_SOURCE, "-o", library], check=True)
+    return library
+
+
 def cache_entry(source: Source) -> Path:
     settings = [folder / ".clang-tidy" for folder in source.path.relative_to(ROOT).parents]
     key = hashlib.sha256(tool_version() + source.command.replace(str(ROOT), "").encode())
-    for path in [*source.inputs, *(ROOT / path for path in settings)]:
+    for path in [*source.inputs, PLUGIN_SOURCE, *(ROOT / path for path in settings)]:
         if path.suffix != ".pch":  # What went into it is listed too.
             key.update(content_hash(path))
     return CACHE / key.hexdigest()
@@ -75,7 +88,7 @@ def is_clean(source: Source) -> bool:
     if entry.exists():
         return True
 
-    command = [TIDY, "--quiet", f"-p={BUILD}", str(source.path)]
+    command = [TIDY, "--quiet", f"--load={plugin()}", f"-p={BUILD}", str(source.path)]
     process = subprocess.run(command, capture_output=True, text=True)
     if process.returncode != 0:
         print(process.stdout + process.stderr, end="", flush=True)
@@ -91,6 +104,7 @@ def main(arguments: list[str]) -> int:
     sources = [s for s in built_sources() if any(s.path.is_relative_to(path) for path in chosen)]
 
     CACHE.mkdir(parents=True, exist_ok=True)
+    plugin()  # Before the threads need it.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         clean = sum(pool.map(is_clean, sources))
 

@@ -130,8 +130,25 @@ private:
     return llvm::all_of(llvm::make_first_range(reads), [&](const Read &read) {
       // Free ops get some slack, so that a long expression ends at an op that is worth storing.
       size_t limit = isFree ? kMostOpsInKernel : kMostOpsInKernel * 3 / 4;
-      return evaluations_[read.first] < limit && !breaksDepth(op, read);
+      return evaluations_[read.first] < limit && !breaksDepth(op, read) &&
+             (isFree || !extracts_[read.first] || fitsWhole(op, limit - evaluations_[read.first]));
     });
+  }
+
+  /// Whether `last` and the ops that could be inlined behind it are at most `room`.
+  ///
+  /// A cut through a chain leaves several tensors in memory, unless the reader then joins the
+  /// kernel that makes them. Padding and concatenation never do, so they take all of a chain or
+  /// none of it.
+  bool fitsWhole(Operation *last, size_t room) const {
+    llvm::SetVector<Operation *> chain;
+    chain.insert(last);
+    for (size_t next = 0; next < chain.size() && chain.size() <= room; ++next)
+      for (OpOperand *operand : mappedOperands(chain[next]))
+        if (Operation *op = operand->get().getDefiningOp();
+            isInlinable(operand->get()) && hasIndexMaps(op) && !isReduction(op))
+          chain.insert(op);
+    return chain.size() <= room;
   }
 
   /// Whether the reads are those of windows in plain loops, where a test of the bounds costs less
@@ -171,6 +188,7 @@ private:
     found_.expressions.push_back({root, {root}});
     evaluations_.push_back(1);
     depthLoops_.emplace_back();
+    extracts_.push_back(false);
 
     if (hasIndexMaps(root)) {
       Position loops = space_.counters(loopSizes(space_, root));
@@ -212,6 +230,7 @@ private:
     op->walk([&](tensor::ExtractOp extract) {
       bool readsOnce =
           isa<scf::IfOp>(extract->getParentOp()) && !isReduction(op) && !hasScalarLoops(op);
+      extracts_[expression] = extracts_[expression] || readsOnce;
       readAnywhere(extract.getTensor(), expression, repeats || !readsOnce);
     });
   }
@@ -244,6 +263,8 @@ private:
   // For each expression:
   std::vector<size_t> evaluations_;
   std::vector<Position> depthLoops_;
+  /// Whether it pads or concatenates.
+  std::vector<bool> extracts_;
 };
 
 } // namespace

@@ -1,4 +1,4 @@
-// libcuda.so.1, as far as Tegula's runtime calls it, after NVIDIA's documents of the driver API.
+// libcuda.so.1, as far as Tegula's runtime calls it.
 //
 // There is one device. Work runs as soon as it is given, but a kernel's fault is reported only by
 // the next wait, and by everything after it. Its reason goes to standard error.
@@ -141,7 +141,7 @@ void writeReport(const Device &gpu) {
 
 } // namespace
 
-// NOLINTBEGIN(readability-identifier-naming): the API's names.
+// NOLINTBEGIN(readability-identifier-naming, *-missing-prototypes): the API is NVIDIA's.
 extern "C" {
 
 Code cuInit(unsigned flags) {
@@ -398,4 +398,4 @@ Code cuGraphExecDestroy(Graph *instance) {
 }
 
 } // extern "C"
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming, *-missing-prototypes)

@@ -1,5 +1,7 @@
 """The kernels that exist for speed alone give what the plain program means."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -263,3 +265,17 @@ def test_vector_extremes_of_zeros_and_nans(tmp_path, function):
         return result, jnp.signbit(result) & (result == result)
 
     check_against_jax(tmp_path, with_signs, left, right, tolerance=0)
+
+
+def test_a_long_activation_before_padding_is_stored_once(tmp_path, rng):
+    def layer(x, w):
+        terms = [x @ w]
+        for step in range(70):
+            terms.append(jnp.sin(terms[-1] + terms[max(step - 4, 0)]) / 2)
+        return jnp.pad(terms[-1], 1)
+
+    x, w = normal(rng, 64, 32), normal(rng, 32, 64)
+    module = compile_program(tmp_path, export(layer, x, w))
+    (plan,) = json.loads(tegula("inspect", module.path, "--json").stdout)["functions"]
+    assert plan["transient_bytes"] <= 64 * 64 * 4
+    check_against_jax(tmp_path, layer, x, w)
