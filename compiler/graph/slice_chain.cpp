@@ -43,13 +43,22 @@ int64_t largestBytesOf(Value value, const SizeBounds &bounds) {
   return staticSizeBytes(type.clone(shape)).value_or(0);
 }
 
-ChainFinder::ChainFinder(Block &block, const SizeBounds &bounds) : block_(block) {
-  findRecomputed(bounds);
+bool isPlainTranspose(Operation *op) {
+  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
+  return generic && generic.isSingleInputOutput() &&
+         generic.getBody()->getTerminator()->getOperand(0) == generic.getBody()->getArgument(0) &&
+         llvm::all_of(generic.getIndexingMapsArray(),
+                      [](AffineMap map) { return map.isPermutation(); });
+}
+
+ChainFinder::ChainFinder(Block &block, const SizeBounds &bounds, bool recomputesTransposes)
+    : block_(block) {
+  findRecomputed(bounds, recomputesTransposes);
 }
 
 /// An op is recomputed if it is much larger than what has to be kept to compute it. Arguments,
 /// constants, globals and what comes from around the block are there anyway.
-void ChainFinder::findRecomputed(const SizeBounds &bounds) {
+void ChainFinder::findRecomputed(const SizeBounds &bounds, bool recomputesTransposes) {
   struct Recipe {
     int64_t ops = 0;
     double keptBytes = 0;
@@ -75,7 +84,9 @@ void ChainFinder::findRecomputed(const SizeBounds &bounds) {
       }
     }
     auto bytes = static_cast<double>(largestBytesOf(op.getResult(0), bounds));
-    if (recipe.ops <= kMostRecomputedOps && 2 * recipe.keptBytes <= bytes) {
+    bool isWorthIt =
+        2 * recipe.keptBytes <= bytes || (recomputesTransposes && isPlainTranspose(&op));
+    if (recipe.ops <= kMostRecomputedOps && isWorthIt) {
       recomputed_.insert(&op);
       recipes[&op] = recipe;
     }

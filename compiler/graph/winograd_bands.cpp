@@ -22,6 +22,25 @@ int64_t bytesOf(Value tensor) {
   return staticSizeBytes(cast<RankedTensorType>(tensor.getType())).value_or(0);
 }
 
+void giveOwnEmpty(Operation *op) {
+  for (OpOperand &operand : op->getOpOperands())
+    if (auto empty = operand.get().getDefiningOp<tensor::EmptyOp>())
+      operand.set(OpBuilder(op).clone(*empty)->getResult(0));
+}
+
+/// Left outside the loop, the view of a layout would be stored, with its features in the wrong
+/// place.
+void sinkTranspose(Operation *padding) {
+  padding->walk([&](tensor::ExtractOp extract) {
+    Operation *view = extract.getTensor().getDefiningOp();
+    if (!isPlainTranspose(view))
+      return;
+    Operation *copy = OpBuilder(padding).clone(*view);
+    giveOwnEmpty(copy);
+    extract.getTensorMutable().assign(copy->getResult(0));
+  });
+}
+
 /// Padding costs nothing in the kernel that reads it, but fusion stays within a block.
 void sinkPadding(Operation *padding) {
   if (!padding || !isa<linalg::GenericOp>(padding) || !isPadding(padding) || padding->use_empty())
@@ -32,9 +51,8 @@ void sinkPadding(Operation *padding) {
     return;
 
   padding->moveBefore(reader);
-  for (OpOperand &operand : padding->getOpOperands())
-    if (auto empty = operand.get().getDefiningOp<tensor::EmptyOp>())
-      operand.set(OpBuilder(padding).clone(*empty)->getResult(0));
+  giveOwnEmpty(padding);
+  sinkTranspose(padding);
 }
 
 void band(linalg::GenericOp patches, const Target &target,
@@ -53,7 +71,7 @@ void band(linalg::GenericOp patches, const Target &target,
   Operation *image = nullptr;
   patches.walk([&](tensor::ExtractOp extract) { image = extract.getTensor().getDefiningOp(); });
   SizeBounds bounds(patches->getParentOfType<func::FuncOp>());
-  ChainFinder finder(*patches->getBlock(), bounds);
+  ChainFinder finder(*patches->getBlock(), bounds, /*recomputesTransposes=*/true);
   IndexSpace &space = finder.tracker().space();
   Chain chain = finder.chainThrough(
       patches, {dimension, space.constant(shape[dimension]), space.constant(1)});

@@ -279,3 +279,23 @@ def test_a_long_activation_before_padding_is_stored_once(tmp_path, rng):
     (plan,) = json.loads(tegula("inspect", module.path, "--json").stdout)["functions"]
     assert plan["transient_bytes"] <= 64 * 64 * 4
     check_against_jax(tmp_path, layer, x, w)
+
+
+def test_bands_of_a_channels_first_network_stay_channels_last(tmp_path, rng):
+    kernels = [normal(rng, *shape, 3, 3) / 17 for shape in [(32, 3), (32, 32), (32, 64), (9, 32)]]
+
+    def convolve(x, kernel):
+        return jax.nn.relu(jax.lax.conv(x, kernel, (1, 1), "SAME"))
+
+    def network(x):
+        first = convolve(x, kernels[0])
+        joined = jnp.concatenate([first, convolve(first, kernels[1])], axis=1)
+        return convolve(convolve(joined, kernels[2]), kernels[3])
+
+    x = normal(rng, 1, 3, 120, 128)
+    text = dispatched(tmp_path, network, x, target="x86-64-v3")
+    launches = "".join(line for line in text.splitlines() if "tg.dispatch" in line)
+    assert "scf.for" in text
+    assert "1x32x120x128" not in launches
+    assert "1x64x120x128" not in launches
+    check_against_jax(tmp_path, network, x, tolerance=1e-3)
