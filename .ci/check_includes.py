@@ -24,7 +24,7 @@ LAYERS = [
     ["compiler/driver"],
     ["compiler/verify"],
     ["tools"],
-    ["python", "examples", "benchmarks", "tests"],
+    ["python", "examples", "benchmarks", "tests", ".ci"],
 ]
 DEPTHS = {folder: depth for depth, layer in enumerate(LAYERS) for folder in layer}
 
