@@ -28,7 +28,9 @@ nb::object takeShortcut(nb::handle value, int32_t elementType) {
   PyObject *found = PyDict_GetItem(imports.shortcuts.ptr(), value.type().ptr());
   if (!found)
     return nb::none();
-  if (PyObject *array = PyObject_CallOneArg(nb::borrow(found).ptr(), value.ptr()))
+  nb::object shortcut = nb::borrow(found);
+  if (PyObject *array =
+          stayingAtExit([&] { return PyObject_CallOneArg(shortcut.ptr(), value.ptr()); }))
     return nb::steal(array);
   if (!PyErr_ExceptionMatches(PyExc_Exception))
     throw nb::python_error();
@@ -54,7 +56,7 @@ void importArrays() {
 }
 
 nb::object dtypeOf(int32_t elementType) {
-  return imports.dtypeOf(elementType);
+  return callPython(imports.dtypeOf, elementType);
 }
 
 nb::object makeArray(nb::handle buffer, nb::handle dtype, Shape shape) {
@@ -63,11 +65,12 @@ nb::object makeArray(nb::handle buffer, nb::handle dtype, Shape shape) {
     throw nb::python_error();
   for (size_t axis = 0; axis < shape.size(); ++axis)
     PyTuple_SET_ITEM(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
-  return imports.ndarray(sizes, dtype, buffer);
+  return callPython(imports.ndarray, sizes, dtype, buffer);
 }
 
 nb::object makeDeviceArray(nb::handle memory, nb::handle dtype, Shape shape, nb::handle device) {
-  return imports.makeDeviceArray(memory, std::vector(shape.begin(), shape.end()), dtype, device);
+  return callPython(imports.makeDeviceArray, memory, std::vector(shape.begin(), shape.end()), dtype,
+                    device);
 }
 
 nb::object bitsOfBfloat16(nb::handle tensor) {
@@ -109,9 +112,9 @@ void HeldArray::holdArgument(nb::handle value, const tegula_parameter &parameter
     return;
 
   // A wrong type is passed on, for the runtime to refuse in its own words.
-  nb::object array = imports.asArgument(value, dtype, path);
+  nb::object array = callPython(imports.asArgument, value, dtype, path);
   if (nb::object given = nb::getattr(array, imports.dtypeName); !given.is(dtype))
-    elementType_ = nb::cast<int32_t>(imports.elementTypeOf(given, path));
+    elementType_ = nb::cast<int32_t>(callPython(imports.elementTypeOf, given, path));
   hold(array);
 }
 
@@ -121,19 +124,20 @@ void HeldArray::holdDestination(nb::handle value, const tegula_parameter &parame
   if (holdAsItIs(value, dtype) && isWritable())
     return;
   PyBuffer_Release(&view_);
-  hold(imports.asDestination(value, dtype, path));
+  hold(callPython(imports.asDestination, value, dtype, path));
 }
 
 bool HeldArray::holdOnDevice(nb::handle value, nb::handle dtype, nb::handle path, nb::handle device,
                              bool isDestination) {
   if (device.is_none() || value.type().is(imports.ndarray))
     return false;
-  nb::object found = imports.findOnDevice(value, device, path, isDestination ? dtype : nb::none());
+  nb::object found =
+      callPython(imports.findOnDevice, value, device, path, isDestination ? dtype : nb::none());
   if (found.is_none())
     return false;
 
   isOnDevice_ = true;
-  elementType_ = nb::cast<int32_t>(imports.elementTypeOf(found.attr("dtype"), path));
+  elementType_ = nb::cast<int32_t>(callPython(imports.elementTypeOf, found.attr("dtype"), path));
   deviceShape_ = nb::cast<std::vector<Py_ssize_t>>(found.attr("shape"));
   view_.buf = reinterpret_cast<void *>(nb::cast<uintptr_t>(found.attr("address")));
   view_.len = nb::cast<Py_ssize_t>(found.attr("nbytes"));

@@ -1,20 +1,18 @@
 // Turns the runtime's failures into the package's exceptions.
 #pragma once
 
+#include "python/native/gil.h"
 #include "runtime/api/tegula.h"
 
-#include <nanobind/nanobind.h>
 #include <string>
 
 namespace tegula::python {
 
-namespace nb = nanobind;
-
 [[noreturn]] inline void raise(tegula_status status, const std::string &message) {
   // A message may quote a path, which need not be UTF-8.
   nb::object text = nb::bytes(message.data(), message.size()).attr("decode")("utf-8", "replace");
-  nb::object error =
-      nb::module_::import_("tegula._errors").attr("error_for")(static_cast<int>(status), text);
+  nb::object errorFor = nb::module_::import_("tegula._errors").attr("error_for");
+  nb::object error = callPython(errorFor, static_cast<int>(status), text);
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }

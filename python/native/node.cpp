@@ -18,7 +18,7 @@ nb::tuple Node::childrenOf(nb::handle value) const {
     if (parts.size() == keys.size())
       return nb::tuple(parts);
   }
-  return nb::tuple(split(value));
+  return nb::tuple(callPython(split, value));
 }
 
 nb::object Node::build(std::span<const nb::object> arrays) const {
@@ -39,7 +39,7 @@ nb::object Node::build(std::span<const nb::object> arrays) const {
     parts.append(child.build(arrays));
   if (kind == Kind::List)
     return parts;
-  return kind == Kind::Tuple ? nb::tuple(parts) : join(parts);
+  return kind == Kind::Tuple ? nb::tuple(parts) : callPython(join, parts);
 }
 
 } // namespace tegula::python

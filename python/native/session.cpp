@@ -2,29 +2,12 @@
 
 #include <algorithm>
 #include <pthread.h>
-#include <unistd.h>
 
 namespace tegula::python {
 namespace {
 
 unsigned forkCount = 0;
 [[maybe_unused]] const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++forkCount; });
-
-/// Python ends a daemon thread that asks for the GIL at exit by unwinding it, which would run
-/// destructors that need the GIL. Such a thread waits here for the process to end instead.
-void retakeGil(PyThreadState *state) {
-  try {
-    PyEval_RestoreThread(state);
-  } catch (...) {
-    while (true)
-      pause();
-  }
-}
-
-tegula_status withoutGil(auto work) {
-  std::unique_ptr<PyThreadState, void (*)(PyThreadState *)> state(PyEval_SaveThread(), retakeGil);
-  return work();
-}
 
 } // namespace
 

@@ -284,6 +284,30 @@ threading.Thread(target=call_forever, daemon=True).start()
     assert run_python(script, tmp_path / "slow.tgm") == "0\n"
 
 
+def test_survives_an_exit_while_an_argument_is_converted(double, tmp_path):
+    double.save(tmp_path / "double.tgm")
+    script = """
+import sys, threading, time, tegula
+module = tegula.load(sys.argv[1])
+is_converting = threading.Event()
+
+class Slow:
+    def __array__(self, dtype=None, copy=None):
+        is_converting.set()
+        while True:
+            time.sleep(0.001)
+
+class Lingering:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+
+sys.lingering = Lingering()
+threading.Thread(target=module, args=[Slow()], daemon=True).start()
+print(is_converting.wait(60))
+"""
+    assert run_python(script, tmp_path / "double.tgm") == "True\n"
+
+
 def test_loading_and_running_import_no_framework(double, tmp_path):
     double.save(tmp_path / "double.tgm")
     script = """
