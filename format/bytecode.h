@@ -67,7 +67,6 @@ enum class Opcode : uint8_t {
   LessEqualUnsigned,
 
   /// (s, s, s) ends the call as bad input if an operand is negative or the result overflows.
-  AddSizes,
   MultiplySizes,
 
   /// (s, argument, axis) gives one size of an argument's shape.
@@ -76,6 +75,8 @@ enum class Opcode : uint8_t {
   Argument,
   /// (b, blob), read-only
   Constant,
+  /// (b, weight), read-only
+  Weight,
   /// (b, state)
   State,
   /// (b, s offset, s size) gives a part of the arena.
@@ -85,8 +86,6 @@ enum class Opcode : uint8_t {
   /// (b, result, s...) gives the memory of a result, from its dynamic sizes. It runs once a call
   /// for each result.
   Result,
-  /// (b, b, s offset, s size)
-  View,
   /// (b, b) shares the storage.
   MoveBuffer,
   /// (b) makes the register empty.
@@ -94,17 +93,12 @@ enum class Opcode : uint8_t {
 
   /// (s, b, s offset, width) reads 1, 2, 4 or 8 bytes and extends them with zeros.
   Load,
-  /// (b, s offset, s value, width)
-  Store,
   /// (b to, b from, s size) The two may overlap.
   Copy,
   /// (b, s size, s value, width) repeats the value's low 1, 2, 4 or 8 bytes.
   Fill,
   /// (kernel, s tiles, s scratch size for each worker, s or b...) runs a kernel to its end.
   Launch,
-
-  /// (b, weight), read-only
-  Weight,
 };
 
 enum class OperandKind : uint8_t {

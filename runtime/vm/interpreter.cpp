@@ -124,9 +124,8 @@ void Interpreter::computeScalar(Opcode opcode, Operands operands) {
   switch (opcode) {
   case Opcode::Check:
     return scalars_[operands[0]] != 0 ? Status() : failCheck(operands);
-  case Opcode::AddSizes:
   case Opcode::MultiplySizes:
-    return combineSizes(opcode, operands);
+    return multiplySizes(operands);
   case Opcode::Dimension:
     scalars_[operands[0]] = frame_.argumentShape(operands[1])[operands[2]];
     return {};
@@ -140,15 +139,11 @@ void Interpreter::computeScalar(Opcode opcode, Operands operands) {
     buffers_[operands[0]] = {states_[operands[1]].bytes()};
     return {};
   case Opcode::Arena:
-    return setView(operands[0], {arena_.bytes().first(program_->arena_bytes)},
-                   scalars_[operands[1]], scalars_[operands[2]]);
+    return placeInArena(operands);
   case Opcode::Allocate:
     return allocate(operands);
   case Opcode::Result:
     return placeResult(operands);
-  case Opcode::View:
-    return setView(operands[0], buffers_[operands[1]], scalars_[operands[2]],
-                   scalars_[operands[3]]);
   case Opcode::MoveBuffer:
     buffers_[operands[0]] = buffers_[operands[1]];
     return {};
@@ -157,8 +152,6 @@ void Interpreter::computeScalar(Opcode opcode, Operands operands) {
     return {};
   case Opcode::Load:
     return load(operands);
-  case Opcode::Store:
-    return store(operands);
   case Opcode::Copy:
     return copy(operands);
   case Opcode::Fill:
@@ -178,17 +171,14 @@ Status Interpreter::failCheck(Operands operands) const {
   return badInput(message);
 }
 
-Status Interpreter::combineSizes(Opcode opcode, Operands operands) {
+Status Interpreter::multiplySizes(Operands operands) {
   int64_t left = scalars_[operands[1]];
   int64_t right = scalars_[operands[2]];
   if (left < 0 || right < 0)
     return badInput("a tensor cannot have the negative size ", std::min(left, right));
 
-  bool isSum = opcode == Opcode::AddSizes;
-  int64_t &target = scalars_[operands[0]];
-  if (isSum ? __builtin_add_overflow(left, right, &target)
-            : __builtin_mul_overflow(left, right, &target))
-    return badInput("a size of ", left, isSum ? " + " : " x ", right, " is too large to exist");
+  if (__builtin_mul_overflow(left, right, &scalars_[operands[0]]))
+    return badInput("a size of ", left, " x ", right, " is too large to exist");
   return {};
 }
 
@@ -197,10 +187,12 @@ Status Interpreter::setReadOnly(uint32_t target, Bytes bytes) {
   return {};
 }
 
-Status Interpreter::setView(uint32_t target, const Buffer &whole, int64_t offset,
-                            int64_t sizeBytes) {
-  TEGULA_TRY(checkRead(whole, offset, sizeBytes));
-  buffers_[target] = {whole.bytes.subspan(offset, sizeBytes), whole.isWritable, whole.storage};
+Status Interpreter::placeInArena(Operands operands) {
+  Buffer arena{arena_.bytes().first(program_->arena_bytes)};
+  int64_t offset = scalars_[operands[1]];
+  int64_t sizeBytes = scalars_[operands[2]];
+  TEGULA_TRY(checkRead(arena, offset, sizeBytes));
+  buffers_[operands[0]] = {arena.bytes.subspan(offset, sizeBytes)};
   return {};
 }
 
@@ -239,15 +231,6 @@ Status Interpreter::load(Operands operands) {
                             buffer.bytes.subspan(offset, operands[3])));
   scalars_[operands[0]] = value;
   return {};
-}
-
-Status Interpreter::store(Operands operands) {
-  const Buffer &buffer = buffers_[operands[0]];
-  int64_t offset = scalars_[operands[1]];
-  TEGULA_TRY(checkWrite(buffer, offset, operands[3]));
-
-  Bytes value = std::as_bytes(std::span(&scalars_[operands[2]], 1));
-  return launcher_.write(buffer.bytes.subspan(offset, operands[3]), value.first(operands[3]));
 }
 
 Status Interpreter::copy(Operands operands) {

@@ -50,13 +50,12 @@ private:
   Status execute(format::Opcode opcode, Operands operands);
 
   Status failCheck(Operands operands) const;
-  Status combineSizes(format::Opcode opcode, Operands operands);
+  Status multiplySizes(Operands operands);
   Status setReadOnly(uint32_t target, Bytes bytes);
-  Status setView(uint32_t target, const Buffer &whole, int64_t offset, int64_t sizeBytes);
+  Status placeInArena(Operands operands);
   Status allocate(Operands operands);
   Status placeResult(Operands operands);
   Status load(Operands operands);
-  Status store(Operands operands);
   Status copy(Operands operands);
   Status fill(Operands operands);
   Status launch(Operands operands);

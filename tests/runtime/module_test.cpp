@@ -47,7 +47,7 @@ TEST(Format, KeepsTheNumbersThatModulesStore) {
   EXPECT_EQ(static_cast<int>(ElementType::F32), 27);
   EXPECT_EQ(static_cast<int>(ElementType::ComplexF64), 30);
   EXPECT_EQ(static_cast<int>(Opcode::Add), 8);
-  EXPECT_EQ(static_cast<int>(Opcode::Launch), 47);
+  EXPECT_EQ(static_cast<int>(Opcode::Launch), 45);
   EXPECT_EQ(format::checksumOf(Bytes()), 0x2d06800538d394c2);
 }
 

@@ -12,7 +12,7 @@ using Integers = std::vector<int64_t>;
 using Floats = std::vector<float>;
 
 void returnScalar(TestModule &module, uint32_t value) {
-  module.emit(Opcode::Store, {module.buffer(Opcode::Result, 0), module.constant(0), value, 8});
+  module.emit(Opcode::Fill, {module.buffer(Opcode::Result, 0), module.constant(8), value, 8});
 }
 
 /// Calls a function of no arguments that gives one i64.
@@ -81,14 +81,12 @@ TEST(Interpreter, DefinesArithmeticForAllOperands) {
            {SignExtend, 0x180, 8, -128},
            {SignExtend, -5, 64, -5},
            {ZeroExtend, -1, 1, 1},
-           {AddSizes, 2, 3, 5},
            {MultiplySizes, 1 << 30, 1 << 30, int64_t{1} << 60},
        }))
     EXPECT_EQ(valueOf(evaluate(opcode, left, right)), expected) << infoOf(opcode).name;
 }
 
 TEST(Interpreter, RefusesSizesThatCannotExist) {
-  EXPECT_TRUE(fails(evaluate(Opcode::AddSizes, INT64_MAX, 1), "too large"));
   EXPECT_TRUE(fails(evaluate(Opcode::MultiplySizes, INT64_MAX, 2), "too large"));
   EXPECT_TRUE(fails(evaluate(Opcode::MultiplySizes, -2, -3), "negative size -3"));
   EXPECT_TRUE(fails(runBody([](auto &m) { m.buffer(Opcode::Allocate, m.constant(INT64_MAX)); }),
@@ -127,18 +125,16 @@ TEST(Interpreter, ReportsAFailedCheckWithItsValues) {
   EXPECT_EQ(status.message(), "-4 is not 3, -4 or {2}");
 }
 
-TEST(Interpreter, FillsCopiesAndViews) {
+TEST(Interpreter, FillsCopiesAndLoads) {
   TestModule module({}, {"8xi8"});
   uint32_t result = module.buffer(Opcode::Result, 0);
   uint32_t letters = module.buffer(Opcode::Constant, module.addBlob(bytesOf("xyz")));
-  uint32_t middle = module.newBuffer();
   uint32_t loaded = module.newScalar();
   module.emit(Opcode::Fill, {result, module.constant(8), module.constant('a' + 256 * 'b'), 2});
-  module.emit(Opcode::View, {middle, result, module.constant(3), module.constant(4)});
-  module.emit(Opcode::Copy, {middle, letters, module.constant(2)});
+  module.emit(Opcode::Copy, {result, letters, module.constant(3)});
   module.emit(Opcode::Load, {loaded, letters, module.constant(2), 1});
-  module.emit(Opcode::Store, {middle, module.constant(3), loaded, 1});
-  EXPECT_EQ(textOf(valueOf(module.start().call(0, {}))[0].bytes()), "abaxybzb");
+  module.emit(Opcode::Fill, {result, module.constant(1), loaded, 1});
+  EXPECT_EQ(textOf(valueOf(module.start().call(0, {}))[0].bytes()), "zyzbabab");
 }
 
 TEST(Interpreter, FillsAndCopiesLargeBuffersOnSeveralThreads) {
@@ -146,13 +142,15 @@ TEST(Interpreter, FillsAndCopiesLargeBuffersOnSeveralThreads) {
   TestModule module({}, {concat(kCount, "xi64")});
   uint32_t size = module.constant(8 * kCount);
   uint32_t rest = module.constant(8 * kCount - 8);
-  uint32_t filled = module.buffer(Opcode::Allocate, size);
+  uint32_t filled = module.newBuffer();
   uint32_t shifted = module.newBuffer();
+  module.emit(Opcode::Arena, {filled, module.constant(0), size});
+  module.emit(Opcode::Arena, {shifted, module.constant(8), rest});
   module.emit(Opcode::Fill, {filled, size, module.constant(7), 8});
-  module.emit(Opcode::Store, {filled, module.constant(0), module.constant(1), 8});
-  module.emit(Opcode::View, {shifted, filled, module.constant(8), rest});
+  module.emit(Opcode::Fill, {filled, module.constant(8), module.constant(1), 8});
   module.emit(Opcode::Copy, {shifted, filled, rest});
   module.emit(Opcode::Copy, {module.buffer(Opcode::Result, 0), filled, size});
+  module.program().arena_bytes = 8 * kCount;
 
   Integers expected(kCount, 7);
   expected[0] = expected[1] = 1;
@@ -173,7 +171,7 @@ TEST(Interpreter, StopsAProgramThatLeavesItsBuffers) {
       [](auto &m) { m.emit(Opcode::Load, {m.newScalar(), m.newBuffer(), m.constant(0), 1}); },
       "outside"));
   EXPECT_TRUE(isStopped(
-      [](auto &m) { m.emit(Opcode::Store, {m.buffer(Opcode::Constant, 0), m.constant(0), 0, 1}); },
+      [](auto &m) { m.emit(Opcode::Fill, {m.buffer(Opcode::Constant, 0), m.constant(1), 0, 1}); },
       "read-only"));
   EXPECT_TRUE(fails(TestModule({}, {"i64"}).start().call(0, {}), "without result 0",
                     StatusCode::InternalError));
@@ -184,14 +182,13 @@ TEST(Interpreter, KeepsStorageWhileARegisterPointsIntoIt) {
   uint32_t zero = module.constant(0);
   uint32_t eight = module.constant(8);
   uint32_t first = module.buffer(Opcode::Allocate, eight);
-  uint32_t view = module.newBuffer();
-  module.emit(Opcode::Store, {first, zero, module.constant(42), 8});
-  module.emit(Opcode::View, {view, first, zero, eight});
+  module.emit(Opcode::Fill, {first, eight, module.constant(42), 8});
+  uint32_t second = module.buffer(Opcode::MoveBuffer, first);
   module.emit(Opcode::Release, {first});
-  module.emit(Opcode::MoveBuffer, {view, view});
-  uint32_t moved = module.buffer(Opcode::MoveBuffer, view);
-  module.emit(Opcode::Allocate, {view, eight});
-  module.emit(Opcode::Store, {view, zero, zero, 8});
+  module.emit(Opcode::MoveBuffer, {second, second});
+  uint32_t moved = module.buffer(Opcode::MoveBuffer, second);
+  module.emit(Opcode::Allocate, {second, eight});
+  module.emit(Opcode::Fill, {second, eight, zero, 8});
   module.emit(Opcode::Copy, {module.buffer(Opcode::Result, 0), moved, eight});
 
   Session session = module.start();
@@ -204,7 +201,7 @@ TEST(Interpreter, GivesEachSessionItsOwnState) {
   uint32_t value = module.newScalar();
   module.emit(Opcode::Load, {value, state, module.constant(0), 8});
   uint32_t next = module.scalar(Opcode::Add, value, module.constant(1));
-  module.emit(Opcode::Store, {state, module.constant(0), next, 8});
+  module.emit(Opcode::Fill, {state, module.constant(8), next, 8});
   returnScalar(module, value);
 
   Integers initial = {10};
