@@ -29,7 +29,8 @@ add_library(tegula_runtime STATIC
   module/disassemble.cpp module/dispatches.cpp module/module.cpp module/verify_program.cpp
   module/vmvx_code.cpp
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp
-  device/cpu_code.cpp device/cpu_launcher.cpp device/vmvx_interpreter.cpp device/vmvx_matmul.cpp
+  device/cpu/cpu_code.cpp device/cpu/cpu_launcher.cpp device/cpu/vmvx_interpreter.cpp
+  device/cpu/vmvx_matmul.cpp
   api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp ${gpu_sources})
 target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGULA_STATIC_ZLIB})
@@ -44,7 +45,7 @@ set_source_files_properties(
   module/disassemble.cpp module/module.cpp module/vmvx_code.cpp ${gpu_sources}
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
 # A square root vectorizes only if it need not set errno, and some loops cannot on every CPU.
-set_source_files_properties(device/vmvx_interpreter.cpp PROPERTIES
+set_source_files_properties(device/cpu/vmvx_interpreter.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-Wno-pass-failed")
 set_source_files_properties(api/tegula.cpp PROPERTIES
   COMPILE_DEFINITIONS TEGULA_VERSION="${PROJECT_VERSION}")

@@ -2,7 +2,7 @@
 
 #include "compiler/backend/footprint.h"
 #include "compiler/dispatch/dispatch.h"
-#include "compiler/graph/slice.h"
+#include "compiler/graph/slice/slice.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/kernels.h"
 #include "compiler/ir/ops.h"

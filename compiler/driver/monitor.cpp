@@ -2,7 +2,7 @@
 
 #include "compiler/driver/crashes.h"
 #include "compiler/driver/messages.h"
-#include "compiler/import/weights.h"
+#include "compiler/import/reader/weights.h"
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>

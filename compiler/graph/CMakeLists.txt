@@ -2,28 +2,28 @@ tegula_compiler_library(graph
   SOURCES
     batch_steps.cpp
     choose_layouts.cpp
-    control_flow_rules.cpp
     dequantization.cpp
-    extract_rules.cpp
     fold_scales.cpp
-    generic_rules.cpp
     generics.cpp
     hoist_constants.cpp
     multiply_adds.cpp
     narrow_weights.cpp
     pack_weights.cpp
     panels.cpp
-    scalar_rules.cpp
-    shape_rules.cpp
-    simplify.cpp
-    slice.cpp
-    slice_axes.cpp
-    slice_chain.cpp
-    slice_loop.cpp
     split_reductions.cpp
-    sweep.cpp
-    tensor_facts.cpp
     winograd.cpp
     winograd_bands.cpp
+    simplify/control_flow_rules.cpp
+    simplify/extract_rules.cpp
+    simplify/generic_rules.cpp
+    simplify/scalar_rules.cpp
+    simplify/shape_rules.cpp
+    simplify/simplify.cpp
+    simplify/sweep.cpp
+    simplify/tensor_facts.cpp
+    slice/slice.cpp
+    slice/slice_axes.cpp
+    slice/slice_chain.cpp
+    slice/slice_loop.cpp
   DEPENDS tegula_ir
 )

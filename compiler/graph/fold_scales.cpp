@@ -5,8 +5,8 @@
 // chain makes of zero. Both are computed at compile time, and one addition is left.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
-#include "compiler/graph/slice_axes.h"
-#include "compiler/graph/tensor_facts.h"
+#include "compiler/graph/simplify/tensor_facts.h"
+#include "compiler/graph/slice/slice_axes.h"
 #include "compiler/ir/costs.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/placement.h"

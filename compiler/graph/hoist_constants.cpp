@@ -6,7 +6,7 @@
 // stored if that does not raise their footprint. If not, the op stays in the program, though a
 // later op that shrinks the data again may still be stored, with a copy of it in its function.
 #include "compiler/graph/graph.h"
-#include "compiler/graph/sweep.h"
+#include "compiler/graph/simplify/sweep.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/reductions.h"
 #include "compiler/ir/shapes.h"

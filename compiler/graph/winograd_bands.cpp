@@ -1,7 +1,7 @@
 // The patches and the products of Winograd's method are each 2.25 times the size of an image. Made
 // for a band of the image at a time, they take little memory, and stay in the cache.
 #include "compiler/graph/graph.h"
-#include "compiler/graph/slice_chain.h"
+#include "compiler/graph/slice/slice_chain.h"
 #include "compiler/ir/costs.h"
 #include "compiler/ir/shapes.h"
 

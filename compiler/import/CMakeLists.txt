@@ -20,13 +20,16 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   linalg/torch_attention.cpp
   linalg/torch_dialect.cpp
   linalg/torch_ops.cpp
-  model_file.cpp
   onnx/reader/reader.cpp
   onnx/reader/tensor_reader.cpp
-  op_model.cpp
-  read_bytecode.cpp
-  read_model.cpp
-  read_text.cpp
+  reader/model_file.cpp
+  reader/op_model.cpp
+  reader/read_bytecode.cpp
+  reader/read_model.cpp
+  reader/read_text.cpp
+  reader/text_scanner.cpp
+  reader/unknown_ops.cpp
+  reader/weights.cpp
   stablehlo/reader/attribute_syntax.cpp
   stablehlo/reader/attribute_table.cpp
   stablehlo/reader/bytecode.cpp
@@ -40,7 +43,4 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   stablehlo/reader/vhlo_ops.cpp
   stablehlo/tuples.cpp
   stablehlo/wrappers.cpp
-  text_scanner.cpp
-  unknown_ops.cpp
-  weights.cpp
 )

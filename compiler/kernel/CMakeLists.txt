@@ -3,40 +3,40 @@ add_subdirectory(math)
 tegula_compiler_library(kernel
   SOURCES
     accesses.cpp
-    attention_emitter.cpp
     attention_shortcuts.cpp
-    block_dots.cpp
-    block_operands.cpp
-    block_prefetch.cpp
-    block_product.cpp
-    block_tile_matmul.cpp
-    block_weights.cpp
-    block_words.cpp
-    contraction_emitter.cpp
-    contraction_schedule.cpp
     element_generator.cpp
     emitter.cpp
     kernel.cpp
     line_sort.cpp
     lines.cpp
-    map_emitter.cpp
-    microkernel.cpp
-    nibble_lookup.cpp
     product.cpp
     region_evaluator.cpp
-    row_emitter.cpp
-    row_passes.cpp
     row_plan.cpp
-    scan_emitter.cpp
-    scatter_emitter.cpp
     scatter_update.cpp
-    sort_emitter.cpp
     sort_keys.cpp
-    transposing_map.cpp
     vector_builder.cpp
     vector_loops.cpp
     vector_memory.cpp
-    word_dot.cpp
+    cpu/attention_emitter.cpp
+    cpu/block_dots.cpp
+    cpu/block_operands.cpp
+    cpu/block_prefetch.cpp
+    cpu/block_product.cpp
+    cpu/block_tile_matmul.cpp
+    cpu/block_weights.cpp
+    cpu/block_words.cpp
+    cpu/contraction_emitter.cpp
+    cpu/contraction_schedule.cpp
+    cpu/map_emitter.cpp
+    cpu/microkernel.cpp
+    cpu/nibble_lookup.cpp
+    cpu/row_emitter.cpp
+    cpu/row_passes.cpp
+    cpu/scan_emitter.cpp
+    cpu/scatter_emitter.cpp
+    cpu/sort_emitter.cpp
+    cpu/transposing_map.cpp
+    cpu/word_dot.cpp
     gpu/attention_emitter.cpp
     gpu/contraction_emitter.cpp
     gpu/map_emitter.cpp

@@ -83,14 +83,4 @@ private:
 /// The part number `block` of a dimension of `size` that is cut into blocks of `blockSize`.
 VectorBuilder::Span blockOf(Index size, int64_t blockSize, Index block);
 
-// One emitter for each KernelKind, for CPUs. Those for GPUs are in gpu/emitters.h.
-void emitMap(Emitter &emitter);
-void emitUpdate(Emitter &emitter);
-void emitRow(Emitter &emitter);
-void emitContraction(Emitter &emitter);
-void emitAttention(Emitter &emitter);
-void emitScatter(Emitter &emitter);
-void emitSort(Emitter &emitter);
-void emitScan(Emitter &emitter);
-
 } // namespace tegula

@@ -2,10 +2,10 @@
 
 #include "compiler/ir/buffer_ops.h"
 #include "compiler/ir/kernels.h"
-#include "compiler/kernel/emitter.h"
+#include "compiler/kernel/cpu/emitters.h"
+#include "compiler/kernel/cpu/nibble_lookup.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/math/math.h"
-#include "compiler/kernel/nibble_lookup.h"
 
 using namespace mlir;
 
@@ -17,21 +17,21 @@ using EmitFunction = void (*)(Emitter &);
 EmitFunction emitterFor(KernelKind kind, bool isGpu) {
   switch (kind) {
   case KernelKind::Map:
-    return isGpu ? gpu::emitMap : emitMap;
+    return isGpu ? gpu::emitMap : cpu::emitMap;
   case KernelKind::Update:
-    return isGpu ? gpu::emitUpdate : emitUpdate;
+    return isGpu ? gpu::emitUpdate : cpu::emitUpdate;
   case KernelKind::Row:
-    return isGpu ? gpu::emitRow : emitRow;
+    return isGpu ? gpu::emitRow : cpu::emitRow;
   case KernelKind::Attention:
-    return isGpu ? gpu::emitAttention : emitAttention;
+    return isGpu ? gpu::emitAttention : cpu::emitAttention;
   case KernelKind::Contraction:
-    return isGpu ? gpu::emitContraction : emitContraction;
+    return isGpu ? gpu::emitContraction : cpu::emitContraction;
   case KernelKind::Scatter:
-    return isGpu ? gpu::emitScatter : emitScatter;
+    return isGpu ? gpu::emitScatter : cpu::emitScatter;
   case KernelKind::Sort:
-    return isGpu ? gpu::emitSort : emitSort;
+    return isGpu ? gpu::emitSort : cpu::emitSort;
   case KernelKind::Scan:
-    return isGpu ? gpu::emitScan : emitScan;
+    return isGpu ? gpu::emitScan : cpu::emitScan;
   }
   llvm_unreachable("every kind of kernel is handled above");
 }
@@ -61,7 +61,7 @@ LogicalResult emitKernel(func::FuncOp kernel, ArrayRef<tg::LaunchOp> launches,
   func::FuncOp emitted = emitter.finish().release();
   OpBuilder(kernel).insert(emitted);
   kernel.erase();
-  lookUpNibbles(emitted, target);
+  cpu::lookUpNibbles(emitted, target);
   return expandMath(emitted, target);
 }
 

@@ -1,7 +1,7 @@
 // A module with its best variant loaded on a device. It never changes, so threads may share it.
 #pragma once
 
-#include "runtime/device/cpu_launcher.h"
+#include "runtime/device/cpu/cpu_launcher.h"
 #include "runtime/device/device_name.h"
 #include "runtime/device/gpu_code.h"
 

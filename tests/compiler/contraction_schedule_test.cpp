@@ -1,8 +1,8 @@
-#include "compiler/kernel/contraction_schedule.h"
+#include "compiler/kernel/cpu/contraction_schedule.h"
 
 #include <gtest/gtest.h>
 
-namespace tegula {
+namespace tegula::cpu {
 namespace {
 
 Target machine(int64_t vectorBytes, int64_t vectorRegisters) {
@@ -62,4 +62,4 @@ TEST(ContractionSchedule, SmallWeightsLeaveEachCoreItsRows) {
 }
 
 } // namespace
-} // namespace tegula
+} // namespace tegula::cpu

@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(runtime-tests ${sources} c_caller.c test_module.cpp
-  ${PROJECT_SOURCE_DIR}/tools/tegula/stability.cpp
-  ${PROJECT_SOURCE_DIR}/tools/tegula/timing_summary.cpp)
+  ${PROJECT_SOURCE_DIR}/tools/tegula/bench/stability.cpp
+  ${PROJECT_SOURCE_DIR}/tools/tegula/bench/timing_summary.cpp)
 target_link_libraries(runtime-tests PRIVATE tegula_runtime GTest::gtest_main)
 
 # Optimizing GoogleTest's macros would take far longer than running them.

@@ -1,5 +1,5 @@
 #include "tests/runtime/recorded_rounds.h"
-#include "tools/tegula/stability.h"
+#include "tools/tegula/bench/stability.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "tools/tegula/timing_summary.h"
+#include "tools/tegula/bench/timing_summary.h"
 
 #include <gtest/gtest.h>
 #include <random>

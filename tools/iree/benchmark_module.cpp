@@ -4,8 +4,8 @@
 #include "tools/iree/benchmark_rows.h"
 #include "tools/iree/calls.h"
 #include "tools/iree/results.h"
-#include "tools/tegula/machine_watch.h"
-#include "tools/tegula/measurement.h"
+#include "tools/tegula/bench/machine_watch.h"
+#include "tools/tegula/bench/measurement.h"
 
 #include <algorithm>
 #include <cstdio>

@@ -1,7 +1,7 @@
 #include "tools/iree/benchmark_rows.h"
 
 #include "runtime/api/tegula.h"
-#include "tools/tegula/timing_summary.h"
+#include "tools/tegula/bench/timing_summary.h"
 
 #include <algorithm>
 #include <cerrno>

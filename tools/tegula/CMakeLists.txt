@@ -3,8 +3,9 @@ find_package(nlohmann_json REQUIRED)
 
 # All of the command but its `main`, which IREE's commands share.
 add_library(tegula_tool STATIC
-  bench.cpp bench_json.cpp bench_text.cpp machine_limits.cpp machine_watch.cpp measurement.cpp
-  profile.cpp stability.cpp timing_summary.cpp
+  bench/bench.cpp bench/bench_json.cpp bench/bench_text.cpp bench/machine_limits.cpp
+  bench/machine_watch.cpp bench/measurement.cpp bench/profile.cpp bench/stability.cpp
+  bench/timing_summary.cpp
   compiler_process.cpp inspect.cpp invocation.cpp memory_summary.cpp options.cpp process_setup.cpp
   report.cpp run.cpp)
 target_link_libraries(tegula_tool
@@ -13,7 +14,8 @@ target_link_libraries(tegula_tool
 # Little here is on a hot path, and the stripped file must stay under 2 MB.
 target_compile_options(tegula_tool PUBLIC
   $<$<CONFIG:Release>:-Oz> -ffunction-sections -fdata-sections)
-set_source_files_properties(machine_limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+set_source_files_properties(bench/machine_limits.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 # With the C++ library inside, this one file is all that a deployment needs.
 target_link_options(tegula_tool INTERFACE

@@ -1,7 +1,7 @@
 // What the command line asks for.
 #pragma once
 
-#include "runtime/device/cpu_launcher.h"
+#include "runtime/device/cpu/cpu_launcher.h"
 #include "runtime/device/device_name.h"
 #include "runtime/io/compare.h"
 

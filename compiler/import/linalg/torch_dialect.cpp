@@ -4,7 +4,7 @@
 //
 // with one result for each of `outs`.
 #include "compiler/import/linalg/rewriter.h"
-#include "compiler/import/op_model.h"
+#include "compiler/import/reader/op_model.h"
 
 #include <llvm/ADT/StringExtras.h>
 

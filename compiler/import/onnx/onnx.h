@@ -5,7 +5,7 @@
 // types. The lowering works out every other type and shape as it builds the graph form.
 #pragma once
 
-#include "compiler/import/model_file.h"
+#include "compiler/import/reader/model_file.h"
 
 #include <mlir/IR/BuiltinOps.h>
 #include <mlir/IR/OwningOpRef.h>

@@ -1,4 +1,4 @@
-// The schedules for GPUs: one for each KernelKind, as in emitter.h. A tile is a workgroup.
+// The schedules for GPUs: one for each KernelKind. A tile is a workgroup.
 #pragma once
 
 #include "compiler/kernel/emitter.h"

@@ -4,8 +4,8 @@
 // beside it. Raw elements of under 8 bits are a stream of bits, the lowest first.
 #pragma once
 
-#include "compiler/import/model_file.h"
 #include "compiler/import/onnx/onnx.pb.h"
+#include "compiler/import/reader/model_file.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <mlir/IR/BuiltinAttributes.h>

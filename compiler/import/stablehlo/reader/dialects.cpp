@@ -1,6 +1,6 @@
 #include "compiler/import/stablehlo/reader/dialects.h"
 
-#include "compiler/import/op_model.h"
+#include "compiler/import/reader/op_model.h"
 #include "compiler/import/stablehlo/reader/bytecode.h"
 #include "compiler/import/stablehlo/reader/op_table.h"
 #include "compiler/import/stablehlo/reader/syntax.h"

@@ -1,4 +1,4 @@
-#include "compiler/import/op_model.h"
+#include "compiler/import/reader/op_model.h"
 #include "compiler/import/stablehlo/reader/dialects.h"
 #include "compiler/import/stablehlo/reader/op_table.h"
 #include "compiler/import/stablehlo/reader/vhlo.h"

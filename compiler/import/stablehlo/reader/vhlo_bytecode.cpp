@@ -1,8 +1,8 @@
 // VHLO's attributes and types, decoded straight to the builtin and quantized ones that they mirror.
-#include "compiler/import/model_file.h"
+#include "compiler/import/reader/model_file.h"
+#include "compiler/import/reader/weights.h"
 #include "compiler/import/stablehlo/reader/attribute_table.h"
 #include "compiler/import/stablehlo/reader/bytecode.h"
-#include "compiler/import/weights.h"
 
 #include <mlir/Dialect/Quant/IR/Quant.h>
 #include <mlir/Dialect/Quant/IR/QuantTypes.h>

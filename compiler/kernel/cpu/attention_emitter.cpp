@@ -1,0 +1,244 @@
+// Kernels for two products with work on rows between them (see ir/attention.h).
+//
+// A tile is a block of queries. Their scores against all keys go to scratch, the row passes turn
+// them into weights where they lie, and the second product reads them from there. So the scores
+// never leave the cache, and since the passes run the program's own ops in its own order, any mask,
+// bias or kind of softmax means just what it did, NaNs included.
+//
+// Where a mask hides the last keys from all of a tile's queries, both products leave them out. The
+// mask is evaluated, not analysed, so it may be causal, a padding or a position in a cache.
+#include "compiler/ir/attention.h"
+#include "compiler/ir/index_maps.h"
+#include "compiler/ir/shapes.h"
+#include "compiler/kernel/attention_shortcuts.h"
+#include "compiler/kernel/cpu/block_product.h"
+#include "compiler/kernel/cpu/emitters.h"
+#include "compiler/kernel/cpu/row_passes.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+#include <mlir/IR/TypeUtilities.h>
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace tegula::cpu {
+namespace {
+
+using Span = VectorBuilder::Span;
+using Values = VectorBuilder::Values;
+
+/// Keys are skipped in groups that every unrolled loop over them divides.
+constexpr int64_t kLeastKeyGroup = 16;
+
+int64_t chooseBlockRows(const Target &target, const Product &scores, bool isMasked) {
+  Type score = getElementTypeOrSelf(scores.generic->getResult(0));
+  return attentionBlockRows(target,
+                            {.batch = scores.batches.constant(),
+                             .rows = scores.rows.constant(),
+                             .columns = scores.columns.constant(),
+                             .sumBytes = elementSizeBytes(score)},
+                            isMasked);
+}
+
+/// Skipping is not worth its tests for a few vectors of keys.
+std::optional<Masking> maskingToUse(const Attention &attention, const Product &scores) {
+  constexpr int64_t kFewestKeys = 96;
+  bool isFloat = isa<FloatType>(attention.weights.factor.getType());
+  bool isLong = scores.columns.constant().value_or(kFewestKeys) >= kFewestKeys;
+  return isFloat && isLong ? findMasking(attention) : std::nullopt;
+}
+
+class AttentionEmitter {
+public:
+  AttentionEmitter(Emitter &emitter, const Attention &attention)
+      : emitter_(emitter), builder_(emitter.builder()), generator_(emitter.generator()),
+        space_(emitter.space()), attention_(attention), epilogue_(emitter.placeOps()),
+        first_(productOf(space_, attention.scores, attention.scoring)),
+        second_(mixingProduct(space_, attention, first_)),
+        normalization_(findNormalization(attention)), masking_(maskingToUse(attention, first_)),
+        weights_(normalization_ ? normalization_->exponentials : attention.weights.operand->get()),
+        blockRows_(chooseBlockRows(emitter.target(), first_, masking_.has_value())),
+        scores_(emitter, first_, blockRows_), mixed_(emitter, second_, blockRows_, scores_.sums()),
+        passes_(emitter, attention.rows, weights_), keys_(first_.columns),
+        width_(emitter.interleavedWidth(scores_.schedule().registers.lanes, keys_)) {}
+
+  void run() {
+    if (normalization_) {
+      rowSums_ = emitter_.scratch(getElementTypeOrSelf(weights_), space_.constant(blockRows_));
+      mixed_.divideRowsBy(rowSums_);
+    }
+    emitter_.forEachTile({first_.batches, ceilDiv(first_.rows, blockRows_)}, [&](Position tile) {
+      batch_ = tile[0];
+      queries_ = blockOf(first_.rows, blockRows_, tile[1]);
+      emitTile();
+    });
+  }
+
+private:
+  void emitTile() {
+    Index zero = space_.constant(0);
+    visible_ = {zero, masking_ ? countVisibleKeys() : keys_, keys_};
+    hidden_ = {visible_.count, keys_ - visible_.count, keys_};
+    scores_.multiply(batch_, queries_, visible_);
+
+    builder_.setWidth(width_);
+    builder_.loop(queries_.count, [&](Index step) { weighKeys(step); });
+    mixed_.multiply(batch_, queries_, {zero, second_.columns, second_.columns}, &epilogue_,
+                    masking_ ? countKeysToMix() : Index());
+  }
+
+  /// The position of a row among the scores.
+  Position rowOf(Index step) {
+    return first_.positionAt(batch_, queries_.begin + step, space_.constant(0));
+  }
+
+  Index placeOf(Index step, Index key) const { return step * scores_.sums().rowStride + key; }
+
+  /// Turns one row of scores into weights.
+  void weighKeys(Index step) {
+    Position row = rowOf(step);
+    Value seed = attention_.scores->getResult(0);
+    auto bindScore = [&](Index key, ArrayRef<Index>) {
+      generator_.bind(seed, scores_.element(queries_.begin + step, key));
+    };
+    auto bindSubstitute = [&](Index, ArrayRef<Index> inner) {
+      generator_.bind(seed, builder_.zero(getElementTypeOrSelf(seed)));
+      generator_.bind(masking_->select.getResult(0), maskValue(masking_->substitute, row, inner));
+    };
+    SmallVector<RowPasses::Stretch> stretches{{visible_, bindScore}};
+    if (masking_)
+      stretches.push_back({hidden_, bindSubstitute});
+
+    auto storeWeight = [&](unsigned, Index key, ArrayRef<Index> inner) {
+      builder_.store(scores_.sums().buffer, placeOf(step, key), weightAt(row, inner));
+    };
+    passes_.emitRow(row, storeWeight, stretches);
+    if (normalization_)
+      builder_.store(rowSums_, step, elementAt(normalization_->sum, row));
+  }
+
+  Value elementAt(Value placed, ArrayRef<Index> row, ArrayRef<Index> inner = {}) {
+    return generator_.element(placed, emitter_.positionAt(attention_.rows, placed, row, inner));
+  }
+
+  Value weightAt(ArrayRef<Index> row, ArrayRef<Index> inner) {
+    if (normalization_)
+      return elementAt(weights_, row, inner);
+    return generator_.bodyValue(attention_.mixing, mixingLoops(space_, attention_, row, inner),
+                                attention_.weights.factor);
+  }
+
+  Value maskValue(Value wanted, ArrayRef<Index> row, ArrayRef<Index> inner) {
+    Position loops = attention_.rows.loopsAt(masking_->select, row, inner);
+    return generator_.bodyValue(masking_->select, loops, wanted);
+  }
+
+  /// Whether `test` holds for some index of `span`, in some round of `rounds`.
+  Value holdsAnywhere(Index rounds, Span span, function_ref<Value(Index round, Index)> test) {
+    Value none = builder_.spread(builder_.zero(builder_.getI1Type()));
+    auto testRound = [&](Index round, ValueRange before) {
+      return builder_.vectorLoop(span, 1, before, [&](Index index, int64_t, Values &found) {
+        Value holds = builder_.spread(test(round, index));
+        if (builder_.mask())
+          holds = arith::AndIOp::create(builder_, holds, builder_.mask());
+        found[0] = arith::OrIOp::create(builder_, found[0], holds);
+      });
+    };
+    Value lanes = builder_.loop(rounds, none, testRound).front();
+    return isVarying(lanes)
+               ? vector::ReductionOp::create(builder_, vector::CombiningKind::OR, lanes)
+               : lanes;
+  }
+
+  /// Up to the last group of keys that some query sees. The search starts from the end.
+  Index countVisibleKeys() {
+    builder_.setWidth(scores_.schedule().registers.lanes);
+    int64_t group =
+        std::lcm(std::lcm(width_, kLeastKeyGroup), scores_.schedule().registers.columns());
+    Index groups = ceilDiv(keys_, group);
+    Value none = builder_.zero(builder_.getIndexType());
+
+    auto isVisible = [&](Index step, Index key) -> Value {
+      Position inner = delinearize(key, attention_.rows.innerSizes());
+      Value condition = builder_.spread(maskValue(masking_->condition, rowOf(step), inner));
+      return masking_->showsWhen
+                 ? condition
+                 : arith::CmpIOp::create(builder_, arith::CmpIPredicate::eq, condition,
+                                         builder_.zero(condition.getType()));
+    };
+    Values found = builder_.loop(groups, none, [&](Index fromEnd, ValueRange before) {
+      auto tryGroup = [&] {
+        Index number = space_.counter(groups, builder_.valueOf(groups - fromEnd - 1));
+        Value any = holdsAnywhere(queries_.count, blockOf(keys_, group, number), isVisible);
+        return Values{arith::SelectOp::create(builder_, any, builder_.valueOf(number + 1), none)};
+      };
+      Value isOpen = arith::CmpIOp::create(builder_, arith::CmpIPredicate::eq, before[0], none);
+      return builder_.branch(isOpen, tryGroup, [&] { return Values(before); });
+    });
+    return asCount(builder_.valueOf(min(asCount(found.front()) * group, keys_)));
+  }
+
+  /// Hidden keys add nothing if their weights are zero and their values finite. Otherwise, as in a
+  /// row that is hidden throughout, all keys are mixed.
+  Index countKeysToMix() {
+    builder_.setWidth(scores_.schedule().registers.lanes);
+    auto isNotZero = [&](Value x) -> Value {
+      return arith::CmpFOp::create(builder_, arith::CmpFPredicate::UNE, x,
+                                   builder_.zero(x.getType()));
+    };
+    Value hasWeight = holdsAnywhere(queries_.count, hidden_, [&](Index step, Index key) {
+      return isNotZero(builder_.load(scores_.sums().buffer, placeOf(step, key)));
+    });
+
+    Span columns{space_.constant(0), second_.columns, second_.columns};
+    Value isNotFinite = holdsAnywhere(hidden_.count, columns, [&](Index key, Index column) {
+      Position depth = delinearize(bounded(hidden_.begin + key, keys_), second_.depthSizes);
+      Position loops = second_.loopsAt(batch_, queries_.begin, column, depth);
+      Value value = generator_.bodyValue(attention_.mixing, loops, attention_.values.factor);
+      return isNotZero(arith::SubFOp::create(builder_, value, value));
+    });
+    Value needsAll = arith::OrIOp::create(builder_, hasWeight, isNotFinite);
+    Value all = builder_.valueOf(keys_);
+    return asCount(
+        arith::SelectOp::create(builder_, needsAll, all, builder_.valueOf(visible_.count)));
+  }
+
+  Index asCount(Value value) { return space_.variable(value, /*isNonNegative=*/true); }
+
+  Emitter &emitter_;
+  VectorBuilder &builder_;
+  ElementGenerator &generator_;
+  IndexSpace &space_;
+  const Attention &attention_;
+  Placement epilogue_;
+  Product first_;
+  Product second_;
+  std::optional<Normalization> normalization_;
+  std::optional<Masking> masking_;
+  /// What the passes leave in scratch.
+  Value weights_;
+  int64_t blockRows_;
+  BlockProduct scores_;
+  BlockProduct mixed_;
+  RowPasses passes_;
+  Index keys_;
+  int64_t width_;
+  Buffer rowSums_;
+
+  // The current tile.
+  Index batch_;
+  Span queries_;
+  Span visible_;
+  Span hidden_;
+};
+
+} // namespace
+
+void emitAttention(Emitter &emitter) {
+  Attention attention = attentionOf(emitter);
+  AttentionEmitter(emitter, attention).run();
+}
+
+} // namespace tegula::cpu

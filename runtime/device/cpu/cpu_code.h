@@ -1,0 +1,40 @@
+// The kernels of a module, ready to be called on this machine.
+//
+// The compiler has linked them into one image with no imports and no relocations, so there is no
+// dynamic linker here: the image is copied to fresh pages, which are then made executable. Copying,
+// rather than mapping the file, also works for a module in memory or on a `noexec` file system.
+// Bytecode needs no such pages, and is run where it lies.
+#pragma once
+
+#include "format/kernel_abi.h"
+#include "runtime/device/cpu/vmvx_interpreter.h"
+#include "runtime/module/module.h"
+
+namespace tegula::runtime {
+
+class CpuCode {
+public:
+  /// A failure says what the variant needs. The module must outlive the code.
+  static Result<CpuCode> load(const Module &module, const format::VariantT &variant);
+
+  [[nodiscard]] const format::VariantT &variant() const { return *variant_; }
+
+  /// Calls a kernel, as format/kernel_abi.h describes.
+  int32_t call(size_t kernel, std::span<const uint64_t> words, int64_t firstTile, int64_t endTile,
+               void *scratch) const {
+    if (!functions_.empty())
+      return functions_[kernel](words.data(), firstTile, endTile, scratch);
+    return interpretKernel(bytecode_[kernel], words, firstTile, endTile, scratch);
+  }
+
+private:
+  CpuCode() = default;
+
+  const format::VariantT *variant_ = nullptr;
+  Memory image_;
+  /// One of these is empty.
+  std::vector<format::KernelFunction> functions_;
+  std::vector<format::vmvx::Kernel> bytecode_;
+};
+
+} // namespace tegula::runtime
