@@ -26,12 +26,16 @@ class DeviceArray:
     `numpy.asarray` copies it to the host. On CUDA, any library's `from_dlpack` shares it.
     """
 
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    device: str
+
     def __init__(
         self, memory: "_native.ResultMemory", shape: Sequence[int], dtype: DTypeLike, device: str
     ) -> None:
         self._memory = memory
         self.shape = tuple(shape)
-        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.dtype = np.dtype(dtype)
         self.device = device
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

@@ -25,11 +25,15 @@ Result<format::Preamble> readPreamble(Bytes file) {
 
   if (preamble.magic != format::kMagic)
     return badInput(kDamaged, ", perhaps by a transfer in text mode");
-  if (preamble.checksum != checksumOf(preamble))
-    return badInput(kDamaged, ": its preamble fails its checksum");
+
+  // A later format may lay out all that follows its version differently.
+  bool isWhole = preamble.checksum == checksumOf(preamble);
   if (preamble.formatVersion > format::kFormatVersion)
-    return badInput("the module has format version ", preamble.formatVersion,
+    return badInput("the module ", isWhole ? "" : "is damaged, or it ",
+                    "has the newer format version ", preamble.formatVersion,
                     ", and this release of Tegula reads only up to ", format::kFormatVersion);
+  if (!isWhole)
+    return badInput(kDamaged, ": its preamble fails its checksum");
   if (preamble.fileBytes != file.size())
     return badInput(file.size() < preamble.fileBytes ? "the module is cut short" : kDamaged,
                     ": expected ", preamble.fileBytes, " bytes, found ", file.size());

@@ -4,7 +4,7 @@
 // from outside the process. Such crashes would drown ours. So the container is kept well formed,
 // and mutations go to what Tegula decodes: the attributes and types of its dialects, the
 // properties of ops, and the FlatBuffer around an export's bytecode.
-#include "compiler/import/read_bytecode.h"
+#include "compiler/import/reader/read_bytecode.h"
 #include "compiler/import/stablehlo/reader/jax_export.h"
 #include "tests/fuzz/model_checks.h"
 

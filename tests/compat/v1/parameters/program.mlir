@@ -1,0 +1,17 @@
+#loc1 = loc("params['b']")
+#loc2 = loc("params['w']")
+#loc3 = loc("x")
+module @jit_function attributes {jax.uses_shape_polymorphism = false, mhlo.num_partitions = 1 : i32, mhlo.num_replicas = 1 : i32} {
+  func.func public @main(%arg0: tensor<40xf32> loc("params['b']"), %arg1: tensor<24x40xf32> loc("params['w']"), %arg2: tensor<7x24xf32> loc("x")) -> (tensor<7x40xf32> {jax.result_info = "result"}) {
+    %0 = stablehlo.dot_general %arg2, %arg1, contracting_dims = [1] x [0] : (tensor<7x24xf32>, tensor<24x40xf32>) -> tensor<7x40xf32> loc(#loc4)
+    %1 = stablehlo.broadcast_in_dim %arg0, dims = [1] : (tensor<40xf32>) -> tensor<1x40xf32> loc(#loc5)
+    %2 = stablehlo.broadcast_in_dim %1, dims = [0, 1] : (tensor<1x40xf32>) -> tensor<7x40xf32> loc(#loc6)
+    %3 = stablehlo.add %0, %2 : tensor<7x40xf32> loc(#loc6)
+    return %3 : tensor<7x40xf32> loc(#loc7)
+  } loc(#loc)
+} loc(#loc)
+#loc = loc(unknown)
+#loc4 = loc("jit(function)/dot_general")
+#loc5 = loc("jit(function)/broadcast_in_dim")
+#loc6 = loc("jit(function)/add")
+#loc7 = loc("jit(function)")
