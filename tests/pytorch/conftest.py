@@ -1,6 +1,9 @@
 """These tests need PyTorch, so they run in the peers' environment: `make test-pytorch`."""
 
 import gc
+import tomllib
+from importlib.metadata import EntryPoint
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +15,15 @@ def pytest_addoption(parser):
 
 def pytest_collection_finish():
     gc.freeze()  # PyTorch's and transformers' many objects would make each collection slow.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def registered_backend():
+    """As installing the package would."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    [(name, value)] = project["entry-points"]["torch_dynamo_backends"].items()
+    if name not in torch.compiler.list_backends():
+        torch._dynamo.register_backend(EntryPoint(name, value, "").load(), name)
 
 
 @pytest.fixture(autouse=True)

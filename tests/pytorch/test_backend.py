@@ -1,24 +1,11 @@
 """torch.compile(model, backend="tegula")"""
 
-import tomllib
-from importlib.metadata import EntryPoint
-from pathlib import Path
-
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
 import tegula
-
-
-@pytest.fixture(scope="module", autouse=True)
-def registered():
-    """As installing the package would."""
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    [(name, value)] = project["entry-points"]["torch_dynamo_backends"].items()
-    if name not in torch.compiler.list_backends():
-        torch._dynamo.register_backend(EntryPoint(name, value, "").load(), name)
 
 
 @pytest.fixture(autouse=True)
