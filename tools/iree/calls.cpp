@@ -71,10 +71,12 @@ Status addThreads(const Flags &flags, Words &words) {
 
 Status addDevice(const Flags &flags, Words &words) {
   std::string driver = driverOf(flags);
-  if (driver == "local-task")
+  if (driver == "local-task") {
+    words.emplace_back("--device=cpu");
     return addThreads(flags, words);
+  }
   if (driver == "local-sync") {
-    words.emplace_back("--threads=1");
+    words.insert(words.end(), {"--device=cpu", "--threads=1"});
     return {};
   }
   if (driver != "cuda" && driver != "vulkan")
