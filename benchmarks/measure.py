@@ -14,6 +14,10 @@ BIN = Path(__file__).resolve().parents[1] / "build/bin"
 POLL_SECONDS = 0.02
 
 
+def mib(size_bytes: float) -> str:
+    return f"{size_bytes / 2**20:,.1f} MiB"
+
+
 def run_probe(name: str, cpus: list[int]) -> float:
     """Runs `fma-peak` (GFLOP/s) or `read-bandwidth` (GB/s) on some CPUs."""
     command = ["taskset", "--cpu-list", ",".join(map(str, cpus)), str(BIN / name)]

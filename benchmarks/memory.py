@@ -25,17 +25,11 @@ import jax
 import numpy as np
 
 from benchmarks.export import Export, write_export
-from benchmarks.measure import BIN, Cost
+from benchmarks.measure import BIN, Cost, mib
 from benchmarks.models import SUITE, t5_large
 from benchmarks.models.workload import random_tokens
 from benchmarks.process import run_in_child
 from examples.gpt2.model import Gpt2
-
-MIB = 2**20
-
-
-def mib(size_bytes: float) -> str:
-    return f"{size_bytes / MIB:,.1f} MiB"
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from jax import Array
 from safetensors.numpy import save_file
 
 import tegula
-from benchmarks.measure import BIN, Cost
+from benchmarks.measure import BIN, Cost, mib
 
 WIDTH, HEADS, HIDDEN, VOCABULARY, POSITIONS = 2048, 32, 8192, 50272, 2048
 FIRST_POSITION = 2  # OPT's table of positions starts with two unused rows.
@@ -34,10 +34,6 @@ LENGTHS = (1, 8, 128)
 TOLERANCE = 1e-3  # Absolute plus relative.
 
 Shapes = dict[str, tuple[int, ...]]
-
-
-def mib(size_bytes: float) -> str:
-    return f"{size_bytes / 2**20:,.0f} MiB"
 
 
 @dataclass(frozen=True)

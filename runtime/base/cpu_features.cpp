@@ -179,12 +179,6 @@ std::string_view hostArchitecture() {
   return kArchitecture;
 }
 
-std::vector<std::string_view> knownCpuFeatures() {
-  std::vector<std::string_view> names(kFeatures.size());
-  std::ranges::transform(kFeatures, names.begin(), &Feature::name);
-  return names;
-}
-
 bool hasCpuFeature(std::string_view name) {
   const auto *feature = std::ranges::find(kFeatures, name, &Feature::name);
   return feature != kFeatures.end() && isPresent(*feature);

@@ -5,15 +5,11 @@
 #pragma once
 
 #include <string_view>
-#include <vector>
 
 namespace tegula::runtime {
 
 /// "x86_64" or "aarch64".
 std::string_view hostArchitecture();
-
-/// The features of the host's architecture that can be detected, present or not.
-std::vector<std::string_view> knownCpuFeatures();
 
 /// Whether the CPU has the feature and the operating system lets programs use it.
 bool hasCpuFeature(std::string_view name);
