@@ -312,3 +312,11 @@ def test_the_validators_can_complain(tmp_path):
     assert "error" in complaint_about_ptx(ptx.replace("ret;", "retire;"))
     (spirv,) = spirv_of(VULKAN.compile(tmp_path, program).path)
     assert "error" in complaint_about_spirv(spirv[:-4])
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float16, np.float32, np.float64])
+def test_functions_that_copy_a_sign(tmp_path, dtype):
+    x = np.repeat(np.float32([-2.25, -0.3125, 0.8125, 5.75]), 8).astype(dtype)
+    y = np.tile(np.float32([-3, -1, 2, 3]), 8).astype(dtype)
+    for function in (jnp.power, jnp.fmod, jnp.arctan2, lambda x, y: jnp.cbrt(x) + jnp.sinh(y)):
+        check(tmp_path, function, x, y)

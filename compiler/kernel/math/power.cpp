@@ -50,6 +50,11 @@ Term magnitudeOfPower(Term base, DoubleWord exponent) {
   return select((base == 1) | (exponent.high == 0), 1, result);
 }
 
+/// A select around `copySign` would do, but lavapipe 22 miscompiles that with AVX-512.
+Term withSignOfPower(Term magnitude, Term base, Term isOdd) {
+  return select(isOdd & hasSignBit(base), -magnitude, magnitude);
+}
+
 Term isInteger(Term x) {
   return floor(x) == x;
 }
@@ -63,7 +68,7 @@ Term pow(Term base, Term exponent) {
   Term magnitude = magnitudeOfPower(abs(base), {exponent, constantLike(exponent, 0)});
   Term isOdd = isInteger(exponent) & !isInteger(exponent * 0.5);
   Term isUndefined = (base < 0) & (base > -kInfinity) & !isInteger(exponent);
-  return select(isUndefined, kNaN, select(isOdd, copySign(magnitude, base), magnitude));
+  return select(isUndefined, kNaN, withSignOfPower(magnitude, base, isOdd));
 }
 
 Term floatToIntegerPower(Term base, Term exponent) {
@@ -77,7 +82,7 @@ Term floatToIntegerPower(Term base, Term exponent) {
       exactSum(convert(wide - lowBits, base.elementType()), convert(lowBits, base.elementType()));
 
   Term magnitude = magnitudeOfPower(abs(base), real);
-  return select((exponent & 1) != 0, copySign(magnitude, base), magnitude);
+  return withSignOfPower(magnitude, base, (exponent & 1) != 0);
 }
 
 Term integerPower(Term base, Term exponent) {
