@@ -45,7 +45,18 @@ TEST(ContractionSchedule, BlocksAreWholeTilesThatFitTheRegisters) {
       for (auto rows : sizes)
         for (auto columns : sizes)
           for (auto depth : sizes)
-            expectSound(target, {1, rows, columns, 3, depth, sumBytes});
+            for (int64_t stride : {3072, 4096})
+              expectSound(target, {1, rows, columns, 3, depth, sumBytes, false, stride});
+}
+
+TEST(ContractionSchedule, RowsThatShareACacheSetGetShorterTiles) {
+  auto heightAt = [](const Target &target, int64_t depth) {
+    return scheduleContraction(target, {1, 384, 768, 1, depth, 4, true, 4 * depth}).registers.rows;
+  };
+  EXPECT_EQ(heightAt(machine(64, 32), 768), 12);
+  EXPECT_EQ(heightAt(machine(64, 32), 1024), 7);
+  EXPECT_EQ(heightAt(machine(64, 32), 3072), 7);
+  EXPECT_EQ(heightAt(machine(32, 16), 3072), 6);
 }
 
 TEST(ContractionSchedule, ALargeProductHasTilesForEveryCore) {

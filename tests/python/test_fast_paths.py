@@ -148,8 +148,9 @@ def test_a_channels_first_network_is_stored_channels_last(tmp_path, rng):
 
 
 @pytest.mark.parametrize("subscripts", ["mk,kn->mn", "km,kn->mn", "mk,nk->mn", "km,nk->nm"])
-def test_products_over_several_cache_blocks(tmp_path, rng, subscripts):
-    sizes = {"m": 347, "k": 1231, "n": 213}
+@pytest.mark.parametrize("depth", [1231, 2048])  # Rows of the second share a set of the cache.
+def test_products_over_several_cache_blocks(tmp_path, rng, subscripts, depth):
+    sizes = {"m": 347, "k": depth, "n": 213}
     operands = subscripts.partition("->")[0].split(",")
     left, right = (rng.integers(-3, 4, [sizes[x] for x in axes]).astype("f4") for axes in operands)
     check_against_jax(tmp_path, lambda a, b: jnp.einsum(subscripts, a, b), left, right, tolerance=0)

@@ -33,7 +33,8 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
                                    .runs = runCount_.constant(),
                                    .runLength = runLength_.constant(),
                                    .sumBytes = elementSizeBytes(sumType_),
-                                   .isPacked = !wholeRows && hasPlainPanels()});
+                                   .isPacked = !wholeRows && hasPlainPanels(),
+                                   .rowStrideBytes = rowStrideBytes()});
   const RegisterTile &registers = schedule_.registers;
   builder_.setWidth(registers.lanes);
 
@@ -85,6 +86,27 @@ void BlockProduct::findRuns() {
   splitAt(0);
   while (!givenLeft_.rowStride && firstStepDimension_ + 1 < sizes.size() && !decodesEvenly())
     splitAt(firstStepDimension_ + 1);
+}
+
+/// Between the first two rows. Nothing if that is not known, or if the rows are converted first.
+std::optional<int64_t> BlockProduct::rowStrideBytes() {
+  int64_t bytes = elementSizeBytes(sumType_);
+  if (givenLeft_.rowStride)
+    return (givenLeft_.rowStride * bytes).constant();
+  if (dot_ || product_.rows.constant().value_or(INT64_MAX) < 2)
+    return std::nullopt;
+
+  Position any = space_.counters({product_.batches, runCount_, runLength_});
+  auto readRow = [&](int64_t row) {
+    return accessesOf(product_.left,
+                      loopsAt(any[0], space_.constant(row), space_.constant(0), any[1], any[2]));
+  };
+  AccessFinder first = readRow(0);
+  AccessFinder second = readRow(1);
+  if (first.accesses().size() != 1 || second.accesses().size() != 1 ||
+      first.accesses().front().buffer.element != sumType_)
+    return std::nullopt;
+  return ((second.accesses().front().offset - first.accesses().front().offset) * bytes).constant();
 }
 
 bool BlockProduct::liesAlongRows() {

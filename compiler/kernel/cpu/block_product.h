@@ -92,6 +92,7 @@ private:
     return product_.positionAt(batch_, row, column);
   }
   void findRuns();
+  std::optional<int64_t> rowStrideBytes();
   bool liesAlongRows();
   void chooseLayouts();
   void multiplyBlocks();

@@ -22,6 +22,11 @@ constexpr int64_t kMostBlockRows = 256;
 /// Bounds the scratch for the left matrix, where the cache sets no limit to the depth.
 constexpr int64_t kLongestStream = 4096;
 
+/// In level 1, addresses that are a multiple of this apart compete for one set, of 8 lines or more.
+constexpr int64_t kCacheWayBytes = 4096;
+/// Leaves a line of the set to the strip.
+constexpr int64_t kMostRowsInOneSet = 7;
+
 int64_t ceilDivide(int64_t dividend, int64_t divisor) {
   return llvm::divideCeilSigned(dividend, divisor);
 }
@@ -45,6 +50,16 @@ int64_t chooseUnroll(std::optional<int64_t> runLength, RegisterTile registers) {
   if (*runLength < kDepthUnroll)
     return *runLength;
   return *runLength % kDepthUnroll == 0 ? kDepthUnroll : 1;
+}
+
+/// Too many rows in one set evict each other's lines before the tile has used them up. A tile that
+/// multiplies by lanes loads several steps at once, and depends less on that.
+RegisterTile shortenIfCrowded(const Target &target, const ContractionShape &shape,
+                              RegisterTile registers) {
+  int64_t stride = shape.rowStrideBytes.value_or(0);
+  if (stride != 0 && stride % kCacheWayBytes == 0 && !target.multipliesByLane)
+    registers.rows = std::min(registers.rows, evenBlock(shape.rows, kMostRowsInOneSet, 1));
+  return registers;
 }
 
 /// A small product is cut both ways to have enough tiles. They are taller than wide, because
@@ -84,6 +99,7 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   schedule.isByRows = lightRows.has_value();
   RegisterTile registers =
       chooseRegisterTile(target, shape.sumBytes, lightRows ? lightRows : shape.rows, shape.columns);
+  registers = shortenIfCrowded(target, shape, registers);
   schedule.registers = registers;
   bool isOneTileHigh = shape.rows && *shape.rows <= registers.rows;
   schedule.stepUnroll = chooseUnroll(shape.runLength, registers);

@@ -30,6 +30,8 @@ struct ContractionShape {
   int64_t sumBytes = 4;
   /// Whether the column matrix is weights in panels, which need no copy and no decoding.
   bool isPacked = false;
+  /// From one row of the left matrix to the next, where it is read in place.
+  std::optional<int64_t> rowStrideBytes = std::nullopt;
 };
 
 struct ContractionSchedule {

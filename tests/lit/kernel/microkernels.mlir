@@ -18,3 +18,11 @@ func.func @one_row(%x: tensor<1x64xf32>, %w: tensor<64x256xf32>) -> tensor<1x256
   %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<1x64xf32>, tensor<64x256xf32>) -> tensor<1x256xf32>
   return %y : tensor<1x256xf32>
 }
+
+// Rows that are 4 KiB apart share a set of the cache, so no more than seven are read at once.
+// AVX2: %{{.*}}:12 = scf.for {{.*}} -> (vector<8xf32>,
+// AVX512: %{{.*}}:14 = scf.for {{.*}} -> (vector<16xf32>,
+func.func @crowded(%x: tensor<84x1024xf32>, %w: tensor<1024x256xf32>) -> tensor<84x256xf32> {
+  %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<84x1024xf32>, tensor<1024x256xf32>) -> tensor<84x256xf32>
+  return %y : tensor<84x256xf32>
+}
