@@ -2,6 +2,8 @@
 
 import math
 
+import jax
+
 from random_program import NoFitError, is_wide_float, kind_of, names_in
 
 NUMBERS = "iufc"
@@ -399,6 +401,9 @@ def loop(b):
 
 def scan(b):
     x = b.pick(NUMBERS, rank=1)
+    length = x.shape[0]
+    if not isinstance(length, int) and jax.core.max_dim(length, 1) != length:
+        raise NoFitError  # JAX exports no scan that may or may not be empty.
     first, body = b.like(x.shape[1:], x.dtype), b.choice(["(c + r, c)", "(r, c - r)", "(c, c * r)"])
     b.compute(
         f"lax.scan(lambda c, r: {body}, {first}, {x}, reverse={b.chance(0.3)})[{b.randint(0, 1)}]"

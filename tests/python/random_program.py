@@ -20,6 +20,8 @@ SIZES = (1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 33, 64, 70, 131)
 MAX_ELEMENTS = 300_000
 MAX_RANK = 5
 LARGEST_ROUNDED = 100  # Keeps the absolute error of a value that is not exact small.
+# Each line runs once, so XLA's time to compile it is most of a test's.
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 class NoFitError(Exception):
@@ -262,7 +264,7 @@ class Builder(random.Random):
         ) as error:
             raise NoFitError(error) from error
         self.concrete(shape)
-        quick = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+        quick = jax.jit(function, compiler_options=QUICK_TO_COMPILE)
         array = np.asarray(quick(*(value.array for value in arguments)))
 
         exact = not rounds and all(value.exact for value in operands)
