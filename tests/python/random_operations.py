@@ -368,6 +368,8 @@ def fourier(b):
     if not is_wide_float(x.dtype) or not isinstance(x.shape[axis], int):
         raise NoFitError
     name = b.choice(["fft", "ifft", "irfft" if x.dtype.kind == "c" else "rfft"])
+    if name == "rfft" and x.shape[axis] == 0:
+        raise NoFitError  # JAX lowers this to an invalid program.
     b.compute(f"jnp.fft.{name}({x}, axis={axis}, norm='ortho')", rounds=True)
 
 

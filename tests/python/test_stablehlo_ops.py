@@ -50,6 +50,11 @@ def test_fft_of_any_length(tmp_path, rng, length):
     check_against_jax(tmp_path, transforms, floats(rng, 3, length))
 
 
+def test_one_frequency_gives_an_empty_signal(tmp_path, rng):
+    spectrum = floats(rng, 3, 1).astype(np.complex64)
+    check_against_jax(tmp_path, lambda x: (jnp.fft.irfft(x), jnp.fft.irfft2(x)), spectrum)
+
+
 def test_integer_division_and_shifts_do_not_trap(tmp_path):
     def divide_and_shift(x, y):
         lax = jax.lax

@@ -28,7 +28,9 @@ Tensors lowerFft(const SourceOp &op) {
   Shape full(ArrayRef(operand.shape).drop_back(lengths.size()));
   llvm::append_range(full, lengths);
   Shape half = full;
-  half.back() = storedHalf(half.back());
+  // The specification gives an empty signal no frequency, and JAX gives it one.
+  bool hasOneFrequency = kind == "IRFFT" && listed.back() == 0 && operand.shape.back().is(1);
+  half.back() = hasOneFrequency ? operand.shape.back() : storedHalf(half.back());
   Shape shape =
       builder.unify(operand.shape, kind == "IRFFT" ? half : full, "the operand and its lengths");
   Type part = partType(operand.element);
