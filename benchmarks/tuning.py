@@ -3,11 +3,13 @@
     MODEL/ENGINE/trials.json    the engine's version, and how each setting did
     MODEL/ENGINE/N/             what the setting number N compiled, while it is the best
 
-Settings are compared by the CPU time of a call on one core, which other load disturbs least.
+Settings are compared by the CPU time of a call on one core, which other load disturbs least. The
+machine's speed drifts by more than settings differ, so each takes turns with the best so far.
 """
 
 import json
 import shutil
+import statistics
 import sys
 import time
 from dataclasses import asdict, dataclass
@@ -20,15 +22,20 @@ from benchmarks.measure import Cost
 from benchmarks.process import ChildError, run_in_child
 from benchmarks.results import UNTRIED
 
-TRIAL_SECONDS = 0.7
+TRIAL_TURNS = 3
+TURN_SECONDS = 0.2
 
 
 @dataclass
 class Trial:
     setting: str
     compile_cost: Cost | None = None
-    call_seconds: float = 0
+    call_seconds: float = 0  # At the speed that the machine had in the first trial.
     failure: str = ""
+
+
+def time_turn(contestant: Contestant) -> float:
+    return min(contestant.take_turn(TURN_SECONDS, time.process_time))
 
 
 class Tuning:
@@ -65,11 +72,12 @@ class Tuning:
             if any(trial.setting == setting for trial in self.trials):
                 continue
             print(f"{self.export.name}: {self.engine_name}, {setting}", file=sys.stderr)
+            leader = self.best()
             self.trials.append(Trial(setting))
-            self._try(self.trials[-1], cpus, has_rivals=len(settings) > 1)
+            self._try(self.trials[-1], leader, cpus, has_rivals=len(settings) > 1)
             self._save()
 
-    def _try(self, trial: Trial, cpus: list[int], has_rivals: bool) -> None:
+    def _try(self, trial: Trial, leader: Trial, cpus: list[int], has_rivals: bool) -> None:
         folder = self.folder_of(trial)
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -77,11 +85,19 @@ class Tuning:
                 lambda: self.engine.compile(self.export, trial.setting, folder), cpus
             )
             if has_rivals:
-                with self.start(trial, cpus[-1:]) as contestant:
-                    contestant.check()
-                    trial.call_seconds = min(contestant.take_turn(TRIAL_SECONDS, time.process_time))
+                trial.call_seconds = self._time_beside(trial, leader, cpus[-1:])
         except ChildError as error:
             trial.failure = str(error)
+
+    def _time_beside(self, trial: Trial, leader: Trial, cpus: list[int]) -> float:
+        with self.start(trial, cpus) as challenger:
+            challenger.check()
+            if leader.failure:
+                return time_turn(challenger)
+            with self.start(leader, cpus) as holder:
+                holder.check()
+                ratios = [time_turn(challenger) / time_turn(holder) for _ in range(TRIAL_TURNS)]
+        return leader.call_seconds * statistics.median(ratios)
 
     def _save(self) -> None:
         trials = [asdict(trial) for trial in self.trials]

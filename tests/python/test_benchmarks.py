@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from benchmarks.export import count_operations
 from benchmarks.models import MODELS
 from benchmarks.report import describe_run
 from benchmarks.results import Measurement, Run, load_runs
+from benchmarks.tuning import Tuning
 from examples.gpt2.quantize import FORMATS, QuantizedMatrix
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -64,6 +67,26 @@ def test_leads_are_over_the_fastest_peer_that_worked():
     assert "geometric mean of 2 models | 2.00x |" in text
     assert "a peer is faster | lstm |" in text
     assert "IREE failed on lstm: `result 0 is wrong`" in text
+
+
+def test_the_best_setting_is_found_on_a_machine_that_slows_down(tmp_path, monkeypatch):
+    costs = {"first": 1.0, "best": 0.9, "last": 0.95}
+    compiled = []
+
+    def start(self, trial, cpus):
+        def take_turn(seconds, clock):
+            return [costs[trial.setting] * len(compiled)]
+
+        return nullcontext(SimpleNamespace(check=lambda: None, take_turn=take_turn))
+
+    engine = SimpleNamespace(version=lambda: "1", settings=lambda model: list(costs))
+    monkeypatch.setattr("benchmarks.tuning.find_engine", lambda name: engine)
+    monkeypatch.setattr("benchmarks.tuning.run_in_child", lambda work, cpus: compiled.append(work))
+    monkeypatch.setattr(Tuning, "start", start)
+
+    tuning = Tuning("peer", SimpleNamespace(folder=tmp_path, name="model"))
+    tuning.try_settings(3, [0])
+    assert tuning.best().setting == "best"
 
 
 def test_a_whole_run_times_right_results_and_fails_on_wrong_ones(tmp_path):
