@@ -4,6 +4,7 @@ tegula_compiler_library(backend_cpu
     code_generator.cpp
     image.cpp
     linker.cpp
+    one_lane_stores.cpp
     targets.cpp
   DEPENDS tegula_ir tegula_backend_llvm tegula_runtime lldELF lldCommon
 )

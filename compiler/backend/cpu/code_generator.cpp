@@ -1,6 +1,7 @@
 #include "compiler/backend/cpu/code_generator.h"
 
 #include "compiler/backend/cpu/architectures.h"
+#include "compiler/backend/cpu/one_lane_stores.h"
 #include "compiler/backend/llvm/lowering.h"
 #include "format/kernel_abi.h"
 
@@ -97,7 +98,7 @@ LlvmBackEnd cpuCodeGenerator(const Target &target) {
     return std::move(lowered.module);
   };
   return {lower, [&target] { return makeMachine(target); }, kPipeline,
-          llvm::CodeGenFileType::ObjectFile};
+          llvm::CodeGenFileType::ObjectFile, scalarizeOneLaneStores};
 }
 
 } // namespace tegula

@@ -79,6 +79,8 @@ LogicalResult compileKernel(func::FuncOp kernel, size_t number, const LlvmBackEn
 
   std::unique_ptr<llvm::TargetMachine> machine = backEnd.makeMachine();
   optimize(*module, *machine, backEnd.passes);
+  if (backEnd.finish)
+    backEnd.finish(*module);
   if (listings.llvmIr)
     llvm::raw_string_ostream(products.llvmIr[number]) << *module;
   if (listings.assembly)

@@ -24,6 +24,8 @@ struct LlvmBackEnd {
   /// In the syntax of LLVM's `opt`.
   llvm::StringRef passes;
   llvm::CodeGenFileType product;
+  /// If there is one, it runs after the passes.
+  void (*finish)(llvm::Module &) = nullptr;
 };
 
 /// One object file or assembly text for each kernel, in the module's order.
