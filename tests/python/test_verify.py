@@ -148,6 +148,28 @@ def test_rounding_raises_no_alarm(tmp_path, name):
     assert "no fault" in tegula("verify", *write_case(tmp_path, *DELICATE[name])).stdout
 
 
+@pytest.mark.parametrize("length", [9, 17, 33, 65])
+def test_narrowing_the_last_lane_stays_in_bounds(tmp_path, length):
+    def narrow(a, b, c):
+        return [
+            (x >> 3).astype(f"int{bits}")
+            for x in (a, b, c)
+            for bits in (8, 16, 32)
+            if bits < 8 * x.dtype.itemsize
+        ] + [jax.lax.top_k(a, length)[1]]
+
+    with jax.enable_x64():
+        inputs = [(1000 * normal(length)).astype(f"int{bits}") for bits in (64, 32, 16)]
+        case = write_case(tmp_path, narrow, *inputs)
+    assert "no fault" in tegula("verify", *case).stdout
+
+
+def test_a_dynamic_size_of_zero_raises_no_alarm(tmp_path):
+    dynamic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    (tmp_path / "model").write_bytes(export(lambda x: -x[1:], dynamic, route="artifact"))
+    assert "no fault" in tegula("verify", tmp_path / "model", "--input=1xf32=2").stdout
+
+
 def test_results_that_rounding_decides_are_counted(tmp_path):
     process = tegula("verify", *write_case(tmp_path, *DELICATE["chaos"]))
 

@@ -79,7 +79,8 @@ void ScalarCode::run(int64_t laneCount) const {
 }
 
 Number *ScalarCode::newRegister(const Number &initial) {
-  return storage_.emplace_back(laneCount_, initial).data();
+  // Even for an empty result it needs an address, since null stands for no register.
+  return storage_.emplace_back(std::max<int64_t>(laneCount_, 1), initial).data();
 }
 
 Number *ScalarCode::registerOf(Value value) {
