@@ -29,7 +29,8 @@ LEFT_OUT = """as_strided.partial_views
 OPERATORS = {
     op.full_name: op
     for op in op_db
-    if op.supported_dtypes("cpu") and not op.full_name.startswith(tuple(LEFT_OUT.split()))
+    if op.supported_dtypes("cpu") & {torch.float32, *OTHER_TYPES}
+    and not op.full_name.startswith(tuple(LEFT_OUT.split()))
 }
 REFUSED = set(Path(__file__).with_name("refused.txt").read_text().split())
 

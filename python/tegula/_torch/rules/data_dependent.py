@@ -12,20 +12,24 @@ from tegula._torch.rules.table import Op, rule
 from tegula._torch.spelling import Size, UnsupportedError
 
 
-def _true_numbers(mask: Tensor) -> Tensor:
-    """The row-major numbers of the elements that are not zero."""
+def _true_numbers(mask: Tensor, count: Size | None = None) -> Tensor:
+    """The row-major numbers of the elements that are not zero, cut or padded with -1 to `count`."""
     builder, chosen = mask.builder, arrange.flatten(mask.to(torch.bool))
-    count = builder.sizes.measured(reduce(chosen.to(torch.int64), SUM))
+    if count is None:
+        count = builder.sizes.measured(reduce(chosen.to(torch.int64), SUM))
     places = chosen.select(combine.scan(chosen.to(torch.int64), SUM, 0) - 1, -1)
-    numbers = builder.full([count], 0, torch.int64)
+    numbers = builder.full([count], -1, torch.int64)
     return combine.scatter(numbers, {0: places}, 0, builder.iota(chosen.shape), REPLACE)
+
+
+def _places_of(numbers: Tensor, mask: Tensor) -> list[Tensor]:
+    steps = [math.prod(mask.shape[dimension + 1 :]) for dimension in range(mask.rank)]
+    return [numbers / step % size for step, size in zip(steps, mask.shape, strict=True)]
 
 
 def true_places(mask: Tensor) -> list[Tensor]:
     """For each dimension, where the elements that are not zero lie in it."""
-    numbers = _true_numbers(mask)
-    steps = [math.prod(mask.shape[dimension + 1 :]) for dimension in range(mask.rank)]
-    return [numbers / step % size for step, size in zip(steps, mask.shape, strict=True)]
+    return _places_of(_true_numbers(mask), mask)
 
 
 @rule("nonzero")
@@ -33,6 +37,15 @@ def _nonzero(op: Op, x: Tensor) -> Tensor:
     if x.rank == 0:
         return op.builder.full((*_true_numbers(x).shape, 0), 0, torch.int64)
     return arrange.stack(true_places(x), 1)
+
+
+@rule("nonzero_static")
+def _first_nonzero(op: Op, x: Tensor, size: Size, fill_value: int) -> Tensor:
+    if x.rank == 0:
+        return op.builder.full((size, 0), 0, torch.int64)
+    numbers = _true_numbers(x, size)
+    places = [(numbers >= 0).select(at, fill_value) for at in _places_of(numbers, x)]
+    return arrange.stack(places, 1)
 
 
 @rule("masked_select")

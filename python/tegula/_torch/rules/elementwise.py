@@ -295,10 +295,19 @@ def _masked_fill(op: Op, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 @rule("polygamma")
 def _polygamma(op: Op, order: int, x: Tensor) -> Tensor:
-    x = op.working(x)
-    return x.equals(0).select(
-        (1 / x) * (-1) ** (order + 1), elementwise("chlo.polygamma", order, x)
-    )
+    """At a pole where CHLO's is NaN, PyTorch's is mostly an infinity."""
+    x, sign = op.working(x), (-1) ** (order + 1)
+    value = elementwise("chlo.polygamma", order, x)
+    if order < 2:
+        return x.equals(0).select((1 / x) * sign, value)
+    is_pole = (x <= 0) & x.equals(x.apply("floor"))
+    return is_pole.select(op.working(sign * math.inf), value)
+
+
+@rule("polar")
+def _polar(op: Op, radius: Tensor, angle: Tensor) -> Tensor:
+    parts = (radius * angle.apply(name) for name in ("cosine", "sine"))
+    return elementwise("complex", *parts, dtype=op.dtype)
 
 
 @rule("nextafter")
