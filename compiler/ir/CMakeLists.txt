@@ -36,6 +36,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   register_tile.cpp
   shapes.cpp
   size_bounds.cpp
+  sums.cpp
   timeline.cpp
   verification.cpp
   verify_dispatched.cpp

@@ -4,6 +4,7 @@ tegula_compiler_library(kernel
   SOURCES
     accesses.cpp
     attention_shortcuts.cpp
+    complex_registers.cpp
     element_generator.cpp
     emitter.cpp
     kernel.cpp
@@ -14,10 +15,12 @@ tegula_compiler_library(kernel
     row_plan.cpp
     scatter_update.cpp
     sort_keys.cpp
+    sum_loop.cpp
     vector_builder.cpp
     vector_loops.cpp
     vector_memory.cpp
     cpu/attention_emitter.cpp
+    cpu/block_banking.cpp
     cpu/block_dots.cpp
     cpu/block_operands.cpp
     cpu/block_prefetch.cpp

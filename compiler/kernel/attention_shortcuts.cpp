@@ -13,7 +13,7 @@ namespace {
 
 /// What the elementwise generic that makes `tensor` yields, or null.
 Value yieldedBy(Value tensor) {
-  auto generic = tensor.getDefiningOp<linalg::GenericOp>();
+  auto generic = tensor ? tensor.getDefiningOp<linalg::GenericOp>() : nullptr;
   if (!generic || isReduction(generic) || generic.getNumResults() != 1)
     return nullptr;
   return generic.getBody()->getTerminator()->getOperand(0);
@@ -37,6 +37,17 @@ Value originOf(Value tensor) {
     tensor = source;
   }
   return tensor;
+}
+
+/// Whether `element`, in the body of a generic, is a score less the maximum of the scores.
+bool isBelowMaximum(Value element) {
+  Value yielded = yieldedBy(originOf(tensorOf(element)));
+  auto difference = yielded ? yielded.getDefiningOp<arith::SubFOp>() : nullptr;
+  Value subtracted = difference ? originOf(tensorOf(difference.getRhs())) : nullptr;
+  auto reduction = subtracted ? subtracted.getDefiningOp<linalg::GenericOp>() : nullptr;
+  std::optional<Accumulation> total = reduction ? matchAccumulation(reduction) : std::nullopt;
+  return total && isa<arith::MaximumFOp>(total->combiner) &&
+         originOf(tensorOf(total->term)) == originOf(tensorOf(difference.getLhs()));
 }
 
 /// The argument of `generic` for its one operand that depends on the scores. Null if it has
@@ -67,7 +78,8 @@ std::optional<Normalization> findNormalization(const Attention &attention) {
   if (!power || !power.getDefiningOp<math::ExpOp>() || !total ||
       !isa<arith::AddFOp>(total->combiner) || originOf(tensorOf(total->term)) != exponentials)
     return std::nullopt;
-  return Normalization{exponentials, sum};
+  Operation *exp = power.getDefiningOp();
+  return Normalization{exponentials, sum, isBelowMaximum(exp->getOperand(0)) ? exp : nullptr};
 }
 
 std::optional<Masking> findMasking(const Attention &attention) {

@@ -12,6 +12,8 @@ namespace tegula {
 struct Normalization {
   mlir::Value exponentials;
   mlir::Value sum;
+  /// The op that makes an exponential, if the largest of each row is 1. Null otherwise.
+  mlir::Operation *boundedExp = nullptr;
 };
 
 std::optional<Normalization> findNormalization(const Attention &attention);

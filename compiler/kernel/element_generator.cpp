@@ -5,7 +5,9 @@
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/reductions.h"
+#include "compiler/ir/sums.h"
 #include "compiler/kernel/region_evaluator.h"
+#include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -125,15 +127,21 @@ ElementGenerator::Values ElementGenerator::reduce(linalg::GenericOp generic, Pos
     return next;
   }
 
-  Index count = loopSizes(builder_.space(), generic)[remaining.front()];
+  Position sizes = loopSizes(builder_.space(), generic);
+  Index count = sizes[remaining.front()];
   auto step = [&](Index index, ValueRange carried) {
     loops[remaining.front()] = index;
     return reduce(generic, loops, remaining.drop_front(), carried);
   };
   if (!count.constant() ||
       staticExtent(generic, remaining).value_or(INT64_MAX) > kLargestUnrolledWindow ||
-      costOf(generic) == Cost::Costly)
-    return builder_.loop(count, totals, step);
+      costOf(generic) == Cost::Costly) {
+    SumLoop loop(builder_, findSums(generic.getRegionOutputArgs()));
+    int64_t terms = 1;
+    for (unsigned inner : llvm::reverse(remaining.drop_front()))
+      terms = loop.termsOf(sizes[inner], terms);
+    return loop.run(count, terms, totals, step);
+  }
 
   Values carried(totals);
   for (int64_t index = 0; index < *count.constant(); ++index)

@@ -2,7 +2,9 @@
 
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/ops.h"
+#include "compiler/ir/sums.h"
 #include "compiler/kernel/region_evaluator.h"
+#include "compiler/kernel/sum_loop.h"
 
 using namespace mlir;
 
@@ -40,6 +42,8 @@ void scanLine(Emitter &emitter, const Lines &lines, Index outer, Index inner) {
   VectorBuilder &builder = emitter.builder();
   auto scan = cast<tg::ScanOp>(emitter.seed());
   Index length = lines.length();
+  SumLoop loop(builder,
+               findSums(scan.getCombiner().getArguments().take_front(scan.getNumResults())));
 
   // Takes the running values before step number `step`, of which there are none at first.
   auto advance = [&](Index step, ValueRange running) {
@@ -53,13 +57,14 @@ void scanLine(Emitter &emitter, const Lines &lines, Index outer, Index inner) {
 
     for (unsigned number = 0; number < values.size(); ++number) {
       values[number] = builder.spread(values[number]);
-      storeSeedResult(emitter, number, position, [&] { return values[number]; });
+      storeSeedResult(emitter, number, position,
+                      [&] { return loop.whole(number, values[number]); });
     }
     return values;
   };
 
-  builder.loop(length - 1, advance(emitter.space().constant(0), {}),
-               [&](Index step, ValueRange running) { return advance(step + 1, running); });
+  loop.run(length - 1, 1, advance(emitter.space().constant(0), {}),
+           [&](Index step, ValueRange running) { return advance(step + 1, running); });
 }
 
 int64_t widthFor(const Emitter &emitter, Index count) {

@@ -1,6 +1,7 @@
 #include "compiler/kernel/region_evaluator.h"
 
 #include "compiler/ir/index_maps.h"
+#include "compiler/kernel/complex_registers.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Complex/IR/Complex.h>
@@ -12,11 +13,6 @@ using namespace mlir;
 
 namespace tegula {
 namespace {
-
-Type withElement(Type type, Type element) {
-  auto vector = dyn_cast<VectorType>(type);
-  return vector ? vector.clone(element) : element;
-}
 
 Value integerLike(VectorBuilder &builder, Value like, int64_t number) {
   Value scalar = arith::ConstantOp::create(
@@ -187,24 +183,11 @@ Value RegionEvaluator::evaluateComplex(Operation *op) {
     for (Value &operand : operands)
       operand = builder_.spread(operand);
 
-  Type part = isa<complex::CreateOp>(op) ? op->getOperand(0).getType() : op->getResult(0).getType();
-  int64_t bits = part.getIntOrFloatBitWidth();
-  Type half = withElement(operands.front().getType(), builder_.getIntegerType(bits));
-  if (!isa<complex::CreateOp>(op)) {
-    Value packed = operands.front();
-    if (isa<complex::ImOp>(op))
-      packed = arith::ShRUIOp::create(builder_, packed, integerLike(builder_, packed, bits));
-    return arith::BitcastOp::create(builder_, withElement(half, part),
-                                    arith::TruncIOp::create(builder_, half, packed));
-  }
-
-  Type whole = withElement(half, builder_.getIntegerType(2 * bits));
-  for (Value &operand : operands)
-    operand =
-        arith::ExtUIOp::create(builder_, whole, arith::BitcastOp::create(builder_, half, operand));
-  Value upper =
-      arith::ShLIOp::create(builder_, operands[1], integerLike(builder_, operands[1], bits));
-  return arith::OrIOp::create(builder_, operands[0], upper);
+  if (isa<complex::CreateOp>(op))
+    return packComplex(builder_, operands[0], operands[1]);
+  Type part = op->getResult(0).getType();
+  return isa<complex::ReOp>(op) ? realPart(builder_, operands[0], part)
+                                : imaginaryPart(builder_, operands[0], part);
 }
 
 RegionEvaluator::Values RegionEvaluator::evaluateBranch(scf::IfOp branch) {

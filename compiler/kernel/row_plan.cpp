@@ -2,6 +2,7 @@
 
 #include "compiler/ir/costs.h"
 #include "compiler/ir/reductions.h"
+#include "compiler/ir/sums.h"
 
 #include <set>
 
@@ -34,6 +35,12 @@ void planWideValues(const Placement &placement, DenseMap<Operation *, std::set<s
 }
 
 } // namespace
+
+SmallVector<Type> RowPass::sums() const {
+  return llvm::map_to_vector(reductions, [](linalg::GenericOp reduction) {
+    return findSums(reduction.getRegionOutputArgs()).front();
+  });
+}
 
 std::vector<RowPass> planRowPasses(const Placement &placement, ValueRange results) {
   std::vector<RowPass> passes;

@@ -22,6 +22,9 @@ struct RowPass {
   /// Narrow values that can be computed once it has ended.
   llvm::SmallVector<mlir::Value> enabled;
   bool isCostly = false;
+
+  /// For each reduction, its type if it is a sum of floats, and else null.
+  llvm::SmallVector<mlir::Type> sums() const;
 };
 
 std::vector<RowPass> planRowPasses(const Placement &placement, mlir::ValueRange results);

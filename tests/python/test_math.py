@@ -177,8 +177,6 @@ def test_unary(tmp_path, rng, name, dtype, target):
         exact = UNARY[name](wider(x))
 
     got = apply_op(tmp_path, f"math.{name}", [x], target=target)
-    if name == "exp":
-        exact[(got == 0) & (exact < np.finfo(dtype).tiny)] = 0
     check_error(f"{name} {target}", got, exact, [x], 0 if name == "round" else 4)
 
 

@@ -7,13 +7,18 @@
 //
 // Where a mask hides the last keys from all of a tile's queries, both products leave them out. The
 // mask is evaluated, not analysed, so it may be causal, a padding or a position in a cache.
+//
+// A softmax's division is put off until after the second product. A tile for which that leaves the
+// range of its floats is mixed again, with divided weights.
 #include "compiler/ir/attention.h"
+#include "compiler/ir/formula.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/shapes.h"
 #include "compiler/kernel/attention_shortcuts.h"
 #include "compiler/kernel/cpu/block_product.h"
 #include "compiler/kernel/cpu/emitters.h"
 #include "compiler/kernel/cpu/row_passes.h"
+#include "compiler/kernel/math/math.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -68,6 +73,8 @@ public:
     if (normalization_) {
       rowSums_ = emitter_.scratch(getElementTypeOrSelf(weights_), space_.constant(blockRows_));
       mixed_.divideRowsBy(rowSums_);
+      if (normalization_->boundedExp)
+        normalization_->boundedExp->setAttr(kMayFlushAttr, builder_.getUnitAttr());
     }
     emitter_.forEachTile({first_.batches, ceilDiv(first_.rows, blockRows_)}, [&](Position tile) {
       batch_ = tile[0];
@@ -85,8 +92,58 @@ private:
 
     builder_.setWidth(width_);
     builder_.loop(queries_.count, [&](Index step) { weighKeys(step); });
-    mixed_.multiply(batch_, queries_, {zero, second_.columns, second_.columns}, &epilogue_,
+    if (normalization_)
+      mixWithinRange();
+    else
+      mix();
+    mixed_.finish();
+  }
+
+  Span allColumns() const { return {space_.constant(0), second_.columns, second_.columns}; }
+
+  void mix() {
+    mixed_.multiply(batch_, queries_, allColumns(), &epilogue_,
                     masking_ ? countKeysToMix() : Index());
+  }
+
+  /// Both attempts are rounds of one loop, so that they share their code.
+  void mixWithinRange() {
+    Value yes = arith::ConstantOp::create(builder_, builder_.getBoolAttr(true));
+    builder_.loop(space_.constant(2), yes, [&](Index round, ValueRange isNeeded) {
+      auto attempt = [&] {
+        builder_.loop(round, [&](Index) { divideWeights(); });
+        mix();
+        return Values{isOutOfRange()};
+      };
+      return builder_.branch(isNeeded.front(), attempt, [&] { return Values(isNeeded); });
+    });
+  }
+
+  /// Whether mixing with undivided weights has overflowed, or may have underflowed. With the
+  /// maximum subtracted, a row's sum is at least 1.
+  Value isOutOfRange() {
+    return holdsAnywhere(queries_.count, allColumns(), [&](Index step, Index column) {
+      ScratchMatrix sums = mixed_.sums();
+      Value mixed = builder_.spread(builder_.load(sums.buffer, step * sums.rowStride + column));
+      Value rowSum = builder_.spread(builder_.load(rowSums_, step));
+
+      formula::Builder formulas(builder_.getLoc(), builder_);
+      formula::Term divisor(formulas, rowSum);
+      return ((divisor < 0.5) | !isFinite(divisor + divisor.with(mixed))).value();
+    });
+  }
+
+  void divideWeights() {
+    builder_.loop(queries_.count, [&](Index step) {
+      Value rowSum = builder_.load(rowSums_, step);
+      builder_.vectorLoop({space_.constant(0), keys_, keys_}, [&](Index key) {
+        Value weight = builder_.spread(builder_.load(scores_.sums().buffer, placeOf(step, key)));
+        builder_.store(scores_.sums().buffer, placeOf(step, key),
+                       arith::DivFOp::create(builder_, weight, builder_.spread(rowSum)));
+      });
+      builder_.store(rowSums_, step,
+                     arith::ConstantOp::create(builder_, builder_.getOneAttr(rowSum.getType())));
+    });
   }
 
   /// The position of a row among the scores.
@@ -192,8 +249,7 @@ private:
       return isNotZero(builder_.load(scores_.sums().buffer, placeOf(step, key)));
     });
 
-    Span columns{space_.constant(0), second_.columns, second_.columns};
-    Value isNotFinite = holdsAnywhere(hidden_.count, columns, [&](Index key, Index column) {
+    Value isNotFinite = holdsAnywhere(hidden_.count, allColumns(), [&](Index key, Index column) {
       Position depth = delinearize(bounded(hidden_.begin + key, keys_), second_.depthSizes);
       Position loops = second_.loopsAt(batch_, queries_.begin, column, depth);
       Value value = generator_.bodyValue(attention_.mixing, loops, attention_.values.factor);

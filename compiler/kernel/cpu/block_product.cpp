@@ -51,6 +51,7 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
   else
     chooseLayouts();
   planWeights();
+  planBanking();
 }
 
 Position BlockProduct::loopsAt(Index batch, Index row, Index column, Index run, Index step) {
@@ -198,9 +199,11 @@ void BlockProduct::multiply(Index batch, Span rows, Span columns, const Placemen
     steps_ = blockOf(length, schedule_.blockSteps, place[1]);
     steps_.size = runLength_;
     multiplyBlocks();
+    if (banked_.memref)
+      bankIfDue();
   });
-  if (epilogue)
-    finish(*epilogue);
+  if (banked_.memref)
+    addBanked(product(space_, depthGrid_));
 }
 
 void BlockProduct::multiplyBlocks() {
@@ -281,14 +284,14 @@ Value BlockProduct::element(Index row, Index column) {
   return product_.withInitial(emitter_.generator(), position(row, column), sum);
 }
 
-void BlockProduct::finish(const Placement &placement) {
+void BlockProduct::finish() {
   int64_t width = emitter_.interleavedWidth(schedule_.registers.lanes, product_.columns);
   builder_.setWidth(std::gcd(width, schedule_.blockColumns));
   builder_.loop(rows_.count, [&](Index step) {
     Index row = rows_.begin + step;
     builder_.vectorLoop(columns_, [&](Index column) {
       emitter_.generator().bind(product_.generic.getResult(0), element(row, column));
-      emitter_.storeResults(placement, position(row, column));
+      emitter_.storeResults(*epilogue_, position(row, column));
     });
   });
 }

@@ -37,11 +37,13 @@ public:
   const ContractionSchedule &schedule() const { return schedule_; }
   ScratchMatrix sums() const { return sums_; }
 
-  /// Makes this block the current one, and computes its sums. With an `epilogue`, the ops that
-  /// follow the generic then run on them, and the kernel's results are stored. With `steps`, a
-  /// multiple of the register tile's columns, the rest of a given left matrix counts as zero.
+  /// Makes this block the current one, and computes its sums. `epilogue` has the ops that follow
+  /// the generic, if `finish` is to run them. With `steps`, a multiple of the register tile's
+  /// columns, the rest of a given left matrix counts as zero.
   void multiply(Index batch, Span rows, Span columns, const Placement *epilogue = nullptr,
                 Index steps = {});
+  /// Runs the epilogue on the current block, and stores the kernel's results.
+  void finish();
 
   /// Has each row's sums divided by its entry in `divisors`, which counts within the block.
   void divideRowsBy(Buffer divisors) { divisors_ = divisors; }
@@ -98,7 +100,12 @@ private:
   void multiplyBlocks();
   void forEachStrip(llvm::function_ref<void(const Strip &)> body);
   void multiplyStrip(const Strip &strip);
-  void finish(const Placement &placement);
+
+  // block_banking.cpp
+  void planBanking();
+  void forEachSum(llvm::function_ref<void(Index place)> body);
+  void bankIfDue();
+  void addBanked(Index blocks);
 
   // block_prefetch.cpp
   AccessFinder accessesOf(const Contraction::Side &side, llvm::ArrayRef<Index> loops);
@@ -115,6 +122,8 @@ private:
   /// Whether a decoder, if there is one, moves in equal steps from word to word of a run.
   bool decodesEvenly();
   void planWeights();
+  /// Unless all `sums` of a tile are finite, gets them anew from `multiply`, with no scale put off.
+  Values redoIfOverflown(const Values &sums, llvm::function_ref<Values()> multiply);
   /// The value `part` of the decoder's body.
   mlir::Value decodedPart(mlir::Value part, const Strip &strip, int64_t vector, Depth depth);
 
@@ -135,6 +144,7 @@ private:
 
   // microkernel.cpp
   Values multiplyRun(const Strip &strip, llvm::ArrayRef<Index> rows, Index run, const Values &sums);
+  Values multiplyRuns(const Strip &strip, llvm::ArrayRef<Index> rows);
   void multiplyTile(const Strip &strip, Index firstRow, int64_t height, bool mayOverhang);
   bool multipliesByLane() const;
   Values multiplyRound(const Strip &strip, llvm::ArrayRef<Index> rows, Depth first, int64_t steps,
@@ -171,6 +181,8 @@ private:
   Index runLength_;
 
   ScratchMatrix sums_;
+  /// Laid out as `sums_`. Only for a depth of many blocks.
+  Buffer banked_;
   ScratchMatrix givenLeft_;
   ScratchMatrix packedRows_;
   Buffer divisors_;

@@ -2,11 +2,14 @@
 //
 // With few rows, each weight is used for as many multiply-adds, so the time goes to fetching and
 // decoding it. A scale that holds for a whole run is applied to the run's sum, which leaves a
-// conversion as all the decoding that a byte needs.
+// conversion as all the decoding that a byte needs. The sum may overflow before it is scaled, so a
+// tile whose sums are not all finite is done again as the program has it.
 #include "compiler/ir/decoder.h"
+#include "compiler/ir/formula.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/kernel/cpu/block_product.h"
 
+#include <llvm/Support/SaveAndRestore.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
 using namespace mlir;
@@ -44,6 +47,12 @@ bool isSteady(const ElementGenerator &generator, linalg::GenericOp view, ArrayRe
   }
   return llvm::none_of(finder.accesses(),
                        [&](const Access &access) { return access.offset.dependsOn(step); });
+}
+
+/// Whether a number of `type` can be so small that its product with an ordinary one underflows.
+bool canBeTiny(Type type) {
+  auto number = dyn_cast<FloatType>(type);
+  return number && APFloat::semanticsMinExponent(number.getFloatSemantics()) < -32;
 }
 
 } // namespace
@@ -87,12 +96,28 @@ void BlockProduct::planWeights() {
   Position any = space_.counters({product_.batches, product_.columns, runCount_, runLength_});
   Position loops = operandPosition(space_, *product_.right.operand,
                                    loopsAt(any[0], space_.constant(0), any[1], any[2], any[3]));
+  for (BlockArgument code : view.getRegionInputArgs())
+    if (canBeTiny(code.getType()) && !isSteady(emitter_.generator(), view, loops, code, any[3]))
+      return;
   for (unsigned number : {0, 1}) {
     if (isSteady(emitter_.generator(), view, loops, scaling->getOperand(number), any[3])) {
       scale_ = scaling->getOperand(number);
       unscaled_ = scaling->getOperand(1 - number);
     }
   }
+}
+
+BlockProduct::Values BlockProduct::redoIfOverflown(const Values &sums,
+                                                   function_ref<Values()> multiply) {
+  formula::Builder formulas(builder_.getLoc(), builder_);
+  formula::Term all(formulas, sums.front());
+  for (Value sum : llvm::drop_begin(sums))
+    all = all + all.with(sum);
+  Value hasOverflown = anyLane(!isFinite(all)).value();
+
+  llvm::SaveAndRestore noScale(scale_, Value());
+  llvm::SaveAndRestore wholeWeights(unscaled_, Value());
+  return builder_.branch(hasOverflown, multiply, [&] { return sums; });
 }
 
 Value BlockProduct::decodedPart(Value part, const Strip &strip, int64_t vector, Depth depth) {

@@ -24,6 +24,7 @@ void emitContraction(Emitter &emitter) {
       std::swap(tile[0], tile[1]);
     block.multiply(tile[0], blockOf(product.rows, blockRows, tile[1]),
                    blockOf(product.columns, blockColumns, tile[2]), &placement);
+    block.finish();
   });
 }
 

@@ -1,8 +1,9 @@
 // How a matrix product is cut up to fit the caches.
 //
 // A tile of the kernel is a block of the result, whose sums wait in scratch. Its depth is walked in
-// blocks too, as deep as level 2 allows, because each block costs every register tile a start and
-// an end. Level 2 feeds the multiply-adds fast enough, so nothing is sized for level 1.
+// blocks too, as deep as level 2 and the rounding of a running sum allow, because each block costs
+// every register tile a start and an end. Level 2 feeds the multiply-adds fast enough, so nothing
+// is sized for level 1.
 //
 //     for each block of depth              stays in level 2: block rows x depth
 //       for each strip of columns          stays in level 2: depth x register columns

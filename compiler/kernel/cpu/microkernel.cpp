@@ -37,8 +37,24 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
       places.push_back((firstRow + row) * sums_.rowStride + strip.first + lanesOf(vector));
   }
 
-  Values zeros(places.size(), builder_.zero(builder_.vectorOf(sumType_)));
-  Values sums = builder_.loop(runs_.count, zeros, [&](Index run, ValueRange before) {
+  Values sums = multiplyRuns(strip, rows);
+  if (scale_)
+    sums = redoIfOverflown(sums, [&] { return multiplyRuns(strip, rows); });
+
+  // Summing each block of the depth by itself keeps the rounding error of a long sum small.
+  sums = builder_.whenAny(depthBlock_, sums, [&] {
+    Values totals;
+    for (auto [place, sum] : llvm::zip_equal(places, sums))
+      totals.push_back(add(builder_, builder_.load(sums_.buffer, place), sum));
+    return totals;
+  });
+  for (auto [place, sum] : llvm::zip_equal(places, sums))
+    builder_.store(sums_.buffer, place, sum);
+}
+
+BlockProduct::Values BlockProduct::multiplyRuns(const Strip &strip, ArrayRef<Index> rows) {
+  Values zeros(rows.size() * strip.vectors, builder_.zero(builder_.vectorOf(sumType_)));
+  return builder_.loop(runs_.count, zeros, [&](Index run, ValueRange before) {
     if (multipliesSquares())
       return multiplyRunInSquares(strip, rows, run, before);
     if (!scale_)
@@ -52,16 +68,6 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
     }
     return after;
   });
-
-  // Summing each block of the depth by itself keeps the rounding error of a long sum small.
-  sums = builder_.whenAny(depthBlock_, sums, [&] {
-    Values totals;
-    for (auto [place, sum] : llvm::zip_equal(places, sums))
-      totals.push_back(add(builder_, builder_.load(sums_.buffer, place), sum));
-    return totals;
-  });
-  for (auto [place, sum] : llvm::zip_equal(places, sums))
-    builder_.store(sums_.buffer, place, sum);
 }
 
 BlockProduct::Values BlockProduct::multiplyRun(const Strip &strip, ArrayRef<Index> rows, Index run,

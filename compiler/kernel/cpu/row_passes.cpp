@@ -2,6 +2,7 @@
 
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/reductions.h"
+#include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -45,9 +46,11 @@ void RowPasses::emitPass(const RowPass &pass, StoreResult storeResult,
 
   // The partial totals of reduction r are at r * copies and after.
   VectorBuilder::Values totals;
-  for (linalg::GenericOp reduction : pass.reductions) {
+  SmallVector<Type> sums;
+  for (auto [reduction, sum] : llvm::zip_equal(pass.reductions, pass.sums())) {
     Value identity = arith::ConstantOp::create(builder_, matchAccumulation(reduction)->identity);
     totals.append(copies, builder_.spread(identity));
+    sums.append(copies, sum);
   }
 
   for (const Stretch &stretch : stretches) {
@@ -62,7 +65,11 @@ void RowPasses::emitPass(const RowPass &pass, StoreResult storeResult,
       for (unsigned result : pass.results)
         storeResult(result, column, inner);
     };
-    totals = builder_.vectorLoop(stretch.span, copies, totals, visit);
+    auto visitBlock = [&](VectorBuilder::Span block, ValueRange partial) {
+      return builder_.vectorLoop(block, copies, partial, visit);
+    };
+    totals = SumLoop(builder_, sums)
+                 .runBlocks(stretch.span, copies * builder_.width(), totals, visitBlock);
   }
 
   for (auto [number, reduction] : llvm::enumerate(pass.reductions))

@@ -3,16 +3,14 @@
 // A tile is a block of queries, whose scores against all keys would not fit in shared memory. So
 // each pass over the rows walks the keys in blocks, and computes their scores anew. The pass that
 // yields the weights leaves them in the place of the scores, and multiplies them with the values at
-// once. A softmax takes two passes in f32. No score ever reaches the device's memory, and since the
+// once. A softmax takes three passes. No score ever reaches the device's memory, and since the
 // passes run the program's own ops, any mask, bias or kind of softmax means just what it did.
 #include "compiler/ir/attention.h"
 #include "compiler/ir/shapes.h"
-#include "compiler/kernel/attention_shortcuts.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/team_row.h"
 #include "compiler/kernel/gpu/tile_product.h"
-
-#include <mlir/Dialect/Arith/IR/Arith.h>
+#include "compiler/kernel/sum_loop.h"
 
 using namespace mlir;
 
@@ -33,8 +31,6 @@ public:
         space_(emitter.space()), attention_(attention), epilogue_(emitter.placeOps()),
         first_(productOf(space_, attention.scores, attention.scoring)),
         second_(mixingProduct(space_, attention, first_)),
-        normalization_(findNormalization(attention)),
-        weights_(normalization_ ? normalization_->exponentials : attention.weights.operand->get()),
         type_(attention.weights.factor.getType()), workgroup_(emitter, kWorkgroupThreads),
         team_(workgroup_, {kMembers, kQueries}),
         scoring_(TileProduct::create(workgroup_, first_, {kQueries, elementsIn(kKeyBytes)})),
@@ -51,8 +47,6 @@ public:
       firstQuery_ = tile[1] * kQueries;
       firstColumn_ = tile[2] * columns;
       mixing_->forEachSum(makePasses(), [&](Index row, Index column, Value sum) {
-        if (normalization_)
-          sum = arith::DivFOp::create(builder_, sum, builder_.load(scores_, row));
         finishSum(workgroup_, second_, epilogue_, batch_, firstQuery_ + row, firstColumn_ + column,
                   sum);
       });
@@ -66,31 +60,28 @@ private:
 
   Index ownQuery() const { return clampBelow(firstQuery_ + team_.number(), first_.rows); }
 
-  /// Gives the sums of the second product. Those of the rows, if it needs them, are in `scores_`.
+  /// Gives the sums of the second product.
   Values makePasses() {
     VectorBuilder::Scope scope(builder_);
     position_ = first_.positionAt(batch_, ownQuery(), space_.constant(0));
     TeamRow row(emitter_, team_, attention_.rows, position_);
 
     Values mixed;
-    for (const RowPass &pass : planRowPasses(attention_.rows, weights_)) {
+    for (const RowPass &pass : planRowPasses(attention_.rows, attention_.weights.operand->get())) {
       size_t totals = pass.reductions.size();
       Values carried = row.start(pass);
       if (!pass.results.empty())
         llvm::append_range(carried, mixing_->zeros());
-      carried = builder_.loop(
-          ceilDiv(first_.columns, blockKeys_), carried,
-          [&](Index block, ValueRange before) { return visitKeys(row, pass, block, before); });
+      SmallVector<Type> sums = pass.sums();
+      sums.resize(carried.size(), dyn_cast<FloatType>(type_));
+      carried = SumLoop(builder_, sums, SumLoop::kProductBlockTerms)
+                    .run(ceilDiv(first_.columns, blockKeys_), blockKeys_, carried,
+                         [&](Index block, ValueRange before) {
+                           return visitKeys(row, pass, block, before);
+                         });
 
       row.finish(pass, ArrayRef(carried).take_front(totals));
       llvm::append_range(mixed, ArrayRef(carried).drop_front(totals));
-    }
-
-    if (normalization_) {
-      Value sum = row.element(normalization_->sum);
-      team_.once(workgroup_.isBelow(team_.number(), space_.constant(kQueries)),
-                 [&] { builder_.store(scores_, team_.number(), sum); });
-      workgroup_.barrier();
     }
     return mixed;
   }
@@ -101,7 +92,7 @@ private:
     computeScores(keys.begin);
 
     size_t totals = pass.reductions.size();
-    Values after = team_.loop(keys.count, carried.take_front(totals), [&](Index own, Values &sums) {
+    auto visitKey = [&](Index own, Values &sums) {
       Index key = bounded(keys.begin + own, keys.size);
       Index place = team_.number() * rowStride_ + own;
       Position inner = delinearize(key, attention_.rows.innerSizes());
@@ -110,8 +101,9 @@ private:
                                          builder_.load(scores_, place)));
       row.accumulate(pass, inner, sums);
       if (!pass.results.empty())
-        builder_.store(scores_, place, weightAt(row, inner));
-    });
+        builder_.store(scores_, place, weightAt(inner));
+    };
+    Values after = team_.loop(keys.count, carried.take_front(totals), pass.sums(), visitKey);
     workgroup_.barrier();
 
     if (!pass.results.empty())
@@ -129,9 +121,7 @@ private:
     workgroup_.barrier();
   }
 
-  Value weightAt(TeamRow &row, ArrayRef<Index> inner) {
-    if (normalization_)
-      return row.element(weights_, inner);
+  Value weightAt(ArrayRef<Index> inner) {
     return generator_.bodyValue(attention_.mixing,
                                 mixingLoops(space_, attention_, position_, inner),
                                 attention_.weights.factor);
@@ -154,9 +144,7 @@ private:
   Placement epilogue_;
   Product first_;
   Product second_;
-  std::optional<Normalization> normalization_;
-  /// What the last pass leaves in shared memory, and the type of that and of the scores.
-  Value weights_;
+  /// Of the scores and the weights.
   Type type_;
 
   Workgroup workgroup_;

@@ -2,6 +2,7 @@
 // norm, those down columns, and the products of a matrix and a vector.
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/reductions.h"
+#include "compiler/ir/sums.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/team_row.h"
 
@@ -70,14 +71,15 @@ void emitRow(Emitter &emitter) {
     };
 
     for (const RowPass &pass : planRowPasses(placement, emitter.results())) {
-      row.finish(pass, team.loop(length, row.start(pass), [&](Index column, Values &totals) {
+      auto visit = [&](Index column, Values &totals) {
         Position inner = delinearize(column, placement.innerSizes());
         row.accumulate(pass, inner, totals);
         workgroup.when(isOwn, [&] {
           for (unsigned result : pass.results)
             store(result, inner);
         });
-      }));
+      };
+      row.finish(pass, team.loop(length, row.start(pass), pass.sums(), visit));
     }
     team.once(isOwn, [&] {
       for (auto [number, result] : llvm::enumerate(emitter.results()))
@@ -111,7 +113,8 @@ bool emitSharedReduction(Emitter &emitter) {
     Position position = emitter.positionAt(placement, seed, outer);
     Position loops = loopsOfResult(cast<OpResult>(seed), position);
     Value identity = arith::ConstantOp::create(builder, accumulation->identity);
-    Values partial = team.loop(length, identity, [&](Index step, Values &totals) {
+    SmallVector<Type> sums = findSums(generic.getRegionOutputArgs());
+    Values partial = team.loop(length, identity, sums, [&](Index step, Values &totals) {
       assign(loops, reduced, delinearize(step, sizes));
       totals[0] = join(totals[0], generator.bodyValue(generic, loops, accumulation->term));
     });

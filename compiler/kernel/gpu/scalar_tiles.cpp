@@ -41,7 +41,7 @@ public:
 
     return builder_.whenAny(slices, sums, [&] {
       put(fetch(space_.constant(0)), space_.constant(0));
-      return builder_.loop(slices, sums, [&](Index slice, ValueRange before) {
+      return forEachSlice(slices, kSliceDepth, sums, [&](Index slice, ValueRange before) {
         auto next = fetch(clampBelow(slice + 1, slices));
         Values after = multiplySlice(before, slice);
         put(next, slice + 1);

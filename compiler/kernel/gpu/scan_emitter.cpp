@@ -7,6 +7,7 @@
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/workgroup.h"
 #include "compiler/kernel/lines.h"
+#include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -45,6 +46,9 @@ void emitSharedScan(Emitter &emitter, tg::ScanOp scan, const Lines &lines, Opera
   Index thread = workgroup.thread();
   Buffer stretch = workgroup.exchange(type);
 
+  bool isSum = isa<arith::AddFOp>(combiner);
+  SumLoop stretches(builder, isSum ? type : Type());
+
   auto publish = [&](Value own) {
     workgroup.barrier();
     builder.store(stretch, thread, own);
@@ -72,12 +76,14 @@ void emitSharedScan(Emitter &emitter, tg::ScanOp scan, const Lines &lines, Opera
       own = joinUnless(workgroup.isBelow(number, emitter.space().constant(1)), before[0], own);
 
       workgroup.ifBelow(step, length, [&](Index inside) {
-        storeSeedResult(emitter, 0, positionAt(inside), [&] { return own; });
+        storeSeedResult(emitter, 0, positionAt(inside), [&] { return stretches.whole(0, own); });
       });
       publish(own);
       return Values{builder.load(stretch, emitter.space().constant(workgroup.threads() - 1))};
     };
-    builder.loop(ceilDiv(length, workgroup.threads()), builder.zero(type), scanStretch);
+    Value none = isSum ? arith::ConstantOp::create(builder, builder.getFloatAttr(type, -0.0))
+                       : builder.zero(type);
+    stretches.run(ceilDiv(length, workgroup.threads()), 1, none, scanStretch);
   });
 }
 

@@ -1,5 +1,7 @@
 #include "compiler/kernel/gpu/team.h"
 
+#include "compiler/kernel/sum_loop.h"
+
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
 using namespace mlir;
@@ -46,7 +48,8 @@ Index Team::member() const {
   return shape_.isAlongRows ? mod(thread, shape_.members) : floorDiv(thread, shape_.teams);
 }
 
-Values Team::loop(Index length, ValueRange totals, function_ref<void(Index, Values &)> body) {
+Values Team::loop(Index length, ValueRange totals, ArrayRef<Type> sums,
+                  function_ref<void(Index, Values &)> body) {
   auto visit = [&](Index round, ValueRange before) {
     return workgroup_.ifBelow(round * shape_.members + member(), length, before, [&](Index index) {
       Values after(before);
@@ -54,7 +57,7 @@ Values Team::loop(Index length, ValueRange totals, function_ref<void(Index, Valu
       return after;
     });
   };
-  return workgroup_.builder().loop(ceilDiv(length, shape_.members), totals, visit);
+  return SumLoop(workgroup_.builder(), sums).run(ceilDiv(length, shape_.members), 1, totals, visit);
 }
 
 Value Team::combine(Operation *combiner, Value partial) {

@@ -31,8 +31,8 @@ public:
   Index number() const;
   Index member() const;
 
-  /// Runs `body` for this member's share of the indices below `length`.
-  Values loop(Index length, mlir::ValueRange totals,
+  /// Runs `body` for this member's share of the indices below `length`. `sums` is as for `SumLoop`.
+  Values loop(Index length, mlir::ValueRange totals, llvm::ArrayRef<mlir::Type> sums,
               llvm::function_ref<void(Index, Values &totals)> body);
 
   /// The whole team's total, for every member. All threads of the workgroup must call it.

@@ -60,7 +60,8 @@ public:
       tg::AwaitCopiesOp::create(builder_, kSlices - 1);
       stage(slice);
     });
-    Values after = builder_.loop(slices, sums, [&](Index slice, ValueRange before) {
+    int64_t instructions = sliceDepth_ / (2 * chunk_);
+    Values after = forEachSlice(slices, instructions, sums, [&](Index slice, ValueRange before) {
       tg::AwaitCopiesOp::create(builder_, kSlices - 2);
       workgroup_.barrier();
       stage(slice + (kSlices - 1));

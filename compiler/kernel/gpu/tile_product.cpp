@@ -2,6 +2,7 @@
 
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/shapes.h"
+#include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -118,6 +119,12 @@ std::unique_ptr<TileProduct> TileProduct::create(Workgroup &workgroup, const Pro
 
 Values TileProduct::zeros() const {
   return Values(shape_.rows * shape_.columns / workgroup_.threads(), builder_.zero(sumType_));
+}
+
+Values TileProduct::forEachSlice(Index slices, int64_t terms, ValueRange sums,
+                                 VectorBuilder::LoopBody body) {
+  SmallVector<Type> types(sums.size(), dyn_cast<FloatType>(sumType_));
+  return SumLoop(builder_, types, SumLoop::kProductBlockTerms).run(slices, terms, sums, body);
 }
 
 Value TileProduct::paddedElement(const Matrix &matrix, Index line, Index step, Index depth) const {

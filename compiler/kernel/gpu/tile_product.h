@@ -68,6 +68,10 @@ protected:
       : workgroup_(workgroup), builder_(workgroup.builder()), space_(workgroup.emitter().space()),
         sumType_(sumType), shape_(shape) {}
 
+  /// The loop over the slices of the depth, each of which adds `terms` to each sum.
+  Values forEachSlice(Index slices, int64_t terms, mlir::ValueRange sums,
+                      VectorBuilder::LoopBody body);
+
   /// Lines past the last repeat it, and steps past the depth are zero.
   mlir::Value paddedElement(const Matrix &matrix, Index line, Index step, Index depth) const;
 

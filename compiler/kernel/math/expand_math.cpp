@@ -46,6 +46,8 @@ Expansion expansionOf(Operation *op, const Target &target) {
   if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && target.has("sse4.1") &&
       isa<VectorType>(op->getResult(0).getType()))
     return isa<arith::MinimumFOp>(op) ? minimumOnX86 : maximumOnX86;
+  if (op->hasAttr(kMayFlushAttr))
+    return unary<formula::expOrZeroIfDenormal>;
   static const llvm::StringMap<Expansion> kExpansions = {
       {"arith.remf", binary<formula::fmod>},
       {"math.acos", unary<formula::acos>},

@@ -69,6 +69,11 @@ Term expOfF32(Term x) {
   return multiplyAdd(evaluate(kWideExp, r), r, 1) * n.powerOfTwo();
 }
 
+Term expOfAnyType(Term x) {
+  Exponential power = unscaledExp(x);
+  return scaleByPowerOfTwo(1 + power.excess, power.exponent);
+}
+
 /// exp(x) / 2, which is still finite for some x where exp(x) is not.
 Term halfOf(Exponential power) {
   return scaleByPowerOfTwo(1 + power.excess, power.exponent - 1);
@@ -103,12 +108,15 @@ Term preciseExp(DoubleWord x) {
   return scaleByPowerOfTwo(linear.high + rest, n.asInteger());
 }
 
-Term exp(Term x) {
-  if (x.bitWidth() == 32)
-    return expOfF32(x);
+Term expOrZeroIfDenormal(Term x) {
+  return x.bitWidth() == 32 ? expOfF32(x) : expOfAnyType(x);
+}
 
-  Exponential power = unscaledExp(x);
-  return scaleByPowerOfTwo(1 + power.excess, power.exponent);
+Term exp(Term x) {
+  if (x.bitWidth() != 32)
+    return expOfAnyType(x);
+  Term isDenormal = abs(x + 96) < 8.5;
+  return replaceRarely(isDenormal, {expOfF32(x)}, [&] { return Terms{expOfAnyType(x)}; })[0];
 }
 
 Term exp2(Term x) {

@@ -53,6 +53,8 @@ Term preciseExp(DoubleWord x);
 
 /// In f32, results below 2^-126.5 are flushed to zero.
 Term exp(Term x);
+/// Quicker, and spares its users the denormals that some CPUs are slow on.
+Term expOrZeroIfDenormal(Term x);
 Term exp2(Term x);
 Term expm1(Term x);
 Term sinh(Term x);

@@ -12,6 +12,9 @@
 
 namespace tegula {
 
+/// On a `math.exp` whose denormal results cannot matter, and may be zeros.
+constexpr llvm::StringLiteral kMayFlushAttr = "tg.may_flush";
+
 /// Rewrites scalar complex arithmetic as real arithmetic. Of the complex dialect only `create`,
 /// `re` and `im` remain. Values of complex type are otherwise only selected, carried and stored.
 mlir::LogicalResult expandComplex(mlir::func::FuncOp kernel);

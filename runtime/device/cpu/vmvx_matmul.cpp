@@ -19,13 +19,7 @@ template <int rows, int vectors, int lanes, typename T>
   const T *right = product.right + firstColumn;
 
   // Number n is vector n % vectors of row n / vectors.
-  Vector tile[rows * vectors];
-  auto placeOf = [&](int n) {
-    return sums + n / vectors * product.sumsRowStride + n % vectors * lanes;
-  };
-#pragma clang loop unroll(full)
-  for (int n = 0; n < rows * vectors; ++n)
-    std::memcpy(&tile[n], placeOf(n), sizeof(Vector));
+  Vector tile[rows * vectors] = {};
 
 #pragma clang loop unroll(disable)
   for (int64_t step = 0; step < product.steps; ++step) {
@@ -39,9 +33,15 @@ template <int rows, int vectors, int lanes, typename T>
     right += product.rightStepStride;
   }
 
+  // Steps that are summed by themselves are not each rounded at the size of the earlier sums.
 #pragma clang loop unroll(full)
-  for (int n = 0; n < rows * vectors; ++n)
-    std::memcpy(placeOf(n), &tile[n], sizeof(Vector));
+  for (int n = 0; n < rows * vectors; ++n) {
+    T *place = sums + n / vectors * product.sumsRowStride + n % vectors * lanes;
+    Vector earlier;
+    std::memcpy(&earlier, place, sizeof(Vector));
+    tile[n] += earlier;
+    std::memcpy(place, &tile[n], sizeof(Vector));
+  }
 }
 
 /// The columns from `column` on. Those that fill no tile of this width get narrower ones.
