@@ -151,12 +151,12 @@ private:
     return chain.size() <= room;
   }
 
-  /// Whether the reads are those of windows in plain loops, where a test of the bounds costs less
-  /// than a padded copy.
+  /// Whether the reads are those of windows in plain loops or of rows, where a test of the bounds
+  /// costs less than a padded copy.
   bool areWindows(const Reads &reads) {
     return llvm::all_of(llvm::make_first_range(reads), [&](const Read &read) {
       Operation *root = found_.expressions[read.first].root;
-      return kindOfSeed(root) == KernelKind::Map &&
+      return kindOfSeed(root) != KernelKind::Contraction &&
              (isReduction(root) || root->hasAttr(kUnrolledAttr));
     });
   }

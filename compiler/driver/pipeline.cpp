@@ -72,6 +72,8 @@ std::vector<Stage> makeStages() {
   };
   std::vector<Step> graph = {
       simplify,
+      {"widen-totals", "Keep rounding errors from piling up", forAnyTarget<widenTotals>},
+      simplify,
       unless<kNoEvaluation>(
           {"fold-scales", "Fold batch norms into weights", forAnyTarget<foldScales>}),
       {"batch-steps", "Do the products of a loop's steps at once", forAnyTarget<batchSteps>},
@@ -97,6 +99,7 @@ std::vector<Stage> makeStages() {
       simplify,
   };
   std::vector<Step> dispatched = {
+      {"skip-fallbacks", "Convolve directly only where needed", forAnyTarget<skipFallbacks>},
       {"carry-sizes", "Pass dynamic sizes through control flow", forAnyTarget<carrySizes>},
       {"form-dispatches", "Fuse tensor ops into kernels", fuse},
       {"deduplicate-kernels", "Keep one of equal kernels", forAnyTarget<deduplicateKernels>},

@@ -11,8 +11,7 @@ tegula_compiler_library(graph
     pack_weights.cpp
     panels.cpp
     split_reductions.cpp
-    winograd.cpp
-    winograd_bands.cpp
+    widen_totals.cpp
     simplify/control_flow_rules.cpp
     simplify/extract_rules.cpp
     simplify/generic_rules.cpp
@@ -25,5 +24,9 @@ tegula_compiler_library(graph
     slice/slice_axes.cpp
     slice/slice_chain.cpp
     slice/slice_loop.cpp
+    winograd/bands.cpp
+    winograd/convolution.cpp
+    winograd/fallback.cpp
+    winograd/winograd.cpp
   DEPENDS tegula_ir
 )

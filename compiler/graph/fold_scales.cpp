@@ -2,24 +2,40 @@
 //
 // A chain of additions and multiplications by constants is `x * scale + shift`. If the constants
 // change only where the weights do, the scale moves into the weights, and the shift is what the
-// chain makes of zero. Both are computed at compile time, and one addition is left.
+// chain makes of zero. Both are computed at compile time, and one multiply-add is left.
+//
+// That holds for real numbers. For floats it holds only if the constants are moderate: a divisor of
+// zero, for one, would make infinite weights, whose sum is a NaN. So the constants are judged too,
+// and if one fails, the weights stay and the chain runs as written. No weight grows, which could
+// make its terms overflow: a power of two is kept back from all scales, for the multiply-add.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/graph/slice/slice_axes.h"
 #include "compiler/ir/costs.h"
+#include "compiler/ir/formula.h"
 #include "compiler/ir/index_maps.h"
 #include "compiler/ir/placement.h"
 #include "compiler/ir/reductions.h"
 #include "compiler/ir/shapes.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
 
 namespace tegula {
 namespace {
+
+using formula::Term;
+
+/// A scaled weight is still a normal f32 when the first of these is divided out of the second.
+constexpr double kLargestScale = 0x1p20;
+constexpr double kSmallestFactor = 0x1p-100;
+/// In units of the product. A larger shift within a chain may be there to cancel, or to round.
+constexpr double kLargestInnerShift = 256;
 
 /// One op of the chain: `x = operation(x, constant)`.
 struct Link {
@@ -70,11 +86,14 @@ public:
   ScaleFolder(linalg::GenericOp product, OpOperand *weights, const llvm::DenseSet<Value> &constants)
       : product_(product), weights_(weights), constants_(constants), placement_(space_, product),
         loops_(placement_.placeOf(product.getResult(0))->loops),
-        builder_(product.getLoc(), product) {}
+        builder_(product.getLoc(), OpBuilder(product)),
+        element_(getElementTypeOrSelf(weights->get())) {}
 
-  void run() {
+  void run(const llvm::DenseSet<Operation *> &roundedToWhole) {
     followChain();
-    if (llvm::none_of(links_, std::mem_fn(&Link::isScale)))
+    // With no shift, a multiplication would only be replaced by another.
+    if (llvm::all_equal(llvm::map_range(links_, std::mem_fn(&Link::isScale))) ||
+        roundedToWhole.contains(links_.back().generic))
       return;
 
     // The product waits until all constants exist.
@@ -85,9 +104,10 @@ public:
       op->moveBefore(last);
     }
     builder_.setInsertionPoint(product_);
-    weights_->set(scaleWeights());
+    Value largestScale = findLargestScale();
+    weights_->set(scaleWeights(largestScale));
     builder_.setInsertionPointAfter(product_);
-    addShift();
+    finishSums(largestScale);
     for (Link &link : links_)
       link.generic.getResult(0).replaceAllUsesWith(link.generic->getOperand(link.xOperand));
   }
@@ -160,62 +180,136 @@ private:
     return AffineMap::get(product_.getNumLoops(), 0, results, builder_.getContext());
   }
 
-  /// Runs `links` on each element of `start`, or on zeros. `map` leads from the product's loops to
-  /// the dimensions of the result, which has `shape`.
-  Value applyLinks(ArrayRef<Link> links, Value start, AffineMap map, ArrayRef<int64_t> shape) {
-    Type element = getElementTypeOrSelf(weights_->get());
+  /// The constants of the chain, as inputs of a generic. `map` leads from the product's loops to
+  /// that generic's.
+  std::pair<SmallVector<Value>, SmallVector<AffineMap>> constantsAlong(AffineMap map) {
     SmallVector<Value> inputs;
     SmallVector<AffineMap> maps;
-    for (const Link &link : links) {
+    for (const Link &link : links_) {
       inputs.push_back(link.constant);
       maps.push_back(link.map.compose(inverseAndBroadcastProjectedPermutation(map)));
     }
-    if (start) {
-      inputs.push_back(start);
-      maps.push_back(builder_.getMultiDimIdentityMap(shape.size()));
+    return {inputs, maps};
+  }
+
+  /// The same along the weights, which are one more input.
+  std::pair<SmallVector<Value>, SmallVector<AffineMap>> constantsAndWeights() {
+    AffineMap ofWeights = product_.getMatchingIndexingMap(weights_);
+    auto [inputs, maps] = constantsAlong(ofWeights);
+    inputs.push_back(weights_->get());
+    maps.push_back(builder_.getMultiDimIdentityMap(ofWeights.getNumResults()));
+    return {inputs, maps};
+  }
+
+  Term term(Value value) { return {builder_, value}; }
+  AffineMap toScalar(size_t loops) { return AffineMap::get(loops, 0, builder_.getContext()); }
+
+  Term applyLink(const Link &link, Term x, Value constant) {
+    Operation *step = builder_.clone(*link.operation);
+    step->setOperands({x.value(), constant});
+    return term(step->getResult(0));
+  }
+
+  Term applyLinks(Term x, ValueRange constants, bool onlyScales = false) {
+    for (auto [link, constant] : llvm::zip_first(links_, constants))
+      if (link.isScale() || !onlyScales)
+        x = applyLink(link, x, constant);
+    return x;
+  }
+
+  /// The magnitude of the scale of one weight, or infinity if folding it could change a result.
+  Term judgeWeight(Term weight, ValueRange constants) {
+    Term scale = constantLike(weight, 1);
+    Term shift = constantLike(weight, 0);
+    Term isSafe = isFinite(weight);
+    for (auto [link, constant] : llvm::zip_first(links_, constants)) {
+      isSafe = isSafe & (abs(shift) <= kLargestInnerShift * abs(scale));
+      shift = applyLink(link, shift, constant);
+      if (!link.isScale())
+        continue;
+      Term isZero = (scale == 0) | (term(constant) == 0);
+      scale = applyLink(link, scale, constant);
+      isSafe = isSafe & (abs(scale) <= kLargestScale) & (isZero | (abs(scale) >= kSmallestFactor));
     }
 
-    auto body = [&](ValueRange elements) {
-      Value x = start ? elements[links.size()]
-                      : arith::ConstantOp::create(builder_, builder_.getZeroAttr(element));
-      for (auto [link, constant] : llvm::zip_first(links, elements)) {
-        Operation *step = builder_.clone(*link.operation);
-        step->setOperands({x, constant});
-        x = step->getResult(0);
-      }
-      return x;
+    Term scaled = weight * scale;
+    Term keepsPrecision = (weight == 0) | (scale == 0) | (abs(scaled) >= kSmallestFactor);
+    return select(isSafe & keepsPrecision & isFinite(shift), abs(scale), formula::kInfinity);
+  }
+
+  /// A tensor of one element: the largest that `judgeWeight` gives.
+  Value findLargestScale() {
+    auto [inputs, maps] = constantsAndWeights();
+    auto step = [&](ValueRange x) {
+      Term scale = judgeWeight(term(x[links_.size()]), x);
+      return term(x.back()).apply<arith::MaximumFOp>(scale).value();
     };
-    return makeElementwise(builder_, shape, element, inputs, maps, body).getResult(0);
+    return makeReduction(builder_, {}, element_, inputs, maps, step).getResult(0);
   }
 
-  Value scaleWeights() {
-    return applyLinks(llvm::filter_to_vector(links_, std::mem_fn(&Link::isScale)), weights_->get(),
-                      product_.getMatchingIndexingMap(weights_), product_.getShape(weights_));
+  /// The least power of two that is no less than `largestScale`, nor than 1.
+  static Term headroomFor(Term largestScale) {
+    int64_t fraction = (int64_t{1} << largestScale.fractionBits()) - 1;
+    return fromBits((toBits(atLeast(largestScale, 1)) + fraction) & ~fraction);
   }
 
-  void addShift() {
-    if (llvm::all_of(links_, std::mem_fn(&Link::isScale)))
-      return;
+  Value scaleWeights(Value largestScale) {
+    auto [inputs, maps] = constantsAndWeights();
+    ArrayRef<int64_t> shape = product_.getShape(weights_);
+    inputs.push_back(largestScale);
+    maps.push_back(toScalar(shape.size()));
+
+    auto body = [&](ValueRange x) {
+      Term weight = term(x[links_.size()]);
+      Term largest = term(x[links_.size() + 1]);
+      Term scale = applyLinks(constantLike(weight, 1), x, /*onlyScales=*/true);
+      return select(isFinite(largest), weight * (scale / headroomFor(largest)), weight).value();
+    };
+    return makeElementwise(builder_, shape, element_, inputs, maps, body).getResult(0);
+  }
+
+  /// What the chain makes of zero, and the map to that from the product's loops.
+  std::pair<Value, AffineMap> findShift() {
     AffineMap ofResult = product_.getIndexingMapsArray().back();
     AffineMap ofWeights = product_.getMatchingIndexingMap(weights_);
     SmallVector<AffineExpr> shared =
         llvm::filter_to_vector(ofResult.getResults(), [&](AffineExpr loop) {
           return llvm::is_contained(ofWeights.getResults(), loop);
         });
-    AffineMap ofShift = AffineMap::get(product_.getNumLoops(), 0, shared, builder_.getContext());
-    Value shift =
-        applyLinks(links_, nullptr, ofShift, ofShift.compose(product_.getStaticLoopRanges()));
+    AffineMap map = AffineMap::get(product_.getNumLoops(), 0, shared, builder_.getContext());
 
+    auto [inputs, maps] = constantsAlong(map);
+    auto body = [&](ValueRange x) { return applyLinks(constantLike(term(x[0]), 0), x).value(); };
+    SmallVector<int64_t> shape = map.compose(product_.getStaticLoopRanges());
+    return {makeElementwise(builder_, shape, element_, inputs, maps, body).getResult(0), map};
+  }
+
+  /// Gives the product's reader one op in place of the chain. Its branch is on a constant, so it is
+  /// gone before a kernel is made, unless the weights come only when the module is loaded.
+  void finishSums(Value largestScale) {
     Value sums = product_.getResult(0);
-    auto type = cast<RankedTensorType>(sums.getType());
-    SmallVector<AffineMap> maps{builder_.getMultiDimIdentityMap(type.getRank()),
-                                ofShift.compose(inverseAndBroadcastProjectedPermutation(ofResult))};
     OpOperand &reader = *sums.use_begin();
-    auto add = [&](ValueRange terms) {
-      return arith::AddFOp::create(builder_, terms[0], terms[1]);
+    AffineMap ofResult = product_.getIndexingMapsArray().back();
+    auto [shift, ofShift] = findShift();
+    auto [inputs, maps] = constantsAlong(ofResult);
+    inputs.append({sums, shift, largestScale});
+    maps.append({builder_.getMultiDimIdentityMap(ofResult.getNumResults()),
+                 ofShift.compose(inverseAndBroadcastProjectedPermutation(ofResult)),
+                 toScalar(ofResult.getNumResults())});
+
+    auto body = [&](ValueRange x) {
+      ValueRange own = x.drop_front(links_.size());
+      auto folded = [&](OpBuilder &, Location) {
+        Term sum = term(own[0]).apply<math::FmaOp>(headroomFor(term(own[2])), term(own[1]));
+        scf::YieldOp::create(builder_, sum.value());
+      };
+      auto asWritten = [&](OpBuilder &, Location) {
+        scf::YieldOp::create(builder_, applyLinks(term(own[0]), x).value());
+      };
+      Value isFolded = isFinite(term(own[2])).value();
+      return scf::IfOp::create(builder_, isFolded, folded, asWritten).getResult(0);
     };
-    reader.set(makeElementwise(builder_, sizesOf(builder_, sums), type.getElementType(),
-                               {sums, shift}, maps, add)
+    reader.set(makeElementwise(builder_, sizesOf(builder_, sums), element_, inputs, maps, body)
                    .getResult(0));
   }
 
@@ -225,7 +319,8 @@ private:
   IndexSpace space_;
   Placement placement_;
   Position loops_;
-  ImplicitLocOpBuilder builder_;
+  formula::Builder builder_;
+  Type element_;
   SmallVector<Link> links_;
 };
 
@@ -258,11 +353,12 @@ OpOperand *weightsOf(linalg::GenericOp generic, const llvm::DenseSet<Value> &con
 
 LogicalResult foldScales(ModuleOp module) {
   llvm::DenseSet<Value> constants = findConstantTensors(module);
+  llvm::DenseSet<Operation *> roundedToWhole = findRoundedToWhole(module);
   SmallVector<linalg::GenericOp> generics;
   module.walk([&](linalg::GenericOp generic) { generics.push_back(generic); });
   for (linalg::GenericOp generic : generics)
     if (OpOperand *weights = weightsOf(generic, constants); weights && isPlaceable(generic))
-      ScaleFolder(generic, weights, constants).run();
+      ScaleFolder(generic, weights, constants).run(roundedToWhole);
   return success();
 }
 

@@ -1,16 +1,53 @@
 #include "compiler/graph/generics.h"
 
+#include "compiler/ir/costs.h"
+#include "compiler/ir/index_maps.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/reductions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
+#include <mlir/IR/IRMapping.h>
 #include <mlir/Transforms/RegionUtils.h>
 
 using namespace mlir;
 
 namespace tegula {
+namespace {
+
+bool isView(Operation *op) {
+  return isa<tensor::EmptyOp>(op) ||
+         (hasIndexMaps(op) && !isReduction(op) && (costOf(op) == Cost::Free || isPadding(op)));
+}
+
+/// Makes `reader` read copies, which `builder` inserts, of the views from before its block.
+void copyViews(Operation *reader, OpBuilder &builder, IRMapping &copies) {
+  reader->walk([&](Operation *inner) {
+    for (OpOperand &use : inner->getOpOperands()) {
+      Operation *view = use.get().getDefiningOp();
+      if (!view || !isView(view) || view->getBlock() == builder.getBlock())
+        continue;
+      if (!copies.contains(use.get())) {
+        Operation *copy = view->clone();
+        copyViews(copy, builder, copies);
+        copies.map(view->getResults(), builder.insert(copy)->getResults());
+      }
+      use.set(copies.lookup(use.get()));
+    }
+  });
+}
+
+bool makesWholeNumbers(Operation *op) {
+  auto isOne = [](Operation *inner) {
+    return WalkResult(failure(isa<math::FloorOp, math::CeilOp, math::RoundOp, math::RoundEvenOp,
+                                  math::TruncOp, arith::FPToSIOp, arith::FPToUIOp>(inner)));
+  };
+  return op->walk(isOne).wasInterrupted();
+}
+
+} // namespace
 
 linalg::GenericOp makeElementwise(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape,
                                   Type element, ValueRange inputs, SmallVector<AffineMap> inputMaps,
@@ -31,26 +68,41 @@ linalg::GenericOp makeElementwise(ImplicitLocOpBuilder &builder, ArrayRef<OpFold
                                    });
 }
 
-Value makeSum(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape, Type element,
-              ValueRange inputs, SmallVector<AffineMap> inputMaps, ScalarBody term) {
+linalg::GenericOp makeReduction(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape,
+                                Type element, ValueRange inputs, SmallVector<AffineMap> inputMaps,
+                                ScalarBody step) {
   auto type = RankedTensorType::get(shape, element);
   Value zeros = arith::ConstantOp::create(builder, builder.getZeroAttr(type));
   unsigned loops = inputMaps.front().getNumDims();
-  inputMaps.push_back(builder.getMultiDimIdentityMap(loops).getMajorSubMap(shape.size()));
+  inputMaps.push_back(builder.getMultiDimIdentityMap(loops).getSliceMap(0, shape.size()));
   SmallVector<utils::IteratorType> iterators(shape.size(), utils::IteratorType::parallel);
   iterators.resize(loops, utils::IteratorType::reduction);
 
   auto body = [&](OpBuilder &, Location, ValueRange arguments) {
-    Value sum = arith::AddFOp::create(builder, arguments.back(), term(arguments.drop_back()));
-    linalg::YieldOp::create(builder, sum);
+    linalg::YieldOp::create(builder, step(arguments));
   };
-  return linalg::GenericOp::create(builder, type, inputs, zeros, inputMaps, iterators, body)
-      .getResult(0);
+  return linalg::GenericOp::create(builder, type, inputs, zeros, inputMaps, iterators, body);
+}
+
+Value makeSum(ImplicitLocOpBuilder &builder, ArrayRef<int64_t> shape, Type element,
+              ValueRange inputs, SmallVector<AffineMap> inputMaps, ScalarBody term) {
+  auto step = [&](ValueRange arguments) {
+    return arith::AddFOp::create(builder, arguments.back(), term(arguments.drop_back()));
+  };
+  return makeReduction(builder, shape, element, inputs, std::move(inputMaps), step).getResult(0);
 }
 
 Value reshape(ImplicitLocOpBuilder &builder, Value tensor, ArrayRef<int64_t> shape) {
   auto type = cast<RankedTensorType>(tensor.getType()).clone(shape);
   return tg::ReshapeOp::create(builder, type, tensor, ValueRange());
+}
+
+void copyViewsInto(Block &block) {
+  OpBuilder front = OpBuilder::atBlockBegin(&block);
+  IRMapping copies;
+  SmallVector<linalg::GenericOp> readers(block.getOps<linalg::GenericOp>());
+  for (linalg::GenericOp reader : readers)
+    copyViews(reader, front, copies);
 }
 
 Operation *onlyOperation(linalg::GenericOp generic) {
@@ -84,6 +136,22 @@ llvm::DenseSet<Value> findConstantTensors(ModuleOp module) {
     return WalkResult::skip();
   });
   return constants;
+}
+
+llvm::DenseSet<Operation *> findRoundedToWhole(ModuleOp module) {
+  llvm::SetVector<Operation *> found;
+  module.walk([&](Operation *op) {
+    if (isa<linalg::GenericOp>(op) && makesWholeNumbers(op))
+      found.insert(op);
+  });
+  for (size_t next = 0; next < found.size(); ++next)
+    found[next]->walk([&](Operation *inner) {
+      for (Value operand : inner->getOperands())
+        if (Operation *source = operand.getDefiningOp();
+            source && hasIndexMaps(source) && !isReduction(source))
+          found.insert(source);
+    });
+  return {found.begin(), found.end()};
 }
 
 } // namespace tegula

@@ -11,12 +11,11 @@ namespace tegula {
 /// larger.
 constexpr llvm::StringLiteral kPackAttr = "tg.pack";
 
-/// On the generic that gives the patches of Winograd's method: [images, down, across, 6, 6,
-/// features].
-constexpr llvm::StringLiteral kPatchesAttr = "tg.patches";
-
 /// Folds, shares and removes ops, and moves the arithmetic on sizes from tensors to host scalars.
 mlir::LogicalResult simplifyGraph(mlir::ModuleOp module);
+
+/// Computes in a wider type the running totals whose rounding errors would pile up.
+mlir::LogicalResult widenTotals(mlir::ModuleOp module);
 
 /// Moves the constant factors after a product, as those of a batch norm, into its weights.
 mlir::LogicalResult foldScales(mlir::ModuleOp module);
@@ -36,6 +35,10 @@ mlir::LogicalResult useWinograd(mlir::ModuleOp module);
 
 /// Runs each large convolution of `useWinograd` in a loop, on a band of its image at a time.
 mlir::LogicalResult bandWinograd(mlir::ModuleOp module, const Target &target);
+
+/// Runs the direct convolutions that `useWinograd` keeps only when some patch needs them. A branch
+/// cannot be sliced, so this comes after all slicing.
+mlir::LogicalResult skipFallbacks(mlir::ModuleOp module);
 
 /// Gives the constant operands of contractions the layout that the target's register tiles read.
 mlir::LogicalResult packWeights(mlir::ModuleOp module, const Target &target);

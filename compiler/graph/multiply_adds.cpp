@@ -2,6 +2,8 @@
 //
 // This is decided here, once, and not by the code generator. A kernel may compute a value twice, as
 // in `x - max(x)`, and must get the same bits both times.
+//
+// A sum of two products stays as it is: `a * b - b * a` is zero only if both are rounded alike.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 
@@ -46,9 +48,19 @@ SmallVector<Value> adoptFactors(linalg::GenericOp sum, linalg::GenericOp product
                              [&](Value factor) { return copies.lookupOrDefault(factor); });
 }
 
+/// Whether `term`, in the body of `sum`, is an element of a product.
+bool isProduct(linalg::GenericOp sum, Value term) {
+  auto argument = dyn_cast<BlockArgument>(term);
+  if (!argument || argument.getOwner() != sum.getBody())
+    return false;
+  auto source = sum.getMatchingOpOperand(argument)->get().getDefiningOp<linalg::GenericOp>();
+  return isa_and_present<arith::MulFOp>(onlyOperation(source));
+}
+
 void fuseInto(linalg::GenericOp sum) {
   Operation *addition = onlyOperation(sum);
-  if (!isa_and_present<arith::AddFOp, arith::SubFOp>(addition))
+  if (!isa_and_present<arith::AddFOp, arith::SubFOp>(addition) ||
+      llvm::all_of(addition->getOperands(), [&](Value term) { return isProduct(sum, term); }))
     return;
 
   for (unsigned side : {0, 1}) {
@@ -72,7 +84,11 @@ void fuseInto(linalg::GenericOp sum) {
 } // namespace
 
 LogicalResult fuseMultiplyAdds(ModuleOp module) {
-  module.walk(fuseInto);
+  llvm::DenseSet<Operation *> roundedToWhole = findRoundedToWhole(module);
+  module.walk([&](linalg::GenericOp sum) {
+    if (!roundedToWhole.contains(sum))
+      fuseInto(sum);
+  });
   return success();
 }
 

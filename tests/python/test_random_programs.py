@@ -10,6 +10,7 @@ import pytest
 
 from harness import ROUTES, assert_matches, export, flatten
 from machines import HOST
+from random_numerics import check_case, draw_extreme, draw_long
 from random_operations import ALIASING, CONVOLUTIONS, EVERYTHING, FUSIBLE
 from random_program import Builder
 
@@ -84,6 +85,11 @@ def test_random_program(tmp_path, family, program_seed):
             smallest = program.shrink(lambda part: failure(tmp_path, part, program_seed))
             reason = failure(tmp_path, smallest, program_seed) or first_failure
             pytest.fail(f"{smallest}\n\n{reason}\nThe files are in {tmp_path}", pytrace=False)
+
+
+@pytest.mark.parametrize("draw", [draw_long, draw_extreme], ids=["long", "extreme"])
+def test_random_program_against_f64(tmp_path, draw, program_seed):
+    check_case(tmp_path, draw(program_seed), HOST)
 
 
 def test_shrinking_keeps_only_the_failing_line():

@@ -14,6 +14,7 @@
 
 #include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/SetVector.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
 
 namespace tegula {
 
@@ -69,7 +70,7 @@ dependentsWithin(const llvm::MapVector<mlir::Operation *, Axis> &cuts);
 
 /// Replaces `chain` by an `scf.for` over slices of at most `sliceCount` of its axis. `willErase`
 /// hears of each op that goes.
-void sliceChain(const Chain &chain, int64_t sliceCount, ChainFinder &finder,
-                llvm::function_ref<void(mlir::Operation *)> willErase);
+mlir::scf::ForOp sliceChain(const Chain &chain, int64_t sliceCount, ChainFinder &finder,
+                            llvm::function_ref<void(mlir::Operation *)> willErase);
 
 } // namespace tegula

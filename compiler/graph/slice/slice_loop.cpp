@@ -51,27 +51,29 @@ public:
       initial.push_back(tensor::EmptyOp::create(outside_, expandedSizes(output, axisOf(output)),
                                                 elementOf(output)));
 
-    auto loop = scf::ForOp::create(outside_, number(0), steps, number(1), initial,
-                                   [](OpBuilder &, Location, Value, ValueRange) {});
-    outside_.setInsertionPoint(loop);
-    inside_.setInsertionPointToEnd(loop.getBody());
+    loop_ = scf::ForOp::create(outside_, number(0), steps, number(1), initial,
+                               [](OpBuilder &, Location, Value, ValueRange) {});
+    outside_.setInsertionPoint(loop_);
+    inside_.setInsertionPointToEnd(loop_.getBody());
     start_ = create<arith::MinSIOp>(
-        inside_, create<arith::MulIOp>(inside_, loop.getInductionVar(), valueOf(count_)),
+        inside_, create<arith::MulIOp>(inside_, loop_.getInductionVar(), valueOf(count_)),
         lastStart);
 
     for (auto [op, cut] : chain_.cuts)
       copy(op, cut);
     SmallVector<Value> updated;
-    for (auto [output, whole] : llvm::zip_equal(chain_.outputs, loop.getRegionIterArgs()))
+    for (auto [output, whole] : llvm::zip_equal(chain_.outputs, loop_.getRegionIterArgs()))
       updated.push_back(insert(output, whole));
     scf::YieldOp::create(inside_, updated);
 
-    inside_.setInsertionPointAfter(loop);
+    inside_.setInsertionPointAfter(loop_);
     SmallVector<Value> results;
-    for (auto [output, result] : llvm::zip_equal(chain_.outputs, loop.getResults()))
+    for (auto [output, result] : llvm::zip_equal(chain_.outputs, loop_.getResults()))
       results.push_back(reshape(result, sizesOf(inside_, output)));
     return results;
   }
+
+  scf::ForOp loop() const { return loop_; }
 
 private:
   template <typename Op>
@@ -282,6 +284,7 @@ private:
   const Chain &chain_;
   ChainFinder &finder_;
   IndexSpace &space_;
+  scf::ForOp loop_;
   /// Before the loop, and in it.
   ImplicitLocOpBuilder outside_;
   ImplicitLocOpBuilder inside_;
@@ -294,13 +297,14 @@ private:
 
 } // namespace
 
-void sliceChain(const Chain &chain, int64_t sliceCount, ChainFinder &finder,
-                function_ref<void(Operation *)> willErase) {
+scf::ForOp sliceChain(const Chain &chain, int64_t sliceCount, ChainFinder &finder,
+                      function_ref<void(Operation *)> willErase) {
   SmallVector<Operation *> oldOps(llvm::make_pointer_range(finder.block()));
   llvm::SetVector<Operation *> dependents = dependentsWithin(chain.cuts);
   Operation *following = chain.cuts.back().first->getNextNode();
 
-  SmallVector<Value> results = LoopWriter(chain, finder).run(sliceCount);
+  LoopWriter writer(chain, finder);
+  SmallVector<Value> results = writer.run(sliceCount);
   for (auto [output, result] : llvm::zip_equal(chain.outputs, results))
     Value(output).replaceAllUsesWith(result);
   for (Operation *dependent : dependents)
@@ -312,6 +316,7 @@ void sliceChain(const Chain &chain, int64_t sliceCount, ChainFinder &finder,
     willErase(op);
     op->erase();
   }
+  return writer.loop();
 }
 
 } // namespace tegula

@@ -1,13 +1,12 @@
 // The patches and the products of Winograd's method are each 2.25 times the size of an image. Made
 // for a band of the image at a time, they take little memory, and stay in the cache.
+#include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/graph/slice/slice_chain.h"
-#include "compiler/ir/costs.h"
+#include "compiler/graph/winograd/convolution.h"
 #include "compiler/ir/shapes.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
-#include <mlir/Dialect/SCF/IR/SCF.h>
-#include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
 
@@ -20,39 +19,6 @@ constexpr int64_t kFewestBands = 3;
 
 int64_t bytesOf(Value tensor) {
   return staticSizeBytes(cast<RankedTensorType>(tensor.getType())).value_or(0);
-}
-
-void giveOwnEmpty(Operation *op) {
-  for (OpOperand &operand : op->getOpOperands())
-    if (auto empty = operand.get().getDefiningOp<tensor::EmptyOp>())
-      operand.set(OpBuilder(op).clone(*empty)->getResult(0));
-}
-
-/// Left outside the loop, the view of a layout would be stored, with its features in the wrong
-/// place.
-void sinkTranspose(Operation *padding) {
-  padding->walk([&](tensor::ExtractOp extract) {
-    Operation *view = extract.getTensor().getDefiningOp();
-    if (!isPlainTranspose(view))
-      return;
-    Operation *copy = OpBuilder(padding).clone(*view);
-    giveOwnEmpty(copy);
-    extract.getTensorMutable().assign(copy->getResult(0));
-  });
-}
-
-/// Padding costs nothing in the kernel that reads it, but fusion stays within a block.
-void sinkPadding(Operation *padding) {
-  if (!padding || !isa<linalg::GenericOp>(padding) || !isPadding(padding) || padding->use_empty())
-    return;
-  auto reader = padding->user_begin()->getParentOfType<linalg::GenericOp>();
-  auto isWithin = [&](Operation *user) { return reader && reader->isAncestor(user); };
-  if (!llvm::all_of(padding->getUsers(), isWithin))
-    return;
-
-  padding->moveBefore(reader);
-  giveOwnEmpty(padding);
-  sinkTranspose(padding);
 }
 
 void band(linalg::GenericOp patches, const Target &target,
@@ -68,8 +34,6 @@ void band(linalg::GenericOp patches, const Target &target,
   if (std::min(bands, shape[dimension]) < kFewestBands)
     return;
 
-  Operation *image = nullptr;
-  patches.walk([&](tensor::ExtractOp extract) { image = extract.getTensor().getDefiningOp(); });
   SizeBounds bounds(patches->getParentOfType<func::FuncOp>());
   ChainFinder finder(*patches->getBlock(), bounds, /*recomputesTransposes=*/true);
   IndexSpace &space = finder.tracker().space();
@@ -78,10 +42,9 @@ void band(linalg::GenericOp patches, const Target &target,
   if (chain.outputs.empty())
     return;
 
-  bool keepsImage = !chain.cuts.contains(image) && !finder.isRecomputed(image);
-  sliceChain(chain, llvm::divideCeilSigned(shape[dimension], bands), finder, willErase);
-  if (keepsImage)
-    sinkPadding(image);
+  scf::ForOp loop =
+      sliceChain(chain, llvm::divideCeilSigned(shape[dimension], bands), finder, willErase);
+  copyViewsInto(*loop.getBody());
 }
 
 } // namespace
@@ -89,7 +52,7 @@ void band(linalg::GenericOp patches, const Target &target,
 LogicalResult bandWinograd(ModuleOp module, const Target &target) {
   llvm::SetVector<Operation *> waiting;
   module.walk([&](linalg::GenericOp generic) {
-    if (generic->removeAttr(kPatchesAttr))
+    if (generic->removeAttr(winograd::kPatchesAttr))
       waiting.insert(generic);
   });
   while (!waiting.empty())

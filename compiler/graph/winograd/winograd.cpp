@@ -8,10 +8,11 @@
 // Summed over the input features, those products are 36 matmuls. The filters are transformed at
 // compile time, and the other two transforms are additions and a few small multiples.
 //
-// The price is a larger rounding error than that of the direct sum, and that a NaN or an
-// infinity spreads to all outputs of the patches that hold it.
+// The price is that each output has a share of the rounding error of its whole patch. Where that
+// would show, the patch is convolved directly (fallback.h).
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
+#include "compiler/graph/winograd/fallback.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/placement.h"
 #include "compiler/ir/reductions.h"
@@ -19,7 +20,6 @@
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
-#include <mlir/IR/Matchers.h>
 
 #include <array>
 
@@ -28,9 +28,7 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-constexpr int64_t kFilter = 3;
-constexpr int64_t kOutput = 4;
-constexpr int64_t kPatch = 6;
+using namespace winograd;
 
 // From the interpolation points 0, 1, -1, 2, -2 and infinity.
 using Row = std::array<float, kPatch>;
@@ -45,75 +43,6 @@ constexpr std::array<Row, kOutput> kOutputTransform = {
 constexpr std::array<double, kPatch * kFilter> kFilterTransform = {
     1.0 / 4,  0,        0,       -1.0 / 6, -1.0 / 6,  -1.0 / 6, -1.0 / 6, 1.0 / 6, -1.0 / 6,
     1.0 / 24, 1.0 / 12, 1.0 / 6, 1.0 / 24, -1.0 / 12, 1.0 / 6,  0,        0,       1};
-
-/// A convolution whose result is [images..., height, width, features].
-struct Convolution {
-  linalg::GenericOp generic;
-  Contraction contraction;
-  int64_t images = 1;
-  std::array<int64_t, 2> size{};
-  std::array<int64_t, 2> patches{};
-  int64_t inputFeatures = 0;
-  int64_t outputFeatures = 0;
-  // Loops of the generic.
-  std::array<unsigned, 2> placeLoops{};
-  std::array<unsigned, 2> windowLoops{};
-  unsigned inputLoop = 0;
-
-  int64_t patchCount() const { return images * patches[0] * patches[1]; }
-};
-
-std::optional<Convolution> matchConvolution(linalg::GenericOp generic) {
-  std::optional<Contraction> contraction = matchContraction(generic);
-  auto isPlain = [](Type type) {
-    return cast<ShapedType>(type).hasStaticShape() && getElementTypeOrSelf(type).isF32();
-  };
-  if (!contraction || !llvm::all_of(generic->getOperandTypes(), isPlain) ||
-      !matchPattern(generic.getDpsInits().front(), m_AnyZeroFloat()) ||
-      !contraction->batchLoops.empty() || contraction->depthLoops.size() != 3 ||
-      contraction->columns.loops.size() != 1 || contraction->rows.loops.size() < 2 ||
-      contraction->rows.loops.size() > 3 ||
-      parallelLoops(generic).back() != contraction->columns.loops[0] ||
-      !generic.getMatchingIndexingMap(contraction->columns.operand).isProjectedPermutation())
-    return std::nullopt;
-
-  Convolution found{generic, *contraction};
-  SmallVector<int64_t> sizes = generic.getStaticLoopRanges();
-  ArrayRef<AffineExpr> reads =
-      generic.getMatchingIndexingMap(contraction->rows.operand).getResults();
-  SmallVector<unsigned> depth = contraction->depthLoops;
-  auto loop = [&](unsigned number) { return getAffineDimExpr(number, generic.getContext()); };
-  for (auto [axis, place] : llvm::enumerate(ArrayRef(contraction->rows.loops).take_back(2))) {
-    auto *window = llvm::find_if(depth, [&, place = place](unsigned candidate) {
-      return sizes[candidate] == kFilter &&
-             (llvm::is_contained(reads, loop(place) + loop(candidate)) ||
-              llvm::is_contained(reads, loop(candidate) + loop(place)));
-    });
-    if (window == depth.end())
-      return std::nullopt;
-    found.placeLoops[axis] = place;
-    found.windowLoops[axis] = *window;
-    found.size[axis] = sizes[place];
-    found.patches[axis] = llvm::divideCeilSigned(sizes[place], kOutput);
-    depth.erase(window);
-  }
-
-  // Every other dimension of the image is a loop of its own.
-  if (llvm::count_if(
-          reads, [](AffineExpr read) { return !isa<AffineDimExpr, AffineConstantExpr>(read); }) !=
-          2 ||
-      llvm::any_of(reads, [&](AffineExpr read) {
-        return llvm::is_contained({loop(found.placeLoops[0]), loop(found.placeLoops[1]),
-                                   loop(found.windowLoops[0]), loop(found.windowLoops[1])},
-                                  read);
-      }))
-    return std::nullopt;
-  found.inputLoop = depth.front();
-  found.inputFeatures = sizes[found.inputLoop];
-  found.outputFeatures = sizes[contraction->columns.loops.front()];
-  found.images = contraction->rows.loops.size() == 3 ? sizes[contraction->rows.loops.front()] : 1;
-  return found;
-}
 
 /// In multiply-adds. The constants are estimates, from profiles of ResNet-50 and the U-Net of the
 /// benchmarks.
@@ -140,9 +69,10 @@ public:
         builder_(generic_.getLoc(), generic_), f32_(builder_.getF32Type()) {}
 
   Value rewrite() {
+    Fallback fallback = makeFallback(builder_, convolution_);
     Value patches = transformPatches();
     Value products = multiply(patches, transformFilters());
-    return crop(transformOutputs(products));
+    return crop(transformOutputs(products, fallback));
   }
 
 private:
@@ -201,35 +131,14 @@ private:
     });
   }
 
-  /// Patches that overhang the image repeat its edge, which only reaches outputs that are cropped.
-  Value readImage(int64_t y, int64_t x) {
-    OpOperand *image = convolution_.contraction.rows.operand;
-    SmallVector<Value> position;
-    for (AffineExpr read : generic_.getMatchingIndexingMap(image).getResults()) {
-      int64_t axis = read.isFunctionOfDim(convolution_.placeLoops[0]) ? 0 : 1;
-      if (auto number = dyn_cast<AffineConstantExpr>(read)) {
-        position.push_back(index(number.getValue()));
-      } else if (isa<AffineDimExpr>(read)) {
-        position.push_back(loop(read.isFunctionOfDim(convolution_.inputLoop) ? 5 : 0));
-      } else {
-        Value corner = arith::MulIOp::create(builder_, loop(1 + axis), index(kOutput));
-        Value place = arith::AddIOp::create(builder_, corner, index(axis == 0 ? y : x));
-        if (convolution_.size[axis] % kOutput != 0)
-          place =
-              arith::MinSIOp::create(builder_, place, index(convolution_.size[axis] + kFilter - 2));
-        position.push_back(place);
-      }
-    }
-    return tensor::ExtractOp::create(builder_, image->get(), position);
-  }
-
   /// [images, patches down, patches across, 6, 6, input features]
   Value transformPatches() {
     auto [down, across] = convolution_.patches;
     auto body = [&](ValueRange) {
       SmallVector<Value> patch;
       for (int64_t number = 0; number < kPatch * kPatch; ++number)
-        patch.push_back(readImage(number / kPatch, number % kPatch));
+        patch.push_back(
+            convolution_.readPatch(builder_, index(number / kPatch), index(number % kPatch)));
       Value row = loop(3);
       return transform(kPatchTransform, patch, row, loop(4));
     };
@@ -244,11 +153,7 @@ private:
   /// [6, 6, input features, output features], summed in f64.
   Value transformFilters() {
     OpOperand *filter = convolution_.contraction.columns.operand;
-    SmallVector<AffineExpr> loops(generic_.getNumLoops(), dim(3));
-    loops[convolution_.inputLoop] = dim(2);
-    loops[convolution_.windowLoops[0]] = dim(4);
-    loops[convolution_.windowLoops[1]] = dim(5);
-    AffineMap filterMap = generic_.getMatchingIndexingMap(filter).compose(map(6, loops));
+    AffineMap filterMap = convolution_.filterMap(6, {dim(4), dim(5)}, dim(2), dim(3));
 
     Type f64 = builder_.getF64Type();
     Value matrix = arith::ConstantOp::create(
@@ -282,20 +187,32 @@ private:
   }
 
   /// [images, patches down, 4, patches across, 4, output features]
-  Value transformOutputs(Value products) {
+  Value transformOutputs(Value products, const Fallback &fallback) {
     SmallVector<AffineMap> maps;
     for (int64_t number = 0; number < kPatch * kPatch; ++number)
       maps.push_back(
           map(6, {dim(0), dim(1), dim(3), builder_.getAffineConstantExpr(number / kPatch),
                   builder_.getAffineConstantExpr(number % kPatch), dim(5)}));
+    SmallVector<Value> inputs(maps.size(), products);
+    inputs.push_back(fallback.isNeeded);
+    maps.push_back(map(6, {dim(0), dim(1), dim(3)}));
+
+    auto body = [&](ValueRange elements) {
+      Value row = loop(2);
+      Value output = transform(kOutputTransform, elements, row, loop(4));
+      SmallVector<Value> position{loop(0), loop(1), loop(3), loop(2), loop(4), loop(5)};
+      auto takeDirect = [&](OpBuilder &, Location) {
+        Value direct = tensor::ExtractOp::create(builder_, fallback.outputs, position);
+        scf::YieldOp::create(builder_, direct);
+      };
+      auto keep = [&](OpBuilder &, Location) { scf::YieldOp::create(builder_, output); };
+      return scf::IfOp::create(builder_, elements[kPatch * kPatch], takeDirect, keep).getResult(0);
+    };
     auto [down, across] = convolution_.patches;
     linalg::GenericOp outputs = makeElementwise(
         builder_,
         {convolution_.images, down, kOutput, across, kOutput, convolution_.outputFeatures}, f32_,
-        SmallVector<Value>(maps.size(), products), maps, [&](ValueRange square) {
-          Value row = loop(2);
-          return transform(kOutputTransform, square, row, loop(4));
-        });
+        inputs, maps, body);
     outputs->setAttr(kUnrolledAttr, builder_.getDenseI64ArrayAttr({2, 4}));
     return outputs.getResult(0);
   }
