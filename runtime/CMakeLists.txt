@@ -20,6 +20,7 @@ else()
 endif()
 
 add_library(tegula_runtime STATIC
+  base/control_groups.cpp
   base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp base/memory.cpp base/memory_use.cpp
   base/output_file.cpp base/packed_memory.cpp base/status.cpp base/tensor_type.cpp
   base/thread_pool.cpp base/topology.cpp
@@ -40,6 +41,7 @@ target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-section
 # These mostly check headers, word messages or wait for a GPU,
 # so their size matters more than their speed.
 set_source_files_properties(
+  base/control_groups.cpp
   api/weights.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
   io/parameter_files.cpp io/read_values.cpp io/safetensors.cpp io/write_results.cpp
   module/disassemble.cpp module/module.cpp module/vmvx_code.cpp ${gpu_sources}

@@ -1,5 +1,6 @@
 #include "runtime/base/memory_use.h"
 
+#include "runtime/base/control_groups.h"
 #include "runtime/base/tensor_type.h"
 
 #include <algorithm>
@@ -23,18 +24,12 @@ Counters &counters(Side side = Side::Host) {
   return side == Side::Host ? host : device;
 }
 
-/// With swap, which a container may use beyond its limit.
 size_t findCapacityBytes() {
   struct sysinfo machine = {};
   if (sysinfo(&machine) != 0)
     return std::numeric_limits<size_t>::max();
-
-  size_t bytes = machine.totalram * machine.mem_unit;
-  for (const char *path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"})
-    if (size_t limit = 0; std::ifstream(path) >> limit)
-      bytes = std::min(bytes, limit);
-  return bytes + machine.totalswap * machine.mem_unit;
+  return usableBytes(machine.totalram * machine.mem_unit, machine.totalswap * machine.mem_unit,
+                     "/");
 }
 
 size_t capacityBytes() {
@@ -60,6 +55,21 @@ void noteAllocated(size_t sizeBytes, Side side) {
 void noteFreed(size_t sizeBytes, Side side) {
   counters(side).liveBytes -= sizeBytes;
   counters(side).freedBytes += sizeBytes;
+}
+
+size_t usableBytes(size_t memoryBytes, size_t swapBytes, const char *root) {
+  size_t bothBytes = std::numeric_limits<size_t>::max();
+  for (const std::filesystem::path &group : controlGroups("memory", root)) {
+    auto obey = [&](const char *file, size_t &bytes) {
+      if (size_t limit = 0; std::ifstream(group / file) >> limit)
+        bytes = std::min(bytes, limit);
+    };
+    obey("memory.max", memoryBytes);
+    obey("memory.swap.max", swapBytes);
+    obey("memory.limit_in_bytes", memoryBytes);
+    obey("memory.memsw.limit_in_bytes", bothBytes);
+  }
+  return std::min(memoryBytes + swapBytes, bothBytes);
 }
 
 bool couldBeBacked(size_t sizeBytes) {

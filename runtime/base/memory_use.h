@@ -25,6 +25,10 @@ MemoryUse memoryUse(Side side = Side::Host);
 void noteAllocated(size_t sizeBytes, Side side);
 void noteFreed(size_t sizeBytes, Side side);
 
+/// How much of a machine's memory and swap the process's cgroups, and all above them, let it have.
+/// `root` is where "sys" and "proc" are.
+size_t usableBytes(size_t memoryBytes, size_t swapBytes, const char *root);
+
 /// Whether the machine, and the container if there is one, have room for one more block.
 bool couldBeBacked(size_t sizeBytes);
 

@@ -1,5 +1,7 @@
 #include "runtime/base/topology.h"
 
+#include "runtime/base/control_groups.h"
+
 #include <algorithm>
 #include <charconv>
 #include <fstream>
@@ -50,24 +52,6 @@ std::optional<size_t> quotaOf(const fs::path &group) {
   return (quota + period - 1) / period;
 }
 
-/// The folders of the process's cgroups and of all those above them, whose limits also apply.
-std::vector<fs::path> cpuGroups(const fs::path &root) {
-  std::vector<fs::path> groups;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  std::string hierarchy;
-  std::string controllers;
-  std::string path;
-  while (std::getline(memberships, hierarchy, ':') && std::getline(memberships, controllers, ':') &&
-         std::getline(memberships, path)) {
-    if (!controllers.empty() && concat(",", controllers, ",").find(",cpu,") == std::string::npos)
-      continue;
-    groups.push_back(root / "sys/fs/cgroup" / controllers);
-    for (const fs::path &step : fs::path(path).relative_path())
-      groups.push_back(groups.back() / step);
-  }
-  return groups;
-}
-
 } // namespace
 
 std::vector<int> allowedCpus() {
@@ -84,7 +68,7 @@ std::vector<int> allowedCpus() {
 
 size_t usableCoreCount(std::span<const int> cpus, const fs::path &root) {
   size_t count = physicalCoreCount(cpus, root);
-  for (const fs::path &group : cpuGroups(root))
+  for (const fs::path &group : controlGroups("cpu", root))
     count = std::min(count, quotaOf(group).value_or(count));
   return std::max<size_t>(count, 1);
 }

@@ -1,5 +1,6 @@
 #include "runtime/base/cpu_features.h"
 #include "runtime/base/input_file.h"
+#include "runtime/base/memory_use.h"
 #include "runtime/base/output_file.h"
 #include "runtime/base/thread_pool.h"
 #include "runtime/base/topology.h"
@@ -94,6 +95,49 @@ TEST_F(Topology, ReadsTheOlderCgroups) {
   EXPECT_EQ(coreCount(), 4);
   write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "50000\n");
   EXPECT_EQ(coreCount(), 1);
+}
+
+class MemoryLimit : public FolderTest {
+protected:
+  size_t limit(size_t swapBytes = 0) { return usableBytes(9000, swapBytes, path("").c_str()); }
+};
+
+TEST_F(MemoryLimit, IsTheLeastOfTheOwnGroupAndThoseAbove) {
+  write("proc/self/cgroup", "0::/outer/inner\n");
+  write("sys/fs/cgroup/other/memory.max", "10\n");
+  write("sys/fs/cgroup/outer/inner/memory.max", "max\n");
+  EXPECT_EQ(limit(), 9000);
+  write("sys/fs/cgroup/outer/inner/memory.max", "5000\n");
+  EXPECT_EQ(limit(), 5000);
+  write("sys/fs/cgroup/outer/memory.max", "3000\n");
+  write("sys/fs/cgroup/memory.max", "4000\n");
+  EXPECT_EQ(limit(), 3000);
+
+  EXPECT_EQ(limit(500), 3500);
+  write("sys/fs/cgroup/outer/memory.swap.max", "0\n");
+  EXPECT_EQ(limit(500), 3000);
+}
+
+TEST_F(MemoryLimit, IsReadFromTheOlderCgroups) {
+  write("proc/self/cgroup", "3:cpu:/other\n2:memory:/outer/inner\n0::/\n");
+  write("sys/fs/cgroup/memory/other/memory.limit_in_bytes", "10\n");
+  write("sys/fs/cgroup/memory/outer/inner/memory.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(limit(), 9000);
+  write("sys/fs/cgroup/memory/outer/memory.limit_in_bytes", "3000\n");
+  EXPECT_EQ(limit(), 3000);
+  write("sys/fs/cgroup/memory/outer/inner/memory.memsw.limit_in_bytes", "3200\n");
+  EXPECT_EQ(limit(500), 3200);
+}
+
+TEST_F(MemoryLimit, IsFoundWhereOnlyAContainersGroupIsMounted) {
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "5000\n");
+  write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "3000\n");
+  EXPECT_EQ(limit(), 5000);
+  write("proc/self/cgroup", "2:memory:/docker/abc/job\n");
+  write("proc/self/mountinfo",
+        "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
+        "31 20 0:27 /docker/abc /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n");
+  EXPECT_EQ(limit(), 3000);
 }
 
 /// `body` takes a worker, a first tile and an end tile.
