@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <iconv.h>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -15,6 +17,8 @@ using Json = nlohmann::json;
 
 /// The limit of the format's own library.
 constexpr uint64_t kLongestHeaderBytes = 100'000'000;
+/// How much of a file tells whether it is an index.
+constexpr size_t kHeadBytes = 4096;
 
 struct TypeName {
   std::string_view name;
@@ -51,13 +55,47 @@ struct Entry {
   int64_t end = 0;
 };
 
-Result<Json> parseObject(Bytes text) {
+Result<Json> parseObject(std::string_view text) {
   if (text.size() > kLongestHeaderBytes)
     return badInput("its JSON is longer than ", kLongestHeaderBytes, " bytes");
-  Json json = Json::parse(textOf(text), nullptr, /*allow_exceptions=*/false);
+  Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object())
     return badInput("its JSON is malformed");
   return json;
+}
+
+/// The parser decides, so what it skips does not count: white space and UTF-8's byte order mark.
+bool opensObject(std::string_view text) {
+  bool opens = false;
+  auto watch = [&](int depth, Json::parse_event_t event, Json &) {
+    opens |= depth == 0 && event == Json::parse_event_t::object_start;
+    return false;
+  };
+  Json nothing = Json::parse(text.substr(0, kHeadBytes), watch, /*allow_exceptions=*/false);
+  return opens;
+}
+
+/// As UTF-8, up to the first unit that is invalid. The library reads the byte order mark.
+std::string decodeUtf16(std::string_view text) {
+  iconv_t decoder = iconv_open("UTF-8", "UTF-16");
+  if (std::bit_cast<intptr_t>(decoder) == -1)
+    return "";
+
+  std::string decoded(2 * text.size(), '\0');
+  char *source = const_cast<char *>(text.data());
+  char *target = decoded.data();
+  size_t sourceBytes = text.size();
+  size_t spareBytes = decoded.size();
+  iconv(decoder, &source, &sourceBytes, &target, &spareBytes);
+  iconv_close(decoder);
+  decoded.resize(decoded.size() - spareBytes);
+  return decoded;
+}
+
+/// Only the name counts. A link in the folder may lead anywhere, as in a cache of downloads.
+bool staysInFolder(std::string_view name) {
+  return !name.starts_with('/') && name.find('\0') == std::string_view::npos &&
+         concat("/", name, "/").find("/../") == std::string::npos;
 }
 
 std::optional<std::vector<int64_t>> sizesAt(const Json &object, const char *key) {
@@ -138,7 +176,7 @@ Result<StoredParameters> readSafetensors(const SharedFile &file) {
   Bytes text = reader.take(reader.read<uint64_t>());
   if (reader.isCutShort())
     return badInput("it is cut short in its header");
-  TEGULA_ASSIGN(Json header, parseObject(text));
+  TEGULA_ASSIGN(Json header, parseObject(textOf(text)));
 
   std::vector<Entry> entries;
   for (const auto &[name, object] : header.items()) {
@@ -155,13 +193,14 @@ Result<StoredParameters> readSafetensors(const SharedFile &file) {
 }
 
 bool isShardIndex(Bytes content) {
-  size_t start = textOf(content).find_first_not_of(" \t\r\n");
-  return start != std::string_view::npos && textOf(content)[start] == '{' &&
-         !isSafetensors(content);
+  std::string_view head = textOf(content).substr(0, kHeadBytes);
+  return !isSafetensors(content) && (opensObject(head) || opensObject(decodeUtf16(head)));
 }
 
 Result<std::vector<std::string>> readShardIndex(Bytes content) {
-  TEGULA_ASSIGN(Json index, parseObject(content));
+  std::string_view text = textOf(content);
+  bool needsDecoding = !opensObject(text) && text.size() <= kLongestHeaderBytes;
+  TEGULA_ASSIGN(Json index, needsDecoding ? parseObject(decodeUtf16(text)) : parseObject(text));
   auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() ||
       !std::all_of(map->begin(), map->end(), [](const Json &shard) { return shard.is_string(); }))
@@ -170,6 +209,9 @@ Result<std::vector<std::string>> readShardIndex(Bytes content) {
   std::set<std::string> shards;
   for (const Json &shard : *map)
     shards.insert(shard.get<std::string>());
+  for (const std::string &shard : shards)
+    if (!staysInFolder(shard))
+      return badInput("the shard '", shard, "' is outside the index's folder");
   return std::vector<std::string>(shards.begin(), shards.end());
 }
 

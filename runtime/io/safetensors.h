@@ -13,7 +13,8 @@ bool isSafetensors(Bytes content);
 Result<StoredParameters> readSafetensors(const SharedFile &file);
 
 bool isShardIndex(Bytes content);
-/// The names of the shards, each once.
+/// The names of the shards, each once. None leads out of the folder. The index is UTF-8, or UTF-16
+/// with a byte order mark.
 Result<std::vector<std::string>> readShardIndex(Bytes content);
 
 } // namespace tegula::runtime

@@ -137,6 +137,33 @@ def test_functions_share_one_packed_copy(tmp_path, named):
         assert_matches([loaded[name](ids)], flatten(network(nest(named), ids)))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_an_index_with_a_byte_order_mark(tmp_path, named, encoding):
+    index = write_shards(tmp_path, named)
+    (tmp_path / "embedding.shard").rename(tmp_path / "é.shard")
+    text = index.read_text().replace("embedding.shard", "é.shard")
+    index.write_text(f"\ufeff\r\n{text}\r\n", encoding)
+    check(compile_network(tmp_path, named, index), named)
+
+
+def test_an_index_names_only_files_in_its_folder(tmp_path, named):
+    """Those may be links to anywhere, as in Hugging Face's cache."""
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    text = write_shards(blobs, named).read_text()
+    for blob in blobs.iterdir():
+        (snapshot / blob.name).symlink_to(f"../blobs/{blob.name}")
+    module = compile_network(tmp_path, named, snapshot / "index", EXTERNAL)
+    check(module, named, [f"--parameters={snapshot / 'index'}"])
+
+    for folder in ["../blobs", "./../blobs", blobs]:
+        (snapshot / "other").write_text(text.replace("embedding.", f"{folder}/embedding."))
+        flags = [*module.input_flags([IDS]), f"--parameters={snapshot / 'other'}"]
+        error = tegula("run", module.path, *flags, exit_code=2).stderr
+        assert f"'{folder}/embedding.shard' is outside the index's folder" in error
+
+
 def test_run_takes_a_model_and_its_parameters(tmp_path, named):
     (tmp_path / "model").write_bytes(export(network, nest(named), IDS, route="artifact"))
     check(Module(tmp_path / "model"), named, [f"--parameters={write_shards(tmp_path, named)}"])
