@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from harness import assert_matches, check_against_jax, compile_program, export
+from machines import GPUS, HOST, VMVX
 
 SHAPES_AND_AXES = [((1,), 0), ((1000,), 0), ((70, 13), 1), ((37, 3), 0), ((3, 16, 75), 1)]
 
@@ -84,6 +85,22 @@ def test_scatters_with_repeated_and_dropped_indices(tmp_path, rng, name, columns
     indices = rng.integers(-2, 14, (200, 2), np.int32)
     updates = rng.standard_normal((200, columns), np.float32) * 5
     check_against_jax(tmp_path, SCATTERS[name], x, indices, updates)
+
+
+@pytest.mark.parametrize("machine", [HOST, VMVX, *GPUS], ids=str)
+def test_a_window_that_is_partly_outside_is_dropped_whole(tmp_path, rng, machine):
+    def scatter(x, starts, updates):
+        numbers = jax.lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
+        return jax.lax.scatter_add(x, starts, updates, numbers, mode="drop")
+
+    starts = np.int32([[0, 0], [-1, 2], [3, 9], [4, 0], [1, 10], [2, -2], [2**31 - 1, 0]])
+    inputs = [np.zeros((5, 12), np.int32), starts, rng.integers(1, 99, (7, 2, 3), np.int32)]
+    shapes = ["r + 4, c + 4", "7, 2", "7, 2, 3"]
+    types = jax.export.symbolic_args_specs(inputs, shapes)
+    expected = [np.asarray(scatter(*inputs))]
+    assert np.count_nonzero(expected[0]) == 12
+    module = machine.compile(tmp_path, export(scatter, *types, route="exported"))
+    assert_matches(module.run(inputs, expected), expected)
 
 
 def test_one_tensor_as_both_targets_and_the_indices(tmp_path):

@@ -217,16 +217,22 @@ Dimensions parallelDimensions(const Indexing &indexing, const Shape &updates) {
   return parallel;
 }
 
+/// As in XLA, a window that does not lie wholly in the target is dropped whole.
 Destination destinationOf(GraphBuilder &builder, const Indexing &indexing, const Tensor &indices,
-                          const Shape &target, const Indices &ofUpdate) {
+                          const Shape &target, const Shape &updates, const Indices &ofUpdate) {
+  Shape validStarts = target;
+  for (auto [dimension, ofTarget] : llvm::zip(indexing.window, indexing.operandWindow))
+    validStarts[ofTarget] = target[ofTarget] - (updates[dimension] - 1);
+
   Indices position = indexing.offsetsOf(ofUpdate, std::ssize(target));
   Scalar isInside = builder.boolean(true);
   for (auto [entry, dimension] : llvm::enumerate(indexing.started)) {
     Indices ofIndices = pick(ofUpdate, indexing.numbering);
     if (indexing.vectorDimension < indices.rank())
       ofIndices.insert(ofIndices.begin() + indexing.vectorDimension, static_cast<int64_t>(entry));
-    position[dimension] = position[dimension] + toIndex(extract(builder, indices, ofIndices));
-    isInside = isInside & builder.isWithin(position[dimension], target[dimension]);
+    Index start = toIndex(extract(builder, indices, ofIndices));
+    position[dimension] = position[dimension] + start;
+    isInside = isInside & builder.isWithin(start, validStarts[dimension]);
   }
   for (int64_t dimension : dimensionsBelow(std::ssize(target), indexing.started))
     if (!target[dimension].isConstant() && position[dimension].isConstant())
@@ -264,10 +270,10 @@ Tensors lowerScatter(const SourceOp &op) {
   for (auto [target, update] : llvm::zip(targets, updates))
     op.requireSameElement(target, update);
 
-  return combiner.scatter(targets, updates, parallelDimensions(*indexing, updateShape),
-                          [&](const Indices &ofUpdate) {
-                            return destinationOf(builder, *indexing, indices, shape, ofUpdate);
-                          });
+  return combiner.scatter(
+      targets, updates, parallelDimensions(*indexing, updateShape), [&](const Indices &ofUpdate) {
+        return destinationOf(builder, *indexing, indices, shape, updateShape, ofUpdate);
+      });
 }
 
 } // namespace
