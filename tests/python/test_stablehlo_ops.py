@@ -91,6 +91,42 @@ def test_bits_of_complex_numbers(tmp_path, rng, dtype):
     check_body(tmp_path, body, [x], x.view(dtype).reshape(shape))
 
 
+@pytest.mark.parametrize(("mantissa_bits", "for_nan"), [(0, np.inf), (1, np.nan)])
+def test_without_a_mantissa_nan_is_reduced_to_infinity(tmp_path, mantissa_bits, for_nan):
+    x, expected = np.float32([[np.nan, -np.nan, -np.inf, 1.1], [for_nan, for_nan, -np.inf, 1]])
+    program = export(lambda x: jax.lax.reduce_precision(x, 5, mantissa_bits), x)
+    assert_matches(compile_program(tmp_path, program).run([x], [x]), [expected], tolerance=0)
+
+
+def test_attributes_that_ask_for_more_accuracy(tmp_path, rng):
+    program = """
+      !v = tensor<999xf32>
+      func.func @main(%x: !v, %y: !v) -> (!v, tensor<f32>) {
+        %tan = stablehlo.tan %x {result_accuracy = #stablehlo.result_accuracy<ulps = 1,
+            mode = #stablehlo.result_accuracy_mode<TOLERANCE>>} : !v
+        %dot = stablehlo.dot_general %x, %y, contracting_dims = [0] x [0], algorithm = <
+            lhs_precision_type = f64, rhs_precision_type = f64, accumulation_type = f64,
+            lhs_component_count = 1, rhs_component_count = 1, num_primitive_operations = 1,
+            allow_imprecise_accumulation = false> : (!v, !v) -> tensor<f32>
+        return %tan, %dot : !v, tensor<f32>
+      }"""
+    x, y = rng.standard_normal((2, 999), np.float32)
+    x[[0, -1]], y[[0, -1]] = 1, [2**20, -(2**20)]
+    expected = [np.float32(np.tan(np.float64(x))), np.float32(np.float64(x) @ np.float64(y))]
+    assert_matches(compile_program(tmp_path, program).run([x, y], expected), expected, tolerance=0)
+    with pytest.raises(AssertionError, match="'result_accuracy' of under 4 ULP"):
+        compile_program(tmp_path, program.replace("f32", "f64"))
+
+
+def test_a_comparison_whose_order_contradicts_its_type_is_refused(tmp_path):
+    program = """func.func @main(%x: tensor<i32>, %y: tensor<i32>) -> tensor<i1> {
+        %r = stablehlo.compare LT, %x, %y, UNSIGNED : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        return %r : tensor<i1>
+      }"""
+    with pytest.raises(AssertionError, match="'compare_type' UNSIGNED does not fit i32"):
+        compile_program(tmp_path, program)
+
+
 def test_einsum(tmp_path, rng):
     a, b = floats(rng, 2, 3, 4), floats(rng, 4, 2, 5)
     body = '%r = "stablehlo.einsum"(%a, %b) {einsum_config = "bik,kbj->jbi"} : (!A, !B) -> !R'

@@ -140,7 +140,11 @@ Scalar reducePrecision(Scalar number, int64_t exponentBits, int64_t mantissaBits
     bits = select(exponent > exponentOf(ownBias + bias), sign | allOnes, bits);
     bits = select(exponent <= exponentOf(ownBias - bias), sign, bits);
   }
-  return select(notEqual(number, number), number, bitcast(bits, number.type));
+
+  // Without a mantissa there is no NaN.
+  Scalar forNaN =
+      mantissaBits > 0 ? number : number.constant(std::numeric_limits<double>::infinity());
+  return select(notEqual(number, number), forNaN, bitcast(bits, number.type));
 }
 
 } // namespace tegula::building

@@ -55,11 +55,18 @@ Side readSide(const Attributes &fields, const std::string &prefix, const Tensor 
           fields.dimensions(prefix + "_contracting_dimensions", tensor.rank())};
 }
 
-/// A precision or an algorithm only permits less accuracy, so both are ignored.
+/// A precision or an algorithm only permits less accuracy, unless it asks for sums in f64.
 Tensors lowerDotGeneral(const SourceOp &op) {
+  Type element = op.resultElements[0];
+  auto sums =
+      dyn_cast_if_present<TypeAttr>(op.attributes.fields("algorithm").get("accumulation_type"));
+  bool sumsInF64 = sums && sums.getValue().isF64() && hasKind(element, kFloat);
+
   Attributes fields = op.attributes.fields("dot_dimension_numbers");
   Side left = readSide(fields, "lhs", op.operands[0]);
-  return {dot(op.builder, left, readSide(fields, "rhs", op.operands[1]), op.resultElements[0])};
+  Tensor result = dot(op.builder, left, readSide(fields, "rhs", op.operands[1]),
+                      sumsInF64 ? sums.getValue() : element);
+  return {convert(op.builder, result, element)};
 }
 
 Tensors lowerDot(const SourceOp &op) {

@@ -9,6 +9,7 @@
 #include <mlir/Dialect/Complex/IR/Complex.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 
+#include <cmath>
 #include <limits>
 
 using namespace mlir;
@@ -93,7 +94,12 @@ Scalar lowerCompare(const ScalarOp &op) {
                      .Default(nullptr);
   if (!op.builder.require(compare != nullptr, "unknown comparison direction '" + direction + "'"))
     return op[0];
-  if (op[0].is(kFloat) && op.attributes.string("compare_type") == "TOTALORDER")
+  StringRef order = op.attributes.string("compare_type");
+  bool contradicts =
+      (order == "SIGNED" && op[0].is(kUnsigned)) || (order == "UNSIGNED" && op[0].is(kSigned));
+  op.builder.require(!contradicts || direction == "EQ" || direction == "NE",
+                     "the 'compare_type' " + order + " does not fit " + spell(op[0].type));
+  if (op[0].is(kFloat) && order == "TOTALORDER")
     return compare(totalOrderKey(op[0]), totalOrderKey(op[1]));
   return compare(op[0], op[1]);
 }
@@ -147,6 +153,28 @@ Rule mappedRule(std::string name, unsigned arity, const ScalarRule &lower,
   return {.name = std::move(name), .lower = lowerTensors, .operands = arity, .lowerScalar = lower};
 }
 
+/// A tolerance may be tighter than the math library's bound. Then f32 is computed in f64.
+Scalar lowerWithinTolerance(const ScalarOp &op, const ScalarRule &lower) {
+  constexpr int64_t kLibraryUlps = 4;
+  Attributes accuracy = op.attributes.fields("result_accuracy");
+  if (accuracy.string("mode") != "TOLERANCE" || op.operands.size() != 1 || !op[0].is(kInexact))
+    return lower(op);
+
+  auto part = cast<FloatType>(partType(op[0].type));
+  auto bound = [&](StringRef name) { return accuracy.get(name) ? accuracy.number(name) : 0; };
+  double ulp = std::ldexp(1.0, 1 - static_cast<int>(part.getFPMantissaWidth()));
+  if (part.getWidth() < 32 || accuracy.integer("ulps", 0) >= kLibraryUlps ||
+      bound("rtol") >= kLibraryUlps * ulp)
+    return lower(op);
+  if (!op.builder.require(part.isF32(), "a 'result_accuracy' of under " + Twine(kLibraryUlps) +
+                                            " ULP is not supported for " + spell(op[0].type)))
+    return op[0];
+
+  Type wide = op.builder.getF64Type();
+  Scalar operand = convert(op[0], op[0].is(kComplex) ? ComplexType::get(wide) : wide);
+  return convert(lower({op.builder, op.attributes, operand, operand.type}), op[0].type);
+}
+
 ScalarRule requiringKinds(Kinds kinds, ScalarRule lower) {
   return [kinds, lower = std::move(lower)](const ScalarOp &op) {
     for (Scalar operand : op.operands) {
@@ -156,7 +184,7 @@ ScalarRule requiringKinds(Kinds kinds, ScalarRule lower) {
       if (!operand.is(kinds))
         op.builder.require(false, "not defined for elements of type " + spell(operand.type));
     }
-    return op.builder.hasFailed() ? op[0] : lower(op);
+    return op.builder.hasFailed() ? op[0] : lowerWithinTolerance(op, lower);
   };
 }
 
