@@ -3,6 +3,7 @@ find_path(TEGULA_SPIRV_HEADERS spirv/unified1/spirv.hpp11 REQUIRED)
 tegula_compiler_library(backend_spirv
   SOURCES
     arithmetic.cpp
+    exact_rounding.cpp
     image.cpp
     kernel_encoder.cpp
     memory.cpp

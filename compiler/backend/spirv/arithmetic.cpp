@@ -335,14 +335,11 @@ private:
   }
 
   Id encodeOnFloats() {
-    static const llvm::StringMap<Op> kRounding = {{"arith.addf", Op::OpFAdd},
-                                                  {"arith.subf", Op::OpFSub},
-                                                  {"arith.mulf", Op::OpFMul},
-                                                  {"arith.divf", Op::OpFDiv}};
+    static const llvm::StringMap<Op> kRounding = {
+        {"arith.addf", Op::OpFAdd}, {"arith.subf", Op::OpFSub}, {"arith.mulf", Op::OpFMul}};
     static const llvm::StringMap<GLSLstd450> kExtended = {{"math.ceil", GLSLstd450Ceil},
                                                           {"math.floor", GLSLstd450Floor},
                                                           {"math.roundeven", GLSLstd450RoundEven},
-                                                          {"math.sqrt", GLSLstd450Sqrt},
                                                           {"math.trunc", GLSLstd450Trunc}};
     StringRef name = op_->getName().getStringRef();
     if (kRounding.contains(name))

@@ -1,5 +1,6 @@
 #include "compiler/backend/spirv/image.h"
 
+#include "compiler/backend/spirv/exact_rounding.h"
 #include "compiler/backend/spirv/kernel_encoder.h"
 #include "compiler/ir/kernels.h"
 #include "format/gpu_abi.h"
@@ -26,6 +27,7 @@ constexpr auto kFeatures = std::to_array<std::pair<spv::Capability, std::string_
 
 /// Expands the ops that are no instruction, and folds and shares values to keep the code small.
 void prepare(func::FuncOp kernel, const FrozenRewritePatternSet &patterns) {
+  spirv::expandDivisionsAndRoots(kernel);
   (void)applyPatternsGreedily(kernel, patterns);
   IRRewriter rewriter(kernel.getContext());
   DominanceInfo dominance;
