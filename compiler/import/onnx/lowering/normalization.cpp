@@ -275,8 +275,13 @@ Tensor softmax(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> ax
   Tensor terms = map(builder, minus(builder, tensor, largest), exponential);
   Tensor sums =
       unlessEmpty(reduceOver(builder, Reduction::Sum, widened(builder, terms), axes), 0, 1);
-  return applyTo(builder, {terms, convert(builder, sums, tensor.element)},
-                 [](Elements x) { return x[0] / x[1]; });
+  return applyTo(builder, {terms, sums}, [&](Elements x) {
+    if (x[1].type == tensor.element)
+      return x[0] / x[1];
+    // The sum of a long row may be too large for its narrow type.
+    Scalar rounded = widen(convert(x[1], tensor.element));
+    return x[0] / select(rounded < kInfinity, rounded, x[1]);
+  });
 }
 
 Normalized normalize(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> axes,

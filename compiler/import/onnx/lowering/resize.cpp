@@ -3,6 +3,9 @@
 // Each position of the result has a place in the input, and is a weighted sum of the elements
 // around it. The places and weights of an axis are small tables in f64, which are constants unless
 // the sizes are dynamic.
+//
+// Where the last bit of a place decides between two elements, it is computed as ONNX Runtime does:
+// in f32, with the same roundings in the same order.
 #include "compiler/import/onnx/lowering/interpolation.h"
 
 #include <cmath>
@@ -14,6 +17,8 @@ namespace {
 
 /// Sums of more terms than this are loops.
 constexpr int64_t kMostUnrolledTaps = 4;
+/// A place that is this close to halfway between two elements counts as a tie.
+constexpr double kTieWidth = 1e-6;
 
 struct Options {
   explicit Options(Node &node)
@@ -54,11 +59,13 @@ struct Axis {
 };
 
 /// Where in the input a position of the result lies.
-Scalar placeOf(GraphBuilder &builder, const Options &options, const Axis &axis, Index position) {
-  Scalar scale = extract(builder, axis.scale);
-  Scalar at = numberOf(builder, position, scale.type);
-  Scalar from = numberOf(builder, axis.from, scale.type);
-  Scalar to = numberOf(builder, axis.to, scale.type);
+Scalar placeOf(GraphBuilder &builder, const Options &options, const Axis &axis, Index position,
+               Type real) {
+  auto read = [&](const Tensor &number) { return convert(extract(builder, number), real); };
+  Scalar scale = read(axis.scale);
+  Scalar at = numberOf(builder, position, real);
+  Scalar from = numberOf(builder, axis.from, real);
+  Scalar to = numberOf(builder, axis.to, real);
   Scalar isAlone = builder.equal(axis.to, 1);
   if (options.placing == "asymmetric")
     return at / scale;
@@ -67,15 +74,18 @@ Scalar placeOf(GraphBuilder &builder, const Options &options, const Axis &axis, 
   if (options.placing == "align_corners")
     return select(isAlone, at, at * (from - 1) / (to - 1));
   if (options.crops()) {
-    Scalar start = extract(builder, axis.regionStart);
-    Scalar extent = extract(builder, axis.regionEnd) - start;
-    return start * (from - 1) +
-           select(isAlone, extent * (from - 1) / 2, at * extent * (from - 1) / (to - 1));
+    Scalar start = read(axis.regionStart);
+    Scalar end = read(axis.regionEnd);
+    return select(isAlone, (start + end) * 0.5 * (from - 1),
+                  start * (from - 1) + at * (end - start) * (from - 1) / (to - 1));
+  }
+  if (options.placing == "half_pixel_symmetric") {
+    auto wide = [&](Scalar number) { return convert(number, builder.getF64Type()); };
+    Scalar offset = from / 2 * (1 - to / (scale * from));
+    return convert(wide(offset) + (wide(at) + 0.5) / wide(scale) - 0.5, real);
   }
 
   Scalar centered = (at + 0.5) / scale - 0.5;
-  if (options.placing == "half_pixel_symmetric")
-    return from / 2 * (1 - to / (scale * from)) + centered;
   return options.placing == "pytorch_half_pixel" ? select(isAlone, at, centered) : centered;
 }
 
@@ -93,15 +103,23 @@ Index nearestSource(GraphBuilder &builder, const Options &options, const Axis &a
       constantAt(builder, axis.scale) == static_cast<double>(repeats->constant()))
     return position / *repeats;
 
-  Scalar place = placeOf(builder, options, axis, position);
+  Scalar place = placeOf(builder, options, axis, position, builder.getF32Type());
+  Scalar below = roundDown(place);
+  Scalar pastHalf = place - below - 0.5;
   if (options.rounding == "outward")
-    place = select(extract(builder, axis.scale) < 1, roundUp(place), roundDown(place));
-  else if (options.rounding.starts_with("round"))
-    place =
-        options.rounding == "round_prefer_floor" ? roundUp(place - 0.5) : roundDown(place + 0.5);
+    place = select(extract(builder, axis.scale) < 1, roundUp(place), below);
+  else if (options.rounding == "round_prefer_floor")
+    place = select(pastHalf > kTieWidth, below + 1, below);
+  else if (options.rounding == "round_prefer_ceil")
+    place = select(pastHalf < -kTieWidth, below, below + 1);
   else
-    place = options.rounding == "floor" ? roundDown(place) : roundUp(place);
-  return clampInto(toIndex(convert(place, builder.getI64Type())), axis.from);
+    place = options.rounding == "floor" ? below : roundUp(place);
+  Index source = clampInto(toIndex(convert(place, builder.getI64Type())), axis.from);
+
+  // Only this placing moves the elements of an axis whose scale is 1.
+  if (options.placing != "tf_half_pixel_for_nn")
+    return source;
+  return select(equal(extract(builder, axis.scale), 1), position, source);
 }
 
 /// Tables of (position, tap): the elements that a position is made of, and their weights.
@@ -117,7 +135,7 @@ Tensors findTaps(GraphBuilder &builder, const Options &options, const Axis &axis
   half = maximum(half, 1);
 
   Tensors taps = mapMany(builder, {axis.to, half * 2}, {}, [&](Elements) -> Scalars {
-    Scalar place = placeOf(builder, options, axis, loopIndex(builder, 0));
+    Scalar place = placeOf(builder, options, axis, loopIndex(builder, 0), builder.getF64Type());
     Scalar tap = roundDown(place) + numberOf(builder, loopIndex(builder, 1) + 1 - half, place.type);
     Scalar distance = absolute(tap - place) * narrowing();
     Scalar weight = options.mode == "cubic" ? cubicKernel(distance, options.cubicWeight)
@@ -187,7 +205,8 @@ Tensor resize(GraphBuilder &builder, const Options &options, ArrayRef<Axis> axes
 
   return map(builder, result, [&](Scalar element) {
     for (const Axis &axis : axes) {
-      Scalar place = placeOf(builder, options, axis, loopIndex(builder, axis.dimension));
+      Scalar place =
+          placeOf(builder, options, axis, loopIndex(builder, axis.dimension), builder.getF32Type());
       Scalar isOutside = (place < 0) | (place > numberOf(builder, axis.from - 1, place.type));
       element = select(isOutside, element.constant(options.outside), element);
     }
@@ -247,11 +266,26 @@ void applySizes(GraphBuilder &builder, MutableArrayRef<Axis> axes, const Shape &
     axis.scale = common;
     axis.to = maximum(computeInteger(builder,
                                      [&] {
-                                       return extract(builder, common) *
-                                                  numberOf(builder, axis.from, common.element) +
-                                              0.5;
+                                       Scalar scale =
+                                           convert(extract(builder, common), builder.getF32Type());
+                                       Scalar size =
+                                           scale * numberOf(builder, axis.from, scale.type);
+                                       return convert(size, common.element) + 0.5;
                                      }),
                       0);
+  }
+}
+
+/// ONNX Runtime and PyTorch copy an input whose scales are too close to 1 to change its shape.
+void resetIdleScales(GraphBuilder &builder, MutableArrayRef<Axis> axes) {
+  Scalar keepsShape = builder.boolean(true);
+  for (const Axis &axis : axes)
+    keepsShape = keepsShape & builder.equal(axis.to, axis.from);
+  for (Axis &axis : axes) {
+    std::optional<double> known = constantAt(builder, axis.scale);
+    if (keepsShape.truth() != false && (!known || (*known != 1 && *known < 2)))
+      axis.scale = map(builder, axis.scale,
+                       [&](Scalar scale) { return select(keepsShape, scale.constant(1), scale); });
   }
 }
 
@@ -291,6 +325,8 @@ Tensors lowerResize(Node &node) {
     applySizes(builder, axes, node.sizesIn(3, count), policy);
   else
     applyScales(builder, axes, scales);
+  if (!hasSizes || policy != "stretch")
+    resetIdleScales(builder, axes);
   for (auto [number, axis] : llvm::zip(dimensionsBelow(count), axes)) {
     if (!divideExactly(builder, axis.to, axis.from))
       builder.check(builder.less(0, axis.from) | builder.equal(axis.to, 0),

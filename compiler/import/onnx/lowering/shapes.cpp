@@ -90,7 +90,14 @@ Tensors lowerRange(Node &node) {
   builder.check(
       truthOf(builder, map(builder, given[2], [](Scalar step) { return ~equal(step, 0); })),
       "the step must not be 0");
-  Index count = computeInteger(builder, [&] { return roundUp((read(1) - read(0)) / read(2)); });
+
+  // ONNX Runtime counts in f64, and in f32 a quotient just above a whole number would round to it.
+  Index count = computeInteger(builder, [&] {
+    auto exact = [&](size_t input) { return convert(read(input), builder.getF64Type()); };
+    Scalar limit = exact(1);
+    Scalar distance = limit - exact(0);
+    return roundUp(distance / exact(2));
+  });
   return {generate(builder, maximum(count, 0), [&](const Indices &at) {
     Scalar start = read(0);
     return convert(start + numberOf(builder, at[0], start.type) * read(2), node[0].element);
@@ -111,16 +118,37 @@ Tensors lowerSize(Node &node) {
   return {reshape(node.builder, vectorOf(node.builder, product(node[0].shape)), {})};
 }
 
-/// 0 copies the input's size, and -1 takes what is left. A size that was computed from other sizes
-/// is taken at its word.
+/// A size of 0 copies the input's. One that was computed from other sizes is taken at its word, so
+/// that equal sizes stay known to be equal. The call fails where that changes a valid result.
+Shape copySizesForZeros(GraphBuilder &builder, Shape shape, const Shape &input) {
+  Shape literal = shape;
+  Scalar differs = builder.boolean(false);
+  for (auto [size, meant, own] : llvm::zip(shape, literal, input)) {
+    if (builder.resolve(size).isSameAs(builder.resolve(own)))
+      continue;
+    meant = select(builder.equal(size, 0), own, size);
+    if (size.isConstant() || !isNonNegative(size))
+      size = meant;
+    else
+      differs = differs | isNot(builder.equal(size, meant));
+  }
+  if (differs.truth() == false)
+    return shape;
+
+  // Only an empty input fits a size of 0. ONNX rejects a shape for it that has no 0 and no -1.
+  builder.check(isNot(differs) | builder.less(0, product(literal)),
+                "a computed size of 0 would copy a size of the input; set allowzero, or give "
+                "--input-shape");
+  return shape;
+}
+
+/// -1 takes what is left.
 Tensors lowerReshape(Node &node) {
   GraphBuilder &builder = node.builder;
   const Tensor &input = node[0];
   Shape shape = node.integersIn(1);
   if (!node.flag("allowzero"))
-    for (auto [size, own] : llvm::zip(shape, input.shape))
-      if (size.isConstant() || !isNonNegative(size))
-        size = select(builder.equal(size, 0), own, size);
+    shape = copySizesForZeros(builder, shape, input.shape);
 
   Scalars areLeft;
   Shape given;
