@@ -10,7 +10,9 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   globals.cpp
   import.cpp
   inlining.cpp
+  linalg/assertions.cpp
   linalg/box_scalars.cpp
+  linalg/conversions.cpp
   linalg/linalg.cpp
   linalg/rewriter.cpp
   linalg/scalar_ops.cpp

@@ -5,12 +5,14 @@
 #include "compiler/ir/ops.h"
 
 #include <llvm/ADT/MapVector.h>
+#include <llvm/ADT/TypeSwitch.h>
 #include <mlir/Dialect/Affine/IR/AffineOps.h>
 #include <mlir/Dialect/ControlFlow/IR/ControlFlow.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Shape/IR/Shape.h>
+#include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
 
@@ -52,15 +54,44 @@ LogicalResult reportUnsupportedOps(ModuleOp module) {
   return success(unsupported.empty());
 }
 
+bool isSupportedElement(Type element) {
+  if (auto complex = dyn_cast<ComplexType>(element))
+    return isa<FloatType>(complex.getElementType()) && isSupportedElement(complex.getElementType());
+  if (!element.isIntOrFloat())
+    return true;
+  unsigned width = element.getIntOrFloatBitWidth();
+  return width >= 1 && width <= 64 && !element.isTF32();
+}
+
 /// The rewrites may then take every shaped value for a ranked tensor of numbers.
-LogicalResult requireRankedTensors(Operation *op) {
-  for (TypeRange types : {TypeRange(op->getOperandTypes()), TypeRange(op->getResultTypes())})
-    for (Type type : types)
-      if (auto shaped = dyn_cast<ShapedType>(type))
-        if (!isa<RankedTensorType>(type) || isa<ShapedType>(shaped.getElementType()))
-          return badInput(op->getLoc())
-                 << op->getName() << ": expected tensors of known rank, got " << type;
+LogicalResult requireSupportedTypes(Operation *op) {
+  for (TypeRange types : {TypeRange(op->getOperandTypes()), TypeRange(op->getResultTypes())}) {
+    for (Type type : types) {
+      Type element = getElementTypeOrSelf(type);
+      if (isa<ShapedType>(type) && (!isa<RankedTensorType>(type) || isa<ShapedType>(element)))
+        return badInput(op->getLoc())
+               << op->getName() << ": expected tensors of known rank, got " << type;
+      if (!isSupportedElement(element))
+        return badInput(op->getLoc())
+               << op->getName() << ": the type " << type << " is not supported";
+    }
+  }
   return success();
+}
+
+/// These flags only permit other results than the exact op's, so that one is always right.
+void dropPermissions(Operation *op) {
+  MLIRContext *context = op->getContext();
+  if (auto floats = dyn_cast<arith::ArithFastMathInterface>(op);
+      floats && floats.getFastMathFlagsAttr())
+    op->setAttr(floats.getFastMathAttrName(),
+                arith::FastMathFlagsAttr::get(context, arith::FastMathFlags::none));
+  if (auto integers = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(op))
+    op->setAttr(integers.getIntegerOverflowAttrName(),
+                arith::IntegerOverflowFlagsAttr::get(context, arith::IntegerOverflowFlags::none));
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<arith::DivSIOp, arith::DivUIOp, arith::ShRSIOp, arith::ShRUIOp>(
+          [](auto inexact) { inexact.setIsExact(false); });
 }
 
 LogicalResult rewriteEach(Operation *root, function_ref<bool(Operation *)> isWanted,
@@ -103,6 +134,8 @@ LogicalResult rewriteEach(Operation *root, LogicalResult (*rewrite)(Rewriter &, 
 }
 
 LogicalResult legalizeFunction(func::FuncOp function) {
+  function.walk(dropPermissions);
+
   // Each step leaves ops for the later ones. `sizesOf` needs slices that keep their rank. Scalars
   // are guarded before the rewrites that add safe extracts of their own. Shapes stay
   // `tensor.from_elements` until nothing asks for their sizes any more.
@@ -111,6 +144,7 @@ LogicalResult legalizeFunction(func::FuncOp function) {
                  failed(rewriteEach(function, decomposeSoftmax)) ||
                  failed(rewriteEach(function, isElementwiseOnTensors, rewriteElementwiseOp)) ||
                  failed(rewriteAll(function, addScalarRewrites)) ||
+                 failed(rewriteAll(function, addConversionRewrites)) ||
                  failed(rewriteAll(function, addTorchRewrites)) ||
                  failed(rewriteAll(function, addTensorRewrites)) ||
                  failed(rewriteEach(function, rewriteStructuredOp)) ||
@@ -129,7 +163,7 @@ LogicalResult legalize(ModuleOp module) {
     bool hasUpstream = false;
     WalkResult walk = function.walk([&](Operation *op) -> WalkResult {
       hasUpstream |= isUpstream(op);
-      return isUpstream(op) ? requireRankedTensors(op) : success();
+      return isUpstream(op) ? requireSupportedTypes(op) : success();
     });
     if (walk.wasInterrupted() || (hasUpstream && failed(legalizeFunction(function))))
       return failure();

@@ -93,12 +93,15 @@ private:
 
 void addShapeRewrites(Rewrites &rewrites);
 void addScalarRewrites(Rewrites &rewrites);
+void addConversionRewrites(Rewrites &rewrites);
 void addTensorRewrites(Rewrites &rewrites);
 void addTorchRewrites(Rewrites &rewrites);
 void registerTorchDialect(mlir::DialectRegistry &registry);
 
 /// Turns any structured op into a `linalg.generic` of the graph form, with its sizes checked.
 mlir::LogicalResult rewriteStructuredOp(Rewriter &rewriter, mlir::linalg::LinalgOp op);
+/// Replaces each `cf.assert` in the body, at any depth, by a check in front of the nest.
+void moveAssertionsToHost(mlir::linalg::GenericOp nest);
 /// For an op of arith, math or complex on tensors.
 mlir::LogicalResult rewriteElementwiseOp(Rewriter &rewriter, mlir::Operation *op);
 mlir::LogicalResult rewriteAttention(Rewriter &rewriter, mlir::Operation *op);

@@ -1,11 +1,14 @@
-// Scalar ops: affine arithmetic becomes `arith`, and what could trap or read out of bounds is
-// guarded.
+// Scalar ops: affine arithmetic becomes `arith`, and what could trap, read out of bounds or differ
+// between targets is guarded.
 #include "compiler/import/linalg/rewriter.h"
+#include "compiler/ir/multiply_add.h"
 #include "compiler/ir/ops.h"
 
 #include <mlir/Dialect/Affine/IR/AffineOps.h>
 #include <mlir/Dialect/Affine/Utils.h>
 #include <mlir/Dialect/ControlFlow/IR/ControlFlowOps.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/IR/Matchers.h>
 
 using namespace mlir;
@@ -98,12 +101,62 @@ LogicalResult rewriteCeilDivUI(Rewriter &rewriter, arith::CeilDivUIOp op) {
   return rewriter.replace(select(quotient * divisor != dividend, quotient + 1, quotient).value());
 }
 
-/// Those inside a loop nest are left for `rewriteStructuredOp`.
-LogicalResult rewriteAssertion(Rewriter &rewriter, cf::AssertOp op) {
-  if (isa<linalg::LinalgOp>(op->getParentOp()))
+/// Shifting by the width or more, or by a negative amount, shifts every bit out.
+LogicalResult guardShift(Rewriter &rewriter, Operation *op) {
+  Term amount = rewriter.term(op->getOperand(1));
+  int64_t most = (amount.type().isIndex() ? 64 : amount.bitWidth()) - 1;
+  APInt known;
+  if (matchPattern(amount.value(), m_ConstantInt(&known)) && known.ule(most))
     return success();
-  if (!isPerElement(op))
-    tg::CheckOp::create(rewriter, op.getArg(), op.getMsg(), ValueRange());
+
+  Term safe = amount.apply<arith::MinUIOp>(constantLike(amount, most));
+  op->setOperand(1, safe.value());
+  if (!isa<arith::ShRSIOp>(op))
+    op->setOperand(0, select(safe == amount, rewriter.term(op->getOperand(0)), 0).value());
+  return success();
+}
+
+/// A kernel's loops count signed indices. Any other becomes one over the numbers of its rounds.
+LogicalResult countRounds(Rewriter &rewriter, scf::ForOp loop) {
+  Value counter = loop.getInductionVar();
+  Type type = counter.getType();
+  if (!loop.getUnsignedCmp() && (type.isIndex() || !isPerElement(loop)))
+    return success();
+
+  Term first = rewriter.term(loop.getLowerBound());
+  Term end = rewriter.term(loop.getUpperBound());
+  Term step = rewriter.term(loop.getStep());
+  auto less = loop.getUnsignedCmp() ? arith::CmpIPredicate::ult : arith::CmpIPredicate::slt;
+  Term runs = rewriter.term(arith::CmpIOp::create(rewriter, less, first.value(), end.value()));
+  Value rounds =
+      select(runs, (end - first - 1).apply<arith::DivUIOp>(select(step == 0, 1, step)) + 1, 0)
+          .value();
+  if (!type.isIndex())
+    rounds = arith::IndexCastUIOp::create(rewriter, rewriter.getIndexType(), rounds);
+  loop.setLowerBound(rewriter.index(0).value());
+  loop.setUpperBound(rounds);
+  loop.setStep(rewriter.index(1).value());
+  loop.setUnsignedCmp(false);
+
+  rewriter.setInsertionPointToStart(loop.getBody());
+  Value round = loop.getBody()->insertArgument(0U, rewriter.getIndexType(), loop.getLoc());
+  if (!type.isIndex())
+    round = arith::IndexCastOp::create(rewriter, type, round);
+  counter.replaceAllUsesWith((first + rewriter.term(round) * step).value());
+  loop.getBody()->eraseArgument(1);
+  return success();
+}
+
+LogicalResult markFusedMultiplyAdd(Rewriter &rewriter, math::FmaOp op) {
+  op->setDiscardableAttr(kRoundsOnceAttr, rewriter.getUnitAttr());
+  return success();
+}
+
+/// Those inside a loop nest are left for `moveAssertionsToHost`.
+LogicalResult rewriteAssertion(Rewriter &rewriter, cf::AssertOp op) {
+  if (isPerElement(op))
+    return success();
+  tg::CheckOp::create(rewriter, op.getArg(), op.getMsg(), ValueRange());
   return rewriter.replace({});
 }
 
@@ -115,6 +168,10 @@ void addScalarRewrites(Rewrites &rewrites) {
   rewrites.add(rewriteAffine<affine::AffineMaxOp, arith::MaxSIOp>);
   rewrites.add(guardExtract);
   rewrites.add(rewriteAssertion);
+  rewrites.add(countRounds);
+  rewrites.add(markFusedMultiplyAdd);
+  for (StringRef name : {"arith.shli", "arith.shrsi", "arith.shrui"})
+    rewrites.add(name, guardShift);
   rewrites.add(rewriteRoundedDivision<arith::FloorDivSIOp, -1>);
   rewrites.add(rewriteRoundedDivision<arith::CeilDivSIOp, 1>);
   rewrites.add(rewriteCeilDivUI);

@@ -1,13 +1,9 @@
 // Every structured op of linalg is a `linalg.generic` under another name, so one rewrite serves
 // all.
 #include "compiler/import/linalg/rewriter.h"
-#include "compiler/ir/ops.h"
 
 #include <mlir/Dialect/Affine/Utils.h>
-#include <mlir/Dialect/ControlFlow/IR/ControlFlowOps.h>
-#include <mlir/IR/IRMapping.h>
 #include <mlir/IR/TypeUtilities.h>
-#include <mlir/Interfaces/SideEffectInterfaces.h>
 
 using namespace mlir;
 using linalg::GenericOp;
@@ -105,63 +101,6 @@ LogicalResult checkSizes(Rewriter &rewriter, const Nest &nest) {
   return computed.empty() ? success() : checkBounds(rewriter, extents, computed);
 }
 
-/// The assertions of the body, but for those on a running value, which only the nest itself has.
-SmallVector<cf::AssertOp> separableAssertions(const Nest &nest, bool isReduction) {
-  DenseSet<Value> running;
-  if (isReduction)
-    running.insert_range(nest.body->getArguments().take_back(nest.outputs.size()));
-
-  SmallVector<cf::AssertOp> assertions;
-  for (Operation &op : *nest.body) {
-    WalkResult walk = op.walk([&](Operation *inner) {
-      auto isRunning = [&](Value operand) { return running.contains(operand); };
-      return llvm::any_of(inner->getOperands(), isRunning) ? WalkResult::interrupt()
-                                                           : WalkResult::advance();
-    });
-    if (walk.wasInterrupted())
-      running.insert_range(op.getResults());
-    else if (auto assertion = dyn_cast<cf::AssertOp>(op))
-      assertions.push_back(assertion);
-  }
-  return assertions;
-}
-
-void eraseAssertions(Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (isa<cf::AssertOp>(op) || isOpTriviallyDead(&op))
-      op.erase();
-}
-
-/// A kernel cannot fail. So a second nest finds the number of an assertion that does not hold
-/// somewhere, or 0, and the host checks that.
-void moveAssertionsToHost(Rewriter &rewriter, const Nest &nest, bool isReduction) {
-  SmallVector<cf::AssertOp> assertions = separableAssertions(nest, isReduction);
-  if (!assertions.empty()) {
-    SmallVector<AffineMap> maps = nest.maps;
-    maps.push_back(AffineMap::get(maps.front().getNumDims(), 0, rewriter.getContext()));
-    Value none = rewriter.single(rewriter.zero(rewriter.getI32Type()).value(), 0);
-    Value found = rewriter.loops(nest.operands(), none, maps, [&](ValueRange elements) {
-      IRMapping copies;
-      copies.map(nest.body->getArguments(), elements);
-      for (Operation &op : nest.body->without_terminator())
-        rewriter.clone(op, copies);
-
-      Term number = rewriter.zero(rewriter.getI32Type());
-      for (auto [index, assertion] : llvm::enumerate(assertions))
-        number =
-            select(rewriter.term(copies.lookupOrDefault(assertion.getArg())), number, index + 1);
-      return number.apply<arith::MaxSIOp>(rewriter.term(elements.back())).value();
-    });
-    eraseAssertions(*found.getDefiningOp<GenericOp>().getBody());
-
-    Term failing = rewriter.term(tensor::ExtractOp::create(rewriter, found, ValueRange()));
-    for (auto [index, assertion] : llvm::enumerate(assertions))
-      tg::CheckOp::create(rewriter, assertion.getLoc(), (failing != index + 1).value(),
-                          assertion.getMsg(), ValueRange());
-  }
-  eraseAssertions(*nest.body);
-}
-
 /// A reduction that keeps its dimensions writes at a constant 0. This drops those dimensions.
 void dropUnitDimensions(Rewriter &rewriter, Value &output, AffineMap &map) {
   RankedTensorType type = tensorType(output);
@@ -209,11 +148,9 @@ LogicalResult rewriteStructuredOp(Rewriter &rewriter, LinalgOp op) {
       op.getBlock()->getNumArguments() != op->getNumOperands())
     return rewriter.refuse() << "expected tensors as operands and results";
 
-  bool isReduction = op.getNumReductionLoops() != 0;
   Nest nest = takeApart(op);
   if (failed(checkSizes(rewriter, nest)))
     return failure();
-  moveAssertionsToHost(rewriter, nest, isReduction);
 
   SmallVector<Value> declared = nest.outputs;
   for (auto [output, map] : llvm::zip(nest.outputs, nest.outputMaps()))
@@ -225,6 +162,7 @@ LogicalResult rewriteStructuredOp(Rewriter &rewriter, LinalgOp op) {
   auto generic = GenericOp::create(rewriter, ValueRange(nest.outputs).getTypes(), nest.inputs,
                                    nest.outputs, nest.maps, *kinds);
   generic.getRegion().takeBody(op->getRegion(0));
+  moveAssertionsToHost(generic);
 
   SmallVector<Value> results = generic.getResults();
   for (auto [result, output] : llvm::zip(results, declared))

@@ -1,5 +1,7 @@
 #include "compiler/kernel/math/double_word.h"
 
+#include <cmath>
+
 namespace tegula::formula {
 namespace {
 
@@ -8,6 +10,13 @@ DoubleWord split(Term x) {
   Term scaled = x * ((int64_t{1} << (x.fractionBits() / 2 + 1)) + 1);
   Term high = scaled - (scaled - x);
   return {high, x - high};
+}
+
+DoubleWord productOfHalves(Term x, Term y) {
+  Term product = x * y;
+  auto [xHigh, xLow] = split(x);
+  auto [yHigh, yLow] = split(y);
+  return {product, xHigh * yHigh - product + xHigh * yLow + xLow * yHigh + xLow * yLow};
 }
 
 } // namespace
@@ -25,13 +34,10 @@ DoubleWord exactOrderedSum(Term larger, Term smaller) {
 }
 
 DoubleWord exactProduct(Term x, Term y) {
+  if (!x.builder().fusesMultiplyAdd())
+    return productOfHalves(x, y);
   Term product = x * y;
-  if (x.builder().fusesMultiplyAdd())
-    return {product, multiplyAdd(x, y, -product)};
-
-  auto [xHigh, xLow] = split(x);
-  auto [yHigh, yLow] = split(y);
-  return {product, xHigh * yHigh - product + xHigh * yLow + xLow * yHigh + xLow * yLow};
+  return {product, multiplyAdd(x, y, -product)};
 }
 
 Term residual(Term minuend, Term x, Term y) {
@@ -40,6 +46,20 @@ Term residual(Term minuend, Term x, Term y) {
 
   DoubleWord product = exactProduct(x, y);
   return minuend - product.high - product.low;
+}
+
+Term unroundedMultiplyAdd(Term x, Term y, Term addend) {
+  // Both factors lose or gain a power of two, so that splitting the larger one cannot overflow.
+  double large = std::ldexp(1.0, x.exponentBias() - x.fractionBits());
+  double shrink = std::ldexp(1.0, -x.fractionBits());
+  Term scale =
+      select(abs(x) > large, shrink, select(abs(y) > large, 1 / shrink, constantLike(x, 1)));
+  DoubleWord product = productOfHalves(x * scale, y / scale);
+
+  DoubleWord sum = exactSum(product.high, addend);
+  Term correction = sum.low + product.low;
+  Term plain = select(isFinite(x) & isFinite(y) & !isFinite(addend), addend, x * y + addend);
+  return select(isFinite(correction) & (correction != 0), sum.high + correction, plain);
 }
 
 DoubleWord add(DoubleWord x, DoubleWord y) {

@@ -25,6 +25,9 @@ DoubleWord exactProduct(Term x, Term y);
 /// `minuend`.
 Term residual(Term minuend, Term x, Term y);
 
+/// `x * y + addend` without an instruction for it, within little more than half an ULP.
+Term unroundedMultiplyAdd(Term x, Term y, Term addend);
+
 DoubleWord add(DoubleWord x, DoubleWord y);
 DoubleWord multiply(DoubleWord x, DoubleWord y);
 

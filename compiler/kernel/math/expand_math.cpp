@@ -1,3 +1,4 @@
+#include "compiler/ir/multiply_add.h"
 #include "compiler/kernel/math/functions.h"
 #include "compiler/kernel/math/math.h"
 #include "compiler/kernel/math/narrow_floats.h"
@@ -42,12 +43,18 @@ Terms maximumOnX86(const Terms &x) {
   return {fromBits((one | other) ^ ((one ^ other) & toBits(constantLike(x[0], -0.0))))};
 }
 
+Terms clampPassingNaN(const Terms &x) {
+  return {x[0].apply<arith::MaximumFOp>(x[1]).apply<arith::MinimumFOp>(x[2])};
+}
+
 Expansion expansionOf(Operation *op, const Target &target) {
   if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && target.has("sse4.1") &&
       isa<VectorType>(op->getResult(0).getType()))
     return isa<arith::MinimumFOp>(op) ? minimumOnX86 : maximumOnX86;
   if (op->hasAttr(kMayFlushAttr))
     return unary<formula::expOrZeroIfDenormal>;
+  if (op->hasAttr(kRoundsOnceAttr) && (!target.hasFusedMultiplyAdd || target.isInterpreted))
+    return [](const Terms &x) { return Terms{unroundedMultiplyAdd(x[0], x[1], x[2])}; };
   static const llvm::StringMap<Expansion> kExpansions = {
       {"arith.remf", binary<formula::fmod>},
       {"math.acos", unary<formula::acos>},
@@ -58,7 +65,7 @@ Expansion expansionOf(Operation *op, const Target &target) {
       {"math.atan2", binary<formula::atan2>},
       {"math.atanh", unary<formula::atanh>},
       {"math.cbrt", unary<formula::cbrt>},
-      {"math.clampf", [](const Terms &x) { return Terms{clamp(x[0], x[1], x[2])}; }},
+      {"math.clampf", clampPassingNaN},
       {"math.cos", unary<formula::cos>},
       {"math.cosh", unary<formula::cosh>},
       {"math.erf", unary<formula::erf>},

@@ -1,5 +1,6 @@
 #include "compiler/kernel/math/functions.h"
 
+#include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/Matchers.h>
 
@@ -76,7 +77,11 @@ Term floatToIntegerPower(Term base, Term exponent) {
     return *power;
 
   // The exponent may have more bits than the float.
-  Term wide = convert(exponent, base.builder().getI64Type());
+  Type word = base.builder().getI64Type();
+  Term wide = exponent.elementType().isIndex()
+                  ? exponent.with(arith::IndexCastOp::create(
+                        base.builder(), exponent.typeWith(word), exponent.value()))
+                  : convert(exponent, word);
   Term lowBits = wide & 0xfff;
   DoubleWord real =
       exactSum(convert(wide - lowBits, base.elementType()), convert(lowBits, base.elementType()));
@@ -88,6 +93,10 @@ Term floatToIntegerPower(Term base, Term exponent) {
 Term integerPower(Term base, Term exponent) {
   if (std::optional<Term> power = smallPower(base, exponent))
     return *power;
+
+  // The only exponents are 0 and -1, and a shift by 1 would be out of range.
+  if (exponent.elementType().isInteger(1))
+    return base | !exponent;
 
   // The state is the product so far, the current square, and the exponent's remaining bits.
   Term isNegative = exponent < 0;
