@@ -185,7 +185,14 @@ public:
     Id half = integers_.typeOf(x);
     Id both = writer_.compute(isSigned ? Op::OpSMulExtended : Op::OpUMulExtended,
                               writer_.type(Op::OpTypeStruct, {half, half}), {x.id, y.id});
-    return {compute(Op::OpCompositeExtract, {both, 0}), compute(Op::OpCompositeExtract, {both, 1})};
+    Integer low{compute(Op::OpCompositeExtract, {both, 0}), x.bits};
+    Integer high{compute(Op::OpCompositeExtract, {both, 1}), x.bits};
+    if (x.bits < 64) {
+      Integer spilled = integers_.apply(Op::OpShiftRightLogical, low, integers_.like(low, x.bits));
+      high = integers_.apply(Op::OpShiftLeftLogical, high, integers_.like(high, 64 - x.bits));
+      high = integers_.apply(Op::OpBitwiseOr, high, spilled.id);
+    }
+    return {give(low), give(high)};
   }
 
   SmallVector<Id, 2> addExtended() {
@@ -355,13 +362,17 @@ private:
   Id encodeOnSign() {
     Integer x = integer(0);
     uint64_t sign = uint64_t{1} << (x.bits - 1);
-    if (isa<arith::NegFOp>(op_))
-      return give(integers_.apply(Op::OpBitwiseXor, x, integers_.like(x, sign)));
-    Integer magnitude = integers_.apply(Op::OpBitwiseAnd, x, integers_.like(x, sign - 1));
     if (isa<math::AbsFOp>(op_))
-      return give(magnitude);
-    Id other = integers_.apply(Op::OpBitwiseAnd, integer(1), integers_.like(x, sign)).id;
-    return give(integers_.apply(Op::OpBitwiseOr, magnitude, other));
+      return give(integers_.apply(Op::OpBitwiseAnd, x, integers_.like(x, sign - 1)));
+    Id negated = give(integers_.apply(Op::OpBitwiseXor, x, integers_.like(x, sign)));
+    if (isa<arith::NegFOp>(op_))
+      return negated;
+
+    // Masking the bits together would do, but with AVX-512 lavapipe 22 miscompiles a select of
+    // that.
+    Id difference = integers_.apply(Op::OpBitwiseXor, x, integer(1).id).id;
+    Id signsDiffer = integers_.compare(Op::OpSLessThan, difference, integers_.like(x, 0));
+    return compute(Op::OpSelect, {signsDiffer, negated, operands_[0]});
   }
 
   /// GLSL's own say nothing of NaNs and zeros. Equal numbers differ in the sign of a zero at most.

@@ -51,7 +51,6 @@ Term magnitudeOfPower(Term base, DoubleWord exponent) {
   return select((base == 1) | (exponent.high == 0), 1, result);
 }
 
-/// A select around `copySign` would do, but lavapipe 22 miscompiles that with AVX-512.
 Term withSignOfPower(Term magnitude, Term base, Term isOdd) {
   return select(isOdd & hasSignBit(base), -magnitude, magnitude);
 }
