@@ -308,6 +308,12 @@ def test_suppression_of_many_boxes(tmp_path, rng):
     check_node(tmp_path, "NonMaxSuppression", boxes, scores, *limits, outputs=[INT64])
 
 
+def test_softmax_of_more_halves_than_a_half_can_count(tmp_path):
+    x = np.zeros(2**17, np.float16)
+    module = compile_model(tmp_path, single_node("Softmax", [x], [TensorProto.FLOAT16]))
+    np.testing.assert_array_equal(module.run([x], [x])[0], 2.0**-17)
+
+
 def test_dropout_in_training_fails_the_call(tmp_path, normal):
     model = single_node("Dropout", [normal(3), np.array(0.5, np.float32), np.array(False)])
     module = check(tmp_path, model, [normal(3), np.float32(0.5), np.bool_(False)])

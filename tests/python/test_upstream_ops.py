@@ -104,12 +104,45 @@ def test_a_multiply_add_rounds_once_without_an_instruction(tmp_path, rng, machin
     check(tmp_path, body, [x, y, z], [np.float64(exact).astype(dtype)], machine)
 
 
-def test_powers_with_odd_exponent_types(tmp_path):
+@pytest.mark.parametrize(("op", "function"), [("maxnumf", np.fmax), ("minnumf", np.fmin)])
+def test_extremes_of_halves_that_ignore_nan(tmp_path, op, function):
+    x, y = np.float16([[1, np.nan, 3, np.nan, -np.inf], [2, -1, np.nan, np.nan, 5]])
+    check(tmp_path, f"%y0 = arith.{op} %x0, %x1 : f16", [x, y], [function(x, y)])
+
+
+def test_a_map_with_a_remainder_is_checked_between_its_ends(tmp_path):
+    program = """func.func @main(%x: tensor<?xi32>) -> tensor<4xi32> {
+      %empty = tensor.empty() : tensor<4xi32>
+      %y = linalg.generic {iterator_types = ["parallel"],
+          indexing_maps = [affine_map<(i) -> (i * 2 mod 5)>, affine_map<(i) -> (i)>]}
+          ins(%x : tensor<?xi32>) outs(%empty : tensor<4xi32>) {
+        ^body(%element: i32, %old: i32):
+          linalg.yield %element : i32
+      } -> tensor<4xi32>
+      return %y : tensor<4xi32>
+    }"""
+    module, expected = compile_program(tmp_path, program), [np.int32([0, 2, 4, 1])]
+    assert_matches(module.run([np.arange(5, dtype=np.int32)], expected), expected)
+    assert "is outside" in tegula("run", module.path, "--input=4xi32=1", exit_code=2).stderr
+
+
+def test_the_upper_half_of_a_product_of_an_odd_width_on_vulkan(tmp_path, rng):
+    x, y = rng.integers(2**48, size=(2, 9))
+    body = """%a = arith.trunci %x0 : i64 to i48
+              %b = arith.trunci %x1 : i64 to i48
+              %low, %high = arith.mului_extended %a, %b : i48
+              %y0 = arith.extui %high : i48 to i64"""
+    check(tmp_path, body, [x, y], [np.int64(x.astype(object) * y >> 48)], VULKAN)
+
+
+def test_odd_integer_types(tmp_path):
     base, exponent = np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool)
     body = """%y0 = math.ipowi %x0, %x1 : i1
               %i = linalg.index 0 : index
-              %y1 = math.fpowi %x2, %i : f32, index"""
-    expected = [base | ~exponent, np.float32([1, -2, 4, -8])]
+              %y1 = math.fpowi %x2, %i : f32, index
+              %far = arith.constant -2 : index
+              %sum, %y2 = arith.addui_extended %i, %far : index, i1"""
+    expected = [base | ~exponent, np.float32([1, -2, 4, -8]), np.arange(4) >= 2]
     check(tmp_path, body, [base, exponent, np.full(4, -2, np.float32)], expected)
 
 
@@ -119,7 +152,8 @@ def test_loops_with_narrow_counters(tmp_path, machine, kind, dtype):
     first, end = np.int8([[-100, 3, 100, 5, 0], [100, -6, 127, 5, -1]])
     body = f"""%step = arith.constant 50 : i8
                %zero = arith.constant 0 : i32
-               %y0 = scf.for {kind} %i = %x0 to %x1 step %step iter_args(%sum = %zero) -> i32 : i8 {{
+               %y0 = scf.for {kind} %i = %x0 to %x1 step %step
+                   iter_args(%sum = %zero) -> i32 : i8 {{
                  %wide = arith.ext{"u" if kind else "s"}i %i : i8 to i32
                  %next = arith.addi %sum, %wide : i32
                  scf.yield %next : i32

@@ -122,6 +122,8 @@ bool isElementwiseOnTensors(Operation *op) {
 }
 
 LogicalResult decomposeSoftmax(Rewriter &rewriter, linalg::SoftmaxOp op) {
+  if (!op.hasPureTensorSemantics() || !isa<FloatType>(elementType(op.getInput())))
+    return rewriter.refuse() << "expected tensors of floats";
   FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
   return failed(results) ? rewriter.refuse() << "cannot be decomposed" : rewriter.replace(*results);
 }
@@ -143,6 +145,7 @@ LogicalResult legalizeFunction(func::FuncOp function) {
                  failed(rewriteAll(function, addShapeRewrites)) ||
                  failed(rewriteEach(function, decomposeSoftmax)) ||
                  failed(rewriteEach(function, isElementwiseOnTensors, rewriteElementwiseOp)) ||
+                 failed(rewriteAll(function, addAffineRewrites)) ||
                  failed(rewriteAll(function, addScalarRewrites)) ||
                  failed(rewriteAll(function, addConversionRewrites)) ||
                  failed(rewriteAll(function, addTorchRewrites)) ||

@@ -92,6 +92,7 @@ private:
 };
 
 void addShapeRewrites(Rewrites &rewrites);
+void addAffineRewrites(Rewrites &rewrites);
 void addScalarRewrites(Rewrites &rewrites);
 void addConversionRewrites(Rewrites &rewrites);
 void addTensorRewrites(Rewrites &rewrites);

@@ -101,6 +101,13 @@ LogicalResult rewriteCeilDivUI(Rewriter &rewriter, arith::CeilDivUIOp op) {
   return rewriter.replace(select(quotient * divisor != dividend, quotient + 1, quotient).value());
 }
 
+/// Upstream cannot lower this op on indices.
+LogicalResult rewriteAdditionWithCarry(Rewriter &rewriter, arith::AddUIExtendedOp op) {
+  Value sum = arith::AddIOp::create(rewriter, op.getLhs(), op.getRhs());
+  Value carry = arith::CmpIOp::create(rewriter, arith::CmpIPredicate::ult, sum, op.getLhs());
+  return rewriter.replace({sum, carry});
+}
+
 /// Shifting by the width or more, or by a negative amount, shifts every bit out.
 LogicalResult guardShift(Rewriter &rewriter, Operation *op) {
   Term amount = rewriter.term(op->getOperand(1));
@@ -162,11 +169,15 @@ LogicalResult rewriteAssertion(Rewriter &rewriter, cf::AssertOp op) {
 
 } // namespace
 
-void addScalarRewrites(Rewrites &rewrites) {
+void addAffineRewrites(Rewrites &rewrites) {
   rewrites.add(rewriteAffine<affine::AffineApplyOp, arith::AddIOp>);
   rewrites.add(rewriteAffine<affine::AffineMinOp, arith::MinSIOp>);
   rewrites.add(rewriteAffine<affine::AffineMaxOp, arith::MaxSIOp>);
+}
+
+void addScalarRewrites(Rewrites &rewrites) {
   rewrites.add(guardExtract);
+  rewrites.add(rewriteAdditionWithCarry);
   rewrites.add(rewriteAssertion);
   rewrites.add(countRounds);
   rewrites.add(markFusedMultiplyAdd);

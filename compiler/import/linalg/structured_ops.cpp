@@ -45,6 +45,48 @@ Nest takeApart(LinalgOp op) {
   return nest;
 }
 
+bool isLinear(AffineExpr position) {
+  return !position
+              .walk([](AffineExpr part) {
+                using enum AffineExprKind;
+                return WalkResult(
+                    failure(llvm::is_contained({Mod, FloorDiv, CeilDiv}, part.getKind())));
+              })
+              .wasInterrupted();
+}
+
+/// A position with a quotient or a remainder in it may be greatest anywhere, so a nest tries all.
+void checkEverywhere(Rewriter &rewriter, const Nest &nest, AffineExpr position, Term size) {
+  SmallVector<AffineMap> maps = nest.maps;
+  unsigned loops = maps.front().getNumDims();
+  maps.push_back(AffineMap::get(loops, 0, rewriter.getContext()));
+  Value yes = rewriter.single(rewriter.truth(true).value(), 0);
+  Value fits = rewriter.loops(nest.operands(), yes, maps, [&](ValueRange elements) {
+    SmallVector<Value> point;
+    for (unsigned loop = 0; loop < loops; ++loop)
+      point.push_back(linalg::IndexOp::create(rewriter, loop));
+    Value index = affine::expandAffineExpr(rewriter, rewriter.getLoc(), position, point, {});
+    return (rewriter.term(elements.back()) & rewriter.isWithin(rewriter.term(index), size)).value();
+  });
+  rewriter.check(rewriter.term(tensor::ExtractOp::create(rewriter, fits, ValueRange())),
+                 "an index is outside an operand's dimension of size {0}", size);
+}
+
+/// Whether the ranges of static loops alone show that a position is within a static size.
+bool surelyFits(ArrayRef<std::optional<Term>> extents, AffineExpr position, Term size) {
+  SmallVector<std::optional<int64_t>> firsts(extents.size(), 0);
+  SmallVector<std::optional<int64_t>> lasts;
+  for (const std::optional<Term> &extent : extents) {
+    std::optional<int64_t> known = extent ? getConstantIntValue(extent->value()) : std::nullopt;
+    lasts.push_back(known ? std::optional(*known - 1) : std::nullopt);
+  }
+  auto bound = [&](bool isUpper) {
+    return getBoundForAffineExpr(position, extents.size(), 0, firsts, lasts, isUpper);
+  };
+  std::optional<int64_t> greatest = bound(true);
+  return bound(false) >= 0 && greatest && greatest < getConstantIntValue(size.value());
+}
+
 /// `computed` has positions that are not just a loop's index, each with its dimension's size.
 LogicalResult checkBounds(Rewriter &rewriter, ArrayRef<std::optional<Term>> extents,
                           ArrayRef<std::pair<AffineExpr, Term>> computed) {
@@ -98,7 +140,14 @@ LogicalResult checkSizes(Rewriter &rewriter, const Nest &nest) {
                             "dimension " + Twine(dimension) + " of operand " + Twine(number));
     }
   }
-  return computed.empty() ? success() : checkBounds(rewriter, extents, computed);
+  if (computed.empty())
+    return success();
+  if (failed(checkBounds(rewriter, extents, computed)))
+    return failure();
+  for (auto [position, size] : computed)
+    if (!isLinear(position) && !surelyFits(extents, position, size))
+      checkEverywhere(rewriter, nest, position, size);
+  return success();
 }
 
 /// A reduction that keeps its dimensions writes at a constant 0. This drops those dimensions.

@@ -43,6 +43,12 @@ Terms maximumOnX86(const Terms &x) {
   return {fromBits((one | other) ^ ((one ^ other) & toBits(constantLike(x[0], -0.0))))};
 }
 
+/// The same instructions as LLVM's, but for numbers that came from f16 it would call a library.
+template <Term (*bound)(Term, formula::Operand)>
+Terms ignoringNaN(const Terms &x) {
+  return {select(isNaN(x[0]), x[1], bound(x[0], x[1]))};
+}
+
 Terms clampPassingNaN(const Terms &x) {
   return {x[0].apply<arith::MaximumFOp>(x[1]).apply<arith::MinimumFOp>(x[2])};
 }
@@ -53,6 +59,8 @@ Expansion expansionOf(Operation *op, const Target &target) {
     return isa<arith::MinimumFOp>(op) ? minimumOnX86 : maximumOnX86;
   if (op->hasAttr(kMayFlushAttr))
     return unary<formula::expOrZeroIfDenormal>;
+  if (isa<arith::MinNumFOp, arith::MaxNumFOp>(op) && target.has("sse4.1"))
+    return isa<arith::MinNumFOp>(op) ? ignoringNaN<formula::atMost> : ignoringNaN<formula::atLeast>;
   if (op->hasAttr(kRoundsOnceAttr) && (!target.hasFusedMultiplyAdd || target.isInterpreted))
     return [](const Terms &x) { return Terms{unroundedMultiplyAdd(x[0], x[1], x[2])}; };
   static const llvm::StringMap<Expansion> kExpansions = {
