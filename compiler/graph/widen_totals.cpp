@@ -92,6 +92,8 @@ bool piles(Value total, Value next) {
 std::optional<int64_t> stepsOf(Operation *op) {
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
     return staticExtent(generic, reductionLoops(generic));
+  if (auto collisions = op->getAttrOfType<IntegerAttr>(kCollisionsAttr))
+    return collisions.getInt();
 
   int64_t steps = 1;
   auto scatter = dyn_cast<tg::ScatterOp>(op);

@@ -5,6 +5,9 @@
 
 namespace tegula {
 
+/// On a `tg.scatter`, where it is known: the most updates that can land on one element.
+constexpr llvm::StringLiteral kCollisionsAttr = "tg.collisions";
+
 /// Whether the body of a reduction, a scan or a scatter makes `next` by adding terms to its
 /// argument `total`, a float or a complex number, and does nothing else with either.
 bool isSum(mlir::Value total, mlir::Value next);

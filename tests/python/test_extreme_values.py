@@ -143,3 +143,43 @@ def test_attention_divides_before_it_leaves_the_range(tmp_path, rng, shift, magn
 def test_exp_keeps_denormals(tmp_path):
     x = np.linspace(-95, -80, 61, dtype="f4")
     assert_matches([run(tmp_path, lambda x: jnp.log(jnp.exp(x)), x)], [x], 1e-4)
+
+
+SPECIALS = np.float32([0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 3e38, 1e-45])
+OPERATORS = {
+    "addf": np.add,
+    "subf": np.subtract,
+    "mulf": np.multiply,
+    "divf": np.divide,
+    "remf": np.fmod,
+    "maximumf": np.maximum,
+    "minimumf": np.minimum,
+    "maxnumf": np.fmax,
+    "minnumf": np.fmin,
+}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_no_constant_is_folded_by_a_rule_of_the_real_numbers(tmp_path, name):
+    row, whole = "tensor<9xf32>", f"tensor<{19 * 9}xf32>"
+    lines, parts = [f"%own = arith.{name} %x, %x : {row}"], ["%own"]
+    want = [OPERATORS[name](SPECIALS, SPECIALS)]
+    for i, constant in enumerate(SPECIALS):
+        lines += [
+            f"%c{i} = arith.constant dense<0x{constant.view(np.uint32):08X}> : {row}",
+            f"%left{i} = arith.{name} %c{i}, %x : {row}",
+            f"%right{i} = arith.{name} %x, %c{i} : {row}",
+        ]
+        parts += [f"%left{i}", f"%right{i}"]
+        want += [OPERATORS[name](constant, SPECIALS), OPERATORS[name](SPECIALS, constant)]
+    program = f"""func.func @main(%x: {row}) -> {whole} {{
+        {" ".join(lines)}
+        %all = tensor.concat dim(0) {", ".join(parts)} : ({", ".join([row] * 19)}) -> {whole}
+        return %all : {whole}
+    }}"""
+
+    want = np.concatenate(want)
+    (got,) = compile_program(tmp_path, program).run([SPECIALS], [want])
+    np.testing.assert_array_equal(got, want)
+    if not name.startswith(("max", "min")):  # NumPy gives either of two zeros.
+        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from harness import tensor_type
+from harness import tegula, tensor_type
 from machines import CUDA, HOST, VMVX, VULKAN
 from random_numerics import LONG, SUM_ERROR, Case, check_case, long_case
 
@@ -91,3 +91,17 @@ def test_scatters_sum_narrow_floats_in_f32(tmp_path, dtype):
     program = jax.jit(lambda x, i: jax.ops.segment_sum(x, i, 2)).lower(x, segments).as_text()
     (got,) = HOST.compile(tmp_path, program).run([x, segments], [x[:2]])
     np.testing.assert_array_equal(got.astype(np.float32), 4096)
+
+
+def test_scatters_with_few_collisions_stay_in_f32(tmp_path):
+    def pool(x):
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (3, 3), (2, 2), "SAME").sum()
+
+    def scatters(x, places):
+        return jax.grad(pool)(x), x.ravel().at[places].add(1, unique_indices=True)
+
+    model = tmp_path / "model.mlir"
+    model.write_text(jax.jit(scatters).lower(tenths(64, 64), np.arange(2000)).as_text())
+    text = tegula("compile", model, "--compile-to=graph", "-o", "-").stdout
+    assert text.count("tg.scatter") == 2
+    assert "f64" not in text

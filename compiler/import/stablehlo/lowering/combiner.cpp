@@ -4,6 +4,7 @@
 #include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/quantization.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
+#include "compiler/ir/sums.h"
 
 using namespace mlir;
 
@@ -58,11 +59,16 @@ Tensors Combiner::finish(Tensors accumulated) const {
 }
 
 Tensors Combiner::scatter(Tensors targets, Tensors updates, ArrayRef<int64_t> parallel,
+                          std::optional<int64_t> collisions,
                           function_ref<Destination(const Indices &)> destinationOf) const {
   targets = finish(targets);
-  return building::scatter(
+  Tensors results = building::scatter(
       op_.builder, targets, finish(std::move(updates)), parallel, destinationOf,
       [&](ArrayRef<Scalar> old, ArrayRef<Scalar> next) { return apply(old, next); });
+  if (collisions && results[0].value != targets[0].value)
+    results[0].value.getDefiningOp()->setAttr(kCollisionsAttr,
+                                              op_.builder.getI64IntegerAttr(*collisions));
+  return results;
 }
 
 Tensors Combiner::scan(Tensors inputs, int64_t dimension, bool isReversed) const {

@@ -22,8 +22,9 @@ public:
   Tensors finish(Tensors accumulated) const;
 
   /// Combines each update into the targets. No two updates that differ in one of the `parallel`
-  /// dimensions may have the same destination.
+  /// dimensions may have the same destination, and no more than `collisions` should, if it is set.
   Tensors scatter(Tensors targets, Tensors updates, llvm::ArrayRef<int64_t> parallel,
+                  std::optional<int64_t> collisions,
                   llvm::function_ref<Destination(const Indices &)> destinationOf) const;
   /// The running combination along a dimension, in the accumulators' types.
   Tensors scan(Tensors inputs, int64_t dimension, bool isReversed) const;

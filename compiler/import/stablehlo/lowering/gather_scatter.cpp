@@ -270,10 +270,14 @@ Tensors lowerScatter(const SourceOp &op) {
   for (auto [target, update] : llvm::zip(targets, updates))
     op.requireSameElement(target, update);
 
-  return combiner.scatter(
-      targets, updates, parallelDimensions(*indexing, updateShape), [&](const Indices &ofUpdate) {
-        return destinationOf(builder, *indexing, indices, shape, updateShape, ofUpdate);
-      });
+  std::optional<int64_t> collisions;
+  if (op.attributes.flag("unique_indices"))
+    collisions = 1;
+  return combiner.scatter(targets, updates, parallelDimensions(*indexing, updateShape), collisions,
+                          [&](const Indices &ofUpdate) {
+                            return destinationOf(builder, *indexing, indices, shape, updateShape,
+                                                 ofUpdate);
+                          });
 }
 
 } // namespace

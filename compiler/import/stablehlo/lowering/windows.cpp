@@ -207,11 +207,16 @@ Tensors lowerSelectAndScatter(const SourceOp &op) {
     if (window.size.constant() <= window.stride.constant() && window.dilation.is(1))
       parallel.push_back(static_cast<int64_t>(dimension));
 
+  // An element gets an update only from the windows that hold it.
+  uint32_t windowSize = 1;
+  for (const Window &window : windows)
+    windowSize = llvm::SaturatingMultiply<uint32_t>(windowSize, window.size.constant());
+
   Shape divisors =
       llvm::map_to_vector<4>(operand.shape, [](Index size) { return maximum(size, 1); });
   Tensor selected = selectInEachWindow(op, nest);
   Tensor target = broadcast(builder, op.operands[2], operand.shape);
-  return combiner.scatter({target}, {source}, parallel, [&](const Indices &place) {
+  return combiner.scatter({target}, {source}, parallel, windowSize, [&](const Indices &place) {
     Scalar number = extract(builder, selected, place);
     Indices position = delinearize(toIndex(number), divisors);
     for (auto [index, window, own] : llvm::zip(position, windows, place))
