@@ -265,7 +265,18 @@ def test_vector_extremes_of_zeros_and_nans(tmp_path, function):
         result = function(a, b)
         return result, jnp.signbit(result) & (result == result)
 
+    def with_constants(a):
+        return [with_signs(*pair) for b in values for pair in ((a, b), (b, a))]
+
     check_against_jax(tmp_path, with_signs, left, right, tolerance=0)
+    check_against_jax(tmp_path, with_constants, left, tolerance=0)
+
+
+def test_a_clamp_to_constants_takes_one_instruction_for_each(tmp_path):
+    model = tmp_path / "model.mlir"
+    model.write_bytes(export(lambda x: jnp.clip(x, 0, 6), np.zeros(8, "f4")))
+    text = tegula("compile", model, "--compile-to=kernel", "--target=x86-64-v3", "-o", "-").stdout
+    assert text.count("arith.cmpf") == 2
 
 
 def test_a_long_activation_before_padding_is_stored_once(tmp_path, rng):

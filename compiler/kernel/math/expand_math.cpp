@@ -7,6 +7,7 @@
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
+#include <mlir/IR/Matchers.h>
 #include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
@@ -31,13 +32,29 @@ Terms binary(const Terms &x) {
   return {function(x[0], x[1])};
 }
 
+/// The operand that is a constant other than NaN and -0, as that of a ReLU or a clamp is.
+std::optional<size_t> plainBoundOf(const Terms &x) {
+  for (size_t number : {1, 0})
+    if (APFloat bound(0.0); matchPattern(x[number].value(), m_ConstantFloat(&bound)) &&
+                            !bound.isNaN() && !bound.isNegZero())
+      return number;
+  return std::nullopt;
+}
+
 /// x86's own instructions give their second operand for a NaN and for two zeros. Between them, the
 /// two orders of the operands have all the bits of the right answer. LLVM takes twice as long.
 Terms minimumOnX86(const Terms &x) {
+  if (std::optional<size_t> bound = plainBoundOf(x))
+    return {atMost(x[1 - *bound], x[*bound])};
   return {fromBits(toBits(atMost(x[0], x[1])) | toBits(atMost(x[1], x[0])))};
 }
 
 Terms maximumOnX86(const Terms &x) {
+  if (std::optional<size_t> bound = plainBoundOf(x)) {
+    // Adding +0 turns -0 into +0, and changes nothing else.
+    bool isZero = matchPattern(x[*bound].value(), m_PosZeroFloat());
+    return {atLeast(isZero ? x[1 - *bound] + 0.0 : x[1 - *bound], x[*bound])};
+  }
   Term one = toBits(atLeast(x[0], x[1]));
   Term other = toBits(atLeast(x[1], x[0]));
   return {fromBits((one | other) ^ ((one ^ other) & toBits(constantLike(x[0], -0.0))))};
