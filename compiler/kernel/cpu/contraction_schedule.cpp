@@ -21,6 +21,8 @@ constexpr int64_t kLeastTileWork = int64_t{64} * 1024;
 
 /// Enough multiply-adds for each weight to hide its fetch from memory several times over.
 constexpr int64_t kMostBlockRows = 256;
+/// Bounds the scratch for the left matrix, where the cache sets no limit to the depth.
+constexpr int64_t kLongestStream = 4096;
 
 /// In level 1, addresses that are a multiple of this apart compete for one set, of 8 lines or more.
 constexpr int64_t kCacheWayBytes = 4096;
@@ -105,14 +107,15 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   schedule.stepUnroll = chooseUnroll(shape.runLength, registers);
 
   // The block of rows takes 3/8 of level 2, and this strip and the next an eighth each. With one
-  // tile of rows a strip is read once, and need not stay.
+  // tile of rows a strip is read once, and need not stay. It streams best uncut, so there the
+  // microkernel sums in blocks by itself.
   schedule.blockRows =
       lightRows.value_or(evenBlock(shape.rows, rowLimit(shape, registers), registers.rows));
   int64_t eighth = target.level2CacheBytes / 8 / shape.sumBytes;
-  int64_t depthLimit = SumLoop::kProductBlockTerms;
-  if (!isOneTileHigh)
-    depthLimit =
-        std::min({depthLimit, 3 * eighth / schedule.blockRows, eighth / registers.columns()});
+  int64_t depthLimit = std::min(
+      {SumLoop::kProductBlockTerms, 3 * eighth / schedule.blockRows, eighth / registers.columns()});
+  if (isOneTileHigh && !target.isInterpreted)
+    depthLimit = kLongestStream;
   schedule.blockSteps =
       evenBlock(shape.runLength, depthLimit, std::max(registers.lanes, kDepthUnroll));
   schedule.blockRuns = evenBlock(shape.runs, depthLimit / schedule.blockSteps, 1);

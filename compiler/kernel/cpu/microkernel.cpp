@@ -1,8 +1,10 @@
 // The innermost loop of a BlockProduct, whose sums stay in registers.
 #include "compiler/kernel/cpu/block_product.h"
+#include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
+#include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
 
@@ -22,6 +24,11 @@ Value multiplyAdd(VectorBuilder &builder, Value left, Value right, Value sum) {
   if (cast<VectorType>(sum.getType()).getElementType().isInteger())
     return arith::AddIOp::create(builder, sum, arith::MulIOp::create(builder, left, right));
   return vector::FMAOp::create(builder, left, right, sum);
+}
+
+SumLoop loopOver(VectorBuilder &builder, ValueRange sums) {
+  Type type = dyn_cast<FloatType>(getElementTypeOrSelf(sums.front()));
+  return {builder, SmallVector<Type>(sums.size(), type), SumLoop::kProductBlockTerms};
 }
 
 } // namespace
@@ -54,7 +61,9 @@ void BlockProduct::multiplyTile(const Strip &strip, Index firstRow, int64_t heig
 
 BlockProduct::Values BlockProduct::multiplyRuns(const Strip &strip, ArrayRef<Index> rows) {
   Values zeros(rows.size() * strip.vectors, builder_.zero(builder_.vectorOf(sumType_)));
-  return builder_.loop(runs_.count, zeros, [&](Index run, ValueRange before) {
+  SumLoop runs = loopOver(builder_, zeros);
+  int64_t terms = scale_ ? 1 : runs.termsOf(steps_.count, 1);
+  return runs.run(runs_.count, terms, zeros, [&](Index run, ValueRange before) {
     if (multipliesSquares())
       return multiplyRunInSquares(strip, rows, run, before);
     if (!scale_)
@@ -77,10 +86,11 @@ BlockProduct::Values BlockProduct::multiplyRun(const Strip &strip, ArrayRef<Inde
     unroll = builder_.width();
 
   Index rounds = floorDiv(steps_.count, unroll);
-  Values most = builder_.loop(rounds, sums, [&](Index round, ValueRange before) {
+  auto doRound = [&](Index round, ValueRange before) {
     prefetchRight(strip, run, round, unroll);
     return multiplyRound(strip, rows, {run, round * unroll}, unroll, before);
-  });
+  };
+  Values most = loopOver(builder_, sums).run(rounds, unroll, sums, doRound);
   if (unroll == schedule_.stepUnroll || mod(runLength_, unroll).is(0))
     return most;
   return builder_.loop(mod(steps_.count, unroll), most, [&](Index step, ValueRange before) {
