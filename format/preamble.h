@@ -4,8 +4,8 @@
 //   metadata    a FlatBuffer whose root is the `Module` of module.fbs
 //   data        the blobs that the metadata lists: code, weights and initial state
 //
-// The file is mapped, not read, and weights are used where they lie. The preamble holds a checksum
-// of itself and of the metadata, and the metadata holds one for each blob.
+// Weights are used where they lie in the file's image, so it can be mapped. The preamble holds a
+// checksum of itself and of the metadata, and the metadata holds one for each blob.
 #pragma once
 
 #include <array>

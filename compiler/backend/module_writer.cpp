@@ -11,6 +11,7 @@
 #include "compiler/ir/external_weights.h"
 #include "compiler/ir/forms.h"
 #include "compiler/ir/kernels.h"
+#include "compiler/ir/random_state.h"
 #include "compiler/ir/shapes.h"
 #include "format/element_type.h"
 #include "format/preamble.h"
@@ -62,9 +63,13 @@ LogicalResult describeSignature(func::FuncOp function, format::SignatureT &signa
                                  append(signature.results))))
       return failure();
 
-  for (unsigned index : llvm::seq(function.getNumArguments()))
-    if (std::optional<unsigned> result = donatedTo(function, index))
-      signature.results[*result]->donor = static_cast<int32_t>(index);
+  for (unsigned index : llvm::seq(function.getNumArguments())) {
+    if (std::optional<unsigned> result = donatedTo(function, index)) {
+      format::ParameterT &taker = *signature.results[*result];
+      taker.donor = static_cast<int32_t>(index);
+      taker.is_donated_by_model = !function.getArgAttr(index, kDonatedByUserAttr);
+    }
+  }
   return success();
 }
 
@@ -76,6 +81,7 @@ bool isZeroSplat(ElementsAttr constant) {
 void describeState(ml_program::GlobalOp global, BlobTable &blobs, format::StateT &state) {
   state.name = global.getSymName().str();
   state.size_bytes = staticSizeBytes(cast<RankedTensorType>(global.getType())).value_or(0);
+  state.is_random = global->hasAttr(kRandomStateAttr) && state.size_bytes == sizeof(uint64_t);
   auto initial = dyn_cast_if_present<ElementsAttr>(global.getValueAttr());
   if (initial && !isZeroSplat(initial))
     state.initial_blob = static_cast<int32_t>(blobs.add(initial));

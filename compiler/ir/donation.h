@@ -15,6 +15,10 @@ namespace tegula {
 /// From the planned form on, the two have the same type and sizes.
 constexpr llvm::StringLiteral kDonatedToAttr = "tg.donated_to";
 
+/// On an argument that the user donates. A model's own donation is for its framework's arrays, and
+/// gives no consent to overwrite others.
+constexpr llvm::StringLiteral kDonatedByUserAttr = "tg.donated_by_user";
+
 inline std::optional<unsigned> donatedTo(mlir::func::FuncOp function, unsigned argument) {
   auto result = function.getArgAttrOfType<mlir::IntegerAttr>(argument, kDonatedToAttr);
   if (!result || result.getValue().uge(function.getNumResults()))

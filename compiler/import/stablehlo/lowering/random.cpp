@@ -6,6 +6,7 @@
 #include "compiler/import/builder/constants.h"
 #include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
+#include "compiler/ir/random_state.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -199,7 +200,7 @@ Tensors lowerThreefryCall(const SourceOp &op) {
                  });
 }
 
-/// A tensor that holds how often this point of the program has been passed, in the session.
+/// A tensor that counts how often this point of the program has been passed, from a random start.
 Tensor countPasses(const SourceOp &op) {
   GraphBuilder &builder = op.builder;
   auto type = RankedTensorType::get({}, builder.getI64Type());
@@ -207,6 +208,7 @@ Tensor countPasses(const SourceOp &op) {
   auto global = ml_program::GlobalOp::create(detached, builder.getLoc(), "rng_passes", type,
                                              /*is_mutable=*/true, builder.getZeroAttr(type),
                                              builder.getStringAttr("private"));
+  global->setAttr(kRandomStateAttr, builder.getUnitAttr());
   auto name = FlatSymbolRefAttr::get(op.translator.symbols().insert(global));
 
   Tensor passes = tensorOf(builder, ml_program::GlobalLoadOp::create(builder, type, name),
