@@ -271,9 +271,11 @@ LogicalResult pairDonations(ModuleOp module, ArrayRef<std::string> donated) {
       for (unsigned argument : findArguments(function, word))
         asked.emplace_back(function, argument);
 
-  for (auto [function, argument] : asked)
+  for (auto [function, argument] : asked) {
+    function.setArgAttr(argument, kDonatedByUserAttr, UnitAttr::get(module.getContext()));
     if (!function.getArgAttr(argument, kOfferedArgumentAttr))
       function.setArgAttr(argument, kOfferedArgumentAttr, UnitAttr::get(module.getContext()));
+  }
   llvm::for_each(entriesOf(module), pairOffers);
 
   for (const std::string &word : donated) {
