@@ -20,8 +20,8 @@ else()
 endif()
 
 add_library(tegula_runtime STATIC
-  base/control_groups.cpp
-  base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp base/memory.cpp base/memory_use.cpp
+  base/control_groups.cpp base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp
+  base/interruption.cpp base/memory.cpp base/memory_use.cpp
   base/output_file.cpp base/packed_memory.cpp base/status.cpp base/tensor_type.cpp
   base/thread_pool.cpp base/topology.cpp
   io/compare.cpp io/element_text.cpp io/float_codec.cpp io/npy.cpp io/read_values.cpp
@@ -29,7 +29,7 @@ add_library(tegula_runtime STATIC
   io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp
   module/disassemble.cpp module/dispatches.cpp module/module.cpp module/verify_program.cpp
   module/vmvx_code.cpp
-  vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp
+  vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp vm/seeding.cpp vm/states.cpp
   device/cpu/cpu_code.cpp device/cpu/cpu_launcher.cpp device/cpu/vmvx_interpreter.cpp
   device/cpu/vmvx_matmul.cpp
   api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp ${gpu_sources})
@@ -44,7 +44,7 @@ set_source_files_properties(
   base/control_groups.cpp
   api/weights.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
   io/parameter_files.cpp io/read_values.cpp io/safetensors.cpp io/write_results.cpp
-  module/disassemble.cpp module/module.cpp module/vmvx_code.cpp ${gpu_sources}
+  module/disassemble.cpp module/module.cpp module/vmvx_code.cpp vm/states.cpp ${gpu_sources}
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
 # A square root vectorizes only if it need not set errno, and some loops cannot on every CPU.
 set_source_files_properties(device/cpu/vmvx_interpreter.cpp PROPERTIES
@@ -54,11 +54,13 @@ set_source_files_properties(api/tegula.cpp PROPERTIES
 set_target_properties(tegula_runtime PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 
-# libtegula.so has the same objects, and exports only the C API.
+# libtegula.so has the same objects, and exports only the C API. It may have installed a signal
+# handler, so it is never unloaded.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 add_library(tegula_shared SHARED $<TARGET_OBJECTS:tegula_runtime>)
 target_link_libraries(tegula_shared PRIVATE
   tegula_format Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
-target_link_options(tegula_shared PRIVATE LINKER:--gc-sections LINKER:--version-script=${exports})
+target_link_options(tegula_shared PRIVATE
+  LINKER:--gc-sections LINKER:-z,nodelete LINKER:--version-script=${exports})
 set_target_properties(tegula_shared PROPERTIES
   OUTPUT_NAME tegula LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})

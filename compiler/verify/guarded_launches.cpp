@@ -220,6 +220,8 @@ void serveCalls(const ModuleCalls &calls, const Descriptor &socket) {
   if (!session.ok())
     guard.fail(session.status());
 
+  // The reference starts all state as the program declares it.
+  session->keepRandomStateAsDeclared();
   session->setObserver(&guard);
   for (int call = 0; call < calls.count; ++call)
     if (Status status = makeCall(calls, *session, guard); !status.ok())

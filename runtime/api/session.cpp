@@ -46,9 +46,11 @@ Result<std::span<const TensorView>> Session::call(size_t function,
                                                   std::span<const TensorView> arguments,
                                                   std::span<const Destination> destinations) {
   StandardFloatMode mode;
-  if (transfers_)
-    return transfers_->call(function, arguments, destinations);
-  return interpreter_->call(function, arguments, destinations);
+  interruption().beginCall();
+  auto results = transfers_ ? transfers_->call(function, arguments, destinations)
+                            : interpreter_->call(function, arguments, destinations);
+  interruption().endCall();
+  return results;
 }
 
 } // namespace tegula::runtime

@@ -29,6 +29,14 @@ public:
       interpreter_->setResultAllocator(allocator);
   }
 
+  /// Makes the random numbers of the following calls depend on nothing else.
+  void seed(uint64_t seed) { interpreter_->seeding().seed(seed); }
+  /// Before the first call: the random counters start as the program declares, like other state.
+  void keepRandomStateAsDeclared() { interpreter_->seeding().stop(); }
+
+  /// Other threads may use it during a call.
+  Interruption &interruption() { return interpreter_->interruption(); }
+
   /// For a caller who will keep all tensors on the GPU from now on.
   void releaseStandIns() {
     if (transfers_)

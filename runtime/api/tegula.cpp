@@ -12,6 +12,7 @@ using namespace tegula::runtime;
 
 static_assert(TEGULA_I1 == static_cast<int>(ElementType::I1));
 static_assert(TEGULA_COMPLEX_F64 == static_cast<int>(ElementType::ComplexF64));
+static_assert(TEGULA_CANCELLED == static_cast<int>(StatusCode::Cancelled));
 static_assert(TEGULA_DYNAMIC_SIZE == format::kDynamicSize);
 
 // NOLINTBEGIN(readability-identifier-naming): the C API's names.
@@ -77,7 +78,8 @@ struct ModuleOptions {
 
 Result<ModuleOptions> readModuleOptions(const tegula_module_options *given) {
   TEGULA_ASSIGN(tegula_module_options options, readOptions(given));
-  ModuleOptions read{{.checkWeights = !options.skip_weight_checksums}, {}};
+  ModuleOptions read{{.checkWeights = !options.skip_weight_checksums, .mapFile = options.map_file},
+                     {}};
   for (size_t index = 0; index < options.parameter_path_count; ++index) {
     if (!options.parameter_paths || !options.parameter_paths[index])
       return badInput("the path of parameter file ", index, " is NULL");
@@ -274,6 +276,22 @@ int32_t tegula_module_result_donor(const tegula_module *module, size_t function,
   return module->executable->module.metadata().signatures[function]->results[result]->donor;
 }
 
+bool tegula_module_is_donated_by_model(const tegula_module *module, size_t function,
+                                       size_t result) {
+  return tegula_module_result_donor(module, function, result) >= 0 &&
+         module->executable->module.metadata()
+             .signatures[function]
+             ->results[result]
+             ->is_donated_by_model;
+}
+
+const void *tegula_module_content(const tegula_module *module, size_t *size_bytes) {
+  Bytes content = module ? module->executable->module.content() : Bytes();
+  if (size_bytes)
+    *size_bytes = content.size();
+  return content.data();
+}
+
 const char *tegula_module_metadata(const tegula_module *module) {
   return module ? module->executable->module.metadata().metadata.c_str() : "";
 }
@@ -325,6 +343,25 @@ void tegula_session_set_result_allocator(tegula_session *session, tegula_result_
                                          void *context) {
   if (session)
     session->session.setResultAllocator({allocator, context});
+}
+
+void tegula_session_seed(tegula_session *session, uint64_t seed) {
+  if (session)
+    session->session.seed(seed);
+}
+
+bool tegula_session_cancel(tegula_session *session) {
+  return session && session->session.interruption().cancel();
+}
+
+void tegula_session_set_interrupt_handler(tegula_session *session, tegula_interrupt_handler handler,
+                                          void *context) {
+  if (session)
+    session->session.interruption().setHandler({handler, context});
+}
+
+bool tegula_session_interrupt(tegula_session *session) {
+  return session && session->session.interruption().interrupt();
 }
 
 tegula_status tegula_session_call(tegula_session *session, size_t function,

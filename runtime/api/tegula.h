@@ -19,7 +19,7 @@ extern "C" {
 
 #define TEGULA_API __attribute__((visibility("default")))
 
-/// The numbers are also the exit codes of the `tegula` command.
+/// The numbers up to 4 are also the exit codes of the `tegula` command.
 typedef enum tegula_status {
   TEGULA_OK = 0,
   /// An unreadable or damaged file, a wrong type or shape, or a failed shape assertion.
@@ -28,6 +28,8 @@ typedef enum tegula_status {
   TEGULA_RESOURCE_FAILED = 3,
   /// A bug in Tegula.
   TEGULA_INTERNAL_ERROR = 4,
+  /// The call was stopped by `tegula_session_cancel` or by an interrupt handler.
+  TEGULA_CANCELLED = 5,
 } tegula_status;
 
 /// The message of this thread's last failure, valid until its next one.
@@ -104,7 +106,7 @@ typedef struct tegula_module tegula_module;
 /// Zero this and set `struct_size`; zero is the default of every option.
 typedef struct tegula_module_options {
   size_t struct_size;
-  /// Leaves the weights unread until a call needs them. Code and metadata are always checked.
+  /// Code and metadata are always checked.
   bool skip_weight_checksums;
   /// The safetensors, GGUF or .npz files of a module with external parameters. Loading packs them,
   /// once for all sessions, and does not need the files afterwards.
@@ -112,9 +114,12 @@ typedef struct tegula_module_options {
   size_t parameter_path_count;
   /// "cpu", "cuda" or "vulkan", and perhaps ":INDEX". By default, the best that the module can use.
   const char *device;
+  /// Maps the file instead of reading it. Processes then share the weights, and without checksums
+  /// they stay unread until a call needs them. The file must not be written to while it is in use.
+  bool map_file;
 } tegula_module_options;
 
-/// Maps the file, which must not be changed in place while it is in use. `options` may be NULL.
+/// The module does not need the file afterwards, unless `map_file` is set. `options` may be NULL.
 TEGULA_API tegula_status tegula_module_load_file(const char *path,
                                                  const tegula_module_options *options,
                                                  tegula_module **module);
@@ -159,6 +164,14 @@ TEGULA_API const tegula_signature *tegula_module_signature(const tegula_module *
 /// The argument that is donated to a result, or -1. See `tegula_session_call`.
 TEGULA_API int32_t tegula_module_result_donor(const tegula_module *module, size_t function,
                                               size_t result);
+
+/// Whether only the model asks for that donation, as with JAX's `donate_argnums`, and no
+/// `--donate`. A binding then leaves alone the arrays that the model's framework would.
+TEGULA_API bool tegula_module_is_donated_by_model(const tegula_module *module, size_t function,
+                                                  size_t result);
+
+/// The bytes of the module's file, as they were loaded. Valid as long as `module`.
+TEGULA_API const void *tegula_module_content(const tegula_module *module, size_t *size_bytes);
 
 /// The text that was given to `tegula compile --metadata`, or "". Valid as long as `module`.
 TEGULA_API const char *tegula_module_metadata(const tegula_module *module);
@@ -225,6 +238,28 @@ typedef void *(*tegula_result_allocator)(void *context, size_t result, size_t si
 TEGULA_API void tegula_session_set_result_allocator(tegula_session *session,
                                                     tegula_result_allocator allocator,
                                                     void *context);
+
+/// Makes the random numbers of the following calls depend on `seed` alone. Without it they are
+/// independent of those of every other session and process. Not during a call.
+TEGULA_API void tegula_session_seed(tegula_session *session, uint64_t seed);
+
+/// Stops the session's running call, which soon returns `TEGULA_CANCELLED` unless it is about to
+/// end anyway. Any thread may call this, also in a signal handler, and it does not wait. If no call
+/// is running, it returns false and has no effect on later ones.
+TEGULA_API bool tegula_session_cancel(tegula_session *session);
+
+/// Runs on the thread that makes a call, in the middle of it. True cancels the call. It may take
+/// locks, allocate and use other sessions, and it must return.
+typedef bool (*tegula_interrupt_handler)(void *context);
+
+/// For a caller who can decide only on the calling thread, as a language's signal handlers do. NULL
+/// undoes it. Not during a call.
+TEGULA_API void tegula_session_set_interrupt_handler(tegula_session *session,
+                                                     tegula_interrupt_handler handler,
+                                                     void *context);
+
+/// As `tegula_session_cancel`, but the call only runs its interrupt handler.
+TEGULA_API bool tegula_session_interrupt(tegula_session *session);
 
 /// Runs a function to its end, and describes its results in `results`.
 ///

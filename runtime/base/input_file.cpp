@@ -35,21 +35,27 @@ constexpr auto kMarks = std::to_array<Mark>({
     {0, "PK\x03\x04", "a ZIP archive"},
 });
 
+bool startsWith(int descriptor, Bytes mark) {
+  std::string start(mark.size(), '\0');
+  return pread(descriptor, start.data(), start.size(), 0) == std::ssize(mark) &&
+         start == textOf(mark);
+}
+
 } // namespace
 
-Result<InputFile> InputFile::open(const std::string &path) {
+Result<InputFile> InputFile::open(const std::string &path, Bytes markToCopy) {
   if (path == "-")
-    return read(STDIN_FILENO, "standard input");
+    return read(STDIN_FILENO, "standard input", markToCopy);
   if (path.empty())
     return badInput("the name of the input file is empty");
 
   Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.isOpen())
     return systemError(errno, "cannot read " + path);
-  return read(file.number(), path);
+  return read(file.number(), path, markToCopy);
 }
 
-Result<InputFile> InputFile::read(int descriptor, const std::string &name) {
+Result<InputFile> InputFile::read(int descriptor, const std::string &name, Bytes markToCopy) {
   std::string action = "cannot read " + name;
   struct stat status{};
   if (fstat(descriptor, &status) != 0)
@@ -59,6 +65,9 @@ Result<InputFile> InputFile::read(int descriptor, const std::string &name) {
 
   if (S_ISREG(status.st_mode) && status.st_size > 0) {
     size_t sizeBytes = status.st_size;
+    if (!markToCopy.empty() && startsWith(descriptor, markToCopy))
+      return readCopy(descriptor, sizeBytes, action);
+
     void *mapping = mmap(nullptr, sizeBytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (mapping != MAP_FAILED) {
       // What is not cached yet is then read into huge pages, where the file system can.
@@ -71,6 +80,22 @@ Result<InputFile> InputFile::read(int descriptor, const std::string &name) {
       return systemError(errno, action);
   }
   return readStream(descriptor, action);
+}
+
+Result<InputFile> InputFile::readCopy(int descriptor, size_t sizeBytes, const std::string &action) {
+  TEGULA_ASSIGN(Memory memory, Memory::allocateUncounted(sizeBytes).at(action));
+  size_t filled = 0;
+  while (filled < sizeBytes) {
+    ssize_t count =
+        pread(descriptor, memory.data() + filled, sizeBytes - filled, static_cast<off_t>(filled));
+    if (count == 0)
+      break;
+    if (count > 0)
+      filled += count;
+    else if (errno != EINTR)
+      return systemError(errno, action);
+  }
+  return InputFile(std::move(memory), filled);
 }
 
 Result<InputFile> InputFile::readStream(int descriptor, const std::string &action) {

@@ -1,7 +1,8 @@
 // The whole content of a file as bytes in memory.
 //
 // A regular file is mapped, so opening one costs nothing whatever its size, and its pages are
-// shared with the system's cache. A pipe is read to its end.
+// shared with the system's cache. Its bytes then change when the file does, so content that is kept
+// for long is copied instead. A pipe is read to its end.
 #pragma once
 
 #include "runtime/base/memory.h"
@@ -11,11 +12,11 @@ namespace tegula::runtime {
 
 class InputFile {
 public:
-  /// "-" is standard input.
-  static Result<InputFile> open(const std::string &path);
+  /// "-" is standard input. A file that starts with `markToCopy`, if one is given, is copied.
+  static Result<InputFile> open(const std::string &path, Bytes markToCopy = {});
 
   /// `name` is for messages. The descriptor stays the caller's, and may be closed afterwards.
-  static Result<InputFile> read(int descriptor, const std::string &name);
+  static Result<InputFile> read(int descriptor, const std::string &name, Bytes markToCopy = {});
 
   /// For content that was made in memory, such as by decompressing it.
   static InputFile holding(Memory content);
@@ -28,6 +29,7 @@ public:
 
 private:
   InputFile(Memory memory, size_t sizeBytes) : memory_(std::move(memory)), sizeBytes_(sizeBytes) {}
+  static Result<InputFile> readCopy(int descriptor, size_t sizeBytes, const std::string &action);
   static Result<InputFile> readStream(int descriptor, const std::string &action);
 
   Memory memory_;

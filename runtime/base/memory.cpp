@@ -63,7 +63,18 @@ Result<Memory> Memory::allocate(size_t sizeBytes, Heap *heap) {
   if (heap) {
     TEGULA_ASSIGN(memory.data_, heap->allocate(sizeBytes));
     memory.heap_ = heap;
-  } else if (sizeBytes < kSmallestHugeBlockBytes) {
+    memory.size_ = sizeBytes;
+  } else {
+    TEGULA_ASSIGN(memory, allocateUncounted(sizeBytes));
+  }
+  noteAllocated(sizeBytes, heap ? Side::Device : Side::Host);
+  memory.isCounted_ = true;
+  return memory;
+}
+
+Result<Memory> Memory::allocateUncounted(size_t sizeBytes) {
+  Memory memory;
+  if (sizeBytes < kSmallestHugeBlockBytes) {
     size_t roundedBytes = roundUp(std::max<size_t>(sizeBytes, 1), format::kBufferAlignment);
     memory.data_ =
         static_cast<std::byte *>(std::aligned_alloc(format::kBufferAlignment, roundedBytes));
@@ -74,8 +85,6 @@ Result<Memory> Memory::allocate(size_t sizeBytes, Heap *heap) {
 
   if (!memory.data_)
     return outOfMemory(sizeBytes);
-  noteAllocated(sizeBytes, heap ? Side::Device : Side::Host);
-  memory.isCounted_ = true;
   memory.size_ = sizeBytes;
   return memory;
 }

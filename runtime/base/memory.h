@@ -33,6 +33,8 @@ public:
   /// Aligned to `format::kBufferAlignment`, of undefined content, and never null. It is the host's
   /// unless there is a `heap`, which must outlive it.
   static Result<Memory> allocate(size_t sizeBytes, Heap *heap = nullptr);
+  /// The host's, for what is no tensor memory and so stays out of the account of memory_use.h.
+  static Result<Memory> allocateUncounted(size_t sizeBytes);
   static Result<Memory> copyOf(std::span<const std::byte> bytes);
 
   /// Takes over what `mmap` returned.

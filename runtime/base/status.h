@@ -22,6 +22,8 @@ enum class StatusCode : uint8_t {
   BadInput = 2,
   ResourceFailed = 3,
   InternalError = 4,
+  /// No command ends with this one.
+  Cancelled = 5,
 };
 
 class [[nodiscard]] Status {

@@ -65,6 +65,7 @@ Status ThreadPool::startThread(Worker &worker) {
   sigfillset(&blocked);
   for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGPROF})
     sigdelset(&blocked, fault);
+  Interruption::removeAlertsFrom(blocked);
   pthread_sigmask(SIG_BLOCK, &blocked, &before);
 
   worker.pool = this;
@@ -125,7 +126,7 @@ bool ThreadPool::waitOrHelp(std::span<Worker> others, auto isDone) {
   return false;
 }
 
-void ThreadPool::run(int64_t tileCount, Task task, void *context) {
+void ThreadPool::run(int64_t tileCount, Task task, void *context, Interruption *interruption) {
   if (tileCount > 0 && (tileCount == 1 || workerCount() == 1)) {
     task(context, 0, 0, tileCount);
     return;
@@ -143,9 +144,12 @@ void ThreadPool::run(int64_t tileCount, Task task, void *context) {
 
     drainAll(0);
     auto isDone = [&] { return job_.unfinishedTiles.load(std::memory_order_acquire) == 0; };
+    std::span others = std::span(workers_).subspan(1);
     if (!spinUntil(isDone))
-      while (!waitOrHelp(std::span(workers_).subspan(1), isDone)) {
-      }
+      while (!waitOrHelp(others, isDone))
+        if (interruption && interruption->shouldStop())
+          for (Worker &other : others)
+            other.hold(Interruption::alert);
     caller.finishWork();
     firstTile += count;
   }

@@ -14,7 +14,7 @@
 // sleep after a while.
 #pragma once
 
-#include "runtime/base/status.h"
+#include "runtime/base/interruption.h"
 
 #include <atomic>
 #include <pthread.h>
@@ -38,8 +38,9 @@ public:
 
   [[nodiscard]] size_t workerCount() const { return workers_.size(); }
 
-  /// Returns when every tile has been done once. One thread at a time may call it.
-  void run(int64_t tileCount, Task task, void *context);
+  /// Returns when every tile has been done once. One thread at a time may call it. While it waits
+  /// for the other workers it serves `interruption`, and alerts them if they must stop.
+  void run(int64_t tileCount, Task task, void *context, Interruption *interruption = nullptr);
 
 private:
   /// Two cache lines, because CPUs fetch them in pairs.

@@ -1,5 +1,7 @@
 #include "runtime/device/gpu_launcher.h"
 
+#include "runtime/module/dispatches.h"
+
 #include <bit>
 #include <cstring>
 
@@ -12,19 +14,24 @@ using Word = GpuCommand::Word;
 constexpr size_t kMostKeptWords = 8 * kMostRecordedWords;
 constexpr size_t kMostRecordings = 4096;
 
+/// A recording cannot be stopped, so this bounds how long a cancelled call goes on.
+constexpr double kMostRecordedSeconds = 0.04;
+/// A guess, for a GPU that is software.
+constexpr double kEmulationSlowdown = 200;
+
 Word wordOf(Bytes buffer, bool isWritten) {
   return {reinterpret_cast<uintptr_t>(buffer.data()), buffer.size(), isWritten};
 }
 
-/// So it is assumed of a word that the module does not describe.
-bool mayWrite(const format::KernelT &kernel, size_t word) {
-  bool isDescribed = false;
-  for (const auto &tensor : kernel.tensors) {
-    if (tensor->word == word && tensor->is_output)
-      return true;
-    isDescribed |= tensor->word == word;
-  }
-  return !isDescribed;
+/// A guess, from the rates of a small GPU. It depends on the launch alone, so calls that repeat are
+/// cut into the same recordings.
+double estimateSeconds(const format::KernelT &kernel, const Launch &launch) {
+  constexpr double kOperationsPerSecond = 2e12;
+  constexpr double kBytesPerSecond = 2e11;
+  constexpr double kLaunchSeconds = 2e-6;
+  return kLaunchSeconds +
+         std::max(evaluateSum(kernel.operations, launch.words) / kOperationsPerSecond,
+                  evaluateSum(kernel.bytes, launch.words) / kBytesPerSecond);
 }
 
 } // namespace
@@ -40,7 +47,11 @@ Status GpuLauncher::launch(const Launch &launch) {
   for (size_t word = 0; word < launch.words.size(); ++word)
     command.words.push_back({launch.words[word], launch.sizes[word], mayWrite(kernel, word)});
   command.words.push_back(wordOf(scratch_.bytes().first(launch.scratchBytes), true));
-  return add(std::move(command));
+  TEGULA_TRY(add(std::move(command)));
+
+  pendingSeconds_ +=
+      estimateSeconds(kernel, launch) * (gpu().isEmulated() ? kEmulationSlowdown : 1);
+  return pendingSeconds_ > kMostRecordedSeconds ? finish() : Status();
 }
 
 Status GpuLauncher::copy(std::span<std::byte> to, Bytes from) {
@@ -109,6 +120,7 @@ Status GpuLauncher::add(GpuCommand command) {
 Status GpuLauncher::runPending() {
   if (pending_.empty())
     return {};
+  pendingSeconds_ = 0;
   uint64_t releaseCount = gpu().releaseCount();
   if (std::exchange(releaseCount_, releaseCount) != releaseCount ||
       recordedWords_ > kMostKeptWords || recordings_.size() > kMostRecordings) {

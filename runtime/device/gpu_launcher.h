@@ -1,8 +1,9 @@
 // Runs a host program's work on a GPU.
 //
-// Commands are only noted down, until the host needs a result. They then run as one recording. A
-// call that repeats an earlier one notes down the same commands, since the same buffers get the
-// same addresses, and so finds its recording ready. Nothing needs to know which calls are static.
+// Commands are only noted down, until the host needs a result or they add up to some hundredths of
+// a second. They then run as one recording. A call that repeats an earlier one notes down the same
+// commands, since the same buffers get the same addresses, and so finds its recording ready.
+// Nothing needs to know which calls are static.
 #pragma once
 
 #include "runtime/device/gpu_code.h"
@@ -41,6 +42,7 @@ private:
   const GpuCode &code_;
   std::vector<GpuCommand> pending_;
   size_t pendingWords_ = 0;
+  double pendingSeconds_ = 0;
   /// Of work that had to run where no failure could be reported.
   Status failure_;
 

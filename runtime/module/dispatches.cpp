@@ -51,6 +51,16 @@ double evaluateSum(std::span<const std::unique_ptr<format::ProductT>> products,
   return sum;
 }
 
+bool mayWrite(const format::KernelT &kernel, size_t word) {
+  bool isDescribed = false;
+  for (const auto &tensor : kernel.tensors) {
+    if (tensor->word == word && tensor->is_output)
+      return true;
+    isDescribed |= tensor->word == word;
+  }
+  return !isDescribed;
+}
+
 std::optional<TensorType> typeInLaunch(const format::KernelTensorT &tensor,
                                        std::span<const uint64_t> words) {
   std::optional<ElementType> element = format::elementTypeNumbered(tensor.element_type);

@@ -16,6 +16,10 @@ LaunchSteps findLaunchSteps(const format::VariantT &variant);
 double evaluateSum(std::span<const std::unique_ptr<format::ProductT>> products,
                    std::span<const uint64_t> words);
 
+/// Whether a kernel may write to the buffer in that word, as is assumed of one that is not
+/// described.
+bool mayWrite(const format::KernelT &kernel, size_t word);
+
 /// The type that a kernel's tensor has in one launch. Nothing if the two do not fit together.
 std::optional<TensorType> typeInLaunch(const format::KernelTensorT &tensor,
                                        std::span<const uint64_t> words);

@@ -171,8 +171,13 @@ std::string describeParameter(std::string_view role, size_t index, const Paramet
   return concat(role, " ", index, parameter.name.empty() ? "" : concat(" (", parameter.name, ")"));
 }
 
+Result<InputFile> Module::openFile(const std::string &path, LoadOptions options) {
+  return InputFile::open(path,
+                         options.mapFile ? Bytes() : std::as_bytes(std::span(format::kMagic)));
+}
+
 Result<Module> Module::fromPath(const std::string &path, LoadOptions options) {
-  TEGULA_ASSIGN(InputFile file, InputFile::open(path));
+  TEGULA_ASSIGN(InputFile file, openFile(path, options));
   return fromFile(std::move(file), options).at(path);
 }
 
@@ -195,7 +200,7 @@ Result<Module> Module::fromMemory(Bytes bytes, LoadOptions options) {
 Status Module::read(Bytes file, LoadOptions options) {
   TEGULA_ASSIGN(format::Preamble preamble, readPreamble(file));
   formatVersion_ = preamble.formatVersion;
-  fileBytes_ = file.size();
+  content_ = file;
 
   Bytes metadata = file.subspan(sizeof(preamble), preamble.metadataBytes);
   TEGULA_ASSIGN(metadata_, readMetadata(metadata, preamble.metadataChecksum).at(kDamaged));
@@ -242,10 +247,13 @@ Status Module::checkVariant(const format::VariantT &variant) const {
       TEGULA_TRY(checkGpuKernel(*kernel, variant.architecture, blob(variant.code_blob))
                      .at("kernel " + kernel->name));
 
-  for (const auto &state : variant.states)
+  for (const auto &state : variant.states) {
     if (!isBlobOrNone(state->initial_blob) ||
         (state->initial_blob >= 0 && blob(state->initial_blob).size() != state->size_bytes))
       return badInput("state ", state->name, " has no blob of its size");
+    if (state->is_random && state->size_bytes != sizeof(uint64_t))
+      return badInput("state ", state->name, " is no 64-bit counter");
+  }
 
   if (!isBlobOrNone(variant.initializers_blob))
     return badInput("its initializers are in no blob");

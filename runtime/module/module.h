@@ -27,19 +27,25 @@ struct Signature {
 std::string describeParameter(std::string_view role, size_t index, const Parameter &parameter);
 
 struct LoadOptions {
-  /// Checking means reading them all. Code and metadata are always checked.
+  /// Code and metadata are always checked.
   bool checkWeights = true;
+  /// A mapped file is shared among processes and read on demand, and must not change meanwhile.
+  bool mapFile = false;
 };
 
 class Module {
 public:
+  /// For `fromFile`. What is no module is mapped in any case, since it is not kept.
+  static Result<InputFile> openFile(const std::string &path, LoadOptions options);
+
   static Result<Module> fromPath(const std::string &path, LoadOptions options = {});
   static Result<Module> fromFile(InputFile file, LoadOptions options = {});
   /// `bytes` must outlive the module, unless they are not 64-byte aligned and so are copied.
   static Result<Module> fromMemory(Bytes bytes, LoadOptions options = {});
 
   [[nodiscard]] uint32_t formatVersion() const { return formatVersion_; }
-  [[nodiscard]] size_t fileBytes() const { return fileBytes_; }
+  [[nodiscard]] size_t fileBytes() const { return content_.size(); }
+  [[nodiscard]] Bytes content() const { return content_; }
   [[nodiscard]] const format::ModuleT &metadata() const { return *metadata_; }
   [[nodiscard]] std::span<const Signature> signatures() const { return signatures_; }
   [[nodiscard]] std::span<const Bytes> blobs() const { return blobs_; }
@@ -60,7 +66,7 @@ private:
   Memory copy_;
 
   uint32_t formatVersion_ = 0;
-  size_t fileBytes_ = 0;
+  Bytes content_;
   std::unique_ptr<format::ModuleT> metadata_;
   std::vector<Signature> signatures_;
   std::vector<Bytes> blobs_;

@@ -1,6 +1,7 @@
 #include "runtime/vm/interpreter.h"
 
 #include "format/preamble.h"
+#include "runtime/module/dispatches.h"
 #include "runtime/vm/arithmetic.h"
 #include "runtime/vm/budget.h"
 
@@ -21,24 +22,16 @@ void replaceAll(std::string &text, const std::string &from, const std::string &t
 
 } // namespace
 
-Interpreter::Interpreter(const Module &module, const format::VariantT &variant, Launcher &launcher)
+Interpreter::Interpreter(const Module &module, const format::VariantT &variant, Launcher &launcher,
+                         States states)
     : module_(module), variant_(variant), launcher_(launcher), constants_(module.blobs()),
-      allocator_(launcher.heap()), frame_(module, allocator_) {}
+      states_(std::move(states)), allocator_(launcher.heap()), frame_(module, allocator_) {}
 
 Result<std::unique_ptr<Interpreter>>
 Interpreter::create(const Module &module, const format::VariantT &variant, Launcher &launcher) {
-  std::unique_ptr<Interpreter> interpreter(new Interpreter(module, variant, launcher));
-  for (const auto &state : variant.states) {
-    TEGULA_ASSIGN(Memory memory,
-                  Memory::allocate(state->size_bytes, launcher.heap()).at("state " + state->name));
-    constexpr std::byte kZero{0};
-    TEGULA_TRY(state->initial_blob < 0
-                   ? launcher.fill(memory.bytes(), {&kZero, 1})
-                   : launcher.write(memory.bytes(), module.blob(state->initial_blob)));
-    interpreter->states_.push_back(std::move(memory));
-  }
-  TEGULA_TRY(launcher.finish());
-  return interpreter;
+  TEGULA_ASSIGN(States states, States::create(module, variant, launcher));
+  return std::unique_ptr<Interpreter>(
+      new Interpreter(module, variant, launcher, std::move(states)));
 }
 
 Result<std::span<const TensorView>> Interpreter::call(size_t function,
@@ -57,14 +50,20 @@ Result<std::span<const TensorView>> Interpreter::call(size_t function,
   if (Status status = arena_.reserve(program_->arena_bytes, launcher_.heap()); !status.ok())
     return status.at("the transients of function " + signature_->name);
 
+  if (states_.hasRandomCounters())
+    TEGULA_TRY(seeding_.prepareCall(states_));
+
   scalars_ = program_->scalars;
   buffers_.resize(program_->buffer_count);
   Status status = run();
+  Status settled = status.ok() ? states_.commit() : states_.rollBack();
   Status finished = launcher_.finish();
   buffers_.clear();
 
   if (!status.ok())
     return status;
+  if (!settled.ok())
+    return settled;
   if (!finished.ok())
     return finished;
   return frame_.finish();
@@ -81,12 +80,10 @@ Status Interpreter::run() {
 
     if (opcode == Opcode::Return)
       return {};
-    if (opcode == Opcode::Jump) {
-      position = operands[0];
-      continue;
-    }
-    if (opcode == Opcode::Branch) {
-      position = scalars_[operands[0]] != 0 ? operands[1] : operands[2];
+    if (opcode == Opcode::Jump || opcode == Opcode::Branch) {
+      TEGULA_TRY(interruption_.check());
+      position =
+          opcode == Opcode::Jump ? operands[0] : operands[scalars_[operands[0]] != 0 ? 1 : 2];
       continue;
     }
 
@@ -136,7 +133,8 @@ void Interpreter::computeScalar(Opcode opcode, Operands operands) {
   case Opcode::Weight:
     return setReadOnly(operands[0], weights_[operands[1]]);
   case Opcode::State:
-    buffers_[operands[0]] = {states_[operands[1]].bytes()};
+    buffers_[operands[0]] = {.bytes = states_.use(operands[1]),
+                             .isIrreversible = states_.isIrreversible(operands[1])};
     return {};
   case Opcode::Arena:
     return placeInArena(operands);
@@ -233,6 +231,18 @@ Status Interpreter::load(Operands operands) {
   return {};
 }
 
+/// `work` takes the offset and the size of a piece. The call can be cancelled between two.
+Status Interpreter::inPieces(const Buffer &target, size_t sizeBytes, auto work) {
+  constexpr size_t kPieceBytes = size_t{32} << 20;
+  if (sizeBytes <= kPieceBytes || target.isIrreversible || launcher_.heap())
+    return work(0, sizeBytes);
+  for (size_t offset = 0; offset < sizeBytes; offset += kPieceBytes) {
+    TEGULA_TRY(interruption_.check());
+    TEGULA_TRY(work(offset, std::min(kPieceBytes, sizeBytes - offset)));
+  }
+  return {};
+}
+
 Status Interpreter::copy(Operands operands) {
   const Buffer &to = buffers_[operands[0]];
   const Buffer &from = buffers_[operands[1]];
@@ -240,7 +250,12 @@ Status Interpreter::copy(Operands operands) {
   TEGULA_TRY(checkWrite(to, 0, sizeBytes));
   TEGULA_TRY(checkRead(from, 0, sizeBytes));
 
-  return launcher_.copy(to.bytes.first(sizeBytes), from.bytes.first(sizeBytes));
+  auto copyPiece = [&](size_t offset, size_t pieceBytes) {
+    return launcher_.copy(to.bytes.subspan(offset, pieceBytes),
+                          from.bytes.subspan(offset, pieceBytes));
+  };
+  return overlap(to.bytes, from.bytes) ? copyPiece(0, sizeBytes)
+                                       : inPieces(to, sizeBytes, copyPiece);
 }
 
 Status Interpreter::fill(Operands operands) {
@@ -252,7 +267,9 @@ Status Interpreter::fill(Operands operands) {
     return internalError(sizeBytes, " bytes are no multiple of ", width);
 
   Bytes value = std::as_bytes(std::span(&scalars_[operands[2]], 1));
-  return launcher_.fill(buffer.bytes.first(sizeBytes), value.first(width));
+  return inPieces(buffer, sizeBytes, [&](size_t offset, size_t pieceBytes) {
+    return launcher_.fill(buffer.bytes.subspan(offset, pieceBytes), value.first(width));
+  });
 }
 
 Status Interpreter::launch(Operands operands) {
@@ -263,28 +280,34 @@ Status Interpreter::launch(Operands operands) {
   if (tileCount < 0 || scratchBytes < 0)
     return internalError("there are ", tileCount, " tiles and ", scratchBytes, " bytes of scratch");
 
+  Interruption *interruption = &interruption_;
   words_.clear();
   sizes_.clear();
   for (uint32_t item : listAfter(operands, 3)) {
     if (item & format::kBufferFlag) {
-      Bytes bytes = buffers_[item - format::kBufferFlag].bytes;
-      words_.push_back(reinterpret_cast<uintptr_t>(bytes.data()));
-      sizes_.push_back(bytes.size());
+      const Buffer &buffer = buffers_[item - format::kBufferFlag];
+      if (buffer.isIrreversible && mayWrite(*variant_.kernels[operands[0]], words_.size()))
+        interruption = nullptr;
+      words_.push_back(reinterpret_cast<uintptr_t>(buffer.bytes.data()));
+      sizes_.push_back(buffer.bytes.size());
     } else {
       words_.push_back(scalars_[item]);
       sizes_.push_back(Launch::kScalar);
     }
   }
 
-  Launch request{operands[0], tileCount, static_cast<uint64_t>(scratchBytes),
-                 words_,      sizes_,    operands - 1};
-  if (!observer_)
-    return launcher_.launch(request);
+  Launch request{operands[0],  tileCount,   static_cast<uint64_t>(scratchBytes), words_, sizes_,
+                 operands - 1, interruption};
+  if (!observer_) {
+    TEGULA_TRY(launcher_.launch(request));
+    return interruption_.check();
+  }
 
   TEGULA_TRY(launcher_.finish());
   observer_->beforeLaunch(request);
   TEGULA_TRY(launcher_.launch(request));
   TEGULA_TRY(launcher_.finish());
+  TEGULA_TRY(interruption_.check());
   observer_->afterLaunch(request);
   return {};
 }

@@ -7,7 +7,7 @@
 
 #include "format/bytecode.h"
 #include "runtime/vm/call_frame.h"
-#include "runtime/vm/launcher.h"
+#include "runtime/vm/seeding.h"
 
 namespace tegula::runtime {
 
@@ -32,18 +32,25 @@ public:
   /// Null for none.
   void setObserver(LaunchObserver *observer) { observer_ = observer; }
 
+  Seeding &seeding() { return seeding_; }
+  /// Whoever lets it be used brackets the calls.
+  Interruption &interruption() { return interruption_; }
+
 private:
   struct Buffer {
     std::span<std::byte> bytes;
     bool isWritable = true;
     /// Empty unless the bytes were allocated by the program.
     Storage storage = {};
+    /// Whether it is state that cannot be rolled back, so that a write must not be left half done.
+    bool isIrreversible = false;
   };
 
   /// The operands of the instruction that runs, followed by its list.
   using Operands = const uint32_t *;
 
-  Interpreter(const Module &module, const format::VariantT &variant, Launcher &launcher);
+  Interpreter(const Module &module, const format::VariantT &variant, Launcher &launcher,
+              States states);
 
   Status run();
   void computeScalar(format::Opcode opcode, Operands operands);
@@ -59,6 +66,7 @@ private:
   Status copy(Operands operands);
   Status fill(Operands operands);
   Status launch(Operands operands);
+  Status inPieces(const Buffer &target, size_t sizeBytes, auto work);
 
   static Status checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes);
   static Status checkWrite(const Buffer &buffer, int64_t offset, int64_t sizeBytes);
@@ -70,7 +78,8 @@ private:
 
   std::span<const Bytes> constants_;
   std::span<const std::span<std::byte>> weights_;
-  std::vector<Memory> states_;
+  States states_;
+  Seeding seeding_;
   /// Shared by all functions, and as large as the largest that was called needs.
   Memory arena_;
   Allocator allocator_;
@@ -82,6 +91,9 @@ private:
   std::vector<Buffer> buffers_;
   std::vector<uint64_t> words_;
   std::vector<uint64_t> sizes_;
+
+  /// Workers read it, so it shares its cache lines with nothing that a call writes.
+  alignas(128) Interruption interruption_;
 };
 
 } // namespace tegula::runtime

@@ -5,6 +5,7 @@
 // given.
 #pragma once
 
+#include "runtime/base/interruption.h"
 #include "runtime/base/memory.h"
 #include "runtime/base/tensor_type.h"
 
@@ -28,6 +29,8 @@ struct Launch {
   std::span<uint64_t> sizes = {};
   /// Its place in the host program, which tells apart the dispatches of one kernel.
   const uint32_t *instruction = nullptr;
+  /// If it is given and cancels the call, the launch may end early and leave its outputs undefined.
+  Interruption *interruption = nullptr;
 };
 
 /// What is not pure here is written for a device that shares the host's memory and puts nothing

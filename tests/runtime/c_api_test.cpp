@@ -78,6 +78,23 @@ TEST_F(CApi, WorksFromC) {
   EXPECT_TRUE(refuses(callFromC(path("absent").c_str(), nullptr, nullptr, 0), "absent"));
 }
 
+TEST_F(CApi, DependsOnAFileOnlyIfItIsMapped) {
+  for (bool isMapped : {false, true}) {
+    tegula_module_options options{};
+    options.struct_size = sizeof(options);
+    options.map_file = isMapped;
+    tegula_module *loaded = nullptr;
+    ASSERT_EQ(tegula_module_load_file(write("m.tgm", file_).c_str(), &options, &loaded), TEGULA_OK);
+
+    std::string other(file_.size(), 'x');
+    write("m.tgm", other);
+    size_t sizeBytes = 0;
+    const auto *content = static_cast<const char *>(tegula_module_content(loaded, &sizeBytes));
+    EXPECT_EQ(std::string_view(content, sizeBytes), isMapped ? other : file_);
+    tegula_module_destroy(loaded);
+  }
+}
+
 TEST_F(CApi, PutsResultsWhereAnAllocatorSays) {
   std::vector<float> memory;
   auto allocate = [](void *context, size_t, size_t sizeBytes) -> void * {

@@ -62,8 +62,9 @@ TEST(Vmvx, RunsAndPrintsAKernel) {
   std::vector<float> numbers = {1, 2, 3, 4, 5, 6};
   std::array<uint64_t, 1> words = {reinterpret_cast<uintptr_t>(numbers.data())};
   vmvx::Kernel kernel = *vmvx::kernelAt(bytesOf(image), 0);
-  EXPECT_NE(interpretKernel(kernel, {}, 1, 2, nullptr), 0);
-  EXPECT_EQ(interpretKernel(kernel, words, 1, 2, nullptr), 0);
+  Interruption none;
+  EXPECT_NE(interpretKernel(kernel, {}, 1, 2, nullptr, none), 0);
+  EXPECT_EQ(interpretKernel(kernel, words, 1, 2, nullptr, none), 0);
   EXPECT_EQ(numbers, (std::vector<float>{1, 4, 6, 8, 10, 6}));
 }
 

@@ -220,7 +220,8 @@ Status timeFunctions(const Flags &flags, tool::Options &options, Bytes moduleByt
 
 Status benchmarkModule(const Flags &flags) {
   TEGULA_ASSIGN(tool::Options options, optionsFor(flags));
-  TEGULA_ASSIGN(InputFile file, InputFile::open(options.modulePath));
+  TEGULA_ASSIGN(InputFile file,
+                Module::openFile(options.modulePath, {.mapFile = options.mapModule}));
   TEGULA_ASSIGN(Module module, Module::fromMemory(file.bytes()).at(options.modulePath));
   TEGULA_ASSIGN(std::vector<std::string> functions, functionsToTime(flags, options, module));
 

@@ -19,6 +19,7 @@ using Words = std::vector<std::string>;
 constexpr auto kCallFlags = std::to_array<FlagSpec>({
     {"module module_file", "FILE",
      "What iree-compile or tegula compile wrote; - is standard input"},
+    {"module_mode", "MODE", "preload to read the module, or mmap to map it"},
     {"function entry_function", "NAME", "The function to call"},
     {"input function_input", "VALUE", "The next argument, as 2x2xf32=1,2,3,4 or @file.npy"},
     {"output", "DEST", "Where the next result goes: @file.npy, +file.npy, - or nothing"},
@@ -40,7 +41,7 @@ constexpr auto kCallFlags = std::to_array<FlagSpec>({
 
 constexpr std::string_view kIdleFlags =
     "cuda_allow_inline_execution cuda_async_allocations cuda_default_index_from_mpi cuda_tracing= "
-    "cuda_use_streams device_allocator= device_lead_allocator= module_mode= parameter_mode= "
+    "cuda_use_streams device_allocator= device_lead_allocator= parameter_mode= "
     "task_abort_on_failure task_topology_distribution= task_topology_favor= task_topology_mode= "
     "task_topology_nodes= task_topology_performance_level= task_worker_local_memory= "
     "task_worker_spin_us= task_worker_stack_size= vulkan_buffer_device_addresses "
@@ -128,6 +129,10 @@ Result<tool::Options> optionsFor(const Flags &flags) {
 
   Words words = {"run"};
   TEGULA_TRY(addDevice(flags, words));
+  if (std::string mode = flags.value("module_mode").value_or("preload"); mode == "mmap")
+    words.emplace_back("--map");
+  else if (mode != "preload")
+    return badInput("--module_mode: expected preload or mmap, got '", mode, "'");
   if (std::string function = flags.value("function").value_or(""); !function.empty())
     words.push_back("--function=" + function);
   for (const std::string &word : flags.values("parameters"))

@@ -8,7 +8,8 @@ namespace {
 
 Status callOnce(const Flags &flags) {
   TEGULA_ASSIGN(tool::Options options, optionsFor(flags));
-  TEGULA_ASSIGN(runtime::Module module, runtime::Module::fromPath(options.modulePath));
+  TEGULA_ASSIGN(runtime::Module module,
+                runtime::Module::fromPath(options.modulePath, {.mapFile = options.mapModule}));
   TEGULA_ASSIGN(tool::Invocation invocation, prepareCall(flags, std::move(module), options));
 
   TEGULA_TRY(runtime::print("EXEC @" + invocation.signature().name + "\n"));

@@ -187,8 +187,8 @@ Status writeReport(const Module &module, const std::string &modulePath, const st
 } // namespace
 
 Status inspect(const Options &options) {
-  TEGULA_ASSIGN(Module module,
-                Module::fromPath(options.modulePath, {.checkWeights = !options.skipChecksums}));
+  LoadOptions load{.checkWeights = !options.skipChecksums, .mapFile = true};
+  TEGULA_ASSIGN(Module module, Module::fromPath(options.modulePath, load));
   Summaries memory;
   for (size_t function = 0; function < module.signatures().size(); ++function) {
     TEGULA_ASSIGN(MemorySummary summary, MemorySummary::of(programOf(module, function)));

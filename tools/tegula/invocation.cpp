@@ -25,10 +25,10 @@ bool isMeantAsModule(Bytes content) {
 }
 
 Result<Module> loadOrCompile(const Options &options) {
-  TEGULA_ASSIGN(InputFile file, InputFile::open(options.modulePath));
+  LoadOptions load{.checkWeights = !options.skipChecksums, .mapFile = options.mapModule};
+  TEGULA_ASSIGN(InputFile file, Module::openFile(options.modulePath, load));
   if (isMeantAsModule(file.bytes()))
-    return Module::fromFile(std::move(file), {.checkWeights = !options.skipChecksums})
-        .at(options.modulePath);
+    return Module::fromFile(std::move(file), load).at(options.modulePath);
 
   const std::string &device = options.device.kind;
   std::string target = device == "cuda" ? "cuda:sm_80" : device == "vulkan" ? device : "host";
@@ -76,6 +76,8 @@ Result<Invocation> Invocation::prepare(const Options &options, Module module) {
   TEGULA_ASSIGN(auto executable, Executable::load(std::move(module), options.parameterFiles,
                                                   options.cpu, {options.device}));
   TEGULA_ASSIGN(Session session, Session::create(executable, options.cpu));
+  if (options.seed)
+    session.seed(*options.seed);
   if (!options.cpu.cpus.empty())
     TEGULA_TRY(pinThread(pthread_self(), options.cpu.cpus.front()));
 

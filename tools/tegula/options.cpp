@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 
 namespace tegula::tool {
@@ -83,6 +84,17 @@ void addCallOptions(CLI::App &app, Options &options) {
       ->type_name("LIST")
       ->delimiter(',')
       ->allow_extra_args(false);
+  auto takeSeed = [&options](const std::string &text) {
+    const char *end = text.data() + text.size();
+    if (auto [rest, error] = std::from_chars(text.data(), end, options.seed.emplace());
+        error != std::errc() || rest != end)
+      throw CLI::ValidationError("--seed", "expected a whole number from 0 to 2^64 - 1");
+  };
+  app.add_option_function<std::string>("--seed", takeSeed,
+                                       "Draw the same random numbers in each run with this seed")
+      ->type_name("N");
+  app.add_flag("--map", options.mapModule,
+               "Map the module instead of reading it; its file must not change meanwhile");
   app.footer(kValueHelp);
 }
 

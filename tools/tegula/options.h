@@ -30,6 +30,8 @@ struct Options {
   runtime::Tolerance tolerance;
   runtime::CpuOptions cpu;
   runtime::DeviceName device;
+  std::optional<uint64_t> seed;
+  bool mapModule = false;
 
   // For `run`.
   bool printStatistics = false;

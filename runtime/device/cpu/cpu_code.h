@@ -19,12 +19,17 @@ public:
 
   [[nodiscard]] const format::VariantT &variant() const { return *variant_; }
 
-  /// Calls a kernel, as format/kernel_abi.h describes.
+  /// Calls a kernel, as format/kernel_abi.h describes. One that `interruption` stops gives 0.
   int32_t call(size_t kernel, std::span<const uint64_t> words, int64_t firstTile, int64_t endTile,
-               void *scratch) const {
-    if (!functions_.empty())
-      return functions_[kernel](words.data(), firstTile, endTile, scratch);
-    return interpretKernel(bytecode_[kernel], words, firstTile, endTile, scratch);
+               void *scratch, Interruption &interruption) const {
+    if (functions_.empty())
+      return interpretKernel(bytecode_[kernel], words, firstTile, endTile, scratch, interruption);
+
+    int32_t status = 0;
+    interruption.runAbandonably(image_.bytes(), [&] {
+      status = functions_[kernel](words.data(), firstTile, endTile, scratch);
+    });
+    return status;
   }
 
 private:

@@ -15,12 +15,13 @@ struct alignas(64) KernelCall {
   uint32_t kernel;
   std::span<const uint64_t> words;
   std::byte *const *scratch;
+  Interruption &interruption;
   std::atomic<int32_t> failure = 0;
 
   static void run(void *context, size_t worker, int64_t firstTile, int64_t endTile) {
     auto &call = *static_cast<KernelCall *>(context);
-    if (int32_t status =
-            call.code.call(call.kernel, call.words, firstTile, endTile, call.scratch[worker]))
+    if (int32_t status = call.code.call(call.kernel, call.words, firstTile, endTile,
+                                        call.scratch[worker], call.interruption))
       call.failure.store(status, std::memory_order_relaxed);
   }
 };
@@ -74,8 +75,10 @@ Status CpuLauncher::launch(const Launch &launch) {
       scratch_[worker] = scratch;
   }
 
-  KernelCall call{code_, launch.kernel, launch.words, scratch_.data()};
-  pool_->run(launch.tileCount, KernelCall::run, &call);
+  static Interruption never;
+  KernelCall call{code_, launch.kernel, launch.words, scratch_.data(),
+                  launch.interruption ? *launch.interruption : never};
+  pool_->run(launch.tileCount, KernelCall::run, &call, launch.interruption);
 
   if (int32_t failure = call.failure.load(std::memory_order_relaxed))
     return internalError(place(), " failed with status ", failure);

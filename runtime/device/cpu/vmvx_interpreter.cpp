@@ -211,7 +211,7 @@ constexpr auto kHandlers = []<size_t... numbers>(std::index_sequence<numbers...>
 } // namespace
 
 int32_t interpretKernel(const Kernel &kernel, std::span<const uint64_t> words, int64_t firstTile,
-                        int64_t endTile, void *scratch) {
+                        int64_t endTile, void *scratch, Interruption &interruption) {
   if (words.size() != kernel.header.argumentCount)
     return 1;
 
@@ -224,7 +224,8 @@ int32_t interpretKernel(const Kernel &kernel, std::span<const uint64_t> words, i
         std::as_bytes(kernel.constants)})
     next = std::ranges::copy(part, next).out;
 
-  for (const uint32_t *instruction = kernel.code.data(); instruction;) {
+  for (const uint32_t *instruction = kernel.code.data();
+       instruction && !interruption.shouldStop();) {
     auto head = std::bit_cast<Head>(*instruction);
     size_t number =
         static_cast<size_t>(head.opcode) * kTypeNames.size() + static_cast<size_t>(head.type);

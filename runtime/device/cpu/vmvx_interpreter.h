@@ -6,11 +6,13 @@
 #pragma once
 
 #include "format/vmvx.h"
+#include "runtime/base/interruption.h"
 
 namespace tegula::runtime {
 
-/// As a call of a `KernelFunction` (format/kernel_abi.h).
+/// As a call of a `KernelFunction` (format/kernel_abi.h), which returns early if it is cancelled.
 int32_t interpretKernel(const format::vmvx::Kernel &kernel, std::span<const uint64_t> words,
-                        int64_t firstTile, int64_t endTile, void *scratch);
+                        int64_t firstTile, int64_t endTile, void *scratch,
+                        Interruption &interruption);
 
 } // namespace tegula::runtime
