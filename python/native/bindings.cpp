@@ -1,6 +1,7 @@
 // The extension module `tegula._native`. _native.pyi states its types.
 #include "python/native/device_arrays.h"
 #include "python/native/function.h"
+#include "python/native/memory_watch.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -26,14 +27,23 @@ int exposeBytes(PyObject *self, Py_buffer *view, int flags) {
                            /*readonly=*/0, flags);
 }
 
+int exposeContent(PyObject *self, Py_buffer *view, int flags) {
+  size_t sizeBytes = 0;
+  const void *content = tegula_module_content(nb::inst_ptr<Module>(self)->handle(), &sizeBytes);
+  return PyBuffer_FillInfo(view, self, const_cast<void *>(content),
+                           static_cast<Py_ssize_t>(sizeBytes), /*readonly=*/1, flags);
+}
+
 void bindRuntime(nb::module_ &native) {
   static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void *>(exposeBytes)}, {}};
   nb::class_<ResultMemory> resultMemory(native, "ResultMemory", nb::type_slots(slots));
 
-  nb::class_<Module>(native, "Module")
-      .def(nb::init<const nb::bytes &, const std::vector<nb::bytes> &, bool,
+  static PyType_Slot moduleSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void *>(exposeContent)},
+                                      {}};
+  nb::class_<Module>(native, "Module", nb::type_slots(moduleSlots))
+      .def(nb::init<const nb::bytes &, const std::vector<nb::bytes> &, bool, bool,
                     const std::optional<std::string> &>(),
-           "path"_a, "parameters"_a, "checksum"_a, "device"_a.none())
+           "path"_a, "parameters"_a, "checksum"_a, "map"_a, "device"_a.none())
       .def("device", [](const Module &self) { return tegula_module_device(self.handle()); })
       .def("function_count", &Module::functionCount)
       .def("find", &Module::find, "name"_a.none())
@@ -47,8 +57,31 @@ void bindRuntime(nb::module_ &native) {
       });
 
   nb::class_<Session>(native, "Session")
-      .def(nb::init<const Module &, size_t, const std::vector<int32_t> &>(),
-           nb::keep_alive<1, 2>());
+      .def(nb::init<const Module &, size_t, const std::vector<int32_t> &>(), nb::keep_alive<1, 2>())
+      .def("seed", &Session::seed)
+      .def("cancel", &Session::cancel);
+
+  nb::class_<MemoryWatch>(native, "MemoryWatch")
+      .def(nb::init<uintptr_t, size_t>())
+      .def("has_changed", &MemoryWatch::hasChanged);
+}
+
+/// As a slot, since a `__call__` method would have its arguments unpacked and packed again.
+PyObject *callFunction(PyObject *self, PyObject *args, PyObject *kwargs) {
+  try {
+    nb::kwargs keywords = kwargs ? nb::borrow<nb::kwargs>(kwargs) : nb::kwargs();
+    return nb::cast<const Function &>(nb::handle(self))
+        .call(nb::borrow<nb::args>(args), keywords)
+        .release()
+        .ptr();
+  } catch (nb::python_error &error) {
+    error.restore();
+  } catch (const std::bad_alloc &) {
+    PyErr_NoMemory();
+  } catch (const std::exception &error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
 }
 
 void bindFunctions(nb::module_ &native) {
@@ -74,9 +107,10 @@ void bindFunctions(nb::module_ &native) {
       .def(nb::init<object, Node, bool, bool>(), "name"_a.none(), "tree"_a, "is_positional"_a,
            "is_required"_a);
 
-  nb::class_<Function>(native, "Function")
-      .def(nb::init<Session &, size_t, std::vector<Parameter>, Node>(), nb::keep_alive<1, 2>())
-      .def("__call__", &Function::call);
+  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(callFunction)}, {}};
+  nb::class_<Function>(native, "Function", nb::type_slots(slots))
+      .def(nb::init<Session &, size_t, std::vector<Parameter>, Node, object>(), "session"_a,
+           "number"_a, "parameters"_a, "result"_a, "draw_seed"_a.none(), nb::keep_alive<1, 2>());
 }
 
 } // namespace
@@ -87,6 +121,7 @@ NB_MODULE(_native, native) {
   // A module that is still referred to at exit is no fault of the user's.
   nb::set_leak_warnings(false);
   importArrays();
+  importSignals();
   bindRuntime(native);
   bindFunctions(native);
   bindDeviceArrays(native);

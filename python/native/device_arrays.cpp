@@ -13,7 +13,7 @@ using ForeignTensor = nb::ndarray<nb::ro, nb::device::cuda>;
 ResultMemory upload(const Module &module, const ReadOnlyBytes &bytes) {
   tegula_device_memory *memory = nullptr;
   check(tegula_device_memory_create(module.handle(), bytes.size(), &memory));
-  Block block{{tegula_device_memory_address(memory), {memory}}, bytes.size()};
+  Block block{{tegula_device_memory_address(memory), {memory, nullptr}}, bytes.size()};
   check(tegula_device_memory_write(memory, 0, bytes.data(), bytes.size()));
   return {std::move(block), {}};
 }

@@ -43,10 +43,11 @@ struct Function::Call {
   std::vector<Destination> destinations = {};
 };
 
-Function::Function(Session &session, size_t number, std::vector<Parameter> parameters, Node result)
+Function::Function(Session &session, size_t number, std::vector<Parameter> parameters, Node result,
+                   nb::object drawSeed)
     : session_(session), number_(number), signature_(session.module().signature(number)),
-      parameters_(std::move(parameters)), result_(std::move(result)), outName_(nb::str("out")),
-      device_(nb::none()) {
+      parameters_(std::move(parameters)), result_(std::move(result)),
+      drawSeed_(std::move(drawSeed)), outName_(nb::str("out")), device_(nb::none()) {
   if (std::string_view device = session.module().device(); device != "cpu")
     device_ = nb::str(device.data(), device.size());
   for (const Parameter &parameter : parameters_) {
@@ -136,11 +137,15 @@ void Function::takeDestinations(nb::handle out, Call &call) const {
 }
 
 /// A donated argument that may not be written, or that is needed as another one too, is only read.
+/// So is one on the host that only the model donates: JAX gives up its own arrays, never NumPy's.
 void Function::donate(Call &call) const {
   for (size_t result = 0; result < donors_.size(); ++result) {
     if (donors_[result] < 0 || call.buffers[result].data)
       continue;
     const HeldArray &donor = call.arguments[donors_[result]];
+    if (!donor.isOnDevice() &&
+        tegula_module_is_donated_by_model(session_.module().handle(), number_, result))
+      continue;
     auto sharesIt = [&](const HeldArray &other) { return other.overlaps(donor); };
     if (donor.isWritable() && std::ranges::count_if(call.arguments, sharesIt) == 1)
       call.buffers[result] = donor.buffer();
@@ -186,7 +191,10 @@ nb::object Function::call(const nb::args &args, const nb::kwargs &kwargs) const 
   std::vector<tegula_tensor> tensors(call.arguments.size());
   std::ranges::transform(call.arguments, tensors.begin(), &HeldArray::tensor);
   bool staysOnDevice = std::ranges::any_of(call.arguments, &HeldArray::isOnDevice);
-  return giveResults(session_.call(number_, tensors, call.buffers, staysOnDevice), call);
+  std::optional<uint64_t> seed;
+  if (!drawSeed_.is_none() && !session_.isSeeded())
+    seed = nb::cast<uint64_t>(callPython(drawSeed_));
+  return giveResults(session_.call(number_, tensors, call.buffers, staysOnDevice, seed), call);
 }
 
 } // namespace tegula::python

@@ -20,7 +20,9 @@ struct Parameter {
 class Function {
 public:
   /// The trees must cover the signature, each array once. `session` must outlive the function.
-  Function(Session &session, size_t number, std::vector<Parameter> parameters, Node result);
+  /// `drawSeed` is None, or gives each call's seed unless the session has been seeded.
+  Function(Session &session, size_t number, std::vector<Parameter> parameters, Node result,
+           nb::object drawSeed);
 
   nb::object call(const nb::args &args, const nb::kwargs &kwargs) const;
 
@@ -38,6 +40,7 @@ private:
   const tegula_signature &signature_;
   std::vector<Parameter> parameters_;
   Node result_;
+  nb::object drawSeed_;
 
   size_t positionalCount_ = 0;
   /// "out", or None if the function has a parameter of that name itself.

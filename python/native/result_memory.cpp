@@ -13,13 +13,20 @@ constexpr size_t kHugePageBytes = size_t{2} << 20;
 constexpr size_t kSmallestPooledBytes = size_t{64} << 10;
 
 Block allocateOnHost(size_t sizeBytes) {
-  bool isHuge = sizeBytes >= kHugePageBytes;
   void *data = nullptr;
-  if (posix_memalign(&data, isHuge ? kHugePageBytes : kAlignment, std::max(sizeBytes, size_t{1})))
-    return {};
-  if (isHuge)
+  if (sizeBytes >= kHugePageBytes) {
+    if (posix_memalign(&data, kHugePageBytes, sizeBytes) != 0)
+      return {};
     madvise(data, sizeBytes, MADV_HUGEPAGE);
-  return {{data, {nullptr}}, sizeBytes};
+    return {{data, {nullptr, data}}, sizeBytes};
+  }
+
+  // posix_memalign has no cache of small blocks, and would take 4% of a call of `mlp-tiny`.
+  size_t roomBytes = sizeBytes + kAlignment;
+  void *allocation = data = std::malloc(roomBytes);
+  if (!allocation)
+    return {};
+  return {{std::align(kAlignment, sizeBytes, data, roomBytes), {nullptr, allocation}}, sizeBytes};
 }
 
 } // namespace
@@ -30,7 +37,7 @@ Block BlockPool::allocate(size_t sizeBytes) const {
   tegula_device_memory *memory = nullptr;
   if (tegula_device_memory_create(module_, sizeBytes, &memory) != TEGULA_OK)
     return {};
-  return {{tegula_device_memory_address(memory), {memory}}, sizeBytes};
+  return {{tegula_device_memory_address(memory), {memory, nullptr}}, sizeBytes};
 }
 
 // Neither of these waits for the mutex: after a fork, its holder may be a thread that is no more.

@@ -18,12 +18,14 @@ struct Block {
   struct Release {
     /// Null for a block of the host's.
     tegula_device_memory *onDevice;
+    /// Of a block of the host's: what is to be freed, which may start before its data.
+    void *allocation;
 
-    void operator()(void *data) const {
+    void operator()(void * /*data*/) const {
       if (onDevice)
         tegula_device_memory_destroy(onDevice);
       else
-        std::free(data);
+        std::free(allocation);
     }
   };
 

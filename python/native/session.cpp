@@ -1,18 +1,14 @@
 #include "python/native/session.h"
 
+#include "python/native/forks.h"
+
 #include <algorithm>
-#include <pthread.h>
+#include <utility>
 
 namespace tegula::python {
-namespace {
-
-unsigned forkCount = 0;
-[[maybe_unused]] const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++forkCount; });
-
-} // namespace
 
 Module::Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths,
-               bool checksWeights, const std::optional<std::string> &device) {
+               bool checksWeights, bool mapsFile, const std::optional<std::string> &device) {
   std::vector<const char *> paths;
   for (const nb::bytes &each : parameterPaths)
     paths.push_back(each.c_str());
@@ -20,6 +16,7 @@ Module::Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPat
   tegula_module_options options{};
   options.struct_size = sizeof(options);
   options.skip_weight_checksums = !checksWeights;
+  options.map_file = mapsFile;
   options.parameter_paths = paths.data();
   options.parameter_path_count = paths.size();
   options.device = device ? device->c_str() : nullptr;
@@ -66,14 +63,35 @@ Session::~Session() {
     tegula_session_destroy(handle_);
 }
 
-Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
-                      std::span<const tegula_buffer> destinations, bool staysOnDevice) {
+void Session::checkCallIsPossible() {
   if (forksWhenCalled_ != forkCount) {
     if (!std::unique_lock(mutex_, std::try_to_lock))
       raise(TEGULA_RESOURCE_FAILED, "this process was forked in the middle of a call of the "
                                     "module, so call a clone() of it instead");
     forksWhenCalled_ = forkCount;
   }
+  if (caller_.load(std::memory_order_relaxed) == PyThread_get_thread_ident())
+    raise(TEGULA_BAD_INPUT,
+          "a signal's handler cannot call the module whose call it interrupts, so "
+          "call a clone() of it instead");
+}
+
+/// Gives no lock if a signal's handler raises meanwhile.
+std::unique_lock<std::timed_mutex> Session::awaitTurn(SignalWatch &watch) {
+  constexpr std::chrono::milliseconds kTimeBetweenLooks{20};
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  while (!lock && !lock.try_lock_for(kTimeBetweenLooks))
+    if (watch.runHandlers())
+      break;
+  return lock;
+}
+
+Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
+                      std::span<const tegula_buffer> destinations, bool staysOnDevice,
+                      std::optional<uint64_t> seed) {
+  checkCallIsPossible();
+  if (!seed)
+    seed = std::exchange(nextSeed_, std::nullopt);
 
   Results results;
   results.blocks.resize(destinations.size());
@@ -87,8 +105,15 @@ Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
     return blocks[result].data.get();
   };
 
-  check(withoutGil([&] {
-    std::lock_guard lock(mutex_);
+  SignalWatch watch(handle_);
+  tegula_status outcome = withoutGil([&] {
+    std::unique_lock turn = awaitTurn(watch);
+    if (!turn)
+      return TEGULA_CANCELLED;
+    caller_.store(PyThread_get_thread_ident(), std::memory_order_relaxed);
+    if (seed)
+      tegula_session_seed(handle_, *seed);
+    tegula_session_set_interrupt_handler(handle_, SignalWatch::onInterrupt, &watch);
     tegula_session_set_result_allocator(handle_, allocate, &context);
     tegula_status status =
         tegula_session_call(handle_, function, arguments.data(), arguments.size(),
@@ -96,8 +121,11 @@ Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
     if (status == TEGULA_OK)
       for (const tegula_tensor &result : std::span(described_).first(destinations.size()))
         results.sizes.insert(results.sizes.end(), result.shape, result.shape + result.rank);
+    caller_.store(0, std::memory_order_relaxed);
     return status;
-  }));
+  });
+  watch.rethrow();
+  check(outcome);
   return results;
 }
 

@@ -6,7 +6,10 @@
 
 #include "python/native/errors.h"
 #include "python/native/result_memory.h"
+#include "python/native/signal_watch.h"
 
+#include <atomic>
+#include <mutex>
 #include <optional>
 #include <span>
 
@@ -15,7 +18,7 @@ namespace tegula::python {
 class Module {
 public:
   Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths, bool checksWeights,
-         const std::optional<std::string> &device);
+         bool mapsFile, const std::optional<std::string> &device);
 
   [[nodiscard]] const tegula_module *handle() const { return handle_.get(); }
   [[nodiscard]] std::string_view device() const { return tegula_module_device(handle()); }
@@ -46,17 +49,38 @@ public:
     return isOnDevice ? devicePool_ : pool_;
   }
 
+  /// For the next call that starts.
+  void seed(uint64_t seed) {
+    nextSeed_ = seed;
+    isSeeded_ = true;
+  }
+  [[nodiscard]] bool isSeeded() const { return isSeeded_; }
+
+  /// False if no call is running.
+  bool cancel() { return tegula_session_cancel(handle_); }
+
   /// There is one destination for each result. `staysOnDevice` is for the results that have none.
+  /// A `seed` is for this call and those after it.
   Results call(size_t function, std::span<const tegula_tensor> arguments,
-               std::span<const tegula_buffer> destinations, bool staysOnDevice);
+               std::span<const tegula_buffer> destinations, bool staysOnDevice,
+               std::optional<uint64_t> seed);
 
 private:
+  void checkCallIsPossible();
+  std::unique_lock<std::timed_mutex> awaitTurn(SignalWatch &watch);
+
   const Module &module_;
   tegula_session *handle_ = nullptr;
   std::shared_ptr<BlockPool> pool_;
   std::shared_ptr<BlockPool> devicePool_;
-  std::mutex mutex_;
+  std::timed_mutex mutex_;
+  /// The thread whose turn it is, or 0.
+  std::atomic<unsigned long> caller_ = 0;
   std::vector<tegula_tensor> described_;
+
+  /// The GIL guards these.
+  std::optional<uint64_t> nextSeed_;
+  bool isSeeded_ = false;
 
   /// How many forks lay behind the process that made this session, and the last that called it.
   unsigned forksWhenMade_;

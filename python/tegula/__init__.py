@@ -10,7 +10,7 @@ Loading and running need neither JAX nor PyTorch.
 from tegula import _native
 from tegula._compile import compile
 from tegula._device import DeviceArray
-from tegula._errors import Error, InputError, InternalError, ResourceError
+from tegula._errors import CancelledError, Error, InputError, InternalError, ResourceError
 from tegula._function import ArrayType, Function
 from tegula._jit import jit
 from tegula._module import Module, load
@@ -20,6 +20,7 @@ __version__ = _native.version()
 
 __all__ = [
     "ArrayType",
+    "CancelledError",
     "DeviceArray",
     "Error",
     "Function",

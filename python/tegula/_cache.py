@@ -60,7 +60,6 @@ def _key_of(job: Job) -> str:
 
 
 def _trim(folder: Path, kept: Path) -> None:
-    """A module that is in use stays whole when its file is deleted."""
     entries = []
     for path in folder.glob("[0-9a-f]" * 64 + ".tgm"):
         with contextlib.suppress(OSError):
@@ -80,17 +79,18 @@ def compile_cached(
     threads: int | None = None,
     cpus: Sequence[int] = (),
     device: str | None = None,
+    seed: int | None = None,
     **options: Any,
 ) -> Module:
     """`tegula.compile`, unless the same has been compiled before."""
-    job, placement = Job({None: program}, options), Placement(threads, cpus, device)
+    job, placement = Job({None: program}, options), Placement(threads, cpus, device, seed)
     if isinstance(program.model, Path) or options.get("parameters"):
         return _compile.run(job, placement)  # Files can name other files, which no key would cover.
 
     folder = cache_folder()
     entry = folder / f"{_key_of(job)}.tgm"
     with contextlib.suppress(InputError):  # It is absent or damaged.
-        file = job.open(entry, checksum=True, device=device)
+        file = job.open(entry, checksum=True, is_mapped=False, device=device)
         with contextlib.suppress(OSError):
             os.utime(entry)
         return Module(file, placement)
@@ -104,7 +104,7 @@ def compile_cached(
 
     with workplace:
         path = job.run(Path(workplace.name))
-        file = job.open(path, checksum=False, device=device)
+        file = job.open(path, checksum=False, is_mapped=False, device=device)
         path.replace(entry)
     _trim(folder, entry)
     return Module(file, placement)

@@ -13,14 +13,13 @@ from tegula._errors import InternalError, ResourceError, error_for
 BIN = Path(__file__).parent / "bin"
 
 
-def run_command(name: str, words: Sequence[str], descriptors: Sequence[int] = ()) -> bytes:
+def run_command(name: str, words: Sequence[str]) -> bytes:
     """Gives what it printed, or raises what it complained of."""
     try:
         ended = subprocess.run(
             [BIN / name, *words],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            pass_fds=descriptors,
         )
     except OSError as error:
         raise ResourceError(f"cannot start {BIN / name}: {error.strerror}") from None

@@ -1,6 +1,5 @@
 """`tegula.compile`: finds each model's front end, and runs the compiler on what they give."""
 
-import importlib
 import os
 import sys
 import tempfile
@@ -33,6 +32,7 @@ def compile(
     threads: int | None = None,
     cpus: Sequence[int] = (),
     device: str | None = None,
+    seed: int | None = None,
     **flags: bool | int | str,
 ) -> Module:
     """Compiles a model, in a process of its own.
@@ -45,10 +45,11 @@ def compile(
     `dynamic={"ids": ("batch", "length")}` names the leading dimensions of an argument whose sizes
     may differ from the example's. None leaves one fixed, and equal names mean equal sizes.
 
-    `threads`, `cpus` and `device` are those of `load`. Every other keyword is the flag of `tegula
-    compile` of that name. Where one names an argument, a number is its position in the Python call.
+    `threads`, `cpus`, `device` and `seed` are those of `load`. Every other keyword is the flag of
+    `tegula compile` of that name. Where one names an argument, a number is its position in the
+    Python call.
     """
-    placement = Placement(threads, cpus, device)
+    placement = Placement(threads, cpus, device, seed)
     options = {
         "target": target,
         "input_shape": input_shape,
@@ -64,9 +65,10 @@ def compile(
 
 def run(job: Job, placement: Placement) -> Module:
     with tempfile.TemporaryDirectory(prefix="tegula-") as folder:
-        return Module(
-            job.open(job.run(Path(folder)), checksum=False, device=placement.device), placement
-        )
+        # The file goes with its folder, so nobody can change what is mapped.
+        path = job.run(Path(folder))
+        file = job.open(path, checksum=False, is_mapped=True, device=placement.device)
+    return Module(file, placement)
 
 
 Call = tuple[Any, Sequence[Any], Mapping[str, Any]]
@@ -126,8 +128,9 @@ def _is_a(model: Any, package: str, class_name: str) -> bool:
 
 def _export(model: Any, example: Example) -> Program:
     if _is_a(model, "torch.nn", "Module") or _is_a(model, "torch.export", "ExportedProgram"):
-        program: Program = importlib.import_module("tegula._torch").export(model, example)
-        return program
+        from tegula._torch import export, seeds
+
+        return seeds.following_torch(export(model, example))
     if _is_a(model, "jax.export", "Exported") or callable(model):
         return _export_from_jax(model, example)
 

@@ -1,4 +1,4 @@
-"""One exception for each of the command line's exit codes."""
+"""One exception for each status of the C API."""
 
 
 class Error(Exception):
@@ -17,10 +17,14 @@ class InternalError(Error, RuntimeError):
     """A bug in Tegula."""
 
 
+class CancelledError(Error):
+    """A call was stopped by `Module.cancel`."""
+
+
 def error_for(exit_code: int, message: str) -> Error:
-    kinds: dict[int, type[Error]] = {2: InputError, 3: ResourceError}
+    kinds: dict[int, type[Error]] = {2: InputError, 3: ResourceError, 5: CancelledError}
     return kinds.get(exit_code, InternalError)(message)
 
 
-for _kind in (Error, InputError, ResourceError, InternalError):
+for _kind in (Error, InputError, ResourceError, InternalError, CancelledError):
     _kind.__module__ = "tegula"  # As a traceback should name them.

@@ -1,7 +1,9 @@
 """A function of a loaded module: its signature, joined with the trees that Python sees."""
 
+import contextlib
+import copy
 import keyword
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -78,7 +80,7 @@ class Function(_native.Function):
                     _native.Parameter(each.name, node, each.is_positional, is_required)
                 )
         result = _node_of(interface.result, "out", {index: index for index in range(len(results))})
-        super().__init__(session, number, parameters, result)
+        super().__init__(session, number, parameters, result, interface.draw_seed)
 
     def __repr__(self) -> str:
         arguments, results = (", ".join(map(str, each)) for each in (self.arguments, self.results))
@@ -122,14 +124,24 @@ def _type_of(described: tuple[str, int, Sequence[int]], leaf: Array) -> ArrayTyp
     return ArrayType(leaf.name or name, dtype_of(element_type), shape)
 
 
+def _as_it_is_now(value: Any) -> Any:
+    """A copy of what is mutable and compares by content, so that a later change of it is seen."""
+    if not isinstance(value, Hashable):
+        with contextlib.suppress(Exception):
+            if (copied := copy.deepcopy(value)) == value:
+                return copied
+    return value
+
+
 def _node_of(tree: Tree, path: str, numbers: Mapping[int | None, int]) -> _native.Node:
     if isinstance(tree, Array):
         if tree.index not in numbers:
             return _native.Node(_native.Kind.UNUSED)
         return _native.Node(_native.Kind.ARRAY, numbers[tree.index], path)
     if isinstance(tree, Constant):
-        check = partial(check_constant, tree, path)
-        return _native.Node(_native.Kind.CONSTANT, constant=tree.value, split=check)
+        value = _as_it_is_now(tree.value)
+        check = partial(check_constant, Constant(value), path)
+        return _native.Node(_native.Kind.CONSTANT, constant=value, split=check)
 
     kind = _PLAIN_KINDS.get(tree.kind) if tree.join is None else None
     children = zip(tree.children, child_paths(tree, path), strict=True)

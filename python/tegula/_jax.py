@@ -1,6 +1,7 @@
 """The JAX front end: traces a function with `jax.export`, and describes its pytrees."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import keyword
@@ -11,11 +12,14 @@ from typing import Any
 import jax
 import numpy as np
 from jax import tree_util
+from jax._src import config
+from jax._src.util import register_cache
 from jax.interpreters import mlir
 
 from tegula._arrays import as_numpy
 from tegula._errors import InputError
 from tegula._program import Dimension, Example, Program
+from tegula._static import attributes_of, describe
 from tegula._trees import Array, Constant, Container, Interface, Parameter, Tree
 
 _NUMBERS = (int, float, complex)
@@ -59,12 +63,29 @@ def _tree_of(value: Any, leaves: Iterator[Tree]) -> Tree:
 
     name = type(value).__name__
     container = Container("tuple", children, (), name, split, definition.unflatten)
+    if not (isinstance(value, tuple) and hasattr(value, "_fields")):
+        container = _with_static_data(container, value, definition.node_data()[1], keys)
     if all(isinstance(key, tree_util.DictKey) for key in keys) and keys:
         return dataclasses.replace(container, kind="dict", keys=[key.key for key in keys])
     if all(isinstance(key, tree_util.GetAttrKey) for key in keys):
         kind: Any = "namedtuple" if isinstance(value, tuple) else "record"
         return dataclasses.replace(container, kind=kind, keys=[key.name for key in keys])
     return container
+
+
+def _with_static_data(
+    container: Container, value: Any, data: Any, keys: Sequence[Any]
+) -> Container:
+    parts = (
+        data.values() if isinstance(data, dict) else data if isinstance(data, tuple | list) else ()
+    )
+    children = {getattr(key, "name", None) for key in keys}
+    fields = {
+        name: describe(attribute)
+        for name, attribute in attributes_of(value).items()
+        if name not in children and any(attribute is part for part in (data, *parts))
+    }
+    return dataclasses.replace(container, static_data=describe(data), static_fields=fields)
 
 
 def _skeleton(definition: Any) -> Any:
@@ -264,6 +285,18 @@ def _abstract_value(leaf: _Leaf, scope: jax.export.SymbolicScope) -> Any:
     return jax.ShapeDtypeStruct(shape, dtype, weak_type=getattr(value, "weak_type", False))
 
 
+def new_table() -> Callable[[], dict[Hashable, Any]]:
+    """Gives the same dict each time, until `jax.clear_caches` asks that all be traced again."""
+    table: Callable[[], dict[Hashable, Any]] = functools.cache(dict)
+    register_cache(table, "tegula.jit")
+    return table
+
+
+def _configuration() -> Hashable:
+    """All settings that tracing depends on. JAX's own list of them lacks the kind of new keys."""
+    return config.trace_context(), config.default_prng_impl.value, config.enable_custom_prng.value
+
+
 class CallKinds:
     """Keys that are equal for two calls of a function only if one module serves both."""
 
@@ -275,7 +308,7 @@ class CallKinds:
     def call(self, args: Any, kwargs: Any) -> Hashable | None:
         """A quick one, which also tells dynamic sizes apart. None while JAX traces the caller."""
         leaves, definition = tree_util.default_registry.flatten((args, kwargs))
-        key: list[Any] = [definition, jax.config.jax_enable_x64]  # type: ignore[attr-defined]
+        key: list[Any] = [definition, _configuration()]
         for leaf in leaves:
             if type(leaf) is np.ndarray:
                 key += leaf.shape, leaf.dtype
@@ -293,8 +326,13 @@ class CallKinds:
             _kind_of(leaf.value, leaf.dimensions is not None, leaf.dimensions or {})
             for leaf in trace.leaves
         )
-        x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-        return (trace.definition, len(example.args), tuple(example.kwargs), x64, *kinds)
+        return (
+            trace.definition,
+            len(example.args),
+            tuple(example.kwargs),
+            _configuration(),
+            *kinds,
+        )
 
 
 def _kind_of(leaf: Any, is_traced: bool, dimensions: dict[int, Dimension]) -> Hashable:

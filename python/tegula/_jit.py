@@ -38,17 +38,17 @@ def jit(
     from tegula import _jax
 
     kind_of = _jax.CallKinds(function)
-    by_call: dict[Hashable, Function] = {}
-    by_program: dict[Hashable, Function] = {}
+    calls, programs = _jax.new_table(), _jax.new_table()
     lock = threading.RLock()
 
     def compile_for(args: Any, kwargs: Any) -> Function:
         key = kind_of.program(Example(args, kwargs, dynamic or {}))
         with lock:
+            by_program: dict[Hashable, Function] = programs()
             if key not in by_program:
                 call = (function, args, kwargs)
-                programs = export_all({None: call}, dynamic, options.get("max_input_shape"))
-                by_program[key] = compile_cached(programs[None], **options)["main"]
+                exported = export_all({None: call}, dynamic, options.get("max_input_shape"))
+                by_program[key] = compile_cached(exported[None], **options)["main"]
             return by_program[key]
 
     @functools.wraps(function)
@@ -56,7 +56,7 @@ def jit(
         key = kind_of.call(args, kwargs)
         if key is None:  # JAX is tracing the caller, of whose program this becomes a part.
             return function(*args, **kwargs)
-        found = by_call.get(key) or by_call.setdefault(key, compile_for(args, kwargs))
+        found = calls().get(key) or calls().setdefault(key, compile_for(args, kwargs))
         return found(*args, **kwargs)
 
     return compiled

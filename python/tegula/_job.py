@@ -80,10 +80,19 @@ class Job:
             raise type(error)(str(error).replace(f"{folder}{os.sep}model", "model ")) from None
         return folder / "module"
 
-    def open(self, path: Path, checksum: bool, device: str | None) -> ModuleFile:
+    def open(
+        self, path: Path, *, checksum: bool, is_mapped: bool, device: str | None
+    ) -> ModuleFile:
         is_external = self.options.get("external_parameters")
         parameters = as_paths(self.options["parameters"]) if is_external else []
-        return ModuleFile(path, parameters, checksum, self.interfaces(), device)
+        return ModuleFile(
+            path,
+            parameters,
+            checksum=checksum,
+            is_mapped=is_mapped,
+            interfaces=self.interfaces(),
+            device=device,
+        )
 
     def _flags(self, name: str, value: Any) -> list[str]:
         if name in _RESERVED:

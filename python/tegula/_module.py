@@ -1,9 +1,11 @@
 """A compiled module in memory: loading, calling, saving and inspecting it."""
 
 import json
+import mmap
+import operator
 import os
 import secrets
-import weakref
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,48 +27,64 @@ def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(each) for each in paths]
 
 
+def _as_seed(seed: int) -> int:
+    if not hasattr(seed, "__index__") or not 0 <= operator.index(seed) < 1 << 64:
+        raise InputError(f"seed: expected a whole number from 0 to 2**64 - 1, got {seed!r}")
+    return operator.index(seed)
+
+
 @dataclass(frozen=True)
 class Placement:
-    """Where a module's calls run."""
+    """Where a module's calls run, and which random numbers they draw."""
 
     threads: int | None = None
     cpus: Sequence[int] = ()
     device: str | None = None
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
             raise InputError(f"threads: expected at least 1, got {self.threads}")
+        if self.seed is not None:
+            _as_seed(self.seed)
 
     def start(self, module: _native.Module) -> _native.Session:
-        return _native.Session(module, self.threads or 0, list(self.cpus))
+        session = _native.Session(module, self.threads or 0, list(self.cpus))
+        if self.seed is not None:
+            session.seed(_as_seed(self.seed))
+        return session
 
 
 class ModuleFile:
-    """What the clones of a module share. The file stays open, so it may be deleted or replaced."""
+    """What the clones of a module share: the file's content, and the module that is in it.
+
+    `interfaces` are given for a module that this process has compiled.
+    """
 
     def __init__(
         self,
         path: Path,
         parameters: Sequence[Path] = (),
-        checksum: bool = True,
+        *,
+        checksum: bool,
+        is_mapped: bool,
         interfaces: Mapping[str, _trees.Interface] | None = None,
         device: str | None = None,
     ) -> None:
-        try:
-            self.descriptor = os.open(path, os.O_RDONLY)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        weakref.finalize(self, os.close, self.descriptor)
-
         # A module for another machine cannot be loaded, but it can be saved and inspected.
         self.loaded: _native.Module | ResourceError
         try:
             self.loaded = _native.Module(
-                bytes(path.absolute()), list(map(bytes, parameters)), checksum, device
+                bytes(path.absolute()), list(map(bytes, parameters)), checksum, is_mapped, device
             )
         except ResourceError as error:
+            if interfaces is None:
+                raise
             self.loaded = error.with_traceback(None)
+            with path.open("rb") as file:
+                self.content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             return
+        self.content = memoryview(self.loaded)
         self.interfaces = interfaces or _trees.decode(self.loaded.metadata())
 
 
@@ -80,8 +98,9 @@ class Module:
         """Use `tegula.compile` or `tegula.load`."""
         self._file = file
         self._functions: dict[str, Function] = {}
+        self._session: _native.Session | None = None
         if isinstance(file.loaded, _native.Module):
-            session = placement.start(file.loaded)
+            session = self._session = placement.start(file.loaded)
             for number in range(file.loaded.function_count()):
                 name = file.loaded.signature(number)[0]
                 interface = file.interfaces.get(name)
@@ -130,15 +149,28 @@ class Module:
         memory = _native.upload(self._loaded(), dense.reshape(-1).view(np.uint8))
         return DeviceArray(memory, dense.shape, dense.dtype, self.device)
 
-    def clone(self, *, threads: int | None = None, cpus: Sequence[int] = ()) -> "Module":
-        """A module that shares the weights, and has fresh state and threads of its own."""
-        return Module(self._file, Placement(threads, cpus))
+    def clone(
+        self, *, threads: int | None = None, cpus: Sequence[int] = (), seed: int | None = None
+    ) -> "Module":
+        """A module that shares the weights, and has fresh state, threads and random numbers."""
+        return Module(self._file, Placement(threads, cpus, seed=seed))
+
+    def seed(self, seed: int) -> None:
+        """Makes the random numbers of the following calls depend on `seed` alone."""
+        self._loaded()
+        assert self._session
+        self._session.seed(_as_seed(seed))
+
+    def cancel(self) -> bool:
+        """Makes the running call raise `CancelledError`. False if no call is running."""
+        return self._session is not None and self._session.cancel()
 
     def inspect(self) -> dict[str, Any]:
         """What `tegula inspect --json` prints."""
-        descriptor = self._file.descriptor
-        words = ["inspect", "--json", "--no-checksum", f"/proc/self/fd/{descriptor}"]
-        described: dict[str, Any] = json.loads(run_command("tegula", words, [descriptor]))
+        with tempfile.TemporaryDirectory(prefix="tegula-") as folder:
+            self.save(path := Path(folder, "module"))
+            text = run_command("tegula", ["inspect", "--json", "--no-checksum", str(path)])
+        described: dict[str, Any] = json.loads(text)
         return described
 
     def save(self, path: StrPath) -> None:
@@ -148,9 +180,7 @@ class Module:
         written = target if is_device else target.with_name(f".tegula-{secrets.token_hex(8)}")
         try:
             with written.open("wb" if is_device else "xb") as file:
-                offset = 0
-                while piece := os.pread(self._file.descriptor, 1 << 22, offset):
-                    offset += file.write(piece)
+                file.write(self._file.content)
             if not is_device:
                 written.replace(target)
         except OSError as error:
@@ -173,18 +203,21 @@ def load(
     *,
     parameters: StrPath | Sequence[StrPath] = (),
     checksum: bool = True,
+    map: bool = False,
     threads: int | None = None,
     cpus: Sequence[int] = (),
     device: str | None = None,
+    seed: int | None = None,
 ) -> Module:
-    """Maps a .tgm file, which holds machine code: trust it as you would a shared library.
+    """Reads a .tgm file, which holds machine code: trust it as you would a shared library.
 
-    `parameters` are the files of a module with external ones. Without `checksum`, the weights stay
-    unread until a call needs them. `device` is "cpu", "cuda" or "vulkan", and perhaps ":INDEX"; by
-    default it is the best that the module can use.
+    `parameters` are the files of a module with external ones. With `map`, processes share the
+    weights, and the file must not be written to while it is in use. Without `checksum` too, they
+    stay unread until a call needs them. `device` is "cpu", "cuda" or "vulkan", and perhaps
+    ":INDEX"; by default it is the best that the module can use. `seed` is that of `Module.seed`.
     """
-    placement = Placement(threads, cpus)
-    file = ModuleFile(Path(path), as_paths(parameters), checksum, device=device)
-    if isinstance(file.loaded, Error):
-        raise file.loaded
+    placement = Placement(threads, cpus, seed=seed)
+    file = ModuleFile(
+        Path(path), as_paths(parameters), checksum=checksum, is_mapped=map, device=device
+    )
     return Module(file, placement)

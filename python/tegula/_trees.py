@@ -8,11 +8,13 @@ be saved: it comes back as a named tuple if it was one, and otherwise as a `Reco
 import collections
 import json
 import keyword
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tegula._errors import InputError
+from tegula._static import describe
 
 
 class Record(dict[str, Any]):
@@ -55,6 +57,10 @@ class Container:
     # to None, if it is of another class), and back.
     split: Callable[[Any], Sequence[Any] | None] | None = None
     join: Callable[[Sequence[Any]], Any] | None = None
+    # What else of such an object the program was traced for, as `describe` gives it: all that JAX
+    # keeps beside its children, and those parts that are attributes, by name.
+    static_data: str | None = None
+    static_fields: Mapping[str, str] = field(default_factory=dict)
 
 
 Tree = Array | Constant | Container
@@ -73,6 +79,8 @@ class Parameter:
 class Interface:
     parameters: Sequence[Parameter]
     result: Tree
+    # In the process that traced the model: a seed for each call, from its framework's generator.
+    draw_seed: Callable[[], int] | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +119,37 @@ def check_constant(constant: Constant, path: str, value: Any) -> tuple[()]:
     return ()
 
 
+def _static_data_of(value: Any) -> tuple[str, str] | None:
+    """The name of a value's class and its static data, if that is known."""
+    if isinstance(value, Record):
+        return vars(value).get("_static")
+    if type(value) in (dict, list, tuple) or not (jax := sys.modules.get("jax")):
+        return None
+    registry = jax.tree_util.default_registry
+    node = registry.flatten_one_level(value) if registry.is_node(type(value)) else None
+    return (type(value).__name__, describe(node[1])) if node else None
+
+
+def _check_static(container: Container, path: str, value: Any) -> None:
+    """A stand-in may leave out what is static, as a call may leave out a constant."""
+
+    def require(place: str, expected: str, got: str) -> None:
+        if got != expected:
+            raise InputError(
+                f"{path}: got {type(value).__name__} with other static fields: {place} was fixed "
+                f"at compile time: expected {expected}, got {got}"
+            )
+
+    for name, expected in container.static_fields.items():
+        if hasattr(value, name):
+            require(name, expected, describe(getattr(value, name)))
+    if container.static_data is not None and (found := _static_data_of(value)):
+        class_name, data = found
+        is_stand_in = container.kind != "record" or data in ("None", "()")
+        if class_name == container.class_name or not is_stand_in:
+            require("its data", container.static_data, data)
+
+
 def children_of(container: Container, path: str, value: Any) -> Sequence[Any]:
     """The parts of a caller's value, which may also be a plain container that is shaped alike."""
     kind, keys, count = container.kind, container.keys, len(container.children)
@@ -118,6 +157,7 @@ def children_of(container: Container, path: str, value: Any) -> Sequence[Any]:
     if container.split and (parts := container.split(value)) is not None:
         return parts
 
+    _check_static(container, path, value)
     if container.split and got == container.class_name and kind in ("record", "tuple"):
         got += " with other static fields"
     elif keys and isinstance(value, Mapping):
@@ -148,8 +188,16 @@ def joiner_of(container: Container) -> Callable[[Sequence[Any]], Any]:
         return define(name, keys, rename=True)._make  # type: ignore[no-any-return]
     if container.kind in ("tuple", "list"):
         return tuple if container.kind == "tuple" else list
-    mapping = dict if container.kind == "dict" else Record
-    return lambda children: mapping(zip(keys, children, strict=True))
+    if container.kind == "dict":
+        return lambda children: dict(zip(keys, children, strict=True))
+
+    def join_record(children: Sequence[Any]) -> Record:
+        record = Record(zip(keys, children, strict=True))
+        if container.static_data is not None:  # It may be passed to another call.
+            vars(record)["_static"] = name, container.static_data
+        return record
+
+    return join_record
 
 
 # A module's metadata. Later releases must read it, so its keys are only ever added to.
@@ -202,6 +250,8 @@ def _encode_tree(tree: Tree) -> Any:
         "children": [_encode_tree(child) for child in tree.children],
         "keys": [_encode_key(key) for key in tree.keys],
         "class": tree.class_name,
+        "static_data": tree.static_data,
+        "static_fields": tree.static_fields,
     }
 
 
@@ -214,7 +264,14 @@ def _decode_tree(saved: Any) -> Tree:
     keys = [_decode_value(key) for key in saved["keys"]]
     if len(keys) != (0 if saved["kind"] in ("tuple", "list") else len(children)):
         raise ValueError("a container's keys do not match its children")
-    return Container(saved["kind"], children, keys, saved["class"])
+    return Container(
+        saved["kind"],
+        children,
+        keys,
+        saved["class"],
+        static_data=saved.get("static_data"),
+        static_fields=dict(saved.get("static_fields", {})),
+    )
 
 
 def _encode_key(key: Any) -> Any:

@@ -194,6 +194,28 @@ func.func @read() -> tensor<3xf32> {
     return Case(program, [x], [x + np.float32([1, 2, 3])])
 
 
+def random_draws():
+    """A random counter, and an argument that only the model donates."""
+    program = """!T = tensor<3xf32>
+func.func @main(%x: !T {tf.aliasing_output = 0 : i32}) -> !T {
+  %fractions = call @draw() : () -> !T
+  %zeros = stablehlo.floor %fractions : !T
+  %next = stablehlo.subtract %zeros, %x : !T
+  return %next : !T
+}
+func.func @draw() -> !T {
+  %low = stablehlo.constant dense<0.0> : tensor<f32>
+  %high = stablehlo.constant dense<1.0> : tensor<f32>
+  %shape = stablehlo.constant dense<3> : tensor<1xi64>
+  %0 = stablehlo.rng %low, %high, %shape, distribution = UNIFORM
+    : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> !T
+  return %0 : !T
+}
+"""
+    x = normal(3)
+    return Case(program, [x], [-x], targets=["x86-64-v2"])
+
+
 def parameters():
     """External parameters, one packed at load and one used as it is, under a memory budget."""
     weights, x = {"w": normal(24, 40), "b": normal(40)}, normal(7, 24)
@@ -219,6 +241,7 @@ CASES = [
     host_arithmetic,
     control_flow,
     state,
+    random_draws,
     parameters,
     variants,
 ]

@@ -59,6 +59,12 @@ def test_state_lasts_from_call_to_call():
     assert module["read"]().tolist() == [12, 23, 34]
 
 
+def test_random_counters_and_a_models_donation_keep_their_meaning():
+    module, x = package.load(COMPAT / "v1/random_draws/x86-64-v2.tgm"), np.ones(3, np.float32)
+    assert module["draw"]().tolist() != module.clone()["draw"]().tolist()
+    assert (module(x).tolist(), x.tolist()) == ([-1] * 3, [1] * 3)
+
+
 def test_package_reads_its_metadata():
     module = package.load(COMPAT / "v1/package.tgm")
     result = module({"a": [[1, 2, 3]], "b": [[[4, 5, 6]]]}, scale=2, mode="plain")

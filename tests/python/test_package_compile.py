@@ -4,6 +4,9 @@ import collections
 import dataclasses
 import functools
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -105,9 +108,65 @@ def test_a_call_must_match_the_examples(request, which, args, kwargs, message):
         request.getfixturevalue(which)(*args, **kwargs)
 
 
-def test_static_fields_are_checked(compiled):
-    with pytest.raises(tegula.InputError, match="State with other static fields"):
-        compiled(dataclasses.replace(STATE, k=3), *ARGS[1:], **KWARGS)
+@pytest.mark.parametrize("which", ["compiled", "loaded"])
+def test_static_fields_are_checked(request, which):
+    module = request.getfixturevalue(which)
+    for state in (dataclasses.replace(STATE, k=3), SimpleNamespace(w=W, pair=STATE.pair, k=3)):
+        with pytest.raises(
+            tegula.InputError, match="k was fixed at compile time: expected 2, got 3"
+        ):
+            module(state, *ARGS[1:], **KWARGS)
+    for state in (SimpleNamespace(w=W, pair=STATE.pair), SimpleNamespace(**vars(STATE))):
+        assert module(state, *ARGS[1:], **KWARGS)[0].pair == (-2, 3)
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Hidden:
+    """Its static data is no attribute."""
+
+    def __init__(self, x, setting):
+        self.x, self.setting = x, lambda: setting
+
+    def tree_flatten_with_keys(self):
+        return [(jax.tree_util.GetAttrKey("x"), self.x)], self.setting()
+
+    @classmethod
+    def tree_unflatten(cls, setting, children):
+        return cls(*children, setting)
+
+
+def test_a_loaded_module_checks_static_data_of_any_kind(tmp_path):
+    def scaling(by):
+        return lambda x: x * by
+
+    def pairs():
+        functions = [(jax.nn.relu, jax.nn.gelu), (jnp.sin, jnp.cos), (np.sin, np.cos)]
+        functions += [(scaling(2), scaling(3)), (lambda x: x, lambda x: -x)]
+        functions += [(functools.partial(max, 1), functools.partial(max, 2))]
+        types = [(jnp.float32, jnp.bfloat16), (np.dtype("f4"), np.dtype("f2"))]
+        objects = [(SimpleNamespace(a=1), SimpleNamespace(a=2)), (State(1, 2), State(1, 3))]
+        plain = [(0.0, -0.0), ({"a", "b"}, {"a"}), ("x" * 500, "x" * 499), (HTTPStatus.OK, 200)]
+        return [*functions, *types, *objects, *plain]
+
+    traced = [first for first, _ in pairs()]
+    tegula.compile(lambda h: Hidden(-h.x, None), Hidden(X, tuple(traced))).save(tmp_path / "m.tgm")
+    module = tegula.load(tmp_path / "m.tgm")
+
+    result = module(Hidden(X, tuple(first for first, _ in pairs())))
+    assert_array_equal(result.x, -X)
+    others = [(*traced[:i], other, *traced[i + 1 :]) for i, (_, other) in enumerate(pairs())]
+    for value in (result, *(Hidden(X, setting) for setting in others)):
+        with pytest.raises(tegula.InputError, match="other static fields"):
+            module(value)
+
+
+def test_a_fixed_object_that_has_changed_is_refused():
+    settings = SimpleNamespace(scale=2)
+    module = tegula.compile(lambda x, settings: x * settings.scale, X, settings)
+    assert_array_equal(module(X, settings), 2 * X)
+    settings.scale = 5
+    with pytest.raises(tegula.InputError, match="settings was fixed"):
+        module(X, settings)
 
 
 def test_named_tuples_are_matched_by_field(loaded):
@@ -138,11 +197,26 @@ def test_an_exported(platforms):
 
 def test_what_jax_jit_was_told_holds():
     jitted = jax.jit(lambda x, n: x + jnp.arange(n), static_argnums=1, donate_argnames="x")
-    module, x = tegula.compile(jitted, X, 3), X.copy()
-    assert module(x) is x
-    assert_array_equal(x, X + np.arange(3))
+    module = tegula.compile(jitted, X, 3)
+    assert module.inspect()["functions"][0]["results"][0]["donor"] == 0
+    assert_array_equal(module(X), X + np.arange(3))
     with pytest.raises(tegula.InputError, match="n was fixed"):
-        module(x, 4)
+        module(X, 4)
+
+
+def test_a_models_own_donation_leaves_numpy_arrays_alone(tmp_path, compiles):
+    jitted = jax.jit(lambda x, y: (x + 1, y + 1), donate_argnums=(0, 1))
+    by_command = harness.compile_program(tmp_path, jitted.lower(X, X).as_text())
+    exported = tegula.compile(jax.export.export(jitted)(X, X))
+    for function in (tegula.jit(jitted), exported, tegula.load(by_command.path)):
+        x = X.copy()
+        first = function(x, X.copy())
+        second = function(*first)
+        assert_array_equal((x, first[0], second[0]), (X, X + 1, X + 2))
+
+    x, y = X.copy(), X.copy()
+    assert tegula.compile(jitted, X, X, donate="y")(x, y)[1] is y
+    assert_array_equal((x, y), (X, X + 1))
 
 
 def test_random_keys_are_their_data():
@@ -216,6 +290,9 @@ def test_bound_parameters_leave_the_signature(tmp_path, is_external):
     module.save(tmp_path / "m.tgm")
     save_file({"w": -W}, tmp_path / "other")
     again = tegula.load(tmp_path / "m.tgm", parameters=[tmp_path / "other"] * is_external)
+    for each in (file, tmp_path / "other", tmp_path / "m.tgm"):
+        each.write_bytes(b"")
+    assert_array_equal(module(X), X @ W)
     assert_array_equal(again(x=X), X @ (-W if is_external else W))
 
 
@@ -246,6 +323,26 @@ def test_inspect_save_and_the_command_line(compiled, tmp_path):
     with pytest.raises(tegula.ResourceError, match="No space"):
         module.save("/dev/full")
     assert [path.name for path in tmp_path.iterdir()] == ["m.tgm"]
+
+
+@pytest.mark.parametrize("checksum", [True, False])
+def test_a_loaded_module_does_not_depend_on_its_file(tmp_path, checksum):
+    path = tmp_path / "m.tgm"
+    tegula.compile(lambda x: x @ W, X).save(path)
+    content, module = path.read_bytes(), tegula.load(path, checksum=checksum)
+    for other in (bytes(len(content)), b""):
+        path.write_bytes(other)
+        assert_array_equal((module(X), module.clone()(X)), (X @ W, X @ W))
+        assert module.inspect()["file_bytes"] == len(content)
+        module.save(tmp_path / "saved.tgm")
+        assert (tmp_path / "saved.tgm").read_bytes() == content
+
+
+def test_a_module_is_mapped_on_request(tmp_path):
+    tegula.compile(lambda x: x @ W, X).save(path := tmp_path / "m.tgm")
+    module = tegula.load(path, map=True)
+    assert_array_equal(module(X), X @ W)
+    assert str(path) in Path("/proc/self/maps").read_text()
 
 
 def test_a_module_for_another_machine_can_be_saved(tmp_path):
@@ -292,7 +389,10 @@ def test_metadata_of_others_is_carried_and_ignored(tmp_path):
     text = jax.jit(jnp.negative).lower(X).as_text()
     (tmp_path / "notes").write_text("Trained on Tuesday")
     path = harness.compile_program(tmp_path, text, [f"--metadata={tmp_path / 'notes'}"]).path
-    assert tegula._native.Module(bytes(path), [], True, None).metadata() == b"Trained on Tuesday"
+    assert (
+        tegula._native.Module(bytes(path), [], True, False, None).metadata()
+        == b"Trained on Tuesday"
+    )
     assert_array_equal(tegula.load(path)(X), -X)
 
     (tmp_path / "notes").write_bytes(b"\xff")
@@ -335,6 +435,35 @@ def test_jit_compiles_once_for_each_kind_of_call(compiles):
 
     assert_array_equal(jax.grad(lambda x: scale(x, 3.0).sum())(X), np.full_like(X, 3))
     assert len(compiles) == 5
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: jax.threefry_partitionable(False),
+        lambda: jax.default_prng_impl("rbg"),
+        lambda: jax.enable_x64(True),
+    ],
+)
+def test_jit_follows_jaxs_configuration(compiles, setting):
+    def draw(seed):
+        return jax.random.bits(jax.random.key(seed), (3,))
+
+    jitted, seed = tegula.jit(draw), np.int32(1)
+    before = jitted(seed)
+    with setting():
+        assert_array_equal(jitted(seed), draw(seed), strict=True)
+    assert_array_equal(jitted(seed), before)
+    assert len(compiles) == 2
+
+
+def test_jit_traces_again_after_jax_clears_its_caches(compiles):
+    scale = 2
+    jitted = tegula.jit(lambda x: x * scale)
+    assert_array_equal(jitted(X), 2 * X)
+    scale = 3
+    jax.clear_caches()
+    assert_array_equal(jitted(X), 3 * X)
 
 
 def test_jit_caches_on_disk_by_content(compiles, tmp_path, monkeypatch):

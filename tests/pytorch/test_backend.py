@@ -1,5 +1,7 @@
 """torch.compile(model, backend="tegula")"""
 
+import os
+
 import pytest
 import torch
 from torch import nn
@@ -72,6 +74,114 @@ def test_changed_weights_are_seen(freezing):
         assert_close(fast(x), model(x))
         weight += 1
     assert_close(fast(x), model(x))
+
+
+def set_by_file(weight):
+    with open("/dev/zero", "rb", buffering=0) as zeros:
+        zeros.readinto(weight.detach().numpy()[100])
+
+
+def set_by_child(weight):
+    if os.fork() == 0:
+        weight.detach().numpy()[100] = 0
+        os._exit(0)
+    os.wait()
+
+
+CHANGES = {
+    "in place": lambda weight: weight.mul_(2),
+    "one element by .data": lambda weight: weight.data[100, 5].add_(1),
+    "the last by NumPy": lambda weight: weight.detach().numpy()[-1, -1:].fill(1),
+    "replaced": lambda weight: setattr(weight, "data", weight.data + 1),
+    "by a system call": set_by_file,
+    "by another process": set_by_child,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@torch.inference_mode()
+def test_no_change_of_a_frozen_tensor_goes_unseen(change):
+    model, x = nn.Linear(256, 256), torch.ones(1, 256)
+    if change == "by another process":
+        model.share_memory()
+    first = compiled(lambda x: model(x), freezing=True)
+    before = first(x)
+    CHANGES[change](model.weight)
+    assert not torch.allclose(model(x), before)
+
+    # Freezing the same tensor again must not hide the change from the first graph.
+    for fast in (compiled(lambda x: model(x) + 0, freezing=True), first):
+        assert_close(fast(x), model(x))
+
+
+@torch.no_grad()
+def test_a_tensor_stays_frozen_while_its_values_do(tmp_path):
+    model, x = nn.Linear(256, 256), torch.ones(1, 256)
+    fast = compiled(model, freezing=True)
+    for _ in range(3):
+        assert_close(fast(x), model(x))
+        model.load_state_dict({name: value.clone() for name, value in model.state_dict().items()})
+    assert len(list(tmp_path.glob("cache/*.tgm"))) == 1
+
+
+class Noise(nn.Module):
+    def forward(self, x):
+        return x + torch.randn(8)
+
+
+def across_a_graph_break(x):
+    first = x + torch.randn(8)
+    torch._dynamo.graph_break()
+    return torch.stack([first, x + torch.randn(8)])
+
+
+def are_all_different(*draws):
+    numbers = torch.cat([torch.as_tensor(draw).flatten() for draw in draws])
+    return len(numbers.unique()) == len(numbers)
+
+
+@pytest.mark.parametrize("route", ["torch.compile", "tegula.compile"])
+def test_manual_seed_decides_the_draws(route):
+    x = torch.zeros(8)
+    draw = (
+        compiled(across_a_graph_break) if route == "torch.compile" else tegula.compile(Noise(), x)
+    )
+
+    def sequence(seed):
+        torch.manual_seed(seed)
+        return [draw(x), draw(x)]
+
+    first = sequence(1)
+    assert are_all_different(*first, *sequence(2))
+    assert_close(sequence(1), first, atol=0, rtol=0)
+
+
+def test_a_modules_own_seed_comes_before_pytorchs():
+    module, x = tegula.compile(Noise(), torch.zeros(8)), torch.zeros(8)
+    assert are_all_different(module.clone()(x), module.clone()(x))
+    plain, state = tegula.compile(nn.ReLU(), x), torch.get_rng_state()
+    module.seed(5)
+    assert_close(module(x), module.clone(seed=5)(x), atol=0, rtol=0)
+    plain(x)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_forked_child_draws_its_own_unless_seeded():
+    module, x = tegula.compile(Noise(), torch.zeros(8), threads=1), torch.zeros(8)
+
+    def draws_as_its_parent():
+        reader, writer = os.pipe()
+        if os.fork() == 0:
+            os.write(writer, module(x).tobytes())
+            os._exit(0)
+        os.close(writer)
+        os.wait()
+        with open(reader, "rb") as pipe:
+            return pipe.read() == module(x).tobytes()
+
+    assert draws_as_its_parent()
+    torch.seed()
+    assert not draws_as_its_parent()
 
 
 def test_there_is_no_backward_pass():

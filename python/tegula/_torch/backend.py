@@ -15,13 +15,14 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from tegula import _native
 from tegula._cache import compile_cached
 from tegula._errors import InputError
 from tegula._program import Program
-from tegula._torch import decompositions
+from tegula._torch import decompositions, seeds
 from tegula._torch.graph import needed_nodes, placeholders_of, results_of, traced
 from tegula._torch.tracing import as_tensor
-from tegula._torch.translation import Translation
+from tegula._torch.translation import Translation, identity_of
 from tegula._trees import Array, Container, Interface, Parameter
 
 
@@ -62,8 +63,20 @@ def _converter(example: Any) -> Callable[[Any], Any]:
     return lambda array: as_tensor(array).permute(order).contiguous().permute(back)
 
 
-def _fingerprint(tensor: torch.Tensor) -> tuple[int, int]:
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+class _Frozen:
+    """A tensor as it was compiled in. PyTorch's count of its versions would not do: that misses
+    inference mode, `.data`, and all who share its memory."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._identity = identity_of(tensor)
+        last = sum(
+            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        size_bytes = (last + 1) * tensor.element_size() if tensor.numel() else 0
+        self._watch = _native.MemoryWatch(tensor.data_ptr(), size_bytes)
+
+    def is_still(self, tensor: torch.Tensor) -> bool:
+        return identity_of(tensor) == self._identity and not self._watch.has_changed()
 
 
 class _Graph:
@@ -77,8 +90,8 @@ class _Graph:
         if any(x.device.type != "cpu" for x in examples if isinstance(x, torch.Tensor)):
             raise InputError("the tensors must be on the CPU")
 
-        # The arguments that are compiled in as weights, with what shows that one has changed.
-        self._frozen: dict[int, tuple[torch.Tensor, tuple[int, int]]] = {}
+        # The arguments that are compiled in as weights.
+        self._frozen: dict[int, _Frozen] = {}
         self._freezable: set[int] = set()
         self._function: Callable[..., Any] | None = None
         if self._options.pop("freezing", False):
@@ -91,13 +104,14 @@ class _Graph:
     def _compile(self, arguments: Sequence[Any]) -> None:
         translation = Translation(self._module)
         needed = needed_nodes(self._module, self._computed)
-        self._frozen = {i: (arguments[i], _fingerprint(arguments[i])) for i in self._freezable}
+        self._function, self._frozen = None, {}
         self._passed: list[int] = []
         parameters: list[Parameter] = []
         for index, node in enumerate(placeholders_of(self._module)):
-            if index in self._frozen:
+            if index in self._freezable:
                 if node in needed:
                     translation.add_weight(node, f"weights.{node.name}", arguments[index])
+                    self._frozen[index] = _Frozen(arguments[index])
             elif node in needed or not isinstance(traced(node), torch.Tensor):
                 translation.add_argument(node, node.name)
                 parameters.append(Parameter(node.name, Array(len(parameters), node.name)))
@@ -106,11 +120,10 @@ class _Graph:
         result = Container("tuple", [Array(index) for index in range(len(self._computed))])
         text = translation.finish(self._computed)
         program = Program(text, Interface(parameters, result), translation.weights)
-        self._function = compile_cached(program, **self._options)
+        self._function = compile_cached(seeds.following_torch(program), **self._options)
 
     def __call__(self, arguments: list[Any]) -> Any:
-        frozen = self._frozen.items()
-        changed = {i for i, (_, seen) in frozen if _fingerprint(arguments[i]) != seen}
+        changed = {i for i, frozen in self._frozen.items() if not frozen.is_still(arguments[i])}
         if changed or self._function is None:
             self._freezable -= changed  # What has changed once is an argument from now on.
             self._compile(arguments)
@@ -139,6 +152,8 @@ def compile_graph(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """`options` are `freezing` and the keywords of `tegula.compile`. A `mode` changes nothing."""
+    if "seed" in (options or {}):
+        raise InputError("seed: every graph would draw the same numbers; use torch.manual_seed")
     wanted = [
         isinstance(example := node.meta.get("example_value"), torch.Tensor)
         and example.requires_grad
