@@ -47,7 +47,8 @@ def _registered(class_: Any, context: Any, children: Sequence[Tree]) -> Containe
     if issubclass(class_, Mapping) and isinstance(context, list) and len(context) == len(children):
         return dataclasses.replace(container, kind="record" if is_record else "dict", keys=context)
     if is_record and isinstance(context, list) and context and len(context[0]) == len(children):
-        return dataclasses.replace(container, kind="record", keys=context[0])
+        absent = dict.fromkeys(context[1], "None")
+        return dataclasses.replace(container, kind="record", keys=context[0], static_fields=absent)
     return container
 
 
