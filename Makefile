@@ -126,6 +126,6 @@ build/peers/installed: requirements/peers.txt | packages
 $(GPT2)/gpt2.tgm: build/bin/tegula-compile examples/gpt2/model.py examples/gpt2/export.py .venv/installed
 	$(PYTHON) -m examples.gpt2.export $(GPT2)
 	build/bin/tegula compile $(foreach name,prefill decode forward,$(name)=$(GPT2)/$(name).mlirbc) \
-		--parameters $(GPT2)/weights.safetensors -o $@
+		--parameters $(GPT2)/weights.safetensors --donate cache -o $@
 
 build/bin/tegula-compile: all ;

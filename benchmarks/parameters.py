@@ -170,7 +170,7 @@ def check_load(bench: Bench, program: Path, index: Path) -> None:
     times = []
     for _ in range(21):
         start = time.perf_counter()
-        loaded = tegula.load(module, checksum=False)
+        loaded = tegula.load(module, checksum=False, map=True)
         times.append(1000 * (time.perf_counter() - start))
         del loaded
     print(

@@ -20,8 +20,10 @@ class Tegula(Engine):
         return f"built {built:%Y-%m-%d %H:%M:%S}"
 
     def compile(self, export: Export, setting: str, folder: Path) -> Cost:
+        # The model's own donations would leave the NumPy arrays alone that are fed back.
+        flags = [f"--donate={argument}" for argument, _ in export.describe().donated]
         with measure_cost() as cost:
-            run_compiler(BIN / "tegula", "compile", export.program, "-o", folder / MODULE)
+            run_compiler(BIN / "tegula", "compile", export.program, *flags, "-o", folder / MODULE)
         return cost
 
     def load(self, export: Export, setting: str, folder: Path) -> Loaded:
