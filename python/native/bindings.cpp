@@ -41,9 +41,9 @@ void bindRuntime(nb::module_ &native) {
   static PyType_Slot moduleSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void *>(exposeContent)},
                                       {}};
   nb::class_<Module>(native, "Module", nb::type_slots(moduleSlots))
-      .def(nb::init<const nb::bytes &, const std::vector<nb::bytes> &, bool, bool,
-                    const std::optional<std::string> &>(),
-           "path"_a, "parameters"_a, "checksum"_a, "map"_a, "device"_a.none())
+      .def(nb::init<const nb::bytes &, const std::vector<nb::bytes> &, bool,
+                    const std::optional<std::string> &, bool>(),
+           "path"_a, "parameters"_a, "checksum"_a, "device"_a.none(), "map"_a = false)
       .def("device", [](const Module &self) { return tegula_module_device(self.handle()); })
       .def("function_count", &Module::functionCount)
       .def("find", &Module::find, "name"_a.none())

@@ -8,7 +8,7 @@
 namespace tegula::python {
 
 Module::Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths,
-               bool checksWeights, bool mapsFile, const std::optional<std::string> &device) {
+               bool checksWeights, const std::optional<std::string> &device, bool mapsFile) {
   std::vector<const char *> paths;
   for (const nb::bytes &each : parameterPaths)
     paths.push_back(each.c_str());

@@ -18,7 +18,7 @@ namespace tegula::python {
 class Module {
 public:
   Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths, bool checksWeights,
-         bool mapsFile, const std::optional<std::string> &device);
+         const std::optional<std::string> &device, bool mapsFile);
 
   [[nodiscard]] const tegula_module *handle() const { return handle_.get(); }
   [[nodiscard]] std::string_view device() const { return tegula_module_device(handle()); }

@@ -75,7 +75,7 @@ class ModuleFile:
         self.loaded: _native.Module | ResourceError
         try:
             self.loaded = _native.Module(
-                bytes(path.absolute()), list(map(bytes, parameters)), checksum, is_mapped, device
+                bytes(path.absolute()), list(map(bytes, parameters)), checksum, device, is_mapped
             )
         except ResourceError as error:
             if interfaces is None:

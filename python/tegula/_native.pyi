@@ -16,8 +16,8 @@ class Module:
         path: bytes,
         parameters: Sequence[bytes],
         checksum: bool,
-        map: bool,
         device: str | None,
+        map: bool = False,
     ) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def device(self) -> str: ...

@@ -79,7 +79,7 @@ class _Describer:
             return self.describe(parts)
         if attributes := attributes_of(value):
             return name + self.describe(sorted(attributes.items()))
-        return name if type(value).__repr__ is object.__repr__ else repr(value)
+        return name if repr(value) == object.__repr__(value) else repr(value)
 
     def _parts_of_code(self, value: Any) -> Any:
         """A function is told by its name, unless others may have the same. None for no function."""

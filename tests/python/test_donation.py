@@ -60,9 +60,9 @@ def test_an_update_needs_no_memory_of_its_own(tmp_path, function):
 @pytest.mark.parametrize("shape", ["100", "n"])
 def test_the_package_overwrites_only_what_is_spare(tmp_path, shape):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), jnp.float32)
-    program = export(lambda x, y: x + y[::-1], spec, spec, route="artifact", donate=(0,))
+    program = export(lambda x, y: x + y[::-1], spec, spec, route="artifact")
     mine = np.arange(100, dtype=np.float32)
-    module = load(compile_program(tmp_path, program).path)
+    module = load(compile_program(tmp_path, program, ["--donate=0"]).path)
     first = module(mine, mine)  # It is needed as the other argument too.
     np.testing.assert_array_equal(mine, np.arange(100))
 

@@ -389,10 +389,7 @@ def test_metadata_of_others_is_carried_and_ignored(tmp_path):
     text = jax.jit(jnp.negative).lower(X).as_text()
     (tmp_path / "notes").write_text("Trained on Tuesday")
     path = harness.compile_program(tmp_path, text, [f"--metadata={tmp_path / 'notes'}"]).path
-    assert (
-        tegula._native.Module(bytes(path), [], True, False, None).metadata()
-        == b"Trained on Tuesday"
-    )
+    assert tegula._native.Module(bytes(path), [], True, None).metadata() == b"Trained on Tuesday"
     assert_array_equal(tegula.load(path)(X), -X)
 
     (tmp_path / "notes").write_bytes(b"\xff")
