@@ -29,7 +29,7 @@ protected:
 #endif
 #endif
   }
-  void TearDown() override { tegula_session_destroy(session_); }
+  void TearDown() override { tegula_session_destroy(session); }
 
   void start(size_t threadCount) {
     TestModule module({"i64"}, {});
@@ -44,13 +44,13 @@ protected:
     tegula_module *loaded = nullptr;
     ASSERT_EQ(tegula_module_load_memory(file_.data(), file_.size(), nullptr, &loaded), TEGULA_OK);
     tegula_session_options options{sizeof(options), threadCount, nullptr, 0};
-    ASSERT_EQ(tegula_session_create(loaded, &options, &session_), TEGULA_OK);
+    ASSERT_EQ(tegula_session_create(loaded, &options, &session), TEGULA_OK);
     tegula_module_destroy(loaded);
   }
 
   tegula_status call(int64_t tileCount) {
     tegula_tensor argument{TEGULA_I64, 0, nullptr, &tileCount};
-    return tegula_session_call(session_, 0, &argument, 1, nullptr, nullptr, 0);
+    return tegula_session_call(session, 0, &argument, 1, nullptr, nullptr, 0);
   }
 
   /// Calls, while another thread waits until so many threads are in the kernel and then acts.
@@ -66,15 +66,15 @@ protected:
 
   Counter entries_ = 0;
   std::string file_;
-  static inline tegula_session *session_ = nullptr;
+  static inline tegula_session *session = nullptr;
 };
 
 TEST_F(EndlessKernel, IsLeftByEveryThreadWhenCancelled) {
   start(3);
   for (int round = 0; round < 3; ++round) {
-    EXPECT_EQ(callAnd(3, [] { EXPECT_TRUE(tegula_session_cancel(session_)); }), TEGULA_CANCELLED);
+    EXPECT_EQ(callAnd(3, [] { EXPECT_TRUE(tegula_session_cancel(session)); }), TEGULA_CANCELLED);
     EXPECT_EQ(entries_, 3);
-    EXPECT_FALSE(tegula_session_cancel(session_));
+    EXPECT_FALSE(tegula_session_cancel(session));
     EXPECT_EQ(call(0), TEGULA_OK);
   }
 }
@@ -83,7 +83,7 @@ TEST_F(EndlessKernel, IsCancelledFromASignalHandlerOnItsOwnThread) {
   start(1);
   static Counter handlersEnded;
   std::signal(SIGUSR1, [](int) {
-    tegula_session_cancel(session_);
+    tegula_session_cancel(session);
     ++handlersEnded;
   });
   pthread_t caller = pthread_self();
@@ -98,7 +98,7 @@ TEST_F(EndlessKernel, IsCancelledWithoutTheApplicationsOwnSignal) {
   start(1);
   static Counter strays;
   std::signal(SIGURG, [](int) { ++strays; });
-  EXPECT_EQ(callAnd(1, [] { tegula_session_cancel(session_); }), TEGULA_CANCELLED);
+  EXPECT_EQ(callAnd(1, [] { tegula_session_cancel(session); }), TEGULA_CANCELLED);
   EXPECT_EQ(strays, 0);
   std::signal(SIGURG, SIG_DFL);
 }
@@ -111,11 +111,11 @@ TEST_F(EndlessKernel, GoesOnUntilItsInterruptHandlerCancels) {
     EXPECT_EQ(std::this_thread::get_id(), caller);
     return ++decisions == 3;
   };
-  tegula_session_set_interrupt_handler(session_, decide, nullptr);
+  tegula_session_set_interrupt_handler(session, decide, nullptr);
 
   auto interruptThrice = [] {
     for (int count = 1; count <= 3; ++count) {
-      ASSERT_TRUE(tegula_session_interrupt(session_));
+      ASSERT_TRUE(tegula_session_interrupt(session));
       while (decisions < count)
         std::this_thread::yield();
     }
@@ -132,33 +132,33 @@ protected:
 
   void start(uint64_t stateBytes) {
     auto count = [](const uint64_t *words, int64_t firstTile, int64_t endTile, void *) {
-      seen_ = *reinterpret_cast<Counter *>(words[1]) += endTile - firstTile;
-      if (shouldCancel_)
-        session_->interruption().cancel();
+      seen = *reinterpret_cast<Counter *>(words[1]) += endTile - firstTile;
+      if (shouldCancel)
+        session->interruption().cancel();
       return 0;
     };
     uint32_t state = module_.buffer(Opcode::State, 0) | format::kBufferFlag;
     module_.launch(count, module_.constant(kTileCount), 0, {state});
     module_.launch(count, module_.constant(1), 0, {state});
     module_.variant().states.emplace_back(new format::StateT)->size_bytes = stateBytes;
-    session_ = std::make_unique<Session>(module_.start(2));
+    session = std::make_unique<Session>(module_.start(2));
   }
-  void TearDown() override { session_.reset(); }
+  void TearDown() override { session.reset(); }
 
   static int64_t countAfterWholeCall() {
-    shouldCancel_ = false;
-    EXPECT_TRUE(session_->call(0, {}).ok());
-    return seen_;
+    shouldCancel = false;
+    EXPECT_TRUE(session->call(0, {}).ok());
+    return seen;
   }
   static void cancelCall() {
-    shouldCancel_ = true;
-    EXPECT_TRUE(fails(session_->call(0, {}), "cancelled", StatusCode::Cancelled));
+    shouldCancel = true;
+    EXPECT_TRUE(fails(session->call(0, {}), "cancelled", StatusCode::Cancelled));
   }
 
   TestModule module_{{}, {}};
-  static inline std::unique_ptr<Session> session_;
-  static inline Counter seen_;
-  static inline bool shouldCancel_ = false;
+  static inline std::unique_ptr<Session> session;
+  static inline Counter seen;
+  static inline bool shouldCancel = false;
 };
 
 TEST_F(CountingState, IsPutBackAfterACancelledCall) {
