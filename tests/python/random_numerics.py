@@ -150,6 +150,8 @@ def draw_quantized(rng):
     x = magnitude * rng.uniform(0.5, 1, (rng.integers(1, 4), 128)).astype(np.float32)
     codes = rng.integers(-8, 120, (48, 4, 32)).astype(np.int8)
     scales = sprinkled(rng, rng.uniform(1e-5, 1e-4, (48, 4, 1)), most=6)
+    # A weight that overflows only in f32 may count as infinite, or as its real value.
+    scales = np.where(np.isfinite(scales), scales.clip(-1e36, 1e36), scales)
 
     def weights(numpy):
         return (numpy.asarray(codes).astype(np.float32) * scales).reshape(48, 128).T
