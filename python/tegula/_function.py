@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import keyword
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -133,11 +133,21 @@ def _as_it_is_now(value: Any) -> Any:
     return value
 
 
+def _checked(check: Callable[[Any], None], value: Any) -> tuple[Any]:
+    check(value)
+    return (value,)
+
+
 def _node_of(tree: Tree, path: str, numbers: Mapping[int | None, int]) -> _native.Node:
     if isinstance(tree, Array):
         if tree.index not in numbers:
             return _native.Node(_native.Kind.UNUSED)
-        return _native.Node(_native.Kind.ARRAY, numbers[tree.index], path)
+        array = _native.Node(_native.Kind.ARRAY, numbers[tree.index], path)
+        if tree.check is None:
+            return array
+        return _native.Node(
+            _native.Kind.OTHER, children=[array], split=partial(_checked, tree.check)
+        )
     if isinstance(tree, Constant):
         value = _as_it_is_now(tree.value)
         check = partial(check_constant, Constant(value), path)

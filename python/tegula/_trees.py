@@ -37,6 +37,9 @@ class Array:
     name: str = ""
     # The names of its dynamic dimensions, by axis.
     dimensions: Mapping[int, str] = field(default_factory=dict)
+    # In the process that traced it: raises an error for a caller's array that the model would read
+    # otherwise than it read the example.
+    check: Callable[[Any], None] | None = None
 
 
 @dataclass(frozen=True)
