@@ -5,7 +5,7 @@ import torch
 
 import tegula
 from tegula._torch import trees
-from tegula._torch.tracing import as_tensor
+from tegula._torch.calls import as_tensor
 
 
 class Lambda(torch.nn.Module):

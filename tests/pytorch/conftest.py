@@ -13,6 +13,15 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run the long suites whole, not a sample")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: runs only with --all")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("all"):
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
 def pytest_collection_finish():
     gc.freeze()  # PyTorch's and transformers' many objects would make each collection slow.
 

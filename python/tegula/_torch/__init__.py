@@ -1,9 +1,13 @@
 """The PyTorch front end. It writes StableHLO text, and hands the weights over beside it.
 
-tracing         a module and an example call, through torch.export, to an ExportedProgram
-decompositions  PyTorch removes mutation, and rewrites the ops that have no rule
-exported        which inputs of the graph are arguments, weights and state
-translation     the function around the graph, with the checks of its sizes
+calls, tracing  a module and an example call, through torch.export, to an ExportedProgram
+                (corrected by slices, fidelity and view_writes; checked by attributes and layouts)
+decompositions  PyTorch removes mutation, and rewrites the ops that have no rule, with corrections
+cases           the traces that sizes of 0 and 1 need, each one of `paths`
+                (found by questions, rehearsal, guards and shape_checks)
+exported        the same for an ExportedProgram of the user's
+assembly        the `function` around the paths, with its weights and state, after `merging`
+translation     one graph, with the checks of its sizes
 graph, rules/   each node to ops, which are built with builder, arrange and combine
 backend         the same from `translation` on, for the graphs of torch.compile
 """
@@ -14,15 +18,30 @@ import torch
 
 from tegula._errors import InputError
 from tegula._program import Example, Program
-from tegula._torch import exported, tracing
+from tegula._torch import exported, layouts
+from tegula._torch.assembly import assemble
+from tegula._torch.calls import call_of
+from tegula._torch.cases import Explorer
+from tegula._torch.paths import Path
+from tegula._torch.tracing import Tracer
+
+
+def _export_module(module: torch.nn.Module, example: Example) -> Program:
+    call = call_of(module, example)
+    tracer = Tracer(module, call)
+    explorer = Explorer(tracer)
+    cases = explorer.cases()
+
+    # A model that asks for the strides reads the same elements whatever they are.
+    paths = [path for _, path in cases if isinstance(path, Path) and not tracer.has_read_strides]
+    return assemble(cases, explorer.originals, layouts.with_checks(call, paths), example)
 
 
 def export(model: Any, example: Example) -> Program:
     if isinstance(model, torch.nn.Module):
-        program, interface = tracing.trace(model, example)
-        return exported.translate(program, interface, example, tracing.ROOT)
+        return _export_module(model, example)
     if example.args or example.kwargs:
         raise InputError(
             "an ExportedProgram takes no examples; input_shape fixes its dynamic sizes"
         )
-    return exported.translate(model, exported.interface_of(model), example)
+    return exported.translate(model, example)

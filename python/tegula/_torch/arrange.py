@@ -8,7 +8,7 @@ import torch
 
 from tegula._torch import spelling
 from tegula._torch.builder import Operand, Tensor, broadcast_together
-from tegula._torch.sizes import least, simplest
+from tegula._torch.sizes import greatest, least, simplest
 from tegula._torch.spelling import Shape, Size, is_static
 
 
@@ -68,7 +68,7 @@ def narrow(x: Tensor, dimension: int, start: Size, count: Size, step: Size = 1) 
     if count == 0:
         return builder.full(shape, 0, x.dtype)
 
-    span = count if step == 1 else least(count * step, whole - start)
+    span = count if step == 1 else greatest(least(count * step, whole - start), 0)
     starts = replaced([0] * x.rank, dimension, start)
     steps = replaced([1] * x.rank, dimension, step)
     if is_static([*x.shape, start, span, step]):

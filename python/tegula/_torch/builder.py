@@ -177,6 +177,8 @@ class Builder:
         self.sizes = Sizes(self)
         self.location = "unknown"
         self.subject = ""  # Opens the message of each check.
+        # Under what condition the ops run. A check that is plainly false would fail to compile.
+        self.premise: Tensor | None = None
         self._numbers = itertools.count()
         self._written: dict[str, list[Tensor]] = {}
 
@@ -271,7 +273,8 @@ class Builder:
         """Fails the call unless a condition of rank 0 holds. `values` fill in {0}, {1}..."""
         if condition is True or condition is sympy.true:
             return
-        operands = [self.tensor(condition, torch.bool)]
+        holds = self.tensor(condition, torch.bool)
+        operands = [holds if self.premise is None else holds | ~self.premise]
         operands += [self.tensor(value, torch.int64) for value in values]
         self.ops(
             "custom_call",

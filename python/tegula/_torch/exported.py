@@ -1,40 +1,37 @@
-"""From an ExportedProgram to a `Program`."""
+"""From an ExportedProgram of the user's to a `Program`."""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import sympy
 import torch
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.fx import Node
+from torch.export.graph_signature import ConstantArgument
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from tegula._errors import InputError
-from tegula._program import Example, Program
-from tegula._torch import decompositions, trees
-from tegula._torch.graph import has_rules, needed_nodes, placeholders_of, results_of, traced
+from tegula._program import Dimension, Example, Program
+from tegula._torch import layouts, saved_guards, trees
+from tegula._torch.assembly import assemble
+from tegula._torch.calls import Argument, Call
+from tegula._torch.cases import TYPICAL_SIZE, Case, Explorer
+from tegula._torch.graph import traced
+from tegula._torch.paths import Path, arguments_of, is_callers
 from tegula._torch.rules.table import shape_of
-from tegula._torch.tracing import tracing
-from tegula._torch.translation import Translation, identity_of
+from tegula._torch.sizes import simplest
+from tegula._torch.slices import exact_slices
+from tegula._torch.tracing import Tracer, retraced, with_rules_only, without_guards
 from tegula._trees import Array, Constant, Container, Interface, Parameter, Tree, arrays_in
 
-_HELD = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
 
-
-def _is_callers(spec: Any) -> bool:
-    return spec.kind in (InputKind.USER_INPUT, OutputKind.USER_OUTPUT)
-
-
-def interface_of(program: Any) -> Interface:
+def _interface_of(program: Any) -> Interface:
     """That of the module that was exported."""
 
     def numbered(structure: Any, specs: Sequence[Any]) -> Tree:
         indices = itertools.count()
         leaves = [
             each.value if isinstance(each, ConstantArgument) else Array(next(indices))
-            for each in (spec.arg for spec in specs if _is_callers(spec))
+            for each in (spec.arg for spec in specs if is_callers(spec))
         ]
         return trees.outline_of_spec(structure, leaves)
 
@@ -58,120 +55,89 @@ def interface_of(program: Any) -> Interface:
     return Interface(parameters, trees.with_leaves(result, "", named))
 
 
-def _guards(arguments: dict[Node, Array]) -> list[tuple[Any, str]]:
-    """What else tracing assumed of the sizes. `torch.export` keeps only their ranges."""
-    names: dict[Any, Any] = {}
-    environment: Any = None
-    for node, array in arguments.items():
-        example = traced(node)
-        for axis, size in enumerate(getattr(example, "shape", [example])):
-            if isinstance(size, torch.SymInt):
-                environment = size.node.shape_env
-                name = array.dimensions.get(axis, f"{array.name}.shape[{axis}]")
-                names.setdefault(size.node.expr, sympy.Symbol(name))
+def _argument_of(name: str, example: Any, ranges: Any, names: dict[Any, Dimension]) -> Argument:
+    """With a name for each size that is a symbol, which it looks up in `names` or adds to them."""
+    values, dimensions = {}, {}
+    for axis, size in enumerate(shape_of(example)):
+        if isinstance(size, sympy.Symbol):
+            dimensions[axis] = names.setdefault(size, Dimension(f"{name}.shape[{axis}]", None))
+            hint = example.shape[axis].node.hint or TYPICAL_SIZE
+            values[size] = min(max(hint, ranges[size].lower, 2), ranges[size].upper)
 
-    found: dict[Any, str] = {}
-    for guard in environment.guards if environment else ():
-        condition, place = environment.replace(guard.expr), guard.sloc.framework_loc
-        file = str(getattr(place, "filename", place))
-        if condition.free_symbols and not _is_about_layout(condition, file):
-            source = f"{file}:{getattr(place, 'lineno', '')}"
-            message = f"the model was traced for {condition.xreplace(names)}, as {source} asked"
-            found.setdefault(condition, message)
-    return list(found.items())
+    def typical(size: Any) -> int:
+        size = sympy.sympify(simplest(size)).subs(values)
+        return int(size.subs(dict.fromkeys(size.free_symbols, TYPICAL_SIZE)))
+
+    shape, strides = list(map(typical, example.shape)), list(map(typical, example.stride()))
+    return Argument(name, torch.empty_strided(shape, strides, dtype=example.dtype), dimensions)
 
 
-def _is_about_layout(condition: Any, file: str) -> bool:
-    """PyTorch itself asks about sizes to choose strides and shortcuts, which keep the values."""
-    folder = f"{Path(torch.__file__).parent}/"
-    is_inequality = isinstance(condition, sympy.Ne) and file.startswith(folder)
-    return is_inequality or file.startswith(f"{folder}_prims")
+def _call_of(program: Any, parameters: Sequence[Parameter]) -> Call | None:
+    """A call that the program's own module can be traced on again, if it takes only tensors."""
+    examples = [traced(node) for node in arguments_of(program)]
+    if not all(isinstance(x, torch.Tensor) and x.layout == torch.strided for x in examples):
+        return None
+    names: dict[Any, Dimension] = {}
+    pairs = zip(_arrays_of(parameters), examples, strict=True)
+    arguments = [_argument_of(a.name, x, program.range_constraints, names) for a, x in pairs]
+    return Call(parameters, arguments)
 
 
-def _with_dimensions(result: Tree, nodes: Sequence[Node], arguments: dict[Node, Array]) -> Tree:
-    """Gives the results' dynamic sizes the names that they have in the arguments."""
+def _arrays_of(parameters: Sequence[Parameter]) -> list[Array]:
+    return [array for each in parameters for array in arrays_in(each.tree)]
 
-    def sizes(node: Node) -> Sequence[Any]:
-        return shape_of(traced(node)) if isinstance(traced(node), torch.Tensor) else ()
 
-    names = {
-        sizes(node)[axis]: name
-        for node, array in arguments.items()
-        for axis, name in array.dimensions.items()
-    }
-
-    def describe(leaf: Any, _: str) -> Tree:
+def _with_names(call: Call) -> Call:
+    def named(leaf: Any, _: str) -> Tree:
         if not isinstance(leaf, Array):
             return Constant(leaf)
-        shape = enumerate(sizes(nodes[leaf.index or 0]))
-        return Array(leaf.index, "", {axis: names[size] for axis, size in shape if size in names})
+        sizes = call.arguments[leaf.index or 0].names
+        return dataclasses.replace(leaf, dimensions={a: str(name) for a, name in sizes.items()})
 
-    return trees.with_leaves(result, "out", describe)
-
-
-def _add_held_tensors(translation: Translation, program: Any, example: Example, root: str) -> None:
-    """Parameters, buffers and constants are weights, or state if the model writes to them."""
-    module, updates = program.graph_module, _updates(program)
-    needed, held = needed_nodes(module, results_of(module)), program.state_dict | program.constants
-    earlier = dict(example.held)
-    for spec, node in zip(
-        program.graph_signature.input_specs, placeholders_of(module), strict=True
-    ):
-        is_state = spec.target in updates
-        if spec.kind not in _HELD or not (is_state or node in needed):
-            continue
-        name, data = spec.target.removeprefix(root).lstrip("."), held[spec.target]
-        key = identity_of(data)
-        if data.numel() and key in earlier and (is_state or earlier[key]):
-            raise InputError(
-                f"functions cannot share {name}, because one writes to it; make it an argument and "
-                "a result, and donate it"
-            )
-        example.held[key] = is_state
-        if is_state:
-            translation.add_state(node, name, data, updates[spec.target])
-        else:
-            translation.add_weight(node, f"{example.weight_prefix}.{name}", data)
+    trees_ = [trees.with_leaves(each.tree, "", named) for each in call.parameters]
+    pairs = zip(call.parameters, trees_, strict=True)
+    return Call([dataclasses.replace(each, tree=tree) for each, tree in pairs], call.arguments)
 
 
-def _updates(program: Any) -> dict[str, Node]:
-    """The new value of each buffer and argument that the model writes to."""
-    outputs = zip(
-        program.graph_signature.output_specs, results_of(program.graph_module), strict=True
-    )
-    return {spec.target: node for spec, node in outputs if spec.kind.name.endswith("MUTATION")}
+def _symbolic_sizes(program: Any) -> list[torch.SymInt]:
+    examples = map(traced, arguments_of(program))
+    sizes = [size for each in examples for size in getattr(each, "shape", [each])]
+    return [size for size in sizes if isinstance(size, torch.SymInt)]
 
 
-def _callers(specs: Sequence[Any], nodes: Sequence[Node]) -> list[Node]:
-    """Those of the graph's inputs or outputs that are arrays of the caller's."""
-    pairs = zip(specs, nodes, strict=True)
-    return [n for s, n in pairs if _is_callers(s) and not isinstance(s.arg, ConstantArgument)]
+def _path_of(program: Any, parameters: Sequence[Parameter], result: Tree) -> Path:
+    is_loaded = not any(size.node.shape_env.guards for size in _symbolic_sizes(program))
+    slices = program.graph.find_nodes(op="call_function", target=torch.ops.aten.slice.Tensor)
+    if any(free_unbacked_symbols(traced(node.args[0])) for node in slices):
+        with exact_slices():
+            prepared = retraced(program)
+    else:
+        prepared = with_rules_only(program)
+
+    path = Path(prepared, _arrays_of(parameters), result, "")
+    if is_loaded:
+        path.guards += saved_guards.of_program(program, path.arguments)
+    return path
 
 
-def translate(program: Any, interface: Interface, example: Example, root: str = "") -> Program:
-    """`root` starts the names of all weights and submodules, and is left out of them."""
-    if not has_rules(program.graph_module):
-        with tracing():
-            program = program.run_decompositions(decompositions.for_export())
-    module, signature = program.graph_module, program.graph_signature
-    arrays = [array for each in interface.parameters for array in arrays_in(each.tree)]
-    given = _callers(signature.input_specs, placeholders_of(module))
-    arguments = dict(zip(given, arrays, strict=True))
-    results = _callers(signature.output_specs, results_of(module))
+def translate(program: Any, example: Example) -> Program:
+    interface = _interface_of(program)
+    call = _call_of(program, interface.parameters)
+    sizes = [size.node.expr for size in _symbolic_sizes(program)]
+    if not call or not sizes or not all(size.is_Symbol for size in sizes):
+        path = _path_of(program, interface.parameters, interface.result)
+        parameters = layouts.with_checks(call, [path]) if call else interface.parameters
+        return assemble([(Case(), path)], {}, parameters, example)
 
-    translation, updates = Translation(module, root), _updates(program)
-    for spec, node in zip(signature.input_specs, placeholders_of(module), strict=True):
-        if node in arguments and node.name in updates:
-            raise InputError(
-                f"the model writes to its argument {arguments[node].name}, and a compiled call "
-                "does not. Let it write to a clone, and return that if need be, or use a buffer"
-            )
-        if node in arguments:
-            translation.add_argument(node, arguments[node].name)
-        elif spec.kind not in _HELD:
-            translation.add_constant(node, getattr(spec.arg, "value", None))
-    _add_held_tensors(translation, program, example, root)
+    named = _with_names(call)
+    general = _path_of(program, named.parameters, interface.result)
+    with without_guards(program):
+        tracer = Tracer(program.module(), named)
+    tracer.keeps_layouts = True
+    cases = Explorer(tracer).cases_of_exported(general)
 
-    text = translation.finish(results, program.range_constraints, _guards(arguments))
-    result = _with_dimensions(interface.result, results, arguments)
-    return Program(text, dataclasses.replace(interface, result=result), translation.weights)
+    # The other paths are traced from the program's module, which has none of its guards.
+    required = [(general.named(condition), message) for condition, message in general.guards]
+    is_alone = all(outcome is general for _, outcome in cases)
+    parameters = layouts.with_checks(call, [general])
+    return assemble(cases, {}, parameters, example, [] if is_alone else required)

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tegula._errors import InputError
 from tegula._torch.arrange import reshape
@@ -23,6 +24,7 @@ from tegula._torch.spelling import UnsupportedError, quoted
 
 # Keywords that say where and how to store a result. The traced result has its element type.
 _PLACEMENT = {"dtype", "device", "layout", "memory_format", "pin_memory", "non_blocking"}
+_DIVISIONS = operator.floordiv, operator.truediv, operator.mod
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 # torch.compile spells the path "layers.0" as "L['self'].layers._modules['0']".
 _PYTHON_PATH = re.compile(r"^L\['\w+'\]|_modules\['(\w+)'\]")
@@ -33,11 +35,11 @@ def traced(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def _is_scalar(value: Any) -> bool:
+def is_scalar(value: Any) -> bool:
     return isinstance(value, bool | int | float | torch.SymBool | torch.SymInt | torch.SymFloat)
 
 
-def _is_check(node: Node) -> bool:
+def is_check(node: Node) -> bool:
     words = ("aten::_assert_", "aten::sym_constrain_range", "aten::_linalg_check_errors")
     name = name_of(node.target) if node.op == "call_function" else ""
     return name.startswith(words) and not name.endswith("metadata")
@@ -47,7 +49,7 @@ def needed_nodes(module: GraphModule, results: Iterable[Any]) -> set[Node]:
     """Those that the results and the graph's checks depend on."""
     needed = {result for result in results if isinstance(result, Node)}
     for node in reversed(module.graph.nodes):
-        if node in needed or _is_check(node):
+        if node in needed or is_check(node):
             needed.update([node, *node.all_input_nodes])
     return needed
 
@@ -64,7 +66,7 @@ def has_rules(module: GraphModule) -> bool:
 
 
 def _is_size_arithmetic(node: Node) -> bool:
-    return _is_scalar(traced(node)) and name_of(node.target).startswith(("python::", "aten::sym_"))
+    return is_scalar(traced(node)) and name_of(node.target).startswith(("python::", "aten::sym_"))
 
 
 def results_of(module: GraphModule) -> list[Any]:
@@ -132,7 +134,8 @@ class Walker:
         rule, expected = find_rule(node.target), traced(node)
         if rule is None:
             # Arithmetic on sizes needs no rule, because PyTorch has traced it to an expression.
-            if _is_scalar(expected) and self.builder.sizes.knows(simplest(expected)):
+            if is_scalar(expected) and self.builder.sizes.knows(simplest(expected)):
+                self._check_divisor(node, values)
                 return simplest(expected)
             raise UnsupportedError("not supported")
 
@@ -145,6 +148,13 @@ class Walker:
             return [self._conform(*pair) for pair in zip(result, expected, strict=True)]
         return self._conform(result, expected)
 
+    def _check_divisor(self, node: Node, values: dict[Node, Any]) -> None:
+        """Only one that comes from a tensor's values: PyTorch itself divides by sizes of 0."""
+        divisor = node.args[1] if node.target in _DIVISIONS else None
+        if isinstance(divisor, Node) and free_unbacked_symbols(traced(divisor)):
+            value = self.builder.tensor(values[divisor], scalar_type(traced(divisor)))
+            self.builder.require(value.differs(0), "division by zero")
+
     def _run_subgraph(self, module: GraphModule, *arguments: Any) -> list[Any]:
         pairs = zip(placeholders_of(module), arguments, strict=True)
         given = {node: self._conform(value, traced(node)) for node, value in pairs}
@@ -155,7 +165,7 @@ class Walker:
         if not isinstance(value, Tensor) or expected is None:
             return value
         sizes = self.builder.sizes
-        if _is_scalar(expected):
+        if is_scalar(expected):
             if value.dtype.is_complex:
                 raise UnsupportedError("a complex number cannot leave its tensor")
             scalar = simplest(expected)

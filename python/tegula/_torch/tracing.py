@@ -1,139 +1,52 @@
 """Runs `torch.export` on a module, behind a wrapper that takes and returns only tensors."""
 
 import contextlib
+import logging
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from tegula._errors import Error, InputError
-from tegula._program import Dimension, Example
-from tegula._torch import trees
-from tegula._torch.decompositions import composites_with_rules
+from tegula._torch import attributes, decompositions, trees
+from tegula._torch.calls import Call
+from tegula._torch.fidelity import as_eager, kept_whole
+from tegula._torch.graph import has_rules
+from tegula._torch.questions import Name, Questions, Sizes
 from tegula._torch.recurrent_layers import KeepRecurrentLayers
-from tegula._trees import Array, Constant, Interface, Parameter, Tree
+from tegula._torch.rehearsal import Recording, excuse_idle_questions
+from tegula._torch.slices import exact_slices
+from tegula._trees import Constant, Tree
 
 # The wrapper's name for the module, which so starts the path of each weight and submodule.
 ROOT = "model"
 
+aten = torch.ops.aten
 
-def as_tensor(array: Any) -> torch.Tensor:
-    """It shares the array's memory. NumPy has bfloat16 and float8 only through ml_dtypes."""
-    if isinstance(array, torch.Tensor):
-        return array
-    if array.dtype.type.__module__ == "numpy":
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+Forward = Callable[[torch.nn.Module, Sequence[torch.Tensor]], tuple[Any, ...]]
 
 
-@dataclass(frozen=True)
-class _Argument:
-    name: str
-    example: torch.Tensor
-    dimensions: dict[int, Dimension]
+class UntraceableError(InputError):
+    """PyTorch or the model has raised an error, perhaps only for these sizes."""
 
-    def stand_in(self) -> torch.Tensor:
-        """Only its type is read. PyTorch would take a size of 0 or 1 for a fixed one."""
-        sizes = enumerate(self.example.shape)
-        shape = [max(size, 2) if axis in self.dimensions else size for axis, size in sizes]
-        if self.example.layout != torch.strided:
-            raise InputError(f"{self.name}: sparse tensors are not supported")
-        return torch.empty(shape, dtype=self.example.dtype, device=self.example.device)
+
+class _FinishedError(Error):
+    """Ends a trace whose program is not wanted."""
 
 
 class _Flattened(torch.nn.Module):
-    def __init__(self, module: torch.nn.Module, call: "_Call") -> None:
+    def __init__(self, module: torch.nn.Module, run: Forward) -> None:
         super().__init__()
         self.add_module(ROOT, module)
-        self.call = call.run  # PyTorch restores attributes after tracing, but not what they change.
+        self.run = run
 
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        return self.call(getattr(self, ROOT), tensors)
-
-
-class _Call:
-    """The example's structure, and after `run` the result's."""
-
-    def __init__(self, module: torch.nn.Module, example: Example) -> None:
-        self.arguments: list[_Argument] = []
-        self.parameters: list[Parameter] = []
-        self.result: Tree = Constant(None)
-        self._example = example
-
-        names = example.positional_names(module.forward)
-        for position, (name, value) in enumerate(zip(names, example.args, strict=True)):
-            self._add_parameter(name, value, position)
-        for name, value in example.kwargs.items():
-            self._add_parameter(name, value, None)
-
-    def _add_parameter(self, name: str, value: Any, position: int | None) -> None:
-        def describe(leaf: Any, path: str) -> Tree:
-            if not trees.is_array(leaf):
-                return Constant(leaf)
-            tensor = as_tensor(np.array(leaf, order="C") if isinstance(leaf, np.ndarray) else leaf)
-            dimensions = self._example.dimensions(position, path, tensor.ndim)
-            self.arguments.append(_Argument(path, tensor, dimensions))
-            names = {axis: dimension.name for axis, dimension in dimensions.items()}
-            return Array(len(self.arguments) - 1, path, names)
-
-        tree = trees.with_leaves(trees.outline(value), name, describe)
-        self.parameters.append(Parameter(name, tree, position is not None))
-
-    def check_names(self) -> None:
-        first: dict[str, tuple[str, int]] = {}
-        for argument in self.arguments:
-            for axis, dimension in argument.dimensions.items():
-                size = argument.example.shape[axis]
-                name, expected = first.setdefault(dimension.name, (argument.name, size))
-                if size != expected:
-                    raise InputError(
-                        f"dynamic: '{dimension.name}' is {expected} in the example of {name}, but "
-                        f"{size} in that of {argument.name}"
-                    )
-
-    def _constrain(self, tensors: Sequence[torch.Tensor]) -> None:
-        sizes: dict[str, Any] = {}
-        for argument, tensor in zip(self.arguments, tensors, strict=True):
-            for axis, dimension in argument.dimensions.items():
-                size = tensor.shape[axis]
-                torch._check(size == sizes.setdefault(dimension.name, size))
-                if dimension.largest is not None:
-                    torch._check(size <= dimension.largest)
-
-    def run(self, module: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
-        self._constrain(tensors)
-        values = {each.name: trees.rebuild(each.tree, tensors) for each in self.parameters}
-        before = {name: _arrays_in(value) for name, value in values.items()}
-        args = [values[each.name] for each in self.parameters if each.is_positional]
-        kwargs = {str(p.name): values[p.name] for p in self.parameters if not p.is_positional}
-        with KeepRecurrentLayers():
-            result = trees.outline(module(*args, **kwargs))
-
-        results: list[Any] = []
-
-        def describe(leaf: Any, _: str) -> Tree:
-            if not isinstance(leaf, np.ndarray) and trees.is_array(leaf):
-                results.append(leaf)
-                return Array(len(results) - 1)
-            return Constant(leaf)
-
-        self.result = trees.with_leaves(result, "out", describe)
-        for name, value in values.items():
-            if not _arrays_in(value) <= before[name] | set(map(id, results)):
-                raise InputError(
-                    f"the model stores tensors in its argument {name}, where a compiled call "
-                    "cannot put them; return them instead"
-                )
-        return tuple(results)
-
-
-def _arrays_in(value: Any) -> set[int]:
-    leaves = trees.leaves_of(trees.outline(value))
-    return {id(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)}
+        return self.run(getattr(self, ROOT), tensors)
 
 
 @contextlib.contextmanager
@@ -145,14 +58,56 @@ def tracing() -> Iterator[None]:
     # would tie the program to the example's remainder.
     plain_division = mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True)
     try:
-        with torch.inference_mode(False), torch.no_grad(), plain_division:
+        with torch.inference_mode(False), torch.no_grad(), plain_division, as_eager():
             yield
     except Error:
         raise
     except Exception as error:
-        raise InputError(f"PyTorch cannot export the model: {error}") from error
+        raise UntraceableError(f"PyTorch cannot export the model: {error}") from error
     finally:
         torch.backends.mha.set_fastpath_enabled(had_fast_path)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For a try that may well fail, at which PyTorch would log errors."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(level)
+
+
+def with_rules_only(program: Any) -> Any:
+    """An ExportedProgram with no mutation, and each op that has no rule decomposed if it can be."""
+    # Only that tracing leads an `as_strided` of a view to the tensor that is viewed.
+    reads_memory = program.graph.find_nodes(op="call_function", target=aten.as_strided.default)
+    return program if has_rules(program.graph_module) and not reads_memory else retraced(program)
+
+
+def without_guards(program: Any) -> Any:
+    """A context to make its module in. We check them, and PyTorch 2.9 cannot for `*args`."""
+    return mock.patch.object(program, "_guards_code", [], create=True)
+
+
+def retraced(program: Any) -> Any:
+    with tracing(), without_guards(program):
+        return program.run_decompositions(decompositions.for_export())
+
+
+def _without_stacks_for_sizes() -> Any:
+    """Most nodes that are traced work out strides. Their stack traces take a third of the time."""
+    compute = ProxyTorchDispatchMode._compute_proxy
+
+    def quickly(mode: Any, *args: Any, **kwargs: Any) -> Any:
+        had_stacks, mode.tracer.stack_trace = getattr(mode.tracer, "stack_trace", False), False
+        try:
+            return compute(mode, *args, **kwargs)
+        finally:
+            mode.tracer.stack_trace = had_stacks
+
+    return mock.patch.object(ProxyTorchDispatchMode, "_compute_proxy", quickly)
 
 
 def _export(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...], dynamic: Any) -> Any:
@@ -161,22 +116,123 @@ def _export(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...], dynamic:
 
     # The public function of 2.8 cannot trace `vmap`, with which transformers makes its masks. This
     # one traces below `vmap`, and so also below the composite ops, unless it is told to keep them.
-    from torch._export.utils import _special_op_to_preserve_cia
-    from torch.export import _trace, exported_program
+    from torch.export import _trace
 
-    kept = dict.fromkeys(composites_with_rules(), _special_op_to_preserve_cia)
-    with exported_program._override_composite_implicit_decomp(kept):
+    with kept_whole(decompositions.composites_with_rules()), _without_stacks_for_sizes():
         return _trace._export(module, tensors, dynamic_shapes=dynamic, strict=False)
 
 
-def trace(module: torch.nn.Module, example: Example) -> tuple[Any, Interface]:
-    """An ExportedProgram of the interface's arrays, in order."""
-    call = _Call(module, example)
-    call.check_names()
-    dynamic = tuple(
-        dict.fromkeys(argument.dimensions, torch.export.Dim.DYNAMIC) for argument in call.arguments
-    )
-    with tracing():
-        tensors = tuple(argument.stand_in() for argument in call.arguments)
-        program = _export(_Flattened(module, call), tensors, (dynamic,) if any(dynamic) else None)
-    return program, Interface(call.parameters, call.result)
+@dataclass(frozen=True)
+class Request:
+    """What to trace for."""
+
+    sizes: Sizes  # Of the stand-ins for the arguments.
+    fixed: Collection[Name] = ()  # The names that are static in this trace.
+    must_stay_dynamic: bool = False  # Whether it is an error if PyTorch fixes another.
+
+
+class _Run:
+    """One run of the model while it is traced. It leaves the model's attributes as they were."""
+
+    def __init__(self, module: torch.nn.Module, call: Call, tensors: Sequence[Any]) -> None:
+        self.result: Tree = Constant(None)
+        self.has_set_attributes = False
+        self._module, self._call, self._tensors = module, call, tensors
+        self._snapshot = attributes.Snapshot(module)
+        # Dynamo would reuse an earlier trace of a `torch.cond`, and so ask none of its questions,
+        # but for a mode of a class that it has not met.
+        mode = type("Recording", (Recording,), {})
+        self.recording: Recording = mode([*tensors, *module.parameters(), *module.buffers()])
+
+    def perform(self) -> list[Any]:
+        try:
+            with self.recording:
+                result, arrays = self._call.run(self._module, self._tensors)
+            self.recording.step((arrays, trees.skeleton(result), trees.leaves_of(result)))
+            self.result, self.has_set_attributes = result, bool(self._snapshot.changes())
+            return arrays
+        finally:
+            self._snapshot.restore()
+
+    def is_repeated(self) -> bool:
+        """Neither the calls of submodules nor anything else of the repeat is traced."""
+        plain_calls = mock.patch.object(
+            torch.nn.Module, "__call__", torch.nn.Module._wrapped_call_impl
+        )
+        with plain_calls, disable_proxy_modes_tracing():
+            return self.recording.is_repeated_by(self.perform)
+
+
+class Tracer:
+    def __init__(self, module: torch.nn.Module, call: Call) -> None:
+        self.module, self.call = module, call
+        self.keeps_layouts = False  # Whether the stand-ins have the example's strides.
+        self.has_read_strides = False  # Whether the model has.
+        self._is_free_of_memory = False
+
+    def trace(self, request: Request, questions: Questions) -> tuple[Any, Tree]:
+        """An ExportedProgram of the call's arrays, in order, and the structure of its result."""
+        runs: list[_Run] = []
+
+        def run(module: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+            # PyTorch may run the model more than once, and it asks the same each time.
+            asked = dict(questions.asked)
+            runs.append(current := _Run(module, self.call, tensors))
+            arrays = current.perform()
+            if current is runs[0]:
+                with ShapeEnv().suppress_guards(), quietly():
+                    excuse_idle_questions(questions, current.is_repeated)
+            else:
+                questions.asked = asked
+            return tuple(arrays)
+
+        with exact_slices(), questions.listening():
+            program = with_rules_only(self._export(run, request, questions))
+            if runs[0].has_set_attributes and not self._is_free_of_memory:
+                self._require_no_memory(request)
+        self.has_read_strides |= bool(runs[0].recording.called & {"stride", "storage_offset"})
+        return program, runs[0].result
+
+    def _require_no_memory(self, request: Request) -> None:
+        def run(module: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+            snapshot = attributes.Snapshot(module)
+            try:
+                attributes.require_no_memory(module, self.call, tensors)
+            finally:
+                snapshot.restore()
+            raise _FinishedError
+
+        with contextlib.suppress(_FinishedError):
+            self._export(run, request, Questions())
+        self._is_free_of_memory = True
+
+    def _export(self, run: Forward, request: Request, questions: Questions) -> Any:
+        def constrained(module: torch.nn.Module, tensors: Sequence[Any]) -> tuple[Any, ...]:
+            self._constrain(tensors, questions)
+            # With a size of 1, `torch.cond` fails on the strides of sizes that it has made dynamic.
+            options = {"assume_static_by_default": True} if request.fixed else {}
+            with KeepRecurrentLayers(), torch._dynamo.config.patch(options):
+                return run(module, tensors)
+
+        arguments, hints = self.call.arguments, torch.export.Dim
+        hint = hints.DYNAMIC if request.must_stay_dynamic else hints.AUTO
+        dynamic = tuple(
+            {axis: hint for axis, name in argument.names.items() if name not in request.fixed}
+            for argument in arguments
+        )
+        with tracing():
+            tensors = (
+                x.stand_in(request.sizes, keeps_layout=self.keeps_layouts) for x in arguments
+            )
+            wrapper = _Flattened(self.module, constrained)
+            return _export(wrapper, tuple(tensors), (dynamic,) if any(dynamic) else None)
+
+    def _constrain(self, tensors: Sequence[torch.Tensor], questions: Questions) -> None:
+        sizes: dict[Name, Any] = {}
+        for argument, tensor in zip(self.call.arguments, tensors, strict=True):
+            for axis, name in argument.names.items():
+                size = tensor.shape[axis]
+                questions.name(size, name)
+                torch._check(size == sizes.setdefault(name, size))
+                if (largest := argument.dimensions[axis].largest) is not None:
+                    torch._check(size <= largest)

@@ -113,6 +113,13 @@ def leaves_of(tree: Tree) -> list[Any]:
     return [tree.value if isinstance(tree, Constant) else tree]
 
 
+def skeleton(tree: Tree) -> Any:
+    """Equal for trees that differ only in their leaves."""
+    if not isinstance(tree, Container):
+        return None
+    return tree.kind, tree.class_name, tuple(tree.keys), tuple(map(skeleton, tree.children))
+
+
 def with_leaves(tree: Tree, path: str, replace: Callable[[Any, str], Tree]) -> Tree:
     """`replace` gets each leaf's value, or its `Array`, and its path."""
     if not isinstance(tree, Container):

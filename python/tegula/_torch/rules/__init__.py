@@ -6,6 +6,7 @@ from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rul
     data_dependent,
     elementwise,
     fourier,
+    grid_sampling,
     indexing,
     linear_algebra,
     normalization,

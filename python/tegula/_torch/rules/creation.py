@@ -22,7 +22,9 @@ def _ones(op: Op, *_: Any) -> Tensor:
 
 @rule("full full_like new_full fill.Scalar fill.Tensor scalar_tensor")
 def _full(op: Op, *arguments: Any) -> Tensor:
-    return op.builder.full(op.shape, arguments[-1], op.dtype)
+    """Eager PyTorch does not check that a single number fits a narrow float."""
+    is_single = all(size == 1 for size in op.shape)
+    return (op.exact if is_single else op.fitting)(arguments[-1]).broadcast(op.shape)
 
 
 @rule("arange.start arange.start_step")

@@ -77,6 +77,22 @@ def _hypotenuse(x: Tensor, y: Tensor) -> Tensor:
     return elementwise("complex", x, y, dtype=x.dtype.to_complex()).apply("abs", x.dtype)
 
 
+def _digamma(x: Tensor) -> Tensor:
+    return x.equals(0).select(-1 / x, x.apply("chlo.digamma"))
+
+
+def _with_poles(x: Tensor, value: Tensor, at_pole: float) -> Tensor:
+    """PyTorch's sum of powers of x, x + 1... is infinite at a pole, and NaN at infinity."""
+    is_pole = (x <= 0) & x.equals(x.apply("floor"))
+    return is_pole.select(at_pole, x.equals(math.inf).select(math.nan, value))
+
+
+def _zeta(power: Tensor, x: Tensor) -> Tensor:
+    value = elementwise("chlo.zeta", power, x)
+    value = (power.equals(math.inf) & (x > 1)).select(math.nan, value)
+    return (power <= 1).select(value, _with_poles(x, value, math.inf))
+
+
 # Each takes its operands in the working type of the result. A string is the op of that name.
 _FUNCTIONS: dict[str, str | Callable[..., Tensor]] = {
     "acos": "chlo.acos",
@@ -98,7 +114,7 @@ _FUNCTIONS: dict[str, str | Callable[..., Tensor]] = {
     "copysign.*": _copy_sign,
     "cos": "cosine",
     "cosh": "chlo.cosh",
-    "digamma": lambda x: x.equals(0).select(-1 / x, x.apply("chlo.digamma")),
+    "digamma": _digamma,
     "div.Tensor div.Scalar": "divide",
     "erf": "chlo.erf",
     "erfc": "chlo.erfc",
@@ -141,7 +157,7 @@ _FUNCTIONS: dict[str, str | Callable[..., Tensor]] = {
     "sin": "sine",
     "sinh": "chlo.sinh",
     "special_i1e": "chlo.bessel_i1e",
-    "special_zeta.*": "chlo.zeta",
+    "special_zeta.*": _zeta,
     "sqrt": "sqrt",
     "tan": "tan",
     "tanh": "tanh",
@@ -255,6 +271,8 @@ def _divide(op: Op, x: Operand, y: Operand, rounding_mode: str | None) -> Tensor
 @rule("pow.Tensor_Scalar")
 def _raise(op: Op, x: Tensor, exponent: Operand) -> Tensor:
     x = op.working(x)
+    if not (x.dtype.is_floating_point or x.dtype.is_complex):
+        op.builder.require(sympy.Ge(exponent * 1, 0), "an integer cannot have a negative power")
     if exponent in (0.5, -0.5):
         return x.apply("sqrt" if exponent == 0.5 else "rsqrt")
     return x * x if exponent == 2 else _power(x, op.working(exponent))
@@ -279,29 +297,36 @@ def _gelu(op: Op, x: Tensor, approximate: str) -> Tensor:
 
 @rule("clamp clamp.Tensor")
 def _clamp(op: Op, x: Tensor, least: "Operand | None", most: "Operand | None") -> Tensor:
-    x = op.exact(x) if least is None else op.exact(x).at_least(op.exact(least))
-    return x if most is None else x.at_most(op.exact(most))
+    x = op.exact(x) if least is None else op.exact(x).at_least(op.fitting(least))
+    return x if most is None else x.at_most(op.fitting(most))
 
 
 @rule("where.self")
-def _where(op: Op, condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
-    return condition.to(torch.bool).select(op.exact(if_true), op.exact(if_false))
+def _where(op: Op, condition: Operand, if_true: Operand, if_false: Operand) -> Tensor:
+    return op.builder.tensor(condition, torch.bool).select(op.exact(if_true), op.exact(if_false))
 
 
 @rule("masked_fill.*")
 def _masked_fill(op: Op, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    return _where(op, mask, value, x)
+    return _where(op, mask, op.fitting(value), x)
 
 
 @rule("polygamma")
 def _polygamma(op: Op, order: int, x: Tensor) -> Tensor:
-    """At a pole where CHLO's is NaN, PyTorch's is mostly an infinity."""
-    x, sign = op.working(x), (-1) ** (order + 1)
-    value = elementwise("chlo.polygamma", order, x)
-    if order < 2:
-        return x.equals(0).select((1 / x) * sign, value)
-    is_pole = (x <= 0) & x.equals(x.apply("floor"))
-    return is_pole.select(op.working(sign * math.inf), value)
+    x = op.working(x)
+    if order == 0:
+        return _digamma(x)
+    if order > 1:
+        return _with_poles(
+            x, elementwise("chlo.polygamma", order, x), (-1) ** (order + 1) * math.inf
+        )
+
+    # PyTorch reflects with a rounded sine, so that the poles below 0 are large and finite.
+    value, sine = (
+        elementwise("chlo.polygamma", 1, (x < 0.5).select(1 - x, x)),
+        (x * math.pi).apply("sine"),
+    )
+    return (x < 0.5).select(math.pi**2 / (sine * sine) - value, value)
 
 
 @rule("polar")

@@ -38,6 +38,14 @@ def _embedding(op: Op, table: Tensor, indices: Tensor, *_: Any) -> Tensor:
     return take(table, 0, checked(indices, table.shape[0]))
 
 
+@rule("one_hot")
+def _one_hot(op: Op, classes: Tensor, count: Size) -> Tensor:
+    if count == -1:
+        raise UnsupportedError("give it the number of classes")
+    places = arrange.unsqueeze(checked(classes, count), classes.rank)
+    return places.equals(op.builder.iota([count]))
+
+
 @rule("index_select")
 def _index_select(op: Op, x: Tensor, dimension: int, indices: Tensor) -> Tensor:
     x, dimension = _at_least_vector(x), axis(x, dimension)
@@ -151,6 +159,7 @@ _COMBINERS = {
 def _scatter(
     op: Op, x: Tensor, dimension: int, indices: Tensor, source: Operand, reduce: str | None = None
 ) -> Tensor:
+    source = source if isinstance(source, Tensor) else op.fitting(source)
     return _scatter_along(op.working(x), dimension, indices, source, _COMBINERS[reduce])
 
 
@@ -190,6 +199,14 @@ def _masked_scatter(op: Op, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return mask.select(reshape(values, op.shape), x)
 
 
+def _check_offsets(offsets: Tensor) -> None:
+    numbers = offsets.builder.iota(offsets.shape)
+    is_in_order = numbers.equals(0).select(
+        offsets.equals(0), offsets >= take(offsets, 0, numbers - 1)
+    )
+    offsets.builder.require(reduce(is_in_order, MINIMUM), "the offsets must rise from 0")
+
+
 @rule("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     op: Op,
@@ -212,7 +229,11 @@ def _embedding_bag(
 
     # An index's bag is the last that starts at or before it. Padding goes in no bag.
     one, starts = builder.tensor(1, torch.int64), builder.full(indices.shape, 0, torch.int64)
-    checked(offsets, indices.shape[0] + 1)
+    _check_offsets(checked(offsets, indices.shape[0] + 1))
+    if has_last_offset and (mode != 0 or padding_index >= 0 or op.dtype == torch.float64):
+        # Only PyTorch's kernel for plain sums leaves out the indices after it.
+        is_whole = reduce(offsets.to(torch.int64), MAXIMUM).equals(indices.shape[0])
+        builder.require(is_whole, "the last offset must be the number of indices")
     bags = combine.scan(combine.scatter(starts, {0: offsets}, 0, one, SUM), SUM, 0) - 1
     places = {0: indices.equals(padding_index).select(-1, bags)}
 

@@ -168,6 +168,7 @@ def _eigensystem(op: Op, x: Tensor, triangle: str, wants_vectors: bool) -> list[
 def _singular_system(
     op: Op, x: Tensor, is_full: bool, wants_vectors: bool, driver: None
 ) -> list[Tensor | None]:
+    op.builder.require(~reduce(x.is_nan(), MAXIMUM), "a matrix has a NaN")
     *batch, rows, columns = x.shape
     count, mode = least(rows, columns), ("A" if is_full else "S") if wants_vectors else "N"
     results = [

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -10,7 +10,9 @@ from tegula._torch import arrange, combine
 from tegula._torch.builder import Operand, Tensor
 from tegula._torch.combine import MAXIMUM, MINIMUM, PRODUCT, SUM, Combiner, reduce, spread, widen
 from tegula._torch.rules.elementwise import promoted_type
+from tegula._torch.rules.indexing import checked
 from tegula._torch.rules.table import Op, axes, axis, rule
+from tegula._torch.sizes import greatest
 from tegula._torch.spelling import Size
 
 Dimensions = int | Sequence[int] | None
@@ -170,8 +172,17 @@ def _median_of_numbers(op: Op, x: Tensor, dimension: int, keepdim: bool = False)
     return [arrange.gather(each, {dimension: middle}, 0, batch) for each in ordered]
 
 
-rule("median")(lambda op, x: _median(op, arrange.flatten(x), 0)[0])
-rule("nanmedian")(lambda op, x: _median_of_numbers(op, arrange.flatten(x), 0)[0])
+def _median_of_all(median: Callable[..., list[Tensor]], op: Op, x: Tensor) -> Tensor:
+    """Of no elements it is NaN."""
+    x, count = arrange.flatten(x), math.prod(x.shape)
+    filler = math.nan if x.dtype.is_floating_point else combine.lowest(x.dtype)
+    if not isinstance(count, int) or count == 0:
+        x = arrange.pad(x, [(0, greatest(1 - count, 0))], filler)
+    return median(op, x, 0)[0]
+
+
+rule("median")(functools.partial(_median_of_all, _median))
+rule("nanmedian")(functools.partial(_median_of_all, _median_of_numbers))
 
 
 @rule("searchsorted.Tensor searchsorted.Scalar")
@@ -187,6 +198,9 @@ def _search(
     """A binary search for all the wanted values at once, which finds one bit of each a step."""
     dtype, last = promoted_type([sequences, wanted]), sequences.rank - 1
     values, size = op.builder.tensor(wanted, dtype), sequences.shape[last]
+
+    if sorter is not None:
+        sorter = checked(sorter, size)
 
     def read(x: Tensor, places: Tensor) -> Tensor:
         return arrange.gather(x, {last: places}, 0, range(last))

@@ -1,17 +1,19 @@
 """`interpolate`, one dimension at a time."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import sympy
 import torch
 
 from tegula._torch import arrange
 from tegula._torch.arrange import along, replaced, take
-from tegula._torch.builder import Tensor
+from tegula._torch.builder import Tensor, elementwise
 from tegula._torch.combine import SUM, dot, reduce, spread, widen
 from tegula._torch.rules.table import Op, rule
+from tegula._torch.sizes import simplest
 from tegula._torch.spelling import Size, UnsupportedError, is_static
 
 
@@ -22,6 +24,8 @@ class _Axis:
     count: Size  # Of the result.
     factor: float | None  # As the caller gave it, which need not be count / length.
     aligns_corners: bool
+    # Whether eager PyTorch takes its kernel for small or channels-last images.
+    is_by_pixel: Any
 
     @property
     def length(self) -> Size:
@@ -48,26 +52,96 @@ class _Axis:
         return sum(terms[1:], terms[0])
 
 
-def _nearest(axis: _Axis, offset: float = 0) -> Tensor:
+def _rounded_quotient(top: Tensor, bottom: Tensor) -> Tensor:
+    """Of two sizes, in float32. It is worked out in integers, as a GPU may divide inexactly."""
+    shift = top.apply("count_leading_zeros") - 1
+    shifted = elementwise("shift_left", top, shift)
+    quotient = shifted / bottom | (shifted % bottom).differs(0).to(torch.int64)
+    exponent = elementwise("shift_left", (127 - shift).to(torch.int32), 23)
+    return quotient.to(torch.float32) * exponent.apply("bitcast_convert", torch.float32)
+
+
+def _nearest_step(axis: _Axis, dtype: torch.dtype) -> Tensor:
+    builder = axis.x.builder
+    if isinstance(axis.factor, int | float):
+        return builder.tensor(1 / axis.factor, dtype)
+    if axis.factor is None and is_static([axis.length, axis.count]):
+        return builder.tensor(axis.length / axis.count, dtype)
+    if axis.factor is None and dtype == torch.float32:
+        return _rounded_quotient(
+            *(builder.tensor(n, torch.int64) for n in (axis.length, axis.count))
+        )
+    return axis.step(dtype)
+
+
+def _scaled_places(axis: _Axis, is_centred: bool, dtype: torch.dtype) -> Tensor:
+    places = axis.x.builder.iota([axis.count], 0, dtype)
+    scaled = (places + 0.5 if is_centred else places) * _nearest_step(axis, dtype)
+    return scaled.to(torch.float32).to(torch.int64)
+
+
+def _sources_by_pixel(axis: _Axis, is_centred: bool) -> Tensor:
+    """Whatever the factor, a result of the same or twice the length takes each element in turn."""
+    builder, sources = axis.x.builder, _scaled_places(axis, is_centred, torch.float32)
+    if is_centred or axis.factor is None:
+        return sources
+    places, count = builder.iota([axis.count]), builder.tensor(axis.count, torch.int64)
+    sources = count.equals(2 * axis.length).select(places / 2, sources)
+    return count.equals(axis.length).select(places, sources)
+
+
+def _sources_by_row(axis: _Axis, is_centred: bool) -> Tensor:
+    if axis.x.dtype == torch.float64:
+        return _scaled_places(axis, is_centred, torch.float64)
+    sources = _scaled_places(axis, is_centred, torch.float32)
+    if not is_centred:
+        return sources
+
+    # This kernel takes 0.5 from the unrounded product and adds it again. That shows only in a
+    # product just under 1, which becomes 1 from 1 - 3 * 2**-26 on.
+    step = (_nearest_step(axis, torch.float32) * 2.0**48).to(torch.int64)
+    product = (axis.x.builder.iota([axis.count]) * 2 + 1) * step
+    return (sources.equals(0) & (product > 2**49 - 3 * 2**23)).select(1, sources)
+
+
+def _nearest(is_centred: bool, axis: _Axis) -> Tensor:
+    """Eager PyTorch has two kernels, which round differently."""
     x, dimension = axis.x, axis.dimension
     for times in (1, 2, 4, 8):
         if axis.count == axis.length * times and axis.factor in (None, times):
             repeated = replaced(x.shape, dimension, axis.length, times)
             x = x.broadcast(repeated, arrange.others(x.rank + 1, [dimension + 1]))
             return arrange.reshape(x, replaced(axis.x.shape, dimension, axis.count))
-    places = x.builder.iota([axis.count], 0, torch.float32) + offset
-    return take(x, dimension, (places * axis.step(torch.float32)).to(torch.int64))
+
+    choices = _sources_by_pixel(axis, is_centred), _sources_by_row(axis, is_centred)
+    return take(x, dimension, x.builder.tensor(axis.is_by_pixel, torch.bool).select(*choices))
+
+
+def _is_by_pixel(op: Op) -> Any:
+    example, sizes = op.arguments[0], op.shape[2:]
+    is_channels_last = len(sizes) > 1 and simplest(example.stride(1)) == 1
+    is_small = len(sizes) == 2 and sympy.Le(sum(sizes), 128)
+    return simplest(sympy.Or(is_small, is_channels_last and sympy.Gt(op.shape[1], 3)))
+
+
+def _unless_as_long(axis: _Axis, same: Tensor, resampled: Tensor) -> Tensor:
+    """Whatever the factor, a result of the input's length is the input."""
+    if axis.factor is None or is_static([axis.count, axis.length]):
+        return resampled
+    is_as_long = axis.x.builder.tensor(axis.count, torch.int64).equals(axis.length)
+    return is_as_long.select(same, resampled)
 
 
 def _linear(axis: _Axis) -> Tensor:
     if axis.count == axis.length:
         return axis.x
-    sources = axis.sources().at_least(0)
+    places = axis.x.builder.iota([axis.count], 0, axis.x.dtype)
+    sources = _unless_as_long(axis, places, axis.sources().at_least(0))
     whole = sources.apply("floor")
     return axis.blend(whole.to(torch.int64), [1 - (sources - whole), sources - whole])
 
 
-def _cubic_weight(distance: Tensor, sharpness: float) -> Tensor:
+def cubic_weight(distance: Tensor, sharpness: float) -> Tensor:
     """Keys' kernel."""
     near = ((sharpness + 2) * distance - (sharpness + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * sharpness
@@ -78,7 +152,7 @@ def _cubic(axis: _Axis) -> Tensor:
     sources = axis.sources()
     whole = sources.apply("floor")
     distances = [(sources - whole - tap).apply("abs") for tap in range(-1, 3)]
-    return axis.blend(whole.to(torch.int64) - 1, [_cubic_weight(d, -0.75) for d in distances])
+    return axis.blend(whole.to(torch.int64) - 1, [cubic_weight(d, -0.75) for d in distances])
 
 
 def _antialiased(weigh: Callable[[Tensor], Tensor], axis: _Axis) -> Tensor:
@@ -86,7 +160,7 @@ def _antialiased(weigh: Callable[[Tensor], Tensor], axis: _Axis) -> Tensor:
     x, shape = axis.x, (axis.count, axis.length)
     if is_static(shape) and axis.count == axis.length:
         return x
-    step = axis.step(x.dtype)
+    step = _unless_as_long(axis, x.builder.tensor(1, x.dtype), axis.step(x.dtype))
     centres = (x.builder.iota(shape, 0, x.dtype) + 0.5) * step
     distances = (x.builder.iota(shape, 1, x.dtype) + 0.5 - centres).apply("abs")
     weights = weigh(distances / step.at_least(1))
@@ -104,21 +178,25 @@ def _resample(method: Callable[[_Axis], Tensor], op: Op, x: Tensor, _: Any, *res
         x = widen(x)
     if len(factors) == 1 and not isinstance(factors[0], float):
         factors = factors[0] or [None] * (x.rank - 2)
+    for size in (*x.shape[2:], *op.shape[2:]):
+        op.builder.require(sympy.Gt(size, 0), "an image or its result is empty")
     for dimension, factor in reversed(list(enumerate(factors, 2))):
-        x = method(_Axis(x, dimension, op.shape[dimension], factor, aligns_corners))
+        x = method(
+            _Axis(x, dimension, op.shape[dimension], factor, aligns_corners, _is_by_pixel(op))
+        )
     return x
 
 
 _METHODS: dict[str, Callable[[_Axis], Tensor]] = {
-    "upsample_nearest1d upsample_nearest2d upsample_nearest3d": _nearest,
-    "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d": lambda axis: (
-        _nearest(axis, 0.5)
+    "upsample_nearest1d upsample_nearest2d upsample_nearest3d": partial(_nearest, False),
+    "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d": partial(
+        _nearest, True
     ),
     "upsample_linear1d upsample_bilinear2d upsample_trilinear3d": _linear,
     "upsample_bicubic2d": _cubic,
-    "_upsample_bilinear2d_aa": functools.partial(_antialiased, lambda d: (1 - d).at_least(0)),
-    "_upsample_bicubic2d_aa": functools.partial(_antialiased, lambda d: _cubic_weight(d, -0.5)),
+    "_upsample_bilinear2d_aa": partial(_antialiased, lambda d: (1 - d).at_least(0)),
+    "_upsample_bicubic2d_aa": partial(_antialiased, lambda d: cubic_weight(d, -0.5)),
 }
 
 for _names, _method in _METHODS.items():
-    rule(" ".join(f"{name}.*" for name in _names.split()))(functools.partial(_resample, _method))
+    rule(" ".join(f"{name}.*" for name in _names.split()))(partial(_resample, _method))

@@ -12,7 +12,7 @@ from tegula._torch.arrange import concatenate, narrow, reshape, take
 from tegula._torch.builder import Operand, Tensor, elementwise
 from tegula._torch.rules.table import Op, axes, axis, rule, shape_of
 from tegula._torch.sizes import greatest, least, simplest
-from tegula._torch.spelling import Size, UnsupportedError
+from tegula._torch.spelling import Size
 
 
 @rule("alias clone detach lift_fresh lift_fresh_copy _to_copy prims::convert_element_type")
@@ -26,9 +26,19 @@ def _copy(op: Op, _: Tensor, source: Operand, non_blocking: bool) -> Tensor:
     return reshape(value, value.shape[max(value.rank - len(op.shape), 0) :]).broadcast(op.shape)
 
 
-@rule("view _unsafe_view _reshape_alias squeeze squeeze.dim squeeze.dims unsqueeze")
+@rule("view _unsafe_view _reshape_alias unsqueeze")
 @rule("prims::view_of prims::collapse_view prims::split_dim prims::squeeze prims::reshape")
 def _reshape(op: Op, x: Tensor, *_: Any) -> Tensor:
+    return reshape(x, op.shape)
+
+
+@rule("squeeze squeeze.dim squeeze.dims")
+def _squeeze(op: Op, x: Tensor, dimensions: int | Sequence[int] | None = None) -> Tensor:
+    """A dynamic dimension has been traced to stay."""
+    for dimension in axes(x, dimensions) if dimensions != [] else ():
+        if not isinstance(size := x.shape[dimension], int) and size in op.shape:
+            message = f"dimension {dimension} has size 1, and the result's rank cannot change"
+            op.builder.require(op.builder.tensor(size, torch.int64).differs(1), message)
     return reshape(x, op.shape)
 
 
@@ -155,7 +165,7 @@ def _margins(amounts: Sequence[Size]) -> list[tuple[Size, Size]]:
 
 @rule("constant_pad_nd")
 def _pad(op: Op, x: Tensor, amounts: Sequence[Size], value: Operand) -> Tensor:
-    return arrange.pad(x, _margins(amounts), value) if amounts else x
+    return arrange.pad(x, _margins(amounts), op.fitting(value)) if amounts else x
 
 
 @rule("replication_pad1d replication_pad2d replication_pad3d")
@@ -188,29 +198,50 @@ def _unfold(op: Op, x: Tensor, dimension: int, size: Size, step: Size) -> Tensor
     return arrange.move(take(x, dimension, places), [dimension + 1], x.rank)
 
 
+def _addresses(op: Op, shape: Sequence[Size], strides: Sequence[Size], first: Size) -> Tensor:
+    places = op.builder.full(shape, first, torch.int64)
+    for dimension, step in enumerate(strides):
+        places += op.builder.iota(shape, dimension) * step
+    return places
+
+
+def _dense_order(x: Tensor, strides: Sequence[Size]) -> list[int] | None:
+    """The dimensions from the outermost in memory to the innermost, if there are no gaps."""
+    order: list[int] = [each for each in range(x.rank) if x.shape[each] == 1]
+    while len(order) < x.rank:
+        wanted = math.prod(x.shape[each] for each in order)
+        matches = [each for each in arrange.others(x.rank, order) if strides[each] == wanted]
+        if not matches:
+            return None
+        order.insert(0, matches[0])
+    return order
+
+
 @rule("as_strided")
 def _as_strided(
     op: Op, x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
 ) -> Tensor:
-    """It reads memory, so it needs the order in which PyTorch would have stored the elements."""
-    traced = op.arguments[0]
+    """It reads memory, so it needs the places at which PyTorch would have stored the elements."""
+    builder, traced = op.builder, op.arguments[0]
     steps = [simplest(step) for step in traced.stride()]
-    order: list[int] = [each for each in range(x.rank) if x.shape[each] == 1]
-    while len(order) < x.rank and 0 not in x.shape:
-        wanted = math.prod(x.shape[each] for each in order)
-        matches = [each for each in arrange.others(x.rank, order) if steps[each] == wanted]
-        if not matches:
-            raise UnsupportedError("its input has gaps or overlaps; make that contiguous first")
-        order.insert(0, matches[0])
-
     first = 0 if offset is None else offset - simplest(traced.storage_offset())
-    last = first + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
-    is_inside = sympy.Ge(first, 0) & sympy.Lt(last, math.prod(x.shape))
-    op.builder.require(is_inside | sympy.Eq(math.prod(shape), 0), "it reads outside its input")
-    places = op.builder.full(shape, first, torch.int64)
-    for dimension, step in enumerate(strides):
-        places += op.builder.iota(shape, dimension) * step
-    return take(arrange.flatten(arrange.transpose(x, order)), 0, places)
+    places = _addresses(op, shape, strides, first)
+    message = "it reads memory that is not its input's"
+
+    if (order := _dense_order(x, steps)) is not None:
+        last = first + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+        is_inside = sympy.Ge(first, 0) & sympy.Lt(last, math.prod(x.shape))
+        builder.require(is_inside | sympy.Eq(math.prod(shape), 0), message)
+        return take(arrange.flatten(arrange.transpose(x, order)), 0, places)
+
+    # For each place in memory, and one more at each end, the number of the element there or -1.
+    span = greatest(1 + sum((n - 1) * step for n, step in zip(x.shape, steps, strict=True)), 0)
+    held = arrange.flatten(_addresses(op, x.shape, steps, 1))
+    numbers = builder.full([span + 2], -1, torch.int64)
+    numbers = combine.scatter(numbers, {0: held}, 0, builder.iota(held.shape), combine.REPLACE)
+    wanted = take(numbers, 0, places + 1)
+    builder.require(combine.reduce(wanted >= 0, combine.MINIMUM), message)
+    return take(arrange.flatten(x), 0, wanted)
 
 
 def _diagonal_places(x: Tensor, length: Size, offset: int, *pair: int) -> dict[int, Tensor]:

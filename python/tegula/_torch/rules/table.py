@@ -8,6 +8,7 @@ result in the working type, or without the dimensions that `keepdim` keeps.
 An op that has no rule is decomposed by PyTorch, if it knows how, into ones that have.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -39,9 +40,25 @@ class Op:
         """An operand in the result's element type."""
         return self.builder.tensor(operand, self.dtype)
 
+    def fitting(self, operand: Operand) -> Tensor:
+        """As `exact`, for the ops that reject a number that the type cannot hold."""
+        if isinstance(operand, int | float) and _overflows(operand, self.dtype):
+            self.builder.require(False, f"{self.dtype} cannot hold {operand}")
+        return self.exact(operand)
+
     def working(self, operand: Operand) -> Tensor:
         """An operand in the type that the result is computed in."""
         return self.builder.tensor(operand, working_type(self.dtype))
+
+
+def _overflows(number: float, dtype: torch.dtype) -> bool:
+    if dtype == torch.bool:
+        return False
+    if dtype.is_floating_point or dtype.is_complex:
+        return math.isfinite(number) and abs(number) > torch.finfo(dtype).max
+    limits = torch.iinfo(dtype)
+    wraps = limits.min == 0 and isinstance(number, int)
+    return not (-limits.max if wraps else limits.min) <= number <= limits.max
 
 
 def shape_of(traced: Any) -> Shape:

@@ -1,0 +1,245 @@
+"""Puts a model's paths together in one function, which chooses among them by its sizes."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+
+from tegula._errors import InputError
+from tegula._program import Example, Program
+from tegula._torch import trees
+from tegula._torch.builder import Tensor, TensorType
+from tegula._torch.cases import Case, Refusal
+from tegula._torch.function import Function, identity_of, require_plain
+from tegula._torch.graph import needed_nodes, placeholders_of, results_of, traced
+from tegula._torch.merging import merge
+from tegula._torch.paths import Path
+from tegula._torch.questions import Name, size_named
+from tegula._torch.rules.table import shape_of
+from tegula._torch.sizes import scalar_type
+from tegula._torch.translation import Translation
+from tegula._trees import Array, Constant, Interface, Parameter, Tree, arrays_in
+
+_HELD = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
+
+Check = tuple[Any, str]  # A condition, and the message for a call that breaks it.
+
+
+def _kind_of(leaf: Any) -> Any:
+    """What a signature fixes of one result."""
+    example = traced(leaf) if isinstance(leaf, Node) else leaf
+    if isinstance(example, torch.Tensor):
+        return example.ndim, example.dtype
+    return (0, scalar_type(example)) if isinstance(leaf, Node | int | float) else None
+
+
+def _misfit(path: Path, main: Path) -> str | None:
+    """Why one signature cannot hold the results of both, if it cannot."""
+    if trees.skeleton(path.result) != trees.skeleton(main.result):
+        return "its result has another structure"
+    for ours, theirs in zip(path.leaves, main.leaves, strict=True):
+        if not isinstance(theirs, Node):
+            if repr(ours) != repr(theirs):
+                return f"a result is not the constant {theirs!r}"
+        elif _kind_of(ours) != _kind_of(theirs):
+            rank, dtype = _kind_of(theirs)
+            return f"a result does not have rank {rank} and the type {dtype}"
+    return None
+
+
+def _in_brief(error: InputError) -> str:
+    """For the message of a check, in which braces would stand for values."""
+    lines = str(error).splitlines()
+    return "".join(lines[: 1 + lines[0].endswith(":")]).replace("{", "(").replace("}", ")")
+
+
+def _choices(
+    cases: Sequence[tuple[Case, Path | Refusal]], originals: Mapping[Path, Path]
+) -> tuple[dict[Path, Any], list[Check]]:
+    """The condition for each path, the most general first, and what is checked before any."""
+    main = next(outcome for _, outcome in cases if isinstance(outcome, Path))
+    conditions: dict[Path, Any] = {}
+    checks: list[Check] = []
+    for case, outcome in cases:
+        if isinstance(outcome, Refusal):
+            checks.append((~case.condition, f"where {case}, {_in_brief(outcome.error)}"))
+        elif misfit := _misfit(outcome, main):
+            advice = "compile the model for that size as a fixed one"
+            checks.append((~case.condition, f"where {case}, {misfit}; {advice}"))
+        else:
+            conditions[outcome] = conditions.get(outcome, sympy.false) | case.condition
+
+    answers = [
+        (
+            ~condition | each.answer,
+            f"the model was traced for {each.answer}, as {each.source} asked",
+        )
+        for path, condition in conditions.items()
+        for each in path.questions
+    ]
+    for variant, original in originals.items():
+        if {variant, original} <= conditions.keys() and merge(
+            original, variant, conditions[variant]
+        ):
+            conditions[original] |= conditions.pop(variant)
+    return conditions, checks + answers
+
+
+def _places_of_arrays(path: Path) -> list[int]:
+    return [place for place, leaf in enumerate(path.leaves) if isinstance(leaf, Node)]
+
+
+def _common_shapes(conditions: Mapping[Path, Any], places: Sequence[int]) -> list[list[Any]]:
+    """The shape of each of some results. A size that the paths disagree on is a new symbol."""
+    main, *others = conditions
+    shapes = [main.shape_of(main.leaves[place]) for place in places]
+    for path in others:
+        leaves, equalities = path.leaves, [e for e in path.conditions if isinstance(e, sympy.Eq)]
+        fixed = {each.lhs: each.rhs for each in equalities if isinstance(each.lhs, Name)}
+        for shape, place in zip(shapes, places, strict=True):
+            for axis, size in enumerate(path.shape_of(leaves[place])):
+                is_named = all(isinstance(each, Name) for each in shape[axis].free_symbols)
+                if not is_named or shape[axis].xreplace(fixed) != size:
+                    shape[axis] = sympy.Dummy(integer=True, nonnegative=True)
+    return shapes
+
+
+class _Assembler:
+    def __init__(self, conditions: Mapping[Path, Any], example: Example) -> None:
+        self.function, self._example = Function(), example
+        self._builder, self._main = self.function.builder, next(iter(conditions))
+        self._earlier = dict(example.held)
+        self._written = {_name_of(target, path) for path in conditions for target in path.updates}
+        self._declare_arguments()
+        self._translations = {path: self._translation_of(path) for path in conditions}
+
+    def _declare_arguments(self) -> None:
+        sizes = self._builder.sizes
+        for node, array in self._main.arguments.items():
+            if not isinstance(example := traced(node), torch.Tensor):
+                self.function.argument(array.name, (), scalar_type(example))
+                continue
+            require_plain(array.name, example)
+            names = {axis: size_named(name) for axis, name in array.dimensions.items()}
+            shape = [names.get(axis, size) for axis, size in enumerate(shape_of(example))]
+            tensor = self.function.argument(array.name, shape, example.dtype)
+            for axis, name in sorted(names.items()):
+                message = f"{array.name}: expected {{0}} in dimension {axis}, got {{1}}"
+                sizes.define(name, sizes.of(tensor, axis), message)
+
+    def _translation_of(self, path: Path) -> Translation:
+        translation = Translation(path.module, path.root, self.function)
+        needed, updates = needed_nodes(path.module, results_of(path.module)), path.updates
+        held = path.program.state_dict | path.program.constants
+        specs = path.program.graph_signature.input_specs
+        for spec, node in zip(specs, placeholders_of(path.module), strict=True):
+            if node in path.arguments and node.name in updates:
+                raise InputError(
+                    f"the model writes to its argument {path.arguments[node].name}, and a compiled "
+                    "call does not. Let it write to a clone, and return that if need be, or use a "
+                    "buffer"
+                )
+            if node in path.arguments:
+                translation.add_argument(node, path.arguments[node].name)
+            elif spec.kind not in _HELD:
+                translation.add_constant(node, getattr(spec.arg, "value", None))
+            elif spec.target in updates or node in needed:
+                tensor = self._hold(_name_of(spec.target, path), held[spec.target])
+                translation.add_constant(node, tensor)
+        return translation
+
+    def _hold(self, name: str, data: torch.Tensor) -> Tensor:
+        """Parameters, buffers and constants are weights, or state if the model writes to them."""
+        key, is_state = identity_of(data), name in self._written
+        if data.numel() and key in self._earlier and (is_state or self._earlier[key]):
+            raise InputError(
+                f"functions cannot share {name}, because one writes to it; make it an argument and "
+                "a result, and donate it"
+            )
+        self._example.held[key] = is_state
+        if is_state:
+            return self.function.variable(name, data)
+        return self.function.weight(f"{self._example.weight_prefix}.{name}", data)
+
+    def run(self, path: Path, places: Sequence[int]) -> list[Tensor]:
+        """Some leaves of the result, and then the new value of all state."""
+        updates = {_name_of(target, path): node for target, node in path.updates.items()}
+        leaves, ranges = path.leaves, path.program.range_constraints
+        wanted = [*(leaves[place] for place in places), *updates.values()]
+        values = self._translations[path].run(wanted, ranges, path.guards)
+        state = self.function.state | dict(zip(updates, values[len(places) :], strict=True))
+        return [*values[: len(places)], *state.values()]
+
+    def choose(
+        self,
+        branches: Sequence[tuple[Any, Callable[[], list[Tensor]]]],
+        types: Sequence[TensorType],
+    ) -> list[Tensor]:
+        """Runs the last branch whose condition holds, or else the first."""
+        *rest, (condition, run) = branches
+        if not rest:
+            return run()
+        builder = self._builder
+        builder.premise = is_chosen = builder.tensor(condition, torch.bool)
+        regions = [builder.region([], run)]
+        builder.premise = None
+        regions.append(builder.region([], lambda: self.choose(rest, types)))
+        return builder.ops("if", [is_chosen], types, regions)
+
+
+def _name_of(target: str, path: Path) -> str:
+    return target.removeprefix(path.root).lstrip(".")
+
+
+def _with_dimensions(result: Tree, shapes: Sequence[Sequence[Any]], names: Any) -> Tree:
+    """Gives the results' dynamic sizes the names that they have in the arguments."""
+
+    def describe(leaf: Any, _: str) -> Tree:
+        if not isinstance(leaf, Array):
+            return Constant(leaf)
+        shape = enumerate(shapes[leaf.index or 0])
+        return Array(leaf.index, "", {axis: str(size) for axis, size in shape if size in names})
+
+    return trees.with_leaves(result, "out", describe)
+
+
+def assemble(
+    cases: Sequence[tuple[Case, Path | Refusal]],
+    originals: Mapping[Path, Path],
+    parameters: Sequence[Parameter],
+    example: Example,
+    required: Sequence[Check] = (),
+) -> Program:
+    """`originals` has the path that each of some others varies. All calls must pass `required`."""
+    conditions, checks = _choices(cases, originals)
+    # A path for small sizes that cannot be compiled costs only its own calls.
+    for path in list(conditions)[1:]:
+        try:
+            _Assembler({path: sympy.true}, Example()).run(path, _places_of_arrays(path))
+        except InputError as error:
+            condition = conditions.pop(path)
+            checks.append((~condition, f"where {condition}, {_in_brief(error)}"))
+
+    main, assembler = next(iter(conditions)), _Assembler(conditions, example)
+    function = assembler.function
+    for condition, message in (*required, *checks):
+        function.builder.require(condition, message)
+
+    leaves = main.leaves
+    places = _places_of_arrays(main)
+    shapes = _common_shapes(conditions, places)
+    types = [(shape, _kind_of(leaves[at])[1]) for shape, at in zip(shapes, places, strict=True)]
+    types += [(list(tensor.shape), tensor.dtype) for tensor in function.state.values()]
+    branches = [(c, functools.partial(assembler.run, p, places)) for p, c in conditions.items()]
+    values = assembler.choose(branches, types)
+
+    updates = dict(zip(function.state, values[len(places) :], strict=True))
+    text = function.text(values[: len(places)], updates)
+    arrays = [array for each in parameters for array in arrays_in(each.tree)]
+    names = {size_named(name) for array in arrays for name in array.dimensions.values()}
+    result = _with_dimensions(main.result, shapes, names)
+    return Program(text, Interface(parameters, result), function.weights)

@@ -1,0 +1,120 @@
+"""The example call: its arguments as a list of tensors, and a model's run on such a list."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tegula._errors import InputError
+from tegula._program import Dimension, Example
+from tegula._torch import trees
+from tegula._torch.questions import Name, Sizes, size_named
+from tegula._trees import Array, Constant, Parameter, Tree
+
+
+def as_tensor(array: Any) -> torch.Tensor:
+    """It shares the array's memory. NumPy has bfloat16 and float8 only through ml_dtypes."""
+    if isinstance(array, torch.Tensor):
+        return array
+    if array.dtype.type.__module__ == "numpy":
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    example: torch.Tensor
+    dimensions: dict[int, Dimension]
+
+    @property
+    def names(self) -> dict[int, Name]:
+        return {axis: size_named(dimension.name) for axis, dimension in self.dimensions.items()}
+
+    @property
+    def shape(self) -> list[Any]:
+        return [self.names.get(axis, size) for axis, size in enumerate(self.example.shape)]
+
+    def stand_in(self, sizes: Sizes, *, keeps_layout: bool) -> torch.Tensor:
+        """A tensor whose elements are never read."""
+        example, shape = self.example, [sizes.get(size, size) for size in self.shape]
+        if example.layout != torch.strided:
+            raise InputError(f"{self.name}: sparse tensors are not supported")
+        if not keeps_layout:
+            return example.new_empty(shape)
+        if self.dimensions:
+            order = example.dim_order()
+            return torch.empty_permuted(shape, order, dtype=example.dtype, device=example.device)
+        storage = example.new_empty(example.untyped_storage().nbytes() // example.itemsize)
+        return storage.as_strided(shape, example.stride(), example.storage_offset()).detach()
+
+
+@dataclass(frozen=True)
+class Call:
+    parameters: Sequence[Parameter]
+    arguments: Sequence[Argument]
+
+    def example_sizes(self) -> dict[Name, int]:
+        first: dict[Name, tuple[str, int]] = {}
+        for argument in self.arguments:
+            for axis, name in argument.names.items():
+                size = argument.example.shape[axis]
+                holder, expected = first.setdefault(name, (argument.name, size))
+                if size != expected:
+                    raise InputError(
+                        f"dynamic: '{name}' is {expected} in the example of {holder}, but "
+                        f"{size} in that of {argument.name}"
+                    )
+        return {name: size for name, (_, size) in first.items()}
+
+    def run(self, module: torch.nn.Module, tensors: Sequence[Any]) -> tuple[Tree, list[Any]]:
+        """The structure of the result, and its arrays."""
+        values = {each.name: trees.rebuild(each.tree, tensors) for each in self.parameters}
+        before = {name: _arrays_in(value) for name, value in values.items()}
+        args = [values[each.name] for each in self.parameters if each.is_positional]
+        kwargs = {str(p.name): values[p.name] for p in self.parameters if not p.is_positional}
+        results: list[Any] = []
+
+        def describe(leaf: Any, _: str) -> Tree:
+            if not isinstance(leaf, np.ndarray) and trees.is_array(leaf):
+                results.append(leaf)
+                return Array(len(results) - 1)
+            return Constant(leaf)
+
+        result = trees.with_leaves(trees.outline(module(*args, **kwargs)), "out", describe)
+        for name, value in values.items():
+            if not _arrays_in(value) <= before[name] | set(map(id, results)):
+                raise InputError(
+                    f"the model stores tensors in its argument {name}, where a compiled call "
+                    "cannot put them; return them instead"
+                )
+        return result, results
+
+
+def _arrays_in(value: Any) -> set[int]:
+    leaves = trees.leaves_of(trees.outline(value))
+    return {id(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)}
+
+
+def call_of(module: torch.nn.Module, example: Example) -> Call:
+    arguments: list[Argument] = []
+
+    def parameter(name: str, value: Any, position: int | None) -> Parameter:
+        def describe(leaf: Any, path: str) -> Tree:
+            if not trees.is_array(leaf):
+                return Constant(leaf)
+            tensor = as_tensor(np.array(leaf) if isinstance(leaf, np.ndarray) else leaf)
+            dimensions = example.dimensions(position, path, tensor.ndim)
+            arguments.append(Argument(path, tensor, dimensions))
+            names = {axis: dimension.name for axis, dimension in dimensions.items()}
+            return Array(len(arguments) - 1, path, names)
+
+        tree = trees.with_leaves(trees.outline(value), name, describe)
+        return Parameter(name, tree, position is not None)
+
+    positional = zip(example.positional_names(module.forward), example.args, strict=True)
+    parameters = [parameter(*pair, position) for position, pair in enumerate(positional)]
+    parameters += [parameter(*pair, None) for pair in example.kwargs.items()]
+    return Call(parameters, arguments)

@@ -1,0 +1,206 @@
+"""Finds a path through a model for every case of its dynamic sizes: each is 0, 1 or more.
+
+The general path is traced for sizes of 2 or more, and mostly serves the others too. A case is split
+off only by a name that breaks one of a path's assumptions. It then gets the first of these that
+serves it:
+
+1. A path that is known already.
+2. A trace with the same dynamic sizes, in which the model is told that they are the case's. That
+   differs from the first only where the model branches, so the two can often be merged.
+3. A trace in which the case's small sizes are static, as they are for eager PyTorch.
+"""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+
+from tegula._torch import layouts
+from tegula._torch.paths import Assumption, Path, all_hold
+from tegula._torch.questions import SMALL, Name, Questions, Sizes, may_hold
+from tegula._torch.tracing import ROOT, Request, Tracer, UntraceableError, quietly
+from tegula._trees import arrays_in
+
+# It stands in for an example's size of 0 or 1. At 2, PyTorch would also fix what it finds of
+# `size - 1` or `size // 2`.
+TYPICAL_SIZE = 8
+
+
+@dataclass(frozen=True)
+class Refusal:
+    error: UntraceableError
+    # The names whose being small too might make the call valid.
+    doubts: Collection[Name]
+
+
+@dataclass(frozen=True)
+class Case:
+    """The names that are in neither collection may have any size."""
+
+    small: Sizes = field(default_factory=dict)
+    large: Collection[Name] = ()
+
+    @property
+    def condition(self) -> Any:
+        exact = (sympy.Eq(name, size) for name, size in self.small.items())
+        return sympy.And(*exact, *(name >= 2 for name in self.large))
+
+    def __str__(self) -> str:
+        parts = [f"{name} is {size}" for name, size in self.small.items()]
+        return " and ".join(parts or [f"{name} is 2 or more" for name in self.large])
+
+
+class Explorer:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._sizes = (
+            tracer.call.example_sizes()
+        )  # Later, those that the general path is traced at.
+        self._fixed: dict[Path, Collection[Name]] = {}
+        self._assumptions: dict[Path, list[Assumption]] = {}
+        # For each path that was traced as if its sizes were others, the one that it varies.
+        self.originals: dict[Path, Path] = {}
+
+    def cases(self) -> list[tuple[Case, Path | Refusal]]:
+        """They cover all sizes, and the first is the most general."""
+        example = {name: size for name, size in self._sizes.items() if size in SMALL}
+        general = self._trace_general()
+        if layouts.are_unusual(self._tracer.call) and self._depends_on_layouts(general):
+            self._tracer.keeps_layouts = True
+            self._assumptions.clear()
+            general = self._trace(Request(self._sizes, must_stay_dynamic=True))
+        if isinstance(general, Refusal) and not example:
+            raise general.error
+
+        found = list(self._split(Case(), general))
+        sizes = {**self._sizes, **example}
+        if isinstance(general, Refusal):
+            for case, outcome in found:
+                if isinstance(outcome, Refusal) and case.condition.subs(sizes):
+                    raise outcome.error
+        return found
+
+    def cases_of_exported(self, general: Path) -> list[tuple[Case, Path | Refusal]]:
+        """The model's branches are gone, and a call that breaks the guards is to fail."""
+        self._fixed[general], self._assumptions[general] = (), self._shapes(general, self._sizes)
+        return list(self._split(Case(), general))
+
+    def _depends_on_layouts(self, general: Path | Refusal) -> bool:
+        is_read = isinstance(general, Path) and layouts.matter_to(general.module)
+        return is_read or self._tracer.has_read_strides
+
+    def _trace_general(self) -> Path | Refusal:
+        example, outcome = self._sizes, None
+        small = [name for name, size in example.items() if size in SMALL]
+        for sizes in _stand_ins(example, small):
+            self._sizes, outcome = sizes, self._trace(Request(sizes, must_stay_dynamic=True))
+            if isinstance(outcome, Path):
+                break
+        assert outcome
+        if isinstance(outcome, Refusal):
+            self._sizes = _stand_ins(example, small)[0]
+            return Refusal(outcome.error, small)
+
+        # A model that branches between there and the stand-in is traced on the example's side.
+        nearest = example | dict.fromkeys(small, 2)
+        answers = outcome.answers(to_model=True) + list(map(Assumption.of, outcome.conditions))
+        if small and self._sizes != nearest and not all_hold(answers, nearest):
+            nearer = self._trace(Request(nearest, must_stay_dynamic=True))
+            if isinstance(nearer, Path):
+                del self._assumptions[outcome]
+                self._sizes, outcome = nearest, nearer
+        return outcome
+
+    def _trace(self, request: Request, pretended: Sizes | None = None) -> Path | Refusal:
+        questions, call = Questions(pretended), self._tracer.call
+        try:
+            with quietly():
+                program, result = self._tracer.trace(request, questions)
+        except UntraceableError as error:
+            answers = [Assumption.of(each.answer) for each in questions.asked]
+            doubts = _doubts(answers, request.sizes, request.sizes.keys() - request.fixed)
+            return Refusal(error, doubts | questions.last_subjects())
+
+        arrays = [array for each in call.parameters for array in arrays_in(each.tree)]
+        path = Path(program, arrays, result, ROOT, questions.asked)
+        # PyTorch does not hold the stand-ins to what it leaves for the program to check.
+        if broken := [each for each in path.conditions if not may_hold(each, request.sizes)]:
+            needs = UntraceableError(f"the model needs {' and '.join(sorted(map(str, broken)))}")
+            return Refusal(needs, {name for each in broken for name in each.free_symbols})
+
+        self._fixed[path] = request.fixed
+        self._assumptions[path] = [
+            *map(Assumption.of, path.conditions),
+            *path.answers(to_model=True),
+            *path.answers(to_model=False),
+            *self._shapes(path, request.sizes),
+        ]
+        return path
+
+    @staticmethod
+    def _shapes(path: Path, traced_at: Sizes) -> list[Assumption]:
+        """A few results, such as a batch norm's unused means, are never traced as they are."""
+        return [each for each in path.shapes if each.holds(traced_at)]
+
+    def _split(self, case: Case, outcome: Path | Refusal) -> Iterator[tuple[Case, Path | Refusal]]:
+        """`outcome` is right for the case if its undecided sizes are 2 or more."""
+        undecided = [n for n in self._sizes if n not in case.small and n not in case.large]
+        if isinstance(outcome, Refusal):
+            doubts = outcome.doubts
+        else:
+            doubts = _doubts(self._assumptions[outcome], {**self._sizes, **case.small}, undecided)
+        name = next((name for name in undecided if name in doubts), None)
+        if name is None:
+            yield case, outcome
+            return
+
+        yield from self._split(Case(case.small, [*case.large, name]), outcome)
+        for size in SMALL:
+            part = Case({**case.small, name: size}, case.large)
+            yield from self._split(part, self._serve(part.small, outcome))
+
+    def _serve(self, small: Sizes, parent: Path | Refusal) -> Path | Refusal:
+        sizes = {**self._sizes, **small}
+        for path, assumptions in self._assumptions.items():
+            if all_hold(assumptions, sizes):
+                return path
+
+        if isinstance(parent, Path) and self._only_branches_otherwise(parent, sizes):
+            fixed = self._fixed[parent]
+            pretended = {name: size for name, size in small.items() if name not in fixed}
+            request = Request({**self._sizes, **{name: small[name] for name in fixed}}, fixed)
+            variant = self._trace(request, pretended)
+            if isinstance(variant, Path) and all_hold(self._assumptions[variant], sizes):
+                # Merged, the two would compute parts of each other's at each other's sizes.
+                original = self.originals.get(parent, parent)
+                shapes = original.shapes + variant.shapes
+                if not _doubts(shapes, request.sizes, request.sizes.keys() - fixed):
+                    self.originals[variant] = original
+                return variant
+        return self._trace(Request(sizes, small.keys()))
+
+    def _only_branches_otherwise(self, path: Path, sizes: Sizes) -> bool:
+        """No elements at all is a case of its own for so many ops that it is not worth a try."""
+        return (
+            0 not in sizes.values()
+            and not all_hold(path.answers(to_model=True), sizes)
+            and all_hold(path.answers(to_model=False), sizes)
+        )
+
+
+def _doubts(
+    assumptions: Sequence[Assumption], sizes: Sizes, undecided: Collection[Name]
+) -> set[Name]:
+    return {name for each in assumptions for name in each.doubts(sizes, undecided)}
+
+
+def _stand_ins(example: Sizes, small: Sequence[Name]) -> list[dict[Name, int]]:
+    """Sizes to try for the general path. A small one may have to equal another, to broadcast."""
+    free = (size for size in itertools.count(TYPICAL_SIZE, 4) if size not in example.values())
+    others = [size for size in example.values() if size not in SMALL]
+    choices = [dict(zip(small, free, strict=False))]
+    choices += [dict.fromkeys(small, size) for size in (*others, TYPICAL_SIZE, 2)]
+    distinct = [each for place, each in enumerate(choices) if each not in choices[:place]]
+    return [{**example, **choice} for choice in distinct]

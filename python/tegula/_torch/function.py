@@ -1,0 +1,84 @@
+"""The StableHLO function being written: its arguments, weights, state and text."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from tegula._arrays import as_numpy
+from tegula._errors import InputError
+from tegula._torch import spelling
+from tegula._torch.builder import Builder, Tensor
+from tegula._torch.spelling import quoted
+
+
+def identity_of(data: torch.Tensor) -> Hashable:
+    """Equal for tied weights."""
+    return data.data_ptr(), data.dtype, data.shape, data.stride(), data.is_conj(), data.is_neg()
+
+
+def require_plain(name: str, data: torch.Tensor) -> None:
+    if data.layout != torch.strided or data.is_nested or data.is_quantized:
+        raise InputError(f"{name}: sparse, nested and quantized tensors are not supported")
+    if data.dtype not in spelling.ELEMENT_TYPES:
+        raise InputError(f"{name}: the element type {data.dtype} is not supported")
+
+
+class Function:
+    """Several graphs may be translated into one. What they ask for alike, they share."""
+
+    def __init__(self) -> None:
+        self.builder = Builder()
+        self.weights: dict[str, NDArray[Any]] = {}
+        self.state: dict[str, Tensor] = {}  # As it is when a call starts.
+        self._arguments: dict[str, Tensor] = {}
+        self._held: dict[Hashable, Tensor] = {}
+        self._globals: list[str] = []
+
+    def argument(self, name: str, shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
+        if name not in self._arguments:
+            self._arguments[name] = self.builder.new_tensor(shape, dtype)
+        return self._arguments[name]
+
+    def weight(self, name: str, data: torch.Tensor) -> Tensor:
+        require_plain(name, data)
+        if data.is_meta:
+            raise InputError(f"{name}: it is on the meta device, so it has no values")
+        if identity_of(data) in self._held:
+            return self._held[identity_of(data)]
+
+        # The compiler folds single numbers, and safetensors has no complex128.
+        if data.numel() <= 1 or data.dtype == torch.complex128:
+            tensor = self.builder.constant(data)
+        else:
+            while name in self.weights:  # Each graph numbers the constants that it makes anew.
+                name += "_"
+            tensor = self.argument(name, data.shape, data.dtype)
+            self.weights[name] = as_numpy(data)
+        self._held[identity_of(data)] = tensor
+        return tensor
+
+    def variable(self, name: str, data: torch.Tensor) -> Tensor:
+        """State that starts as `data`."""
+        if name not in self.state:
+            require_plain(name, data)
+            symbol, type_ = f"@{quoted(name)}", spelling.tensor_type(data.shape, data.dtype)
+            value = spelling.dense(data)
+            self._globals.append(f"ml_program.global private mutable {symbol}({value}) : {type_}")
+            result, attributes = (data.shape, data.dtype), {"global": symbol}
+            self.state[name] = self.builder.op("ml_program.global_load", [], result, **attributes)
+        return self.state[name]
+
+    def text(self, results: Sequence[Tensor], updates: Mapping[str, Tensor]) -> str:
+        """The whole module. `updates` are the new values of the state."""
+        builder = self.builder
+        for name, value in updates.items():
+            symbol = {"global": f"@{quoted(name)}"}
+            builder.ops("ml_program.global_store", [value], [], is_pure=True, **symbol)
+        builder.ops("func.return", results, [])
+
+        arguments = (f"{x.name}: {x.type} loc({quoted(n)})" for n, x in self._arguments.items())
+        types = ", ".join(value.type for value in results)
+        header = f"func.func @main({', '.join(arguments)}) -> ({types}) {{"
+        return "\n".join([*self._globals, *builder.functions, header, *builder.lines, "}\n"])

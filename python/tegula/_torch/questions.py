@@ -1,0 +1,217 @@
+"""Notes what Python code asks about dynamic sizes while it is traced.
+
+PyTorch takes each dynamic size for at least 2. So it answers `size == 1` or `size > 0` with no
+guard, and the program keeps no sign of the branch that was not taken.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+from torch.fx.experimental import sym_node, symbolic_shapes
+
+_TORCH = f"{Path(torch.__file__).parent}/"
+_OURS = f"{Path(__file__).parent}/"
+_MESSENGERS = torch.__file__, sym_node.__file__, symbolic_shapes.__file__, __file__
+
+_COMPARISONS = "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"
+
+# Parts of PyTorch, by how their paths start. Any that is in neither list is as the model's code.
+_DECOMPOSITIONS = "_refs/", "_decomp/"
+_MACHINERY = "_", "fx/", "export/", "utils/"
+_ON_BEHALF_OF_THE_MODEL = "_tensor.py", "_dynamo/variables/"
+# These choose between a view and a copy, or leave what a size of 1 changes to the graph's shapes.
+_SHAPE_HELPERS = {
+    "broadcast_shapes",
+    "_broadcast_shapes",
+    "_reshape_view_helper",
+    "_reshape_view_helper_core_alg",
+    "should_expand",
+    "expand",
+}
+
+
+@dataclass(frozen=True)
+class Question:
+    answer: Any  # A condition on the named sizes, which the trace relies on.
+    source: str
+    is_models: bool  # Or else a decomposition has asked.
+
+
+class Name(sympy.Symbol):
+    """A dynamic size of the function. By any name, it equals none of PyTorch's symbols."""
+
+
+def size_named(name: str) -> Name:
+    return Name(name, integer=True, nonnegative=True)
+
+
+# A value for each of some names.
+Sizes = Mapping[Name, int]
+# The sizes that PyTorch does not trace for.
+SMALL = 1, 0
+
+
+def at(scalar: Any, sizes: Sizes) -> Any:
+    """A SymPy expression with those values filled in. It is NaN if that divides by zero."""
+    try:
+        return scalar.xreplace({name: sympy.Integer(size) for name, size in sizes.items()})
+    except (ArithmeticError, AssertionError, TypeError):
+        return sympy.nan
+
+
+def may_hold(condition: Any, sizes: Sizes) -> bool:
+    return at(condition, sizes) not in (sympy.false, sympy.nan)
+
+
+def may_change(answer: Any) -> bool:
+    """Whether a small size may break this condition."""
+    names = answer.free_symbols
+    return len(names) > 1 or not all(may_hold(answer, dict.fromkeys(names, n)) for n in SMALL)
+
+
+def _asker() -> FrameType | None:
+    """None for PyTorch's C++, whose choices show in the shapes of the graph."""
+    frame, messenger = sys._getframe(), __file__
+    while frame.f_back and frame.f_code.co_filename in _MESSENGERS:
+        frame, messenger = frame.f_back, frame.f_code.co_filename
+    return None if messenger == sym_node.__file__ else frame
+
+
+def _is_models(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    if not file.startswith(_TORCH):
+        is_dynamos_guard = (file, frame.f_code.co_name) == ("<string>", "guard")
+        return not file.startswith(_OURS) and not is_dynamos_guard
+    if frame.f_code.co_name in _SHAPE_HELPERS:
+        return False
+    part = file.removeprefix(_TORCH)
+    return part.startswith(_ON_BEHALF_OF_THE_MODEL) or not part.startswith(_MACHINERY)
+
+
+def _decides_values(frame: FrameType) -> bool:
+    """Decompositions also run only to find the shape of an op that stays whole."""
+    if not frame.f_code.co_filename.removeprefix(_TORCH).startswith(_DECOMPOSITIONS):
+        return False
+    caller: FrameType | None = frame
+    while caller:
+        code = caller.f_code
+        if code.co_name in _SHAPE_HELPERS or code.co_filename.endswith("/fake_tensor.py"):
+            return False
+        caller = caller.f_back
+    return True
+
+
+def _chooses_strides(frame: FrameType) -> bool:
+    """Such an answer changes no value. As a guard, it would keep `size // 8` from being 1."""
+    code = frame.f_code
+    is_about_layout = any(
+        word in code.co_name for word in ("contiguous", "strides", "dense", "swap")
+    )
+    return is_about_layout and code.co_filename.startswith(f"{_TORCH}_prims_common")
+
+
+class Questions:
+    def __init__(self, pretended: Sizes | None = None) -> None:
+        self.asked: dict[Question, None] = {}  # A set, in order.
+        self.names: dict[sympy.Symbol, Name] = {}  # Of PyTorch's symbols.
+        # The model, but not PyTorch, is answered as if these were the sizes.
+        self.pretended = pretended or {}
+        self._last: Any = sympy.true
+        self._environment: Any = None  # PyTorch's, of those symbols.
+
+    def name(self, size: Any, name: Name) -> None:
+        if isinstance(size, torch.SymInt) and size.node._expr.is_Symbol:
+            self.names[size.node._expr], self._environment = name, size.node.shape_env
+
+    def last_subjects(self) -> set[Name]:
+        """The names in the latest question of anyone's. If tracing fails, they may be why."""
+        return {self.names[symbol] for symbol in self._last.free_symbols & self.names.keys()}
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        evaluate, expect = symbolic_shapes.ShapeEnv.evaluate_sym_node, sym_node.SymNode.expect_true
+        make_symbol = symbolic_shapes.make_symbol
+        unnamed_files = symbolic_shapes.uninteresting_files() | {__file__}
+
+        def evaluated(environment: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+            return self._ask(node, lambda: evaluate(environment, node, *args, **kwargs))
+
+        def expected(node: Any, *place: Any) -> bool:
+            return bool(self._ask(node, lambda: expect(node, *place)))
+
+        def symbol(*args: Any, **facts: Any) -> Any:
+            # Of a positive symbol, SymPy would settle `size > 0` before anyone is asked.
+            if facts.get("integer") and facts.get("positive"):
+                facts = {"integer": True, "nonnegative": True}
+            return make_symbol(*args, **facts)
+
+        comparisons: Any = {
+            name: self._deciding(getattr(torch.SymInt, name)) for name in _COMPARISONS
+        }
+        with (
+            mock.patch.multiple(torch.SymInt, **comparisons),
+            mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_sym_node", evaluated),
+            mock.patch.object(sym_node.SymNode, "expect_true", expected),
+            mock.patch.object(symbolic_shapes, "make_symbol", symbol),
+            mock.patch.object(symbolic_shapes, "uninteresting_files", lambda: unnamed_files),
+        ):
+            yield
+
+    def _deciding(self, compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        """Of pretended sizes a model gets a plain bool, as ops need of `size > 1 and flag`."""
+
+        def method(left: Any, right: Any) -> Any:
+            result = compare(left, right)
+            if (
+                self.pretended
+                and isinstance(result, torch.SymBool)
+                and _is_models(sys._getframe(1))
+            ):
+                symbols = result.node._expr.free_symbols
+                if all(self.names.get(symbol) in self.pretended for symbol in symbols):
+                    return bool(result)
+            return result
+
+        return method
+
+    def _ask(self, node: Any, answer_truly: Callable[[], Any]) -> Any:
+        if node.pytype is not bool or not node._expr.free_symbols:
+            return answer_truly()
+        self._last, asker = node._expr, _asker()
+        is_models = asker is not None and _is_models(asker)
+        if asker and _chooses_strides(asker):
+            with node.shape_env.suppress_guards():
+                return answer_truly()
+        if not asker or not (is_models or _decides_values(asker)):
+            return answer_truly()
+
+        source = f"{asker.f_code.co_filename}:{asker.f_lineno}"
+        if not node._expr.free_symbols <= self.names.keys():
+            answer = answer_truly()
+            if node.shape_env is not self._environment:
+                self._note_foreign(node._expr if answer else ~node._expr, source)
+            return answer
+
+        condition = node._expr.xreplace(self.names)
+        if is_models and condition.free_symbols & self.pretended.keys():
+            sizes = {s: self.pretended[n] for s, n in self.names.items() if n in self.pretended}
+            answer = node.shape_env.evaluate_expr(node._expr.subs(sizes))
+        else:
+            answer = answer_truly()
+
+        self.asked[Question(condition if answer else ~condition, source, is_models)] = None
+        return answer
+
+    def _note_foreign(self, answer: Any, source: str) -> None:
+        """The branches of `torch.cond` are traced apart, with symbols that may be any name's."""
+        if may_change(answer):
+            for name in self.names.values():
+                self.asked[Question(name >= 2, source, is_models=False)] = None

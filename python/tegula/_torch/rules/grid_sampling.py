@@ -1,0 +1,65 @@
+"""`grid_sample` of images. Places are worked out in the steps of eager PyTorch, to round alike."""
+
+import functools
+import operator
+
+import torch
+
+from tegula._torch import arrange
+from tegula._torch.builder import Tensor
+from tegula._torch.combine import widen
+from tegula._torch.rules.resampling import cubic_weight
+from tegula._torch.rules.table import Op, rule
+from tegula._torch.spelling import Size
+
+_BILINEAR, _NEAREST = 0, 1
+_ZEROS, _REFLECTION = 0, 2
+
+
+def _padded(places: Tensor, size: Tensor, padding: int, aligns_corners: bool) -> Tensor:
+    """Moves places into the image, unless it has zeros around it. NaN becomes 0."""
+    if padding == _ZEROS:
+        return places
+    if padding == _REFLECTION:
+        edge, period = (0, (size - 1) * 2) if aligns_corners else (-0.5, size * 2)
+        rest = (places - edge).apply("abs") % period
+        places = rest.at_most(period - rest) + edge
+    return (places > 0).select(places, 0).at_most(size - 1)
+
+
+def _taps(
+    grid: Tensor, length: Size, mode: int, padding: int, aligns_corners: bool
+) -> list[tuple[Tensor, Tensor | None]]:
+    """Along one dimension, the whole places that are read, and their weights."""
+    size = grid.builder.tensor(length, grid.dtype)
+    places = (grid + 1) * ((size - 1) * 0.5) if aligns_corners else (grid + 1) * (size * 0.5) - 0.5
+    padded = functools.partial(_padded, size=size, padding=padding, aligns_corners=aligns_corners)
+    if mode == _NEAREST:
+        return [(padded(places).apply("round_nearest_even"), None)]
+
+    places = padded(places) if mode == _BILINEAR else places
+    whole = places.apply("floor")
+    if mode == _BILINEAR:
+        return [(whole, 1 - (places - whole)), (whole + 1, places - whole)]
+    distances = {tap: (places - whole - tap).apply("abs") for tap in range(-1, 3)}
+    return [(padded(whole + tap), cubic_weight(d, -0.75)) for tap, d in distances.items()]
+
+
+@rule("grid_sampler_2d")
+def _sample(op: Op, x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool) -> Tensor:
+    x, (height, width) = arrange.move(widen(x), [1], 3), x.shape[2:]
+    rows, columns = (
+        _taps(widen(arrange.pick(grid, 3, part)), length, mode, padding, aligns)
+        for part, length in [(1, height), (0, width)]
+    )
+
+    def read(row: Tensor, column: Tensor, *weights: Tensor | None) -> Tensor:
+        is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        pixels = arrange.gather(x, {1: row.to(torch.int64), 2: column.to(torch.int64)}, 0, [0])
+        pixels = is_inside.broadcast(pixels.shape, range(3)).select(pixels, 0)
+        if factors := [weight for weight in weights if weight is not None]:
+            pixels *= functools.reduce(operator.mul, factors).broadcast(pixels.shape, range(3))
+        return pixels
+
+    terms = [read(row, column, up, across) for row, up in rows for column, across in columns]
+    return arrange.move(functools.reduce(operator.add, terms), [3], 1)

@@ -1,0 +1,66 @@
+"""The length of a slice whose bounds may lie outside a dynamic size.
+
+PyTorch takes `x[mask][:2]` to have two elements, and ties `x[:5]` to the side of 5 that the example
+is on. Here such a length is an expression that holds for every size.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._decomp import decomposition_table
+from torch._subclasses import fake_impls
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+
+
+def _clamped(position: Any, size: Any) -> Any:
+    """As in Python."""
+    if statically_known_true(position >= sys.maxsize):
+        return size
+    if statically_known_true(position >= 0):
+        return (
+            position if statically_known_true(position <= size) else torch.sym_min(position, size)
+        )
+    if statically_known_true(position < 0):
+        place = position + size
+        return place if statically_known_true(place >= 0) else torch.sym_max(place, 0)
+    is_negative = torch.sym_min(torch.sym_max(-position, 0), 1)
+    return torch.sym_min(torch.sym_max(position + size * is_negative, 0), size)
+
+
+def _slice(x: Any, dimension: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+    bounds = [0 if start is None else start, sys.maxsize if end is None else end]
+    if not -x.ndim <= dimension < x.ndim or not statically_known_true(step > 0):
+        return NotImplemented
+
+    # A dynamic bound mostly comes from the size or is checked against it, as a position in a table.
+    size = x.shape[dimension]
+    is_fixed_part = isinstance(size, torch.SymInt) and all(isinstance(b, int) for b in bounds)
+    if not is_fixed_part and not free_unbacked_symbols([size, *bounds]):
+        return NotImplemented
+
+    first, last = (_clamped(bound, size) for bound in bounds)
+    is_ordered = last is size or statically_known_true(first <= last)
+    span = last - first if is_ordered else torch.sym_max(last - first, 0)
+
+    shape, strides = list(x.shape), list(x.stride())
+    offset = x.storage_offset() + first * strides[dimension]
+    shape[dimension], strides[dimension] = (span + step - 1) // step, strides[dimension] * step
+    return x.as_strided(shape, strides, offset)
+
+
+def _trying_first(usual: Callable[..., Any], skipped: int) -> Callable[..., Any]:
+    def slice_(*args: Any, **kwargs: Any) -> Any:
+        result = NotImplemented if kwargs else _slice(*args[skipped:])
+        return usual(*args, **kwargs) if result is NotImplemented else result
+
+    return slice_
+
+
+def exact_slices() -> Any:
+    """A context to trace in. PyTorch 2.8 finds a slice's shape by its decomposition."""
+    op, rules = torch.ops.aten.slice.Tensor, fake_impls.op_implementations_dict
+    table, skipped = (rules, 2) if op in rules else (decomposition_table, 0)
+    return mock.patch.dict(table, {op: _trying_first(table[op], skipped)})

@@ -1,0 +1,184 @@
+"""Dynamic sizes of 0 and 1, which PyTorch does not trace for. Eager mode is the judge."""
+
+import io
+import itertools
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional as F
+
+import tegula
+from comparing import Lambda, assert_close, check, compile_
+from tegula._program import Example
+from tegula._torch import export, tracing
+
+ROWS = {0: ("n",)}
+
+
+def rows(*counts):
+    return [(torch.randn(count, 3),) for count in counts]
+
+
+def by_cond(x):
+    def centre(x):
+        return x * 2 if x.shape[0] == 1 else x - x.mean(0)
+
+    return torch.cond(x.sum() > -100, centre, torch.cos, (x,))
+
+
+FUNCTIONS = {
+    "branch": lambda x: x if x.shape[0] == 1 else x - x.mean(0),
+    "empty": lambda x: x.amax(0) if x.numel() else torch.full((3,), 7.0),
+    "ladder": lambda x: x * [4, 5, 6][(1 if x.shape[0] > 0 else 0) + (1 if x.size(0) > 1 else 0)],
+    "shapes": lambda x: (x.T if x.shape[0] < 2 else x[1:], x.shape[0]),
+    "slices": lambda x: (x[:2], x[1:], x[-2:], x[:-1], x[2:], x[:1], x[:5], x[-4:-1:2], x[1:][1:]),
+    "squeeze": lambda x: x.squeeze(0).softmax(0).reshape(-1, 3),
+    "decomposed": lambda x: (x.roll(1, 0), x.diff(dim=0)),
+    "cond": by_cond,
+}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.long] * (n in ("cond", "decomposed"))) for n in FUNCTIONS],
+)
+def test_every_size_gives_the_models_answer(name):
+    check(Lambda(FUNCTIONS[name]), *rows(6, 0, 1, 2, 3), dynamic=ROWS)
+
+
+@pytest.mark.parametrize(("name", "example"), [("branch", 1), ("empty", 0)])
+def test_the_example_may_be_small(name, example):
+    check(Lambda(FUNCTIONS[name]), *rows(example, 0, 1, 2, 3, 9), dynamic=ROWS)
+
+
+def test_a_small_example_stays_on_its_side_of_a_branch():
+    check(Lambda(lambda x: x * 2 if x.shape[0] < 4 else x), *rows(1, 0, 2, 3), dynamic=ROWS)
+
+
+@pytest.mark.parametrize("example", [(4, 4), (4, 1)])
+def test_names_broadcast_against_each_other(example):
+    sizes = [example, (1, 5), (5, 1), (1, 1), (3, 3), (0, 1), (1, 0), (0, 0)]
+    calls = [(torch.randn(n, 3), torch.randn(m, 3)) for n, m in sizes]
+    compiled = check(Lambda(torch.sub), *calls, dynamic={0: ("n",), 1: ("m",)})
+    for n, m in [(2, 3), (0, 3)]:
+        with pytest.raises(tegula.InputError):
+            compiled(torch.ones(n, 3), torch.ones(m, 3))
+
+
+def test_a_branch_on_two_names():
+    def function(x):
+        n, m = x.shape
+        return x + 1 if n == 1 and m == 1 else x + 2 if m == 0 else x
+
+    calls = [(torch.randn(*sizes),) for sizes in itertools.product((3, 1, 0), (4, 1, 0))]
+    check(Lambda(function), *calls, dynamic={0: ("n", "m")})
+
+
+def checked_batch(x):
+    if x.shape[0] < 2:
+        raise ValueError("too few rows")
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "size", "message"),
+    [
+        (lambda x: x.squeeze(), 1, "where n is 1, a result does not have rank 2"),
+        (lambda x: x.chunk(2), 1, "where n is 1, its result has another structure"),
+        (lambda x: x.double() if x.shape[0] == 0 else x, 0, "where n is 0, .* torch.float32"),
+        (lambda x: x[1:].squeeze(0), 2, "squeeze"),
+        (lambda x: -x[1:] if x[1:].T.contiguous().shape[1] == 1 else x[1:], 2, "traced for"),
+        (checked_batch, 1, "where n is 1, .* too few rows"),
+    ],
+)
+def test_what_no_signature_or_trace_holds_fails(function, size, message):
+    compiled = check(Lambda(function), *rows(6, 4), dynamic=ROWS)
+    with pytest.raises(tegula.InputError, match=message):
+        compiled(*rows(size)[0])
+
+
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(256, 256)
+        self.register_buffer("singles", torch.zeros(()))
+
+    def forward(self, x):
+        if x.shape[0] == 1:
+            self.singles += 1
+            return self.layer(x.squeeze(0)).relu()[None] + self.singles
+        return self.layer(x - x.mean(0)) * self.singles
+
+
+def test_paths_share_weights_and_state(tmp_path):
+    calls = [(torch.randn(count, 256),) for count in (3, 1, 1, 4, 0, 1)]
+    check(Averaging(), *calls, dynamic=ROWS).save(tmp_path / "m.tgm")
+    assert (tmp_path / "m.tgm").stat().st_size < 1.5 * 256 * 256 * 4
+
+
+def test_a_question_that_changes_nothing_costs_no_trace(monkeypatch):
+    def attend(x, mask=None):
+        is_causal = x.shape[0] > 1 and x.dtype == torch.half
+        return F.scaled_dot_product_attention(x, x, x, mask, is_causal=is_causal)
+
+    traces, trace = [], tracing._export
+    monkeypatch.setattr(tracing, "_export", lambda *args: traces.append(args) or trace(*args))
+    check(Lambda(attend), *rows(4, 1), dynamic=ROWS)
+    assert len(traces) == 1
+
+
+def test_a_branch_on_a_mask_leaves_one_path():
+    def attend(x, y):
+        mask = torch.full((x.shape[0], x.shape[0]), -2.0)
+        return (x @ y.T + (mask.triu(1) if x.shape[0] != 1 else mask)).exp() @ x
+
+    calls = [(x, x + 1) for (x,) in rows(4, 1, 2, 0)]
+    program = export(Lambda(attend), Example(calls[0], dynamic={0: ("n",), 1: ("n",)}))
+    assert program.model.count("stablehlo.dot_general") == 2
+    compiled = tegula.compile(program, threads=1)
+    for call in calls:
+        assert_close(compiled(*call), attend(*call))
+
+
+def reloaded(function, *args, **options):
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(Lambda(function), args, **options), file)
+    return torch.export.load(file)
+
+
+def test_an_exported_program_gives_its_own_answer():
+    def function(x):
+        return x.squeeze(0).softmax(0).reshape(-1, 3), x[:2] * 2
+
+    compiled = compile_(reloaded(function, *rows(5)[0], dynamic_shapes=(({0: Dim.DYNAMIC},),)))
+    for call in rows(1, 0, 4):
+        assert_close(compiled(*call), function(*call))
+
+
+def test_the_guards_in_a_file_are_checked():
+    def function(x):
+        return x * 2 if x.shape[0] % 3 == 0 else x
+
+    program = reloaded(function, *rows(6)[0], dynamic_shapes=(({0: Dim.AUTO},),))
+    if not hasattr(program, "_guards_code"):  # As PyTorch writes them from 2.9 on.
+        program._guards_code = ["(L['args'][0].size()[0] % 3) == 0"]
+    compiled, x = compile_(program), torch.randn(9, 3)
+    assert_close(compiled(x), x * 2)
+    for size in (1, 7):
+        with pytest.raises(tegula.InputError, match="exported for"):
+            compiled(x[:size])
+
+
+@pytest.mark.long
+@torch.no_grad()
+def test_torch_compile():
+    torch.compiler.reset()
+
+    def function(x):
+        return FUNCTIONS["branch"](x).squeeze(), x[:2] + 1
+
+    fast = torch.compile(function, backend="tegula", dynamic=True, options={"threads": 1})
+    for call in rows(4, 1, 0):
+        torch.testing.assert_close(fast(*call), function(*call))
