@@ -20,9 +20,10 @@ from tegula._cache import compile_cached
 from tegula._errors import InputError
 from tegula._program import Program
 from tegula._torch import decompositions, seeds
+from tegula._torch.calls import as_tensor
+from tegula._torch.fidelity import as_eager, kept_whole
 from tegula._torch.graph import needed_nodes, placeholders_of, results_of, traced
-from tegula._torch.tracing import as_tensor
-from tegula._torch.translation import Translation, identity_of
+from tegula._torch.translation import Translation
 from tegula._trees import Array, Container, Interface, Parameter
 
 
@@ -163,7 +164,7 @@ def compile_graph(
         fw_compiler=lambda graph, _: _Graph(graph, options or {}),
         decompositions=decompositions.for_primitives(),
     )
-    with torch.no_grad():
+    with torch.no_grad(), as_eager(), kept_whole(decompositions.inexact_composites()):
         compiled: Callable[..., Any] = compiler(module, examples)
     if not any(wanted):
         return compiled
