@@ -22,6 +22,7 @@ from tegula._program import Program
 from tegula._torch import decompositions, seeds
 from tegula._torch.calls import as_tensor
 from tegula._torch.fidelity import as_eager, kept_whole
+from tegula._torch.function import identity_of
 from tegula._torch.graph import needed_nodes, placeholders_of, results_of, traced
 from tegula._torch.translation import Translation
 from tegula._trees import Array, Container, Interface, Parameter
