@@ -62,6 +62,8 @@ def test_only_the_band_with_a_mark_is_convolved_directly(tmp_path, rng):
         kernels = json.loads(tegula("bench", module.path, *flags).stdout)["profile"]["kernels"]
         return sorted(k["launches"] for k in kernels if k["name"].startswith("contraction"))
 
+    (plan,) = json.loads(tegula("inspect", module.path, "--json").stdout)["functions"]
+    assert plan["transient_bytes"] < 2 * x.nbytes  # The uncropped result, and no padded image.
     (bands,) = launches_of_products()
     (before,) = module.run([x], [x])
     x[0, 1, 1] = 1e9

@@ -4,6 +4,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/sweep.h"
 #include "compiler/ir/formula.h"
+#include "compiler/ir/placement.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
@@ -139,7 +140,9 @@ private:
       Value y = linalg::IndexOp::create(builder_, 3);
       return convolution_.readPatch(builder_, y, linalg::IndexOp::create(builder_, 4));
     };
-    Value copies = makeElementwise(builder_, shape, f32, {}, {}, copy).getResult(0);
+    linalg::GenericOp copies = makeElementwise(builder_, shape, f32, {}, {}, copy);
+    // Fusion then takes its reads for windows, and makes no padded copy of the whole image.
+    copies->setAttr(kUnrolledAttr, builder_.getDenseI64ArrayAttr({4}));
 
     shape = patches_;
     shape.append({kOutput, kOutput, convolution_.outputFeatures});
@@ -147,7 +150,7 @@ private:
         map(9, {dim(0), dim(1), dim(2), dim(3) + dim(6), dim(4) + dim(7), dim(8)}),
         convolution_.filterMap(9, {dim(6), dim(7)}, dim(8), dim(5)),
         map(9, {dim(0), dim(1), dim(2)})};
-    Value sums = makeSum(builder_, shape, f32, {copies, filters_, isNeeded}, maps,
+    Value sums = makeSum(builder_, shape, f32, {copies.getResult(0), filters_, isNeeded}, maps,
                          [&](ValueRange x) { return (term(x[0]) * term(x[1])).value(); });
     sums.getDefiningOp()->setAttr(kFallbackAttr, builder_.getUnitAttr());
     return sums;
