@@ -93,6 +93,21 @@ def test_constants_after_a_product(tmp_path, x, chain):
     np.testing.assert_allclose(got, chain((x.astype("f8") @ WEIGHTS).astype("f4")), rtol=1e-6)
 
 
+def test_constants_that_come_at_load_are_judged_then(tmp_path):
+    def layer(weights, deviation, x):
+        return (x @ weights - SHIFT) / deviation
+
+    x, ones, file = np.float32([[1, 2]]), np.ones(3, "f4"), tmp_path / "weights.npz"
+    np.savez(file, weights=WEIGHTS, deviation=ones)
+    flags = [f"--parameters={file}"]
+    program = export(layer, WEIGHTS, ones, x, route="exported")
+    module = compile_program(tmp_path, program, [*flags, "--external-parameters"])
+    for deviation in np.float32([[0.3, 2, 5], [1, 0, 1]]):
+        np.savez(file, weights=WEIGHTS, deviation=deviation)
+        want = layer(WEIGHTS, deviation, x)
+        assert_matches(module.run([x], [want], flags), [want], 1e-6)
+
+
 def test_an_index_from_a_product_rounds_as_written(tmp_path, rng):
     x, weights = rng.integers(0, 9, (50, 4)).astype("f4"), rng.integers(0, 9, (4, 24)).astype("f4")
     shift, divisor = np.arange(24, dtype="f4"), np.arange(3, 27, dtype="f4")
