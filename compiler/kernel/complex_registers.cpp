@@ -1,5 +1,7 @@
 #include "compiler/kernel/complex_registers.h"
 
+#include "compiler/kernel/vector_builder.h"
+
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Arith/Utils/Utils.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -8,12 +10,6 @@ using namespace mlir;
 
 namespace tegula {
 namespace {
-
-/// `element`, as a vector if `value` is one.
-Type shapedLike(Value value, Type element) {
-  auto vector = dyn_cast<VectorType>(value.getType());
-  return vector ? vector.clone(element) : element;
-}
 
 /// The shift from one part of `packed` to the other.
 Value halfWidthOf(ImplicitLocOpBuilder &builder, Value packed) {

@@ -152,4 +152,10 @@ inline bool isVarying(mlir::Value value) {
   return mlir::isa<mlir::VectorType>(value.getType());
 }
 
+/// `scalar`, as a vector if `value` is one.
+inline mlir::Type shapedLike(mlir::Value value, mlir::Type scalar) {
+  auto vector = mlir::dyn_cast<mlir::VectorType>(value.getType());
+  return vector ? vector.clone(scalar) : scalar;
+}
+
 } // namespace tegula

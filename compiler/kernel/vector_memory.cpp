@@ -12,12 +12,6 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// `scalar`, as a vector if `value` is one.
-Type shapedLike(Value value, Type scalar) {
-  auto vector = dyn_cast<VectorType>(value.getType());
-  return vector ? vector.clone(scalar) : scalar;
-}
-
 Value fromMemory(VectorBuilder &builder, Value bits, Type element) {
   Type wanted = registerType(element);
   if (wanted == memoryType(element))

@@ -111,11 +111,6 @@ int64_t lanesOf(Value vector) {
   return cast<VectorType>(vector.getType()).getNumElements();
 }
 
-/// `scalar`, as a vector if `value` is one.
-Type shapedLike(Value value, Type scalar) {
-  return isVarying(value) ? VectorType::get({lanesOf(value)}, scalar) : scalar;
-}
-
 Value integerLike(VectorBuilder &builder, Value model, int64_t number) {
   Value scalar = arith::ConstantIntOp::create(builder, getElementTypeOrSelf(model), number);
   return isVarying(model) ? builder.createOrFold<vector::BroadcastOp>(model.getType(), scalar)
