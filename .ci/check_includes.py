@@ -19,6 +19,8 @@ LAYERS = [
     ["runtime/api"],
     ["compiler/precompiled.h"],
     ["compiler/ir"],
+    ["compiler/weights"],
+    ["compiler/schedule"],
     [f"compiler/{stage}" for stage in ("import", "graph", "dispatch", "memory", "kernel")],
     ["compiler/backend"],
     ["compiler/driver"],

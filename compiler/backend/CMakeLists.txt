@@ -10,7 +10,7 @@ tegula_compiler_library(backend SOURCES
   kernel_descriptions.cpp
   module_writer.cpp
   targets.cpp
-  DEPENDS tegula_ir tegula_format tegula_runtime
+  DEPENDS tegula_schedule tegula_format tegula_runtime
     tegula_backend_cpu tegula_backend_cuda tegula_backend_spirv tegula_backend_vmvx
 )
 set_property(SOURCE module_writer.cpp PROPERTY COMPILE_DEFINITIONS

@@ -1,7 +1,7 @@
 #include "compiler/backend/blob_table.h"
 
-#include "compiler/ir/constants.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "format/preamble.h"
 
 #include <cstring>

@@ -1,10 +1,10 @@
 #include "compiler/backend/footprint.h"
 
-#include "compiler/ir/buffer_ops.h"
-#include "compiler/ir/donation.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/shapes.h"
-#include "compiler/ir/tracing.h"
+#include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/dialect/tracing.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <llvm/Support/CheckedArithmetic.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/backend/blob_table.h"
-#include "compiler/ir/timeline.h"
+#include "compiler/ir/analysis/timeline.h"
 
 #include <cstdint>
 #include <optional>

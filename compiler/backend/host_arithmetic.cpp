@@ -1,6 +1,6 @@
 #include "compiler/backend/host_arithmetic.h"
 
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 

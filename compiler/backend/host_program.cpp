@@ -1,9 +1,9 @@
 #include "compiler/backend/host_program.h"
 
 #include "compiler/backend/host_arithmetic.h"
-#include "compiler/ir/buffer_ops.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "format/assembler.h"
 
 #include <llvm/ADT/TypeSwitch.h>

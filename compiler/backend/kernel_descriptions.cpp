@@ -1,9 +1,9 @@
 #include "compiler/backend/kernel_descriptions.h"
 
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "format/element_type.h"
 #include "format/preamble.h"
 

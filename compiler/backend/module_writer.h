@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/backend/image.h"
-#include "compiler/ir/target.h"
+#include "compiler/backend/target.h"
 
 #include <llvm/Support/raw_ostream.h>
 #include <mlir/IR/BuiltinOps.h>

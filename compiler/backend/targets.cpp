@@ -5,9 +5,9 @@
 #include "compiler/backend/cuda/image.h"
 #include "compiler/backend/spirv/image.h"
 #include "compiler/backend/vmvx/image.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/kernel_ops.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/dialect/kernels.h"
 #include "format/gpu_abi.h"
 
 using namespace mlir;

@@ -1,8 +1,8 @@
 // Afterwards `knownSize` knows every size, and the only `tensor.dim` ops are those of arguments.
 #include "compiler/dispatch/dispatch.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Arith/Utils/Utils.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>

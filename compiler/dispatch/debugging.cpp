@@ -1,12 +1,12 @@
 #include "compiler/dispatch/debugging.h"
 
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/donation.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/size_bounds.h"
-#include "compiler/ir/tracing.h"
+#include "compiler/ir/analysis/size_bounds.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/tracing.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 

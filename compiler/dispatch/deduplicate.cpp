@@ -1,7 +1,7 @@
 // The layers of a model differ in their weights, which are arguments, so their kernels are equal.
 #include "compiler/dispatch/dispatch.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <llvm/ADT/StringMap.h>
 

@@ -2,10 +2,10 @@
 #include "compiler/dispatch/fusion_plan.h"
 #include "compiler/dispatch/kernel_kinds.h"
 #include "compiler/dispatch/outline.h"
-#include "compiler/ir/costs.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

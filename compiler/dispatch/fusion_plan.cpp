@@ -2,11 +2,11 @@
 
 #include "compiler/dispatch/expressions.h"
 #include "compiler/dispatch/kernel_kinds.h"
-#include "compiler/ir/attention.h"
-#include "compiler/ir/costs.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/placement.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/attention.h"
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/placement.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "compiler/dispatch/dispatch.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/kernels.h"
 
 #include <llvm/ADT/SetVector.h>
 

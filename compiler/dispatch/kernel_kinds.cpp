@@ -1,8 +1,8 @@
 #include "compiler/dispatch/kernel_kinds.h"
 
-#include "compiler/ir/depthwise.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/depthwise.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 

@@ -1,7 +1,7 @@
 // Which emitter an op needs.
 #pragma once
 
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/kernels.h"
 
 #include <optional>
 

@@ -2,9 +2,9 @@
 
 #include "compiler/dispatch/expressions.h"
 #include "compiler/dispatch/kernel_kinds.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/placement.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/placement.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

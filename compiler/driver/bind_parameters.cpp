@@ -1,12 +1,12 @@
 #include "compiler/driver/bind_parameters.h"
 
 #include "compiler/driver/parameter_names.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/donation.h"
-#include "compiler/ir/external_weights.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/external_weights.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/verify/forms.h"
 #include "format/preamble.h"
 
 #include <llvm/Support/FormatVariadic.h>

@@ -3,9 +3,9 @@
 #include "compiler/backend/footprint.h"
 #include "compiler/dispatch/dispatch.h"
 #include "compiler/graph/slice/slice.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/index_maps.h"
 #include "runtime/base/tensor_type.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

@@ -8,7 +8,7 @@
 #include "compiler/driver/modules.h"
 #include "compiler/driver/output.h"
 #include "compiler/driver/pipeline.h"
-#include "compiler/ir/dialect.h"
+#include "compiler/ir/dialect/dialect.h"
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/JSON.h>

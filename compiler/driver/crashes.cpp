@@ -1,6 +1,6 @@
 #include "compiler/driver/crashes.h"
 
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/raw_ostream.h>

@@ -1,10 +1,10 @@
 #include "compiler/driver/defer_constants.h"
 
 #include "compiler/driver/evaluate_constants.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/external_weights.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/external_weights.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>

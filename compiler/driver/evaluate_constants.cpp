@@ -2,9 +2,9 @@
 
 #include "compiler/backend/cpu/targets.h"
 #include "compiler/driver/modules.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/forms.h"
 #include "runtime/api/tegula.h"
 
 #include <llvm/ADT/MapVector.h>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "compiler/backend/image.h"
+#include "compiler/backend/target.h"
 #include "compiler/driver/monitor.h"
-#include "compiler/ir/target.h"
 
 #include <mlir/IR/BuiltinOps.h>
 #include <mlir/IR/OwningOpRef.h>

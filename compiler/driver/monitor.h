@@ -8,7 +8,7 @@
 
 #include "compiler/driver/commands.h"
 #include "compiler/driver/progress.h"
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <mlir/IR/BuiltinOps.h>
 

@@ -3,7 +3,7 @@
 #include "compiler/driver/models.h"
 #include "compiler/driver/output.h"
 #include "compiler/driver/pipeline.h"
-#include "compiler/ir/dialect.h"
+#include "compiler/ir/dialect/dialect.h"
 
 #include <mlir/Pass/Pass.h>
 #include <mlir/Pass/PassManager.h>

@@ -1,6 +1,6 @@
 #include "compiler/driver/output.h"
 
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 using namespace mlir;
 

@@ -6,7 +6,7 @@
 #include "compiler/driver/defer_constants.h"
 #include "compiler/driver/evaluate_constants.h"
 #include "compiler/graph/graph.h"
-#include "compiler/ir/forms.h"
+#include "compiler/ir/verify/forms.h"
 #include "compiler/kernel/kernel.h"
 #include "compiler/memory/memory.h"
 
@@ -27,7 +27,7 @@ LogicalResult forCpus(ModuleOp module, const Compilation &compilation) {
   return compilation.target.isGpu() ? success() : Function(module);
 }
 
-template <LogicalResult (*Function)(ModuleOp, const Target &)>
+template <LogicalResult (*Function)(ModuleOp, const Machine &)>
 LogicalResult forTarget(ModuleOp module, const Compilation &compilation) {
   return Function(module, compilation.target);
 }

@@ -4,10 +4,10 @@
 // step by its name, timing and dumping all read it.
 #pragma once
 
+#include "compiler/backend/target.h"
 #include "compiler/driver/monitor.h"
 #include "compiler/import/demotion.h"
 #include "compiler/import/import.h"
-#include "compiler/ir/target.h"
 
 #include <mlir/IR/BuiltinOps.h>
 

@@ -28,5 +28,5 @@ tegula_compiler_library(graph
     winograd/convolution.cpp
     winograd/fallback.cpp
     winograd/winograd.cpp
-  DEPENDS tegula_ir
+  DEPENDS tegula_schedule
 )

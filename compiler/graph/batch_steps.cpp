@@ -4,9 +4,9 @@
 // reads all weights for every row. All steps at once are one matmul, whose result the loop slices.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>

@@ -6,10 +6,10 @@
 // gives its users the shape that they had. Fusion inlines the views, and they cancel in the index
 // arithmetic, so a whole network changes its layout without a single copy.
 #include "compiler/graph/graph.h"
-#include "compiler/ir/costs.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Arith/Utils/Utils.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

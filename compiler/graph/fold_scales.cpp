@@ -12,12 +12,12 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/graph/slice/slice_axes.h"
-#include "compiler/ir/costs.h"
-#include "compiler/ir/formula.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/placement.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/placement.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/formula.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>

@@ -1,7 +1,7 @@
 // The stage that improves a program within the graph form.
 #pragma once
 
-#include "compiler/ir/target.h"
+#include "compiler/schedule/machine.h"
 
 #include <mlir/IR/BuiltinOps.h>
 
@@ -34,14 +34,14 @@ mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);
 mlir::LogicalResult useWinograd(mlir::ModuleOp module);
 
 /// Runs each large convolution of `useWinograd` in a loop, on a band of its image at a time.
-mlir::LogicalResult bandWinograd(mlir::ModuleOp module, const Target &target);
+mlir::LogicalResult bandWinograd(mlir::ModuleOp module, const Machine &machine);
 
 /// Runs the direct convolutions that `useWinograd` keeps only when some patch needs them. A branch
 /// cannot be sliced, so this comes after all slicing.
 mlir::LogicalResult skipFallbacks(mlir::ModuleOp module);
 
 /// Gives the constant operands of contractions the layout that the target's register tiles read.
-mlir::LogicalResult packWeights(mlir::ModuleOp module, const Target &target);
+mlir::LogicalResult packWeights(mlir::ModuleOp module, const Machine &machine);
 
 /// Moves work that depends only on constants into private functions, each called once, with
 /// `arith.constant` tensors as the arguments. The driver replaces each call by its results.

@@ -7,10 +7,10 @@
 // later op that shrinks the data again may still be stored, with a copy of it in its function.
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/sweep.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
-#include "compiler/ir/verification.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/verification.h"
 
 #include <llvm/ADT/IntEqClasses.h>
 #include <llvm/ADT/MapVector.h>

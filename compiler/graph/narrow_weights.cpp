@@ -2,10 +2,10 @@
 
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
-#include "compiler/ir/decoder.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

@@ -3,10 +3,10 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/narrow_weights.h"
 #include "compiler/graph/panels.h"
-#include "compiler/ir/depthwise.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/register_tile.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/depthwise.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/schedule/register_tile.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -32,7 +32,7 @@ bool isGenerated(Value weights) {
 }
 
 std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction &contraction,
-                                   const Target &target) {
+                                   const Machine &machine) {
   OpOperand *weights = contraction.columns.operand;
   AffineMap map = generic.getMatchingIndexingMap(weights);
   auto type = cast<RankedTensorType>(weights->get().getType());
@@ -52,7 +52,7 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   layout.columns = *map.getResultPosition(getAffineDimExpr(columnLoops.back(), map.getContext()));
   int64_t columns = type.getDimSize(layout.columns);
   layout.width =
-      panelColumns(target, elementSizeBytes(getElementTypeOrSelf(generic.getResult(0))), columns);
+      panelColumns(machine, elementSizeBytes(getElementTypeOrSelf(generic.getResult(0))), columns);
 
   // Vectors run on from one column dimension into the next, and padding would come between.
   if (columnLoops.size() > 1 && columns % layout.width != 0)
@@ -120,7 +120,7 @@ private:
 
 } // namespace
 
-LogicalResult packWeights(ModuleOp module, const Target &target) {
+LogicalResult packWeights(ModuleOp module, const Machine &machine) {
   llvm::DenseSet<Value> constants = findConstantTensors(module);
   SmallVector<linalg::GenericOp> generics;
   module.walk([&](linalg::GenericOp generic) { generics.push_back(generic); });
@@ -139,7 +139,7 @@ LogicalResult packWeights(ModuleOp module, const Target &target) {
     OpOperand &weights = *contraction->columns.operand;
     if (!constants.contains(weights.get()) || isGenerated(weights.get()))
       continue;
-    std::optional<Layout> layout = chooseLayout(generic, *contraction, target);
+    std::optional<Layout> layout = chooseLayout(generic, *contraction, machine);
     if (layout && !narrowPacker.redirect(weights, *layout))
       packer.redirect(weights, *layout, weights.getOwner());
   }

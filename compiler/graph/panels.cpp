@@ -2,7 +2,7 @@
 
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

@@ -3,7 +3,7 @@
 // shapes alone, so the result does not depend on the number of threads.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 

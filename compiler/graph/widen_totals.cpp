@@ -7,10 +7,10 @@
 // logaddexp. Long ones of those run in f64.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
-#include "compiler/ir/sums.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/analysis/sums.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Complex/IR/Complex.h>

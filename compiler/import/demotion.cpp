@@ -1,9 +1,9 @@
 #include "compiler/import/demotion.h"
 
 #include "compiler/import/onnx/onnx.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/forms.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>

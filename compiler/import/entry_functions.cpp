@@ -1,10 +1,10 @@
 #include "compiler/import/entry_functions.h"
 
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/donation.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/size_bounds.h"
+#include "compiler/ir/analysis/size_bounds.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>

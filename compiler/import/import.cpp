@@ -7,7 +7,7 @@
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/stablehlo/lowering/lowering.h"
 #include "compiler/import/stablehlo/wrappers.h"
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>

@@ -1,6 +1,6 @@
 #include "compiler/import/inlining.h"
 
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <llvm/ADT/SetVector.h>
 #include <llvm/Support/MathExtras.h>

@@ -1,10 +1,10 @@
 function(tegula_tablegen source output)
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
-  add_custom_command(OUTPUT ${output}
+  add_custom_command(OUTPUT dialect/${output}
     COMMAND mlir-tblgen ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR} --write-if-changed
-            ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${output}
-    DEPENDS ${source} dialect.td)
-  set(generated ${generated} ${output} PARENT_SCOPE)
+            ${CMAKE_CURRENT_SOURCE_DIR}/dialect/${source} -o dialect/${output}
+    DEPENDS dialect/${source} dialect/dialect.td)
+  set(generated ${generated} dialect/${output} PARENT_SCOPE)
 endfunction()
 
 tegula_tablegen(dialect.td dialect.h.inc -gen-dialect-decls)
@@ -17,30 +17,29 @@ foreach(ops ops buffer_ops kernel_ops)
 endforeach()
 
 tegula_compiler_library(ir SOURCES ${generated}
-  attention.cpp
-  buffer_ops.cpp
-  constants.cpp
-  diagnostics.cpp
-  costs.cpp
-  dialect.cpp
-  formula.cpp
-  index.cpp
-  index_division.cpp
-  index_maps.cpp
-  kernel_ops.cpp
-  kernels.cpp
-  live_ranges.cpp
-  ops.cpp
-  placement.cpp
-  reductions.cpp
-  register_tile.cpp
-  shapes.cpp
-  size_bounds.cpp
-  sums.cpp
-  timeline.cpp
-  verification.cpp
-  verify_dispatched.cpp
-  verify_graph.cpp
-  verify_kernel.cpp
-  verify_planned.cpp
+  analysis/attention.cpp
+  analysis/costs.cpp
+  analysis/live_ranges.cpp
+  analysis/placement.cpp
+  analysis/reductions.cpp
+  analysis/size_bounds.cpp
+  analysis/sums.cpp
+  analysis/timeline.cpp
+  dialect/buffer_ops.cpp
+  dialect/constants.cpp
+  dialect/diagnostics.cpp
+  dialect/dialect.cpp
+  dialect/formula.cpp
+  dialect/kernel_ops.cpp
+  dialect/kernels.cpp
+  dialect/ops.cpp
+  dialect/shapes.cpp
+  index/index.cpp
+  index/index_division.cpp
+  index/index_maps.cpp
+  verify/verification.cpp
+  verify/verify_dispatched.cpp
+  verify/verify_graph.cpp
+  verify/verify_kernel.cpp
+  verify/verify_planned.cpp
 )

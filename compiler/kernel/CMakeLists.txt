@@ -53,5 +53,5 @@ tegula_compiler_library(kernel
     gpu/tile_product.cpp
     gpu/transposing_map.cpp
     gpu/workgroup.cpp
-  DEPENDS tegula_ir tegula_kernel_math
+  DEPENDS tegula_schedule tegula_kernel_math
 )

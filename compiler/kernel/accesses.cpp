@@ -1,6 +1,6 @@
 #include "compiler/kernel/accesses.h"
 
-#include "compiler/ir/index_maps.h"
+#include "compiler/ir/index/index_maps.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 #include "compiler/kernel/attention_shortcuts.h"
 
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>

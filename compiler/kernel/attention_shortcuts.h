@@ -1,7 +1,7 @@
 // Two shapes, among the ops between the products of attention, that let a kernel do less.
 #pragma once
 
-#include "compiler/ir/attention.h"
+#include "compiler/ir/analysis/attention.h"
 
 #include <optional>
 

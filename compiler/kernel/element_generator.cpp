@@ -1,11 +1,11 @@
 #include "compiler/kernel/element_generator.h"
 
-#include "compiler/ir/constants.h"
-#include "compiler/ir/costs.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/sums.h"
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/analysis/sums.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/region_evaluator.h"
 #include "compiler/kernel/sum_loop.h"
 

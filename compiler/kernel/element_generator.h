@@ -9,7 +9,7 @@
 // as the kernel is long, which fusion bounds.
 #pragma once
 
-#include "compiler/ir/index.h"
+#include "compiler/ir/index/index.h"
 #include "compiler/kernel/vector_builder.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>

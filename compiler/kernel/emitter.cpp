@@ -1,10 +1,10 @@
 #include "compiler/kernel/emitter.h"
 
-#include "compiler/ir/costs.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -22,8 +22,8 @@ MemRefType flatMemref(Type element) {
 
 } // namespace
 
-Emitter::Emitter(func::FuncOp kernel, const Target &target)
-    : kernel_(kernel), target_(target), builder_(kernel.getLoc(), space_, scalars_),
+Emitter::Emitter(func::FuncOp kernel, const Machine &machine)
+    : kernel_(kernel), machine_(machine), builder_(kernel.getLoc(), space_, scalars_),
       generator_(builder_), tiles_(space_.constant(0)), scratchBytes_(space_.constant(0)) {
   for (Operation &op : kernel.front()) {
     if (op.hasAttr(kSeedAttr))
@@ -33,7 +33,7 @@ Emitter::Emitter(func::FuncOp kernel, const Target &target)
       if (isa<RankedTensorType>(result.getType()))
         tensorSizes(space_, result);
   }
-  builder_.setUnrollsLanes(!target.isInterpreted);
+  builder_.setUnrollsLanes(!machine.isInterpreted);
   createFunction();
 }
 
@@ -87,7 +87,7 @@ int64_t Emitter::nativeWidth() const {
         widestBytes = std::max(widestBytes, elementSizeBytes(element));
     }
   });
-  return std::max<int64_t>(target_.vectorBytes / widestBytes, 1);
+  return std::max<int64_t>(machine_.vectorBytes / widestBytes, 1);
 }
 
 int64_t Emitter::interleavedWidth(int64_t native, Index length) const {
@@ -128,7 +128,7 @@ void Emitter::forEachTile(ArrayRef<Index> grid, function_ref<void(Position)> bod
   Index end = space_.variable(range[1], /*isNonNegative=*/true);
 
   // On a GPU the range is one tile.
-  builder_.loop(target_.isGpu() ? space_.constant(1) : end - first, [&](Index step) {
+  builder_.loop(machine_.isGpu() ? space_.constant(1) : end - first, [&](Index step) {
     Position tile = delinearize(bounded(first + step, tiles_), grid);
     // As plain counters, the coordinates are known to be within the grid and simple to divide.
     for (auto [coordinate, size] : llvm::zip_equal(tile, grid))

@@ -1,15 +1,17 @@
 // What every emitter works with: the kernel to translate, and the function that replaces it.
 //
-// An emitter chooses a schedule, which cuts the work into tiles, writes the loops of one tile, and
-// takes its values from the element generator. Tiles run in any order and on any thread, so each
-// element of a result must be computed within one tile.
+// An emitter follows a schedule (schedule/schedule.h), which cuts the work into tiles. It writes
+// the loops of one tile, and takes its values from the element generator. Tiles run in any order
+// and on any thread, so each element of a result must be computed within one tile.
 #pragma once
 
-#include "compiler/ir/placement.h"
-#include "compiler/ir/target.h"
+#include "compiler/ir/analysis/placement.h"
+#include "compiler/ir/dialect/kernels.h"
 #include "compiler/kernel/accesses.h"
 #include "compiler/kernel/element_generator.h"
 #include "compiler/kernel/vector_builder.h"
+#include "compiler/schedule/machine.h"
+#include "compiler/schedule/schedule.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
@@ -18,9 +20,9 @@ namespace tegula {
 class Emitter {
 public:
   /// Starts a function in the kernel form, outside any module, for the dispatched-form `kernel`.
-  Emitter(mlir::func::FuncOp kernel, const Target &target);
+  Emitter(mlir::func::FuncOp kernel, const Machine &machine);
 
-  const Target &target() const { return target_; }
+  const Machine &machine() const { return machine_; }
   IndexSpace &space() { return space_; }
   VectorBuilder &builder() { return builder_; }
   ElementGenerator &generator() { return generator_; }
@@ -43,6 +45,13 @@ public:
   /// Memory of the worker's own, whose content is undefined when a tile starts. On a GPU all tiles
   /// share it. Ask for it before `forEachTile`. `count` may depend on the kernel's arguments only.
   Buffer scratch(mlir::Type element, Index count);
+
+  /// Notes that the kernel is written by `schedule`, for `inspect` and the profile.
+  template <typename Schedule>
+  Schedule follow(Schedule schedule) {
+    setKernelSchedule(*function_, printSchedule(schedule));
+    return schedule;
+  }
 
   /// Declares a grid of tiles, and emits `body` for the position of one. Called once.
   void forEachTile(llvm::ArrayRef<Index> grid, llvm::function_ref<void(Position)> body);
@@ -68,7 +77,7 @@ private:
   void createFunction();
 
   mlir::func::FuncOp kernel_;
-  const Target &target_;
+  const Machine &machine_;
   mlir::Operation *seed_ = nullptr;
   IndexSpace space_;
   mlir::IRMapping scalars_;

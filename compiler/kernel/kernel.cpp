@@ -1,7 +1,7 @@
 #include "compiler/kernel/kernel.h"
 
-#include "compiler/ir/buffer_ops.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/kernels.h"
 #include "compiler/kernel/cpu/emitters.h"
 #include "compiler/kernel/cpu/nibble_lookup.h"
 #include "compiler/kernel/gpu/emitters.h"
@@ -47,33 +47,33 @@ void completeLaunch(tg::LaunchOp launch, Emitter &emitter) {
 }
 
 LogicalResult emitKernel(func::FuncOp kernel, ArrayRef<tg::LaunchOp> launches,
-                         const Target &target) {
+                         const Machine &machine) {
   if (failed(expandComplex(kernel)))
     return failure();
 
-  Emitter emitter(kernel, target);
+  Emitter emitter(kernel, machine);
   if (!emitter.seed())
     return kernel.emitError("the kernel has no seed");
-  emitterFor(*kernelKind(kernel), target.isGpu())(emitter);
+  emitterFor(*kernelKind(kernel), machine.isGpu())(emitter);
   for (tg::LaunchOp launch : launches)
     completeLaunch(launch, emitter);
 
   func::FuncOp emitted = emitter.finish().release();
   OpBuilder(kernel).insert(emitted);
   kernel.erase();
-  cpu::lookUpNibbles(emitted, target);
-  return expandMath(emitted, target);
+  cpu::lookUpNibbles(emitted, machine);
+  return expandMath(emitted, machine);
 }
 
 } // namespace
 
-LogicalResult emitKernels(ModuleOp module, const Target &target) {
+LogicalResult emitKernels(ModuleOp module, const Machine &machine) {
   DenseMap<StringAttr, SmallVector<tg::LaunchOp>> launches;
   module.walk(
       [&](tg::LaunchOp launch) { launches[launch.getKernelAttr().getAttr()].push_back(launch); });
 
   for (func::FuncOp kernel : kernelsOf(module))
-    if (failed(emitKernel(kernel, launches[kernel.getSymNameAttr()], target)))
+    if (failed(emitKernel(kernel, launches[kernel.getSymNameAttr()], machine)))
       return failure();
   return success();
 }

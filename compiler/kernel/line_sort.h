@@ -4,7 +4,7 @@
 // sort_keys.h), and last its original index, by which the results are gathered at the end.
 #pragma once
 
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/kernel/lines.h"
 #include "compiler/kernel/sort_keys.h"
 

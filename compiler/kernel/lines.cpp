@@ -1,8 +1,8 @@
 #include "compiler/kernel/lines.h"
 
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/sums.h"
+#include "compiler/ir/analysis/sums.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/region_evaluator.h"
 #include "compiler/kernel/sum_loop.h"
 

@@ -1,6 +1,6 @@
 #include "compiler/kernel/product.h"
 
-#include "compiler/ir/index_maps.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/IR/Matchers.h>
 

@@ -2,7 +2,7 @@
 // schedules for CPUs and for GPUs work on this view.
 #pragma once
 
-#include "compiler/ir/attention.h"
+#include "compiler/ir/analysis/attention.h"
 #include "compiler/kernel/emitter.h"
 
 #include <functional>

@@ -1,6 +1,6 @@
 #include "compiler/kernel/region_evaluator.h"
 
-#include "compiler/ir/index_maps.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/complex_registers.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

@@ -1,8 +1,8 @@
 #include "compiler/kernel/row_plan.h"
 
-#include "compiler/ir/costs.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/sums.h"
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/analysis/sums.h"
 
 #include <set>
 

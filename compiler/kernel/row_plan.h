@@ -4,7 +4,7 @@
 // before it have made possible. Softmax takes three: maximum, sum, quotient.
 #pragma once
 
-#include "compiler/ir/placement.h"
+#include "compiler/ir/analysis/placement.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 

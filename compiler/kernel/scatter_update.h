@@ -1,7 +1,7 @@
 // One update of a scatter, or a vector of them. Schedules decide in what order these come.
 #pragma once
 
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/kernel/element_generator.h"
 
 namespace tegula {

@@ -8,7 +8,7 @@
 // always is, so a uniform access needs no mask.
 #pragma once
 
-#include "compiler/ir/index.h"
+#include "compiler/ir/index/index.h"
 
 #include <mlir/IR/Builders.h>
 #include <mlir/IR/IRMapping.h>

@@ -1,5 +1,5 @@
 // The loads and stores of a VectorBuilder.
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/vector_builder.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

@@ -1,12 +1,12 @@
 #include "compiler/memory/block_planner.h"
 
-#include "compiler/ir/buffer_ops.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/donation.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
-#include "compiler/ir/tracing.h"
+#include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/dialect/tracing.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>

@@ -1,10 +1,10 @@
 #include "compiler/memory/bufferize.h"
 
-#include "compiler/ir/buffer_ops.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/forms.h"
 #include "compiler/memory/block_planner.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

@@ -3,8 +3,8 @@
 // The new op carries the scalars of the old one, and an allocation for each tensor of dynamic size.
 // Tensors of static size go through slots, as do those whose sizes an `scf.for` leaves as they are.
 // Those that nobody reads go nowhere.
-#include "compiler/ir/dialect.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/dialect.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/memory/block_planner.h"
 
 using namespace mlir;

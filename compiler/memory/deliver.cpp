@@ -1,5 +1,5 @@
 // The end of a block, where each tensor that lives on has to be in its slot.
-#include "compiler/ir/buffer_ops.h"
+#include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/memory/block_planner.h"
 
 using namespace mlir;

@@ -1,10 +1,10 @@
 #include "compiler/memory/donations.h"
 
-#include "compiler/ir/donation.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/forms.h"
 #include "compiler/memory/overwrite.h"
 #include "compiler/memory/prepare.h"
 

@@ -1,7 +1,7 @@
 #include "compiler/memory/extent.h"
 
-#include "compiler/ir/buffer_ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <llvm/Support/MathExtras.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>

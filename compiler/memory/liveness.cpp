@@ -1,6 +1,6 @@
 #include "compiler/memory/liveness.h"
 
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 

@@ -1,9 +1,9 @@
 #include "compiler/memory/order.h"
 
-#include "compiler/ir/donation.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/memory/liveness.h"
 
 #include <mlir/IR/Matchers.h>

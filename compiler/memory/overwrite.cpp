@@ -1,7 +1,7 @@
 #include "compiler/memory/overwrite.h"
 
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/memory/liveness.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>

@@ -5,7 +5,7 @@
 // the kernel that is marked as an update in place, and the planner treats it like any other update.
 #pragma once
 
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 

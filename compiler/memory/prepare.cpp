@@ -1,7 +1,7 @@
 #include "compiler/memory/prepare.h"
 
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/memory/liveness.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>

@@ -1,9 +1,9 @@
 #include "compiler/verify/build.h"
 
 #include "compiler/driver/compile.h"
-#include "compiler/ir/external_weights.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/external_weights.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/verify/forms.h"
 #include "runtime/io/parameter_files.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>

@@ -1,6 +1,6 @@
 #include "compiler/verify/examine.h"
 
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/verify/lockstep.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

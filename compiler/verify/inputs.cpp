@@ -1,6 +1,6 @@
 #include "compiler/verify/inputs.h"
 
-#include "compiler/ir/size_bounds.h"
+#include "compiler/ir/analysis/size_bounds.h"
 #include "compiler/verify/build.h"
 #include "runtime/io/compare.h"
 #include "runtime/io/read_values.h"

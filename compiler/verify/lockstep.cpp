@@ -1,6 +1,6 @@
 #include "compiler/verify/lockstep.h"
 
-#include "compiler/ir/timeline.h"
+#include "compiler/ir/analysis/timeline.h"
 #include "compiler/verify/child_process.h"
 #include "compiler/verify/guarded_launches.h"
 #include "compiler/verify/oddities.h"

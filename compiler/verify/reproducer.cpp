@@ -1,10 +1,10 @@
 #include "compiler/verify/reproducer.h"
 
-#include "compiler/ir/constants.h"
-#include "compiler/ir/external_weights.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/external_weights.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/verify/forms.h"
 #include "runtime/base/output_file.h"
 #include "runtime/io/npy.h"
 

@@ -2,8 +2,8 @@
 
 #include "compiler/driver/compile.h"
 #include "compiler/driver/output.h"
-#include "compiler/ir/dialect.h"
-#include "compiler/ir/verification.h"
+#include "compiler/ir/dialect/dialect.h"
+#include "compiler/ir/verify/verification.h"
 #include "compiler/verify/child_process.h"
 #include "compiler/verify/examine.h"
 #include "compiler/verify/inputs.h"

@@ -5,11 +5,11 @@
 namespace tegula::cpu {
 namespace {
 
-Target machine(int64_t vectorBytes, int64_t vectorRegisters) {
-  Target target;
-  target.vectorBytes = vectorBytes;
-  target.vectorRegisters = vectorRegisters;
-  return target;
+Machine machine(int64_t vectorBytes, int64_t vectorRegisters) {
+  Machine machine;
+  machine.vectorBytes = vectorBytes;
+  machine.vectorRegisters = vectorRegisters;
+  return machine;
 }
 
 TEST(RegisterTile, LargeProductsGetTheGeneralShape) {
@@ -19,17 +19,17 @@ TEST(RegisterTile, LargeProductsGetTheGeneralShape) {
 }
 
 TEST(RegisterTile, NarrowProductsAreNotPadded) {
-  Target avx2 = machine(32, 16);
+  Machine avx2 = machine(32, 16);
   EXPECT_EQ(chooseRegisterTile(avx2, 4, 1, 768), (RegisterTile{1, 8, 8}));
   EXPECT_EQ(chooseRegisterTile(avx2, 4, 1, 17), (RegisterTile{1, 3, 8}));
   EXPECT_EQ(chooseRegisterTile(avx2, 4, 8, 768), (RegisterTile{4, 2, 8}));
   EXPECT_EQ(chooseRegisterTile(avx2, 4, 100, 3), (RegisterTile{10, 1, 8}));
 }
 
-void expectSound(const Target &target, const ContractionShape &shape) {
-  ContractionSchedule schedule = scheduleContraction(target, shape);
+void expectSound(const Machine &machine, const ContractionShape &shape) {
+  ContractionSchedule schedule = scheduleContraction(machine, shape);
   auto [rows, vectors, lanes] = schedule.registers;
-  EXPECT_LE(rows * vectors + std::min(rows, vectors) + 1, target.vectorRegisters);
+  EXPECT_LE(rows * vectors + std::min(rows, vectors) + 1, machine.vectorRegisters);
   EXPECT_EQ(schedule.blockRows % rows, 0);
   EXPECT_EQ(schedule.blockColumns % schedule.registers.columns(), 0);
   EXPECT_EQ(schedule.blockSteps % lanes, 0);
@@ -40,18 +40,18 @@ void expectSound(const Target &target, const ContractionShape &shape) {
 
 TEST(ContractionSchedule, BlocksAreWholeTilesThatFitTheRegisters) {
   const std::vector<std::optional<int64_t>> sizes = {{}, 0, 1, 2, 3, 5, 7, 13, 64, 129, 768, 50257};
-  for (const Target &target : {machine(16, 16), machine(32, 16), machine(64, 32)})
+  for (const Machine &machine : {machine(16, 16), machine(32, 16), machine(64, 32)})
     for (int64_t sumBytes : {1, 4, 8})
       for (auto rows : sizes)
         for (auto columns : sizes)
           for (auto depth : sizes)
             for (int64_t stride : {3072, 4096})
-              expectSound(target, {1, rows, columns, 3, depth, sumBytes, false, stride});
+              expectSound(machine, {1, rows, columns, 3, depth, sumBytes, false, stride});
 }
 
 TEST(ContractionSchedule, RowsThatShareACacheSetGetShorterTiles) {
-  auto heightAt = [](const Target &target, int64_t depth) {
-    return scheduleContraction(target, {1, 384, 768, 1, depth, 4, true, 4 * depth}).registers.rows;
+  auto heightAt = [](const Machine &machine, int64_t depth) {
+    return scheduleContraction(machine, {1, 384, 768, 1, depth, 4, true, 4 * depth}).registers.rows;
   };
   EXPECT_EQ(heightAt(machine(64, 32), 768), 12);
   EXPECT_EQ(heightAt(machine(64, 32), 1024), 7);

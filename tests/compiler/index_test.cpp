@@ -1,4 +1,4 @@
-#include "compiler/ir/index.h"
+#include "compiler/ir/index/index.h"
 
 #include <gtest/gtest.h>
 #include <random>

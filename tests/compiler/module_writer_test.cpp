@@ -1,6 +1,6 @@
 #include "compiler/backend/cpu/targets.h"
 #include "compiler/backend/module_writer.h"
-#include "compiler/ir/dialect.h"
+#include "compiler/ir/dialect/dialect.h"
 #include "compiler/memory/memory.h"
 #include "runtime/api/session.h"
 

@@ -1,8 +1,8 @@
 #include "tests/fuzz/model_checks.h"
 
 #include "compiler/import/import.h"
-#include "compiler/ir/dialect.h"
-#include "compiler/ir/forms.h"
+#include "compiler/ir/dialect/dialect.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <mlir/IR/Diagnostics.h>
 #include <mlir/IR/Verifier.h>

@@ -1,10 +1,10 @@
 // `tegula verify` over a compiler that has one of the faults which compilers really have.
 //
 //     verify-with-fault FAULT verify MODEL [--flag=value]...
-#include "compiler/ir/buffer_ops.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/live_ranges.h"
+#include "compiler/ir/analysis/live_ranges.h"
+#include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/kernels.h"
 #include "compiler/verify/verify.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

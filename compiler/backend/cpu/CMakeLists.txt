@@ -6,5 +6,5 @@ tegula_compiler_library(backend_cpu
     linker.cpp
     one_lane_stores.cpp
     targets.cpp
-  DEPENDS tegula_ir tegula_backend_llvm tegula_runtime lldELF lldCommon
+  DEPENDS tegula_schedule tegula_backend_llvm tegula_runtime lldELF lldCommon
 )

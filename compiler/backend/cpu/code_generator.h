@@ -6,7 +6,7 @@
 #pragma once
 
 #include "compiler/backend/llvm/compile.h"
-#include "compiler/ir/target.h"
+#include "compiler/backend/target.h"
 
 namespace tegula {
 

@@ -1,6 +1,6 @@
 #include "compiler/backend/cpu/linker.h"
 
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <lld/Common/Driver.h>
 #include <llvm/Object/ArchiveWriter.h>

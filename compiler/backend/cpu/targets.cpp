@@ -1,7 +1,7 @@
 #include "compiler/backend/cpu/targets.h"
 
 #include "compiler/backend/cpu/architectures.h"
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 #include "format/vmvx.h"
 #include "runtime/base/cpu_features.h"
 

@@ -5,7 +5,7 @@
 // Target, whoever asked for it.
 #pragma once
 
-#include "compiler/ir/target.h"
+#include "compiler/backend/target.h"
 
 #include <mlir/IR/MLIRContext.h>
 

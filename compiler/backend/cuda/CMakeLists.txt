@@ -1,4 +1,4 @@
 tegula_compiler_library(backend_cuda
   SOURCES image.cpp instructions.cpp
-  DEPENDS tegula_ir tegula_backend_llvm
+  DEPENDS tegula_schedule tegula_backend_llvm
 )

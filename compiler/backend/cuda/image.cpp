@@ -3,9 +3,9 @@
 #include "compiler/backend/cuda/instructions.h"
 #include "compiler/backend/llvm/compile.h"
 #include "compiler/backend/llvm/lowering.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/kernel_ops.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/dialect/kernels.h"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/MC/TargetRegistry.h>

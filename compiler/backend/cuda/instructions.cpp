@@ -1,6 +1,6 @@
 #include "compiler/backend/cuda/instructions.h"
 
-#include "compiler/ir/kernel_ops.h"
+#include "compiler/ir/dialect/kernel_ops.h"
 
 #include <mlir/Conversion/LLVMCommon/Pattern.h>
 #include <mlir/Dialect/LLVMIR/LLVMDialect.h>

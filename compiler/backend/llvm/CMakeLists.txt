@@ -1,1 +1,1 @@
-tegula_compiler_library(backend_llvm SOURCES compile.cpp lowering.cpp DEPENDS tegula_ir)
+tegula_compiler_library(backend_llvm SOURCES compile.cpp lowering.cpp DEPENDS tegula_schedule)

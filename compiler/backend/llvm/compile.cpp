@@ -1,7 +1,7 @@
 #include "compiler/backend/llvm/compile.h"
 
 #include "compiler/backend/llvm/lowering.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/kernels.h"
 
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>

@@ -1,6 +1,6 @@
 #include "compiler/backend/llvm/lowering.h"
 
-#include "compiler/ir/kernel_ops.h"
+#include "compiler/ir/dialect/kernel_ops.h"
 
 #include <llvm/IR/InstIterator.h>
 #include <mlir/Conversion/ArithToLLVM/ArithToLLVM.h>

@@ -8,6 +8,6 @@ tegula_compiler_library(backend_spirv
     kernel_encoder.cpp
     memory.cpp
     writer.cpp
-  DEPENDS tegula_ir
+  DEPENDS tegula_schedule
 )
 target_include_directories(tegula_backend_spirv SYSTEM PRIVATE ${TEGULA_SPIRV_HEADERS})

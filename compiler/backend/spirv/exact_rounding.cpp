@@ -1,6 +1,6 @@
 #include "compiler/backend/spirv/exact_rounding.h"
 
-#include "compiler/ir/formula.h"
+#include "compiler/ir/dialect/formula.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>

@@ -2,7 +2,7 @@
 
 #include "compiler/backend/spirv/exact_rounding.h"
 #include "compiler/backend/spirv/kernel_encoder.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/kernels.h"
 #include "format/gpu_abi.h"
 
 #include <mlir/Dialect/Arith/Transforms/Passes.h>

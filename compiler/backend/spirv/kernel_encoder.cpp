@@ -2,9 +2,9 @@
 
 #include "compiler/backend/spirv/arithmetic.h"
 #include "compiler/backend/spirv/memory.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/kernel_ops.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/dialect/kernels.h"
 #include "format/gpu_abi.h"
 
 #include <llvm/ADT/TypeSwitch.h>

@@ -4,5 +4,5 @@ tegula_compiler_library(backend_vmvx
     assembler.cpp
     image.cpp
     kernel_encoder.cpp
-  DEPENDS tegula_ir tegula_format tegula_runtime
+  DEPENDS tegula_schedule tegula_format tegula_runtime
 )

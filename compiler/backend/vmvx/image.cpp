@@ -1,7 +1,7 @@
 #include "compiler/backend/vmvx/image.h"
 
 #include "compiler/backend/vmvx/kernel_encoder.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/kernels.h"
 #include "runtime/module/vmvx_code.h"
 
 #include <mlir/Dialect/Arith/Transforms/Passes.h>

@@ -1,8 +1,8 @@
 #include "compiler/backend/vmvx/kernel_encoder.h"
 
 #include "compiler/backend/vmvx/arithmetic.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/kernel_ops.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/kernel_ops.h"
 
 #include <llvm/ADT/TypeSwitch.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>

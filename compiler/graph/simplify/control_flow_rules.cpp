@@ -1,6 +1,6 @@
 #include "compiler/graph/simplify/rules.h"
 #include "compiler/graph/simplify/tensor_facts.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <llvm/ADT/BitVector.h>
 #include <mlir/IR/Matchers.h>

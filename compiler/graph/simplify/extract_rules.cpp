@@ -3,10 +3,10 @@
 // time, and leave host arithmetic behind. No kernel then runs to learn a size.
 #include "compiler/graph/simplify/rules.h"
 #include "compiler/graph/simplify/tensor_facts.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
-#include "compiler/ir/verification.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/verification.h"
 
 #include <llvm/ADT/TypeSwitch.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>

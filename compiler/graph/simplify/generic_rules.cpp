@@ -1,8 +1,8 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/rules.h"
 #include "compiler/graph/simplify/tensor_facts.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/shapes.h"
 
 using namespace mlir;
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "compiler/graph/simplify/sweep.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>

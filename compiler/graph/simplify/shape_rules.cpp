@@ -1,8 +1,8 @@
 #include "compiler/graph/simplify/rules.h"
 #include "compiler/graph/simplify/tensor_facts.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Arith/Utils/Utils.h>

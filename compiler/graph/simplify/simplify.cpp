@@ -1,7 +1,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/rules.h"
 #include "compiler/graph/simplify/tensor_facts.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <llvm/ADT/TypeSwitch.h>
 

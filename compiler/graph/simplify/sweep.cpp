@@ -1,8 +1,8 @@
 #include "compiler/graph/simplify/sweep.h"
 
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/verification.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/verify/verification.h"
 
 #include <llvm/Support/SaveAndRestore.h>
 #include <mlir/Dialect/Utils/StaticValueUtils.h>

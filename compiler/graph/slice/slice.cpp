@@ -1,8 +1,8 @@
 #include "compiler/graph/slice/slice.h"
 
 #include "compiler/graph/slice/slice_chain.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <algorithm>
 #include <map>

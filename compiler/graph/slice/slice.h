@@ -7,7 +7,7 @@
 // will save is an estimate, so the driver plans again, and may then slice within the new loops.
 #pragma once
 
-#include "compiler/ir/timeline.h"
+#include "compiler/ir/analysis/timeline.h"
 
 namespace tegula {
 

@@ -11,7 +11,7 @@
 // those.
 #pragma once
 
-#include "compiler/ir/index.h"
+#include "compiler/ir/index/index.h"
 
 #include <mlir/IR/Operation.h>
 

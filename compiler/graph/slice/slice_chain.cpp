@@ -1,10 +1,10 @@
 #include "compiler/graph/slice/slice_chain.h"
 
-#include "compiler/ir/costs.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "compiler/graph/slice/slice_axes.h"
-#include "compiler/ir/size_bounds.h"
+#include "compiler/ir/analysis/size_bounds.h"
 
 #include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/SetVector.h>

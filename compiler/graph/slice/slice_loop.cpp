@@ -4,9 +4,9 @@
 // size does not divide the axis, the last slice starts early and computes a few elements again.
 // Each output starts out empty, and the loop inserts one slice after another into it, in place.
 #include "compiler/graph/slice/slice_chain.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Arith/Utils/Utils.h>

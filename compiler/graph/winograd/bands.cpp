@@ -4,7 +4,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/slice/slice_chain.h"
 #include "compiler/graph/winograd/convolution.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 
@@ -21,14 +21,14 @@ int64_t bytesOf(Value tensor) {
   return staticSizeBytes(cast<RankedTensorType>(tensor.getType())).value_or(0);
 }
 
-void band(linalg::GenericOp patches, const Target &target,
+void band(linalg::GenericOp patches, const Machine &machine,
           function_ref<void(Operation *)> willErase) {
   Value tensor = patches.getResult(0);
   if (!tensor.hasOneUse())
     return;
   ArrayRef<int64_t> shape = cast<RankedTensorType>(tensor.getType()).getShape();
   int64_t bytes = bytesOf(tensor) + bytesOf(tensor.user_begin()->getResult(0));
-  int64_t bands = std::min(bytes / (2 * target.level2CacheBytes),
+  int64_t bands = std::min(bytes / (2 * machine.level2CacheBytes),
                            shape[0] * shape[1] * shape[2] / kFewestPatches + 1);
   unsigned dimension = shape[0] >= std::min(bands, shape[1]) ? 0 : 1;
   if (std::min(bands, shape[dimension]) < kFewestBands)
@@ -49,14 +49,14 @@ void band(linalg::GenericOp patches, const Target &target,
 
 } // namespace
 
-LogicalResult bandWinograd(ModuleOp module, const Target &target) {
+LogicalResult bandWinograd(ModuleOp module, const Machine &machine) {
   llvm::SetVector<Operation *> waiting;
   module.walk([&](linalg::GenericOp generic) {
     if (generic->removeAttr(winograd::kPatchesAttr))
       waiting.insert(generic);
   });
   while (!waiting.empty())
-    band(cast<linalg::GenericOp>(waiting.pop_back_val()), target,
+    band(cast<linalg::GenericOp>(waiting.pop_back_val()), machine,
          [&](Operation *op) { waiting.remove(op); });
   return success();
 }

@@ -1,7 +1,7 @@
 // The convolutions that Winograd's method can do, and the patches that it cuts their images into.
 #pragma once
 
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
 
 #include <array>
 

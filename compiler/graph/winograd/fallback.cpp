@@ -3,8 +3,8 @@
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/sweep.h"
-#include "compiler/ir/formula.h"
-#include "compiler/ir/placement.h"
+#include "compiler/ir/analysis/placement.h"
+#include "compiler/ir/dialect/formula.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>

@@ -13,9 +13,9 @@
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/graph/winograd/fallback.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/placement.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/placement.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>

@@ -8,7 +8,7 @@ tegula_compiler_library(import_builder
     fourier.cpp
     functions.cpp
     graph_builder.cpp
-    index.cpp
+    size.cpp
     linear_algebra/elimination.cpp
     linear_algebra/householder.cpp
     linear_algebra/jacobi.cpp

@@ -4,7 +4,7 @@ using namespace mlir;
 
 namespace tegula::building {
 
-Index broadcastSize(GraphBuilder &builder, Index left, Index right) {
+Size broadcastSize(GraphBuilder &builder, Size left, Size right) {
   left = builder.resolve(left);
   right = builder.resolve(right);
   if (left.is(1) || (right.isConstant() && !right.is(1)))
@@ -14,13 +14,13 @@ Index broadcastSize(GraphBuilder &builder, Index left, Index right) {
   return select(builder.equal(left, 1), right, left);
 }
 
-Tensor broadcastChecked(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> shape,
+Tensor broadcastChecked(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> shape,
                         ArrayRef<int64_t> dimensions) {
   Shape sizes;
-  Indices steps;
+  Sizes steps;
   for (auto [declared, dimension] : llvm::zip(tensor.shape, dimensions)) {
-    Index size = builder.resolve(declared);
-    Index target = builder.resolve(shape[dimension]);
+    Size size = builder.resolve(declared);
+    Size target = builder.resolve(shape[dimension]);
     if (size.is(1)) {
       steps.emplace_back(0);
     } else if (size.isConstant() || size.isSameAs(target) || target.is(1)) {
@@ -36,10 +36,10 @@ Tensor broadcastChecked(GraphBuilder &builder, const Tensor &tensor, ArrayRef<In
   }
 
   Tensor refined = reshape(builder, tensor, sizes);
-  if (llvm::all_of(steps, [](Index step) { return step.isConstant(); }))
+  if (llvm::all_of(steps, [](Size step) { return step.isConstant(); }))
     return broadcast(builder, refined, shape, dimensions);
-  return generate(builder, shape, [&](const Indices &position) {
-    Indices from = pick(position, dimensions);
+  return generate(builder, shape, [&](const Sizes &position) {
+    Sizes from = pick(position, dimensions);
     for (auto [index, step] : llvm::zip(from, steps))
       index = index * step;
     return extract(builder, refined, from);

@@ -9,10 +9,10 @@
 namespace tegula::building {
 
 /// The size that NumPy's rule gives to two sizes. Whether both reach it is checked later.
-Index broadcastSize(GraphBuilder &builder, Index left, Index right);
+Size broadcastSize(GraphBuilder &builder, Size left, Size right);
 
 /// `broadcast`, with a check that each size is either 1 or that of its dimension in `shape`.
-Tensor broadcastChecked(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> shape,
+Tensor broadcastChecked(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Size> shape,
                         llvm::ArrayRef<int64_t> dimensions);
 
 } // namespace tegula::building

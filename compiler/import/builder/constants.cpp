@@ -25,7 +25,7 @@ Scalar floatConstant(GraphBuilder &builder, Type type, const APFloat &number) {
 Scalar onlyElement(GraphBuilder &builder, const Tensor &tensor) {
   if (DenseElementsAttr constant = denseValueOf(tensor))
     return scalarConstant(builder, constant, tensor.element);
-  return extract(builder, tensor, Indices(tensor.shape.size(), 0));
+  return extract(builder, tensor, Sizes(tensor.shape.size(), 0));
 }
 
 std::optional<int64_t> constantInteger(const Tensor &tensor, int64_t number) {
@@ -33,7 +33,7 @@ std::optional<int64_t> constantInteger(const Tensor &tensor, int64_t number) {
   if (!constant || number >= constant.size())
     return std::nullopt;
 
-  // As in Index, the lowest integer is left out.
+  // As in Size, the lowest integer is left out.
   constexpr int64_t kLimit = std::numeric_limits<int64_t>::max();
   APInt bits = constant.getValues<APInt>()[number];
   if (hasKind(tensor.element, kSigned))

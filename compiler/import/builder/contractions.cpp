@@ -19,7 +19,7 @@ Type accumulatorType(Type result, Type left, Type right) {
 
 } // namespace
 
-Tensor contract(GraphBuilder &builder, ArrayRef<Index> loops, ArrayRef<Read> inputs,
+Tensor contract(GraphBuilder &builder, ArrayRef<Size> loops, ArrayRef<Read> inputs,
                 ArrayRef<int64_t> kept, Type element) {
   Type type = accumulatorType(element, inputs[0].tensor.element, inputs[1].tensor.element);
   Tensors sums = reduce(builder, loops, inputs, {filled(builder, pick(loops, kept), type, 0)}, kept,

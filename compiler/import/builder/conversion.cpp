@@ -105,7 +105,7 @@ Scalar bitcast(Scalar number, Type type) {
   return emit<arith::BitcastOp>(number, type);
 }
 
-Index toIndex(Scalar integer) {
+Size toIndex(Scalar integer) {
   if (integer.is(kUnsigned) && bitWidth(integer.type) == 64)
     integer = minimum(integer, integer.bits(std::numeric_limits<int64_t>::max()));
   return {*integer.builder, convert(integer, integer.builder->getIndexType()).value};

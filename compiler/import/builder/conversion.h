@@ -16,7 +16,7 @@ Scalar widen(Scalar number);
 Scalar bitcast(Scalar number, mlir::Type type);
 
 /// An integer as a position. Unsigned ones that an index cannot hold stay far out of bounds.
-Index toIndex(Scalar integer);
+Size toIndex(Scalar integer);
 
 /// A signed integer that is ordered as the float is by IEEE 754's total order, in which -0 is
 /// below +0 and NaNs lie beyond the infinities.

@@ -19,10 +19,10 @@ constexpr int64_t kLargestRadix = 61;
 enum class Direction : uint8_t { Forward, Inverse };
 
 /// exp(2 pi i numerator / denominator), conjugated going forward. Whole quarter turns are exact.
-Scalar rootOfUnity(GraphBuilder &builder, Index numerator, int64_t denominator,
+Scalar rootOfUnity(GraphBuilder &builder, Size numerator, int64_t denominator,
                    Direction direction) {
-  Index quarters = (numerator % denominator) * 4;
-  Index quadrant = (quarters + denominator / 2) / denominator;
+  Size quarters = (numerator % denominator) * 4;
+  Size quadrant = (quarters + denominator / 2) / denominator;
   Scalar angle = convert(builder.scalar(quarters - quadrant * denominator), builder.getF64Type());
   angle = angle * angle.constant(std::numbers::pi / 2 / static_cast<double>(denominator));
   Scalar cosine = angle.with(math::CosOp::create(builder, angle.value));
@@ -55,7 +55,7 @@ Scalars partsOf(Scalar number) {
 /// Joins transforms of length `done`, `radix` at a time. `planes` are the real and the imaginary
 /// parts, with the position in a transform outermost, so that neighbours share their roots.
 Tensors joinTransforms(GraphBuilder &builder, const Tensors &planes, int64_t done, int64_t radix,
-                       Index width, Direction direction) {
+                       Size width, Direction direction) {
   int64_t length = radix * done;
   Tensors roots = mapMany(builder, {length}, {}, [&](ArrayRef<Scalar>) {
     return partsOf(rootOfUnity(builder, loopIndex(builder, 0), length, direction));
@@ -67,8 +67,8 @@ Tensors joinTransforms(GraphBuilder &builder, const Tensors &planes, int64_t don
   Tensor zeros = filled(builder, {radix, done, width}, planes[0].element, 0);
   return reduce(builder, {radix, done, width, radix}, reads, {zeros, zeros}, {0, 1, 2},
                 [&](ArrayRef<Scalar> sum, ArrayRef<Scalar> term) -> Scalars {
-                  Indices at = loopIndices(builder, 4);
-                  Index power = (at[0] * done + at[1]) * at[3] % length;
+                  Sizes at = loopIndices(builder, 4);
+                  Size power = (at[0] * done + at[1]) * at[3] % length;
                   Scalar cosine = extract(builder, roots[0], power);
                   Scalar sine = extract(builder, roots[1], power);
                   return {sum[0] + term[0] * cosine - term[1] * sine,
@@ -85,7 +85,7 @@ Tensor stockham(GraphBuilder &builder, const Tensor &rows, ArrayRef<int64_t> rad
 
   int64_t done = 1;
   for (int64_t radix : radices) {
-    Index width = product({rows.shape[0], rows.shape[1] / (radix * done), rows.shape[2]});
+    Size width = product({rows.shape[0], rows.shape[1] / (radix * done), rows.shape[2]});
     planes = joinTransforms(builder, planes, done, radix, width, direction);
     done *= radix;
   }
@@ -117,11 +117,11 @@ Tensor bluestein(GraphBuilder &builder, const Tensor &rows, Direction direction)
   auto padded = static_cast<int64_t>(llvm::PowerOf2Ceil((2 * length) - 1));
   SmallVector<int64_t> radices = radicesOf(padded).value_or(SmallVector<int64_t>());
 
-  Tensor chirp = generate(builder, {length}, [&](const Indices &at) {
+  Tensor chirp = generate(builder, {length}, [&](const Sizes &at) {
     return rootOfUnity(builder, at[0] * at[0], 2 * length, direction);
   });
-  Tensor filter = generate(builder, {1, padded, 1}, [&](const Indices &at) {
-    Index distance = minimum(at[1], padded - at[1]);
+  Tensor filter = generate(builder, {1, padded, 1}, [&](const Sizes &at) {
+    Size distance = minimum(at[1], padded - at[1]);
     Scalar root = rootOfUnity(builder, distance * distance, 2 * length, direction);
     return select(builder.less(distance, length), conjugate(root), root.constant(0));
   });
@@ -150,10 +150,10 @@ Tensor transform(GraphBuilder &builder, Tensor tensor, ArrayRef<int64_t> dimensi
   return tensor;
 }
 
-Tensor completeSpectrum(GraphBuilder &builder, const Tensor &half, Index length) {
+Tensor completeSpectrum(GraphBuilder &builder, const Tensor &half, Size length) {
   Shape shape = half.shape;
   shape.back() = length;
-  return generate(builder, shape, [&](Indices position) {
+  return generate(builder, shape, [&](Sizes position) {
     Scalar isStored = builder.less(position.back(), half.shape.back());
     position.back() = minimum(position.back(), length - position.back());
     Scalar number = extract(builder, half, position);
@@ -163,12 +163,12 @@ Tensor completeSpectrum(GraphBuilder &builder, const Tensor &half, Index length)
 
 } // namespace
 
-Index storedHalf(Index length) {
+Size storedHalf(Size length) {
   return length.is(0) ? 0 : length / 2 + 1;
 }
 
 Tensor fourierTransform(GraphBuilder &builder, StringRef kind, Tensor tensor,
-                        const Indices &lengths) {
+                        const Sizes &lengths) {
   Dimensions all =
       dimensionsBelow(tensor.rank(), dimensionsBelow(tensor.rank() - std::ssize(lengths)));
   ArrayRef<int64_t> leading = ArrayRef(all).drop_back();

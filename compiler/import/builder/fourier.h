@@ -15,11 +15,11 @@ namespace tegula::building {
 constexpr int64_t kLongestTransform = int64_t{1} << 31;
 
 /// The spectrum of a real signal is its own mirror image, conjugated, so only half is stored.
-Index storedHalf(Index length);
+Size storedHalf(Size length);
 
 /// Transforms the last dimensions of a tensor of complex f64. `kind` is FFT, IFFT, RFFT or IRFFT,
 /// and only the last gives real numbers. The lengths are constant and positive.
 Tensor fourierTransform(GraphBuilder &builder, llvm::StringRef kind, Tensor tensor,
-                        const Indices &lengths);
+                        const Sizes &lengths);
 
 } // namespace tegula::building

@@ -1,7 +1,7 @@
 #include "compiler/import/builder/graph_builder.h"
 
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
@@ -12,7 +12,7 @@ using namespace mlir;
 namespace tegula::building {
 namespace {
 
-std::string fillIn(std::string message, ArrayRef<Index> values) {
+std::string fillIn(std::string message, ArrayRef<Size> values) {
   for (auto [number, value] : llvm::enumerate(values)) {
     std::string field = "{" + std::to_string(number) + "}";
     std::string text = value.isConstant() ? std::to_string(value.constant()) : "?";
@@ -32,7 +32,7 @@ bool GraphBuilder::require(bool condition, const Twine &message) {
   return !hasFailed_;
 }
 
-void GraphBuilder::check(Scalar condition, const Twine &message, ArrayRef<Index> values) {
+void GraphBuilder::check(Scalar condition, const Twine &message, ArrayRef<Size> values) {
   std::optional<bool> truth = condition.truth();
   if (truth == true)
     return;
@@ -40,17 +40,17 @@ void GraphBuilder::check(Scalar condition, const Twine &message, ArrayRef<Index>
     require(false, fillIn(message.str(), values));
     return;
   }
-  auto operands = llvm::map_to_vector(values, [&](Index value) { return valueOf(value); });
+  auto operands = llvm::map_to_vector(values, [&](Size value) { return valueOf(value); });
   tg::CheckOp::create(*this, condition.value, getStringAttr(subject_ + ": " + message), operands);
 }
 
-void GraphBuilder::checkAtLeast(Index size, int64_t lowest, const Twine &what) {
+void GraphBuilder::checkAtLeast(Size size, int64_t lowest, const Twine &what) {
   if (!size.isConstant() || size.constant() < lowest)
     check(lessOrEqual(lowest, size), what + " must be at least " + Twine(lowest) + ", got {0}",
           {size});
 }
 
-Index GraphBuilder::unify(Index left, Index right, const Twine &what) {
+Size GraphBuilder::unify(Size left, Size right, const Twine &what) {
   left = resolve(left);
   right = resolve(right);
   if (left.isSameAs(right))
@@ -60,7 +60,7 @@ Index GraphBuilder::unify(Index left, Index right, const Twine &what) {
   return resolve(left);
 }
 
-Shape GraphBuilder::unify(ArrayRef<Index> left, ArrayRef<Index> right, const Twine &what) {
+Shape GraphBuilder::unify(ArrayRef<Size> left, ArrayRef<Size> right, const Twine &what) {
   Shape shape(left);
   if (!require(left.size() == right.size(), "the ranks of " + what + " must agree, got " +
                                                 Twine(left.size()) + " and " + Twine(right.size())))
@@ -70,7 +70,7 @@ Shape GraphBuilder::unify(ArrayRef<Index> left, ArrayRef<Index> right, const Twi
   return shape;
 }
 
-void GraphBuilder::assumeEqual(Index left, Index right) {
+void GraphBuilder::assumeEqual(Size left, Size right) {
   left = resolve(left);
   right = resolve(right);
   if (right.precedes(left))
@@ -79,7 +79,7 @@ void GraphBuilder::assumeEqual(Index left, Index right) {
     equals_.insert(right.value(), left);
 }
 
-Index GraphBuilder::resolve(Index index) {
+Size GraphBuilder::resolve(Size index) {
   while (!index.isConstant() && equals_.count(index.value()) != 0)
     index = equals_.lookup(index.value());
   return index;
@@ -98,27 +98,27 @@ Scalar GraphBuilder::integer(Type element, const APInt &pattern) {
   return {this, arith::ConstantOp::create(*this, number), element};
 }
 
-Value GraphBuilder::valueOf(Index index) {
+Value GraphBuilder::valueOf(Size index) {
   if (!index.isConstant())
     return index.value();
   IntegerAttr number = getIndexAttr(index.constant());
-  auto make = [&] { return Index(*this, arith::ConstantOp::create(*this, number)); };
+  auto make = [&] { return Size(*this, arith::ConstantOp::create(*this, number)); };
   return once({number.getAsOpaquePointer(), nullptr, nullptr}, make).value();
 }
 
-Scalar GraphBuilder::equal(Index left, Index right) {
+Scalar GraphBuilder::equal(Size left, Size right) {
   if (left.isSameAs(right) || (left.isConstant() && right.isConstant()))
     return boolean(left.isSameAs(right));
   return building::equal(scalar(left), scalar(right));
 }
 
-Scalar GraphBuilder::less(Index left, Index right) {
+Scalar GraphBuilder::less(Size left, Size right) {
   if (left.isSameAs(right) || (left.isConstant() && right.isConstant()))
     return boolean(left.constant() < right.constant());
   return scalar(left) < scalar(right);
 }
 
-Scalar GraphBuilder::lessOrEqual(Index left, Index right) {
+Scalar GraphBuilder::lessOrEqual(Size left, Size right) {
   if (left.is(0) && right.isTensorSize())
     return boolean(true);
   if (left.isSameAs(right) || (left.isConstant() && right.isConstant()))
@@ -126,7 +126,7 @@ Scalar GraphBuilder::lessOrEqual(Index left, Index right) {
   return scalar(left) <= scalar(right);
 }
 
-Scalar GraphBuilder::isWithin(Index position, Index size) {
+Scalar GraphBuilder::isWithin(Size position, Size size) {
   if (position.isConstant() && size.isConstant())
     return boolean(position.constant() >= 0 && position.constant() < size.constant());
   Value first = valueOf(position);
@@ -157,8 +157,8 @@ Scalars GraphBuilder::branch(Scalar condition, function_ref<Scalars()> ifTrue,
 
 void GraphBuilder::inBlock(Block &block, function_ref<void()> fill) {
   InsertionGuard guard(*this);
-  llvm::ScopedHashTableScope<Key, Index> madeHere(made_);
-  llvm::ScopedHashTableScope<Value, Index> equalHere(equals_);
+  llvm::ScopedHashTableScope<Key, Size> madeHere(made_);
+  llvm::ScopedHashTableScope<Value, Size> equalHere(equals_);
   Location location = getLoc();
   StringRef subject = subject_;
 
@@ -169,7 +169,7 @@ void GraphBuilder::inBlock(Block &block, function_ref<void()> fill) {
   subject_ = subject;
 }
 
-Index GraphBuilder::once(const Key &key, function_ref<Index()> make) {
+Size GraphBuilder::once(const Key &key, function_ref<Size()> make) {
   if (made_.count(key) == 0)
     made_.insert(key, make());
   return made_.lookup(key);

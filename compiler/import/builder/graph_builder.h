@@ -8,8 +8,8 @@
 // lowering need only return early where going on would read out of bounds.
 #pragma once
 
-#include "compiler/import/builder/index.h"
 #include "compiler/import/builder/scalar.h"
+#include "compiler/import/builder/size.h"
 
 #include <llvm/ADT/ScopedHashTable.h>
 #include <mlir/IR/Builders.h>
@@ -32,29 +32,29 @@ public:
   /// Reports the message unless the condition holds. False from the first error on.
   bool require(bool condition, const llvm::Twine &message);
   /// The same for a condition on sizes. `{0}`, `{1}` and so on stand for `values`.
-  void check(Scalar condition, const llvm::Twine &message, llvm::ArrayRef<Index> values = {});
-  void checkAtLeast(Index size, int64_t lowest, const llvm::Twine &what);
+  void check(Scalar condition, const llvm::Twine &message, llvm::ArrayRef<Size> values = {});
+  void checkAtLeast(Size size, int64_t lowest, const llvm::Twine &what);
   /// Checks that two sizes or shapes are equal, and returns the one that is better known.
-  Index unify(Index left, Index right, const llvm::Twine &what);
-  Shape unify(llvm::ArrayRef<Index> left, llvm::ArrayRef<Index> right, const llvm::Twine &what);
+  Size unify(Size left, Size right, const llvm::Twine &what);
+  Shape unify(llvm::ArrayRef<Size> left, llvm::ArrayRef<Size> right, const llvm::Twine &what);
   /// Records an equality that the program itself has checked.
-  void assumeEqual(Index left, Index right);
+  void assumeEqual(Size left, Size right);
   /// The index that stands for all that are known to equal this one.
-  Index resolve(Index index);
+  Size resolve(Size index);
 
   Scalar constant(mlir::Type element, double number);
   Scalar integer(mlir::Type element, const llvm::APInt &pattern);
   Scalar boolean(bool truth) { return constant(getI1Type(), truth ? 1 : 0); }
   /// A value whose own type says all about it.
   Scalar scalar(mlir::Value value) { return {this, value, value.getType()}; }
-  Scalar scalar(Index index) { return scalar(valueOf(index)); }
-  mlir::Value valueOf(Index index);
+  Scalar scalar(Size index) { return scalar(valueOf(index)); }
+  mlir::Value valueOf(Size index);
 
-  Scalar equal(Index left, Index right);
-  Scalar less(Index left, Index right);
-  Scalar lessOrEqual(Index left, Index right);
+  Scalar equal(Size left, Size right);
+  Scalar less(Size left, Size right);
+  Scalar lessOrEqual(Size left, Size right);
   /// Whether 0 <= position < size.
-  Scalar isWithin(Index position, Index size);
+  Scalar isWithin(Size position, Size size);
 
   /// An `scf.if` on scalars: only the branch that is taken runs.
   Scalars branch(Scalar condition, llvm::function_ref<Scalars()> ifTrue,
@@ -65,7 +65,7 @@ public:
 
   /// Makes an index the first time that its key is seen, so that equal expressions are one value.
   using Key = std::tuple<const void *, const void *, const void *>;
-  Index once(const Key &key, llvm::function_ref<Index()> make);
+  Size once(const Key &key, llvm::function_ref<Size()> make);
   /// Numbers values from 1, in the order in which they first became indices.
   int64_t serialOf(mlir::Value value) {
     return serials_.try_emplace(value, serials_.size() + 1).first->second;
@@ -75,8 +75,8 @@ private:
   llvm::StringRef subject_;
   bool hasFailed_ = false;
   llvm::DenseMap<mlir::Value, int64_t> serials_;
-  llvm::ScopedHashTable<Key, Index> made_;
-  llvm::ScopedHashTable<mlir::Value, Index> equals_;
+  llvm::ScopedHashTable<Key, Size> made_;
+  llvm::ScopedHashTable<mlir::Value, Size> equals_;
 };
 
 /// The values of scalars or of tensors.

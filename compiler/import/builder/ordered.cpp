@@ -1,7 +1,7 @@
 #include "compiler/import/builder/ordered.h"
 
 #include "compiler/import/builder/conversion.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 
 using namespace mlir;
 
@@ -29,8 +29,8 @@ Tensors asResultsOf(Operation *op, Tensors tensors) {
 } // namespace
 
 Tensors scatter(GraphBuilder &builder, Tensors targets, ArrayRef<Tensor> updates,
-                ArrayRef<int64_t> parallel,
-                function_ref<Destination(const Indices &)> destinationOf, Combine combine) {
+                ArrayRef<int64_t> parallel, function_ref<Destination(const Sizes &)> destinationOf,
+                Combine combine) {
   if (isEmpty(targets[0].shape) || isEmpty(updates[0].shape) || builder.hasFailed())
     return targets;
 
@@ -41,7 +41,7 @@ Tensors scatter(GraphBuilder &builder, Tensors targets, ArrayRef<Tensor> updates
   buildScalarBlock(builder, op.getPosition(), indexTypes, [&](ArrayRef<Scalar> ofUpdate) {
     Destination destination = destinationOf(llvm::map_to_vector<4>(ofUpdate, toIndex));
     SmallVector<Value> yielded = {destination.exists.value};
-    for (Index index : destination.position)
+    for (Size index : destination.position)
       yielded.push_back(builder.valueOf(index));
     tg::YieldOp::create(builder, yielded);
   });

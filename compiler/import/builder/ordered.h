@@ -8,7 +8,7 @@ namespace tegula::building {
 /// Where an update goes, if anywhere.
 struct Destination {
   Scalar exists;
-  Indices position;
+  Sizes position;
 };
 
 /// Takes the running values and the next ones, and returns the new running values.
@@ -18,7 +18,7 @@ using Combine = llvm::function_ref<Scalars(llvm::ArrayRef<Scalar>, llvm::ArrayRe
 /// dimensions may have the same destination.
 Tensors scatter(GraphBuilder &builder, Tensors targets, llvm::ArrayRef<Tensor> updates,
                 llvm::ArrayRef<int64_t> parallel,
-                llvm::function_ref<Destination(const Indices &)> destinationOf, Combine combine);
+                llvm::function_ref<Destination(const Sizes &)> destinationOf, Combine combine);
 
 /// The running combination along a dimension.
 Tensors scan(GraphBuilder &builder, Tensors inputs, int64_t dimension, bool isReversed,

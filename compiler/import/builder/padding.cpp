@@ -8,26 +8,26 @@ namespace {
 /// A vector of elements may try every part, so many parts are copied into place one by one instead.
 constexpr size_t kMostPartsInOneNest = 16;
 
-Index spreadSize(Index size, Index step) {
+Size spreadSize(Size size, Size step) {
   return step.is(1) ? size : maximum((size - 1) * step + 1, 0);
 }
 
-bool addsElements(Index amount) {
+bool addsElements(Size amount) {
   return !amount.isConstant() || amount.constant() > 0;
 }
 
-bool cutsElements(Index amount) {
+bool cutsElements(Size amount) {
   return !amount.isConstant() || amount.constant() < 0;
 }
 
 struct Part {
   Tensor tensor;
-  Index start;
+  Size start;
 };
 
 /// Finds the part that holds a position by bisection.
 Scalar extractFromParts(GraphBuilder &builder, ArrayRef<Part> parts, int64_t dimension,
-                        Indices position) {
+                        Sizes position) {
   if (parts.size() == 1) {
     const Part &part = parts.front();
     position[dimension] = part.tensor.shape[dimension].is(1) ? 0 : position[dimension] - part.start;
@@ -45,7 +45,7 @@ Scalar extractFromParts(GraphBuilder &builder, ArrayRef<Part> parts, int64_t dim
 
 } // namespace
 
-Index Padding::paddedSize(Index size) const {
+Size Padding::paddedSize(Size size) const {
   return spreadSize(size, step) + (low + high);
 }
 
@@ -57,13 +57,13 @@ Tensor pad(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Padding> paddin
   Shape shape;
   Shape spread;
   for (auto [padding, size] : llvm::zip(paddings, tensor.shape)) {
-    Index padded = padding.paddedSize(size);
+    Size padded = padding.paddedSize(size);
     shape.push_back(cutsElements(padding.low) || cutsElements(padding.high) ? maximum(padded, 0)
                                                                             : padded);
     spread.push_back(spreadSize(size, padding.step));
   }
 
-  return generate(builder, shape, [&](Indices position) {
+  return generate(builder, shape, [&](Sizes position) {
     Scalar isInside = builder.boolean(!isEmpty(tensor.shape));
     for (auto [index, padding, size] : llvm::zip(position, paddings, spread)) {
       index = index - padding.low;
@@ -80,7 +80,7 @@ Tensor pad(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Padding> paddin
 
 Tensor concatenate(GraphBuilder &builder, ArrayRef<Tensor> tensors, int64_t dimension) {
   SmallVector<Part> parts;
-  Index end = 0;
+  Size end = 0;
   for (const Tensor &tensor : tensors) {
     if (!tensor.shape[dimension].is(0))
       parts.push_back({tensor, end});
@@ -90,16 +90,16 @@ Tensor concatenate(GraphBuilder &builder, ArrayRef<Tensor> tensors, int64_t dime
     return parts.empty() ? tensors.front() : parts.front().tensor;
 
   Shape shape = llvm::map_to_vector<4>(tensors.front().shape,
-                                       [&](Index size) { return builder.resolve(size); });
+                                       [&](Size size) { return builder.resolve(size); });
   shape[dimension] = end;
   if (parts.size() <= kMostPartsInOneNest)
-    return generate(builder, shape, [&](const Indices &position) {
+    return generate(builder, shape, [&](const Sizes &position) {
       return extractFromParts(builder, parts, dimension, position);
     });
 
   Tensor result = undefined(builder, shape, tensors.front().element);
   for (const Part &part : parts) {
-    Indices offsets(shape.size(), 0);
+    Sizes offsets(shape.size(), 0);
     offsets[dimension] = part.start;
     result = updateSlice(builder, result, part.tensor, offsets);
   }

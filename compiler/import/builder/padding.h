@@ -8,13 +8,13 @@ namespace tegula::building {
 /// What becomes of one dimension: its elements are set `step` apart, then `low` are added before
 /// them and `high` after. A negative number cuts elements off.
 struct Padding {
-  Index low = 0;
-  Index high = 0;
-  Index step = 1;
+  Size low = 0;
+  Size high = 0;
+  Size step = 1;
 
   bool isNone() const { return low.is(0) && high.is(0) && step.is(1); }
   /// May be negative.
-  Index paddedSize(Index size) const;
+  Size paddedSize(Size size) const;
 };
 
 /// Cutting off more than there is leaves nothing. `filler` is called inside the loop nest.

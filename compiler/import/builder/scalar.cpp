@@ -226,7 +226,7 @@ Scalar select(Scalar condition, Scalar ifTrue, Scalar ifFalse) {
       arith::SelectOp::create(*condition.builder, condition.value, ifTrue.value, ifFalse.value));
 }
 
-Index select(Scalar condition, Index ifTrue, Index ifFalse) {
+Size select(Scalar condition, Size ifTrue, Size ifFalse) {
   if (std::optional<bool> truth = condition.truth())
     return *truth ? ifTrue : ifFalse;
   GraphBuilder &builder = *condition.builder;

@@ -5,7 +5,7 @@
 // right op, for booleans, integers, floats and complex numbers alike.
 #pragma once
 
-#include "compiler/import/builder/index.h"
+#include "compiler/import/builder/size.h"
 
 #include <llvm/ADT/APInt.h>
 #include <mlir/IR/BuiltinTypes.h>
@@ -89,7 +89,7 @@ Scalar operator>(Scalar left, Scalar right);
 Scalar operator>=(Scalar left, Scalar right);
 
 Scalar select(Scalar condition, Scalar ifTrue, Scalar ifFalse);
-Index select(Scalar condition, Index ifTrue, Index ifFalse);
+Size select(Scalar condition, Size ifTrue, Size ifFalse);
 /// Both propagate NaN.
 Scalar minimum(Scalar left, Scalar right);
 Scalar maximum(Scalar left, Scalar right);

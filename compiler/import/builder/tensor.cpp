@@ -1,7 +1,7 @@
 #include "compiler/import/builder/tensor.h"
 
 #include "compiler/import/builder/conversion.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <llvm/ADT/BitVector.h>
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
@@ -12,13 +12,13 @@ using namespace mlir;
 namespace tegula::building {
 namespace {
 
-RankedTensorType typeOf(ArrayRef<Index> shape, Type element) {
+RankedTensorType typeOf(ArrayRef<Size> shape, Type element) {
   auto sizes = llvm::map_to_vector(
-      shape, [](Index size) { return size.isConstant() ? size.constant() : ShapedType::kDynamic; });
+      shape, [](Size size) { return size.isConstant() ? size.constant() : ShapedType::kDynamic; });
   return RankedTensorType::get(sizes, storageType(element));
 }
 
-SmallVector<Value> dynamicSizes(GraphBuilder &builder, ArrayRef<Index> shape,
+SmallVector<Value> dynamicSizes(GraphBuilder &builder, ArrayRef<Size> shape,
                                 RankedTensorType type) {
   SmallVector<Value> sizes;
   for (auto [dimension, size] : llvm::enumerate(shape))
@@ -27,16 +27,16 @@ SmallVector<Value> dynamicSizes(GraphBuilder &builder, ArrayRef<Index> shape,
   return sizes;
 }
 
-SmallVector<OpFoldResult> mixed(GraphBuilder &builder, ArrayRef<Index> indices) {
-  return llvm::map_to_vector(indices, [&](Index index) -> OpFoldResult {
+SmallVector<OpFoldResult> mixed(GraphBuilder &builder, ArrayRef<Size> indices) {
+  return llvm::map_to_vector(indices, [&](Size index) -> OpFoldResult {
     if (index.isConstant())
       return builder.getIndexAttr(index.constant());
     return index.value();
   });
 }
 
-bool areSame(ArrayRef<Index> left, ArrayRef<Index> right) {
-  return llvm::equal(left, right, [](Index one, Index other) { return one.isSameAs(other); });
+bool areSame(ArrayRef<Size> left, ArrayRef<Size> right) {
+  return llvm::equal(left, right, [](Size one, Size other) { return one.isSameAs(other); });
 }
 
 SmallVector<Type> elementsOf(ArrayRef<Read> inputs) {
@@ -44,7 +44,7 @@ SmallVector<Type> elementsOf(ArrayRef<Read> inputs) {
 }
 
 /// Wraps a finished body in a generic. Loops that never run leave the outputs as they are.
-Tensors buildGeneric(GraphBuilder &builder, ArrayRef<Index> loops, ArrayRef<Read> inputs,
+Tensors buildGeneric(GraphBuilder &builder, ArrayRef<Size> loops, ArrayRef<Read> inputs,
                      Tensors outputs, ArrayRef<int64_t> kept, Region &body) {
   if (isEmpty(loops) || builder.hasFailed())
     return outputs;
@@ -96,7 +96,7 @@ bool requireDimensions(GraphBuilder &builder, ArrayRef<int64_t> dimensions, int6
   return !builder.hasFailed();
 }
 
-Indices pick(ArrayRef<Index> indices, ArrayRef<int64_t> dimensions) {
+Sizes pick(ArrayRef<Size> indices, ArrayRef<int64_t> dimensions) {
   return llvm::map_to_vector<4>(dimensions, [&](int64_t dimension) { return indices[dimension]; });
 }
 
@@ -111,7 +111,7 @@ Read readInOrder(const Tensor &tensor) {
   return readAlong(tensor, dimensionsBelow(tensor.rank()));
 }
 
-Tensors mapMany(GraphBuilder &builder, ArrayRef<Index> shape, ArrayRef<Read> inputs,
+Tensors mapMany(GraphBuilder &builder, ArrayRef<Size> shape, ArrayRef<Read> inputs,
                 function_ref<Scalars(ArrayRef<Scalar>)> body) {
   Region region;
   Scalars results;
@@ -128,7 +128,7 @@ Tensors mapMany(GraphBuilder &builder, ArrayRef<Index> shape, ArrayRef<Read> inp
   return buildGeneric(builder, shape, inputs, outputs, dimensionsBelow(std::ssize(shape)), region);
 }
 
-Tensor map(GraphBuilder &builder, ArrayRef<Index> shape, ArrayRef<Read> inputs,
+Tensor map(GraphBuilder &builder, ArrayRef<Size> shape, ArrayRef<Read> inputs,
            function_ref<Scalar(ArrayRef<Scalar>)> body) {
   return mapMany(builder, shape, inputs,
                  [&](ArrayRef<Scalar> elements) { return Scalars{body(elements)}; })[0];
@@ -139,12 +139,12 @@ Tensor map(GraphBuilder &builder, const Tensor &input, function_ref<Scalar(Scala
              [&](ArrayRef<Scalar> elements) { return body(elements[0]); });
 }
 
-Tensor generate(GraphBuilder &builder, ArrayRef<Index> shape, function_ref<Scalar(Indices)> body) {
+Tensor generate(GraphBuilder &builder, ArrayRef<Size> shape, function_ref<Scalar(Sizes)> body) {
   return map(builder, shape, {},
              [&](ArrayRef<Scalar>) { return body(loopIndices(builder, std::ssize(shape))); });
 }
 
-Tensors reduce(GraphBuilder &builder, ArrayRef<Index> loops, ArrayRef<Read> inputs,
+Tensors reduce(GraphBuilder &builder, ArrayRef<Size> loops, ArrayRef<Read> inputs,
                ArrayRef<Tensor> initial, ArrayRef<int64_t> kept,
                function_ref<Scalars(ArrayRef<Scalar>, ArrayRef<Scalar>)> body) {
   SmallVector<Type> types = elementsOf(inputs);
@@ -159,23 +159,23 @@ Tensors reduce(GraphBuilder &builder, ArrayRef<Index> loops, ArrayRef<Read> inpu
   return buildGeneric(builder, loops, inputs, Tensors(initial), kept, region);
 }
 
-Read extentsOf(GraphBuilder &builder, ArrayRef<Index> loops, ArrayRef<int64_t> which) {
+Read extentsOf(GraphBuilder &builder, ArrayRef<Size> loops, ArrayRef<int64_t> which) {
   return readAlong(undefined(builder, pick(loops, which), builder.getI1Type()), which);
 }
 
-Index loopIndex(GraphBuilder &builder, int64_t loop) {
+Size loopIndex(GraphBuilder &builder, int64_t loop) {
   return {builder, linalg::IndexOp::create(builder, loop)};
 }
 
-Indices loopIndices(GraphBuilder &builder, int64_t count) {
-  Indices indices;
+Sizes loopIndices(GraphBuilder &builder, int64_t count) {
+  Sizes indices;
   for (int64_t loop = 0; loop < count; ++loop)
     indices.push_back(loopIndex(builder, loop));
   return indices;
 }
 
-Scalar extract(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> position) {
-  auto indices = llvm::map_to_vector(position, [&](Index index) { return builder.valueOf(index); });
+Scalar extract(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> position) {
+  auto indices = llvm::map_to_vector(position, [&](Size index) { return builder.valueOf(index); });
   return {&builder, tensor::ExtractOp::create(builder, tensor.value, indices), tensor.element};
 }
 
@@ -200,20 +200,20 @@ Tensor tensorOf(GraphBuilder &builder, Value value, Type element) {
   return tensor;
 }
 
-Tensor undefined(GraphBuilder &builder, ArrayRef<Index> shape, Type element) {
+Tensor undefined(GraphBuilder &builder, ArrayRef<Size> shape, Type element) {
   RankedTensorType type = typeOf(shape, element);
   return {tensor::EmptyOp::create(builder, type, dynamicSizes(builder, shape, type)), element,
           Shape(shape)};
 }
 
-Tensor filled(GraphBuilder &builder, ArrayRef<Index> shape, Type element, double number) {
+Tensor filled(GraphBuilder &builder, ArrayRef<Size> shape, Type element, double number) {
   return map(builder, shape, {},
              [&](ArrayRef<Scalar>) { return builder.constant(element, number); });
 }
 
-Tensor iota(GraphBuilder &builder, ArrayRef<Index> shape, Type element, int64_t dimension) {
+Tensor iota(GraphBuilder &builder, ArrayRef<Size> shape, Type element, int64_t dimension) {
   // A machine converts 32-bit integers to floats in vectors, and often not 64-bit ones.
-  Index size = shape[dimension];
+  Size size = shape[dimension];
   bool isShort = size.isConstant() && llvm::isInt<32>(size.constant());
   return map(builder, shape, {}, [&](ArrayRef<Scalar>) {
     Scalar index = builder.scalar(loopIndex(builder, dimension));
@@ -229,7 +229,7 @@ Tensor convert(GraphBuilder &builder, const Tensor &tensor, Type element) {
   return map(builder, tensor, [&](Scalar number) { return convert(number, element); });
 }
 
-Tensor broadcast(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> shape,
+Tensor broadcast(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> shape,
                  ArrayRef<int64_t> dimensions) {
   if (areSame(tensor.shape, shape) && llvm::is_sorted(dimensions))
     return tensor;
@@ -251,14 +251,14 @@ Tensor transpose(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> 
 Tensor reverse(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> dimensions) {
   if (dimensions.empty())
     return tensor;
-  return generate(builder, tensor.shape, [&](Indices position) {
+  return generate(builder, tensor.shape, [&](Sizes position) {
     for (int64_t dimension : dimensions)
       position[dimension] = tensor.shape[dimension] - 1 - position[dimension];
     return extract(builder, tensor, position);
   });
 }
 
-Tensor reshape(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> shape) {
+Tensor reshape(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> shape) {
   if (areSame(tensor.shape, shape))
     return tensor;
   if (isEmpty(shape))
@@ -275,8 +275,8 @@ Value castTo(GraphBuilder &builder, const Tensor &tensor, RankedTensorType type)
                                dynamicSizes(builder, tensor.shape, type));
 }
 
-Tensor slice(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> offsets,
-             ArrayRef<Index> sizes, ArrayRef<Index> strides) {
+Tensor slice(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> offsets,
+             ArrayRef<Size> sizes, ArrayRef<Size> strides) {
   if (areSame(tensor.shape, sizes))
     return tensor;
 
@@ -288,28 +288,28 @@ Tensor slice(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> offset
   if (isEmpty(sizes) || startsAtEnd)
     return undefined(builder, sizes, tensor.element);
 
-  Indices steps = strides.empty() ? Indices(sizes.size(), 1) : Indices(strides);
+  Sizes steps = strides.empty() ? Sizes(sizes.size(), 1) : Sizes(strides);
   Value result = tensor::ExtractSliceOp::create(builder, typeOf(sizes, tensor.element),
                                                 tensor.value, mixed(builder, offsets),
                                                 mixed(builder, sizes), mixed(builder, steps));
   return {result, tensor.element, Shape(sizes)};
 }
 
-Tensor truncate(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, Index size) {
+Tensor truncate(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, Size size) {
   Shape sizes = tensor.shape;
   sizes[dimension] = size;
-  return slice(builder, tensor, Indices(sizes.size(), 0), sizes);
+  return slice(builder, tensor, Sizes(sizes.size(), 0), sizes);
 }
 
 Tensor updateSlice(GraphBuilder &builder, const Tensor &target, const Tensor &update,
-                   ArrayRef<Index> offsets) {
+                   ArrayRef<Size> offsets) {
   if (isEmpty(update.shape))
     return target;
   if (areSame(target.shape, update.shape))
     return update;
   Value result = tensor::InsertSliceOp::create(
       builder, update.value, target.value, mixed(builder, offsets), mixed(builder, update.shape),
-      mixed(builder, Indices(offsets.size(), 1)));
+      mixed(builder, Sizes(offsets.size(), 1)));
   return {result, target.element, target.shape};
 }
 

@@ -31,7 +31,7 @@ Dimensions dimensionsBelow(int64_t rank, llvm::ArrayRef<int64_t> excluded = {});
 bool requireDimensions(GraphBuilder &builder, llvm::ArrayRef<int64_t> dimensions, int64_t rank,
                        const llvm::Twine &what);
 /// The entries of `indices` at `dimensions`.
-Indices pick(llvm::ArrayRef<Index> indices, llvm::ArrayRef<int64_t> dimensions);
+Sizes pick(llvm::ArrayRef<Size> indices, llvm::ArrayRef<int64_t> dimensions);
 
 /// An input of a loop nest, and where it is read.
 struct Read {
@@ -45,29 +45,29 @@ Read readAlong(const Tensor &tensor, llvm::ArrayRef<int64_t> loops);
 Read readInOrder(const Tensor &tensor);
 
 /// A parallel loop nest. `body` takes an element of each input.
-Tensors mapMany(GraphBuilder &builder, llvm::ArrayRef<Index> shape, llvm::ArrayRef<Read> inputs,
+Tensors mapMany(GraphBuilder &builder, llvm::ArrayRef<Size> shape, llvm::ArrayRef<Read> inputs,
                 llvm::function_ref<Scalars(llvm::ArrayRef<Scalar>)> body);
-Tensor map(GraphBuilder &builder, llvm::ArrayRef<Index> shape, llvm::ArrayRef<Read> inputs,
+Tensor map(GraphBuilder &builder, llvm::ArrayRef<Size> shape, llvm::ArrayRef<Read> inputs,
            llvm::function_ref<Scalar(llvm::ArrayRef<Scalar>)> body);
 Tensor map(GraphBuilder &builder, const Tensor &input, llvm::function_ref<Scalar(Scalar)> body);
 /// A parallel loop nest whose `body` takes the position.
-Tensor generate(GraphBuilder &builder, llvm::ArrayRef<Index> shape,
-                llvm::function_ref<Scalar(Indices)> body);
+Tensor generate(GraphBuilder &builder, llvm::ArrayRef<Size> shape,
+                llvm::function_ref<Scalar(Sizes)> body);
 
 /// A loop nest that accumulates into `initial`, whose dimensions follow the loops in `kept`.
 /// `body` takes the running values and an element of each input.
-Tensors reduce(GraphBuilder &builder, llvm::ArrayRef<Index> loops, llvm::ArrayRef<Read> inputs,
+Tensors reduce(GraphBuilder &builder, llvm::ArrayRef<Size> loops, llvm::ArrayRef<Read> inputs,
                llvm::ArrayRef<Tensor> initial, llvm::ArrayRef<int64_t> kept,
                llvm::function_ref<Scalars(llvm::ArrayRef<Scalar>, llvm::ArrayRef<Scalar>)> body);
 /// An input whose elements mean nothing. It gives their extents to loops that no other input
 /// follows alone, such as those over a window.
-Read extentsOf(GraphBuilder &builder, llvm::ArrayRef<Index> loops, llvm::ArrayRef<int64_t> which);
+Read extentsOf(GraphBuilder &builder, llvm::ArrayRef<Size> loops, llvm::ArrayRef<int64_t> which);
 
 /// Inside a loop nest: the indices of its loops.
-Index loopIndex(GraphBuilder &builder, int64_t loop);
-Indices loopIndices(GraphBuilder &builder, int64_t count);
+Size loopIndex(GraphBuilder &builder, int64_t loop);
+Sizes loopIndices(GraphBuilder &builder, int64_t count);
 /// The position must be in bounds whenever this runs.
-Scalar extract(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> position = {});
+Scalar extract(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Size> position = {});
 
 /// Gives a block one argument for each type, and runs `fill` on them inside it.
 void buildScalarBlock(GraphBuilder &builder, mlir::Region &region, llvm::ArrayRef<mlir::Type> types,
@@ -75,29 +75,28 @@ void buildScalarBlock(GraphBuilder &builder, mlir::Region &region, llvm::ArrayRe
 
 /// Wraps a value of the graph form, asking it for its dynamic sizes.
 Tensor tensorOf(GraphBuilder &builder, mlir::Value value, mlir::Type element);
-Tensor undefined(GraphBuilder &builder, llvm::ArrayRef<Index> shape, mlir::Type element);
-Tensor filled(GraphBuilder &builder, llvm::ArrayRef<Index> shape, mlir::Type element,
-              double number);
-Tensor iota(GraphBuilder &builder, llvm::ArrayRef<Index> shape, mlir::Type element,
+Tensor undefined(GraphBuilder &builder, llvm::ArrayRef<Size> shape, mlir::Type element);
+Tensor filled(GraphBuilder &builder, llvm::ArrayRef<Size> shape, mlir::Type element, double number);
+Tensor iota(GraphBuilder &builder, llvm::ArrayRef<Size> shape, mlir::Type element,
             int64_t dimension);
 Tensor convert(GraphBuilder &builder, const Tensor &tensor, mlir::Type element);
 
 /// Dimension i of the tensor becomes dimension `dimensions[i]`, and is repeated if its size is 1.
-Tensor broadcast(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> shape,
+Tensor broadcast(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Size> shape,
                  llvm::ArrayRef<int64_t> dimensions = {});
 /// Dimension i of the result is dimension `permutation[i]` of the tensor.
 Tensor transpose(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<int64_t> permutation);
 Tensor reverse(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<int64_t> dimensions);
-Tensor reshape(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> shape);
+Tensor reshape(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Size> shape);
 /// The tensor's value under a type that may know fewer of its sizes.
 mlir::Value castTo(GraphBuilder &builder, const Tensor &tensor, mlir::RankedTensorType type);
 
 /// Without `strides` they are all 1.
-Tensor slice(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> offsets,
-             llvm::ArrayRef<Index> sizes, llvm::ArrayRef<Index> strides = {});
+Tensor slice(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Size> offsets,
+             llvm::ArrayRef<Size> sizes, llvm::ArrayRef<Size> strides = {});
 /// The first `size` elements along one dimension.
-Tensor truncate(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, Index size);
+Tensor truncate(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, Size size);
 Tensor updateSlice(GraphBuilder &builder, const Tensor &target, const Tensor &update,
-                   llvm::ArrayRef<Index> offsets);
+                   llvm::ArrayRef<Size> offsets);
 
 } // namespace tegula::building

@@ -19,7 +19,7 @@ using KeyOf = function_ref<Scalar(Scalar)>;
 constexpr int64_t kGroupStep = 16;
 
 /// Sorts by the keys of the first tensor, and keeps the start of each.
-Tensors firstSorted(GraphBuilder &builder, const Tensors &tensors, int64_t dimension, Index count,
+Tensors firstSorted(GraphBuilder &builder, const Tensors &tensors, int64_t dimension, Size count,
                     KeyOf keyOf) {
   Tensors sorted = sort(builder, tensors, dimension, [&](ArrayRef<Scalar> elements) {
     Scalar left = keyOf(elements[0]);
@@ -30,7 +30,7 @@ Tensors firstSorted(GraphBuilder &builder, const Tensors &tensors, int64_t dimen
   return sorted;
 }
 
-Shape withLast(Shape shape, Index size) {
+Shape withLast(Shape shape, Size size) {
   shape.back() = size;
   return shape;
 }
@@ -60,12 +60,12 @@ Tensor candidatePositions(GraphBuilder &builder, const Tensor &tensor, int64_t c
   numbers = firstSorted(builder, {maxima, numbers}, last, count, [](Scalar key) { return key; })[1];
   numbers = firstSorted(builder, {numbers}, last, count, [](Scalar number) { return ~number; })[0];
 
-  Index groups = maxima.shape.back();
+  Size groups = maxima.shape.back();
   Shape shape = withLast(tensor.shape, tensor.shape.back() % groupSize + count * groupSize);
-  return generate(builder, shape, [&](const Indices &position) {
-    Index rank = position.back() / groupSize;
-    Index chosen = toIndex(extract(builder, numbers, withLast(position, minimum(rank, count - 1))));
-    Index group = select(builder.less(rank, count), chosen, groups);
+  return generate(builder, shape, [&](const Sizes &position) {
+    Size rank = position.back() / groupSize;
+    Size chosen = toIndex(extract(builder, numbers, withLast(position, minimum(rank, count - 1))));
+    Size group = select(builder.less(rank, count), chosen, groups);
     return convert(builder.scalar(group * groupSize + position.back() % groupSize),
                    numbers.element);
   });
@@ -73,9 +73,9 @@ Tensor candidatePositions(GraphBuilder &builder, const Tensor &tensor, int64_t c
 
 } // namespace
 
-Tensors topK(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, Index count,
+Tensors topK(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, Size count,
              Type positionType, KeyOf keyOf) {
-  Index size = tensor.shape[dimension];
+  Size size = tensor.shape[dimension];
   builder.check(builder.lessOrEqual(0, count) & builder.lessOrEqual(count, size),
                 "cannot take the top {0} of {1} elements", {count, size});
   if (builder.hasFailed())
@@ -91,7 +91,7 @@ Tensors topK(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, Ind
   }
 
   Tensor positions = candidatePositions(builder, tensor, count.constant(), groupSize, keyOf);
-  Tensor candidates = generate(builder, positions.shape, [&](const Indices &position) {
+  Tensor candidates = generate(builder, positions.shape, [&](const Sizes &position) {
     return extract(builder, tensor,
                    withLast(position, toIndex(extract(builder, positions, position))));
   });

@@ -10,21 +10,21 @@ constexpr int64_t kLargestExtent = int64_t{1} << 31;
 
 } // namespace
 
-Index Window::places(Index length) const {
-  Index span = size.is(0) ? 0 : (size - 1) * dilation + 1;
-  Index reach = padding.paddedSize(length) + (stride - span);
+Size Window::places(Size length) const {
+  Size span = size.is(0) ? 0 : (size - 1) * dilation + 1;
+  Size reach = padding.paddedSize(length) + (stride - span);
   return (padding.isNone() && span.is(1) ? reach : maximum(reach, 0)) / stride;
 }
 
-Windows makeWindows(GraphBuilder &builder, const Indices &sizes, const Indices &strides,
-                    const Indices &dilations, const Indices &padding, const Indices &steps) {
+Windows makeWindows(GraphBuilder &builder, const Sizes &sizes, const Sizes &strides,
+                    const Sizes &dilations, const Sizes &padding, const Sizes &steps) {
   Windows windows;
   for (auto [number, size] : llvm::enumerate(sizes)) {
     builder.checkAtLeast(size, 0, "the size of a window");
     builder.checkAtLeast(strides[number], 1, "a stride");
     builder.checkAtLeast(dilations[number], 1, "a dilation");
     builder.checkAtLeast(steps[number], 1, "a dilation");
-    for (Index extent : {size, strides[number], dilations[number], steps[number]})
+    for (Size extent : {size, strides[number], dilations[number], steps[number]})
       builder.check(builder.lessOrEqual(extent, kLargestExtent),
                     "a window's size, stride and dilation must be at most 2^31, got {0}", {extent});
     windows.push_back({size,
@@ -62,8 +62,8 @@ Read WindowNest::read(GraphBuilder &builder, const Tensor &padded) const {
   return read;
 }
 
-Indices WindowNest::position(GraphBuilder &builder) const {
-  Indices position = loopIndices(builder, std::ssize(places));
+Sizes WindowNest::position(GraphBuilder &builder) const {
+  Sizes position = loopIndices(builder, std::ssize(places));
   for (auto [index, window, loop] : llvm::zip(position, windows, innerLoop))
     index = index * window.stride + (loop < 0 ? 0 : loopIndex(builder, loop) * window.dilation);
   return position;

@@ -8,20 +8,20 @@ namespace tegula::building {
 /// A window along one dimension of a padded tensor. Its element k, at its place p, lies at
 /// p * stride + k * dilation.
 struct Window {
-  Index size = 1;
-  Index stride = 1;
-  Index dilation = 1;
+  Size size = 1;
+  Size stride = 1;
+  Size dilation = 1;
   Padding padding;
 
   /// How many places the window has along a dimension that is `length` long before padding.
-  Index places(Index length) const;
+  Size places(Size length) const;
 };
 
 using Windows = llvm::SmallVector<Window>;
 
 /// Checks and joins lists that have an entry for each dimension, and two in `padding`.
-Windows makeWindows(GraphBuilder &builder, const Indices &sizes, const Indices &strides,
-                    const Indices &dilations, const Indices &padding, const Indices &steps);
+Windows makeWindows(GraphBuilder &builder, const Sizes &sizes, const Sizes &strides,
+                    const Sizes &dilations, const Sizes &padding, const Sizes &steps);
 
 /// The loops of a nest over windows: one for each dimension's places, then one for each dimension
 /// in which a window has several elements.
@@ -35,7 +35,7 @@ struct WindowNest {
   /// For a linear nest: the current element of a padded tensor.
   Read read(GraphBuilder &builder, const Tensor &padded) const;
   /// Inside the nest: the position of the current element of a padded tensor.
-  Indices position(GraphBuilder &builder) const;
+  Sizes position(GraphBuilder &builder) const;
 
   const Windows &windows;
   Shape places;

@@ -1,7 +1,7 @@
 // A kernel cannot fail. So for the assertions in the body of a loop nest, a second nest finds the
 // number of one that does not hold somewhere, or 0, and the host checks that.
 #include "compiler/import/linalg/rewriter.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/ControlFlow/IR/ControlFlowOps.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>

@@ -1,8 +1,8 @@
 #include "compiler/import/linalg/linalg.h"
 
 #include "compiler/import/linalg/rewriter.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/TypeSwitch.h>

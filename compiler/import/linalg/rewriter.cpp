@@ -1,8 +1,8 @@
 #include "compiler/import/linalg/rewriter.h"
 
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Complex/IR/Complex.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>

@@ -1,7 +1,7 @@
 // What the rewrites of upstream's ops are written with, and the table that lists them.
 #pragma once
 
-#include "compiler/ir/formula.h"
+#include "compiler/ir/dialect/formula.h"
 
 #include <llvm/ADT/StringMap.h>
 #include <mlir/Dialect/Linalg/IR/Linalg.h>

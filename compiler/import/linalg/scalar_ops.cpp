@@ -1,8 +1,8 @@
 // Scalar ops: affine arithmetic becomes `arith`, and what could trap, read out of bounds or differ
 // between targets is guarded.
 #include "compiler/import/linalg/rewriter.h"
-#include "compiler/ir/multiply_add.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/multiply_add.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Affine/IR/AffineOps.h>
 #include <mlir/Dialect/Affine/Utils.h>

@@ -1,7 +1,7 @@
 // The ops of `tm_tensor` become tg's scan, sort and scatter.
 #include "compiler/import/linalg/rewriter.h"
 #include "compiler/import/reader/op_model.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/IR/TypeUtilities.h>
 

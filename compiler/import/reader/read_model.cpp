@@ -7,7 +7,7 @@
 #include "compiler/import/reader/read_text.h"
 #include "compiler/import/stablehlo/reader/dialects.h"
 #include "compiler/import/stablehlo/reader/jax_export.h"
-#include "compiler/ir/dialect.h"
+#include "compiler/ir/dialect/dialect.h"
 
 #include <mlir/Dialect/Quant/IR/Quant.h>
 #include <mlir/IR/Verifier.h>

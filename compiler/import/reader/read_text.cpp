@@ -5,8 +5,8 @@
 #include "compiler/import/reader/unknown_ops.h"
 #include "compiler/import/reader/weights.h"
 #include "compiler/import/stablehlo/reader/dialects.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <llvm/Support/ConvertUTF.h>
 #include <llvm/Support/Endian.h>

@@ -1,7 +1,7 @@
 #include "compiler/import/reader/text_scanner.h"
 
-#include "compiler/ir/constants.h"
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Process.h>

@@ -1,8 +1,8 @@
 #include "compiler/import/reader/weights.h"
 
-#include "compiler/ir/constants.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <llvm/Support/xxhash.h>
 #include <mlir/IR/BuiltinDialect.h>

@@ -4,7 +4,7 @@
 #include "compiler/import/stablehlo/reader/attribute_table.h"
 #include "compiler/import/stablehlo/reader/dialects.h"
 #include "compiler/import/stablehlo/reader/op_table.h"
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <mlir/IR/Builders.h>
 

@@ -10,10 +10,10 @@
 //
 // A softmax's division is put off until after the second product. A tile for which that leaves the
 // range of its floats is mixed again, with divided weights.
-#include "compiler/ir/attention.h"
-#include "compiler/ir/formula.h"
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/attention.h"
+#include "compiler/ir/dialect/formula.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/attention_shortcuts.h"
 #include "compiler/kernel/cpu/block_product.h"
 #include "compiler/kernel/cpu/emitters.h"
@@ -37,9 +37,9 @@ using Values = VectorBuilder::Values;
 /// Keys are skipped in groups that every unrolled loop over them divides.
 constexpr int64_t kLeastKeyGroup = 16;
 
-int64_t chooseBlockRows(const Target &target, const Product &scores, bool isMasked) {
+int64_t chooseBlockRows(const Machine &machine, const Product &scores, bool isMasked) {
   Type score = getElementTypeOrSelf(scores.generic->getResult(0));
-  return attentionBlockRows(target,
+  return attentionBlockRows(machine,
                             {.batch = scores.batches.constant(),
                              .rows = scores.rows.constant(),
                              .columns = scores.columns.constant(),
@@ -64,7 +64,7 @@ public:
         second_(mixingProduct(space_, attention, first_)),
         normalization_(findNormalization(attention)), masking_(maskingToUse(attention, first_)),
         weights_(normalization_ ? normalization_->exponentials : attention.weights.operand->get()),
-        blockRows_(chooseBlockRows(emitter.target(), first_, masking_.has_value())),
+        blockRows_(chooseBlockRows(emitter.machine(), first_, masking_.has_value())),
         scores_(emitter, first_, blockRows_), mixed_(emitter, second_, blockRows_, scores_.sums()),
         passes_(emitter, attention.rows, weights_), keys_(first_.columns),
         width_(emitter.interleavedWidth(scores_.schedule().registers.lanes, keys_)) {}

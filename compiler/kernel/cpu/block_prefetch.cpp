@@ -6,8 +6,8 @@
 // ops will touch is requested before each tile. Past the end of a matrix the requests name no
 // address of it, which a prefetch does not mind. The left matrix needs none: it was just written,
 // and is in a cache.
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/cpu/block_product.h"
 
 using namespace mlir;

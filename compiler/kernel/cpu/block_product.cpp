@@ -1,7 +1,7 @@
 #include "compiler/kernel/cpu/block_product.h"
 
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/Matchers.h>
@@ -26,7 +26,7 @@ BlockProduct::BlockProduct(Emitter &emitter, Product product, std::optional<int6
       givenLeft_(left) {
   chooseWords(wholeRows ? wholeRows : product_.rows.constant());
   findRuns();
-  schedule_ = scheduleContraction(emitter.target(),
+  schedule_ = scheduleContraction(emitter.machine(),
                                   {.batch = product_.batches.constant(),
                                    .rows = wholeRows ? wholeRows : product_.rows.constant(),
                                    .columns = product_.columns.constant(),
@@ -168,7 +168,7 @@ void BlockProduct::chooseLayouts() {
                       probe(product_.right, space_.counter(product_.columns), anyVector(runLength_))
                           .areContiguous(builder_.lane());
   usesDots_ = transposesStrips_ && schedule_.blockRows <= kMostRowsForDots &&
-              isa<FloatType>(elementType_) && !dot_ && !emitter_.target().isInterpreted;
+              isa<FloatType>(elementType_) && !dot_ && !emitter_.machine().isInterpreted;
   if (usesDots_)
     return;
 

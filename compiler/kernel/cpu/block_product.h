@@ -9,7 +9,7 @@
 // A convolution has one for each row of its window, which is how it needs no im2col copy.
 #pragma once
 
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
 #include "compiler/kernel/accesses.h"
 #include "compiler/kernel/cpu/contraction_schedule.h"
 #include "compiler/kernel/cpu/word_dot.h"

@@ -2,9 +2,9 @@
 //
 // One `tg.tile_matmul` does all rows of a strip. It takes matrices by their strides, so one that is
 // plainly stored is read where it lies, and any other is first copied to scratch, as for a CPU.
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/kernel_ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/cpu/block_product.h"
 
 using namespace mlir;
@@ -31,7 +31,7 @@ bool isStored(const ElementGenerator &generator, Value tensor) {
 
 bool BlockProduct::usesTileMatmul() const {
   unsigned bits = sumType_.getIntOrFloatBitWidth();
-  return emitter_.target().isInterpreted && bits <= 64 && llvm::isPowerOf2_32(bits);
+  return emitter_.machine().isInterpreted && bits <= 64 && llvm::isPowerOf2_32(bits);
 }
 
 /// The first element of `side` at `loops`, if the side is plainly stored.

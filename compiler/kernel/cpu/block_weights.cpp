@@ -4,9 +4,9 @@
 // decoding it. A scale that holds for a whole run is applied to the run's sum, which leaves a
 // conversion as all the decoding that a byte needs. The sum may overflow before it is scaled, so a
 // tile whose sums are not all finite is done again as the program has it.
-#include "compiler/ir/decoder.h"
-#include "compiler/ir/formula.h"
-#include "compiler/ir/index_maps.h"
+#include "compiler/ir/dialect/decoder.h"
+#include "compiler/ir/dialect/formula.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/cpu/block_product.h"
 
 #include <llvm/Support/SaveAndRestore.h>

@@ -35,7 +35,7 @@ void BlockProduct::chooseWords(std::optional<int64_t> rows) {
   elementType_ = sumType_;
   if (product_.depthSizes.empty() || givenLeft_.rowStride)
     return;
-  dot_ = chooseWordDot(emitter_.target(), product_.left.factor, product_.right.factor, rows,
+  dot_ = chooseWordDot(emitter_.machine(), product_.left.factor, product_.right.factor, rows,
                        product_.depthSizes.back());
   if (!dot_)
     return;
@@ -50,7 +50,7 @@ void BlockProduct::chooseWords(std::optional<int64_t> rows) {
     return loops;
   };
   if (dot_->flushes())
-    smallest_ = emitter_.scratch(elementType_, space_.constant(emitter_.target().vectorBytes / 4));
+    smallest_ = emitter_.scratch(elementType_, space_.constant(emitter_.machine().vectorBytes / 4));
 }
 
 bool BlockProduct::multipliesSquares() const {

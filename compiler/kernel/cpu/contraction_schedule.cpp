@@ -56,10 +56,10 @@ int64_t chooseUnroll(std::optional<int64_t> runLength, RegisterTile registers) {
 
 /// Too many rows in one set evict each other's lines before the tile has used them up. A tile that
 /// multiplies by lanes loads several steps at once, and depends less on that.
-RegisterTile shortenIfCrowded(const Target &target, const ContractionShape &shape,
+RegisterTile shortenIfCrowded(const Machine &machine, const ContractionShape &shape,
                               RegisterTile registers) {
   int64_t stride = shape.rowStrideBytes.value_or(0);
-  if (stride != 0 && stride % kCacheWayBytes == 0 && !target.multipliesByLane)
+  if (stride != 0 && stride % kCacheWayBytes == 0 && !machine.multipliesByLane)
     registers.rows = std::min(registers.rows, evenBlock(shape.rows, kMostRowsInOneSet, 1));
   return registers;
 }
@@ -76,7 +76,7 @@ int64_t rowLimit(const ContractionShape &shape, RegisterTile registers) {
 
 /// Where the weights are small beside the rows, every core can have them all and keep its own rows,
 /// which the kernels before and after also leave to it. Gives the rows of a block then.
-std::optional<int64_t> rowsIfLight(const Target &target, const ContractionShape &shape) {
+std::optional<int64_t> rowsIfLight(const Machine &machine, const ContractionShape &shape) {
   if (!shape.isPacked || !shape.batch || !shape.rows || !shape.columns || !shape.runs ||
       !shape.runLength)
     return std::nullopt;
@@ -84,8 +84,9 @@ std::optional<int64_t> rowsIfLight(const Target &target, const ContractionShape 
   auto depth = static_cast<double>(*shape.runs * *shape.runLength);
   double weightBytes = depth * columns * static_cast<double>(*shape.batch * shape.sumBytes);
   int64_t blocks =
-      *shape.rows / (2 * chooseRegisterTile(target, shape.sumBytes, {}, shape.columns).rows);
-  if (blocks < kFewestRowBlocks || 2 * weightBytes > static_cast<double>(target.level2CacheBytes) ||
+      *shape.rows / (2 * chooseRegisterTile(machine, shape.sumBytes, {}, shape.columns).rows);
+  if (blocks < kFewestRowBlocks ||
+      2 * weightBytes > static_cast<double>(machine.level2CacheBytes) ||
       depth * columns > static_cast<double>(*shape.rows) * (depth + columns))
     return std::nullopt;
 
@@ -95,13 +96,13 @@ std::optional<int64_t> rowsIfLight(const Target &target, const ContractionShape 
 
 } // namespace
 
-ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape) {
+ContractionSchedule scheduleContraction(const Machine &machine, const ContractionShape &shape) {
   ContractionSchedule schedule;
-  std::optional<int64_t> lightRows = rowsIfLight(target, shape);
+  std::optional<int64_t> lightRows = rowsIfLight(machine, shape);
   schedule.isByRows = lightRows.has_value();
-  RegisterTile registers =
-      chooseRegisterTile(target, shape.sumBytes, lightRows ? lightRows : shape.rows, shape.columns);
-  registers = shortenIfCrowded(target, shape, registers);
+  RegisterTile registers = chooseRegisterTile(machine, shape.sumBytes,
+                                              lightRows ? lightRows : shape.rows, shape.columns);
+  registers = shortenIfCrowded(machine, shape, registers);
   schedule.registers = registers;
   bool isOneTileHigh = shape.rows && *shape.rows <= registers.rows;
   schedule.stepUnroll = chooseUnroll(shape.runLength, registers);
@@ -111,10 +112,10 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   // microkernel sums in blocks by itself.
   schedule.blockRows =
       lightRows.value_or(evenBlock(shape.rows, rowLimit(shape, registers), registers.rows));
-  int64_t eighth = target.level2CacheBytes / 8 / shape.sumBytes;
+  int64_t eighth = machine.level2CacheBytes / 8 / shape.sumBytes;
   int64_t depthLimit = std::min(
       {SumLoop::kProductBlockTerms, 3 * eighth / schedule.blockRows, eighth / registers.columns()});
-  if (isOneTileHigh && !target.isInterpreted)
+  if (isOneTileHigh && !machine.isInterpreted)
     depthLimit = kLongestStream;
   schedule.blockSteps =
       evenBlock(shape.runLength, depthLimit, std::max(registers.lanes, kDepthUnroll));
@@ -133,11 +134,11 @@ ContractionSchedule scheduleContraction(const Target &target, const ContractionS
   return schedule;
 }
 
-int64_t attentionBlockRows(const Target &target, const ContractionShape &scores, bool isMasked) {
+int64_t attentionBlockRows(const Machine &machine, const ContractionShape &scores, bool isMasked) {
   // Each tile packs the keys and the values anew, so tiles are as tall as their scores can be
   // within half of level 2, but not so tall that there are too few of them.
-  int64_t height = chooseRegisterTile(target, scores.sumBytes, {}, {}).rows;
-  int64_t fitting = target.level2CacheBytes / 2 / (sizeOrGuess(scores.columns) * scores.sumBytes);
+  int64_t height = chooseRegisterTile(machine, scores.sumBytes, {}, {}).rows;
+  int64_t fitting = machine.level2CacheBytes / 2 / (sizeOrGuess(scores.columns) * scores.sumBytes);
   int64_t shared = sizeOrGuess(scores.batch) * sizeOrGuess(scores.rows) / kWantedTiles;
   int64_t limit = std::clamp(std::min(fitting, shared), 12 * height, 24 * height);
   // A causal mask hides from a tile only the keys past its last query, so shorter tiles skip more.

@@ -12,8 +12,8 @@
 //     the fused ops, on the block's sums
 #pragma once
 
-#include "compiler/ir/register_tile.h"
-#include "compiler/ir/target.h"
+#include "compiler/schedule/machine.h"
+#include "compiler/schedule/register_tile.h"
 
 #include <cstdint>
 #include <optional>
@@ -49,9 +49,9 @@ struct ContractionSchedule {
   bool isByRows = false;
 };
 
-ContractionSchedule scheduleContraction(const Target &target, const ContractionShape &shape);
+ContractionSchedule scheduleContraction(const Machine &machine, const ContractionShape &shape);
 
 /// The queries of one tile of attention, for scores of that shape.
-int64_t attentionBlockRows(const Target &target, const ContractionShape &scores, bool isMasked);
+int64_t attentionBlockRows(const Machine &machine, const ContractionShape &scores, bool isMasked);
 
 } // namespace tegula::cpu

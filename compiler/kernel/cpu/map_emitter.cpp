@@ -3,8 +3,8 @@
 //
 // The iteration space is seen as a matrix. Its columns are as many of the innermost dimensions as
 // can be walked as one without breaking a vector apart, and its rows are the rest.
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/accesses.h"
 #include "compiler/kernel/cpu/emitters.h"
 #include "compiler/kernel/cpu/transposing_map.h"

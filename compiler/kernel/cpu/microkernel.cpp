@@ -99,7 +99,7 @@ BlockProduct::Values BlockProduct::multiplyRun(const Strip &strip, ArrayRef<Inde
 }
 
 bool BlockProduct::multipliesByLane() const {
-  return emitter_.target().multipliesByLane && builder_.width() <= kMostLanesByLane;
+  return emitter_.machine().multipliesByLane && builder_.width() <= kMostLanesByLane;
 }
 
 /// Where a multiply-add can take a lane, one load serves several steps of a row, or else several

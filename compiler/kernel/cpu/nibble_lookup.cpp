@@ -1,6 +1,6 @@
 #include "compiler/kernel/cpu/nibble_lookup.h"
 
-#include "compiler/ir/kernel_ops.h"
+#include "compiler/ir/dialect/kernel_ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -60,8 +60,8 @@ void lookUp(arith::SIToFPOp conversion) {
 
 } // namespace
 
-void lookUpNibbles(func::FuncOp kernel, const Target &target) {
-  if (target.has("avx512f"))
+void lookUpNibbles(func::FuncOp kernel, const Machine &machine) {
+  if (machine.has("avx512f"))
     kernel.walk(lookUp);
 }
 

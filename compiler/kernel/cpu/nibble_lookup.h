@@ -1,7 +1,7 @@
 // Turns integers of 4 bits into floats by a look-up in a register, where the target has one.
 #pragma once
 
-#include "compiler/ir/target.h"
+#include "compiler/schedule/machine.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
@@ -9,6 +9,6 @@ namespace tegula::cpu {
 
 /// Rewrites each `float((word << left) >> 28)` of an emitted kernel. AVX-512's permutation reads
 /// only the low four bits of an index, so two instructions do the work of three.
-void lookUpNibbles(mlir::func::FuncOp kernel, const Target &target);
+void lookUpNibbles(mlir::func::FuncOp kernel, const Machine &machine);
 
 } // namespace tegula::cpu

@@ -1,6 +1,6 @@
 // Kernels that reduce rows. A row is finished before the next is begun, so all passes over it but
 // the first read it from the cache.
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
 #include "compiler/kernel/cpu/emitters.h"
 #include "compiler/kernel/cpu/row_passes.h"
 

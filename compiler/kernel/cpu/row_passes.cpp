@@ -1,7 +1,7 @@
 #include "compiler/kernel/cpu/row_passes.h"
 
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

@@ -1,6 +1,6 @@
 // Kernels that scan. Each line is walked in order, with its running values in registers, so the
 // combiner need not be associative. Lines that lie side by side in memory share a vector.
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/kernel/cpu/emitters.h"
 #include "compiler/kernel/lines.h"
 

@@ -3,8 +3,8 @@
 // Updates that land on one element must be applied in order. Two updates that differ in a parallel
 // dimension never do, so only those dimensions are spread over tiles and lanes, and each tile walks
 // all the others in order. That takes no atomics, and gives the same bits on any number of threads.
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/cpu/emitters.h"
 #include "compiler/kernel/lines.h"
 #include "compiler/kernel/scatter_update.h"

@@ -4,7 +4,7 @@
 // scratch. The element generator is then told to find it there.
 #include "compiler/kernel/cpu/transposing_map.h"
 
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 #include "compiler/kernel/cpu/word_dot.h"
 
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/kernel_ops.h"
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/index/index_maps.h"
 
 #include <llvm/IR/ConstantRange.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -196,12 +196,12 @@ int64_t WordDot::partBits() const {
   return instruction.first == Signed8 || instruction.first == Unsigned8 ? 8 : 16;
 }
 
-std::optional<WordDot> chooseWordDot(const Target &target, Value left, Value right,
+std::optional<WordDot> chooseWordDot(const Machine &machine, Value left, Value right,
                                      std::optional<int64_t> rows, Index depth) {
   for (const DotInstruction &instruction : kInstructions) {
     bool needsPacking = isFloat(instruction.first) || instruction.form == Matrix;
-    if (!target.has(instruction.feature) ||
-        (instruction.vectorBytes != 0 && instruction.vectorBytes != target.vectorBytes) ||
+    if (!machine.has(instruction.feature) ||
+        (instruction.vectorBytes != 0 && instruction.vectorBytes != machine.vectorBytes) ||
         (needsPacking && rows && *rows < kFewestRowsToPackFor) ||
         !mod(depth, WordDot{instruction}.steps()).is(0))
       continue;

@@ -6,9 +6,9 @@
 // integer, and is packed and broadcast like any other element.
 #pragma once
 
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/target.h"
+#include "compiler/ir/analysis/reductions.h"
 #include "compiler/kernel/element_generator.h"
+#include "compiler/schedule/machine.h"
 
 #include <optional>
 
@@ -62,8 +62,8 @@ struct LeftFactor {
   mlir::Value spread(VectorBuilder &builder) const;
 };
 
-/// The best instruction of `target` for these factors, if there is one whose steps divide `depth`.
-std::optional<WordDot> chooseWordDot(const Target &target, mlir::Value left, mlir::Value right,
+/// The best instruction of `machine` for these factors, if there is one whose steps divide `depth`.
+std::optional<WordDot> chooseWordDot(const Machine &machine, mlir::Value left, mlir::Value right,
                                      std::optional<int64_t> rows, Index depth);
 
 /// The word that starts with the element of `side` at `loops`.

@@ -5,8 +5,8 @@
 // yields the weights leaves them in the place of the scores, and multiplies them with the values at
 // once. A softmax takes three passes. No score ever reaches the device's memory, and since the
 // passes run the program's own ops, any mask, bias or kind of softmax means just what it did.
-#include "compiler/ir/attention.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/attention.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/team_row.h"
 #include "compiler/kernel/gpu/tile_product.h"

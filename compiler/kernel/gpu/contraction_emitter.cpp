@@ -1,5 +1,5 @@
 // Kernels around a sum of products: matmuls and convolutions. A tile is one block of the result.
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/tile_product.h"
 
@@ -21,12 +21,12 @@ bool isThin(Index side) {
   return side.constant().value_or(kThinnestSide + 1) <= kThinnestSide;
 }
 
-int64_t largestSide(const Target &target, const Product &product) {
+int64_t largestSide(const Machine &machine, const Product &product) {
   Index blocks =
       product.batches * ceilDiv(product.rows, kLargeSide) * ceilDiv(product.columns, kLargeSide);
   // Only of NVIDIA's GPUs is it known that a thread has the registers for 64 sums.
   bool hasRegisters =
-      target.device == Device::Cuda && elementSizeBytes(product.left.factor.getType()) <= 4;
+      machine.device == Device::Cuda && elementSizeBytes(product.left.factor.getType()) <= 4;
   return hasRegisters && blocks.constant().value_or(0) >= kFewestLargeBlocks ? kLargeSide
                                                                              : kUsualSide;
 }
@@ -42,7 +42,7 @@ void emitContraction(Emitter &emitter) {
 
   Placement epilogue = emitter.placeOps();
   Workgroup workgroup(emitter, kWorkgroupThreads);
-  int64_t side = largestSide(emitter.target(), product);
+  int64_t side = largestSide(emitter.machine(), product);
   std::unique_ptr<TileProduct> block = TileProduct::create(workgroup, product, {side, side});
   BlockShape shape = block->shape();
 

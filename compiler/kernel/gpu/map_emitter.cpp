@@ -1,8 +1,8 @@
 // Kernels in which a thread needs no other: elementwise work, gathers, updates of a slice, short
 // reductions, and scatters.
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/workgroup.h"
 #include "compiler/kernel/scatter_update.h"

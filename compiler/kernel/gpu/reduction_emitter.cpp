@@ -1,8 +1,8 @@
 // Kernels in which a team of threads shares each reduction: those over rows, as in a softmax or a
 // norm, those down columns, and the products of a matrix and a vector.
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/sums.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/analysis/sums.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/team_row.h"
 
@@ -20,7 +20,7 @@ constexpr int64_t kShortestShared = 64;
 void forEachTeam(Emitter &emitter, ArrayRef<Index> sizes, Index length, bool isAlongRows,
                  function_ref<void(Workgroup &, Team &, Position, Value isOwn)> body) {
   Index count = product(emitter.space(), sizes);
-  TeamShape shape = chooseTeams(emitter.target(), count, length, isAlongRows);
+  TeamShape shape = chooseTeams(emitter.machine(), count, length, isAlongRows);
   Workgroup workgroup(emitter, shape.threads());
   Team team(workgroup, shape);
 

@@ -117,7 +117,7 @@ private:
   /// Unrolled for CUDA. A Vulkan driver unrolls as suits it.
   Values multiplySlice(ValueRange sums, Index slice) {
     auto step = [&](Index depth, ValueRange before) { return multiplyStep(before, slice, depth); };
-    if (workgroup_.emitter().target().device != Device::Cuda)
+    if (workgroup_.emitter().machine().device != Device::Cuda)
       return builder_.loop(space_.constant(kSliceDepth), sums, step);
 
     Values running(sums);
@@ -146,7 +146,7 @@ private:
   Value multiplyAdd(Value left, Value right, Value sum) {
     if (sumType_.isInteger())
       return arith::AddIOp::create(builder_, sum, arith::MulIOp::create(builder_, left, right));
-    if (workgroup_.emitter().target().hasFusedMultiplyAdd)
+    if (workgroup_.emitter().machine().hasFusedMultiplyAdd)
       return math::FmaOp::create(builder_, left, right, sum);
 
     // The driver may fuse these two, and no others.

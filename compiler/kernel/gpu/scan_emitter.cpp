@@ -3,7 +3,7 @@
 // In general a thread walks a whole line, since the combiner need not be associative. Where it is
 // one op that is, and the lines are long and few, a workgroup takes each. It scans a stretch at a
 // time in shared memory, by combining at distances that double.
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/workgroup.h"
 #include "compiler/kernel/lines.h"

@@ -4,7 +4,7 @@
 // fit, and otherwise in scratch. Ties go by that index, which makes the sort stable. In this form
 // of the network every exchange puts the earlier element lower, so a line of any length sorts as if
 // it were filled up with elements that never move.
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/workgroup.h"
 #include "compiler/kernel/line_sort.h"
@@ -56,7 +56,7 @@ private:
     for (Type type : sort_.columnTypes())
       entryBytes += workgroup_.sharedBytesOf(type);
     // Half of it, which leaves room for a second workgroup.
-    int64_t longest = emitter_.target().sharedMemoryBytes / 2 / entryBytes;
+    int64_t longest = emitter_.machine().sharedMemoryBytes / 2 / entryBytes;
     return length_.constant().value_or(longest + 1) <= longest;
   }
 

@@ -19,7 +19,7 @@ constexpr int64_t kManyColumns = 8192;
 
 } // namespace
 
-TeamShape chooseTeams(const Target &target, Index count, Index length, bool isAlongRows) {
+TeamShape chooseTeams(const Machine &machine, Index count, Index length, bool isAlongRows) {
   IndexSpace &space = length.space();
   Index known = space.constant(length.constant().value_or(kAssumedLength));
   Index busyMembers = ceilDiv(known, kElementsPerMember);
@@ -27,14 +27,14 @@ TeamShape chooseTeams(const Target &target, Index count, Index length, bool isAl
   if (isAlongRows) {
     // A short row is read in one go, so that a warp's rows make one stretch of memory.
     int64_t members = std::max(powerOfTwoFor(known, 1, kWarpThreads),
-                               powerOfTwoFor(busyMembers, 1, kMostParts * target.subgroupLanes));
+                               powerOfTwoFor(busyMembers, 1, kMostParts * machine.subgroupLanes));
     int64_t fewestTeams = std::max<int64_t>(kWarpThreads / members, 1);
     return {members, powerOfTwoFor(count, fewestTeams, kWorkgroupThreads / members), true};
   }
 
   bool isWide = count.constant().value_or(kManyColumns) >= kManyColumns;
   int64_t teams = powerOfTwoFor(count, 1, isWide ? kWarpThreads : kWarpThreads / 2);
-  int64_t mostMembers = kMostParts * std::max<int64_t>(target.subgroupLanes / teams, 1);
+  int64_t mostMembers = kMostParts * std::max<int64_t>(machine.subgroupLanes / teams, 1);
   return {powerOfTwoFor(busyMembers, kWarpThreads / teams, mostMembers), teams, false};
 }
 
@@ -67,7 +67,7 @@ Value Team::combine(Operation *combiner, Value partial) {
   // Members differ in the bits of their thread numbers from `distance` up to `end`.
   int64_t distance = shape_.isAlongRows ? 1 : shape_.teams;
   int64_t end = distance * shape_.members;
-  for (; distance < std::min(end, workgroup_.emitter().target().subgroupLanes); distance *= 2)
+  for (; distance < std::min(end, workgroup_.emitter().machine().subgroupLanes); distance *= 2)
     partial = join(partial, workgroup_.shuffle(partial, distance));
   if (distance == end)
     return partial;

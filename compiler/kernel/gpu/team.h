@@ -21,7 +21,7 @@ struct TeamShape {
 };
 
 /// For `count` reductions of `length` elements each.
-TeamShape chooseTeams(const Target &target, Index count, Index length, bool isAlongRows);
+TeamShape chooseTeams(const Machine &machine, Index count, Index length, bool isAlongRows);
 
 class Team {
 public:

@@ -1,6 +1,6 @@
 #include "compiler/kernel/gpu/team_row.h"
 
-#include "compiler/ir/reductions.h"
+#include "compiler/ir/analysis/reductions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 

@@ -8,8 +8,8 @@
 // A slice keeps the orientation that its matrix has in memory, since `tg.load_matrices` can turn
 // it. That op reads the same chunk of eight neighbouring runs. The chunks of each run are rotated
 // so that those eight lie in different banks, which needs no padding.
-#include "compiler/ir/kernel_ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/tile_product.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

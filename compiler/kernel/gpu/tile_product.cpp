@@ -1,7 +1,7 @@
 #include "compiler/kernel/gpu/tile_product.h"
 
-#include "compiler/ir/index_maps.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -89,13 +89,13 @@ Matrix matrixOf(Emitter &emitter, const Product &product, bool isLeft, Index bat
 }
 
 /// The type in which tensor cores may take both sides, or null.
-Type tensorCoreType(const Target &target, const Product &product) {
+Type tensorCoreType(const Machine &machine, const Product &product) {
   Type left = getElementTypeOrSelf(product.left.operand->get());
-  if (target.device != Device::Cuda || !product.left.factor.getType().isF32())
+  if (machine.device != Device::Cuda || !product.left.factor.getType().isF32())
     return nullptr;
   if ((left.isF16() || left.isBF16()) && left == getElementTypeOrSelf(product.right.operand->get()))
     return left;
-  return target.allowsTf32 ? product.left.factor.getType() : nullptr;
+  return machine.allowsTf32 ? product.left.factor.getType() : nullptr;
 }
 
 } // namespace
@@ -110,7 +110,7 @@ std::unique_ptr<TileProduct> TileProduct::create(Workgroup &workgroup, const Pro
                                                  BlockShape largest) {
   BlockShape shape{powerOfTwoFor(product.rows, kSmallestSide, largest.rows),
                    powerOfTwoFor(product.columns, kSmallestSide, largest.columns)};
-  if (Type factor = tensorCoreType(workgroup.emitter().target(), product)) {
+  if (Type factor = tensorCoreType(workgroup.emitter().machine(), product)) {
     shape.columns = std::max(shape.columns, kFewestTensorCoreColumns);
     return makeTensorCoreTiles(workgroup, factor, shape);
   }

@@ -2,8 +2,8 @@
 //
 // Neighbouring threads cannot follow both. So a workgroup takes a square of the two dimensions,
 // copies those inputs to shared memory along theirs, and then computes along that of the stores.
-#include "compiler/ir/reductions.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/workgroup.h"
 
@@ -94,7 +94,7 @@ private:
 
     int64_t elementBytes = std::max<int64_t>(elementSizeBytes(access.buffer.element), 4);
     int64_t squareBytes = kSide * (kSide + 1) * elementBytes;
-    if (usedBytes_ + squareBytes > emitter_.target().sharedMemoryBytes)
+    if (usedBytes_ + squareBytes > emitter_.machine().sharedMemoryBytes)
       return;
     usedBytes_ += squareBytes;
     loads_ = *along;

@@ -1,8 +1,8 @@
 #include "compiler/kernel/gpu/workgroup.h"
 
-#include "compiler/ir/kernel_ops.h"
-#include "compiler/ir/kernels.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
@@ -61,7 +61,7 @@ Buffer Workgroup::pooled(Type element, int64_t offsetBytes, int64_t count) {
 
 int64_t Workgroup::sharedBytesOf(Type element) const {
   // The SPIR-V back end gives each narrow element a word.
-  int64_t least = emitter_.target().device == Device::Vulkan ? kWordBits / 8 : 1;
+  int64_t least = emitter_.machine().device == Device::Vulkan ? kWordBits / 8 : 1;
   return std::max(elementSizeBytes(element), least);
 }
 

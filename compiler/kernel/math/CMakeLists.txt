@@ -1,4 +1,4 @@
-tegula_compiler_library(kernel_math DEPENDS tegula_ir SOURCES
+tegula_compiler_library(kernel_math DEPENDS tegula_schedule SOURCES
   angle_reduction.cpp
   carry_bits.cpp
   complex_functions.cpp

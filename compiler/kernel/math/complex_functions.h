@@ -5,7 +5,7 @@
 // here avoid all three. On a branch cut the sign of zero chooses the side.
 #pragma once
 
-#include "compiler/ir/formula.h"
+#include "compiler/ir/dialect/formula.h"
 
 namespace tegula::formula {
 

@@ -4,7 +4,7 @@
 // exactly. Functions that would magnify that error, such as pow, carry it along instead.
 #pragma once
 
-#include "compiler/ir/formula.h"
+#include "compiler/ir/dialect/formula.h"
 
 namespace tegula::formula {
 

@@ -1,4 +1,4 @@
-#include "compiler/ir/multiply_add.h"
+#include "compiler/ir/dialect/multiply_add.h"
 #include "compiler/kernel/math/functions.h"
 #include "compiler/kernel/math/math.h"
 #include "compiler/kernel/math/narrow_floats.h"
@@ -70,15 +70,15 @@ Terms clampPassingNaN(const Terms &x) {
   return {x[0].apply<arith::MaximumFOp>(x[1]).apply<arith::MinimumFOp>(x[2])};
 }
 
-Expansion expansionOf(Operation *op, const Target &target) {
-  if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && target.has("sse4.1") &&
+Expansion expansionOf(Operation *op, const Machine &machine) {
+  if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && machine.has("sse4.1") &&
       isa<VectorType>(op->getResult(0).getType()))
     return isa<arith::MinimumFOp>(op) ? minimumOnX86 : maximumOnX86;
   if (op->hasAttr(kMayFlushAttr))
     return unary<formula::expOrZeroIfDenormal>;
-  if (isa<arith::MinNumFOp, arith::MaxNumFOp>(op) && target.has("sse4.1"))
+  if (isa<arith::MinNumFOp, arith::MaxNumFOp>(op) && machine.has("sse4.1"))
     return isa<arith::MinNumFOp>(op) ? ignoringNaN<formula::atMost> : ignoringNaN<formula::atLeast>;
-  if (op->hasAttr(kRoundsOnceAttr) && (!target.hasFusedMultiplyAdd || target.isInterpreted))
+  if (op->hasAttr(kRoundsOnceAttr) && (!machine.hasFusedMultiplyAdd || machine.isInterpreted))
     return [](const Terms &x) { return Terms{unroundedMultiplyAdd(x[0], x[1], x[2])}; };
   static const llvm::StringMap<Expansion> kExpansions = {
       {"arith.remf", binary<formula::fmod>},
@@ -154,9 +154,9 @@ LogicalResult checkSupported(Operation *op) {
 /// Replaces one op, which may be on narrow floats, may lack an instruction, or both.
 class OpExpander {
 public:
-  OpExpander(Operation *op, const Target &target)
-      : op_(op), target_(target),
-        builder_(op->getLoc(), OpBuilder(op), target.hasFusedMultiplyAdd) {}
+  OpExpander(Operation *op, const Machine &machine)
+      : op_(op), machine_(machine),
+        builder_(op->getLoc(), OpBuilder(op), machine.hasFusedMultiplyAdd) {}
 
   void run() {
     Terms operands;
@@ -169,11 +169,11 @@ public:
   }
 
 private:
-  Term widen(Term x) { return isNarrowFloat(x.type()) ? widenToF32(x, target_) : x; }
+  Term widen(Term x) { return isNarrowFloat(x.type()) ? widenToF32(x, machine_) : x; }
 
   Term convertTo(Term x, Type type) {
     Type element = getElementTypeOrSelf(type);
-    return isNarrowFloat(type) ? roundToNarrow(x, cast<FloatType>(element), target_)
+    return isNarrowFloat(type) ? roundToNarrow(x, cast<FloatType>(element), machine_)
                                : convert(x, element);
   }
 
@@ -188,7 +188,7 @@ private:
       return {isFinite(operands[0]) & (abs(operands[0]) >= smallest)};
     }
 
-    if (Expansion expansion = expansionOf(op_, target_))
+    if (Expansion expansion = expansionOf(op_, machine_))
       return expansion(operands);
     return {cloneInF32(operands)};
   }
@@ -205,13 +205,13 @@ private:
   }
 
   Operation *op_;
-  const Target &target_;
+  const Machine &machine_;
   formula::Builder builder_;
 };
 
 } // namespace
 
-LogicalResult expandMath(func::FuncOp kernel, const Target &target) {
+LogicalResult expandMath(func::FuncOp kernel, const Machine &machine) {
   SmallVector<Operation *> ops;
   kernel.walk([&](Operation *op) {
     if (computes(op))
@@ -221,8 +221,8 @@ LogicalResult expandMath(func::FuncOp kernel, const Target &target) {
   for (Operation *op : ops) {
     if (failed(checkSupported(op)))
       return failure();
-    if (hasType(op, isNarrowFloat) || expansionOf(op, target) || isa<math::IsNormalOp>(op))
-      OpExpander(op, target).run();
+    if (hasType(op, isNarrowFloat) || expansionOf(op, machine) || isa<math::IsNormalOp>(op))
+      OpExpander(op, machine).run();
   }
 
   formula::carryNarrowFloatsAsBits(kernel);

@@ -6,7 +6,7 @@
 // special cases are computed beside the common one, and chosen with a select.
 #pragma once
 
-#include "compiler/ir/target.h"
+#include "compiler/schedule/machine.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
@@ -19,7 +19,7 @@ constexpr llvm::StringLiteral kMayFlushAttr = "tg.may_flush";
 /// `re` and `im` remain. Values of complex type are otherwise only selected, carried and stored.
 mlir::LogicalResult expandComplex(mlir::func::FuncOp kernel);
 
-/// Rewrites scalar and one-dimensional vector arithmetic as what `target` has instructions for.
+/// Rewrites scalar and one-dimensional vector arithmetic as what `machine` has instructions for.
 ///
 /// The `math` ops that remain are `absf`, `copysign`, `sqrt`, `floor`, `ceil`, `trunc`,
 /// `roundeven`, `absi`, `ctlz`, `cttz`, `ctpop`, and `fma` where the target has it. `arith.remf` is
@@ -27,6 +27,6 @@ mlir::LogicalResult expandComplex(mlir::func::FuncOp kernel);
 /// from f32.
 ///
 /// The new code depends on the rounding of each op: nothing may fuse or reorder it afterwards.
-mlir::LogicalResult expandMath(mlir::func::FuncOp kernel, const Target &target);
+mlir::LogicalResult expandMath(mlir::func::FuncOp kernel, const Machine &machine);
 
 } // namespace tegula

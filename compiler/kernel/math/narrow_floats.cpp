@@ -124,9 +124,9 @@ bool isNarrowFloat(Type type) {
   return element && element.getWidth() < 32;
 }
 
-Term widenToF32(Term narrow, const Target &target) {
+Term widenToF32(Term narrow, const Machine &machine) {
   Builder &builder = narrow.builder();
-  if (narrow.elementType().isF16() && target.hasHalfConversion)
+  if (narrow.elementType().isF16() && machine.hasHalfConversion)
     return convert(narrow, builder.getF32Type());
 
   Format format(narrow.elementType());
@@ -139,10 +139,10 @@ Term widenToF32(Term narrow, const Target &target) {
   return decode(code, format);
 }
 
-Term roundToNarrow(Term wide, FloatType element, const Target &target) {
+Term roundToNarrow(Term wide, FloatType element, const Machine &machine) {
   Builder &builder = wide.builder();
   Term x = wide.bitWidth() == 64 ? roundToOddF32(wide) : wide;
-  if (element.isF16() && target.hasHalfConversion)
+  if (element.isF16() && machine.hasHalfConversion)
     return convert(x, element);
 
   Format format(element);

@@ -5,8 +5,8 @@
 // integer arithmetic on the bits, since LLVM would call a helper function for them.
 #pragma once
 
-#include "compiler/ir/formula.h"
-#include "compiler/ir/target.h"
+#include "compiler/ir/dialect/formula.h"
+#include "compiler/schedule/machine.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
@@ -15,11 +15,11 @@ namespace tegula::formula {
 /// Whether `type` is a narrow float or a vector of them.
 bool isNarrowFloat(mlir::Type type);
 
-Term widenToF32(Term narrow, const Target &target);
+Term widenToF32(Term narrow, const Machine &machine);
 
 /// Rounds f32 or f64 to nearest, ties to even, as NumPy's ml_dtypes does. What is too large becomes
 /// infinity, or NaN in a format without infinity, or the largest number in one without either.
-Term roundToNarrow(Term wide, mlir::FloatType element, const Target &target);
+Term roundToNarrow(Term wide, mlir::FloatType element, const Machine &machine);
 
 /// Gives the narrow floats that are only selected, shuffled or carried by control flow the integer
 /// type of their width. LLVM would otherwise hold some as f32, and call a helper to get them back.

@@ -1,8 +1,8 @@
 #include "compiler/verify/reference/interpreter.h"
 
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/kernels.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/verify/forms.h"
 #include "compiler/verify/reference/tensor_ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

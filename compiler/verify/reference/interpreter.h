@@ -5,7 +5,7 @@
 // faults.
 #pragma once
 
-#include "compiler/ir/buffer_ops.h"
+#include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/verify/reference/scope.h"
 #include "runtime/base/status.h"
 

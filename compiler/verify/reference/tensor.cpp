@@ -1,6 +1,6 @@
 #include "compiler/verify/reference/tensor.h"
 
-#include "compiler/ir/constants.h"
+#include "compiler/ir/dialect/constants.h"
 
 #include <llvm/Support/MemAlloc.h>
 

@@ -1,7 +1,7 @@
 // The tensor ops, each as the loops of its definition.
 #pragma once
 
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/verify/reference/scalar_code.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>

@@ -13,7 +13,7 @@ Tensor subtract(GraphBuilder &builder, const Tensor &left, const Tensor &right) 
 }
 
 /// The first entry from `first` on that is largest by LAPACK's measure, |re| + |im|.
-Tensor choosePivots(GraphBuilder &builder, const Tensor &column, Index first) {
+Tensor choosePivots(GraphBuilder &builder, const Tensor &column, Size first) {
   Tensor sizes = map(builder, column, [&](Scalar x) {
     Scalar size = magnitude(realPart(x)) + magnitude(imaginaryPart(x));
     return where(builder.lessOrEqual(first, loopIndex(builder, 1)), size);
@@ -27,7 +27,7 @@ Tensor choosePivots(GraphBuilder &builder, const Tensor &column, Index first) {
   auto last = [&] { return convert(builder.scalar(sizes.shape[1] - 1), i32); };
   Tensor candidates =
       map(builder, sizes.shape, {perRow(sizes), perMatrix(largest)}, [&](Elements x) {
-        Index row = loopIndex(builder, 1);
+        Size row = loopIndex(builder, 1);
         return select(builder.less(row, first) | (x[0] < x[1]), last(),
                       convert(builder.scalar(row), i32));
       });
@@ -37,18 +37,18 @@ Tensor choosePivots(GraphBuilder &builder, const Tensor &column, Index first) {
 }
 
 /// The vectors with entry `step` and the entry at each one's pivot exchanged.
-Tensor exchange(GraphBuilder &builder, const Tensor &vectors, Index step, const Tensor &pivots) {
+Tensor exchange(GraphBuilder &builder, const Tensor &vectors, Size step, const Tensor &pivots) {
   return map(builder, vectors.shape, {perMatrix(pivots)}, [&](Elements x) {
-    Indices at = loopIndices(builder, 2);
-    Index pivot = minimum(maximum(toIndex(x[0]), 0), vectors.shape[1] - 1);
-    Index from =
+    Sizes at = loopIndices(builder, 2);
+    Size pivot = minimum(maximum(toIndex(x[0]), 0), vectors.shape[1] - 1);
+    Size from =
         select(builder.equal(at[1], step), pivot, select(builder.equal(at[1], pivot), step, at[1]));
     return extract(builder, vectors, {at[0], from});
   });
 }
 
 /// Brings the pivot's row up to row `step`, and clears the column below it.
-Tensor eliminateColumn(GraphBuilder &builder, const Tensor &matrices, Index step,
+Tensor eliminateColumn(GraphBuilder &builder, const Tensor &matrices, Size step,
                        const Tensor &pivots) {
   Tensor displacedRow = rowOf(builder, matrices, step);
   Tensor pivotRow = map(builder, displacedRow.shape, {perMatrix(pivots)}, [&](Elements x) {
@@ -66,7 +66,7 @@ Tensor eliminateColumn(GraphBuilder &builder, const Tensor &matrices, Index step
   return map(builder, matrices.shape, inputs, [&](Elements x) {
     Scalar inPivotRow = x[1];
     Scalar multiplier = x[3];
-    Indices at = loopIndices(builder, 3);
+    Sizes at = loopIndices(builder, 3);
     Scalar entry = select(builder.equal(at[1], step), inPivotRow,
                           select(builder.equal(at[1], toIndex(x[4])), x[2], x[0]));
 
@@ -79,14 +79,14 @@ Tensor eliminateColumn(GraphBuilder &builder, const Tensor &matrices, Index step
 
 Cholesky factorCholesky(GraphBuilder &builder, const Tensor &matrices) {
   // The rows still to come are zero, so they add nothing to a combination.
-  auto addRow = [&](Index step, const Tensors &state) -> Tensors {
+  auto addRow = [&](Size step, const Tensors &state) -> Tensors {
     Tensor weights = conjugated(builder, columnOf(builder, state[0], step));
     Tensor rest =
         subtract(builder, rowOf(builder, matrices, step), combineRows(builder, weights, state[0]));
 
     Read inputs[] = {perRow(rest), perMatrix(entryOf(builder, rest, step))};
     Tensor row = map(builder, rest.shape, inputs, [&](Elements x) {
-      Index column = loopIndex(builder, 1);
+      Size column = loopIndex(builder, 1);
       Scalar root = squareRoot(realPart(x[1]));
       return select(builder.equal(column, step), convert(root, x[0].type),
                     where(builder.less(step, column), divideBy(x[0], root)));
@@ -102,11 +102,11 @@ Cholesky factorCholesky(GraphBuilder &builder, const Tensor &matrices) {
 
 Tensor solveTriangular(GraphBuilder &builder, const Tensor &matrices, Triangle triangle,
                        const Tensor &rightSides) {
-  auto solveRow = [&](Index step, const Tensors &state) -> Tensors {
-    Index row = triangle.isLower ? step : rowsOf(matrices) - 1 - step;
+  auto solveRow = [&](Size step, const Tensors &state) -> Tensors {
+    Size row = triangle.isLower ? step : rowsOf(matrices) - 1 - step;
     Tensor coefficients = rowOf(builder, matrices, row);
     Tensor weights = map(builder, coefficients, [&](Scalar x) {
-      Index column = loopIndex(builder, 1);
+      Size column = loopIndex(builder, 1);
       return where(triangle.isLower ? builder.less(column, row) : builder.less(row, column), x);
     });
 
@@ -123,20 +123,20 @@ Tensor solveTriangular(GraphBuilder &builder, const Tensor &matrices, Triangle t
 }
 
 LowerUpper factorLowerUpper(GraphBuilder &builder, const Tensor &matrices) {
-  auto eliminate = [&](Index step, const Tensors &state) -> Tensors {
+  auto eliminate = [&](Size step, const Tensors &state) -> Tensors {
     Tensor pivots = choosePivots(builder, columnOf(builder, state[0], step), step);
     return {eliminateColumn(builder, state[0], step, pivots),
             withEntry(builder, state[1], step, pivots)};
   };
-  Index steps = minimum(rowsOf(matrices), columnsOf(matrices));
+  Size steps = minimum(rowsOf(matrices), columnsOf(matrices));
   Tensor pivots = filled(builder, {countOf(matrices), steps}, builder.getI32Type(), 0);
   Tensors state = repeat(builder, steps, {matrices, pivots}, eliminate);
   return {state[0], state[1], firstFailure(builder, state[0], isZero)};
 }
 
-Tensor permutationOf(GraphBuilder &builder, const Tensor &pivots, Index rows) {
+Tensor permutationOf(GraphBuilder &builder, const Tensor &pivots, Size rows) {
   Tensor unmoved = iota(builder, {countOf(pivots), rows}, pivots.element, 1);
-  return repeat(builder, pivots.shape[1], {unmoved}, [&](Index step, const Tensors &state) {
+  return repeat(builder, pivots.shape[1], {unmoved}, [&](Size step, const Tensors &state) {
     return Tensors{exchange(builder, state[0], step, entryOf(builder, pivots, step))};
   })[0];
 }

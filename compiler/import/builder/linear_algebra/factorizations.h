@@ -39,7 +39,7 @@ struct LowerUpper {
 LowerUpper factorLowerUpper(GraphBuilder &builder, const Tensor &matrices);
 
 /// The order in which the exchanges of `pivots` leave that many rows.
-Tensor permutationOf(GraphBuilder &builder, const Tensor &pivots, Index rows);
+Tensor permutationOf(GraphBuilder &builder, const Tensor &pivots, Size rows);
 
 // householder.cpp
 

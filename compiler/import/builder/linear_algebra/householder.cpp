@@ -10,9 +10,9 @@ namespace tegula::building::linear_algebra {
 namespace {
 
 /// The vector of reflection number `step`, from the column in which it is stored.
-Tensor unpackVector(GraphBuilder &builder, const Tensor &column, Index step) {
+Tensor unpackVector(GraphBuilder &builder, const Tensor &column, Size step) {
   return map(builder, column, [&](Scalar x) {
-    Index row = loopIndex(builder, 1);
+    Size row = loopIndex(builder, 1);
     return select(builder.equal(row, step), x.constant(1), where(builder.less(step, row), x));
   });
 }
@@ -33,8 +33,8 @@ struct Reflection {
   Tensor tau;
 };
 
-Reflection reflectionOf(GraphBuilder &builder, const Tensor &column, Index step) {
-  auto from = [&](const Tensor &vectors, Index first) {
+Reflection reflectionOf(GraphBuilder &builder, const Tensor &column, Size step) {
+  auto from = [&](const Tensor &vectors, Size first) {
     return map(builder, vectors, [&](Scalar x) {
       return where(builder.lessOrEqual(first, loopIndex(builder, 1)), x);
     });
@@ -64,7 +64,7 @@ Reflection reflectionOf(GraphBuilder &builder, const Tensor &column, Index step)
   Tensor diagonal = scaleEach(builder, numbers[1], scale, scaleBy);
   Read inputs[] = {perRow(column), perMatrix(diagonal), perRow(scaled), perMatrix(numbers[2])};
   Tensor packedColumn = map(builder, column.shape, inputs, [&](Elements x) {
-    Index row = loopIndex(builder, 1);
+    Size row = loopIndex(builder, 1);
     return select(builder.less(row, step), x[0],
                   select(builder.equal(row, step), x[1], x[2] / x[3]));
   });
@@ -74,20 +74,20 @@ Reflection reflectionOf(GraphBuilder &builder, const Tensor &column, Index step)
 } // namespace
 
 Reflections factorOrthogonal(GraphBuilder &builder, const Tensor &matrices) {
-  auto reflectColumn = [&](Index step, const Tensors &state) -> Tensors {
+  auto reflectColumn = [&](Size step, const Tensors &state) -> Tensors {
     auto [packedColumn, tau] = reflectionOf(builder, columnOf(builder, state[0], step), step);
     Tensor reflected = reflect(builder, state[0], unpackVector(builder, packedColumn, step),
                                conjugated(builder, tau));
 
     Read inputs[] = {readInOrder(state[0]), perRow(packedColumn), readInOrder(reflected)};
     Tensor factors = map(builder, matrices.shape, inputs, [&](Elements x) {
-      Index column = loopIndex(builder, 2);
+      Size column = loopIndex(builder, 2);
       return select(builder.less(column, step), x[0],
                     select(builder.equal(column, step), x[1], x[2]));
     });
     return {factors, withEntry(builder, state[1], step, tau)};
   };
-  Index steps = minimum(rowsOf(matrices), columnsOf(matrices));
+  Size steps = minimum(rowsOf(matrices), columnsOf(matrices));
   Tensor taus = filled(builder, {countOf(matrices), steps}, matrices.element, 0);
   Tensors state = repeat(builder, steps, {matrices, taus}, reflectColumn);
   return {state[0], state[1]};
@@ -95,9 +95,9 @@ Reflections factorOrthogonal(GraphBuilder &builder, const Tensor &matrices) {
 
 Tensor applyReflections(GraphBuilder &builder, const Reflections &reflections,
                         const Tensor &matrices) {
-  Index steps = reflections.taus.shape[1];
-  return repeat(builder, steps, {matrices}, [&](Index done, const Tensors &state) {
-    Index step = steps - 1 - done;
+  Size steps = reflections.taus.shape[1];
+  return repeat(builder, steps, {matrices}, [&](Size done, const Tensors &state) {
+    Size step = steps - 1 - done;
     Tensor vector = unpackVector(builder, columnOf(builder, reflections.factors, step), step);
     return Tensors{reflect(builder, state[0], vector, entryOf(builder, reflections.taus, step))};
   })[0];

@@ -26,19 +26,19 @@ double epsilonOf(Type real) {
 /// One round of a sweep.
 class Round {
 public:
-  Round(GraphBuilder &builder, Index number, Index size)
+  Round(GraphBuilder &builder, Size number, Size size)
       : builder_(builder), number_(number), size_(size) {}
 
-  Index partnerOf(Index row) const {
+  Size partnerOf(Size row) const {
     return select(builder_.lessOrEqual(row, number_), number_ - row, number_ - row + size_);
   }
 
   /// Finds each row's rotation from its diagonal entry and its coupling to its partner. A pair is
   /// left alone if the coupling is within `roundings` rounding errors of nothing.
-  void plan(const Tensor &diagonal, const Tensor &couplings, Index roundings) {
+  void plan(const Tensor &diagonal, const Tensor &couplings, Size roundings) {
     Tensors results = mapMany(builder_, diagonal.shape, {perRow(diagonal)}, [&](Elements own) {
-      Indices at = loopIndices(builder_, 2);
-      Index partner = partnerOf(at[1]);
+      Sizes at = loopIndices(builder_, 2);
+      Size partner = partnerOf(at[1]);
       Scalar other = extract(builder_, diagonal, {at[0], partner});
 
       // Both rows of a pair read the same number, so that their rotations agree exactly.
@@ -59,7 +59,7 @@ public:
   Tensor rotateRows(const Tensor &matrices) const {
     Read inputs[] = {readInOrder(matrices), perRow(versines_), perRow(sines_)};
     return map(builder_, matrices.shape, inputs, [&](Elements x) {
-      Indices at = loopIndices(builder_, 3);
+      Sizes at = loopIndices(builder_, 3);
       Scalar other = extract(builder_, matrices, {at[0], partnerOf(at[1]), at[2]});
       return x[0] - (scaleBy(x[0], x[1]) + x[2] * other);
     });
@@ -69,7 +69,7 @@ public:
   Tensor rotateBothSides(const Tensor &matrices) const {
     Tensor rotated = rotateRows(adjoint(builder_, rotateRows(matrices)));
     return map(builder_, rotated.shape, {readInOrder(rotated), perRow(diagonal_)}, [&](Elements x) {
-      Indices at = loopIndices(builder_, 3);
+      Sizes at = loopIndices(builder_, 3);
       return select(builder_.equal(at[1], at[2]), convert(x[1], x[0].type),
                     where(~builder_.equal(partnerOf(at[1]), at[2]), x[0]));
     });
@@ -83,7 +83,7 @@ public:
 
 private:
   /// The matrices are scaled to a largest entry of 1, so the floor is far below their precision.
-  Scalar threshold(Scalar own, Scalar other, Index roundings) const {
+  Scalar threshold(Scalar own, Scalar other, Size roundings) const {
     double epsilon = epsilonOf(own.type);
     Scalar mean = squareRoot(magnitude(own)) * squareRoot(magnitude(other));
     Scalar errors = squareRoot(convert(builder_.scalar(roundings), own.type));
@@ -106,8 +106,8 @@ private:
   }
 
   GraphBuilder &builder_;
-  Index number_;
-  Index size_;
+  Size number_;
+  Size size_;
   Tensor versines_;
   Tensor sines_;
   Tensor diagonal_;
@@ -125,11 +125,11 @@ struct Converged {
 /// Sweeps until nothing turns. `turn` plans a round and applies it to the matrices.
 Converged sweep(GraphBuilder &builder, const Tensor &matrices,
                 function_ref<Tensor(Round &, const Tensor &)> turn) {
-  Index size = rowsOf(matrices);
+  Size size = rowsOf(matrices);
   auto flags = [&](bool truth) {
     return filled(builder, {countOf(matrices), size}, builder.getI1Type(), truth ? 1 : 0);
   };
-  auto playRound = [&](Index number, const Tensors &state) -> Tensors {
+  auto playRound = [&](Size number, const Tensors &state) -> Tensors {
     Round round(builder, number, size);
     Tensor turned = turn(round, state[0]);
     return {turned, round.rotateRows(state[1]), round.markTurns(state[2])};
@@ -176,7 +176,7 @@ Tensor ascendingOrder(GraphBuilder &builder, const Tensor &values) {
 /// Reorders the entries of vectors, or the rows of matrices.
 Tensor reorder(GraphBuilder &builder, const Tensor &stack, const Tensor &order) {
   return map(builder, stack.shape, {perRow(order)}, [&](Elements x) {
-    Indices at = loopIndices(builder, stack.rank());
+    Sizes at = loopIndices(builder, stack.rank());
     at[1] = toIndex(x[0]);
     return extract(builder, stack, at);
   });
@@ -184,7 +184,7 @@ Tensor reorder(GraphBuilder &builder, const Tensor &stack, const Tensor &order) 
 
 Tensor turnHermitian(GraphBuilder &builder, Round &round, const Tensor &matrices) {
   Tensor diagonal = map(builder, diagonalOf(builder, matrices), realPart);
-  Tensor couplings = generate(builder, diagonal.shape, [&](Indices at) {
+  Tensor couplings = generate(builder, diagonal.shape, [&](Sizes at) {
     return extract(builder, matrices, {at[0], at[1], round.partnerOf(at[1])});
   });
   round.plan(diagonal, couplings, 1);
@@ -194,7 +194,7 @@ Tensor turnHermitian(GraphBuilder &builder, Round &round, const Tensor &matrices
 /// The same for the matrix of the rows' inner products, which is never formed in full.
 Tensor turnRows(GraphBuilder &builder, Round &round, const Tensor &matrices) {
   Tensors terms = mapMany(builder, matrices.shape, {readInOrder(matrices)}, [&](Elements x) {
-    Indices at = loopIndices(builder, 3);
+    Sizes at = loopIndices(builder, 3);
     Scalar other = extract(builder, matrices, {at[0], round.partnerOf(at[1]), at[2]});
     return Scalars{squaredMagnitude(x[0]), x[0] * conjugate(other)};
   });
@@ -211,7 +211,7 @@ Tensor turnRows(GraphBuilder &builder, Round &round, const Tensor &matrices) {
 
 /// That many columns of Q times the matrix that has `corner` at its top left, and is otherwise I.
 Tensor extendByReflections(GraphBuilder &builder, const Reflections &reflections,
-                           const Tensor &corner, Index columns) {
+                           const Tensor &corner, Size columns) {
   Shape shape = {countOf(corner), rowsOf(reflections.factors), columns};
   Tensor extended =
       updateSlice(builder, identity(builder, shape, corner.element), corner, {0, 0, 0});
@@ -220,7 +220,7 @@ Tensor extendByReflections(GraphBuilder &builder, const Reflections &reflections
 
 /// Orthonormal columns in the directions of the orthogonal `columns`. Dividing by the lengths would
 /// not do, because some may be zero, and more may be wanted.
-Tensor orthonormalize(GraphBuilder &builder, const Tensor &columns, Index wanted) {
+Tensor orthonormalize(GraphBuilder &builder, const Tensor &columns, Size wanted) {
   Reflections reflections = factorOrthogonal(builder, columns);
   Shape square = {countOf(columns), columnsOf(columns), columnsOf(columns)};
   Tensor signs =
@@ -237,7 +237,7 @@ Tensor orthonormalize(GraphBuilder &builder, const Tensor &columns, Index wanted
 Eigensystem findEigensystem(GraphBuilder &builder, const Tensor &matrices) {
   Read inputs[] = {readInOrder(matrices), readAlong(matrices, {0, 2, 1})};
   Tensor whole = map(builder, matrices.shape, inputs, [&](Elements x) {
-    Indices at = loopIndices(builder, 3);
+    Sizes at = loopIndices(builder, 3);
     return select(builder.equal(at[1], at[2]), convert(realPart(x[0]), x[0].type),
                   select(builder.less(at[1], at[2]), x[0], conjugate(x[1])));
   });
@@ -256,7 +256,7 @@ Eigensystem findEigensystem(GraphBuilder &builder, const Tensor &matrices) {
 
 SingularSystem findSingularSystem(GraphBuilder &builder, const Tensor &matrices, Vectors vectors) {
   // R has the same singular values, no more rows than columns, and converges sooner.
-  Index count = minimum(rowsOf(matrices), columnsOf(matrices));
+  Size count = minimum(rowsOf(matrices), columnsOf(matrices));
   Tensor scale = scaleOf(builder, matrices, 1);
   Reflections reflections =
       factorOrthogonal(builder, scaleEach(builder, matrices, scale, divideBy));

@@ -62,8 +62,8 @@ Scalar where(Scalar condition, Scalar number) {
   return select(condition, number, number.constant(0));
 }
 
-Tensors repeat(GraphBuilder &builder, Index count, const Tensors &state,
-               function_ref<Tensors(Index, const Tensors &)> step) {
+Tensors repeat(GraphBuilder &builder, Size count, const Tensors &state,
+               function_ref<Tensors(Size, const Tensors &)> step) {
   if (count.is(0))
     return state;
 
@@ -78,7 +78,7 @@ Tensors repeat(GraphBuilder &builder, Index count, const Tensors &state,
   return withValues(state, loop.getResults());
 }
 
-Tensors repeatWhileAny(GraphBuilder &builder, Index limit, const Tensors &state,
+Tensors repeatWhileAny(GraphBuilder &builder, Size limit, const Tensors &state,
                        function_ref<Tensors(const Tensors &)> step) {
   // The counter is carried last.
   SmallVector<Value> initial = valuesOf(state);
@@ -98,45 +98,45 @@ Tensors repeatWhileAny(GraphBuilder &builder, Index limit, const Tensors &state,
   builder.inBlock(*loop.getAfterBody(), [&] {
     ValueRange values = loop.getAfterArguments();
     SmallVector<Value> next = carried(builder, step(withValues(state, values)), state);
-    next.push_back(builder.valueOf(Index(builder, values.back()) + 1));
+    next.push_back(builder.valueOf(Size(builder, values.back()) + 1));
     scf::YieldOp::create(builder, next);
   });
   return withValues(state, loop.getResults());
 }
 
-Tensor rowOf(GraphBuilder &builder, const Tensor &matrices, Index row) {
+Tensor rowOf(GraphBuilder &builder, const Tensor &matrices, Size row) {
   return generate(builder, {countOf(matrices), columnsOf(matrices)},
-                  [&](Indices at) { return extract(builder, matrices, {at[0], row, at[1]}); });
+                  [&](Sizes at) { return extract(builder, matrices, {at[0], row, at[1]}); });
 }
 
-Tensor columnOf(GraphBuilder &builder, const Tensor &matrices, Index column) {
+Tensor columnOf(GraphBuilder &builder, const Tensor &matrices, Size column) {
   return generate(builder, {countOf(matrices), rowsOf(matrices)},
-                  [&](Indices at) { return extract(builder, matrices, {at[0], at[1], column}); });
+                  [&](Sizes at) { return extract(builder, matrices, {at[0], at[1], column}); });
 }
 
 Tensor diagonalOf(GraphBuilder &builder, const Tensor &matrices) {
   return generate(builder, {countOf(matrices), minimum(rowsOf(matrices), columnsOf(matrices))},
-                  [&](Indices at) { return extract(builder, matrices, {at[0], at[1], at[1]}); });
+                  [&](Sizes at) { return extract(builder, matrices, {at[0], at[1], at[1]}); });
 }
 
-Tensor entryOf(GraphBuilder &builder, const Tensor &vectors, Index position) {
+Tensor entryOf(GraphBuilder &builder, const Tensor &vectors, Size position) {
   return generate(builder, {countOf(vectors)},
-                  [&](Indices at) { return extract(builder, vectors, {at[0], position}); });
+                  [&](Sizes at) { return extract(builder, vectors, {at[0], position}); });
 }
 
-Tensor withRow(GraphBuilder &builder, const Tensor &matrices, Index row, const Tensor &vectors) {
+Tensor withRow(GraphBuilder &builder, const Tensor &matrices, Size row, const Tensor &vectors) {
   Tensor update = reshape(builder, vectors, {countOf(matrices), 1, columnsOf(matrices)});
   return updateSlice(builder, matrices, update, {0, row, 0});
 }
 
-Tensor withEntry(GraphBuilder &builder, const Tensor &vectors, Index position,
+Tensor withEntry(GraphBuilder &builder, const Tensor &vectors, Size position,
                  const Tensor &numbers) {
   Tensor update = reshape(builder, numbers, {countOf(vectors), 1});
   return updateSlice(builder, vectors, update, {0, position});
 }
 
-Tensor identity(GraphBuilder &builder, ArrayRef<Index> shape, Type element) {
-  return generate(builder, shape, [&](Indices at) {
+Tensor identity(GraphBuilder &builder, ArrayRef<Size> shape, Type element) {
+  return generate(builder, shape, [&](Sizes at) {
     return where(builder.equal(at[1], at[2]), builder.constant(element, 1));
   });
 }

@@ -10,13 +10,13 @@
 
 namespace tegula::building::linear_algebra {
 
-inline Index countOf(const Tensor &stack) {
+inline Size countOf(const Tensor &stack) {
   return stack.shape[0];
 }
-inline Index rowsOf(const Tensor &matrices) {
+inline Size rowsOf(const Tensor &matrices) {
   return matrices.shape[1];
 }
-inline Index columnsOf(const Tensor &matrices) {
+inline Size columnsOf(const Tensor &matrices) {
   return matrices.shape[2];
 }
 
@@ -45,23 +45,23 @@ Scalar isZero(Scalar number);
 Scalar where(Scalar condition, Scalar number);
 
 /// A host loop. `step` takes the numbers from 0 up to `count`, and returns tensors like `state`.
-Tensors repeat(GraphBuilder &builder, Index count, const Tensors &state,
-               llvm::function_ref<Tensors(Index, const Tensors &)> step);
+Tensors repeat(GraphBuilder &builder, Size count, const Tensors &state,
+               llvm::function_ref<Tensors(Size, const Tensors &)> step);
 
 /// The same, but it also ends once the state's last tensor, of booleans, is false throughout.
-Tensors repeatWhileAny(GraphBuilder &builder, Index limit, const Tensors &state,
+Tensors repeatWhileAny(GraphBuilder &builder, Size limit, const Tensors &state,
                        llvm::function_ref<Tensors(const Tensors &)> step);
 
-Tensor rowOf(GraphBuilder &builder, const Tensor &matrices, Index row);
-Tensor columnOf(GraphBuilder &builder, const Tensor &matrices, Index column);
+Tensor rowOf(GraphBuilder &builder, const Tensor &matrices, Size row);
+Tensor columnOf(GraphBuilder &builder, const Tensor &matrices, Size column);
 Tensor diagonalOf(GraphBuilder &builder, const Tensor &matrices);
 /// Element `position` of each vector.
-Tensor entryOf(GraphBuilder &builder, const Tensor &vectors, Index position);
-Tensor withRow(GraphBuilder &builder, const Tensor &matrices, Index row, const Tensor &vectors);
-Tensor withEntry(GraphBuilder &builder, const Tensor &vectors, Index position,
+Tensor entryOf(GraphBuilder &builder, const Tensor &vectors, Size position);
+Tensor withRow(GraphBuilder &builder, const Tensor &matrices, Size row, const Tensor &vectors);
+Tensor withEntry(GraphBuilder &builder, const Tensor &vectors, Size position,
                  const Tensor &numbers);
 
-Tensor identity(GraphBuilder &builder, llvm::ArrayRef<Index> shape, mlir::Type element);
+Tensor identity(GraphBuilder &builder, llvm::ArrayRef<Size> shape, mlir::Type element);
 Tensor transposed(GraphBuilder &builder, const Tensor &matrices);
 Tensor conjugated(GraphBuilder &builder, const Tensor &tensor);
 Tensor adjoint(GraphBuilder &builder, const Tensor &matrices);

@@ -15,7 +15,7 @@ Tensor multiplyHeads(GraphBuilder &builder, const Tensor &left, const Tensor &ri
                      const std::string &ofLeft, const std::string &ofRight,
                      const std::string &ofResult) {
   const Shape &shape = left.shape;
-  Index sharers = divideEvenly(builder, shape[1], right.shape[1]);
+  Size sharers = divideEvenly(builder, shape[1], right.shape[1]);
   if (sharers.is(1) || builder.hasFailed())
     return sumOfProducts(builder, "bh" + ofLeft + ",bh" + ofRight + "->bh" + ofResult, left, right);
 
@@ -29,7 +29,7 @@ Tensor multiplyHeads(GraphBuilder &builder, const Tensor &left, const Tensor &ri
 Tensor applyMask(GraphBuilder &builder, const Tensor &scores, Tensor mask) {
   if (!hasKind(mask.element, kBoolean))
     mask = convert(builder, mask, scores.element);
-  Index missing = builder.resolve(scores.shape[3]) - builder.resolve(mask.shape.back());
+  Size missing = builder.resolve(scores.shape[3]) - builder.resolve(mask.shape.back());
   checkSize(builder, missing);
   if (builder.hasFailed())
     return scores;
@@ -44,7 +44,7 @@ Tensor applyMask(GraphBuilder &builder, const Tensor &scores, Tensor mask) {
   });
 }
 
-Visibility readVisibility(Node &node, Index queryCount) {
+Visibility readVisibility(Node &node, Size queryCount) {
   GraphBuilder &builder = node.builder;
   Visibility visibility{node.integer("left_window_size", -1),
                         node.integer("right_window_size", -1)};
@@ -139,7 +139,7 @@ constexpr Rule kRules[] = {
 
 } // namespace
 
-Tensor splitHeads(GraphBuilder &builder, const Tensor &tensor, Index heads) {
+Tensor splitHeads(GraphBuilder &builder, const Tensor &tensor, Size heads) {
   const Shape &shape = tensor.shape;
   Shape split = {shape[0], shape[1], heads, divideEvenly(builder, shape[2], heads)};
   return moveAxis(builder, reshape(builder, tensor, split), 2, 1);
@@ -159,7 +159,7 @@ Tensor afterPast(GraphBuilder &builder, const Tensor &past, const Tensor &curren
 Tensor attentionScores(Node &node, Tensor queries, Tensor keys) {
   GraphBuilder &builder = node.builder;
   double given = node.number("scale", 0);
-  Index features = queries.shape[3];
+  Size features = queries.shape[3];
   auto scale = [&](Type type) {
     return node.get("scale") && (given != 0 || !node.rule.name.starts_with("com.microsoft"))
                ? builder.constant(type, given)
@@ -195,8 +195,8 @@ Tensor hideKeys(GraphBuilder &builder, const Tensor &scores, const Visibility &v
   if (visibility.lengths.value)
     inputs.push_back(alongAxis(builder, visibility.lengths, 0, 4));
   return applyTo(builder, inputs, [&](Elements x) {
-    Index key = loopIndex(builder, 3);
-    Index ahead = key - (loopIndex(builder, 2) + toIndex(x[1]));
+    Size key = loopIndex(builder, 3);
+    Size ahead = key - (loopIndex(builder, 2) + toIndex(x[1]));
     Scalar isSeen = x.size() > 2 ? builder.less(key, toIndex(x[2])) : builder.boolean(true);
     if (visibility.before >= 0)
       isSeen = isSeen & builder.lessOrEqual(-visibility.before, ahead);
@@ -212,8 +212,8 @@ Tensor mixValues(GraphBuilder &builder, const Tensor &weights, const Tensor &val
 
 Tensor rotate(GraphBuilder &builder, const Tensor &tensor, const Tensor &cosines,
               const Tensor &sines, bool isInterleaved) {
-  Index pairs = cosines.shape[2];
-  Index rest = tensor.shape[3] - pairs * 2;
+  Size pairs = cosines.shape[2];
+  Size rest = tensor.shape[3] - pairs * 2;
   checkSize(builder, rest);
   if (builder.hasFailed())
     return tensor;

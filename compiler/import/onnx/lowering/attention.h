@@ -10,7 +10,7 @@
 namespace tegula::onnx {
 
 /// From (batch, positions, heads * features), and back.
-Tensor splitHeads(GraphBuilder &builder, const Tensor &tensor, Index heads);
+Tensor splitHeads(GraphBuilder &builder, const Tensor &tensor, Size heads);
 Tensor joinHeads(GraphBuilder &builder, const Tensor &tensor);
 /// Leaves `current` alone if there is no past.
 Tensor afterPast(GraphBuilder &builder, const Tensor &past, const Tensor &current);

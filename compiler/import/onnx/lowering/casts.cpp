@@ -78,7 +78,7 @@ struct Packing {
     widthBits = llvm::Log2_64_Ceil(combinations);
   }
 
-  Index words(Index codes, int64_t wordBits) const {
+  Size words(Size codes, int64_t wordBits) const {
     return divideRoundingUp(divideRoundingUp(codes, size) * widthBits, wordBits);
   }
 
@@ -90,8 +90,8 @@ struct Packing {
 };
 
 /// The element at `index` along an axis as 64 bits, or zero past the end.
-Scalar readOrZero(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Indices position,
-                  Index index) {
+Scalar readOrZero(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Sizes position,
+                  Size index) {
   Type wide = builder.getIntegerType(64, /*isSigned=*/false);
   position[axis] = minimum(index, tensor.shape[axis] - 1);
   Scalar element = convert(extract(builder, tensor, position), wide);
@@ -99,15 +99,15 @@ Scalar readOrZero(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Ind
 }
 
 /// Reads a stream of `fromBits` bits an element as one of `toBits`, which may come with more above.
-Scalar recut(GraphBuilder &builder, const Tensor &stream, int64_t axis, const Indices &position,
+Scalar recut(GraphBuilder &builder, const Tensor &stream, int64_t axis, const Sizes &position,
              int64_t fromBits, int64_t toBits) {
-  Index firstBit = position[axis] * toBits;
-  Index skipped = firstBit % fromBits;
+  Size firstBit = position[axis] * toBits;
+  Size skipped = firstBit % fromBits;
   Scalar result = readOrZero(builder, stream, axis, position, firstBit / fromBits);
   result = result >> numberOf(builder, skipped, result.type);
   for (int64_t next = 1; (next - 1) * fromBits < toBits - 1; ++next) {
     Scalar more = readOrZero(builder, stream, axis, position, firstBit / fromBits + next);
-    Index shift = next * fromBits - skipped;
+    Size shift = next * fromBits - skipped;
     more = more << numberOf(builder, minimum(shift, 63), more.type);
     result = result | select(builder.less(shift, toBits), more, more.bits(0));
   }
@@ -123,10 +123,10 @@ Tensors lowerPack(Node &node) {
   if (!node.require(hasKind(word, kUnsigned), "expected unsigned words"))
     return {};
 
-  Index length = codes.shape[axis];
+  Size length = codes.shape[axis];
   Tensor groups =
       generate(builder, withSize(codes.shape, axis, divideRoundingUp(length, packing.size)),
-               [&](const Indices &at) {
+               [&](const Sizes &at) {
                  Scalar sum = readOrZero(builder, codes, axis, at, at[axis] * packing.size);
                  for (int64_t digit = 1; digit < packing.size; ++digit)
                    sum =
@@ -135,7 +135,7 @@ Tensors lowerPack(Node &node) {
                  return sum;
                });
   Shape shape = withSize(codes.shape, axis, packing.words(length, bitWidth(word)));
-  return {generate(builder, shape, [&](const Indices &at) {
+  return {generate(builder, shape, [&](const Sizes &at) {
     return convert(recut(builder, groups, axis, at, packing.widthBits, bitWidth(word)), word);
   })};
 }
@@ -145,14 +145,14 @@ Tensors lowerUnpack(Node &node) {
   const Tensor &words = node[0];
   Packing packing(node);
   int64_t axis = node.axis("axis", words.rank(), -1);
-  Index length = node.sizesIn(1, 1)[0];
+  Size length = node.sizesIn(1, 1)[0];
   int64_t wordBits = bitWidth(words.element);
   if (!node.require(hasKind(words.element, kUnsigned), "expected unsigned words"))
     return {};
   builder.unify(words.shape[axis], packing.words(length, wordBits), "the words given and needed");
 
-  Tensor weights = vectorOf(builder, Indices(packing.weights.begin(), packing.weights.end()));
-  return {generate(builder, withSize(words.shape, axis, length), [&](const Indices &at) {
+  Tensor weights = vectorOf(builder, Sizes(packing.weights.begin(), packing.weights.end()));
+  return {generate(builder, withSize(words.shape, axis, length), [&](const Sizes &at) {
     Scalar group = recut(builder, words, axis, withSize(at, axis, at[axis] / packing.size),
                          wordBits, packing.widthBits);
     group = group & group.bits(APInt::getLowBitsSet(64, packing.widthBits));

@@ -21,7 +21,7 @@ Tensors lowerIf(Node &node) {
 /// The body's condition counts even where the loop has none to start with, as in ONNX Runtime.
 Tensors lowerLoop(Node &node) {
   GraphBuilder &builder = node.builder;
-  std::optional<Index> count;
+  std::optional<Size> count;
   if (node.has(0))
     count = maximum(node.integerIn(0), 0);
   Tensors state = {node.has(1) ? node.scalar(1) : filled(builder, {}, builder.getI1Type(), 1)};
@@ -29,7 +29,7 @@ Tensors lowerLoop(Node &node) {
     if (node.require(node.has(number), "input " + Twine(number) + " is missing"))
       state.push_back(node[number]);
 
-  auto step = [&](Index number, Tensors arguments) {
+  auto step = [&](Size number, Tensors arguments) {
     arguments.insert(arguments.begin(), reshape(builder, vectorOf(builder, number), {}));
     Tensors next = node.call("body", arguments);
     if (node.require(!next.empty() && hasKind(next[0].element, kBoolean),
@@ -43,12 +43,12 @@ Tensors lowerLoop(Node &node) {
 
 /// Scans along the first axis of each sequence, of which there is at least one.
 Tensors scanFirstAxis(Node &node, const Tensors &state, ArrayRef<Tensor> sequences,
-                      ArrayRef<Index> directions) {
+                      ArrayRef<Size> directions) {
   GraphBuilder &builder = node.builder;
-  Index length = sequences[0].shape[0];
+  Size length = sequences[0].shape[0];
   for (const Tensor &sequence : sequences)
     length = builder.unify(length, sequence.shape[0], "the lengths of the scanned inputs");
-  return iterate(builder, length, state, [&](Index number, Tensors arguments) {
+  return iterate(builder, length, state, [&](Size number, Tensors arguments) {
     for (auto [sequence, direction] : llvm::zip(sequences, directions))
       arguments.push_back(
           sliceAt(builder, sequence, 0, direction.is(0) ? number : length - 1 - number));
@@ -59,7 +59,7 @@ Tensors scanFirstAxis(Node &node, const Tensors &state, ArrayRef<Tensor> sequenc
 /// In opset 8 every tensor has a batch as its first axis, and the first input gives lengths.
 Tensors lowerBatchedScan(Node &node, int64_t sequenceCount) {
   GraphBuilder &builder = node.builder;
-  Indices directions = node.integers("directions", sequenceCount, 0);
+  Sizes directions = node.integers("directions", sequenceCount, 0);
   ArrayRef<Tensor> inputs = ArrayRef(node.inputs).drop_front();
   for (auto [number, input] : llvm::enumerate(inputs))
     if (node.require(input.rank() > (number + sequenceCount < inputs.size() ? 0 : 1),
@@ -68,7 +68,7 @@ Tensors lowerBatchedScan(Node &node, int64_t sequenceCount) {
   if (!node.require(!node.has(0), "sequence lengths are not supported"))
     return {};
 
-  return iterate(builder, inputs[0].shape[0], {}, [&](Index number, const Tensors &) {
+  return iterate(builder, inputs[0].shape[0], {}, [&](Size number, const Tensors &) {
     Tensors own;
     for (const Tensor &input : inputs)
       own.push_back(sliceAt(builder, input, 0, number));
@@ -91,9 +91,9 @@ Tensors lowerScan(Node &node) {
     return lowerBatchedScan(node, sequenceCount);
 
   Tensors sequences(ArrayRef(node.inputs).take_back(sequenceCount));
-  Indices inputAxes = node.integers("scan_input_axes", sequenceCount, 0);
+  Sizes inputAxes = node.integers("scan_input_axes", sequenceCount, 0);
   for (auto [sequence, given] : llvm::zip(sequences, inputAxes)) {
-    Index axis = node.axes(ArrayRef(given), sequence.rank())[0];
+    Size axis = node.axes(ArrayRef(given), sequence.rank())[0];
     if (node.hasFailed())
       return {};
     sequence = moveAxis(builder, sequence, axis.constant(), 0);
@@ -102,13 +102,13 @@ Tensors lowerScan(Node &node) {
   Tensors results =
       scanFirstAxis(node, Tensors(ArrayRef(node.inputs).take_front(stateCount)), sequences,
                     node.integers("scan_input_directions", sequenceCount, 0));
-  Indices outputAxes = node.integers("scan_output_axes", outputCount, 0);
-  Indices directions = node.integers("scan_output_directions", outputCount, 0);
+  Sizes outputAxes = node.integers("scan_output_axes", outputCount, 0);
+  Sizes directions = node.integers("scan_output_directions", outputCount, 0);
   if (node.hasFailed())
     return {};
   for (auto [stack, given, direction] :
        llvm::zip(llvm::drop_begin(results, stateCount), outputAxes, directions)) {
-    Index axis = node.axes(ArrayRef(given), stack.rank())[0];
+    Size axis = node.axes(ArrayRef(given), stack.rank())[0];
     if (node.hasFailed())
       return {};
     stack =

@@ -11,7 +11,7 @@ using namespace mlir;
 namespace tegula::onnx {
 namespace {
 
-ArrayRef<Index> spatialSizes(const Tensor &tensor) {
+ArrayRef<Size> spatialSizes(const Tensor &tensor) {
   return ArrayRef(tensor.shape).drop_front(2);
 }
 
@@ -25,22 +25,22 @@ StringRef automaticPadding(Node &node) {
              : node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
-Index spanOf(const Window &window) {
+Size spanOf(const Window &window) {
   return (window.size - 1) * window.dilation + 1;
 }
 
 /// Half on each side. What is odd goes to the end for SAME_UPPER, and else to the start.
-Padding splitPadding(Index total, StringRef mode) {
-  Index half = maximum(total, 0) / 2 - divideRoundingUp(maximum(0 - total, 0), 2);
+Padding splitPadding(Size total, StringRef mode) {
+  Size half = maximum(total, 0) / 2 - divideRoundingUp(maximum(0 - total, 0), 2);
   return mode == "SAME_UPPER" ? Padding{half, total - half} : Padding{total - half, half};
 }
 
 /// `readWindows` with `auto_pad` applied, over the spatial axes of `input`.
-Windows slidingWindows(Node &node, const Tensor &input, ArrayRef<Index> sizes) {
+Windows slidingWindows(Node &node, const Tensor &input, ArrayRef<Size> sizes) {
   Windows windows = readWindows(node, sizes);
   StringRef mode = automaticPadding(node);
   for (auto [window, length] : llvm::zip(windows, spatialSizes(input))) {
-    Index slack = window.stride - 1 - (length + (window.stride - 1)) % window.stride;
+    Size slack = window.stride - 1 - (length + (window.stride - 1)) % window.stride;
     if (mode == "VALID")
       window.padding = {};
     else if (mode != "NOTSET")
@@ -67,21 +67,21 @@ Tensors lowerConvTranspose(Node &node) {
 
   int64_t count = input.rank() - 2;
   Windows windows = readWindows(node, spatialSizes(node[1]));
-  Indices extra = node.integers("output_padding", count, 0);
+  Sizes extra = node.integers("output_padding", count, 0);
   Dimensions wanted = node.integers("output_shape");
   StringRef mode = automaticPadding(node);
   if (!node.require(wanted.empty() || std::ssize(wanted) >= count, "'output_shape' is too short"))
     return {};
   for (auto [axis, window] : llvm::enumerate(windows)) {
-    Index length = input.shape[axis + 2];
-    Index reach = spanOf(window) + extra[axis] - window.stride;
+    Size length = input.shape[axis + 2];
+    Size reach = spanOf(window) + extra[axis] - window.stride;
     Padding cut = mode == "VALID" ? Padding() : window.padding;
     if (!wanted.empty())
       cut =
           splitPadding(length * window.stride + reach - wanted[wanted.size() - count + axis], mode);
     else if (mode.starts_with("SAME"))
       cut = splitPadding(reach, mode);
-    Index full = spanOf(window) - 1;
+    Size full = spanOf(window) - 1;
     window.padding = {full - cut.low, full - cut.high + extra[axis], window.stride};
     window.stride = 1;
   }
@@ -142,9 +142,9 @@ Windows poolingWindows(Node &node, SmallVectorImpl<Padding> &declared) {
       continue;
 
     // One more window may hang over the end, as long as it starts before the padding there.
-    Index most = maximum(length + window.padding.low - 1, 0) / window.stride;
-    Index last = divideRoundingUp(maximum(window.padding.paddedSize(length) - spanOf(window), 0),
-                                  window.stride);
+    Size most = maximum(length + window.padding.low - 1, 0) / window.stride;
+    Size last = divideRoundingUp(maximum(window.padding.paddedSize(length) - spanOf(window), 0),
+                                 window.stride);
     window.padding.high =
         minimum(last, most) * window.stride + spanOf(window) - length - window.padding.low;
   }
@@ -181,7 +181,7 @@ Tensor findMaxima(Node &node, const Tensor &maxima, const Windows &windows, bool
   return reduce(
       builder, nest.loops, {readInOrder(maxima), extentsOf(builder, nest.loops, nest.inner())},
       filled(builder, nest.places, number, -1), nest.outer(), [&](Elements found, Elements most) {
-        Indices position = nest.position(builder);
+        Sizes position = nest.position(builder);
         Scalar isWanted = found[0] < 0;
         for (auto [index, window, size] : llvm::zip(position, windows, input.shape)) {
           index = index - window.padding.low;
@@ -189,7 +189,7 @@ Tensor findMaxima(Node &node, const Tensor &maxima, const Windows &windows, bool
         }
         auto consider = [&] {
           Scalar element = extract(builder, input, position);
-          Index own = linearize(pick(position, order), pick(input.shape, order));
+          Size own = linearize(pick(position, order), pick(input.shape, order));
           return Scalars{
               select((element < most[0]) | (equal(element, element) & notEqual(most[0], most[0])),
                      found[0], numberOf(builder, own, number))};
@@ -219,7 +219,7 @@ Tensors lowerAveragePool(Node &node) {
   Tensor sums = pool(builder, Reduction::Sum, widened(builder, node[0]), windows);
 
   Shape plane = withSize(withSize(node[0].shape, 0, 1), 1, 1);
-  Index elements = 1;
+  Size elements = 1;
   for (auto [window, padding, length] : llvm::zip(windows, declared, plane)) {
     elements = elements * window.size;
     if (countsPadding) {
@@ -297,7 +297,7 @@ Tensors lowerMaxUnpool(Node &node) {
 
   Tensors flat = scatter(
       builder, {filled(builder, product(shape), input.element, 0)}, input, {},
-      [&](const Indices &at) {
+      [&](const Sizes &at) {
         return Destination{builder.boolean(true),
                            {positionOf(extract(builder, node[1], at), product(shape))}};
       },
@@ -323,7 +323,7 @@ Tensors lowerCol2Im(Node &node) {
   Tensor updates =
       reshape(builder, columns, {shape[0], shape[1], product(block), columns.shape[2]});
   llvm::append_range(shape, image);
-  auto locate = [&](const Indices &at) {
+  auto locate = [&](const Sizes &at) {
     Destination destination{builder.boolean(true), {at[0], at[1]}};
     for (auto [window, length, offset, place] :
          llvm::zip(windows, image, delinearize(at[2], block), delinearize(at[3], places))) {
@@ -354,24 +354,24 @@ constexpr Rule kRules[] = {
 
 } // namespace
 
-Windows readWindows(Node &node, ArrayRef<Index> sizes) {
+Windows readWindows(Node &node, ArrayRef<Size> sizes) {
   int64_t count = std::ssize(sizes);
-  Indices amounts = node.integers("pads", 2 * count, 0);
-  Indices pairs;
+  Sizes amounts = node.integers("pads", 2 * count, 0);
+  Sizes pairs;
   for (int64_t axis = 0; axis < count; ++axis)
     pairs.append({amounts[axis], amounts[count + axis]});
-  for (Index amount : amounts)
+  for (Size amount : amounts)
     node.builder.checkAtLeast(amount, 0, "padding");
-  for (Index size : sizes)
+  for (Size size : sizes)
     node.builder.checkAtLeast(size, 1, "the size of a window");
-  return makeWindows(node.builder, Indices(sizes), node.integers("strides", count, 1),
-                     node.integers("dilations", count, 1), pairs, Indices(count, 1));
+  return makeWindows(node.builder, Sizes(sizes), node.integers("strides", count, 1),
+                     node.integers("dilations", count, 1), pairs, Sizes(count, 1));
 }
 
 bool checkKernel(Node &node, const Tensor &input, const Tensor &kernel) {
   Dimensions declared = node.integers("kernel_shape");
   if (!declared.empty())
-    node.builder.unify(Indices(declared.begin(), declared.end()), spatialSizes(kernel),
+    node.builder.unify(Sizes(declared.begin(), declared.end()), spatialSizes(kernel),
                        "'kernel_shape' and the kernel");
   return node.require(input.rank() == kernel.rank(), "the input and the kernel must have one rank");
 }

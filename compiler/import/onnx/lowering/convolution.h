@@ -8,7 +8,7 @@
 namespace tegula::onnx {
 
 /// The windows that `strides`, `dilations` and `pads` give, for the spatial axes alone.
-Windows readWindows(Node &node, llvm::ArrayRef<Index> sizes);
+Windows readWindows(Node &node, llvm::ArrayRef<Size> sizes);
 
 /// Checks the kernel's rank, and `kernel_shape`, which may repeat its sizes.
 bool checkKernel(Node &node, const Tensor &input, const Tensor &kernel);

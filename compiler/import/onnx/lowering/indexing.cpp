@@ -33,7 +33,7 @@ Tensors lowerGatherElements(Node &node) {
   if (node.hasFailed())
     return {};
   return {map(builder, node[1], [&](Scalar index) {
-    Indices position = loopIndices(builder, data.rank());
+    Sizes position = loopIndices(builder, data.rank());
     return extract(builder, data, withSize(position, axis, positionOf(index, data.shape[axis])));
   })};
 }
@@ -52,7 +52,7 @@ public:
     builder_.unify(ArrayRef(data_.shape).take_front(batchRank),
                    ArrayRef(indices_.shape).take_front(batchRank), "the batches");
     for (int64_t part = 0; part < length_; ++part) {
-      Index size = data_.shape[batchRank + part];
+      Size size = data_.shape[batchRank + part];
       checkIndices(builder_, sliceAt(builder_, indices_, indices_.rank() - 1, part), 0 - size,
                    size);
     }
@@ -66,9 +66,9 @@ public:
   }
 
   /// From a position in the slices to one in the data.
-  Indices locate(ArrayRef<Index> position) const {
-    Indices tuple(position.take_front(indices_.rank() - 1));
-    Indices found(position.take_front(batchRank_));
+  Sizes locate(ArrayRef<Size> position) const {
+    Sizes tuple(position.take_front(indices_.rank() - 1));
+    Sizes found(position.take_front(batchRank_));
     tuple.emplace_back();
     for (int64_t part = 0; part < length_; ++part) {
       tuple.back() = part;
@@ -91,17 +91,17 @@ Tensors lowerGatherND(Node &node) {
   Tuples tuples(node, node.integer("batch_dims", 0));
   if (node.hasFailed())
     return {};
-  return {generate(node.builder, tuples.shape(), [&](const Indices &position) {
+  return {generate(node.builder, tuples.shape(), [&](const Sizes &position) {
     return extract(node.builder, node[0], tuples.locate(position));
   })};
 }
 
 Tensor scatterInto(GraphBuilder &builder, const Tensor &data, const Tensor &updates,
                    ArrayRef<int64_t> parallel, StringRef reduction,
-                   function_ref<Indices(const Indices &)> locate) {
+                   function_ref<Sizes(const Sizes &)> locate) {
   return scatter(
       builder, {data}, updates, parallel,
-      [&](const Indices &position) { return Destination{builder.boolean(true), locate(position)}; },
+      [&](const Sizes &position) { return Destination{builder.boolean(true), locate(position)}; },
       [&](Elements old, Elements next) -> Scalars {
         if (reduction == "none")
           return {next[0]};
@@ -113,7 +113,7 @@ Tensor scatterInto(GraphBuilder &builder, const Tensor &data, const Tensor &upda
 
 /// A mean counts the old element too. It is summed in 64 bits, and an integer one rounds down.
 Tensor scatterUpdates(Node &node, ArrayRef<int64_t> parallel,
-                      function_ref<Indices(const Indices &)> locate) {
+                      function_ref<Sizes(const Sizes &)> locate) {
   GraphBuilder &builder = node.builder;
   StringRef reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (reduction != "mean")
@@ -138,7 +138,7 @@ Tensors lowerScatterElements(Node &node) {
   builder.unify(node[1].shape, node[2].shape, "the indices and the updates");
   if (node.hasFailed())
     return {};
-  return {scatterUpdates(node, dimensionsBelow(node[0].rank(), axis), [&](const Indices &position) {
+  return {scatterUpdates(node, dimensionsBelow(node[0].rank(), axis), [&](const Sizes &position) {
     return withSize(position, axis,
                     positionOf(extract(builder, node[1], position), node[0].shape[axis]));
   })};
@@ -152,7 +152,7 @@ Tensors lowerScatterND(Node &node) {
     return {};
   Dimensions inSlice = dimensionsBelow(node[2].rank(), dimensionsBelow(node[1].rank() - 1));
   return {scatterUpdates(node, inSlice,
-                         [&](const Indices &position) { return tuples.locate(position); })};
+                         [&](const Sizes &position) { return tuples.locate(position); })};
 }
 
 /// Writes new entries into a cache, at a position for each member of the batch.
@@ -166,21 +166,21 @@ Tensors lowerTensorScatter(Node &node) {
                     "expected tensors of one rank, and an axis other than the batch"))
     return {};
 
-  Index capacity = cache.shape[axis];
-  Index length = update.shape[axis];
+  Size capacity = cache.shape[axis];
+  Size length = update.shape[axis];
   builder.unify(withSize(cache.shape, axis, 0), withSize(update.shape, axis, 0), "the tensors");
   builder.check(builder.lessOrEqual(length, capacity), "{0} entries do not fit a cache of {1}",
                 {length, capacity});
   if (node.hasFailed())
     return {};
   if (!node.has(2))
-    return {updateSlice(builder, cache, update, Indices(cache.rank(), 0))};
+    return {updateSlice(builder, cache, update, Sizes(cache.rank(), 0))};
 
   builder.unify(node[2].shape[0], cache.shape[0], "the indices and the batch");
   checkIndices(builder, node[2], 0,
                isCircular ? std::numeric_limits<int64_t>::max() : capacity - length + 1);
   return {scatterInto(
-      builder, cache, update, dimensionsBelow(cache.rank(), axis), "none", [&](Indices position) {
+      builder, cache, update, dimensionsBelow(cache.rank(), axis), "none", [&](Sizes position) {
         position[axis] = (toIndex(extract(builder, node[2], position[0])) + position[axis]) %
                          maximum(capacity, 1);
         return position;
@@ -191,7 +191,7 @@ Tensors lowerOneHot(Node &node) {
   GraphBuilder &builder = node.builder;
   const Tensor &indices = node[0];
   int64_t axis = node.axis("axis", indices.rank() + 1, -1);
-  Index depth = integerAt(builder, convert(builder, node.scalar(1), builder.getI64Type()));
+  Size depth = integerAt(builder, convert(builder, node.scalar(1), builder.getI64Type()));
   checkSize(builder, depth);
   builder.unify(node[2].shape[0], 2, "the number of values and 2");
   if (node.hasFailed())
@@ -202,9 +202,9 @@ Tensors lowerOneHot(Node &node) {
   return {
       map(builder, shape, readAlong(indices, dimensionsBelow(std::ssize(shape), axis)),
           [&](Elements index) {
-            Index hot = fromEnd(builder, toIndex(convert(index[0], builder.getI64Type())), depth);
+            Size hot = fromEnd(builder, toIndex(convert(index[0], builder.getI64Type())), depth);
             return select(builder.equal(hot, loopIndex(builder, axis)),
-                          extract(builder, node[2], Index(1)), extract(builder, node[2], Index(0)));
+                          extract(builder, node[2], Size(1)), extract(builder, node[2], Size(0)));
           })};
 }
 

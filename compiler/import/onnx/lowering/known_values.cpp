@@ -2,7 +2,7 @@
 
 #include "compiler/import/builder/conversion.h"
 #include "compiler/import/onnx/lowering/sizes.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/dialect/ops.h"
 
 #include <llvm/Support/SaveAndRestore.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -54,13 +54,13 @@ public:
     return elements_[{tensor, number}] = known;
   }
 
-  /// As in Index, the lowest integer is left out.
-  std::optional<Index> indexIn(Known known) {
+  /// As in Size, the lowest integer is left out.
+  std::optional<Size> indexIn(Known known) {
     if (auto integer = dyn_cast_if_present<IntegerAttr>(constantIn(known)))
       return std::max(integer.getValue().getSExtValue(), -std::numeric_limits<int64_t>::max());
     auto value = dyn_cast_if_present<Value>(known);
     if (value && value.getType().isIndex())
-      return builder_.resolve(Index(builder_, value));
+      return builder_.resolve(Size(builder_, value));
     return std::nullopt;
   }
 
@@ -74,7 +74,7 @@ public:
   }
 
 private:
-  Known knownAs(Type type, Index index) {
+  Known knownAs(Type type, Size index) {
     return index.isConstant() ? Known(builder_.getIntegerAttr(type, index.constant()))
                               : Known(index.value());
   }
@@ -121,7 +121,7 @@ private:
       return nullptr;
     Tensor argument = tensorOf(builder_, tensor, type.getElementType());
     auto read = [&] {
-      return toIndex(extract(builder_, argument, Indices(position.begin(), position.end())));
+      return toIndex(extract(builder_, argument, Sizes(position.begin(), position.end())));
     };
     Attribute key = builder_.getIndexAttr(number);
     return builder_.once({tensor.getImpl(), key.getAsOpaquePointer(), nullptr}, read).value();
@@ -165,7 +165,7 @@ private:
       return constant;
     if (Operation *owner = value.getParentBlock()->getParentOp();
         !owner || !iteration.nest->isAncestor(owner)) {
-      std::optional<Index> size = indexIn(value);
+      std::optional<Size> size = indexIn(value);
       return size ? knownAs(value.getType(), *size) : Known(value);
     }
     if (auto known = iteration.values.find(value); known != iteration.values.end())
@@ -254,12 +254,12 @@ private:
     Type type = op->getResult(0).getType();
     if (!type.isIndex() && !type.isInteger(64) && !type.isInteger(32))
       return nullptr;
-    std::optional<Index> left = indexIn(given[given.size() == 3 ? 1 : 0]);
-    std::optional<Index> right = indexIn(given.back());
+    std::optional<Size> left = indexIn(given[given.size() == 3 ? 1 : 0]);
+    std::optional<Size> right = indexIn(given.back());
     if (!left || !right)
       return nullptr;
 
-    std::optional<Index> size;
+    std::optional<Size> size;
     bool areSizes = isNonNegative(*left) && isNonNegative(*right);
     if (isa<arith::IndexCastOp, arith::ExtSIOp, arith::TruncIOp>(op))
       size = areSizes || !type.isInteger(32) ? left : std::nullopt;
@@ -281,8 +281,8 @@ private:
   }
 
   /// The builder has already put 1 in the place of a divisor of 0.
-  Index divide(Index dividend, Index divisor, bool wantsRemainder) {
-    if (std::optional<Index> quotient = divideExactly(builder_, dividend, divisor))
+  Size divide(Size dividend, Size divisor, bool wantsRemainder) {
+    if (std::optional<Size> quotient = divideExactly(builder_, dividend, divisor))
       return wantsRemainder ? 0 : *quotient;
     return wantsRemainder ? dividend % divisor : dividend / divisor;
   }
@@ -296,8 +296,8 @@ private:
                                              : *left ^ *right);
 
     auto comparison = dyn_cast<arith::CmpIOp>(op);
-    std::optional<Index> first = indexIn(given[0]);
-    std::optional<Index> second = indexIn(given.back());
+    std::optional<Size> first = indexIn(given[0]);
+    std::optional<Size> second = indexIn(given.back());
     if (!comparison || !first || !second)
       return nullptr;
     switch (comparison.getPredicate()) {
@@ -318,12 +318,12 @@ private:
     }
   }
 
-  Scalar equal(Index left, Index right) {
+  Scalar equal(Size left, Size right) {
     bool differ = less(left, right).truth() == true || less(right, left).truth() == true;
     return differ ? builder_.boolean(false) : builder_.equal(left, right);
   }
 
-  Scalar less(Index left, Index right) {
+  Scalar less(Size left, Size right) {
     if (isNonNegative(left) && right.isConstant() && right.constant() <= 0)
       return builder_.boolean(false);
     if (isNonNegative(right) && left.isConstant() && left.constant() < 0)
@@ -339,7 +339,7 @@ private:
 
 } // namespace
 
-Index integerAt(GraphBuilder &builder, const Tensor &tensor, int64_t number) {
+Size integerAt(GraphBuilder &builder, const Tensor &tensor, int64_t number) {
   Tensor wide = tensor;
   if (!hasKind(tensor.element, kSigned) || bitWidth(tensor.element) < 32)
     wide = map(builder, tensor, [&](Scalar element) {
@@ -347,10 +347,10 @@ Index integerAt(GraphBuilder &builder, const Tensor &tensor, int64_t number) {
     });
 
   Evaluator evaluator(builder);
-  if (std::optional<Index> known = evaluator.indexIn(evaluator.element(wide.value, number)))
+  if (std::optional<Size> known = evaluator.indexIn(evaluator.element(wide.value, number)))
     return *known;
   Attribute key = builder.getIndexAttr(number);
-  Indices position = building::delinearize(number, wide.shape);
+  Sizes position = building::delinearize(number, wide.shape);
   return builder.resolve(builder.once({wide.value.getImpl(), key.getAsOpaquePointer(), nullptr},
                                       [&] { return toIndex(extract(builder, wide, position)); }));
 }
@@ -359,7 +359,7 @@ Scalar truthOf(GraphBuilder &builder, const Tensor &tensor) {
   Evaluator evaluator(builder);
   if (std::optional<Scalar> known = evaluator.truthIn(evaluator.element(tensor.value, 0)))
     return *known;
-  return extract(builder, tensor, Indices(tensor.rank(), 0));
+  return extract(builder, tensor, Sizes(tensor.rank(), 0));
 }
 
 std::optional<double> constantAt(GraphBuilder &builder, const Tensor &tensor, int64_t number) {
@@ -371,13 +371,13 @@ std::optional<double> constantAt(GraphBuilder &builder, const Tensor &tensor, in
   return std::nullopt;
 }
 
-Index computeInteger(GraphBuilder &builder, function_ref<Scalar()> formula) {
+Size computeInteger(GraphBuilder &builder, function_ref<Scalar()> formula) {
   return integerAt(builder, map(builder, {}, {}, [&](ArrayRef<Scalar>) {
                      return convert(formula(), builder.getI64Type());
                    }));
 }
 
-Tensor vectorOf(GraphBuilder &builder, ArrayRef<Index> elements) {
+Tensor vectorOf(GraphBuilder &builder, ArrayRef<Size> elements) {
   Type element = builder.getI64Type();
   int64_t length = std::ssize(elements);
   if (std::optional<Dimensions> constants = asConstants(elements))
@@ -386,9 +386,9 @@ Tensor vectorOf(GraphBuilder &builder, ArrayRef<Index> elements) {
             {length}};
 
   Dimensions numbers = dimensionsBelow(length);
-  return generate(builder, {length}, [&](const Indices &position) {
-    Index chosen = lookUp(builder, Indices(numbers.begin(), numbers.end()), elements.drop_back(),
-                          position[0], elements.back());
+  return generate(builder, {length}, [&](const Sizes &position) {
+    Size chosen = lookUp(builder, Sizes(numbers.begin(), numbers.end()), elements.drop_back(),
+                         position[0], elements.back());
     return convert(builder.scalar(chosen), element);
   });
 }

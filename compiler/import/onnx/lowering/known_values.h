@@ -16,16 +16,16 @@ using namespace building;
 
 /// An element of a tensor of integers or booleans, by its row-major number. One that depends on
 /// data is read from the tensor when the program runs. Sizes are taken not to wrap.
-Index integerAt(GraphBuilder &builder, const Tensor &tensor, int64_t number = 0);
+Size integerAt(GraphBuilder &builder, const Tensor &tensor, int64_t number = 0);
 /// The same for the boolean that a tensor of one element holds.
 Scalar truthOf(GraphBuilder &builder, const Tensor &tensor);
 /// An element, if it is known now.
 std::optional<double> constantAt(GraphBuilder &builder, const Tensor &tensor, int64_t number = 0);
 
 /// An integer that takes floats to compute, which host code does not have.
-Index computeInteger(GraphBuilder &builder, llvm::function_ref<Scalar()> formula);
+Size computeInteger(GraphBuilder &builder, llvm::function_ref<Scalar()> formula);
 
 /// A vector of int64.
-Tensor vectorOf(GraphBuilder &builder, llvm::ArrayRef<Index> elements);
+Tensor vectorOf(GraphBuilder &builder, llvm::ArrayRef<Size> elements);
 
 } // namespace tegula::onnx

@@ -20,7 +20,7 @@ struct Slot {
       : element(tensor.element), sizes(tensor.shape.begin(), tensor.shape.end()) {}
 
   RankedTensorType type() const {
-    auto shape = llvm::map_to_vector(sizes, [](std::optional<Index> size) {
+    auto shape = llvm::map_to_vector(sizes, [](std::optional<Size> size) {
       return size && size->isConstant() ? size->constant() : ShapedType::kDynamic;
     });
     return RankedTensorType::get(shape, storageType(element));
@@ -56,7 +56,7 @@ struct Slot {
   }
 
   Type element;
-  SmallVector<std::optional<Index>> sizes;
+  SmallVector<std::optional<Size>> sizes;
 };
 
 using Slots = SmallVector<Slot>;
@@ -76,7 +76,7 @@ Tensors receive(GraphBuilder &builder, ArrayRef<Slot> slots, ValueRange values) 
 }
 
 /// Tries the candidates in turn, and takes the last without asking.
-Tensors chooseAmong(GraphBuilder &builder, Index mask, ArrayRef<int64_t> candidates, int64_t rank,
+Tensors chooseAmong(GraphBuilder &builder, Size mask, ArrayRef<int64_t> candidates, int64_t rank,
                     function_ref<Tensors(ArrayRef<int64_t>)> body) {
   auto first = [&] {
     Dimensions axes = dimensionsBelow(rank);
@@ -92,7 +92,7 @@ Tensors chooseAmong(GraphBuilder &builder, Index mask, ArrayRef<int64_t> candida
 
 class Loop {
 public:
-  Loop(GraphBuilder &builder, std::optional<Index> count, Tensors state, bool isConditional)
+  Loop(GraphBuilder &builder, std::optional<Size> count, Tensors state, bool isConditional)
       : builder_(builder), count_(count), initial_(std::move(state)),
         isConditional_(isConditional || !count), stateSize_(initial_.size()) {
     for (const Tensor &tensor : initial_)
@@ -109,7 +109,7 @@ public:
       count_ = select(truthOf(builder_, initial_[0]), *count_, 0);
     for (const Slot &stack : ArrayRef(slots_).drop_front(stateSize_)) {
       Shape shape;
-      for (std::optional<Index> size : stack.sizes)
+      for (std::optional<Size> size : stack.sizes)
         shape.push_back(size.value_or(0));
       initial_.push_back(undefined(builder_, shape, stack.element));
     }
@@ -124,7 +124,7 @@ private:
     body_.dropAllReferences();
     body_.getBlocks().clear();
     Block &block = body_.emplaceBlock();
-    Index number(builder_, block.addArgument(builder_.getIndexType(), builder_.getLoc()));
+    Size number(builder_, block.addArgument(builder_.getIndexType(), builder_.getLoc()));
     for (const Slot &slot : slots_)
       block.addArgument(slot.type(), builder_.getLoc());
 
@@ -153,36 +153,36 @@ private:
   }
 
   /// Adds a stack to what the loop carries, and puts `part` on it.
-  Tensor stack(Block &block, Index number, const Tensor &part) {
+  Tensor stack(Block &block, Size number, const Tensor &part) {
     Tensor layer = unsqueeze(builder_, part, 0);
     Slot slot(layer);
-    for (std::optional<Index> &size : slot.sizes)
+    for (std::optional<Size> &size : slot.sizes)
       if (!size->isConstant() && size->value().getParentBlock() == &block)
         size.reset();
     slot.sizes[0] = isConditional_ ? std::nullopt : count_;
     slots_.push_back(slot);
 
     Tensor whole = slot.receive(builder_, block.addArgument(slot.type(), builder_.getLoc()));
-    if (llvm::any_of(slot.sizes, [](std::optional<Index> size) { return !size; }))
+    if (llvm::any_of(slot.sizes, [](std::optional<Size> size) { return !size; }))
       whole = makeRoom(whole, number, layer);
-    return updateSlice(builder_, whole, layer, withSize(Indices(layer.rank(), 0), 0, number));
+    return updateSlice(builder_, whole, layer, withSize(Sizes(layer.rank(), 0), 0, number));
   }
 
   /// A stack whose shape is not known before the loop starts empty, and doubles when it is full.
-  Tensor makeRoom(const Tensor &stack, Index number, const Tensor &layer) {
+  Tensor makeRoom(const Tensor &stack, Size number, const Tensor &layer) {
     Scalar isFirst = builder_.equal(number, 0);
     for (auto [size, given] : llvm::drop_begin(llvm::zip(stack.shape, layer.shape)))
       builder_.check(isFirst | builder_.equal(size, given),
                      "a scan output must keep its shape, but a size went from {0} to {1}",
                      {size, given});
 
-    Index capacity = stack.shape[0];
+    Size capacity = stack.shape[0];
     auto grow = [&] {
-      Index larger = isCounted() ? *count_ : maximum(number * 2, kFirstCapacity);
+      Size larger = isCounted() ? *count_ : maximum(number * 2, kFirstCapacity);
       Tensor room = undefined(builder_, withSize(layer.shape, 0, larger), layer.element);
       return chooseBetween(
           builder_, isFirst, [&] { return Tensors{room}; },
-          [&] { return Tensors{updateSlice(builder_, room, stack, Indices(room.rank(), 0))}; });
+          [&] { return Tensors{updateSlice(builder_, room, stack, Sizes(room.rank(), 0))}; });
     };
     Tensor enough = chooseBetween(builder_, isFirst | builder_.equal(number, capacity), grow,
                                   [&] { return Tensors{stack}; })[0];
@@ -216,7 +216,7 @@ private:
     return finish(loop.getResults().drop_front(), {builder_, loop.getResult(0)});
   }
 
-  Tensors finish(ValueRange results, Index iterations) {
+  Tensors finish(ValueRange results, Size iterations) {
     Tensors tensors = receive(builder_, slots_, results);
     for (Tensor &stack : llvm::drop_begin(tensors, stateSize_))
       stack = truncate(builder_, stack, 0, iterations);
@@ -224,7 +224,7 @@ private:
   }
 
   GraphBuilder &builder_;
-  std::optional<Index> count_;
+  std::optional<Size> count_;
   Tensors initial_;
   bool isConditional_;
   size_t stateSize_;
@@ -268,7 +268,7 @@ Tensors chooseBetween(GraphBuilder &builder, Scalar condition, function_ref<Tens
   return receive(builder, slots, builder.OpBuilder::create(state)->getResults());
 }
 
-Tensors forEachSetOfAxes(GraphBuilder &builder, ArrayRef<Index> axes, int64_t rank,
+Tensors forEachSetOfAxes(GraphBuilder &builder, ArrayRef<Size> axes, int64_t rank,
                          function_ref<Tensors(ArrayRef<int64_t>)> body) {
   if (builder.hasFailed())
     return {};
@@ -280,15 +280,15 @@ Tensors forEachSetOfAxes(GraphBuilder &builder, ArrayRef<Index> axes, int64_t ra
                        "at rank " + Twine(rank) + " these axes must be known when compiling"))
     return {};
 
-  Index mask = 0;
+  Size mask = 0;
   for (int64_t axis = 0; axis < rank; ++axis)
-    mask = mask + lookUp(builder, axes, Indices(axes.size(), int64_t{1} << axis), axis, 0);
+    mask = mask + lookUp(builder, axes, Sizes(axes.size(), int64_t{1} << axis), axis, 0);
   Dimensions candidates = dimensionsBelow(int64_t{1} << rank);
   llvm::erase_if(candidates, [&](uint64_t set) { return llvm::popcount(set) != std::ssize(axes); });
   return chooseAmong(builder, mask, candidates, rank, body);
 }
 
-Tensors iterate(GraphBuilder &builder, std::optional<Index> count, const Tensors &state, Step step,
+Tensors iterate(GraphBuilder &builder, std::optional<Size> count, const Tensors &state, Step step,
                 bool isConditional) {
   return builder.hasFailed() ? Tensors() : Loop(builder, count, state, isConditional).build(step);
 }

@@ -19,16 +19,16 @@ Tensors chooseBetween(GraphBuilder &builder, Scalar condition, llvm::function_re
 
 /// For distinct axes that only the running program may know: builds `body` for each set that they
 /// could be, which it gets in ascending order.
-Tensors forEachSetOfAxes(GraphBuilder &builder, llvm::ArrayRef<Index> axes, int64_t rank,
+Tensors forEachSetOfAxes(GraphBuilder &builder, llvm::ArrayRef<Size> axes, int64_t rank,
                          llvm::function_ref<Tensors(llvm::ArrayRef<int64_t>)> body);
 
 /// Takes the number of the iteration and the state. Returns the next state, then any further
 /// tensors, which are stacked along a new first axis.
-using Step = llvm::function_ref<Tensors(Index, const Tensors &)>;
+using Step = llvm::function_ref<Tensors(Size, const Tensors &)>;
 
 /// Returns the last state, then the stacks. Without a `count`, or with `isConditional`, the loop
 /// also ends once the first tensor of the state, a boolean of rank 0, is false.
-Tensors iterate(GraphBuilder &builder, std::optional<Index> count, const Tensors &state, Step step,
+Tensors iterate(GraphBuilder &builder, std::optional<Size> count, const Tensors &state, Step step,
                 bool isConditional = false);
 
 } // namespace tegula::onnx

@@ -60,7 +60,7 @@ Tensors lowerEmbedLayerNormalization(Node &node) {
           flatten(builder, reduceOver(builder, Reduction::Sum, ones, 1)), sum};
 }
 
-Tensor offsetOf(GraphBuilder &builder, Index offset) {
+Tensor offsetOf(GraphBuilder &builder, Size offset) {
   return reshape(builder, vectorOf(builder, offset), {});
 }
 
@@ -83,7 +83,7 @@ Tensor penalizeKeys(Node &node, const Tensor &scores, const Tensor &mask) {
 
 /// `heads` are the queries, and the keys and values with their past.
 Tensor attend(Node &node, ArrayRef<Tensor> heads, const Tensor &mask, const Tensor &bias,
-              Index pastLength) {
+              Size pastLength) {
   GraphBuilder &builder = node.builder;
   Tensor scores = plus(builder, attentionScores(node, heads[0], heads[1]), bias);
   scores = hideKeys(
@@ -93,9 +93,9 @@ Tensor attend(Node &node, ArrayRef<Tensor> heads, const Tensor &mask, const Tens
 }
 
 /// Cuts the last axis into consecutive parts.
-Tensors cutLastAxis(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> widths) {
-  Indices starts = {0};
-  for (Index width : widths) {
+Tensors cutLastAxis(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> widths) {
+  Sizes starts = {0};
+  for (Size width : widths) {
     checkSize(builder, width);
     starts.push_back(starts.back() + width);
   }
@@ -159,7 +159,7 @@ Tensors lowerMultiHeadAttention(Node &node) {
 }
 
 /// (batch, positions): each member's first position, and those after it.
-Tensor positionsFrom(GraphBuilder &builder, const Tensor &first, Index count) {
+Tensor positionsFrom(GraphBuilder &builder, const Tensor &first, Size count) {
   return map(builder, {first.shape[0], count}, readAlong(first, 0), [&](Elements x) {
     return x[0] + numberOf(builder, loopIndex(builder, 1), x[0].type);
   });
@@ -175,7 +175,7 @@ Tensor rotateAt(GraphBuilder &builder, const Tensor &tensor, const Tensor &posit
 Tensors lowerRotaryEmbedding(Node &node) {
   GraphBuilder &builder = node.builder;
   Tensor input = node[0];
-  Index turned = node[2].shape[1] * 2;
+  Size turned = node[2].shape[1] * 2;
   int64_t headCount = node.integer("num_heads", 0);
   int64_t declared = node.integer("rotary_embedding_dim", 0);
   if (declared != 0)
@@ -199,14 +199,14 @@ Tensors lowerRotaryEmbedding(Node &node) {
 
 /// A cache of `length` positions: each member's past, then its new entries, then zeros.
 Tensor extendCache(GraphBuilder &builder, const Tensor &past, const Tensor &current,
-                   const Tensor &pastLengths, Index length) {
+                   const Tensor &pastLengths, Size length) {
   builder.unify(withSize(past.shape, 2, 0), withSize(current.shape, 2, 0),
                 "the past and the input");
   return map(
       builder, withSize(current.shape, 2, length), readAlong(pastLengths, 0), [&](Elements x) {
-        Indices position = loopIndices(builder, 4);
-        Index fresh = position[2] - toIndex(x[0]);
-        auto readOr = [&](const Tensor &tensor, Index index, function_ref<Scalars()> otherwise) {
+        Sizes position = loopIndices(builder, 4);
+        Size fresh = position[2] - toIndex(x[0]);
+        auto readOr = [&](const Tensor &tensor, Size index, function_ref<Scalars()> otherwise) {
           if (isEmpty(tensor.shape))
             return otherwise();
           return builder.branch(
@@ -224,8 +224,8 @@ Tensor extendCache(GraphBuilder &builder, const Tensor &past, const Tensor &curr
 /// Input 5 has each member's last position, and input 6 the largest number of positions.
 Tensors lowerGroupQueryAttention(Node &node) {
   GraphBuilder &builder = node.builder;
-  Indices counts = {node.positive("num_heads"), node.positive("kv_num_heads"),
-                    node.positive("kv_num_heads")};
+  Sizes counts = {node.positive("num_heads"), node.positive("kv_num_heads"),
+                  node.positive("kv_num_heads")};
   bool rotates = node.flag("do_rotary");
   bool isInterleaved = node.flag("rotary_interleaved");
   int64_t window = node.integer("local_window_size", -1);
@@ -237,14 +237,14 @@ Tensors lowerGroupQueryAttention(Node &node) {
 
   Tensors heads(ArrayRef(node.inputs).take_front(3));
   if (!node.has(1)) {
-    Index features = divideEvenly(builder, node[0].shape[2], counts[0] + counts[1] * 2);
+    Size features = divideEvenly(builder, node[0].shape[2], counts[0] + counts[1] * 2);
     heads = cutLastAxis(builder, node[0],
                         {counts[0] * features, counts[1] * features, counts[2] * features});
   }
   for (auto [tensor, count] : llvm::zip(heads, counts))
     tensor = splitHeads(builder, tensor, count);
-  Index fresh = heads[0].shape[2];
-  Index total = node.integerIn(6);
+  Size fresh = heads[0].shape[2];
+  Size total = node.integerIn(6);
   Tensor last =
       reshapeChecked(builder, convert(builder, node[5], builder.getI64Type()), heads[0].shape[0]);
   checkIndices(builder, last, 0, total);

@@ -103,14 +103,14 @@ Tensor Node::scalar(size_t input) {
   return reshape(builder, inputs[input], {});
 }
 
-Indices Node::integersIn(size_t input, int64_t count) {
-  Indices fallback(std::max<int64_t>(count, 0), 0);
+Sizes Node::integersIn(size_t input, int64_t count) {
+  Sizes fallback(std::max<int64_t>(count, 0), 0);
   if (!has(input)) {
     require(count <= 0, "input " + Twine(input) + " is missing");
     return fallback;
   }
 
-  Index length = product(inputs[input].shape);
+  Size length = product(inputs[input].shape);
   if (count >= 0)
     length = builder.unify(length, count,
                            "the length of input " + Twine(input) + " and the expected one");
@@ -122,7 +122,7 @@ Indices Node::integersIn(size_t input, int64_t count) {
   Tensor list = inputs[input];
   if (!product(list.shape).isConstant())
     list = reshape(builder, list, length);
-  Indices elements;
+  Sizes elements;
   for (int64_t number = 0; number < length.constant(); ++number)
     elements.push_back(integerAt(builder, list, number));
   return elements;
@@ -130,14 +130,14 @@ Indices Node::integersIn(size_t input, int64_t count) {
 
 Shape Node::sizesIn(size_t input, int64_t count) {
   Shape sizes = integersIn(input, count);
-  for (Index size : sizes)
+  for (Size size : sizes)
     checkSize(builder, size);
   return hasFailed() ? Shape(sizes.size(), 0) : sizes;
 }
 
-Indices Node::integersIn(size_t input, StringRef attribute) {
+Sizes Node::integersIn(size_t input, StringRef attribute) {
   Dimensions listed = integers(attribute);
-  return has(input) ? integersIn(input) : Indices(listed.begin(), listed.end());
+  return has(input) ? integersIn(input) : Sizes(listed.begin(), listed.end());
 }
 
 Attribute Node::get(StringRef name) {
@@ -191,7 +191,7 @@ Dimensions Node::integers(StringRef name) {
   return list ? Dimensions(list.asArrayRef()) : Dimensions();
 }
 
-Indices Node::integers(StringRef name, int64_t count, int64_t fallback) {
+Sizes Node::integers(StringRef name, int64_t count, int64_t fallback) {
   Dimensions list = integers(name);
   if (list.empty() ||
       !require(std::ssize(list) == count, "expected " + Twine(count) + " numbers in '" + name +
@@ -246,13 +246,13 @@ Dimensions Node::axes(ArrayRef<int64_t> given, int64_t rank) {
   return dimensions;
 }
 
-Indices Node::axes(ArrayRef<Index> given, int64_t rank) {
-  Indices dimensions;
-  for (Index axis : given) {
-    Index dimension = fromEnd(builder, axis, rank);
+Sizes Node::axes(ArrayRef<Size> given, int64_t rank) {
+  Sizes dimensions;
+  for (Size axis : given) {
+    Size dimension = fromEnd(builder, axis, rank);
     builder.check(builder.isWithin(dimension, rank), "axis {0} does not exist at rank {1}",
                   {axis, rank});
-    for (Index earlier : dimensions)
+    for (Size earlier : dimensions)
       builder.check(isNot(builder.equal(earlier, dimension)), "axis {0} is given twice", {axis});
     dimensions.push_back(dimension);
   }

@@ -61,12 +61,12 @@ public:
   Tensor scalar(size_t input);
   /// The elements of an input of integers, as well known as they can be before the program runs.
   /// There must be `count`, unless that is negative. An absent input has none.
-  Indices integersIn(size_t input, int64_t count = -1);
-  Index integerIn(size_t input) { return integersIn(input, 1)[0]; }
+  Sizes integersIn(size_t input, int64_t count = -1);
+  Size integerIn(size_t input) { return integersIn(input, 1)[0]; }
   /// The same, checked not to be negative.
   Shape sizesIn(size_t input, int64_t count = -1);
   /// A list that is an attribute in older opsets, and an input in newer ones.
-  Indices integersIn(size_t input, llvm::StringRef attribute);
+  Sizes integersIn(size_t input, llvm::StringRef attribute);
 
   /// Null if absent. Of the others, one that is absent and has no fallback is an error.
   mlir::Attribute get(llvm::StringRef name);
@@ -83,7 +83,7 @@ public:
   llvm::ArrayRef<float> numbers(llvm::StringRef name);
   llvm::SmallVector<llvm::StringRef> strings(llvm::StringRef name);
   /// Exactly `count` integers, or none and then `fallback` for each.
-  Indices integers(llvm::StringRef name, int64_t count, int64_t fallback);
+  Sizes integers(llvm::StringRef name, int64_t count, int64_t fallback);
   /// Zero counts as absent.
   mlir::Type elementType(llvm::StringRef name, mlir::Type fallback = nullptr);
   /// Applies a graph attribute to its arguments, at the insertion point.
@@ -93,7 +93,7 @@ public:
   int64_t axis(llvm::StringRef name, int64_t rank, std::optional<int64_t> fallback = std::nullopt);
   Dimensions axes(llvm::ArrayRef<int64_t> given, int64_t rank);
   /// The same for axes that only the running program may know.
-  Indices axes(llvm::ArrayRef<Index> given, int64_t rank);
+  Sizes axes(llvm::ArrayRef<Size> given, int64_t rank);
 
   GraphBuilder &builder;
   const Rule &rule;

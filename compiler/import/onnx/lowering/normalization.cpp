@@ -202,7 +202,7 @@ Tensors lowerLocalResponseNormalization(Node &node) {
 Tensor negativeLogLikelihood(Node &node, const Tensor &logarithms) {
   GraphBuilder &builder = node.builder;
   StringRef reduction = node.choice("reduction", {"mean", "sum", "none"});
-  Index classes = logarithms.shape[1];
+  Size classes = logarithms.shape[1];
   builder.unify(node[1].shape, pick(logarithms.shape, dimensionsBelow(logarithms.rank(), 1)),
                 "the targets and the scores");
   if (node.has(2))
@@ -220,7 +220,7 @@ Tensor negativeLogLikelihood(Node &node, const Tensor &logarithms) {
 
   Tensors terms = mapMany(builder, targets.shape, {readInOrder(targets), readInOrder(counts)},
                           [&](Elements x) -> Scalars {
-                            Indices position = loopIndices(builder, targets.rank());
+                            Sizes position = loopIndices(builder, targets.rank());
                             position.insert(position.begin() + 1, positionOf(x[0], classes));
                             Scalar loss = -widen(extract(builder, logarithms, position));
                             Scalar weight = node.has(2)

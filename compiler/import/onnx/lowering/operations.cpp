@@ -13,7 +13,7 @@ using namespace mlir;
 namespace tegula::onnx {
 namespace {
 
-Tensor mapBroadcast(GraphBuilder &builder, ArrayRef<Index> shape, ArrayRef<Tensor> tensors,
+Tensor mapBroadcast(GraphBuilder &builder, ArrayRef<Size> shape, ArrayRef<Tensor> tensors,
                     function_ref<Scalar(Elements)> formula) {
   SmallVector<Read> reads;
   for (const Tensor &tensor : tensors)
@@ -74,7 +74,7 @@ Scalar gelu(Scalar number, bool usesTanh) {
   return number * 0.5 * (hyperbolicTangent(inner) + 1);
 }
 
-Scalar numberOf(GraphBuilder &builder, Index index, Type type) {
+Scalar numberOf(GraphBuilder &builder, Size index, Type type) {
   if (index.isConstant() && hasKind(type, kFloat))
     return builder.constant(type, static_cast<double>(index.constant()));
   return convert(builder.scalar(index), type);
@@ -161,7 +161,7 @@ Scalar combine(Reduction reduction, Scalar left, Scalar right) {
   }
 }
 
-Tensor neutral(GraphBuilder &builder, Reduction reduction, ArrayRef<Index> shape, Type element) {
+Tensor neutral(GraphBuilder &builder, Reduction reduction, ArrayRef<Size> shape, Type element) {
   if (reduction == Reduction::Sum || reduction == Reduction::Product)
     return filled(builder, shape, element, reduction == Reduction::Sum ? 0 : 1);
   return map(builder, shape, {},
@@ -186,7 +186,7 @@ Tensor reduceOver(GraphBuilder &builder, Reduction reduction, const Tensor &tens
 }
 
 Tensor meanOver(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> axes) {
-  Index count = product(pick(tensor.shape, axes));
+  Size count = product(pick(tensor.shape, axes));
   return map(builder, reduceOver(builder, Reduction::Sum, tensor, axes),
              [&](Scalar sum) { return sum / numberOf(builder, count, sum.type); });
 }
@@ -211,13 +211,13 @@ Tensor moveAxis(GraphBuilder &builder, const Tensor &tensor, int64_t from, int64
   return transpose(builder, tensor, order);
 }
 
-Tensor sliceAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Index start,
-                  Index length) {
-  return slice(builder, tensor, withSize(Indices(tensor.rank(), 0), axis, start),
+Tensor sliceAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Size start,
+                  Size length) {
+  return slice(builder, tensor, withSize(Sizes(tensor.rank(), 0), axis, start),
                withSize(tensor.shape, axis, length));
 }
 
-Tensor sliceAt(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Index position) {
+Tensor sliceAt(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Size position) {
   return squeeze(builder, sliceAlong(builder, tensor, axis, position, 1), axis);
 }
 
@@ -233,7 +233,7 @@ Tensor join(GraphBuilder &builder, ArrayRef<Tensor> parts, int64_t axis) {
   return builder.hasFailed() ? first : concatenate(builder, parts, axis);
 }
 
-void checkIndices(GraphBuilder &builder, const Tensor &indices, Index lowest, Index end) {
+void checkIndices(GraphBuilder &builder, const Tensor &indices, Size lowest, Size end) {
   if (isEmpty(indices.shape))
     return;
 
@@ -247,21 +247,21 @@ void checkIndices(GraphBuilder &builder, const Tensor &indices, Index lowest, In
                     [](Elements running, Elements next) -> Scalars {
                       return {minimum(running[0], next[0]), maximum(running[1], next[0])};
                     });
-  Index least = integerAt(builder, bounds[0]);
-  Index most = integerAt(builder, bounds[1]);
+  Size least = integerAt(builder, bounds[0]);
+  Size most = integerAt(builder, bounds[1]);
   constexpr StringRef kMessage = "index {0} is out of range for a size of {1}";
   builder.check(builder.lessOrEqual(lowest, least), kMessage, {least, end});
   builder.check(builder.less(most, end), kMessage, {most, end});
 }
 
 // The check has run by now. The clamp is for those who move or repeat a loop nest without it.
-Index positionOf(Scalar index, Index size) {
-  Index position = fromEnd(*index.builder, toIndex(index), size);
+Size positionOf(Scalar index, Size size) {
+  Size position = fromEnd(*index.builder, toIndex(index), size);
   return maximum(minimum(position, size - 1), 0);
 }
 
 Tensor gather(GraphBuilder &builder, const Tensor &data, const Tensor &indices, int64_t axis) {
-  Index size = data.shape[axis];
+  Size size = data.shape[axis];
   checkIndices(builder, indices, 0 - size, size);
   if (builder.hasFailed())
     return data;
@@ -271,13 +271,13 @@ Tensor gather(GraphBuilder &builder, const Tensor &data, const Tensor &indices, 
   if (isEmpty(data.shape))
     return undefined(builder, shape, data.element);
   if (product(indices.shape).is(1) && constantAt(builder, indices)) {
-    Index position = fromEnd(builder, integerAt(builder, indices), size);
+    Size position = fromEnd(builder, integerAt(builder, indices), size);
     return reshape(builder, sliceAlong(builder, data, axis, position, 1), shape);
   }
 
   Dimensions along = dimensionsBelow(axis + indices.rank(), dimensionsBelow(axis));
   return map(builder, shape, readAlong(indices, along), [&](Elements index) {
-    Indices position =
+    Sizes position =
         pick(loopIndices(builder, std::ssize(shape)), dimensionsBelow(std::ssize(shape), along));
     position.insert(position.begin() + axis, positionOf(index[0], size));
     return extract(builder, data, position);
@@ -289,14 +289,14 @@ Tensor sumOfProducts(GraphBuilder &builder, StringRef formula, const Tensor &lef
   auto [inputs, output] = formula.split("->");
   auto [leftLetters, rightLetters] = inputs.split(',');
   std::string letters = output.str();
-  SmallVector<std::optional<Index>> sizes(formula.size());
+  SmallVector<std::optional<Size>> sizes(formula.size());
   auto read = [&](const Tensor &tensor, StringRef own) {
     Dimensions loopOf;
     for (auto [letter, size] : llvm::zip(own, tensor.shape)) {
       if (!StringRef(letters).contains(letter))
         letters.push_back(letter);
       loopOf.push_back(static_cast<int64_t>(letters.find(letter)));
-      std::optional<Index> &known = sizes[loopOf.back()];
+      std::optional<Size> &known = sizes[loopOf.back()];
       known = builder.unify(known.value_or(size), size, "the sizes that are multiplied together");
     }
     return loopOf;
@@ -305,7 +305,7 @@ Tensor sumOfProducts(GraphBuilder &builder, StringRef formula, const Tensor &lef
   Dimensions rightLoops = read(right, rightLetters);
 
   Shape loops;
-  for (std::optional<Index> size : ArrayRef(sizes).take_front(letters.size()))
+  for (std::optional<Size> size : ArrayRef(sizes).take_front(letters.size()))
     loops.push_back(size.value_or(0));
   Read leftRead = readAlong(reshape(builder, left, pick(loops, leftLoops)), leftLoops);
   Read rightRead = readAlong(reshape(builder, right, pick(loops, rightLoops)), rightLoops);

@@ -55,7 +55,7 @@ Scalar clamp(Scalar number, double lowest, double highest);
 Scalar modulo(Scalar dividend, Scalar divisor);
 Scalar gelu(Scalar number, bool usesTanh);
 /// A size or a position as a number of another type.
-Scalar numberOf(GraphBuilder &builder, Index index, mlir::Type type);
+Scalar numberOf(GraphBuilder &builder, Size index, mlir::Type type);
 /// The lowest or highest element of a type, which for a float is infinite.
 Scalar extreme(GraphBuilder &builder, mlir::Type element, bool isHighest);
 /// To a narrower number. Integers round to even, and both they and floats stop at their limits.
@@ -82,7 +82,7 @@ enum class Reduction : uint8_t { Sum, Product, Maximum, Minimum };
 
 Scalar combine(Reduction reduction, Scalar left, Scalar right);
 /// A tensor of the element that changes no other.
-Tensor neutral(GraphBuilder &builder, Reduction reduction, llvm::ArrayRef<Index> shape,
+Tensor neutral(GraphBuilder &builder, Reduction reduction, llvm::ArrayRef<Size> shape,
                mlir::Type element);
 /// The axes stay, with a size of 1.
 Tensor reduceOver(GraphBuilder &builder, Reduction reduction, const Tensor &tensor,
@@ -95,17 +95,17 @@ Tensor flatten(GraphBuilder &builder, const Tensor &tensor);
 Tensor moveAxis(GraphBuilder &builder, const Tensor &tensor, int64_t from, int64_t to);
 
 /// The part must exist.
-Tensor sliceAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Index start,
-                  Index length);
+Tensor sliceAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Size start,
+                  Size length);
 /// The same for one position, whose axis is dropped.
-Tensor sliceAt(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Index position);
+Tensor sliceAt(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Size position);
 /// `concatenate`, with a check of the ranks and of the other sizes.
 Tensor join(GraphBuilder &builder, llvm::ArrayRef<Tensor> parts, int64_t axis);
 
 /// Checks that each of the integers lies in [lowest, end).
-void checkIndices(GraphBuilder &builder, const Tensor &indices, Index lowest, Index end);
+void checkIndices(GraphBuilder &builder, const Tensor &indices, Size lowest, Size end);
 /// Inside a loop nest: where a checked index points. A negative one counts from the end.
-Index positionOf(Scalar index, Index size);
+Size positionOf(Scalar index, Size size);
 /// Replaces an axis by those of the indices, as Gather does.
 Tensor gather(GraphBuilder &builder, const Tensor &data, const Tensor &indices, int64_t axis);
 

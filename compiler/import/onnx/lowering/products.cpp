@@ -14,7 +14,7 @@ struct Term {
   Tensor tensor;
   std::string letters;
 
-  Index size(char letter) const { return tensor.shape[letters.find(letter)]; }
+  Size size(char letter) const { return tensor.shape[letters.find(letter)]; }
   bool has(char letter) const { return StringRef(letters).contains(letter); }
 };
 
@@ -24,12 +24,12 @@ void dropRepeated(GraphBuilder &builder, Term &term, const Term &other, StringRe
     char letter = term.letters[axis];
     if (!mayRepeat.contains(letter) || !other.has(letter) || other.size(letter).is(1))
       continue;
-    Index size = term.tensor.shape[axis];
+    Size size = term.tensor.shape[axis];
     if (size.is(1)) {
       term.tensor = squeeze(builder, term.tensor, axis);
       term.letters.erase(axis, 1);
     } else {
-      Index common = broadcastShapes(builder, size, other.size(letter))[0];
+      Size common = broadcastShapes(builder, size, other.size(letter))[0];
       term.tensor = broadcastTo(builder, term.tensor, withSize(term.tensor.shape, axis, common));
     }
   }
@@ -155,8 +155,8 @@ Tensors lowerGroupedMatMul(Node &node) {
 Tensors lowerDeterminant(Node &node) {
   using namespace linear_algebra;
   GraphBuilder &builder = node.builder;
-  ArrayRef<Index> batch = ArrayRef(node[0].shape).drop_back(2);
-  Index size =
+  ArrayRef<Size> batch = ArrayRef(node[0].shape).drop_back(2);
+  Size size =
       builder.unify(node[0].shape.back(), node[0].shape[batch.size()], "the matrix's sides");
   if (node.hasFailed())
     return {};

@@ -12,9 +12,9 @@ namespace {
 
 /// Repeats each element `block` times along an axis, up to `length`.
 Tensor repeatBlocks(GraphBuilder &builder, const Tensor &tensor, int64_t axis, int64_t block,
-                    Index length) {
-  Index blocks = builder.unify(tensor.shape[axis], divideRoundingUp(length, block),
-                               "the scales and the blocks");
+                    Size length) {
+  Size blocks = builder.unify(tensor.shape[axis], divideRoundingUp(length, block),
+                              "the scales and the blocks");
   if (builder.hasFailed())
     return tensor;
   Shape spread = tensor.shape;
@@ -226,10 +226,10 @@ Tensors lowerQLinearGlobalAveragePool(Node &node) {
 }
 
 /// Rows of bytes to rows of `length` integers of `bits` bits, the lowest of each byte first.
-Tensor unpackRows(GraphBuilder &builder, const Tensor &bytes, Index rows, Index length,
+Tensor unpackRows(GraphBuilder &builder, const Tensor &bytes, Size rows, Size length,
                   int64_t bits) {
   int64_t perByte = 8 / bits;
-  Index width = divideRoundingUp(length, perByte);
+  Size width = divideRoundingUp(length, perByte);
   Tensor matrix = reshapeChecked(builder, bytes, {rows, width});
   if (builder.hasFailed() || perByte == 1)
     return matrix;
@@ -254,7 +254,7 @@ Tensors lowerMatMulNBits(Node &node) {
   if (!node.require(bits == 2 || bits == 4 || bits == 8, "expected 2, 4 or 8 bits"))
     return {};
 
-  Index blocks = divideRoundingUp(depth, block);
+  Size blocks = divideRoundingUp(depth, block);
   Shape perBlock = {columns, blocks, 1};
   Tensor codes = unpackRows(builder, node[1], columns, blocks * block, bits);
   Tensor zero = filled(builder, {}, builder.getF32Type(), 1 << (bits - 1));

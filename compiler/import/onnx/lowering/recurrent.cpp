@@ -86,7 +86,7 @@ SmallVector<Activation> readActivations(Node &node, ArrayRef<StringRef> defaults
 struct Cell {
   Node &node;
   GraphBuilder &builder;
-  Index hidden;
+  Size hidden;
   ArrayRef<Activation> activations;
   Tensor recurrence;
   /// Each is absent if the node has none.
@@ -161,10 +161,10 @@ struct Layer {
 Tensors runThroughTime(const Cell &cell, const Layer &layer, const Tensor &inputs,
                        const Tensors &initial, bool isBackward) {
   GraphBuilder &builder = cell.builder;
-  Index length = inputs.shape[0];
+  Size length = inputs.shape[0];
   Tensor lengths = alongAxis(builder, cell.node[4], 0, 2);
-  Tensors results = iterate(builder, length, initial, [&](Index number, const Tensors &state) {
-    Index time = isBackward ? length - 1 - number : number;
+  Tensors results = iterate(builder, length, initial, [&](Size number, const Tensors &state) {
+    Size time = isBackward ? length - 1 - number : number;
     Tensors next = layer.step(cell, sliceAt(builder, inputs, 0, time), state);
     next.push_back(next[0]);
     if (!lengths.value)
@@ -191,9 +191,9 @@ Tensors prepareInputs(Node &node, const Layer &layer, int64_t directions) {
     if (node.flag("layout") && node.has(number))
       inputs[number] = moveAxis(builder, inputs[number], 0, 1);
 
-  Index batch = inputs[0].shape[1];
-  Index hidden = node.get("hidden_size") ? node.positive("hidden_size") : inputs[2].shape[2];
-  Index rows = hidden * layer.gates;
+  Size batch = inputs[0].shape[1];
+  Size hidden = node.get("hidden_size") ? node.positive("hidden_size") : inputs[2].shape[2];
+  Size rows = hidden * layer.gates;
   Shape shapes[] = {inputs[0].shape,
                     {directions, rows, inputs[0].shape[2]},
                     {directions, rows, hidden},
@@ -229,7 +229,7 @@ Tensors lowerLayer(Node &node, const Layer &layer) {
               ArrayRef(activations).drop_front(number * layer.activations.size()), own(2)};
     cell.peepholes = own(7);
     Tensor projected = sumOfProducts(builder, "tbk,nk->tbn", inputs[0], own(1));
-    if (Index rows = projected.shape[2]; node.has(3)) {
+    if (Size rows = projected.shape[2]; node.has(3)) {
       projected = plus(builder, projected, truncate(builder, own(3), 0, rows));
       cell.recurrentBias = sliceAlong(builder, own(3), 0, rows, rows);
     }
@@ -300,7 +300,7 @@ Tensors lowerLinearAttention(Node &node) {
   builder.unify(initial.shape, shape, "the state and the heads");
   Shape grouped = {leading[0], heads, queryHeads / keyHeads, queries.shape[3]};
 
-  Tensors results = iterate(builder, leading[1], {initial}, [&](Index time, const Tensors &old) {
+  Tensors results = iterate(builder, leading[1], {initial}, [&](Size time, const Tensors &old) {
     auto now = [&](const Tensor &tensor) { return sliceAt(builder, tensor, 1, time); };
     Tensor state = old[0];
     Tensor value = now(values);

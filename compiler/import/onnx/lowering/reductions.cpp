@@ -55,7 +55,7 @@ Tensors reduceWith(Node &node, Reducer reducer) {
   GraphBuilder &builder = node.builder;
   const Tensor &input = node[0];
   bool keepsAxes = node.flag("keepdims", true);
-  Indices axes = node.axes(node.integersIn(1, "axes"), input.rank());
+  Sizes axes = node.axes(node.integersIn(1, "axes"), input.rank());
   if (!node.flag("noop_with_empty_axes") && axes.empty())
     llvm::append_range(axes, dimensionsBelow(input.rank()));
 
@@ -130,7 +130,7 @@ Tensors lowerCumulative(Node &node) {
   const Tensor &input = node[0];
   bool isExclusive = node.flag("exclusive");
   bool isReversed = node.flag("reverse");
-  Indices axes = node.axes(node.integersIn(1, 1), input.rank());
+  Sizes axes = node.axes(node.integersIn(1, 1), input.rank());
   return forEachSetOfAxes(builder, axes, input.rank(), [&](Axes known) -> Tensors {
     Tensor totals = widened(builder, input);
     if (isEmpty(input.shape))

@@ -50,8 +50,8 @@ struct Options {
 
 struct Axis {
   int64_t dimension;
-  Index from;
-  Index to;
+  Size from;
+  Size to;
   /// All three are f64 of rank 0. The region is there only when cropping.
   Tensor scale;
   Tensor regionStart = {};
@@ -59,7 +59,7 @@ struct Axis {
 };
 
 /// Where in the input a position of the result lies.
-Scalar placeOf(GraphBuilder &builder, const Options &options, const Axis &axis, Index position,
+Scalar placeOf(GraphBuilder &builder, const Options &options, const Axis &axis, Size position,
                Type real) {
   auto read = [&](const Tensor &number) { return convert(extract(builder, number), real); };
   Scalar scale = read(axis.scale);
@@ -89,16 +89,15 @@ Scalar placeOf(GraphBuilder &builder, const Options &options, const Axis &axis, 
   return options.placing == "pytorch_half_pixel" ? select(isAlone, at, centered) : centered;
 }
 
-Index clampInto(Index index, Index size) {
+Size clampInto(Size index, Size size) {
   return maximum(minimum(index, size - 1), 0);
 }
 
-Index nearestSource(GraphBuilder &builder, const Options &options, const Axis &axis,
-                    Index position) {
+Size nearestSource(GraphBuilder &builder, const Options &options, const Axis &axis, Size position) {
   // Repeating each element is the common case, and is plain arithmetic on indices.
   bool isPlain = options.placing == "asymmetric" &&
                  (options.rounding == "floor" || options.rounding == "outward");
-  std::optional<Index> repeats = divideExactly(builder, axis.to, axis.from);
+  std::optional<Size> repeats = divideExactly(builder, axis.to, axis.from);
   if (isPlain && repeats && repeats->isConstant() &&
       constantAt(builder, axis.scale) == static_cast<double>(repeats->constant()))
     return position / *repeats;
@@ -114,7 +113,7 @@ Index nearestSource(GraphBuilder &builder, const Options &options, const Axis &a
     place = select(pastHalf < -kTieWidth, below, below + 1);
   else
     place = options.rounding == "floor" ? below : roundUp(place);
-  Index source = clampInto(toIndex(convert(place, builder.getI64Type())), axis.from);
+  Size source = clampInto(toIndex(convert(place, builder.getI64Type())), axis.from);
 
   // Only this placing moves the elements of an axis whose scale is 1.
   if (options.placing != "tf_half_pixel_for_nn")
@@ -130,7 +129,7 @@ Tensors findTaps(GraphBuilder &builder, const Options &options, const Axis &axis
     Scalar one = builder.constant(axis.scale.element, 1);
     return options.antialiases ? minimum(extract(builder, axis.scale), one) : one;
   };
-  Index half =
+  Size half =
       computeInteger(builder, [&] { return clamp(roundUp(radius / narrowing()), 1, 1 << 30); });
   half = maximum(half, 1);
 
@@ -140,7 +139,7 @@ Tensors findTaps(GraphBuilder &builder, const Options &options, const Axis &axis
     Scalar distance = absolute(tap - place) * narrowing();
     Scalar weight = options.mode == "cubic" ? cubicKernel(distance, options.cubicWeight)
                                             : maximum(1 - distance, distance.constant(0));
-    Index source = toIndex(convert(tap, builder.getI64Type()));
+    Size source = toIndex(convert(tap, builder.getI64Type()));
     if (options.excludesOutside)
       weight = select(builder.isWithin(source, axis.from), weight, weight.constant(0));
     return {numberOf(builder, clampInto(source, axis.from), builder.getI64Type()), weight};
@@ -155,16 +154,16 @@ Tensor interpolate(GraphBuilder &builder, const Options &options, const Axis &ax
                    const Tensor &input) {
   Tensors taps = findTaps(builder, options, axis, input.element);
   Shape shape = withSize(input.shape, axis.dimension, axis.to);
-  auto term = [&](const Indices &position, Index tap) {
-    Indices entry = {position[axis.dimension], tap};
-    Index source = toIndex(extract(builder, taps[0], entry));
+  auto term = [&](const Sizes &position, Size tap) {
+    Sizes entry = {position[axis.dimension], tap};
+    Size source = toIndex(extract(builder, taps[0], entry));
     return extract(builder, input, withSize(position, axis.dimension, source)) *
            extract(builder, taps[1], entry);
   };
 
-  Index count = taps[0].shape[1];
+  Size count = taps[0].shape[1];
   if (count.isConstant() && count.constant() <= kMostUnrolledTaps)
-    return generate(builder, shape, [&](const Indices &position) {
+    return generate(builder, shape, [&](const Sizes &position) {
       Scalar sum = term(position, 0);
       for (int64_t tap = 1; tap < count.constant(); ++tap)
         sum = sum + term(position, tap);
@@ -187,7 +186,7 @@ Tensor resize(GraphBuilder &builder, const Options &options, ArrayRef<Axis> axes
     Shape shape = input.shape;
     for (const Axis &axis : axes)
       shape[axis.dimension] = axis.to;
-    result = generate(builder, shape, [&](Indices position) {
+    result = generate(builder, shape, [&](Sizes position) {
       for (const Axis &axis : axes)
         position[axis.dimension] = nearestSource(builder, options, axis, position[axis.dimension]);
       return extract(builder, input, position);
@@ -246,7 +245,7 @@ void applySizes(GraphBuilder &builder, MutableArrayRef<Axis> axes, const Shape &
     axis.to = size;
     axis.scale = map(builder, {}, {}, [&](Elements) {
       Type real = builder.getF64Type();
-      std::optional<Index> whole = divideExactly(builder, axis.to, axis.from);
+      std::optional<Size> whole = divideExactly(builder, axis.to, axis.from);
       return whole ? numberOf(builder, *whole, real)
                    : numberOf(builder, axis.to, real) / numberOf(builder, axis.from, real);
     });

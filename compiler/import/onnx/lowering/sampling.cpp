@@ -18,20 +18,20 @@ struct Sampler {
 };
 
 struct Tap {
-  Index index;
+  Size index;
   Scalar weight;
   Scalar exists;
 };
 
-Index reflectInto(const Sampler &sampler, Index index, Index size) {
-  Index period = maximum(sampler.alignsCorners ? (size - 1) * 2 : size * 2, 1);
-  Index mirror = sampler.alignsCorners ? 0 : -1;
-  Index distance = maximum(index, mirror - index) % period;
+Size reflectInto(const Sampler &sampler, Size index, Size size) {
+  Size period = maximum(sampler.alignsCorners ? (size - 1) * 2 : size * 2, 1);
+  Size mirror = sampler.alignsCorners ? 0 : -1;
+  Size distance = maximum(index, mirror - index) % period;
   return minimum(distance, period + mirror - distance);
 }
 
 /// The elements along one axis that make up the sample at a place.
-SmallVector<Tap> tapsAt(GraphBuilder &builder, const Sampler &sampler, Scalar place, Index size) {
+SmallVector<Tap> tapsAt(GraphBuilder &builder, const Sampler &sampler, Scalar place, Size size) {
   // A place that is infinite, or merely far, must not make the indices wrap.
   constexpr double kFarthest = 1 << 30;
   place = clamp(place, -kFarthest, kFarthest);
@@ -44,7 +44,7 @@ SmallVector<Tap> tapsAt(GraphBuilder &builder, const Sampler &sampler, Scalar pl
     Scalar weight = sampler.mode == "nearest" ? place.constant(1)
                     : sampler.mode == "cubic" ? cubicKernel(distance, kCubicWeight)
                                               : 1 - distance;
-    Index index = toIndex(convert(base, builder.getI32Type())) + step;
+    Size index = toIndex(convert(base, builder.getI32Type())) + step;
     Scalar exists =
         sampler.padding == "zeros" ? builder.isWithin(index, size) : builder.boolean(true);
     taps.push_back({sampler.padding == "reflection" ? reflectInto(sampler, index, size)
@@ -55,7 +55,7 @@ SmallVector<Tap> tapsAt(GraphBuilder &builder, const Sampler &sampler, Scalar pl
 }
 
 /// `position` has the leading indices, and each list of taps adds one more.
-Scalar combineTaps(GraphBuilder &builder, const Tensor &image, Indices position,
+Scalar combineTaps(GraphBuilder &builder, const Tensor &image, Sizes position,
                    ArrayRef<SmallVector<Tap>> axes, Type type, Reduction reduction) {
   if (axes.empty())
     return convert(extract(builder, image, position), type);
@@ -72,7 +72,7 @@ Scalar combineTaps(GraphBuilder &builder, const Tensor &image, Indices position,
 }
 
 Scalar sample(GraphBuilder &builder, const Sampler &sampler, const Tensor &image,
-              const Indices &leading, Elements places, Reduction reduction = Reduction::Sum) {
+              const Sizes &leading, Elements places, Reduction reduction = Reduction::Sum) {
   SmallVector<SmallVector<Tap>, kMostSpatialAxes> axes;
   for (auto [place, size] : llvm::zip(places, llvm::drop_begin(image.shape, 2)))
     axes.push_back(tapsAt(builder, sampler, place, size));
@@ -80,7 +80,7 @@ Scalar sample(GraphBuilder &builder, const Sampler &sampler, const Tensor &image
 }
 
 bool checkImage(Node &node, const Tensor &image) {
-  for (Index size : llvm::drop_begin(image.shape, 2))
+  for (Size size : llvm::drop_begin(image.shape, 2))
     node.builder.checkAtLeast(size, 1, "a side of the image");
   return node.require(image.rank() - 2 <= kMostSpatialAxes, "expected at most 3 spatial axes");
 }
@@ -104,8 +104,8 @@ Tensors lowerGridSample(Node &node) {
   Shape shape(ArrayRef(grid.shape).drop_back());
   shape.insert(shape.begin() + 1, image.shape[1]);
   Type real = image.element.isF64() ? image.element : widenedType(grid.element);
-  return {generate(builder, shape, [&](const Indices &position) {
-    Indices point = pick(position, dimensionsBelow(image.rank(), 1));
+  return {generate(builder, shape, [&](const Sizes &position) {
+    Sizes point = pick(position, dimensionsBelow(image.rank(), 1));
     point.emplace_back();
     Scalars places;
     for (int64_t axis = 0; axis < count; ++axis) {
@@ -132,13 +132,13 @@ Tensors lowerAffineGrid(Node &node) {
   Shape shape = {matrices.shape[0]};
   llvm::append_range(shape, llvm::drop_begin(sizes, 2));
   shape.push_back(count);
-  return {generate(builder, shape, [&](const Indices &at) {
+  return {generate(builder, shape, [&](const Sizes &at) {
     auto entry = [&](int64_t column) {
       return widen(extract(builder, matrices, {at[0], at.back(), column}));
     };
     Scalar sum = entry(count);
     for (int64_t axis = 1; axis <= count; ++axis) {
-      Index size = shape[axis];
+      Size size = shape[axis];
       Scalar coordinate = alignsCorners ? numberOf(builder, at[axis] * 2, sum.type) /
                                               numberOf(builder, maximum(size - 1, 1), sum.type)
                                         : numberOf(builder, at[axis] * 2 + 1, sum.type) /
@@ -199,7 +199,7 @@ Tensors lowerRoiAlign(Node &node) {
   Tensor totals = reduce(
       builder, loops, extentsOf(builder, loops, {4, 5}), neutral(builder, reduction, shape, real),
       {0, 1, 2, 3}, [&](Elements total, Elements) {
-        Indices at = loopIndices(builder, 6);
+        Sizes at = loopIndices(builder, 6);
         Scalars places;
         Scalar exists = builder.boolean(true);
         Scalar isInside = exists;
@@ -213,7 +213,7 @@ Tensors lowerRoiAlign(Node &node) {
           isInside = isInside & ~(place < -1) & ~(place > size);
           places.push_back(minimum(maximum(place, place.constant(0)), size - 1));
         }
-        Index member = positionOf(extract(builder, node[2], at[0]), image.shape[0]);
+        Size member = positionOf(extract(builder, node[2], at[0]), image.shape[0]);
         Scalar next =
             sample(builder, {.padding = "border"}, image, {member, at[1]}, places, reduction);
         return Scalars{
@@ -235,8 +235,8 @@ Tensor sampleWindows(Node &node, const Windows &windows, const Shape &places) {
   GraphBuilder &builder = node.builder;
   const Tensor &image = node[0];
   int64_t groups = node.positive("offset_group", 1);
-  Index channelsInGroup = divideEvenly(builder, image.shape[1], groups);
-  ArrayRef<Index> kernel = ArrayRef(node[1].shape).drop_front(2);
+  Size channelsInGroup = divideEvenly(builder, image.shape[1], groups);
+  ArrayRef<Size> kernel = ArrayRef(node[1].shape).drop_front(2);
   Shape shape = {image.shape[0], groups, product(kernel), product(places)};
   Tensor mask = node.has(4) ? reshapeChecked(builder, node[4], shape) : Tensor();
   Tensor offsets =
@@ -244,8 +244,8 @@ Tensor sampleWindows(Node &node, const Windows &windows, const Shape &places) {
   if (node.hasFailed())
     return image;
 
-  return generate(builder, withSize(shape, 1, image.shape[1]), [&](const Indices &at) {
-    Index group = at[1] / channelsInGroup;
+  return generate(builder, withSize(shape, 1, image.shape[1]), [&](const Sizes &at) {
+    Size group = at[1] / channelsInGroup;
     Scalars point;
     for (auto [window, element, place] :
          llvm::zip(windows, delinearize(at[2], kernel), delinearize(at[3], places))) {
@@ -275,12 +275,12 @@ Tensors lowerDeformConv(Node &node) {
   builder.unify(ArrayRef(node[2].shape).drop_front(2), places, "the offsets and the windows");
   builder.unify(image.shape[1], kernel.shape[1] * groups,
                 "the channels of the input and the kernel");
-  Index filters = divideEvenly(builder, kernel.shape[0], groups);
+  Size filters = divideEvenly(builder, kernel.shape[0], groups);
   Tensor samples = sampleWindows(node, windows, places);
   if (node.hasFailed())
     return {};
 
-  Index depth = kernel.shape[1] * samples.shape[2];
+  Size depth = kernel.shape[1] * samples.shape[2];
   Tensor sums =
       sumOfProducts(builder, "bgkp,gnk->bgnp",
                     reshape(builder, samples, {image.shape[0], groups, depth, samples.shape[3]}),

@@ -24,7 +24,7 @@ Tensors sortByFirst(GraphBuilder &builder, const Tensors &tensors, int64_t axis)
   return sort(builder, tensors, axis, [&](Elements x) { return isBelow(x[0], x[1]); });
 }
 
-Tensor counting(GraphBuilder &builder, ArrayRef<Index> shape, int64_t axis = 0) {
+Tensor counting(GraphBuilder &builder, ArrayRef<Size> shape, int64_t axis = 0) {
   return iota(builder, shape, builder.getI64Type(), axis);
 }
 
@@ -38,7 +38,7 @@ Tensor runningCount(GraphBuilder &builder, const Tensor &truths, int64_t axis) {
 }
 
 /// The largest number of booleans that are true in any row.
-Index mostTrue(GraphBuilder &builder, const Tensor &truths) {
+Size mostTrue(GraphBuilder &builder, const Tensor &truths) {
   Tensor counts = reduceOver(builder, Reduction::Sum,
                              convert(builder, truths, builder.getI64Type()), truths.rank() - 1);
   counts = reduceOver(builder, Reduction::Maximum, counts, dimensionsBelow(truths.rank() - 1));
@@ -46,11 +46,11 @@ Index mostTrue(GraphBuilder &builder, const Tensor &truths) {
 }
 
 /// A vector of `length` with each value at its position, unless that is negative.
-Tensor place(GraphBuilder &builder, const Tensor &values, const Tensor &positions, Index length) {
+Tensor place(GraphBuilder &builder, const Tensor &values, const Tensor &positions, Size length) {
   return scatter(
       builder, {filled(builder, length, values.element, 0)}, values, 0,
-      [&](const Indices &at) {
-        Index position = toIndex(extract(builder, positions, at));
+      [&](const Sizes &at) {
+        Size position = toIndex(extract(builder, positions, at));
         return Destination{builder.isWithin(position, length), {position}};
       },
       [](Elements, Elements next) { return Scalars(next); })[0];
@@ -65,11 +65,11 @@ Tensor numbersOfTrue(GraphBuilder &builder, const Tensor &truths) {
 }
 
 /// Inside a loop nest: one coordinate of the position that a row-major number stands for.
-Scalar coordinateOf(GraphBuilder &builder, Scalar number, const Shape &shape, Index axis) {
-  Shape divisors = llvm::map_to_vector<4>(shape, [](Index size) { return maximum(size, 1); });
+Scalar coordinateOf(GraphBuilder &builder, Scalar number, const Shape &shape, Size axis) {
+  Shape divisors = llvm::map_to_vector<4>(shape, [](Size size) { return maximum(size, 1); });
   Dimensions all = dimensionsBelow(std::ssize(shape));
   return numberOf(builder,
-                  lookUp(builder, Indices(all.begin(), all.end()),
+                  lookUp(builder, Sizes(all.begin(), all.end()),
                          delinearize(toIndex(number), divisors), axis, 0),
                   number.type);
 }
@@ -78,7 +78,7 @@ Tensors lowerTopK(Node &node) {
   GraphBuilder &builder = node.builder;
   const Tensor &input = node[0];
   int64_t axis = node.axis("axis", input.rank(), -1);
-  Index count = node.has(1) ? node.sizesIn(1, 1)[0] : node.positive("k");
+  Size count = node.has(1) ? node.sizesIn(1, 1)[0] : node.positive("k");
   node.get("sorted");
   bool takesLargest = node.flag("largest", true);
   return topK(builder, input, axis, count, builder.getI64Type(), [&](Scalar key) {
@@ -117,7 +117,7 @@ Tensors lowerCompress(Node &node) {
 /// last.
 Tensor orderRows(GraphBuilder &builder, const Tensor &rows) {
   Tensor order = counting(builder, rows.shape[0]);
-  Tensors sorted = iterate(builder, rows.shape[1], {order}, [&](Index number, const Tensors &old) {
+  Tensors sorted = iterate(builder, rows.shape[1], {order}, [&](Size number, const Tensors &old) {
     Tensor keys = map(builder, old[0], [&](Scalar row) {
       return extract(builder, rows, {toIndex(row), rows.shape[1] - 1 - number});
     });
@@ -131,14 +131,14 @@ Tensors lowerUnique(Node &node) {
   auto [input, axis] = inputAndAxis(node);
   if (node.hasFailed())
     return {};
-  Index length = input.shape[axis];
+  Size length = input.shape[axis];
   Tensor rows = reshape(builder, moveAxis(builder, input, axis, 0),
                         {length, product(pick(input.shape, dimensionsBelow(input.rank(), axis)))});
   Tensor order = orderRows(builder, rows);
 
   // In that order, a group of equal rows starts wherever one differs from the row before it.
-  Tensor differences = generate(builder, rows.shape, [&](const Indices &at) {
-    auto read = [&](Index rank) {
+  Tensor differences = generate(builder, rows.shape, [&](const Sizes &at) {
+    auto read = [&](Size rank) {
       return extract(builder, rows, {toIndex(extract(builder, order, rank)), at[1]});
     };
     Scalar own = read(at[0]);
@@ -149,10 +149,10 @@ Tensors lowerUnique(Node &node) {
       map(builder, flatten(builder, reduceOver(builder, Reduction::Maximum, differences, 1)),
           [&](Scalar differs) { return differs | builder.equal(loopIndex(builder, 0), 0); });
   Tensor starts = numbersOfTrue(builder, isFirst);
-  Index groups = starts.shape[0];
+  Size groups = starts.shape[0];
   Tensor firsts = gather(builder, order, starts, 0);
   Tensor counts = map(builder, starts, [&](Scalar start) {
-    Index next = loopIndex(builder, 0) + 1;
+    Size next = loopIndex(builder, 0) + 1;
     return select(builder.less(next, groups), extract(builder, starts, minimum(next, groups - 1)),
                   numberOf(builder, length, start.type)) -
            start;
@@ -196,11 +196,11 @@ Scalar overlapOf(Elements first, Elements second, bool areCentered) {
 Tensor suppressOverlaps(Node &node, const Tensor &order, const Tensor &alive, const Tensor &limit) {
   GraphBuilder &builder = node.builder;
   bool areCentered = node.flag("center_point_box");
-  Tensors left = iterate(builder, alive.shape[2], {alive}, [&](Index turn, const Tensors &old) {
-    return Tensors{generate(builder, alive.shape, [&](const Indices &at) {
-      Indices leader = withSize(at, 2, turn);
-      auto boxAt = [&](const Indices &position) {
-        Index box = toIndex(extract(builder, order, position));
+  Tensors left = iterate(builder, alive.shape[2], {alive}, [&](Size turn, const Tensors &old) {
+    return Tensors{generate(builder, alive.shape, [&](const Sizes &at) {
+      Sizes leader = withSize(at, 2, turn);
+      auto boxAt = [&](const Sizes &position) {
+        Size box = toIndex(extract(builder, order, position));
         Scalars corners;
         for (int64_t corner = 0; corner < 4; ++corner)
           corners.push_back(extract(builder, node[0], {at[0], box, corner}));
@@ -219,7 +219,7 @@ Tensors lowerNonMaxSuppression(Node &node) {
   const Tensor &scores = node[1];
   auto isGiven = [&](size_t input) { return node.has(input) && !isEmpty(node[input].shape); };
   builder.unify(node[0].shape, {scores.shape[0], scores.shape[2], 4}, "the boxes and the scores");
-  Index most = isGiven(2) ? node.integerIn(2) : 0;
+  Size most = isGiven(2) ? node.integerIn(2) : 0;
   Tensor limit = isGiven(3) ? node.scalar(3) : filled(builder, {}, scores.element, 0);
   Tensor threshold = isGiven(4) ? node.scalar(4) : Tensor();
   if (node.hasFailed())
@@ -239,7 +239,7 @@ Tensors lowerNonMaxSuppression(Node &node) {
 
   Tensor numbers = numbersOfTrue(builder, isKept);
   return {map(builder, {numbers.shape[0], 3}, readAlong(numbers, 0), [&](Elements x) {
-    Indices position;
+    Sizes position;
     for (int64_t axis = 0; axis < 3; ++axis)
       position.push_back(toIndex(coordinateOf(builder, x[0], alive.shape, axis)));
     position[2] = toIndex(extract(builder, sorted[1], position));

@@ -1,7 +1,7 @@
 // Making tensors, asking for their shapes, and giving their elements another shape.
 #include "compiler/import/builder/constants.h"
 #include "compiler/import/onnx/lowering/operations.h"
-#include "compiler/ir/constants.h"
+#include "compiler/ir/dialect/constants.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -58,23 +58,23 @@ Tensors lowerEyeLike(Node &node) {
   GraphBuilder &builder = node.builder;
   Type element = node.elementType("dtype", node[0].element);
   int64_t diagonal = node.integer("k", 0);
-  return {generate(builder, node[0].shape, [&](const Indices &at) {
+  return {generate(builder, node[0].shape, [&](const Sizes &at) {
     return convert(builder.equal(at[1] - at[0], diagonal), element);
   })};
 }
 
 Tensor integerRange(Node &node) {
   GraphBuilder &builder = node.builder;
-  Index start = node.integerIn(0);
-  Index limit = node.integerIn(1);
-  Index step = node.integerIn(2);
+  Size start = node.integerIn(0);
+  Size limit = node.integerIn(1);
+  Size step = node.integerIn(2);
   builder.check(isNot(builder.equal(step, 0)), "the step must not be 0");
 
   Scalar descends = isNegative(builder, step);
-  Index distance = select(descends, start - limit, limit - start);
+  Size distance = select(descends, start - limit, limit - start);
   distance = isNonNegative(distance) ? distance : maximum(distance, 0);
-  Index count = divideRoundingUp(distance, maximum(select(descends, 0 - step, step), 1));
-  return generate(builder, count, [&](const Indices &at) {
+  Size count = divideRoundingUp(distance, maximum(select(descends, 0 - step, step), 1));
+  return generate(builder, count, [&](const Sizes &at) {
     return numberOf(builder, at[0] * step + start, node[0].element);
   });
 }
@@ -92,13 +92,13 @@ Tensors lowerRange(Node &node) {
       "the step must not be 0");
 
   // ONNX Runtime counts in f64, and in f32 a quotient just above a whole number would round to it.
-  Index count = computeInteger(builder, [&] {
+  Size count = computeInteger(builder, [&] {
     auto exact = [&](size_t input) { return convert(read(input), builder.getF64Type()); };
     Scalar limit = exact(1);
     Scalar distance = limit - exact(0);
     return roundUp(distance / exact(2));
   });
-  return {generate(builder, maximum(count, 0), [&](const Indices &at) {
+  return {generate(builder, maximum(count, 0), [&](const Sizes &at) {
     Scalar start = read(0);
     return convert(start + numberOf(builder, at[0], start.type) * read(2), node[0].element);
   })};
@@ -153,7 +153,7 @@ Tensors lowerReshape(Node &node) {
   Scalars areLeft;
   Shape given;
   Scalar hasRest = builder.boolean(false);
-  for (Index size : shape) {
+  for (Size size : shape) {
     areLeft.push_back(isNegative(builder, size));
     builder.check(isNot(areLeft.back()) | (builder.equal(size, -1) & isNot(hasRest)),
                   "expected at most one size of -1 and none below, got {0}", size);
@@ -164,8 +164,8 @@ Tensors lowerReshape(Node &node) {
     return {};
 
   if (hasRest.truth() != false) {
-    Index rest = hasRest.truth() ? divideEvenly(builder, product(input.shape), product(given))
-                                 : product(input.shape) / maximum(product(given), 1);
+    Size rest = hasRest.truth() ? divideEvenly(builder, product(input.shape), product(given))
+                                : product(input.shape) / maximum(product(given), 1);
     for (auto [size, isLeft] : llvm::zip(given, areLeft))
       size = select(isLeft, rest, size);
   }
@@ -173,7 +173,7 @@ Tensors lowerReshape(Node &node) {
 }
 
 Tensors lowerFlatten(Node &node) {
-  ArrayRef<Index> shape = node[0].shape;
+  ArrayRef<Size> shape = node[0].shape;
   int64_t rank = node[0].rank();
   int64_t axis = node.integer("axis", 1) == rank ? rank : node.axis("axis", rank, 1);
   return {reshape(node.builder, node[0],
@@ -181,11 +181,10 @@ Tensors lowerFlatten(Node &node) {
 }
 
 /// How many of the axes lie below a dimension, and whether it is one of them.
-std::pair<Index, Scalar> placeAmong(GraphBuilder &builder, ArrayRef<Index> axes,
-                                    int64_t dimension) {
-  Index below = 0;
+std::pair<Size, Scalar> placeAmong(GraphBuilder &builder, ArrayRef<Size> axes, int64_t dimension) {
+  Size below = 0;
   Scalar isAmong = builder.boolean(false);
-  for (Index axis : axes) {
+  for (Size axis : axes) {
     below = below + select(builder.less(axis, dimension), 1, 0);
     isAmong = isAmong | builder.equal(axis, dimension);
   }
@@ -196,7 +195,7 @@ std::pair<Index, Scalar> placeAmong(GraphBuilder &builder, ArrayRef<Index> axes,
 Tensors lowerSqueeze(Node &node) {
   GraphBuilder &builder = node.builder;
   const Tensor &input = node[0];
-  Indices axes = node.axes(node.integersIn(1, "axes"), input.rank());
+  Sizes axes = node.axes(node.integersIn(1, "axes"), input.rank());
   if (axes.empty()) {
     for (auto [dimension, size] : llvm::enumerate(input.shape)) {
       if (size.is(1))
@@ -209,7 +208,7 @@ Tensors lowerSqueeze(Node &node) {
   if (!node.require(std::ssize(axes) <= input.rank(), "there are more axes than dimensions"))
     return {};
 
-  Indices targets;
+  Sizes targets;
   for (int64_t dimension = 0; dimension < input.rank(); ++dimension) {
     auto [below, isDropped] = placeAmong(builder, axes, dimension);
     builder.check(isNot(isDropped) | builder.equal(input.shape[dimension], 1),
@@ -225,17 +224,17 @@ Tensors lowerSqueeze(Node &node) {
 Tensors lowerUnsqueeze(Node &node) {
   GraphBuilder &builder = node.builder;
   const Tensor &input = node[0];
-  Indices given = node.integersIn(1, "axes");
+  Sizes given = node.integersIn(1, "axes");
   int64_t rank = input.rank() + std::ssize(given);
   if (!node.require(rank <= kHighestRank, "the rank would be above " + Twine(kHighestRank)))
     return {};
-  Indices axes = node.axes(given, rank);
+  Sizes axes = node.axes(given, rank);
 
   Dimensions own = dimensionsBelow(input.rank());
   Shape shape;
   for (int64_t dimension = 0; dimension < rank; ++dimension) {
     auto [below, isNew] = placeAmong(builder, axes, dimension);
-    shape.push_back(lookUp(builder, Indices(own.begin(), own.end()), input.shape,
+    shape.push_back(lookUp(builder, Sizes(own.begin(), own.end()), input.shape,
                            select(isNew, -1, dimension - below), 1));
   }
   return {reshape(builder, input, shape)};
@@ -281,7 +280,7 @@ Tensors lowerDepthToSpace(Node &node) {
   const Shape &shape = node[0].shape;
   int64_t block = node.positive("blocksize");
   bool isDepthFirst = node.choice("mode", {"DCR", "CRD"}) == "CRD";
-  Index depth = divideEvenly(builder, shape[1], block * block);
+  Size depth = divideEvenly(builder, shape[1], block * block);
   Tensor blocks = reshape(builder, node[0],
                           isDepthFirst ? Shape{shape[0], depth, block, block, shape[2], shape[3]}
                                        : Shape{shape[0], block, block, depth, shape[2], shape[3]});
@@ -295,8 +294,8 @@ Tensors lowerSpaceToDepth(Node &node) {
   const Shape &shape = node[0].shape;
   int64_t block = node.positive("blocksize");
   bool isDepthFirst = node.choice("mode", {"DCR", "CRD"}) == "CRD";
-  Index height = divideEvenly(builder, shape[2], block);
-  Index width = divideEvenly(builder, shape[3], block);
+  Size height = divideEvenly(builder, shape[2], block);
+  Size width = divideEvenly(builder, shape[3], block);
   Tensor blocks = reshape(builder, node[0], {shape[0], shape[1], height, block, width, block});
   blocks = transpose(builder, blocks,
                      isDepthFirst ? Dimensions{0, 1, 3, 5, 2, 4} : Dimensions{0, 3, 5, 1, 2, 4});

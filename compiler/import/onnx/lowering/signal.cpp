@@ -19,9 +19,9 @@ constexpr double kTurn = 2 * std::numbers::pi;
 /// As complex f64, without the last axis, which must have one or two parts.
 Tensor asComplex(Node &node, const Tensor &parts) {
   GraphBuilder &builder = node.builder;
-  Index count = parts.shape.back();
+  Size count = parts.shape.back();
   node.require(count.is(1) || count.is(2), "expected a last size of 1 or 2");
-  return generate(builder, ArrayRef(parts.shape).drop_back(), [&](Indices position) {
+  return generate(builder, ArrayRef(parts.shape).drop_back(), [&](Sizes position) {
     position.emplace_back(0);
     Scalar real = convert(extract(builder, parts, position), builder.getF64Type());
     position.back() = 1;
@@ -40,7 +40,7 @@ Tensor asParts(GraphBuilder &builder, const Tensor &numbers, Type element) {
 }
 
 /// The definition itself, in quadratic time, for a length that is not known when compiling.
-Tensor transformSlowly(GraphBuilder &builder, StringRef kind, const Tensor &rows, Index length) {
+Tensor transformSlowly(GraphBuilder &builder, StringRef kind, const Tensor &rows, Size length) {
   int64_t last = rows.rank() - 1;
   bool isInverse = kind.starts_with("I");
   Shape shape = withSize(rows.shape, last, kind == "RFFT" ? storedHalf(length) : length);
@@ -51,7 +51,7 @@ Tensor transformSlowly(GraphBuilder &builder, StringRef kind, const Tensor &rows
   Tensors sums =
       reduce(builder, loops, readAlong(rows, dimensionsBelow(last + 2, last)), {zeros, zeros},
              dimensionsBelow(last + 1), [&](Elements sum, Elements term) -> Scalars {
-               Index from = loopIndex(builder, last + 1);
+               Size from = loopIndex(builder, last + 1);
                Scalar angle = numberOf(builder, loopIndex(builder, last) * from % length, real) *
                               (isInverse ? kTurn : -kTurn) / numberOf(builder, length, real);
                Scalar turned =
@@ -68,13 +68,13 @@ Tensor transformSlowly(GraphBuilder &builder, StringRef kind, const Tensor &rows
 }
 
 /// Along the last axis, which is first cut or padded to what `length` needs.
-Tensor transform(GraphBuilder &builder, StringRef kind, Tensor rows, Index length) {
+Tensor transform(GraphBuilder &builder, StringRef kind, Tensor rows, Size length) {
   builder.check(builder.less(0, length) & builder.less(length, kLongestTransform),
                 "expected a length of 1 up to 2^31, got {0}", length);
   if (builder.hasFailed())
     return rows;
 
-  Index needed = kind == "IRFFT" ? storedHalf(length) : length;
+  Size needed = kind == "IRFFT" ? storedHalf(length) : length;
   SmallVector<Padding> paddings(rows.rank());
   paddings.back().high = needed - rows.shape.back();
   rows = pad(builder, rows, paddings, [&] { return builder.constant(rows.element, 0); });
@@ -87,16 +87,16 @@ Tensors lowerDft(Node &node) {
   GraphBuilder &builder = node.builder;
   std::string kind =
       std::string(node.flag("inverse") ? "I" : "") + (node.flag("onesided") ? "RFFT" : "FFT");
-  Index given = node.has(2) ? node.integerIn(2) : node.integer("axis", node.opset() < 20 ? 1 : -2);
+  Size given = node.has(2) ? node.integerIn(2) : node.integer("axis", node.opset() < 20 ? 1 : -2);
   Tensor numbers = asComplex(node, node[0]);
-  Index axis = fromEnd(builder, given, node[0].rank());
+  Size axis = fromEnd(builder, given, node[0].rank());
   builder.check(builder.isWithin(axis, numbers.rank()), "axis {0} is not one of the signal's",
                 given);
 
   int64_t last = numbers.rank() - 1;
   return forEachSetOfAxes(builder, axis, numbers.rank(), [&](ArrayRef<int64_t> known) {
-    Index size = numbers.shape[known[0]];
-    Index length = node.has(1) ? node.integerIn(1) : kind == "IRFFT" ? (size - 1) * 2 : size;
+    Size size = numbers.shape[known[0]];
+    Size length = node.has(1) ? node.integerIn(1) : kind == "IRFFT" ? (size - 1) * 2 : size;
     // A branch for an axis that is not chosen must not fail the compile.
     if (!axis.isConstant() && length.isConstant() && length.constant() < 1) {
       builder.check(isNot(builder.equal(axis, known[0])), "the transform has no length");
@@ -110,8 +110,8 @@ Tensors lowerDft(Node &node) {
 Tensors lowerStft(Node &node) {
   GraphBuilder &builder = node.builder;
   Tensor signal = asComplex(node, node[0].rank() == 2 ? unsqueeze(builder, node[0], 2) : node[0]);
-  Index step = node.integerIn(1);
-  Index length = node.has(3) ? node.integerIn(3) : node.has(2) ? node[2].shape[0] : signal.shape[1];
+  Size step = node.integerIn(1);
+  Size length = node.has(3) ? node.integerIn(3) : node.has(2) ? node[2].shape[0] : signal.shape[1];
   if (node.has(2))
     length = builder.unify(length, node[2].shape[0], "the window and the frame");
   builder.checkAtLeast(step, 1, "the step");
@@ -121,7 +121,7 @@ Tensors lowerStft(Node &node) {
     return {};
 
   Shape shape = {signal.shape[0], (signal.shape[1] - length) / step + 1, length};
-  Tensor frames = generate(builder, shape, [&](const Indices &at) {
+  Tensor frames = generate(builder, shape, [&](const Sizes &at) {
     Scalar sample = extract(builder, signal, {at[0], at[1] * step + at[2]});
     return node.has(2) ? sample * convert(extract(builder, node[2], at[2]), sample.type) : sample;
   });
@@ -133,10 +133,10 @@ Tensors lowerStft(Node &node) {
 /// first - second cos(x) + third cos(2 x), over one turn.
 Tensors cosineWindow(Node &node, double first, double second, double third) {
   GraphBuilder &builder = node.builder;
-  Index size = node.sizesIn(0, 1)[0];
-  Index period = node.flag("periodic", true) ? size : size - 1;
+  Size size = node.sizesIn(0, 1)[0];
+  Size period = node.flag("periodic", true) ? size : size - 1;
   Type element = node.elementType("output_datatype", builder.getF32Type());
-  return {generate(builder, size, [&](const Indices &at) {
+  return {generate(builder, size, [&](const Sizes &at) {
     Type real = builder.getF64Type();
     Scalar angle = numberOf(builder, at[0], real) * kTurn / numberOf(builder, period, real);
     return convert(first - compute<math::CosOp>(angle) * second +
@@ -155,12 +155,12 @@ Tensors lowerHammingWindow(Node &node) {
 Tensors lowerMelWeightMatrix(Node &node) {
   constexpr double kCornerHertz = 700;
   GraphBuilder &builder = node.builder;
-  Index filters = node.sizesIn(0, 1)[0];
-  Index length = node.sizesIn(1, 1)[0];
+  Size filters = node.sizesIn(0, 1)[0];
+  Size length = node.sizesIn(1, 1)[0];
   Type element = node.elementType("output_datatype", builder.getF32Type());
   Type real = builder.getF64Type();
   Tensors given = {node.scalar(2), node.scalar(3), node.scalar(4)};
-  Tensor points = generate(builder, filters + 2, [&](const Indices &at) {
+  Tensor points = generate(builder, filters + 2, [&](const Sizes &at) {
     auto read = [&](size_t number) { return convert(extract(builder, given[number]), real); };
     Scalar low = compute<math::Log1pOp>(read(1) / kCornerHertz);
     Scalar step = (compute<math::Log1pOp>(read(2) / kCornerHertz) - low) /
@@ -169,7 +169,7 @@ Tensors lowerMelWeightMatrix(Node &node) {
         compute<math::ExpM1Op>(low + step * numberOf(builder, at[0], real)) * kCornerHertz;
     return roundDown(numberOf(builder, length + 1, real) * hertz / read(0));
   });
-  return {generate(builder, {length / 2 + 1, filters}, [&](const Indices &at) {
+  return {generate(builder, {length / 2 + 1, filters}, [&](const Sizes &at) {
     Scalar bin = numberOf(builder, at[0], real);
     Scalar peak = extract(builder, points, at[1] + 1);
     Scalar foot = extract(builder, points, select(bin < peak, at[1], at[1] + 2));

@@ -33,17 +33,17 @@ bool isNonNegative(Value value, int budget) {
 
 /// A size as a product.
 struct Factors {
-  Factors(GraphBuilder &builder, Index index) { add(builder, index, kLongestSearch); }
+  Factors(GraphBuilder &builder, Size index) { add(builder, index, kLongestSearch); }
 
-  void add(GraphBuilder &builder, Index index, int budget) {
+  void add(GraphBuilder &builder, Size index, int budget) {
     index = builder.resolve(index);
     auto both = index.isConstant() ? nullptr : index.value().getDefiningOp<arith::MulIOp>();
     if (index.isConstant()) {
-      constant = (Index(constant) * index).constant();
+      constant = (Size(constant) * index).constant();
     } else if (both && budget > 0) {
       for (Value factor : both->getOperands()) {
         std::optional<int64_t> number = getConstantIntValue(factor);
-        add(builder, number ? Index(*number) : Index(builder, factor), budget - 1);
+        add(builder, number ? Size(*number) : Size(builder, factor), budget - 1);
       }
     } else {
       dynamic.push_back(index);
@@ -51,22 +51,22 @@ struct Factors {
   }
 
   int64_t constant = 1;
-  Indices dynamic;
+  Sizes dynamic;
 };
 
 /// The builder's table of indices is scoped as this note must be.
-Index intendedLength(GraphBuilder &builder, Index length, Index ifNew) {
+Size intendedLength(GraphBuilder &builder, Size length, Size ifNew) {
   static const char kTag = 0;
   return builder.once({&kTag, length.value().getImpl(), nullptr}, [&] { return ifNew; });
 }
 
-bool isClampedFrom(GraphBuilder &builder, Index length, Index other) {
+bool isClampedFrom(GraphBuilder &builder, Size length, Size other) {
   return !length.isConstant() &&
          builder.resolve(intendedLength(builder, length, length)).isSameAs(other);
 }
 
 /// Whether `size` came of broadcasting `other` already.
-bool covers(Index size, Index other) {
+bool covers(Size size, Size other) {
   auto choice = size.isConstant() ? nullptr : size.value().getDefiningOp<arith::SelectOp>();
   auto test = choice ? choice.getCondition().getDefiningOp<arith::CmpIOp>() : nullptr;
   return test && test.getPredicate() == arith::CmpIPredicate::eq && isOneInteger(test.getRhs()) &&
@@ -81,69 +81,69 @@ Scalar isNot(Scalar truth) {
   return known ? truth.builder->boolean(!*known) : ~truth;
 }
 
-bool isNonNegative(Index index) {
+bool isNonNegative(Size index) {
   return index.isConstant() ? index.constant() >= 0 : isNonNegative(index.value(), kLongestSearch);
 }
 
-Scalar isNegative(GraphBuilder &builder, Index index) {
+Scalar isNegative(GraphBuilder &builder, Size index) {
   return isNonNegative(index) ? builder.boolean(false) : builder.less(index, 0);
 }
 
-void checkSize(GraphBuilder &builder, Index size) {
+void checkSize(GraphBuilder &builder, Size size) {
   if (!isNonNegative(size))
     builder.checkAtLeast(size, 0, "a size");
 }
 
-Index fromEnd(GraphBuilder &builder, Index position, Index size) {
+Size fromEnd(GraphBuilder &builder, Size position, Size size) {
   return isNonNegative(position) ? position
                                  : select(builder.less(position, 0), size + position, position);
 }
 
-std::optional<Index> divideExactly(GraphBuilder &builder, Index dividend, Index divisor) {
+std::optional<Size> divideExactly(GraphBuilder &builder, Size dividend, Size divisor) {
   Factors left(builder, dividend);
   Factors right(builder, divisor);
   if (right.constant <= 0 || left.constant % right.constant != 0)
     return std::nullopt;
-  for (Index factor : right.dynamic) {
-    auto *same = llvm::find_if(left.dynamic, [&](Index other) { return other.isSameAs(factor); });
+  for (Size factor : right.dynamic) {
+    auto *same = llvm::find_if(left.dynamic, [&](Size other) { return other.isSameAs(factor); });
     if (same == left.dynamic.end())
       return std::nullopt;
     left.dynamic.erase(same);
   }
-  llvm::sort(left.dynamic, [](Index one, Index other) { return one.precedes(other); });
+  llvm::sort(left.dynamic, [](Size one, Size other) { return one.precedes(other); });
   return product(left.dynamic) * (left.constant / right.constant);
 }
 
-Index divideEvenly(GraphBuilder &builder, Index dividend, Index divisor) {
-  if (std::optional<Index> quotient = divideExactly(builder, dividend, divisor))
+Size divideEvenly(GraphBuilder &builder, Size dividend, Size divisor) {
+  if (std::optional<Size> quotient = divideExactly(builder, dividend, divisor))
     return *quotient;
-  Index safe = maximum(divisor, 1);
+  Size safe = maximum(divisor, 1);
   builder.check(builder.less(0, divisor) & builder.equal(dividend % safe, 0),
                 "{0} elements cannot be split into parts of {1}", {dividend, divisor});
   return dividend / safe;
 }
 
-Tensor reshapeChecked(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> shape) {
-  Index given = product(tensor.shape);
-  Index wanted = product(shape);
+Tensor reshapeChecked(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> shape) {
+  Size given = product(tensor.shape);
+  Size wanted = product(shape);
   if (!divideExactly(builder, given, wanted).value_or(0).is(1))
     builder.check(builder.equal(given, wanted), "cannot reshape {0} elements to {1}",
                   {given, wanted});
   return builder.hasFailed() ? tensor : reshape(builder, tensor, shape);
 }
 
-void noteClamped(GraphBuilder &builder, Index length, Index intended) {
+void noteClamped(GraphBuilder &builder, Size length, Size intended) {
   if (!length.isConstant())
     intendedLength(builder, length, intended);
 }
 
-Shape broadcastShapes(GraphBuilder &builder, ArrayRef<Index> left, ArrayRef<Index> right) {
+Shape broadcastShapes(GraphBuilder &builder, ArrayRef<Size> left, ArrayRef<Size> right) {
   if (left.size() < right.size())
     std::swap(left, right);
   Shape shape(left);
   for (auto [size, given] : llvm::zip(llvm::reverse(shape), llvm::reverse(right))) {
     size = builder.resolve(size);
-    Index other = builder.resolve(given);
+    Size other = builder.resolve(given);
     if (isClampedFrom(builder, size, other) || isClampedFrom(builder, other, size))
       size = builder.unify(size, other, "the length of a slice and the size that it is used at");
     else if (covers(other, size))
@@ -154,7 +154,7 @@ Shape broadcastShapes(GraphBuilder &builder, ArrayRef<Index> left, ArrayRef<Inde
   return shape;
 }
 
-Tensor broadcastTo(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> shape) {
+Tensor broadcastTo(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> shape) {
   int64_t rank = std::ssize(shape);
   if (!builder.require(tensor.rank() <= rank,
                        "cannot broadcast rank " + Twine(tensor.rank()) + " to rank " + Twine(rank)))
@@ -162,22 +162,22 @@ Tensor broadcastTo(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Index> 
 
   Dimensions last = dimensionsBelow(rank, dimensionsBelow(rank - tensor.rank()));
   Shape sizes = tensor.shape;
-  for (Index &size : sizes)
+  for (Size &size : sizes)
     size = builder.resolve(size);
   return broadcastChecked(builder, reshape(builder, tensor, sizes), shape, last);
 }
 
-Index lookUp(GraphBuilder &builder, ArrayRef<Index> keys, ArrayRef<Index> values, Index key,
-             Index fallback) {
+Size lookUp(GraphBuilder &builder, ArrayRef<Size> keys, ArrayRef<Size> values, Size key,
+            Size fallback) {
   for (auto [candidate, value] : llvm::zip(keys, values))
     if (!value.isSameAs(fallback))
       fallback = select(builder.equal(candidate, key), value, fallback);
   return fallback;
 }
 
-std::optional<Dimensions> asConstants(ArrayRef<Index> indices) {
+std::optional<Dimensions> asConstants(ArrayRef<Size> indices) {
   Dimensions constants;
-  for (Index index : indices) {
+  for (Size index : indices) {
     if (!index.isConstant())
       return std::nullopt;
     constants.push_back(index.constant());
@@ -185,7 +185,7 @@ std::optional<Dimensions> asConstants(ArrayRef<Index> indices) {
   return constants;
 }
 
-Shape withSize(Shape shape, int64_t dimension, Index size) {
+Shape withSize(Shape shape, int64_t dimension, Size size) {
   shape[dimension] = size;
   return shape;
 }

@@ -18,35 +18,34 @@ using namespace building;
 Scalar isNot(Scalar truth);
 
 /// False where it cannot be told.
-bool isNonNegative(Index index);
+bool isNonNegative(Size index);
 /// `index < 0`, as a constant where that can be told.
-Scalar isNegative(GraphBuilder &builder, Index index);
+Scalar isNegative(GraphBuilder &builder, Size index);
 /// Checks that an index is not negative.
-void checkSize(GraphBuilder &builder, Index size);
+void checkSize(GraphBuilder &builder, Size size);
 /// A position in which a negative number counts from the end.
-Index fromEnd(GraphBuilder &builder, Index position, Index size);
+Size fromEnd(GraphBuilder &builder, Size position, Size size);
 
 /// The quotient, if the factors of the divisor are among those of the dividend.
-std::optional<Index> divideExactly(GraphBuilder &builder, Index dividend, Index divisor);
+std::optional<Size> divideExactly(GraphBuilder &builder, Size dividend, Size divisor);
 /// The quotient of two sizes, after a check that there is no remainder.
-Index divideEvenly(GraphBuilder &builder, Index dividend, Index divisor);
+Size divideEvenly(GraphBuilder &builder, Size dividend, Size divisor);
 /// `reshape`, with a check of the numbers of elements.
-Tensor reshapeChecked(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> shape);
+Tensor reshapeChecked(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Size> shape);
 
 /// Notes that `length` is `intended` unless a slice ran past the end of a table. Where the two meet
 /// in a broadcast they are then checked to be equal, instead of either being repeated.
-void noteClamped(GraphBuilder &builder, Index length, Index intended);
+void noteClamped(GraphBuilder &builder, Size length, Size intended);
 /// The shape that NumPy's rule gives. `broadcastTo` checks that a tensor reaches it.
-Shape broadcastShapes(GraphBuilder &builder, llvm::ArrayRef<Index> left,
-                      llvm::ArrayRef<Index> right);
-Tensor broadcastTo(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Index> shape);
+Shape broadcastShapes(GraphBuilder &builder, llvm::ArrayRef<Size> left, llvm::ArrayRef<Size> right);
+Tensor broadcastTo(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Size> shape);
 
 /// The entry of `values` at which `keys` has `key`, or else `fallback`.
-Index lookUp(GraphBuilder &builder, llvm::ArrayRef<Index> keys, llvm::ArrayRef<Index> values,
-             Index key, Index fallback);
+Size lookUp(GraphBuilder &builder, llvm::ArrayRef<Size> keys, llvm::ArrayRef<Size> values, Size key,
+            Size fallback);
 /// Nothing if one of them is not a constant.
-std::optional<Dimensions> asConstants(llvm::ArrayRef<Index> indices);
+std::optional<Dimensions> asConstants(llvm::ArrayRef<Size> indices);
 /// A shape with one size replaced.
-Shape withSize(Shape shape, int64_t dimension, Index size);
+Shape withSize(Shape shape, int64_t dimension, Size size);
 
 } // namespace tegula::onnx

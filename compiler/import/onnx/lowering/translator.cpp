@@ -1,10 +1,10 @@
 #include "compiler/import/onnx/lowering/translator.h"
 
 #include "compiler/import/onnx/onnx.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/StringMap.h>
@@ -133,7 +133,7 @@ Tensors Translator::addArguments(func::FuncOp function, Block &block) {
 
 void Translator::unifyNamedSizes(func::FuncOp function, ArrayRef<Tensor> arguments,
                                  ArrayAttr dimensionNames) {
-  llvm::StringMap<std::pair<Index, std::string>> firstUses;
+  llvm::StringMap<std::pair<Size, std::string>> firstUses;
   for (auto [number, argument, list] :
        llvm::zip(llvm::seq(function.getNumArguments()), arguments, dimensionNames)) {
     std::string owner = nameIn(function.getArgAttrDict(number));
@@ -204,7 +204,7 @@ Tensors Translator::lookup(ValueRange sources) {
   for (Value source : sources) {
     Tensor tensor = lowered_.lookup(source);
     Shape shape = tensor.shape;
-    for (Index &size : shape)
+    for (Size &size : shape)
       size = builder_.resolve(size);
     tensors.push_back(tensor.value ? reshape(builder_, tensor, shape) : tensor);
   }

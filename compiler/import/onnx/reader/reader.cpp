@@ -1,8 +1,8 @@
 // From ONNX's protobuf to generic ops. Nothing here knows what any operator means.
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/onnx/reader/tensor_reader.h"
-#include "compiler/ir/diagnostics.h"
-#include "compiler/ir/forms.h"
+#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <llvm/ADT/StringMap.h>
 #include <llvm/Support/SaveAndRestore.h>

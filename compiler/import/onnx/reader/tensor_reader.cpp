@@ -1,8 +1,8 @@
 #include "compiler/import/onnx/reader/tensor_reader.h"
 
 #include "compiler/import/onnx/onnx.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/shapes.h"
 
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/Endian.h>

@@ -68,7 +68,7 @@ Attributes Attributes::fields(StringRef name) const {
   return {*builder_, entries};
 }
 
-Indices Attributes::indices(StringRef name, int64_t count, std::optional<int64_t> fallback) const {
+Sizes Attributes::indices(StringRef name, int64_t count, std::optional<int64_t> fallback) const {
   Dimensions numbers = integers(name);
   bool isDefault = numbers.empty() && fallback;
   builder_->require(isDefault || std::ssize(numbers) == count,

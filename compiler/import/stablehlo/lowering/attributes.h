@@ -29,8 +29,8 @@ public:
   Attributes fields(llvm::StringRef name) const;
 
   /// Exactly `count` integers. With a fallback the list may be absent or empty.
-  Indices indices(llvm::StringRef name, int64_t count,
-                  std::optional<int64_t> fallback = std::nullopt) const;
+  Sizes indices(llvm::StringRef name, int64_t count,
+                std::optional<int64_t> fallback = std::nullopt) const;
   /// One dimension, or a list of distinct ones, of a tensor of the given rank.
   int64_t dimension(llvm::StringRef name, int64_t rank) const;
   Dimensions dimensions(llvm::StringRef name, int64_t rank) const;

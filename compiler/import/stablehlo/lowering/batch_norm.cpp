@@ -44,7 +44,7 @@ public:
   }
 
   Tensor toMean(const Tensor &sums) const {
-    Index count = product(pick(shape_, dimensionsBelow(std::ssize(shape_), dimension_)));
+    Size count = product(pick(shape_, dimensionsBelow(std::ssize(shape_), dimension_)));
     return map(builder_, sums,
                [&](Scalar sum) { return sum / convert(builder_.scalar(count), sum.type); });
   }

@@ -16,7 +16,7 @@ Type wordType(GraphBuilder &builder, Type element) {
 
 /// Each element of a vector becomes `count` neighbours.
 Tensor splitEach(GraphBuilder &builder, const Tensor &vector, int64_t count,
-                 function_ref<Scalar(Scalar, Index)> piece) {
+                 function_ref<Scalar(Scalar, Size)> piece) {
   Tensor pieces = map(builder, {vector.shape[0], count}, {readInOrder(vector)},
                       [&](ArrayRef<Scalar> read) { return piece(read[0], loopIndex(builder, 1)); });
   return reshape(builder, pieces, vector.shape[0] * count);
@@ -35,7 +35,7 @@ Tensor joinEach(GraphBuilder &builder, const Tensor &vector, int64_t count,
 Tensor toWords(GraphBuilder &builder, const Tensor &tensor) {
   Tensor vector = reshape(builder, tensor, product(tensor.shape));
   if (hasKind(tensor.element, kComplex))
-    vector = splitEach(builder, vector, 2, [&](Scalar number, Index part) {
+    vector = splitEach(builder, vector, 2, [&](Scalar number, Size part) {
       Scalar real = realPart(number);
       return select(builder.equal(part, 0), real, imaginaryPart(number));
     });
@@ -47,7 +47,7 @@ Tensor resizeWords(GraphBuilder &builder, const Tensor &words, Type type) {
   unsigned from = bitWidth(words.element);
   unsigned to = bitWidth(type);
   if (to < from)
-    return splitEach(builder, words, from / to, [&](Scalar word, Index piece) {
+    return splitEach(builder, words, from / to, [&](Scalar word, Size piece) {
       Scalar shifted = word >> convert(builder.scalar(piece * to), word.type);
       return convert(shifted & word.bits(APInt::getLowBitsSet(64, to)), type);
     });

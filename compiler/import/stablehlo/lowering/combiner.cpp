@@ -4,7 +4,7 @@
 #include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/quantization.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
-#include "compiler/ir/sums.h"
+#include "compiler/ir/analysis/sums.h"
 
 using namespace mlir;
 
@@ -43,7 +43,7 @@ Scalars Combiner::apply(ArrayRef<Scalar> running, ArrayRef<Scalar> next) const {
   return applyRegion(op_, *region_, arguments, elements_);
 }
 
-Tensors Combiner::start(ArrayRef<Tensor> initial, ArrayRef<Index> shape) const {
+Tensors Combiner::start(ArrayRef<Tensor> initial, ArrayRef<Size> shape) const {
   Tensors tensors;
   for (auto [value, type] : llvm::zip(initial, accumulators_))
     tensors.push_back(map(op_.builder, shape, {}, [&](ArrayRef<Scalar>) {
@@ -60,7 +60,7 @@ Tensors Combiner::finish(Tensors accumulated) const {
 
 Tensors Combiner::scatter(Tensors targets, Tensors updates, ArrayRef<int64_t> parallel,
                           std::optional<int64_t> collisions,
-                          function_ref<Destination(const Indices &)> destinationOf) const {
+                          function_ref<Destination(const Sizes &)> destinationOf) const {
   targets = finish(targets);
   Tensors results = building::scatter(
       op_.builder, targets, finish(std::move(updates)), parallel, destinationOf,

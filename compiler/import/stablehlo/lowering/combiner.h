@@ -17,7 +17,7 @@ public:
   Scalars apply(llvm::ArrayRef<Scalar> running, llvm::ArrayRef<Scalar> next) const;
 
   /// Tensors of the given shape, filled with the rank-0 `initial` values, to accumulate into.
-  Tensors start(llvm::ArrayRef<Tensor> initial, llvm::ArrayRef<Index> shape) const;
+  Tensors start(llvm::ArrayRef<Tensor> initial, llvm::ArrayRef<Size> shape) const;
   /// Converts what was accumulated to the region's own types.
   Tensors finish(Tensors accumulated) const;
 
@@ -25,7 +25,7 @@ public:
   /// dimensions may have the same destination, and no more than `collisions` should, if it is set.
   Tensors scatter(Tensors targets, Tensors updates, llvm::ArrayRef<int64_t> parallel,
                   std::optional<int64_t> collisions,
-                  llvm::function_ref<Destination(const Indices &)> destinationOf) const;
+                  llvm::function_ref<Destination(const Sizes &)> destinationOf) const;
   /// The running combination along a dimension, in the accumulators' types.
   Tensors scan(Tensors inputs, int64_t dimension, bool isReversed) const;
 

@@ -89,7 +89,7 @@ Tensors lowerEinsum(const SourceOp &op) {
 
   std::string letters = output.trim().str();
   Dimensions kept = dimensionsBelow(std::ssize(letters));
-  SmallVector<std::optional<Index>> sizes(letters.size());
+  SmallVector<std::optional<Size>> sizes(letters.size());
   SmallVector<Read> reads;
   for (auto [term, operand] : llvm::zip(terms, op.operands)) {
     if (!op.requireRank(operand, std::ssize(term.trim()), "an operand"))
@@ -101,7 +101,7 @@ Tensors lowerEinsum(const SourceOp &op) {
         letters.push_back(letter);
       sizes.resize(letters.size());
       loopOf.push_back(static_cast<int64_t>(letters.find(letter)));
-      std::optional<Index> &known = sizes[loopOf.back()];
+      std::optional<Size> &known = sizes[loopOf.back()];
       known = builder.unify(known.value_or(size), size, "the sizes of '" + Twine(letter) + "'");
     }
     reads.push_back(readAlong(operand, loopOf));
@@ -141,7 +141,7 @@ Tensor groupNumbers(const SourceOp &op, const Side &left, int64_t ragged, Dimens
   Type wide = builder.getI64Type();
   Dimensions kept = dimensionsBelow(last + 1);
   Dimensions summed = dimensionsBelow(last + 2, last);
-  auto sum = [&](const Tensor &input, Index size, function_ref<Scalar(Scalar)> term) {
+  auto sum = [&](const Tensor &input, Size size, function_ref<Scalar(Scalar)> term) {
     Shape loops = shape;
     loops.append({size, sizes.shape.back()});
     return reduce(builder, loops, {readAlong(input, summed)},
@@ -151,7 +151,7 @@ Tensor groupNumbers(const SourceOp &op, const Side &left, int64_t ragged, Dimens
                   })[0];
   };
   Tensor ends = sum(sizes, sizes.shape.back(), [&](Scalar size) {
-    Index group = loopIndex(builder, last);
+    Size group = loopIndex(builder, last);
     return select(builder.lessOrEqual(loopIndex(builder, last + 1), group), size, size.bits(0));
   });
   along.push_back(ragged);

@@ -105,17 +105,17 @@ Tensors lowerIf(const SourceOp &op) {
 
 /// An index out of range, a negative one too, chooses the last region.
 Tensors lowerCase(const SourceOp &op) {
-  Index index = toIndex(readSelector(op, op.operands[0], kInteger));
+  Size index = toIndex(readSelector(op, op.operands[0], kInteger));
   return chooseAmongRegions(op, [&](unsigned end) { return op.builder.isWithin(index, end); });
 }
 
 /// The body takes a slice of each input and the carried values. It returns a slice of each output,
 /// then the new carried values. `state` has the outputs, then the carried values.
 Tensors scanStep(const SourceOp &op, ArrayRef<Tensor> inputs, const Tensors &state, size_t outputs,
-                 int64_t axis, Index step) {
+                 int64_t axis, Size step) {
   GraphBuilder &builder = op.builder;
   auto offsetsIn = [&](const Tensor &tensor) {
-    Indices offsets(tensor.rank(), 0);
+    Sizes offsets(tensor.rank(), 0);
     offsets[axis] = step;
     return offsets;
   };
@@ -158,7 +158,7 @@ Tensors lowerScan(const SourceOp &op) {
   Tensors initial;
   for (unsigned output = 0; output < outputs; ++output)
     initial.push_back(undefined(builder, op.declaredShape(output), op.resultElements[output]));
-  std::optional<Index> length;
+  std::optional<Size> length;
   if (op.attributes.get("scan_dim_size"))
     length = op.attributes.integer("scan_dim_size");
   for (const Tensor &tensor : llvm::concat<const Tensor>(inputs, ArrayRef(initial)))
@@ -172,7 +172,7 @@ Tensors lowerScan(const SourceOp &op) {
   auto loop = scf::ForOp::create(builder, builder.valueOf(0), builder.valueOf(length.value_or(0)),
                                  builder.valueOf(1), values, [](auto &&...) {});
   builder.inBlock(*loop.getBody(), [&] {
-    Index step(builder, loop.getInductionVar());
+    Size step(builder, loop.getInductionVar());
     step = op.attributes.flag("is_reverse") ? length.value_or(0) - 1 - step : step;
     Tensors state = asTensors(op, loop.getRegionIterArgs());
     scf::YieldOp::create(builder, asResults(op, scanStep(op, inputs, state, outputs, axis, step)));

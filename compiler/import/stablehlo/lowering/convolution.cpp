@@ -22,8 +22,8 @@ Layout readLayout(const SourceOp &op, StringRef batch, StringRef feature, String
 /// The dynamic op has its padding as a third operand.
 Tensors lowerConvolution(const SourceOp &op) {
   int64_t count = 2 * std::max<int64_t>(op.operands[0].rank() - 2, 0);
-  Indices padding = op.operands.size() == 3 ? op.integersIn(2, count)
-                                            : op.attributes.indices("padding", count, 0);
+  Sizes padding = op.operands.size() == 3 ? op.integersIn(2, count)
+                                          : op.attributes.indices("padding", count, 0);
   Convolution convolution{op.operands[0], op.operands[1],
                           readLayout(op, "input_batch_dimension", "input_feature_dimension",
                                      "input_spatial_dimensions"),

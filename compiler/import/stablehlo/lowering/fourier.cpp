@@ -24,7 +24,7 @@ Tensors lowerFft(const SourceOp &op) {
                   "expected 1 to " + Twine(operand.rank()) + " lengths"))
     return {};
 
-  Indices lengths(listed.begin(), listed.end());
+  Sizes lengths(listed.begin(), listed.end());
   Shape full(ArrayRef(operand.shape).drop_back(lengths.size()));
   llvm::append_range(full, lengths);
   Shape half = full;

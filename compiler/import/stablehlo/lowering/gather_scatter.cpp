@@ -44,8 +44,8 @@ struct Indexing {
   int64_t vectorDimension = 0;
 
   /// The position in the operand, were every slice to start at zero.
-  Indices offsetsOf(ArrayRef<Index> position, int64_t operandRank) const {
-    Indices offsets(operandRank, 0);
+  Sizes offsetsOf(ArrayRef<Size> position, int64_t operandRank) const {
+    Sizes offsets(operandRank, 0);
     for (auto [from, to] : llvm::zip(window, operandWindow))
       offsets[to] = position[from];
     for (auto [from, to] : llvm::zip(batch, operandBatch))
@@ -136,12 +136,12 @@ Tensors gatherSlices(const SourceOp &op, const Shape &sizes) {
     shape[to] = indices.shape[from];
 
   // A collapsed dimension supplies one element, even if its slice is said to have none.
-  Indices lastStarts;
+  Sizes lastStarts;
   Scalar readsNothing = builder.equal(product(shape), 0);
   for (auto [dimension, size] : llvm::enumerate(sizes)) {
-    Index whole = operand.shape[dimension];
+    Size whole = operand.shape[dimension];
     bool isWindow = llvm::is_contained(indexing->operandWindow, dimension);
-    Index used = isWindow ? size : 1;
+    Size used = isWindow ? size : 1;
     builder.check(builder.lessOrEqual(0, size) & builder.lessOrEqual(size, used),
                   "dimension " + Twine(dimension) + " cannot have a slice of size {0}", {size});
     builder.check(builder.lessOrEqual(used, whole) | readsNothing,
@@ -153,7 +153,7 @@ Tensors gatherSlices(const SourceOp &op, const Shape &sizes) {
 
   return {
       map(builder, shape, readStarts(builder, *indexing, indices), [&](ArrayRef<Scalar> starts) {
-        Indices position =
+        Sizes position =
             indexing->offsetsOf(loopIndices(builder, indexing->slicesRank), operand.rank());
         for (auto [start, dimension] : llvm::zip(starts, indexing->started))
           if (!lastStarts[dimension].is(0))
@@ -195,8 +195,8 @@ Tensors lowerTorchIndexSelect(const SourceOp &op) {
   Dimensions loops = dimensionsBelow(batch);
   llvm::append_range(loops, llvm::seq(axis, axis + rest));
   return {map(builder, shape, {readAlong(indices, loops)}, [&](ArrayRef<Scalar> index) {
-    Indices position = loopIndices(builder, std::ssize(shape));
-    Index clamped = minimum(maximum(toIndex(index[0]), 0), operand.shape[axis] - 1);
+    Sizes position = loopIndices(builder, std::ssize(shape));
+    Size clamped = minimum(maximum(toIndex(index[0]), 0), operand.shape[axis] - 1);
     position.insert(position.erase(position.begin() + axis, position.begin() + axis + rest),
                     clamped);
     return extract(builder, operand, position);
@@ -219,18 +219,18 @@ Dimensions parallelDimensions(const Indexing &indexing, const Shape &updates) {
 
 /// As in XLA, a window that does not lie wholly in the target is dropped whole.
 Destination destinationOf(GraphBuilder &builder, const Indexing &indexing, const Tensor &indices,
-                          const Shape &target, const Shape &updates, const Indices &ofUpdate) {
+                          const Shape &target, const Shape &updates, const Sizes &ofUpdate) {
   Shape validStarts = target;
   for (auto [dimension, ofTarget] : llvm::zip(indexing.window, indexing.operandWindow))
     validStarts[ofTarget] = target[ofTarget] - (updates[dimension] - 1);
 
-  Indices position = indexing.offsetsOf(ofUpdate, std::ssize(target));
+  Sizes position = indexing.offsetsOf(ofUpdate, std::ssize(target));
   Scalar isInside = builder.boolean(true);
   for (auto [entry, dimension] : llvm::enumerate(indexing.started)) {
-    Indices ofIndices = pick(ofUpdate, indexing.numbering);
+    Sizes ofIndices = pick(ofUpdate, indexing.numbering);
     if (indexing.vectorDimension < indices.rank())
       ofIndices.insert(ofIndices.begin() + indexing.vectorDimension, static_cast<int64_t>(entry));
-    Index start = toIndex(extract(builder, indices, ofIndices));
+    Size start = toIndex(extract(builder, indices, ofIndices));
     position[dimension] = position[dimension] + start;
     isInside = isInside & builder.isWithin(start, validStarts[dimension]);
   }
@@ -274,7 +274,7 @@ Tensors lowerScatter(const SourceOp &op) {
   if (op.attributes.flag("unique_indices"))
     collisions = 1;
   return combiner.scatter(targets, updates, parallelDimensions(*indexing, updateShape), collisions,
-                          [&](const Indices &ofUpdate) {
+                          [&](const Sizes &ofUpdate) {
                             return destinationOf(builder, *indexing, indices, shape, updateShape,
                                                  ofUpdate);
                           });

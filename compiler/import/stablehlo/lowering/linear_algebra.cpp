@@ -31,7 +31,7 @@ public:
                                                 " or more, got " + Twine(tensor.rank())))
       return tensor;
 
-    ArrayRef<Index> batch = ArrayRef(tensor.shape).drop_back(rank);
+    ArrayRef<Size> batch = ArrayRef(tensor.shape).drop_back(rank);
     if (number == 0)
       batch_.assign(batch.begin(), batch.end());
     builder_.unify(batch_, batch, "the operands' batches");
@@ -45,7 +45,7 @@ public:
     Tensor matrices = operand(0);
     if (builder_.hasFailed())
       return matrices;
-    Index size = builder_.unify(rowsOf(matrices), columnsOf(matrices), "a square matrix's sizes");
+    Size size = builder_.unify(rowsOf(matrices), columnsOf(matrices), "a square matrix's sizes");
     return reshape(builder_, matrices, {countOf(matrices), size, size});
   }
 
@@ -132,7 +132,7 @@ Tensors lowerPotrf(const SourceOp &op) {
   auto [factor, status] = factorTriangle(builder, matrices, isLower);
   Tensor merged =
       map(builder, factor.shape, {readInOrder(factor), readInOrder(matrices)}, [&](Elements x) {
-        Indices at = loopIndices(builder, 3);
+        Sizes at = loopIndices(builder, 3);
         return select(isLower ? builder.less(at[1], at[2]) : builder.less(at[2], at[1]), x[1],
                       x[0]);
       });
@@ -158,7 +158,7 @@ Tensors solve(const SourceOp &op, Triangle triangle, bool isOnLeft, char operati
     triangle.isLower = !triangle.isLower;
   }
 
-  Index size = builder.unify(rowsOf(matrices), rowsOf(sides), "the sizes of the system");
+  Size size = builder.unify(rowsOf(matrices), rowsOf(sides), "the sizes of the system");
   if (builder.hasFailed())
     return {};
   matrices = reshape(builder, matrices, {countOf(sides), size, size});
@@ -237,7 +237,7 @@ Tensors lowerOrgqr(const SourceOp &op) {
   if (builder.hasFailed())
     return {};
 
-  Index most = minimum(rowsOf(factors), columnsOf(factors));
+  Size most = minimum(rowsOf(factors), columnsOf(factors));
   builder.check(builder.lessOrEqual(taus.shape[1], most),
                 "expected at most {0} reflections, got {1}", {most, taus.shape[1]});
   Tensor unreflected = identity(builder, factors.shape, factors.element);

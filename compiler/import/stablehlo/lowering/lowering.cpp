@@ -2,7 +2,7 @@
 
 #include "compiler/import/builder/constants.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <llvm/ADT/MapVector.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>

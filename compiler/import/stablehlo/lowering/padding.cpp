@@ -9,8 +9,7 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-Tensors padWith(const SourceOp &op, const Indices &low, const Indices &high,
-                const Indices &interior) {
+Tensors padWith(const SourceOp &op, const Sizes &low, const Sizes &high, const Sizes &interior) {
   const Tensor &operand = op.operands[0];
   const Tensor &filler = op.operands[1];
   op.requireRank(filler, 0, "a padding value");
@@ -30,15 +29,15 @@ Tensors padWith(const SourceOp &op, const Indices &low, const Indices &high,
 
 Tensors lowerPad(const SourceOp &op) {
   int64_t rank = op.operands[0].rank();
-  Indices low = op.attributes.indices("edge_padding_low", rank);
-  Indices high = op.attributes.indices("edge_padding_high", rank);
+  Sizes low = op.attributes.indices("edge_padding_low", rank);
+  Sizes high = op.attributes.indices("edge_padding_high", rank);
   return padWith(op, low, high, op.attributes.indices("interior_padding", rank, 0));
 }
 
 Tensors lowerDynamicPad(const SourceOp &op) {
   int64_t rank = op.operands[0].rank();
-  Indices low = op.integersIn(2, rank);
-  Indices high = op.integersIn(3, rank);
+  Sizes low = op.integersIn(2, rank);
+  Sizes high = op.integersIn(3, rank);
   return padWith(op, low, high, op.integersIn(4, rank));
 }
 

@@ -6,7 +6,7 @@
 #include "compiler/import/builder/constants.h"
 #include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
-#include "compiler/ir/random_state.h"
+#include "compiler/ir/dialect/random_state.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -27,7 +27,7 @@ Scalar toUnsigned(Scalar integer, unsigned width) {
   return convert(integer, integer.builder->getIntegerType(width, /*isSigned=*/false));
 }
 
-Scalar toWord(GraphBuilder &builder, Index index) {
+Scalar toWord(GraphBuilder &builder, Size index) {
   return toUnsigned(builder.scalar(index), 64);
 }
 
@@ -86,9 +86,9 @@ public:
   /// A 32-bit result takes its two words from neighbours along one dimension: the first of even
   /// size, or else the first of the largest.
   Tensors runThreefry() const {
-    Index along = 1;
-    Index inner = 1;
-    Index outer = 1;
+    Size along = 1;
+    Size inner = 1;
+    Size outer = 1;
     Scalar hasEven = builder_.boolean(false);
     for (auto [dimension, size] : llvm::enumerate(shape_)) {
       Scalar isEven = builder_.equal(size % 2, 0);
@@ -99,16 +99,16 @@ public:
       outer = select(isChosen, product(ArrayRef(shape_).take_front(dimension)), outer);
       inner = select(isChosen, product(ArrayRef(shape_).drop_front(dimension + 1)), inner);
     }
-    Index pairs = divideRoundingUp(along, 2);
+    Size pairs = divideRoundingUp(along, 2);
 
-    Tensor bits = generateBits({outer, along, inner}, [&](const Indices &at) {
-      Index number = isWide_ ? linearize(at, {outer, along, inner})
-                             : linearize({at[0], at[1] / 2, at[2]}, {outer, pairs, inner});
+    Tensor bits = generateBits({outer, along, inner}, [&](const Sizes &at) {
+      Size number = isWide_ ? linearize(at, {outer, along, inner})
+                            : linearize({at[0], at[1] / 2, at[2]}, {outer, pairs, inner});
       Halves key = split(word(0));
       Halves block = threefry(key, split(word(1) + toWord(builder_, number)));
       return isWide_ ? join(block) : select(builder_.equal(at[1] % 2, 0), block[0], block[1]);
     });
-    Index blocks = isWide_ ? product(shape_) : outer * pairs * inner;
+    Size blocks = isWide_ ? product(shape_) : outer * pairs * inner;
     return {nextState([&]() -> Scalars {
               return {word(0), word(1) + toWord(builder_, blocks), word(2)};
             }),
@@ -118,8 +118,8 @@ public:
   /// A state of two words has its key as the counter's high word.
   Tensors runPhilox() const {
     int64_t perBlock = isWide_ ? 2 : 4;
-    Index count = product(shape_);
-    Tensor bits = generateBits({count}, [&](const Indices &at) {
+    Size count = product(shape_);
+    Tensor bits = generateBits({count}, [&](const Sizes &at) {
       auto [low, high] = advance(word(1), word(2), toWord(builder_, at[0] / perBlock));
       auto [first, second] = philox(word(0), low, high);
       Scalar chosen = select(builder_.less(at[0] % perBlock, perBlock / 2), first, second);
@@ -128,7 +128,7 @@ public:
       Halves halves = split(chosen);
       return select(builder_.equal(at[0] % 2, 0), halves[0], halves[1]);
     });
-    Index blocks = divideRoundingUp(count, perBlock);
+    Size blocks = divideRoundingUp(count, perBlock);
     return {nextState([&]() -> Scalars {
               auto [low, high] = advance(word(1), word(2), toWord(builder_, blocks));
               return {word(0), low, high};
@@ -138,19 +138,18 @@ public:
 
 private:
   Scalar word(int64_t number) const {
-    return toUnsigned(extract(builder_, state_, Index(state_.shape[0].is(number) ? 0 : number)),
-                      64);
+    return toUnsigned(extract(builder_, state_, Size(state_.shape[0].is(number) ? 0 : number)), 64);
   }
 
-  Tensor generateBits(ArrayRef<Index> shape, function_ref<Scalar(const Indices &)> bitsAt) const {
-    Tensor bits = generate(builder_, shape, [&](const Indices &at) {
+  Tensor generateBits(ArrayRef<Size> shape, function_ref<Scalar(const Sizes &)> bitsAt) const {
+    Tensor bits = generate(builder_, shape, [&](const Sizes &at) {
       return bitcast(toUnsigned(bitsAt(at), bitWidth(element_)), element_);
     });
     return reshape(builder_, bits, shape_);
   }
 
   Tensor nextState(function_ref<Scalars()> makeWords) const {
-    return generate(builder_, state_.shape, [&](const Indices &at) {
+    return generate(builder_, state_.shape, [&](const Sizes &at) {
       Scalars words = makeWords();
       Scalar counter = select(builder_.equal(at[0], 1), words[1], words[2]);
       return convert(select(builder_.equal(at[0], 0), words[0], counter), state_.element);
@@ -261,7 +260,7 @@ Tensors lowerRng(const SourceOp &op) {
 
   Tensor passes = countPasses(op);
   int64_t key = builder.serialOf(passes.value);
-  return {generate(builder, shape, [&](const Indices &at) {
+  return {generate(builder, shape, [&](const Sizes &at) {
     Scalar pass = extract(builder, passes);
     auto words = philox(pass.bits(key), toWord(builder, linearize(at, shape)), pass);
     Scalar first = onlyElement(builder, op.operands[0]);

@@ -13,19 +13,19 @@ namespace {
 /// Two for each dimension, as in a list of paddings, at the highest rank.
 constexpr int64_t kMostSizes = 2 * kHighestRank;
 
-Indices integersOf(const SourceOp &op, Value source, int64_t count) {
+Sizes integersOf(const SourceOp &op, Value source, int64_t count) {
   Tensor tensor = op.translator.lookup(source);
   if (op.builder.hasFailed() || !op.requireKind(tensor, kInteger, "an operand of sizes"))
-    return Indices(std::max<int64_t>(count, 0), 1);
+    return Sizes(std::max<int64_t>(count, 0), 1);
 
-  Index length = product(tensor.shape);
+  Size length = product(tensor.shape);
   if (count >= 0)
     length = op.builder.unify(length, count, "the lengths of a list of sizes");
   if (!op.require(length.isConstant() && length.constant() <= kMostSizes,
                   "a list of sizes must have a short, static length"))
-    return Indices(std::max<int64_t>(count, 0), 1);
+    return Sizes(std::max<int64_t>(count, 0), 1);
 
-  Indices integers;
+  Sizes integers;
   for (int64_t number = 0; number < length.constant(); ++number)
     integers.push_back(shapeValue(op.translator, source, number));
   return integers;
@@ -33,7 +33,7 @@ Indices integersOf(const SourceOp &op, Value source, int64_t count) {
 
 Shape sizesOf(const SourceOp &op, Value source, int64_t count) {
   Shape sizes = integersOf(op, source, count);
-  for (Index size : sizes)
+  for (Size size : sizes)
     op.builder.checkAtLeast(size, 0, "a size");
   return sizes;
 }
@@ -76,7 +76,7 @@ Shape SourceOp::declaredShape(unsigned result) const {
   return sizesOf(*this, source->getOperand(shapeOperand), type ? type.getRank() : -1);
 }
 
-Indices SourceOp::integersIn(unsigned operand, int64_t count) const {
+Sizes SourceOp::integersIn(unsigned operand, int64_t count) const {
   return integersOf(*this, source->getOperand(operand), count);
 }
 

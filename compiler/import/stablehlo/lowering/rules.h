@@ -38,7 +38,7 @@ struct SourceOp {
   Shape declaredShape(unsigned result = 0) const;
   /// The elements of an operand that holds sizes, in row-major order. There must be `count`, unless
   /// that is negative.
-  Indices integersIn(unsigned operand, int64_t count = -1) const;
+  Sizes integersIn(unsigned operand, int64_t count = -1) const;
   /// The same, checked not to be negative.
   Shape sizesIn(unsigned operand, int64_t count = -1) const;
 

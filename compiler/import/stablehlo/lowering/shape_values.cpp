@@ -22,22 +22,22 @@ public:
   explicit ShapeReader(Translator &translator)
       : translator_(translator), builder_(translator.builder()) {}
 
-  Index read(Value source, int64_t number) {
+  Size read(Value source, int64_t number) {
     Tensor tensor = translator_.lookup(source);
     if (std::optional<int64_t> constant = constantInteger(tensor, number))
       return *constant;
     if (Operation *op = source.getDefiningOp(); op && holdsSizes(tensor) && ++steps_ <= kMostSteps)
-      if (std::optional<Index> index = lookThrough(op, number))
+      if (std::optional<Size> index = lookThrough(op, number))
         return builder_.resolve(*index);
 
-    Indices position = delinearize(number, tensor.shape);
+    Sizes position = delinearize(number, tensor.shape);
     return builder_.resolve(builder_.once(
         {source.getImpl(), builder_.getIndexAttr(number).getAsOpaquePointer(), nullptr},
         [&] { return toIndex(extract(builder_, tensor, position)); }));
   }
 
 private:
-  std::optional<Index> lookThrough(Operation *op, int64_t number) {
+  std::optional<Size> lookThrough(Operation *op, int64_t number) {
     StringRef name = op->getName().getStringRef();
     if (!name.consume_front("stablehlo.") || op->getNumOperands() == 0)
       return std::nullopt;
@@ -58,9 +58,9 @@ private:
     return readArithmetic(op, name, number);
   }
 
-  std::optional<Index> readConcatenated(Operation *op, int64_t number) {
+  std::optional<Size> readConcatenated(Operation *op, int64_t number) {
     for (Value part : op->getOperands()) {
-      Index length = product(translator_.lookup(part).shape);
+      Size length = product(translator_.lookup(part).shape);
       if (!length.isConstant())
         break;
       if (number < length.constant())
@@ -70,8 +70,8 @@ private:
     return std::nullopt;
   }
 
-  std::optional<Index> readArithmetic(Operation *op, StringRef name, int64_t number) {
-    auto combine = llvm::StringSwitch<Index (*)(Index, Index)>(name)
+  std::optional<Size> readArithmetic(Operation *op, StringRef name, int64_t number) {
+    auto combine = llvm::StringSwitch<Size (*)(Size, Size)>(name)
                        .Case("add", operator+)
                        .Case("subtract", operator-)
                        .Case("multiply", operator*)
@@ -80,7 +80,7 @@ private:
                        .Default(nullptr);
     if (!combine)
       return std::nullopt;
-    Index left = read(op->getOperand(0), number);
+    Size left = read(op->getOperand(0), number);
     return combine(left, read(op->getOperand(1), number));
   }
 
@@ -91,12 +91,12 @@ private:
 
 } // namespace
 
-Index shapeValue(Translator &translator, Value source, int64_t number) {
+Size shapeValue(Translator &translator, Value source, int64_t number) {
   return ShapeReader(translator).read(source, number);
 }
 
 void assertSizes(Translator &translator, Value condition, StringRef message,
-                 ArrayRef<Index> values) {
+                 ArrayRef<Size> values) {
   GraphBuilder &builder = translator.builder();
   Operation *op = condition.getDefiningOp();
   bool isEquality =
@@ -108,8 +108,8 @@ void assertSizes(Translator &translator, Value condition, StringRef message,
     return;
   }
 
-  Index left = shapeValue(translator, op->getOperand(0), 0);
-  Index right = shapeValue(translator, op->getOperand(1), 0);
+  Size left = shapeValue(translator, op->getOperand(0), 0);
+  Size right = shapeValue(translator, op->getOperand(1), 0);
   builder.check(builder.equal(left, right), message, values);
   builder.assumeEqual(left, right);
 }

@@ -10,10 +10,10 @@
 namespace tegula::stablehlo {
 
 /// An element of a tensor of integers, by its row-major number. Sizes are taken not to wrap.
-Index shapeValue(Translator &translator, mlir::Value source, int64_t number);
+Size shapeValue(Translator &translator, mlir::Value source, int64_t number);
 
 /// Checks a rank-0 boolean tensor, and tells the builder if it says that two sizes are equal.
 void assertSizes(Translator &translator, mlir::Value condition, llvm::StringRef message,
-                 llvm::ArrayRef<Index> values);
+                 llvm::ArrayRef<Size> values);
 
 } // namespace tegula::stablehlo

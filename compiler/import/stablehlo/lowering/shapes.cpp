@@ -64,7 +64,7 @@ Tensors lowerDynamicBroadcastInDim(const SourceOp &op) {
 Tensors lowerBroadcast(const SourceOp &op) {
   Dimensions leading = op.attributes.integers("broadcast_sizes");
   Shape shape(leading.begin(), leading.end());
-  for (Index size : shape)
+  for (Size size : shape)
     op.builder.checkAtLeast(size, 0, "a size");
   llvm::append_range(shape, op.operands[0].shape);
   return {broadcast(op.builder, op.operands[0], shape,
@@ -73,15 +73,15 @@ Tensors lowerBroadcast(const SourceOp &op) {
 
 /// A product that wrapped could pass for the size of a small tensor.
 void checkProductFits(GraphBuilder &builder, const Shape &shape) {
-  Index room = std::numeric_limits<int64_t>::max();
-  for (Index size : shape)
+  Size room = std::numeric_limits<int64_t>::max();
+  for (Size size : shape)
     room = room / maximum(size, 1);
   builder.check(builder.less(0, room), "the shape has too many elements to exist");
 }
 
 Tensors reshapeToShape(const SourceOp &op, const Shape &shape) {
-  Index before = product(op.operands[0].shape);
-  Index after = product(shape);
+  Size before = product(op.operands[0].shape);
+  Size after = product(shape);
   if (!after.isConstant() && !op.builder.resolve(after).isSameAs(op.builder.resolve(before)))
     checkProductFits(op.builder, shape);
   op.builder.unify(before, after, "the numbers of elements");
@@ -114,17 +114,17 @@ Tensors lowerGetDimensionSize(const SourceOp &op) {
   if (builder.hasFailed())
     return {};
 
-  Index size = op.operands[0].shape[dimension];
+  Size size = op.operands[0].shape[dimension];
   builder.check(builder.lessOrEqual(size, std::numeric_limits<int32_t>::max()),
                 "the size {0} does not fit in 32 bits", {size});
-  return {generate(builder, {}, [&](const Indices &) {
+  return {generate(builder, {}, [&](const Sizes &) {
     return convert(builder.scalar(size), builder.getI32Type());
   })};
 }
 
 /// The operands after the condition fill in the message.
 Tensors lowerShapeAssertion(const SourceOp &op) {
-  Indices values;
+  Sizes values;
   for (unsigned operand = 1; operand < op.operands.size(); ++operand)
     values.push_back(op.integersIn(operand, 1)[0]);
   if (!op.requireRank(op.operands[0], 0, "a condition") ||

@@ -34,10 +34,10 @@ Tensors lowerSort(const SourceOp &op) {
                            dimension < 0 ? dimension + op.operands[0].rank() : dimension);
 }
 
-Tensors keepFirst(GraphBuilder &builder, Tensors sorted, int64_t dimension, Index count) {
+Tensors keepFirst(GraphBuilder &builder, Tensors sorted, int64_t dimension, Size count) {
   if (builder.hasFailed())
     return {};
-  Index size = sorted[0].shape[dimension];
+  Size size = sorted[0].shape[dimension];
   builder.check(builder.lessOrEqual(0, count) & builder.lessOrEqual(count, size),
                 "cannot take the top {0} of {1} elements", {count, size});
   for (Tensor &tensor : sorted)
@@ -45,7 +45,7 @@ Tensors keepFirst(GraphBuilder &builder, Tensors sorted, int64_t dimension, Inde
   return sorted;
 }
 
-Tensors topK(const SourceOp &op, Index count, bool takesLargest) {
+Tensors topK(const SourceOp &op, Size count, bool takesLargest) {
   const Tensor &operand = op.operands[0];
   int64_t last = operand.rank() - 1;
   if (!op.require(last >= 0, "expected an operand of rank 1 or more") ||
@@ -81,7 +81,7 @@ Tensors lowerApproximateTopK(const SourceOp &op) {
                   "expected an input and an initial value for each result"))
     return {};
 
-  Index kept =
+  Size kept =
       op.operands.size() > 2 * count ? op.integersIn(2 * count, 1)[0] : config.integer("top_k");
   if (!config.flag("aggregate_to_topk", true)) {
     Shape declared = op.declaredShape();

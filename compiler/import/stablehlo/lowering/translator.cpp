@@ -2,10 +2,10 @@
 
 #include "compiler/import/builder/constants.h"
 #include "compiler/import/stablehlo/lowering/quantization.h"
-#include "compiler/ir/constants.h"
-#include "compiler/ir/forms.h"
-#include "compiler/ir/ops.h"
-#include "compiler/ir/shapes.h"
+#include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

@@ -39,7 +39,7 @@ Tensors reduceEachWindow(GraphBuilder &builder, const Pooling &pooling) {
                 nest.outer(), [&](ArrayRef<Scalar> running, ArrayRef<Scalar> read) {
                   if (nest.isLinear())
                     return pooling.combiner.apply(running, read.take_front(running.size()));
-                  Indices position = nest.position(builder);
+                  Sizes position = nest.position(builder);
                   Scalars next;
                   for (const Tensor &input : padded)
                     next.push_back(extract(builder, input, position));
@@ -105,7 +105,7 @@ Tensors pool(GraphBuilder &builder, const Pooling &pooling) {
     return reduceEachWindow(builder, pooling);
 
   const Window &window = pooling.windows[*dimension];
-  Index size = builder.resolve(window.size);
+  Size size = builder.resolve(window.size);
   Scalar isScan = builder.equal(size, builder.resolve(pooling.shape[*dimension])) &
                   builder.equal(window.padding.low + window.padding.high, size - 1);
   if (isScan.truth() == true)
@@ -134,8 +134,8 @@ Tensors reduceWindows(const SourceOp &op, size_t lists, function_ref<Windows(int
 }
 
 Windows readWindows(const SourceOp &op, int64_t rank) {
-  Indices sizes = op.attributes.indices("window_dimensions", rank, 1);
-  for (Index size : sizes)
+  Sizes sizes = op.attributes.indices("window_dimensions", rank, 1);
+  for (Size size : sizes)
     op.builder.checkAtLeast(size, 1, "the size of a window");
   return makeWindows(op.builder, sizes, op.attributes.indices("window_strides", rank, 1),
                      op.attributes.indices("window_dilations", rank, 1),
@@ -150,11 +150,11 @@ Tensors lowerReduceWindow(const SourceOp &op) {
 Tensors lowerDynamicReduceWindow(const SourceOp &op) {
   return reduceWindows(op, 5, [&](int64_t rank) {
     unsigned first = op.operands.size() - 5;
-    Indices sizes = op.integersIn(first, rank);
-    Indices strides = op.integersIn(first + 1, rank);
-    Indices steps = op.integersIn(first + 2, rank);
-    Indices dilations = op.integersIn(first + 3, rank);
-    Indices padding = op.integersIn(first + 4, 2 * rank);
+    Sizes sizes = op.integersIn(first, rank);
+    Sizes strides = op.integersIn(first + 1, rank);
+    Sizes steps = op.integersIn(first + 2, rank);
+    Sizes dilations = op.integersIn(first + 3, rank);
+    Sizes padding = op.integersIn(first + 4, 2 * rank);
     return makeWindows(op.builder, sizes, strides, dilations, padding, steps);
   });
 }
@@ -169,7 +169,7 @@ Tensor selectInEachWindow(const SourceOp &op, const WindowNest &nest) {
   Tensors initial = {filled(builder, nest.places, operand.element, 0),
                      filled(builder, nest.places, number, -1)};
 
-  auto consider = [&](ArrayRef<Scalar> best, const Indices &position) -> Scalars {
+  auto consider = [&](ArrayRef<Scalar> best, const Sizes &position) -> Scalars {
     Scalar next = extract(builder, operand, position);
     Scalar nextNumber = convert(builder.scalar(linearize(position, operand.shape)), number);
     Scalar keeps = applyRegion(op, *op.computation(0), {best[0], next}, builder.getI1Type())[0];
@@ -179,7 +179,7 @@ Tensor selectInEachWindow(const SourceOp &op, const WindowNest &nest) {
   return reduce(
       builder, nest.loops, reads, initial, nest.outer(),
       [&](ArrayRef<Scalar> best, ArrayRef<Scalar>) {
-        Indices position = nest.position(builder);
+        Sizes position = nest.position(builder);
         Scalar isInside = builder.boolean(!isEmpty(operand.shape));
         for (auto [index, window, size] : llvm::zip(position, nest.windows, operand.shape)) {
           index = index - window.padding.low;
@@ -213,12 +213,12 @@ Tensors lowerSelectAndScatter(const SourceOp &op) {
     windowSize = llvm::SaturatingMultiply<uint32_t>(windowSize, window.size.constant());
 
   Shape divisors =
-      llvm::map_to_vector<4>(operand.shape, [](Index size) { return maximum(size, 1); });
+      llvm::map_to_vector<4>(operand.shape, [](Size size) { return maximum(size, 1); });
   Tensor selected = selectInEachWindow(op, nest);
   Tensor target = broadcast(builder, op.operands[2], operand.shape);
-  return combiner.scatter({target}, {source}, parallel, windowSize, [&](const Indices &place) {
+  return combiner.scatter({target}, {source}, parallel, windowSize, [&](const Sizes &place) {
     Scalar number = extract(builder, selected, place);
-    Indices position = delinearize(toIndex(number), divisors);
+    Sizes position = delinearize(toIndex(number), divisors);
     for (auto [index, window, own] : llvm::zip(position, windows, place))
       if (window.size.is(1))
         index = own * window.stride - window.padding.low;

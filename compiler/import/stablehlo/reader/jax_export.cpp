@@ -1,6 +1,6 @@
 #include "compiler/import/stablehlo/reader/jax_export.h"
 
-#include "compiler/ir/diagnostics.h"
+#include "compiler/ir/dialect/diagnostics.h"
 
 #include <mlir/AsmParser/AsmParser.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>

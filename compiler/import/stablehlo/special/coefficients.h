@@ -1,7 +1,7 @@
 // Written by tools/fit_polynomials.py. Change that script, not this file.
 #pragma once
 
-#include "compiler/ir/formula.h"
+#include "compiler/ir/dialect/formula.h"
 
 namespace tegula::formula {
 

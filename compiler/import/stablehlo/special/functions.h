@@ -4,7 +4,7 @@
 // their zeros, so a narrower type gets its accuracy by going through f64.
 #pragma once
 
-#include "compiler/ir/formula.h"
+#include "compiler/ir/dialect/formula.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
 

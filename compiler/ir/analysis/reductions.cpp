@@ -1,0 +1,143 @@
+#include "compiler/ir/analysis/reductions.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+/// The map's expression for the innermost dimension of `operand` that is not of size 1, or null.
+AffineExpr innermostExpression(linalg::GenericOp generic, OpOperand &operand) {
+  ArrayRef<int64_t> shape = generic.getShape(&operand);
+  for (size_t dimension = shape.size(); dimension-- > 0;)
+    if (shape[dimension] != 1)
+      return generic.getMatchingIndexingMap(&operand).getResult(dimension);
+  return nullptr;
+}
+
+std::optional<Contraction::Side> matchSide(linalg::GenericOp generic, Value factor) {
+  Value element = factor;
+  while (isa_and_nonnull<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp, arith::SIToFPOp,
+                         arith::UIToFPOp>(element.getDefiningOp()))
+    element = element.getDefiningOp()->getOperand(0);
+
+  auto argument = dyn_cast<BlockArgument>(element);
+  if (!argument || argument.getOwner() != generic.getBody())
+    return std::nullopt;
+  OpOperand *operand = generic.getMatchingOpOperand(argument);
+  if (!isa<RankedTensorType>(operand->get().getType()))
+    return std::nullopt;
+  return Contraction::Side{operand, factor, {}};
+}
+
+bool isSumOfProducts(const Accumulation &accumulation) {
+  Type type = accumulation.term.getType();
+  Operation *product = accumulation.term.getDefiningOp();
+  if (type.isF32() || type.isF64())
+    return isa<arith::AddFOp>(accumulation.combiner) && isa_and_nonnull<arith::MulFOp>(product);
+  return type.isInteger() && type.getIntOrFloatBitWidth() >= 8 &&
+         isa<arith::AddIOp>(accumulation.combiner) && isa_and_nonnull<arith::MulIOp>(product);
+}
+
+} // namespace
+
+bool isReduction(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && generic.getNumReductionLoops() > 0;
+}
+
+SmallVector<unsigned> parallelLoops(linalg::GenericOp generic) {
+  // In the order of the result's dimensions, so that neighbours in a loop nest are so in memory.
+  SmallVector<unsigned> loops;
+  for (AffineExpr result : generic.getIndexingMapsArray().back().getResults())
+    if (auto dimension = dyn_cast<AffineDimExpr>(result))
+      loops.push_back(dimension.getPosition());
+  return loops;
+}
+
+SmallVector<unsigned> reductionLoops(linalg::GenericOp generic) {
+  SmallVector<unsigned> loops;
+  generic.getReductionDims(loops);
+  return loops;
+}
+
+std::optional<Accumulation> matchAccumulation(linalg::GenericOp generic) {
+  if (!isReduction(generic) || generic.getNumResults() != 1)
+    return std::nullopt;
+
+  Value total = generic.getRegionOutputArgs().front();
+  Operation *combiner = generic.getBody()->getTerminator()->getOperand(0).getDefiningOp();
+  if (!isa_and_nonnull<arith::AddFOp, arith::MulFOp, arith::MaximumFOp, arith::MinimumFOp,
+                       arith::AddIOp, arith::MulIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
+                       arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp>(combiner) ||
+      !total.hasOneUse() || *total.user_begin() != combiner)
+    return std::nullopt;
+
+  // The 8-bit and smaller floats may lack the infinity or the zero that an identity needs.
+  Type type = total.getType();
+  if (!type.isIntOrFloat() || (isa<FloatType>(type) && type.getIntOrFloatBitWidth() <= 8))
+    return std::nullopt;
+  std::optional<TypedAttr> identity = arith::getNeutralElement(combiner);
+  if (isa<arith::AddFOp>(combiner))
+    identity = FloatAttr::get(type, -0.0);
+  if (!identity)
+    return std::nullopt;
+  return Accumulation{combiner, combiner->getOperand(combiner->getOperand(0) == total ? 1 : 0),
+                      *identity};
+}
+
+std::optional<Contraction> matchContraction(linalg::GenericOp generic) {
+  std::optional<Accumulation> accumulation = matchAccumulation(generic);
+  if (!accumulation || !isSumOfProducts(*accumulation))
+    return std::nullopt;
+
+  Operation *product = accumulation->term.getDefiningOp();
+  std::optional<Contraction::Side> first = matchSide(generic, product->getOperand(0));
+  std::optional<Contraction::Side> second = matchSide(generic, product->getOperand(1));
+  auto innermost =
+      dyn_cast_or_null<AffineDimExpr>(innermostExpression(generic, *generic.getDpsInitOperand(0)));
+  if (!first || !second || !innermost)
+    return std::nullopt;
+
+  Contraction contraction{*first, *second, {}, reductionLoops(generic)};
+  for (unsigned loop : parallelLoops(generic)) {
+    bool inFirst = generic.getMatchingIndexingMap(first->operand).isFunctionOfDim(loop);
+    bool inSecond = generic.getMatchingIndexingMap(second->operand).isFunctionOfDim(loop);
+    if (inFirst == inSecond)
+      contraction.batchLoops.push_back(loop);
+    else
+      (inFirst ? contraction.rows : contraction.columns).loops.push_back(loop);
+  }
+
+  if (llvm::is_contained(contraction.batchLoops, innermost.getPosition()))
+    return std::nullopt;
+  if (llvm::is_contained(contraction.rows.loops, innermost.getPosition()))
+    std::swap(contraction.rows, contraction.columns);
+
+  AffineMap map = generic.getMatchingIndexingMap(contraction.rows.operand);
+  auto orderOf = [&](unsigned loop) {
+    const auto *user = llvm::find_if(
+        map.getResults(), [&](AffineExpr result) { return result.isFunctionOfDim(loop); });
+    return std::pair(user, loop);
+  };
+  llvm::sort(contraction.depthLoops,
+             [&](unsigned left, unsigned right) { return orderOf(left) < orderOf(right); });
+  return contraction;
+}
+
+std::optional<int64_t> staticExtent(linalg::GenericOp generic, ArrayRef<unsigned> loops) {
+  SmallVector<int64_t> sizes = generic.getStaticLoopRanges();
+  int64_t extent = 1;
+  for (unsigned loop : loops)
+    if (ShapedType::isDynamic(sizes[loop]) || llvm::MulOverflow(extent, sizes[loop], extent))
+      return std::nullopt;
+  return extent;
+}
+
+bool isReducedInnermost(linalg::GenericOp generic, OpOperand &operand) {
+  auto innermost = dyn_cast_or_null<AffineDimExpr>(innermostExpression(generic, operand));
+  return innermost && llvm::is_contained(reductionLoops(generic), innermost.getPosition());
+}
+
+} // namespace tegula

@@ -1,0 +1,14 @@
+// The ops of buffer_ops.td.
+#pragma once
+
+#include "compiler/ir/dialect/dialect.h"
+
+#include <mlir/Bytecode/BytecodeOpInterface.h>
+#include <mlir/IR/Builders.h>
+#include <mlir/IR/OpImplementation.h>
+#include <mlir/IR/SymbolTable.h>
+#include <mlir/Interfaces/ControlFlowInterfaces.h>
+#include <mlir/Interfaces/SideEffectInterfaces.h>
+
+#define GET_OP_CLASSES
+#include "compiler/ir/dialect/buffer_ops.h.inc"

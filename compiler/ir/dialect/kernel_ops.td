@@ -1,0 +1,104 @@
+// The ops that only the kernels of the kernel form hold, for what upstream's dialects cannot say.
+include "compiler/ir/dialect/dialect.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+
+def Tg_TileMatmulOp : Tg_Op<"tile_matmul", [AllTypesMatch<["sums", "left", "right"]>,
+                                            MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "adds the product of two matrices in memory to a third";
+  let description = [{
+    Each matrix is a buffer, the offset of its first element and its strides, all in elements.
+    `sums` and `right` are contiguous along their columns.
+  }];
+  let arguments = (ins AnyMemRef:$sums, Index:$sums_offset, Index:$sums_row_stride,
+                       AnyMemRef:$left, Index:$left_offset, Index:$left_row_stride,
+                       Index:$left_step_stride,
+                       AnyMemRef:$right, Index:$right_offset, Index:$right_step_stride,
+                       Index:$rows, Index:$columns, Index:$steps);
+  let assemblyFormat = [{
+    $sums `[` $sums_offset `,` $sums_row_stride `]` `plus`
+    $left `[` $left_offset `,` $left_row_stride `,` $left_step_stride `]` `times`
+    $right `[` $right_offset `,` $right_step_stride `]`
+    `sizes` `(` $rows `,` $columns `,` $steps `)` attr-dict `:` type($sums)
+  }];
+}
+
+def Tg_IntrinsicOp : Tg_Op<"intrinsic", [Pure]> {
+  let summary = "one instruction of a CPU, by LLVM's name, and the feature that it needs";
+  let arguments = (ins StrAttr:$intrinsic, StrAttr:$feature,
+                       Variadic<AnyVectorOfNonZeroRank>:$inputs);
+  let results = (outs AnyVectorOfNonZeroRank:$result);
+  let assemblyFormat = [{
+    $intrinsic `(` $inputs `)` `needs` $feature attr-dict `:` functional-type($inputs, $result)
+  }];
+}
+
+// A kernel for a GPU is written for one thread of a workgroup.
+
+def Tg_ThreadOp : Tg_Op<"thread", [Pure]> {
+  let summary = "the number of this thread in its workgroup";
+  let results = (outs Index:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tg_SharedMemoryOp : Tg_Op<"shared_memory"> {
+  let summary = "an array that the threads of a workgroup share, of undefined content";
+  let arguments = (ins I64Attr:$count);
+  let results = (outs Res<AnyMemRef, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$count attr-dict `:` type($result)";
+}
+
+def Tg_BarrierOp : Tg_Op<"barrier"> {
+  let summary = "waits for all threads of the workgroup, and shows what they have stored";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tg_ShuffleOp : Tg_Op<"shuffle"> {
+  let summary = "the value of the thread whose number is this one's xor `distance`";
+  let arguments = (ins I32:$value, I64Attr:$distance);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$value `by` $distance attr-dict";
+}
+
+// These are for CUDA alone. Offsets count elements.
+
+def Tg_IsAlignedOp : Tg_Op<"is_aligned", [Pure]> {
+  let summary = "whether a buffer starts at a multiple of 16 bytes";
+  let arguments = (ins AnyMemRef:$buffer);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
+}
+
+def Tg_CopyAsyncOp : Tg_Op<"copy_async", [AllTypesMatch<["to", "from"]>]> {
+  let summary = "starts to copy 16 aligned bytes to shared memory";
+  let arguments = (ins AnyMemRef:$to, Index:$to_offset, AnyMemRef:$from, Index:$from_offset);
+  let assemblyFormat = [{
+    $from `[` $from_offset `]` `to` $to `[` $to_offset `]` attr-dict `:` type($to)
+  }];
+}
+
+def Tg_AwaitCopiesOp : Tg_Op<"await_copies"> {
+  let summary = "ends a group of this thread's copies, and waits for all but the last few groups";
+  let arguments = (ins I64Attr:$pending);
+  let assemblyFormat = "`but` $pending attr-dict";
+}
+
+def Tg_LoadMatricesOp : Tg_Op<"load_matrices"> {
+  let summary = "four 8x8 matrices of 16 bits from shared memory, as PTX's ldmatrix deals them out";
+  let arguments = (ins AnyMemRef:$buffer, Index:$offset, UnitAttr:$transposed);
+  let results = (outs Variadic<I32>:$words);
+  let assemblyFormat = [{
+    $buffer `[` $offset `]` (`transposed` $transposed^)? attr-dict `:` type($buffer) `->` type($words)
+  }];
+}
+
+def Tg_MmaOp : Tg_Op<"mma", [AttrSizedOperandSegments]> {
+  let summary = "a warp's 16x8 sums, plus a product that is 32 bytes deep, as PTX's mma has them";
+  let description = [{ `factor_type` is f16, bf16, or f32 to be rounded to TF32. }];
+  let arguments = (ins TypeAttr:$factor_type, Variadic<I32>:$left, Variadic<I32>:$right,
+                       Variadic<F32>:$sums);
+  let results = (outs Variadic<F32>:$results);
+  let assemblyFormat = [{
+    `(` $sums `)` `plus` `(` $left `)` `times` `(` $right `)` `in` $factor_type attr-dict
+    `->` type($results)
+  }];
+}

@@ -1,0 +1,42 @@
+#include "compiler/schedule/schedule.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/Twine.h>
+
+using llvm::StringRef;
+
+namespace tegula {
+
+void Fields::heading(StringRef name) {
+  append(name);
+}
+
+void Fields::number(StringRef name, int64_t &value) {
+  givenValue(name).getAsInteger(10, value);
+  append(name + "=" + llvm::Twine(value));
+}
+
+void Fields::flag(StringRef name, bool &value) {
+  if (!given_.empty())
+    value = given_.substr(text_.size()).ltrim().split(' ').first == name;
+  if (value)
+    append(name);
+}
+
+size_t Fields::choose(StringRef name, size_t value, llvm::ArrayRef<StringRef> names) {
+  if (const StringRef *found = llvm::find(names, givenValue(name)); found != names.end())
+    value = found - names.begin();
+  append(name + "=" + names[value]);
+  return value;
+}
+
+StringRef Fields::givenValue(StringRef name) const {
+  auto [key, value] = given_.substr(text_.size()).ltrim().split(' ').first.split('=');
+  return key == name ? value : "";
+}
+
+void Fields::append(const llvm::Twine &item) {
+  text_ += ((text_.empty() ? "" : " ") + item).str();
+}
+
+} // namespace tegula
