@@ -7,7 +7,7 @@ FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
 .PHONY: test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
-.PHONY: test-pytorch check-models check-onnx
+.PHONY: test-pytorch check-models check-onnx check-same
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -80,6 +80,9 @@ bench: all build/peers/installed
 
 check-gpu-models: all .venv/installed
 	PYTHONPATH=.:tests/python $(PYTHON) tests/python/gpu_models.py
+
+check-same: all .venv/installed
+	PYTHONPATH=.:tests/python $(PYTHON) tests/python/same_modules.py $(BEFORE) $(SAME_FLAGS)
 
 gpu-bundle: all .venv/installed
 	$(PYTHON) -m benchmarks.gpu.bundle build/gpu-check
