@@ -34,6 +34,6 @@ function(tegula_compiler_library name)
   target_link_libraries(tegula_${name} PUBLIC ${arg_DEPENDS})
 endfunction()
 
-foreach(folder ir schedule import graph dispatch memory kernel backend driver verify)
+foreach(folder ir weights schedule import graph dispatch memory kernel backend driver verify)
   add_subdirectory(${folder})
 endforeach()

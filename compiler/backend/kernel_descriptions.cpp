@@ -1,6 +1,7 @@
 #include "compiler/backend/kernel_descriptions.h"
 
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
@@ -135,7 +136,7 @@ private:
   Sum countOperations() {
     Sum count;
     for (Operation &op : kernel_.front())
-      if (isa<linalg::GenericOp, tg::ScatterOp, tg::ScanOp>(op) && !op.hasAttr(kUnpackAttr))
+      if (isa<linalg::GenericOp, tg::ScatterOp, tg::ScanOp>(op) && !isDecoder(&op))
         addTo(count, stepsOf(&op), operationsInOneStep(&op));
     return count;
   }

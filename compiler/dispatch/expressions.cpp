@@ -4,6 +4,7 @@
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
 
@@ -49,7 +50,7 @@ bool repeatsElements(OpOperand &operand, ArrayRef<Index> loopSizes) {
 
 bool isTranspose(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
-  if (!generic || generic.getNumDpsInputs() != 1 || generic->hasAttr(kUnpackAttr))
+  if (!generic || generic.getNumDpsInputs() != 1 || isDecoder(op))
     return false;
   OpOperand *input = generic.getDpsInputOperand(0);
   AffineMap map = generic.getMatchingIndexingMap(input);

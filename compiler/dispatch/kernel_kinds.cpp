@@ -2,6 +2,7 @@
 
 #include "compiler/ir/analysis/depthwise.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -19,12 +20,11 @@ constexpr int64_t kFewestColumns = 32;
 
 /// One vector times a narrow matrix that lies along the depth is a few long dot products.
 bool isDotProducts(linalg::GenericOp generic, const Contraction &contraction) {
-  Operation *matrix = contraction.columns.operand->get().getDefiningOp();
   return staticExtent(generic, contraction.rows.loops) == 1 &&
          staticExtent(generic, contraction.columns.loops).value_or(kFewestColumns) <
              kFewestColumns &&
          isReducedInnermost(generic, *contraction.columns.operand) &&
-         !(matrix && matrix->hasAttr(kUnpackAttr));
+         !isDecoder(contraction.columns.operand->get().getDefiningOp());
 }
 
 KernelKind kindOfGeneric(linalg::GenericOp generic) {

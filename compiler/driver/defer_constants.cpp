@@ -5,6 +5,7 @@
 #include "compiler/ir/dialect/external_weights.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -42,13 +43,13 @@ Value viewedBy(Operation *op) {
     return reshape.getSource();
   auto copy = dyn_cast<linalg::GenericOp>(op);
   if (!copy || !copy.isSingleInputOutput() ||
-      copy.getBody()->getTerminator()->getOperand(0) != copy.getBody()->getArgument(0))
+      viewedOperand(op->getResult(0)) != &op->getOpOperand(0))
     return nullptr;
 
   Value input = copy.getInputs().front();
-  auto type = dyn_cast<RankedTensorType>(input.getType());
+  auto type = cast<RankedTensorType>(input.getType());
   SmallVector<AffineMap> maps = copy.getIndexingMapsArray();
-  if (!type || !maps.front().isProjectedPermutation() || !maps.back().isIdentity() ||
+  if (!maps.front().isProjectedPermutation() || !maps.back().isIdentity() ||
       type.getNumElements() != cast<ShapedType>(copy.getType(0)).getNumElements())
     return nullptr;
   auto loopOf = [](AffineExpr index) { return cast<AffineDimExpr>(index).getPosition(); };

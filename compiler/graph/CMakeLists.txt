@@ -2,14 +2,11 @@ tegula_compiler_library(graph
   SOURCES
     batch_steps.cpp
     choose_layouts.cpp
-    dequantization.cpp
     fold_scales.cpp
     generics.cpp
     hoist_constants.cpp
     multiply_adds.cpp
-    narrow_weights.cpp
     pack_weights.cpp
-    panels.cpp
     split_reductions.cpp
     widen_totals.cpp
     simplify/control_flow_rules.cpp
@@ -28,5 +25,5 @@ tegula_compiler_library(graph
     winograd/convolution.cpp
     winograd/fallback.cpp
     winograd/winograd.cpp
-  DEPENDS tegula_schedule
+  DEPENDS tegula_schedule tegula_weights
 )

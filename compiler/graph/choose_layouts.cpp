@@ -8,6 +8,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 

@@ -18,6 +18,7 @@
 #include "compiler/ir/dialect/formula.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -49,25 +50,11 @@ struct Link {
   bool isScale() const { return isa<arith::MulFOp, arith::DivFOp>(operation); }
 };
 
-/// The only operand of an op that moves elements and leaves them as they are. Null for another op.
-OpOperand *viewedOperand(Operation *op) {
-  if (!op || !hasIndexMaps(op) || isReduction(op) || costOf(op) != Cost::Free ||
-      op->getNumResults() != 1)
-    return nullptr;
-  SmallVector<OpOperand *> operands = mappedOperands(op);
-  if (operands.size() != 1)
-    return nullptr;
-  auto generic = dyn_cast<linalg::GenericOp>(op);
-  bool copies = !generic || generic.getBody()->getTerminator()->getOperand(0) ==
-                                generic.getMatchingBlockArgument(operands.front());
-  return copies ? operands.front() : nullptr;
-}
-
 /// Whether `weights` are stored as they are, for one reader. Narrow ones would be widened by a
 /// scale, and shared ones stored twice.
 bool areOwnWeights(Value weights) {
   while (weights.hasOneUse())
-    if (OpOperand *viewed = viewedOperand(weights.getDefiningOp()))
+    if (OpOperand *viewed = viewedOperand(weights))
       weights = viewed->get();
     else
       return !hasIndexMaps(weights.getDefiningOp());
@@ -119,7 +106,7 @@ private:
       if (user->getBlock() != product_->getBlock() || !isPlaceable(user) ||
           !placement_.extend(user))
         return;
-      if (viewedOperand(user))
+      if (user->getNumResults() == 1 && viewedOperand(user->getResult(0)))
         continue;
       std::optional<Link> link = matchLink(*x.use_begin());
       if (!link)
@@ -148,7 +135,7 @@ private:
     Value constant = other.get();
     Position position =
         operandPosition(space_, other, placement_.placeOf(generic.getResult(0))->loops);
-    while (OpOperand *viewed = viewedOperand(constant.getDefiningOp())) {
+    while (OpOperand *viewed = viewedOperand(constant)) {
       position =
           operandPosition(space_, *viewed, loopsOfResult(cast<OpResult>(constant), position));
       constant = viewed->get();

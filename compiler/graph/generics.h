@@ -1,43 +1,12 @@
-// What the rewrites for speed share: builders of generics, and which tensors are
-// known at compile time.
+// What the rewrites for speed share: questions about generics, and which tensors are known at
+// compile time.
 #pragma once
 
-#include <mlir/Dialect/Linalg/IR/Linalg.h>
+#include "compiler/ir/dialect/builders.h"
+
 #include <mlir/IR/BuiltinOps.h>
 
 namespace tegula {
-
-/// Takes an element of each input.
-using ScalarBody = llvm::function_ref<mlir::Value(mlir::ValueRange)>;
-
-/// Its loops are the dimensions of its result.
-mlir::linalg::GenericOp makeElementwise(mlir::ImplicitLocOpBuilder &builder,
-                                        llvm::ArrayRef<int64_t> shape, mlir::Type element,
-                                        mlir::ValueRange inputs,
-                                        llvm::SmallVector<mlir::AffineMap> inputMaps,
-                                        ScalarBody body);
-
-mlir::linalg::GenericOp makeElementwise(mlir::ImplicitLocOpBuilder &builder,
-                                        llvm::ArrayRef<mlir::OpFoldResult> sizes,
-                                        mlir::Type element, mlir::ValueRange inputs,
-                                        llvm::SmallVector<mlir::AffineMap> inputMaps,
-                                        ScalarBody body);
-
-/// Takes an element of each input, and then the total so far, which is zero at first. The loops
-/// after the result's dimensions are reduced.
-mlir::linalg::GenericOp makeReduction(mlir::ImplicitLocOpBuilder &builder,
-                                      llvm::ArrayRef<int64_t> shape, mlir::Type element,
-                                      mlir::ValueRange inputs,
-                                      llvm::SmallVector<mlir::AffineMap> inputMaps,
-                                      ScalarBody step);
-
-/// The sum of the floats that `term` gives.
-mlir::Value makeSum(mlir::ImplicitLocOpBuilder &builder, llvm::ArrayRef<int64_t> shape,
-                    mlir::Type element, mlir::ValueRange inputs,
-                    llvm::SmallVector<mlir::AffineMap> inputMaps, ScalarBody term);
-
-mlir::Value reshape(mlir::ImplicitLocOpBuilder &builder, mlir::Value tensor,
-                    llvm::ArrayRef<int64_t> shape);
 
 /// Gives the generics of `block` their own copies of the views and padding that they read from
 /// outside it. Those cost nothing in the kernel that reads them, but fusion stays within a block.

@@ -7,10 +7,6 @@
 
 namespace tegula {
 
-/// On a generic that lays out weights. It is always hoisted, though padding makes its result
-/// larger.
-constexpr llvm::StringLiteral kPackAttr = "tg.pack";
-
 /// Folds, shares and removes ops, and moves the arithmetic on sizes from tensors to host scalars.
 mlir::LogicalResult simplifyGraph(mlir::ModuleOp module);
 

@@ -8,6 +8,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/sweep.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/verify/verification.h"
@@ -76,7 +77,7 @@ bool isCandidate(Operation *op) {
   auto hasSize = [](Type type) {
     return staticSizeBytes(cast<RankedTensorType>(type)).has_value();
   };
-  return (isTensorArithmetic(op) || isa<tg::ReshapeOp>(op)) && !op->hasAttr(kUnpackAttr) &&
+  return (isTensorArithmetic(op) || isa<tg::ReshapeOp>(op)) && !isDecoder(op) &&
          llvm::all_of(op->getResultTypes(), hasSize);
 }
 

@@ -1,12 +1,13 @@
 // Chooses which operands of contractions are stored in panels (panels.h), and how.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
-#include "compiler/graph/narrow_weights.h"
-#include "compiler/graph/panels.h"
 #include "compiler/ir/analysis/depthwise.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/schedule/register_tile.h"
+#include "compiler/weights/narrow_weights.h"
+#include "compiler/weights/panels.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

@@ -26,6 +26,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   analysis/sums.cpp
   analysis/timeline.cpp
   dialect/buffer_ops.cpp
+  dialect/builders.cpp
   dialect/constants.cpp
   dialect/diagnostics.cpp
   dialect/dialect.cpp
@@ -37,6 +38,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   index/index.cpp
   index/index_division.cpp
   index/index_maps.cpp
+  index/views.cpp
   verify/verification.cpp
   verify/verify_dispatched.cpp
   verify/verify_graph.cpp

@@ -20,27 +20,30 @@ tegula_compiler_library(kernel
     vector_loops.cpp
     vector_memory.cpp
     cpu/attention_emitter.cpp
-    cpu/block_banking.cpp
-    cpu/block_dots.cpp
-    cpu/block_operands.cpp
-    cpu/block_prefetch.cpp
-    cpu/block_product.cpp
-    cpu/block_tile_matmul.cpp
-    cpu/block_weights.cpp
-    cpu/block_words.cpp
-    cpu/contraction_emitter.cpp
-    cpu/contraction_schedule.cpp
-    cpu/map_emitter.cpp
-    cpu/microkernel.cpp
-    cpu/nibble_lookup.cpp
-    cpu/row_emitter.cpp
+                    cpu/contraction_emitter.cpp
+      cpu/map_emitter.cpp
+      cpu/nibble_lookup.cpp
+  cpu/product/factor_types.cpp
+  cpu/product/loop_nest.cpp
+  cpu/product/microkernel.cpp
+  cpu/product/multiplier.cpp
+  cpu/product/multipliers/along_depth.cpp
+  cpu/product/multipliers/bytecode_tile.cpp
+  cpu/product/multipliers/denormal_guard.cpp
+  cpu/product/multipliers/dot.cpp
+  cpu/product/multipliers/half_dot.cpp
+  cpu/product/multipliers/lane_dot.cpp
+  cpu/product/multipliers/matrix_dot.cpp
+  cpu/product/plan.cpp
+  cpu/product/prefetcher.cpp
+  cpu/product/sources.cpp
+  cpu/row_emitter.cpp
     cpu/row_passes.cpp
     cpu/scan_emitter.cpp
     cpu/scatter_emitter.cpp
     cpu/sort_emitter.cpp
     cpu/transposing_map.cpp
-    cpu/word_dot.cpp
-    gpu/attention_emitter.cpp
+      gpu/attention_emitter.cpp
     gpu/contraction_emitter.cpp
     gpu/map_emitter.cpp
     gpu/reduction_emitter.cpp
@@ -53,5 +56,5 @@ tegula_compiler_library(kernel
     gpu/tile_product.cpp
     gpu/transposing_map.cpp
     gpu/workgroup.cpp
-  DEPENDS tegula_schedule tegula_kernel_math
+  DEPENDS tegula_schedule tegula_weights tegula_kernel_math
 )

@@ -1,4 +1,8 @@
 tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
+  cpu/attention.cpp
+  cpu/product.cpp
+  cpu/product_blocks.cpp
+  machine.cpp
   register_tile.cpp
   schedule.cpp
 )

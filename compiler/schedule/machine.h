@@ -1,8 +1,9 @@
-// What the shared stages need to know about the machine that they compile for.
+// The facts about a CPU or a GPU that schedules are made from.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,42 @@
 namespace tegula {
 
 enum class Device : uint8_t { Cpu, Cuda, Vulkan };
+
+/// The ways to multiply a block of a product. Each has a file in kernel/cpu/product/multipliers/.
+enum class MultiplierKind : uint8_t {
+  MultiplyAdd,
+  AlongDepth,
+  BytecodeTile,
+  LaneDot,
+  PairDot,
+  HalfDot,
+  MatrixDot,
+};
+
+/// The factors that dot-product instructions take.
+enum class FactorType : uint8_t { Signed8, Unsigned8, Signed16, BFloat16, Float16 };
+
+/// An instruction that multiplies *bundles*: several neighbours along the depth, in one integer.
+struct DotInstruction {
+  std::string_view name;
+  std::string_view feature;
+  /// 0 stands for any.
+  int64_t vectorBytes;
+  /// In the order of the instruction's operands.
+  FactorType first;
+  FactorType second;
+  MultiplierKind multiplier;
+  std::string_view intrinsic;
+
+  int64_t factorBits() const { return first <= FactorType::Unsigned8 ? 8 : 16; }
+  int64_t bundleBits() const { return multiplier == MultiplierKind::MatrixDot ? 64 : 32; }
+  int64_t steps() const { return bundleBits() / factorBits(); }
+  bool takesFloats() const { return first >= FactorType::BFloat16; }
+  bool flushesDenormals() const { return first == FactorType::BFloat16; }
+};
+
+/// Those of all machines, the best first.
+std::span<const DotInstruction> dotInstructions();
 
 struct Machine {
   Device device = Device::Cpu;
@@ -27,6 +64,9 @@ struct Machine {
   /// work is spelled out lane by lane, and a block of a matmul is one `tg.tile_matmul`.
   bool isInterpreted = false;
 
+  /// The cores, or a GPU's multiprocessors, that schedules plan for; a run may have any number.
+  int64_t cores = 32;
+
   /// The data caches of one core.
   int64_t level1CacheBytes = int64_t{32} * 1024;
   int64_t level2CacheBytes = int64_t{512} * 1024;
@@ -41,6 +81,9 @@ struct Machine {
 
   bool has(std::string_view feature) const {
     return std::ranges::find(features, feature) != features.end();
+  }
+  bool has(const DotInstruction &dot) const {
+    return has(dot.feature) && (dot.vectorBytes == 0 || dot.vectorBytes == vectorBytes);
   }
 };
 

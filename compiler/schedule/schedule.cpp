@@ -11,9 +11,15 @@ void Fields::heading(StringRef name) {
   append(name);
 }
 
-void Fields::number(StringRef name, int64_t &value) {
-  givenValue(name).getAsInteger(10, value);
-  append(name + "=" + llvm::Twine(value));
+void Fields::numbers(StringRef name, llvm::ArrayRef<int64_t *> values) {
+  StringRef given = givenValue(name);
+  std::string printed;
+  for (int64_t *value : values) {
+    given.split('x').first.getAsInteger(10, *value);
+    given = given.split('x').second;
+    printed += (printed.empty() ? "" : "x") + std::to_string(*value);
+  }
+  append(name + "=" + printed);
 }
 
 void Fields::flag(StringRef name, bool &value) {

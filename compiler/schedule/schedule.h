@@ -29,7 +29,9 @@ public:
 
   /// Starts a schedule, or a part of one. The names of a part's fields are its own.
   void heading(llvm::StringRef name);
-  void number(llvm::StringRef name, int64_t &value);
+  void number(llvm::StringRef name, int64_t &value) { numbers(name, {&value}); }
+  /// Shown as `6x2x8`.
+  void numbers(llvm::StringRef name, llvm::ArrayRef<int64_t *> values);
   /// Shown by its name alone, and only if it is set.
   void flag(llvm::StringRef name, bool &value);
 

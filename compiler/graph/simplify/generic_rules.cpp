@@ -2,7 +2,9 @@
 #include "compiler/graph/simplify/rules.h"
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/views.h"
 
 using namespace mlir;
 
@@ -33,15 +35,7 @@ void replaceByEmpty(OpOperand &operand, Sweep &sweep) {
 /// The operand whose elements `result` only moves or repeats, or null.
 OpOperand *copiedOperand(OpResult result) {
   auto generic = dyn_cast<linalg::GenericOp>(result.getOwner());
-  if (!generic || isReduction(generic) || isMarked(generic))
-    return nullptr;
-
-  Value element = generic.getBody()->getTerminator()->getOperand(result.getResultNumber());
-  auto argument = dyn_cast<BlockArgument>(element);
-  if (!argument || argument.getOwner() != generic.getBody())
-    return nullptr;
-  OpOperand *operand = generic.getMatchingOpOperand(argument);
-  return isa<RankedTensorType>(operand->get().getType()) ? operand : nullptr;
+  return generic && !isMarked(generic) ? viewedOperand(result) : nullptr;
 }
 
 /// What `result` can be without the generic, or null.

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Arith/Utils/Utils.h>
@@ -118,14 +119,12 @@ OpFoldResult uniformElement(Value tensor) {
     return splat && !splat.empty() ? splat.getSplatValue<Attribute>() : nullptr;
   }
 
-  auto generic = tensor.getDefiningOp<linalg::GenericOp>();
-  if (!generic || generic.getNumReductionLoops() != 0)
+  Value element = yieldedFor(tensor);
+  if (!element)
     return nullptr;
-  Value element =
-      generic.getBody()->getTerminator()->getOperand(cast<OpResult>(tensor).getResultNumber());
   if (Attribute constant = constantScalar(element))
     return constant;
-  return element.getParentBlock() != generic.getBody() ? element : nullptr;
+  return element.getParentBlock()->getParentOp() != tensor.getDefiningOp() ? element : nullptr;
 }
 
 Value makeScalar(OpBuilder &builder, Location location, OpFoldResult element) {

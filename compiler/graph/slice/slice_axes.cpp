@@ -2,6 +2,7 @@
 
 #include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
@@ -17,10 +18,6 @@ namespace {
 
 bool isTensor(Value value) {
   return isa<RankedTensorType>(value.getType());
-}
-
-bool isUnpacked(Value tensor) {
-  return tensor.getDefiningOp() && tensor.getDefiningOp()->hasAttr(kUnpackAttr);
 }
 
 std::optional<unsigned> loopOf(AffineExpr expression) {
@@ -39,7 +36,7 @@ Index sizeOf(IndexSpace &space, Value tensor, unsigned dimension) {
 
 bool canCut(linalg::GenericOp generic, unsigned loop) {
   auto unrolled = generic->getAttrOfType<DenseI64ArrayAttr>(kUnrolledAttr);
-  return !generic->hasAttr(kUnpackAttr) &&
+  return !isDecoder(generic) &&
          generic.getIteratorTypesArray()[loop] == utils::IteratorType::parallel &&
          !(unrolled && llvm::is_contained(unrolled.asArrayRef(), loop));
 }
@@ -125,7 +122,7 @@ bool AxisTracker::traceGeneric(Operation *op, Axis cut, MutableArrayRef<Read> re
       if (!expression.isFunctionOfDim(cut.dimension))
         continue;
       // A window or a diagonal needs more than its own slice.
-      if (!loopOf(expression) || read.axis || isUnpacked(read.use->get()) ||
+      if (!loopOf(expression) || read.axis || isDecoder(read.use->get().getDefiningOp()) ||
           !exactQuotient(sizeOf(space_, read.use->get(), dimension), cut.count * cut.inner))
         return false;
       read.axis = cut.at(dimension);
@@ -135,7 +132,7 @@ bool AxisTracker::traceGeneric(Operation *op, Axis cut, MutableArrayRef<Read> re
   // Padding, concatenation and batched gathers extract at the loop's own index.
   for (Read &read : reads.drop_front(op->getNumOperands())) {
     auto extract = dyn_cast<tensor::ExtractOp>(read.use->getOwner());
-    if (!extract || !isTensor(read.use->get()) || isUnpacked(read.use->get()))
+    if (!extract || !isTensor(read.use->get()) || isDecoder(read.use->get().getDefiningOp()))
       continue;
     for (auto [dimension, index] : llvm::enumerate(extract.getIndices()))
       if (loopOf(index) == cut.dimension &&

@@ -5,6 +5,7 @@
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -45,8 +46,7 @@ int64_t largestBytesOf(Value value, const SizeBounds &bounds) {
 
 bool isPlainTranspose(Operation *op) {
   auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
-  return generic && generic.isSingleInputOutput() &&
-         generic.getBody()->getTerminator()->getOperand(0) == generic.getBody()->getArgument(0) &&
+  return generic && generic.isSingleInputOutput() && viewedOperand(op->getResult(0)) &&
          llvm::all_of(generic.getIndexingMapsArray(),
                       [](AffineMap map) { return map.isPermutation(); });
 }

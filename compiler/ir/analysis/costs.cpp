@@ -1,6 +1,7 @@
 #include "compiler/ir/analysis/costs.h"
 
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -55,7 +56,7 @@ bool isPadding(Operation *op) {
 Cost costOf(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   // A matmul decodes its weights as it goes, however long that takes.
-  if (!generic || generic->hasAttr(kUnpackAttr))
+  if (!generic || isDecoder(op))
     return Cost::Free;
 
   Cost cost = Cost::Free;

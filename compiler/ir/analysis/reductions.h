@@ -7,9 +7,6 @@
 
 namespace tegula {
 
-/// On the generic that shows packed weights under their original shape.
-constexpr llvm::StringLiteral kUnpackAttr = "tg.unpack";
-
 bool isReduction(mlir::Operation *op);
 llvm::SmallVector<unsigned> parallelLoops(mlir::linalg::GenericOp generic);
 llvm::SmallVector<unsigned> reductionLoops(mlir::linalg::GenericOp generic);

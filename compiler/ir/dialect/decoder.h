@@ -1,16 +1,21 @@
-// The contract between the graph stage and the kernels about weights that stay narrow.
-//
-// A *decoder* is a view of packed weights, marked `tg.unpack` like any other, whose body also
-// widens and scales them. It means just what it says, so a kernel that knew nothing of decoders
-// would be right. The mark tells a matmul how to walk one quickly.
+// The two ops on either side of weights that are stored in another form (weights/encoding.h).
 #pragma once
 
-#include <llvm/ADT/StringRef.h>
+#include <mlir/IR/Operation.h>
 
 namespace tegula {
 
-/// On a decoder: how many steps of depth share one word of memory. Their number divides the
-/// innermost dimension of the depth.
-constexpr llvm::StringLiteral kStepsPerWordAttr = "tg.steps_per_word";
+/// On a generic that lays out weights. It is always run ahead of any call, though padding makes its
+/// result larger.
+constexpr llvm::StringLiteral kPackAttr = "tg.pack";
+
+/// On a decoder. Only weights/encoding.cpp reads and writes its value.
+constexpr llvm::StringLiteral kEncodingAttr = "tg.encoding";
+
+/// A *decoder* is a generic that shows stored weights as the program has them. It counts as free,
+/// and stays whole until it is fused into its readers.
+inline bool isDecoder(mlir::Operation *op) {
+  return op && op->hasAttr(kEncodingAttr);
+}
 
 } // namespace tegula

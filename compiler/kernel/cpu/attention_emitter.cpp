@@ -1,4 +1,4 @@
-// Kernels for two products with work on rows between them (see ir/attention.h).
+// Kernels for two products with work on rows between them (see ir/analysis/attention.h).
 //
 // A tile is a block of queries. Their scores against all keys go to scratch, the row passes turn
 // them into weights where they lie, and the second product reads them from there. So the scores
@@ -15,44 +15,31 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/attention_shortcuts.h"
-#include "compiler/kernel/cpu/block_product.h"
 #include "compiler/kernel/cpu/emitters.h"
+#include "compiler/kernel/cpu/product/loop_nest.h"
 #include "compiler/kernel/cpu/row_passes.h"
 #include "compiler/kernel/math/math.h"
+#include "compiler/schedule/cpu/attention.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
-
-#include <numeric>
 
 using namespace mlir;
 
 namespace tegula::cpu {
 namespace {
 
-using Span = VectorBuilder::Span;
-using Values = VectorBuilder::Values;
-
-/// Keys are skipped in groups that every unrolled loop over them divides.
-constexpr int64_t kLeastKeyGroup = 16;
-
-int64_t chooseBlockRows(const Machine &machine, const Product &scores, bool isMasked) {
-  Type score = getElementTypeOrSelf(scores.generic->getResult(0));
-  return attentionBlockRows(machine,
-                            {.batch = scores.batches.constant(),
-                             .rows = scores.rows.constant(),
-                             .columns = scores.columns.constant(),
-                             .sumBytes = elementSizeBytes(score)},
-                            isMasked);
-}
-
-/// Skipping is not worth its tests for a few vectors of keys.
-std::optional<Masking> maskingToUse(const Attention &attention, const Product &scores) {
-  constexpr int64_t kFewestKeys = 96;
-  bool isFloat = isa<FloatType>(attention.weights.factor.getType());
-  bool isLong = scores.columns.constant().value_or(kFewestKeys) >= kFewestKeys;
-  return isFloat && isLong ? findMasking(attention) : std::nullopt;
+AttentionSchedule scheduleFor(const Machine &machine, const Attention &attention,
+                              const Product &scores) {
+  return scheduleAttention(
+      machine,
+      {.batch = scores.batches.constant(),
+       .queries = scores.rows.constant(),
+       .keys = scores.columns.constant(),
+       .scoreBytes = elementSizeBytes(getElementTypeOrSelf(scores.generic->getResult(0))),
+       .isMasked = isa<FloatType>(attention.weights.factor.getType()) && findMasking(attention),
+       .isSoftmax = findNormalization(attention).has_value()});
 }
 
 class AttentionEmitter {
@@ -62,25 +49,34 @@ public:
         space_(emitter.space()), attention_(attention), epilogue_(emitter.placeOps()),
         first_(productOf(space_, attention.scores, attention.scoring)),
         second_(mixingProduct(space_, attention, first_)),
-        normalization_(findNormalization(attention)), masking_(maskingToUse(attention, first_)),
+        schedule_(scheduleFor(emitter.machine(), attention, first_)),
+        normalization_(schedule_.defersDivision ? findNormalization(attention) : std::nullopt),
+        masking_(schedule_.skipsKeys ? findMasking(attention) : std::nullopt),
         weights_(normalization_ ? normalization_->exponentials : attention.weights.operand->get()),
-        blockRows_(chooseBlockRows(emitter.machine(), first_, masking_.has_value())),
-        scores_(emitter, first_, blockRows_), mixed_(emitter, second_, blockRows_, scores_.sums()),
-        passes_(emitter, attention.rows, weights_), keys_(first_.columns),
-        width_(emitter.interleavedWidth(scores_.schedule().registers.lanes, keys_)) {}
+        scoring_(emitter, first_, schedule_.blockQueries), scores_(scoring_),
+        mixing_(emitter, second_, schedule_.blockQueries, scores_.sums().rowStride),
+        mixed_(mixing_, scores_.sums()), passes_(emitter, attention.rows, weights_),
+        keys_(first_.columns) {
+    schedule_.rowWidth = emitter.interleavedWidth(scoring_.schedule.registers.lanes, keys_);
+    schedule_.scores = scoring_.schedule;
+    schedule_.mixing = mixing_.schedule;
+    emitter.follow(schedule_);
+  }
 
   void run() {
     if (normalization_) {
-      rowSums_ = emitter_.scratch(getElementTypeOrSelf(weights_), space_.constant(blockRows_));
+      rowSums_ =
+          emitter_.scratch(getElementTypeOrSelf(weights_), space_.constant(schedule_.blockQueries));
       mixed_.divideRowsBy(rowSums_);
       if (normalization_->boundedExp)
         normalization_->boundedExp->setAttr(kMayFlushAttr, builder_.getUnitAttr());
     }
-    emitter_.forEachTile({first_.batches, ceilDiv(first_.rows, blockRows_)}, [&](Position tile) {
-      batch_ = tile[0];
-      queries_ = blockOf(first_.rows, blockRows_, tile[1]);
-      emitTile();
-    });
+    emitter_.forEachTile({first_.batches, ceilDiv(first_.rows, schedule_.blockQueries)},
+                         [&](Position tile) {
+                           batch_ = tile[0];
+                           queries_ = blockOf(first_.rows, schedule_.blockQueries, tile[1]);
+                           emitTile();
+                         });
   }
 
 private:
@@ -90,7 +86,7 @@ private:
     hidden_ = {visible_.count, keys_ - visible_.count, keys_};
     scores_.multiply(batch_, queries_, visible_);
 
-    builder_.setWidth(width_);
+    builder_.setWidth(schedule_.rowWidth);
     builder_.loop(queries_.count, [&](Index step) { weighKeys(step); });
     if (normalization_)
       mixWithinRange();
@@ -211,9 +207,8 @@ private:
 
   /// Up to the last group of keys that some query sees. The search starts from the end.
   Index countVisibleKeys() {
-    builder_.setWidth(scores_.schedule().registers.lanes);
-    int64_t group =
-        std::lcm(std::lcm(width_, kLeastKeyGroup), scores_.schedule().registers.columns());
+    builder_.setWidth(schedule_.scores.registers.lanes);
+    int64_t group = schedule_.keyGroup();
     Index groups = ceilDiv(keys_, group);
     Value none = builder_.zero(builder_.getIndexType());
 
@@ -240,7 +235,7 @@ private:
   /// Hidden keys add nothing if their weights are zero and their values finite. Otherwise, as in a
   /// row that is hidden throughout, all keys are mixed.
   Index countKeysToMix() {
-    builder_.setWidth(scores_.schedule().registers.lanes);
+    builder_.setWidth(schedule_.scores.registers.lanes);
     auto isNotZero = [&](Value x) -> Value {
       return arith::CmpFOp::create(builder_, arith::CmpFPredicate::UNE, x,
                                    builder_.zero(x.getType()));
@@ -271,16 +266,17 @@ private:
   Placement epilogue_;
   Product first_;
   Product second_;
+  AttentionSchedule schedule_;
   std::optional<Normalization> normalization_;
   std::optional<Masking> masking_;
   /// What the passes leave in scratch.
   Value weights_;
-  int64_t blockRows_;
-  BlockProduct scores_;
-  BlockProduct mixed_;
+  ProductPlan scoring_;
+  LoopNest scores_;
+  ProductPlan mixing_;
+  LoopNest mixed_;
   RowPasses passes_;
   Index keys_;
-  int64_t width_;
   Buffer rowSums_;
 
   // The current tile.

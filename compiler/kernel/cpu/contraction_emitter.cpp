@@ -1,6 +1,6 @@
 // Kernels around a sum of products: matmuls and convolutions. A tile is one block of the result.
-#include "compiler/kernel/cpu/block_product.h"
 #include "compiler/kernel/cpu/emitters.h"
+#include "compiler/kernel/cpu/product/loop_nest.h"
 
 using namespace mlir;
 
@@ -10,13 +10,15 @@ void emitContraction(Emitter &emitter) {
   auto generic = cast<linalg::GenericOp>(emitter.seed());
   Placement placement = emitter.placeOps();
   Product product = productOf(emitter.space(), generic, *matchContraction(generic));
-  BlockProduct block(emitter, product);
+  ProductPlan plan(emitter, product);
+  ProductSchedule schedule = emitter.follow(plan.schedule);
+  LoopNest block(plan);
 
-  int64_t blockRows = block.schedule().blockRows;
-  int64_t blockColumns = block.schedule().blockColumns;
+  int64_t blockRows = schedule.blockRows;
+  int64_t blockColumns = schedule.blockColumns;
   Position grid{product.batches, ceilDiv(product.rows, blockRows),
                 ceilDiv(product.columns, blockColumns)};
-  bool isByRows = block.schedule().isByRows;
+  bool isByRows = schedule.isByRows;
   if (isByRows)
     std::swap(grid[0], grid[1]);
   emitter.forEachTile(grid, [&](Position tile) {

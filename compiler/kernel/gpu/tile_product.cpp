@@ -2,6 +2,7 @@
 
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 #include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -19,19 +20,8 @@ constexpr int64_t kFewestTensorCoreColumns = 64;
 Access addressOf(const ElementGenerator &generator, Value tensor, Position position) {
   IndexSpace &space = generator.builder().space();
   while (!generator.bufferOf(tensor).memref) {
-    Operation *op = tensor.getDefiningOp();
-    if (!hasIndexMaps(op) || isReduction(op))
-      return {};
-
-    OpOperand *source = &op->getOpOperand(0);
-    if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
-      Operation *yield = generic.getBody()->getTerminator();
-      auto copied = dyn_cast<BlockArgument>(yield->getOperand(0));
-      if (yield->getNumOperands() != 1 || !copied || copied.getOwner() != generic.getBody())
-        return {};
-      source = generic.getMatchingOpOperand(copied);
-    }
-    if (!isa<RankedTensorType>(source->get().getType()))
+    OpOperand *source = viewedOperand(tensor);
+    if (!source)
       return {};
     position = operandPosition(space, *source, loopsOfResult(cast<OpResult>(tensor), position));
     tensor = source->get();

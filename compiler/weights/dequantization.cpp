@@ -1,8 +1,9 @@
-#include "compiler/graph/dequantization.h"
+#include "compiler/weights/dequantization.h"
 
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -17,8 +18,9 @@ namespace {
 /// Both are a few times what the longest spelling needs.
 constexpr int64_t kLongestPath = 24;
 constexpr size_t kMostNodes = 48;
-/// A kernel's block of depth never cuts a group of this length, so it knows where each word begins.
-constexpr int64_t kLongestGroupOfWords = 128;
+/// A kernel's block of depth never cuts a group of this length, so it knows where each bundle
+/// begins.
+constexpr int64_t kLongestGroupOfBundles = 128;
 
 RankedTensorType typeOf(Value tensor) {
   return cast<RankedTensorType>(tensor.getType());
@@ -26,7 +28,7 @@ RankedTensorType typeOf(Value tensor) {
 
 double bitsOf(Value tensor) {
   Type element = getElementTypeOrSelf(tensor);
-  return element.isInteger(4) ? 4 : 8 * static_cast<double>(elementSizeBytes(element));
+  return static_cast<double>(encodingOfCodes(element, kBundleBits).codeBits);
 }
 
 /// Whether `op` makes each element by plain arithmetic on one element of each operand.
@@ -43,11 +45,6 @@ bool isTraceable(Operation *op) {
   return !generic || llvm::all_of(generic.getBody()->without_terminator(), [](Operation &scalarOp) {
     return isa_and_present<arith::ArithDialect>(scalarOp.getDialect());
   });
-}
-
-bool onlyMoves(Operation *op) {
-  auto generic = dyn_cast<linalg::GenericOp>(op);
-  return !generic || generic.getBody()->without_terminator().empty();
 }
 
 class Tracer {
@@ -107,7 +104,7 @@ private:
     node.tensor = tensor;
     Operation *op = tensor.getDefiningOp();
     if (distance < kLongestPath && nodes_.size() <= kMostNodes && isTraceable(op) &&
-        (onlyMoves(op) || storedBits(tensor, distance) < bitsOf(tensor))) {
+        (viewedOperand(tensor) || storedBits(tensor, distance) < bitsOf(tensor))) {
       Position loops = loopsOfResult(cast<OpResult>(tensor), position);
       llvm::replace(loops, Index(), space_.constant(0));
       for (OpOperand *input : mappedOperands(op))
@@ -158,14 +155,15 @@ private:
   }
 
   /// Lower is better. Few bits read in each step count most, and long groups least.
-  static std::tuple<double, bool, int64_t> rank(const Dequantization &split) {
+  static std::tuple<int64_t, bool, int64_t> rank(const Dequantization &split) {
     int64_t group = split.shape[split.steps];
-    double bits = 0;
+    int64_t bits = 0;
     bool isTooLong = false;
     for (const Dequantization::Node &node : split.nodes) {
-      if (node.inputs.empty() && node.strides[split.steps] != 0)
-        bits += split.isInWords(node) ? 4 : std::max(bitsOf(node.tensor), 8.0);
-      isTooLong |= split.isInWords(node) && group > kLongestGroupOfWords;
+      if (!node.inputs.empty() || node.strides[split.steps] == 0)
+        continue;
+      bits += split.encodingOf(node).codeBits;
+      isTooLong |= split.encodingOf(node).codesInBundle > 1 && group > kLongestGroupOfBundles;
     }
     return {bits, isTooLong, -group};
   }
@@ -183,9 +181,9 @@ private:
 
 } // namespace
 
-bool Dequantization::isInWords(const Node &node) const {
-  return node.inputs.empty() && getElementTypeOrSelf(node.tensor).isInteger(4) &&
-         node.strides[steps] != 0 && shape[steps] % kNibblesPerWord == 0;
+Encoding Dequantization::encodingOf(const Node &leaf) const {
+  return encodingOfCodes(getElementTypeOrSelf(leaf.tensor),
+                         leaf.strides[steps] == 0 ? 1 : shape[steps]);
 }
 
 std::optional<Dequantization> findDequantization(Value weights, unsigned depth) {

@@ -1,8 +1,9 @@
-#include "compiler/graph/panels.h"
+#include "compiler/weights/panels.h"
 
-#include "compiler/graph/generics.h"
-#include "compiler/graph/graph.h"
-#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/builders.h"
+#include "compiler/ir/dialect/decoder.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/weights/encoding.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -53,7 +54,9 @@ Value unpack(ImplicitLocOpBuilder &builder, Value packed, RankedTensorType type,
   linalg::GenericOp view =
       makeElementwise(builder, type.getShape(), type.getElementType(), packed, {map},
                       [](ValueRange arguments) { return arguments.front(); });
-  view->setAttr(kUnpackAttr, builder.getUnitAttr());
+  setEncoding(view, {.codeBits = 8 * elementSizeBytes(type.getElementType()),
+                     .panelColumns = layout.width,
+                     .isPlain = true});
   return view.getResult(0);
 }
 

@@ -4,8 +4,8 @@
 //     weights[k, n]  =  packed[n / width, k, n % width]
 //
 // The rewrite says just that. It puts a packing op after the constant, which constant evaluation
-// runs, and a view that undoes it before the matmul. So the program means what it did, and no later
-// stage knows of layouts: fusion inlines the view, and the index arithmetic cancels.
+// runs, and a decoder that undoes it before the matmul. So the program means what it did: fusion
+// inlines the decoder, and the index arithmetic cancels.
 #pragma once
 
 #include <mlir/IR/Builders.h>

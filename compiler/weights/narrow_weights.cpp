@@ -1,11 +1,11 @@
-#include "compiler/graph/narrow_weights.h"
+#include "compiler/weights/narrow_weights.h"
 
-#include "compiler/graph/generics.h"
-#include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/builders.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -19,11 +19,8 @@ namespace {
 
 using Node = Dequantization::Node;
 
-constexpr int64_t kNibbleBits = 4;
-constexpr int64_t kTopNibbleShift = kNibbleBits * (kNibblesPerWord - 1);
-
-Value word(ImplicitLocOpBuilder &builder, int64_t number) {
-  return arith::ConstantIntOp::create(builder, number, 32);
+Value integer(ImplicitLocOpBuilder &builder, int64_t number) {
+  return arith::ConstantIntOp::create(builder, number, kBundleBits);
 }
 
 Value copyElement(ValueRange arguments) {
@@ -41,15 +38,15 @@ SmallVector<int64_t> shapeOf(const Dequantization &found, const Node &node) {
 
 SmallVector<int64_t> storedShape(const Dequantization &found, const Node &leaf) {
   SmallVector<int64_t> shape = shapeOf(found, leaf);
-  if (found.isInWords(leaf))
-    shape[found.steps] /= kNibblesPerWord;
+  shape[found.steps] /= found.encodingOf(leaf).codesInBundle;
   return shape;
 }
 
-/// A copy of `leaf` in its stored shape. The first step of a word is in its lowest bits.
+/// A copy of `leaf` in its stored shape. The first step of a bundle is in its lowest bits.
 Value arrange(ImplicitLocOpBuilder &builder, const Dequantization &found, const Node &leaf) {
   auto type = cast<RankedTensorType>(leaf.tensor.getType());
-  int64_t count = found.isInWords(leaf) ? kNibblesPerWord : 1;
+  Encoding encoding = found.encodingOf(leaf);
+  int64_t count = encoding.codesInBundle;
   SmallVector<AffineMap> maps;
   for (int64_t part = 0; part < count; ++part) {
     AffineExpr offset = builder.getAffineConstantExpr(leaf.base);
@@ -60,12 +57,12 @@ Value arrange(ImplicitLocOpBuilder &builder, const Dequantization &found, const 
     maps.push_back(AffineMap::get(found.shape.size(), 0, offset));
   }
 
-  auto joinNibbles = [&](ValueRange arguments) {
-    Value joined = word(builder, 0);
+  auto joinCodes = [&](ValueRange arguments) {
+    Value joined = integer(builder, 0);
     for (int64_t part = 0; part < count; ++part) {
-      Value nibble = arith::ExtUIOp::create(builder, joined.getType(), arguments[part]);
-      nibble = arith::ShLIOp::create(builder, nibble, word(builder, part * kNibbleBits));
-      joined = arith::OrIOp::create(builder, joined, nibble);
+      Value code = arith::ExtUIOp::create(builder, joined.getType(), arguments[part]);
+      code = arith::ShLIOp::create(builder, code, integer(builder, part * encoding.codeBits));
+      joined = arith::OrIOp::create(builder, joined, code);
     }
     return joined;
   };
@@ -74,7 +71,7 @@ Value arrange(ImplicitLocOpBuilder &builder, const Dequantization &found, const 
   if (count == 1)
     return makeElementwise(builder, shape, type.getElementType(), inputs, maps, copyElement)
         .getResult(0);
-  return makeElementwise(builder, shape, builder.getI32Type(), inputs, maps, joinNibbles)
+  return makeElementwise(builder, shape, builder.getI32Type(), inputs, maps, joinCodes)
       .getResult(0);
 }
 
@@ -84,8 +81,7 @@ AffineMap mapOf(Builder &builder, const Dequantization &found, const Node &leaf)
   for (auto [dimension, stride] : llvm::enumerate(leaf.strides))
     position.push_back(stride == 0 ? builder.getAffineConstantExpr(0)
                                    : builder.getAffineDimExpr(dimension));
-  if (found.isInWords(leaf))
-    position[found.steps] = position[found.steps].floorDiv(kNibblesPerWord);
+  position[found.steps] = position[found.steps].floorDiv(found.encodingOf(leaf).codesInBundle);
   return AffineMap::get(position.size(), 0, position, builder.getContext());
 }
 
@@ -97,18 +93,21 @@ public:
 
   void addLeaf(size_t number, Value stored) {
     elements_[number] = stored;
-    if (!found_.isInWords(found_.nodes[number]))
+    Encoding encoding = found_.encodingOf(found_.nodes[number]);
+    if (encoding.codesInBundle == 1)
       return;
 
     auto index = [&](int64_t value) { return arith::ConstantIndexOp::create(builder_, value); };
     Value step = linalg::IndexOp::create(builder_, found_.steps);
-    Value shift = arith::RemUIOp::create(builder_, step, index(kNibblesPerWord));
-    shift = arith::MulIOp::create(builder_, shift, index(kNibbleBits));
+    Value shift = arith::RemUIOp::create(builder_, step, index(encoding.codesInBundle));
+    shift = arith::MulIOp::create(builder_, shift, index(encoding.codeBits));
     shift = arith::IndexCastOp::create(builder_, stored.getType(), shift);
-    Value rest = arith::SubIOp::create(builder_, word(builder_, kTopNibbleShift), shift);
+    Value rest =
+        arith::SubIOp::create(builder_, integer(builder_, kBundleBits - encoding.codeBits), shift);
     Value atTop = arith::ShLIOp::create(builder_, stored, rest);
-    elements_[number] = arith::TruncIOp::create(builder_, builder_.getIntegerType(kNibbleBits),
-                                                arith::ShRUIOp::create(builder_, stored, shift));
+    elements_[number] =
+        arith::TruncIOp::create(builder_, builder_.getIntegerType(encoding.codeBits),
+                                arith::ShRUIOp::create(builder_, stored, shift));
     atTop_[elements_[number]] = atTop;
   }
 
@@ -124,7 +123,7 @@ public:
     for (auto [operand, input] : llvm::zip_equal(mappedOperands(generic), node.inputs))
       copies.map(generic.getMatchingBlockArgument(operand), elementOf(input));
     for (Operation &op : generic.getBody()->without_terminator())
-      if (Value converted = convertFromWord(op, copies))
+      if (Value converted = convertFromBundle(op, copies))
         copies.map(op.getResult(0), converted);
       else
         builder_.clone(op, copies);
@@ -133,10 +132,11 @@ public:
   }
 
 private:
-  /// `value` extended to 32 bits, if it is a nibble or an extension of one. Null otherwise.
+  /// `value` extended to 32 bits, if it is a code from a bundle or an extension of one. Null
+  /// otherwise.
   Value extended(Value value, bool isSigned) {
     if (Value atTop = atTop_.lookup(value)) {
-      Value shift = word(builder_, kTopNibbleShift);
+      Value shift = integer(builder_, kBundleBits - value.getType().getIntOrFloatBitWidth());
       return isSigned ? Value(arith::ShRSIOp::create(builder_, atTop, shift))
                       : Value(arith::ShRUIOp::create(builder_, atTop, shift));
     }
@@ -146,9 +146,9 @@ private:
     return extension && isSigned ? extended(extension.getIn(), true) : nullptr;
   }
 
-  /// Does the conversion `op` of a nibble in 32 bits, or gives null. Vectors of narrower integers
-  /// would be pushed together only to be spread out again.
-  Value convertFromWord(Operation &op, const IRMapping &copies) {
+  /// Does the conversion `op` of such a code in 32 bits, or gives null. Vectors of narrower
+  /// integers would be pushed together only to be spread out again.
+  Value convertFromBundle(Operation &op, const IRMapping &copies) {
     bool isSigned = isa<arith::SIToFPOp, arith::ExtSIOp>(op);
     if (!isSigned && !isa<arith::UIToFPOp, arith::ExtUIOp>(op))
       return nullptr;
@@ -163,9 +163,49 @@ private:
   ImplicitLocOpBuilder &builder_;
   const Dequantization &found_;
   SmallVector<Value> elements_;
-  /// For each nibble, a word that has it in its highest bits.
+  /// For each code from a bundle, an integer that has it in its highest bits.
   DenseMap<Value, Value> atTop_;
 };
+
+/// Whether a number of `type` can be so small that its product with an ordinary one underflows.
+bool canBeTiny(Type type) {
+  auto number = dyn_cast<FloatType>(type);
+  return number && APFloat::semanticsMinExponent(number.getFloatSemantics()) < -32;
+}
+
+/// Whether any of `sources`, in the body of `decoder`, can change along `dimension`.
+bool changesAlong(linalg::GenericOp decoder, llvm::SetVector<Value> sources, unsigned dimension) {
+  for (size_t next = 0; next < sources.size(); ++next) {
+    if (OpOperand *operand = operandOf(sources[next])) {
+      if (decoder.getMatchingIndexingMap(operand).isFunctionOfDim(dimension))
+        return true;
+    } else if (Operation *op = sources[next].getDefiningOp()) {
+      sources.insert_range(op->getOperands());
+    }
+  }
+  return false;
+}
+
+/// Notes a last multiplication that the steps of a group share. Codes that can be tiny must be
+/// scaled one by one, as their products could underflow first.
+void findScale(linalg::GenericOp decoder, unsigned steps, Encoding &encoding) {
+  auto scaling = yieldedFor(decoder.getResult(0)).getDefiningOp<arith::MulFOp>();
+  for (int64_t number = 0; scaling && number < 2; ++number) {
+    llvm::SetVector<Value> shared;
+    shared.insert(scaling->getOperand(number));
+    for (Value stored : decoder.getRegionInputArgs())
+      if (canBeTiny(stored.getType()))
+        shared.insert(stored);
+    if (changesAlong(decoder, shared, steps))
+      continue;
+
+    encoding.scaleOperand = number;
+    encoding.groupDimensions =
+        llvm::filter_to_vector(llvm::seq<int64_t>(decoder.getNumLoops()), [&](int64_t dimension) {
+          return changesAlong(decoder, shared, dimension);
+        });
+  }
+}
 
 /// The dimensions along which `node` changes, outermost in its memory first. Nothing unless the
 /// weights read each of its elements at just one position.
@@ -218,8 +258,8 @@ Value NarrowWeightPacker::readLeaf(ImplicitLocOpBuilder &builder, const Dequanti
                                    const Node &leaf, const Layout &layout) {
   SmallVector<int64_t> shape = storedShape(found, leaf);
   bool hasPanels = leaf.strides[layout.columns] != 0;
-  Value &stored = stored_[{leaf.tensor.getAsOpaquePointer(), leaf.base, leaf.strides, shape,
-                           found.isInWords(leaf), layout}];
+  Value &stored =
+      stored_[{leaf.tensor.getAsOpaquePointer(), leaf.base, leaf.strides, shape, layout}];
   if (!stored) {
     OpBuilder::InsertionGuard guard(builder);
     builder.setInsertionPointAfterValue(leaf.tensor);
@@ -244,11 +284,15 @@ Value NarrowWeightPacker::decode(ImplicitLocOpBuilder &builder, const Dequantiza
 
   SmallVector<Value> inputs;
   SmallVector<AffineMap> maps;
-  bool hasWords = false;
+  Encoding encoding;
+  encoding.panelColumns = layout.width;
   for (size_t number : needed) {
-    inputs.push_back(readLeaf(builder, found, found.nodes[number], layout));
-    maps.push_back(mapOf(builder, found, found.nodes[number]));
-    hasWords |= found.isInWords(found.nodes[number]);
+    const Node &leaf = found.nodes[number];
+    inputs.push_back(readLeaf(builder, found, leaf, layout));
+    maps.push_back(mapOf(builder, found, leaf));
+    if (leaf.strides[found.steps] != 0 && leaf.strides[layout.columns] != 0)
+      encoding.codeBits += found.encodingOf(leaf).codeBits;
+    encoding.codesInBundle = std::max(encoding.codesInBundle, found.encodingOf(leaf).codesInBundle);
   }
 
   Type element = getElementTypeOrSelf(found.nodes[wanted].tensor);
@@ -259,8 +303,8 @@ Value NarrowWeightPacker::decode(ImplicitLocOpBuilder &builder, const Dequantiza
           body.addLeaf(number, argument);
         return body.elementOf(wanted);
       });
-  decoder->setAttr(kUnpackAttr, builder.getUnitAttr());
-  decoder->setAttr(kStepsPerWordAttr, builder.getI64IntegerAttr(hasWords ? kNibblesPerWord : 1));
+  findScale(decoder, found.steps, encoding);
+  setEncoding(decoder, encoding);
   return decoder.getResult(0);
 }
 
@@ -290,7 +334,7 @@ void NarrowWeightPacker::redirectGathers(const Dequantization &found, size_t num
     AffineMap map = AffineMap::get(shape.size(), 0, position, builder.getContext());
     linalg::GenericOp view =
         makeElementwise(builder, shape, getElementTypeOrSelf(decoded), decoded, {map}, copyElement);
-    view->setAttr(kUnpackAttr, builder.getUnitAttr());
+    setEncoding(view, {.isPlain = true});
     use->set(reshape(builder, view.getResult(0),
                      cast<RankedTensorType>(node.tensor.getType()).getShape()));
   }

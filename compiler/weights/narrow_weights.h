@@ -1,18 +1,14 @@
 // Keeps weights as narrow in memory as the program made them.
 //
-// Each leaf of a Dequantization is packed into panels by itself, and one decoder (ir/decoder.h)
-// does all the arithmetic between them and the matmul:
+// Each leaf of a Dequantization is packed into panels by itself, and one decoder (encoding.h) does
+// all the arithmetic between them and the matmul:
 //
-//     weights[n, group, step]  =  float(nibble step % 8 of words[n / width, group, step / 8, n %
-//     width])
-//                                 * scales[n / width, group, n % width]
-//
-// The nibbles of a word are neighbours in depth, so a vector of words yields eight vectors of
-// weights by shifts alone, and no lane ever changes its place.
+//     weights[n, group, step]  =  float(code step % 8 of bundles[n, group, step / 8])
+//                                 * scales[n, group]
 #pragma once
 
-#include "compiler/graph/dequantization.h"
-#include "compiler/graph/panels.h"
+#include "compiler/weights/dequantization.h"
+#include "compiler/weights/panels.h"
 
 #include <map>
 
@@ -30,8 +26,8 @@ public:
 
 private:
   /// A leaf, then its base and strides, its shape and its layout.
-  using Key = std::tuple<void *, int64_t, llvm::SmallVector<int64_t>, llvm::SmallVector<int64_t>,
-                         bool, Layout>;
+  using Key =
+      std::tuple<void *, int64_t, llvm::SmallVector<int64_t>, llvm::SmallVector<int64_t>, Layout>;
 
   mlir::Value readLeaf(mlir::ImplicitLocOpBuilder &builder, const Dequantization &found,
                        const Dequantization::Node &leaf, const Layout &layout);

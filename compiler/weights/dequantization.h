@@ -9,14 +9,11 @@
 // does once k is split into a group and a step within it, so the analysis looks for such a split.
 #pragma once
 
-#include <mlir/Dialect/Linalg/IR/Linalg.h>
+#include "compiler/weights/encoding.h"
 
 #include <optional>
 
 namespace tegula {
-
-/// A word of 32 bits holds this many integers of 4 bits.
-constexpr int64_t kNibblesPerWord = 8;
 
 struct Dequantization {
   /// A tensor on the way from the constants to the weights.
@@ -37,8 +34,8 @@ struct Dequantization {
   /// The dimension of `shape` that is innermost in the depth.
   unsigned steps = 0;
 
-  /// Whether `node` is a leaf that is stored as nibbles.
-  bool isInWords(const Node &node) const;
+  /// How `leaf` is stored. Only one that changes from step to step is in bundles.
+  Encoding encodingOf(const Node &leaf) const;
 };
 
 /// `weights` are constant and of a static shape, and `depth` is the dimension that may be split.

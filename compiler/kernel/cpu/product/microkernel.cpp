@@ -1,0 +1,189 @@
+// The loops of a multiplier whose sums stay in registers.
+#include "compiler/ir/dialect/formula.h"
+#include "compiler/kernel/cpu/product/multiplier.h"
+#include "compiler/kernel/cpu/product/prefetcher.h"
+#include "compiler/kernel/sum_loop.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+
+using namespace mlir;
+
+namespace tegula::cpu {
+namespace {
+
+/// Computes the sums of one register tile over one block of depth.
+struct Microkernel {
+  Values multiply(ArrayRef<Index> rows) {
+    Values sums = multiplyRuns(rows);
+    if (!right.whole())
+      return sums;
+
+    // A sum may overflow before it is scaled. The tile is then done again as the program has it.
+    formula::Builder formulas(builder.getLoc(), builder);
+    formula::Term all(formulas, sums.front());
+    for (Value sum : llvm::drop_begin(sums))
+      all = all + all.with(sum);
+    Microkernel exact{block, multiplier, strip, left, *right.whole(), prefetcher};
+    return builder.branch(
+        anyLane(!isFinite(all)).value(), [&] { return exact.multiplyRuns(rows); },
+        [&] { return sums; });
+  }
+
+  SumLoop loopOver(ValueRange sums) const {
+    Type type = dyn_cast<FloatType>(block.plan.sumType);
+    return {builder, SmallVector<Type>(sums.size(), type), kProductBlockTerms};
+  }
+
+  Values multiplyRuns(ArrayRef<Index> rows) {
+    Values zeros(rows.size() * strip.vectors, builder.zero(builder.vectorOf(block.plan.sumType)));
+    SumLoop runs = loopOver(zeros);
+    int64_t terms = right.whole() ? 1 : runs.termsOf(block.steps.count, 1);
+    return runs.run(block.runs.count, terms, zeros, [&](Index run, ValueRange before) {
+      auto doRun = [&](ArrayRef<Index> someRows, const Values &sums) {
+        return multiplyRun(someRows, run, sums);
+      };
+      if (!right.whole())
+        return multiplier.aroundRun(rows, before, doRun);
+
+      Values after = multiplier.aroundRun(rows, zeros, doRun);
+      for (int64_t vector = 0; vector < strip.vectors; ++vector) {
+        Value scale = builder.spread(right.scale(strip, vector, run));
+        for (int64_t number = vector; number < std::ssize(after); number += strip.vectors)
+          after[number] = vector::FMAOp::create(builder, after[number], scale, before[number]);
+      }
+      return after;
+    });
+  }
+
+  Values multiplyRun(ArrayRef<Index> rows, Index run, const Values &sums) {
+    int64_t unroll = block.schedule.stepUnroll;
+    Index rounds = floorDiv(block.steps.count, unroll);
+    auto doRound = [&](Index round, ValueRange before) {
+      prefetcher.requestRight(run, round);
+      return multiplyRound(rows, {run, round * unroll}, unroll, before);
+    };
+    Values most = loopOver(sums).run(rounds, unroll, sums, doRound);
+    if (mod(block.plan.runLength, unroll).is(0))
+      return most;
+    return builder.loop(mod(block.steps.count, unroll), most, [&](Index step, ValueRange before) {
+      return multiplyRound(rows, {run, rounds * unroll + step}, 1, before);
+    });
+  }
+
+  Values multiplyRound(ArrayRef<Index> rows, Depth first, int64_t steps, Values sums) {
+    int64_t lanes = builder.width();
+    LeftLanes use = block.schedule.leftLanes;
+    Values held(rows.size());
+
+    for (int64_t step = 0; step < steps; ++step) {
+      Depth depth{first.run, first.step + step};
+      multiplyStep(depth, sums, [&](int64_t row) -> LeftFactor {
+        if (use == LeftLanes::Rows) {
+          if (row % lanes == 0)
+            held.front() = left.element(rows[row] + builder.lane(), depth);
+          return {held.front(), row % lanes};
+        }
+        if (use == LeftLanes::One || steps % lanes != 0)
+          return {builder.spread(left.element(rows[row], depth))};
+        if (step % lanes == 0)
+          held[row] =
+              builder.spread(left.element(rows[row], {depth.run, depth.step + builder.lane()}));
+        return {held[row], step % lanes};
+      });
+    }
+    return sums;
+  }
+
+  /// `factorOf` is asked once for each row, in order.
+  void multiplyStep(Depth depth, Values &sums, function_ref<LeftFactor(int64_t row)> factorOf) {
+    Values rights(strip.vectors);
+    SmallVector<LeftFactor> lefts(sums.size() / strip.vectors);
+    auto update = [&](size_t row, size_t vector) {
+      if (!rights[vector])
+        rights[vector] = builder.spread(right.vector(strip, static_cast<int64_t>(vector), depth));
+      if (!lefts[row].vector)
+        lefts[row] = factorOf(static_cast<int64_t>(row));
+      Value &sum = sums[row * rights.size() + vector];
+      sum = multiplier.multiplyAdd(lefts[row], rights[vector], sum);
+    };
+
+    // The smaller side is held in registers while the other passes through one.
+    for (size_t number = 0; number < sums.size(); ++number) {
+      if (lefts.size() >= rights.size())
+        update(number / rights.size(), number % rights.size());
+      else
+        update(number % lefts.size(), number / lefts.size());
+    }
+  }
+
+  ProductBlock &block;
+  RegisterMultiplier &multiplier;
+  const Strip &strip;
+  LeftSource &left;
+  RightSource &right;
+  Prefetcher &prefetcher;
+  VectorBuilder &builder = block.builder;
+};
+
+/// Summing each block of the depth by itself keeps the rounding error of a long sum small.
+void addToSums(ProductBlock &block, ArrayRef<Index> places, Values sums) {
+  VectorBuilder &builder = block.builder;
+  sums = builder.whenAny(block.depthBlock, sums, [&] {
+    Values totals;
+    for (auto [place, sum] : llvm::zip_equal(places, sums)) {
+      Value earlier = builder.load(block.sums.buffer, place);
+      totals.push_back(block.plan.sumType.isInteger()
+                           ? Value(arith::AddIOp::create(builder, earlier, sum))
+                           : Value(arith::AddFOp::create(builder, earlier, sum)));
+    }
+    return totals;
+  });
+  for (auto [place, sum] : llvm::zip_equal(places, sums))
+    builder.store(block.sums.buffer, place, sum);
+}
+
+/// Whether tiles of the full height and tiles that are one row shorter can cover every block.
+bool areBlocksCovered(const ProductBlock &block) {
+  int64_t height = block.schedule.registers.rows;
+  auto covers = [&](int64_t rows) {
+    return llvm::divideCeilSigned(rows, height) * (height - 1) <= rows;
+  };
+  std::optional<int64_t> size = block.rows.size.constant();
+  return size && covers(block.schedule.blockRows) && covers(*size % block.schedule.blockRows);
+}
+
+} // namespace
+
+void RegisterMultiplier::multiply(const Strip &strip, LeftSource &left, RightSource &right) {
+  Index count = block_.rows.count;
+  // Rows that overhang the block repeat its last one, and their sums are never read. Such a tile
+  // takes a register for the address of each row.
+  auto multiplyTile = [&](Index tile, Index firstRow, int64_t height, bool mayOverhang) {
+    Prefetcher prefetcher(block_, strip, tile);
+    prefetcher.requestEpilogue(firstRow, height);
+
+    Position rows;
+    Position places;
+    for (int64_t row = 0; row < height; ++row) {
+      rows.push_back(mayOverhang ? min(firstRow + row, count - 1) : firstRow + row);
+      for (int64_t vector = 0; vector < strip.vectors; ++vector)
+        places.push_back((firstRow + row) * block_.sums.rowStride + strip.first +
+                         block_.lanesOf(vector));
+    }
+    Microkernel microkernel{block_, *this, strip, left, right, prefetcher};
+    addToSums(block_, places, microkernel.multiply(rows));
+  };
+
+  int64_t height = block_.schedule.registers.rows;
+  Index tiles = ceilDiv(count, height);
+  bool isEven = mod(block_.rows.size, height).is(0) && block_.schedule.blockRows % height == 0;
+  Index tall = isEven ? tiles : max(count - tiles * (height - 1), 0);
+  builder_.loop(tall, [&](Index tile) { multiplyTile(tile, tile * height, height, false); });
+  builder_.loop(tiles - tall, [&](Index tile) {
+    bool mayOverhang = !areBlocksCovered(block_) && !(count - tall - tiles * (height - 1)).is(0);
+    multiplyTile(tall + tile, tall * height + tile * (height - 1), height - 1, mayOverhang);
+  });
+}
+
+} // namespace tegula::cpu

@@ -1,0 +1,207 @@
+#include "compiler/kernel/cpu/product/plan.h"
+
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
+
+#include <mlir/IR/TypeUtilities.h>
+
+using namespace mlir;
+
+namespace tegula::cpu {
+
+ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t> wholeRows,
+                         Index leftRowStride)
+    : emitter(emitter), product(std::move(whole)),
+      sumType(getElementTypeOrSelf(product.generic.getResult(0))),
+      decoder(decoderOf(product.right.operand->get())), space_(emitter.space()) {
+  unsigned sumBits = sumType.getIntOrFloatBitWidth();
+  facts = {.batch = product.batches.constant(),
+           .rows = product.rows.constant(),
+           .columns = product.columns.constant(),
+           .sumBytes = elementSizeBytes(sumType),
+           .sumsFloats = isa<FloatType>(sumType),
+           .hasUsualSums = sumBits <= 64 && llvm::isPowerOf2_32(sumBits),
+           .wholeRows = wholeRows,
+           .isLeftGiven = bool(leftRowStride)};
+  emitter.builder().setWidth(chooseRegisterTile(emitter.machine(), facts.sumBytes, {}, {}).lanes);
+
+  if (!product.depthSizes.empty() && !facts.isLeftGiven)
+    bundleSteps();
+  if (decoder) {
+    int64_t steps = facts.dot ? facts.dot->instruction().steps() : 1;
+    facts.weights = {decoder->encoding.isPlain,
+                     llvm::divideCeilSigned(decoder->encoding.codesInBundle, steps)};
+  }
+
+  findRuns();
+  facts.runs = runCount.constant();
+  facts.runLength = runLength.constant();
+  facts.left = facts.isLeftGiven ? MatrixFacts{.stride = leftRowStride.constant()} : describeLeft();
+  facts.right = describeRight();
+  if (facts.weights)
+    facts.weights->hasSteadyScale = hasSteadyScale();
+  schedule = scheduleProduct(emitter.machine(), facts);
+}
+
+void ProductPlan::bundleSteps() {
+  Index &depth = product.depthSizes.back();
+  FactorFacts factors{typesThatHold(product.left.factor), typesThatHold(product.right.factor),
+                      facts.wholeRows ? facts.wholeRows : facts.rows, kBundleBits};
+  while (!mod(depth, factors.depthDivisor).is(0))
+    factors.depthDivisor /= 2;
+  facts.dot = chooseDot(emitter.machine(), factors);
+  if (!facts.dot)
+    return;
+
+  int64_t steps = facts.dot->instruction().steps();
+  bundledLoop = matchContraction(product.generic)->depthLoops.back();
+  depth = floorDiv(depth, steps);
+  product.loopsAt = [steps, loop = bundledLoop, single = product.loopsAt](
+                        Index batch, Index row, Index column, ArrayRef<Index> bundles) {
+    Position loops = single(batch, row, column, bundles);
+    loops[loop] = loops[loop] * steps;
+    return loops;
+  };
+}
+
+/// Makes runs as long as the left matrix can be read in equal steps. If none can, it is packed.
+void ProductPlan::findRuns() {
+  ArrayRef<Index> sizes = product.depthSizes;
+  auto splitAt = [&](size_t dimension) {
+    firstStepDimension_ = dimension;
+    runCount = tegula::product(space_, sizes.take_front(dimension));
+    runLength = tegula::product(space_, sizes.drop_front(dimension));
+  };
+
+  for (size_t dimension = 0; dimension < sizes.size() && !facts.isLeftGiven; ++dimension) {
+    splitAt(dimension);
+    Index step = space_.counter(runLength);
+    if (!runLength.is(1) && probe(product.left, space_.constant(0), step).areLinear(step) &&
+        isDecodedEvenly())
+      return;
+  }
+  splitAt(0);
+  while (!facts.isLeftGiven && firstStepDimension_ + 1 < sizes.size() && !isDecodedEvenly())
+    splitAt(firstStepDimension_ + 1);
+}
+
+/// Whether narrow weights, if there are any, lie in equal steps from bundle to bundle of a run.
+bool ProductPlan::isDecodedEvenly() const {
+  if (!facts.weights || facts.weights->isPlain)
+    return true;
+  int64_t steps = facts.weights->stepsInBundle;
+  Index bundle = space_.counter(floorDiv(runLength, steps));
+  return probe(product.right, space_.constant(0), bundle * steps).areLinear(bundle);
+}
+
+Position ProductPlan::loopsAt(Index batch, Index row, Index column, Index run, Index step) const {
+  ArrayRef<Index> sizes = product.depthSizes;
+  Position depth = delinearize(bounded(run, runCount), sizes.take_front(firstStepDimension_));
+  llvm::append_range(depth,
+                     delinearize(bounded(step, runLength), sizes.drop_front(firstStepDimension_)));
+  return product.loopsAt(batch, row, column, depth);
+}
+
+AccessFinder ProductPlan::accessesOf(const Contraction::Side &side, ArrayRef<Index> loops) const {
+  AccessFinder finder(emitter.generator());
+  finder.read(side.operand->get(), operandPosition(space_, *side.operand, loops));
+  return finder;
+}
+
+/// The accesses of one side, in any batch, row and run.
+AccessFinder ProductPlan::probe(const Contraction::Side &side, Index column, Index step) const {
+  Position any = space_.counters({product.batches, product.rows, runCount});
+  return accessesOf(side, loopsAt(any[0], any[1], column, any[2], step));
+}
+
+Index ProductPlan::anyVector(Index size) const {
+  VectorBuilder &builder = emitter.builder();
+  return space_.counter(ceilDiv(size, builder.width())) * builder.width() + builder.lane();
+}
+
+bool ProductPlan::hasSumType(const AccessFinder &finder) const {
+  return llvm::all_of(finder.accesses(),
+                      [&](const Access &access) { return access.buffer.element == sumType; });
+}
+
+ProductPlan::Strides ProductPlan::stridesOf(const Contraction::Side &side) const {
+  if (!isa<BlockArgument>(side.factor) ||
+      !emitter.generator().bufferOf(originOf(side.operand->get())).memref)
+    return {};
+  Position any = space_.counters({product.batches, product.rows, runCount, runLength});
+  AccessFinder finder =
+      accessesOf(side, loopsAt(any[0], any[1], anyVector(product.columns), any[2], any[3]));
+  if (finder.accesses().size() != 1)
+    return {};
+
+  auto strideAlong = [&](Index variable) {
+    Index stride = exposeLanes(finder.accesses().front().offset).strideAlong(variable);
+    return stride && !stride.isVarying() && !dependsOnAny(stride, any) ? stride : Index();
+  };
+  return {strideAlong(&side == &product.left ? any[1] : emitter.builder().lane()),
+          strideAlong(any[3])};
+}
+
+/// Between the first two rows. Nothing if that is not known, or if the rows are converted first.
+std::optional<int64_t> ProductPlan::rowStride() const {
+  if (facts.rows.value_or(INT64_MAX) < 2)
+    return std::nullopt;
+  Position any = space_.counters({product.batches, runCount, runLength});
+  auto readRow = [&](int64_t row) {
+    return accessesOf(product.left,
+                      loopsAt(any[0], space_.constant(row), space_.constant(0), any[1], any[2]));
+  };
+  AccessFinder first = readRow(0);
+  AccessFinder second = readRow(1);
+  if (first.accesses().size() != 1 || second.accesses().size() != 1 || !hasSumType(first))
+    return std::nullopt;
+  return (second.accesses().front().offset - first.accesses().front().offset).constant();
+}
+
+MatrixFacts ProductPlan::describeLeft() const {
+  Position any = space_.counters({product.batches, product.rows, runCount, runLength});
+  AccessFinder left =
+      accessesOf(product.left, loopsAt(any[0], any[1], space_.constant(0), any[2], any[3]));
+  Strides strides = emitter.machine().isInterpreted ? stridesOf(product.left) : Strides();
+  return {.isLinear = left.areLinear(any[3]),
+          .hasSumType = hasSumType(left),
+          .liesAcrossDepth = left.areContiguous(any[1]),
+          .liesAlongDepth = left.areContiguous(any[3]),
+          .isStrided = strides.across && strides.step,
+          .stride = rowStride()};
+}
+
+MatrixFacts ProductPlan::describeRight() const {
+  Index lane = emitter.builder().lane();
+  Index step = space_.counter(runLength);
+  AccessFinder right = probe(product.right, anyVector(product.columns), step);
+  bool isOneBuffer = right.accesses().size() == 1 && right.accesses().front().buffer.memref;
+  Index stride = isOneBuffer ? right.accesses().front().offset.strideAlong(step) : Index();
+  bool isDecoded = facts.weights && !facts.weights->isPlain;
+  bool liesAcross = right.areContiguous(lane);
+  Strides strides = emitter.machine().isInterpreted ? stridesOf(product.right) : Strides();
+  return {.isLinear = isDecoded ? isDecodedEvenly() : right.areLinear(step),
+          .hasSumType = hasSumType(right),
+          .liesAcrossDepth = liesAcross,
+          .liesAlongDepth = !liesAcross && probe(product.right, space_.counter(product.columns),
+                                                 anyVector(runLength))
+                                               .areContiguous(lane),
+          .isStrided = strides.step && strides.across && strides.across.is(1),
+          .isOneBuffer = isOneBuffer,
+          .stride = stride ? stride.constant() : std::nullopt};
+}
+
+bool ProductPlan::hasSteadyScale() const {
+  if (!decoder->scale || !isa<BlockArgument>(product.right.factor))
+    return false;
+  Position any = space_.counters({product.batches, product.columns, runCount, runLength});
+  Position position = operandPosition(space_, *product.right.operand,
+                                      loopsAt(any[0], space_.constant(0), any[1], any[2], any[3]));
+  return llvm::none_of(llvm::seq(position.size()), [&](size_t dimension) {
+    return llvm::is_contained(decoder->encoding.groupDimensions, dimension) &&
+           position[dimension].dependsOn(any[3]);
+  });
+}
+
+} // namespace tegula::cpu

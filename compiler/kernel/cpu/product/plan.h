@@ -1,0 +1,62 @@
+// Finds out how the matrices of a product lie in memory, and has it scheduled. No code is written.
+#pragma once
+
+#include "compiler/kernel/product.h"
+#include "compiler/schedule/cpu/product.h"
+#include "compiler/weights/encoding.h"
+
+namespace tegula::cpu {
+
+/// A product whose depth is cut into runs (schedule/cpu/product.h). With a dot-product instruction,
+/// a step is one of its bundles.
+class ProductPlan {
+public:
+  /// In elements. They are null where a matrix is not simply stored.
+  struct Strides {
+    /// From row to row of the left matrix, or from column to column of the right.
+    Index across;
+    Index step;
+  };
+
+  /// Sets the builder's width. With `wholeRows`, a block is that many rows of all columns. With
+  /// `leftRowStride`, a matrix in scratch stands in for the left one.
+  ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t> wholeRows = {},
+              Index leftRowStride = {});
+
+  Position loopsAt(Index batch, Index row, Index column, Index run, Index step) const;
+  AccessFinder accessesOf(const Contraction::Side &side, llvm::ArrayRef<Index> loops) const;
+  Strides stridesOf(const Contraction::Side &side) const;
+
+  Emitter &emitter;
+  Product product;
+  mlir::Type sumType;
+  /// Of the right matrix.
+  std::optional<Decoder> decoder;
+  ProductFacts facts;
+  /// The contraction's loop whose steps are bundled.
+  unsigned bundledLoop = 0;
+  Index runCount;
+  Index runLength;
+  ProductSchedule schedule;
+
+private:
+  void bundleSteps();
+  void findRuns();
+  bool isDecodedEvenly() const;
+  AccessFinder probe(const Contraction::Side &side, Index column, Index step) const;
+  Index anyVector(Index size) const;
+  bool hasSumType(const AccessFinder &finder) const;
+  std::optional<int64_t> rowStride() const;
+  MatrixFacts describeLeft() const;
+  MatrixFacts describeRight() const;
+  bool hasSteadyScale() const;
+
+  IndexSpace &space_;
+  /// The dimensions of the depth before this one count runs, and the others the steps of a run.
+  size_t firstStepDimension_ = 0;
+};
+
+/// The types that are sure to hold `factor`, a value in the body of a generic, exactly.
+llvm::SmallVector<FactorType> typesThatHold(mlir::Value factor);
+
+} // namespace tegula::cpu

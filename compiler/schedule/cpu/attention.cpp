@@ -1,0 +1,49 @@
+#include "compiler/schedule/cpu/attention.h"
+
+#include "compiler/schedule/cpu/blocks.h"
+
+#include <numeric>
+
+namespace tegula::cpu {
+namespace {
+
+/// Skipping is not worth its tests for a few vectors of keys. A guess.
+constexpr int64_t kFewestKeysToSkip = 96;
+constexpr int64_t kLongestUnroll = 16;
+
+} // namespace
+
+int64_t AttentionSchedule::keyGroup() const {
+  return std::lcm(std::lcm(rowWidth, kLongestUnroll), scores.registers.columns());
+}
+
+void AttentionSchedule::describe(Fields &fields) {
+  fields.heading("attention");
+  fields.number("queries", blockQueries);
+  fields.flag("skips_keys", skipsKeys);
+  fields.flag("defers_division", defersDivision);
+  fields.number("row_width", rowWidth);
+  scores.describe(fields);
+  mixing.describe(fields);
+}
+
+AttentionSchedule scheduleAttention(const Machine &machine, const AttentionFacts &facts) {
+  AttentionSchedule schedule;
+  schedule.skipsKeys = facts.isMasked && facts.keys.value_or(INT64_MAX) >= kFewestKeysToSkip;
+  schedule.defersDivision = facts.isSoftmax;
+
+  // Each tile packs the keys and the values anew, so tiles are as tall as their scores can be
+  // within half of level 2, but not so tall that there are too few of them.
+  int64_t queries = sizeOrGuess(facts.queries);
+  int64_t height = chooseRegisterTile(machine, facts.scoreBytes, {}, {}).rows;
+  int64_t fitting = machine.level2CacheBytes / 2 / (sizeOrGuess(facts.keys) * facts.scoreBytes);
+  int64_t shared = sizeOrGuess(facts.batch) * queries / kWantedBlocks;
+  int64_t limit = std::clamp(std::min(fitting, shared), 12 * height, 24 * height);
+  // A causal mask hides from a tile only the keys past its last query, so shorter tiles skip more.
+  if (schedule.skipsKeys)
+    limit = std::clamp(queries / 8, 5 * height, limit);
+  schedule.blockQueries = std::min(evenBlock(facts.queries, limit, height), queries);
+  return schedule;
+}
+
+} // namespace tegula::cpu

@@ -1,0 +1,203 @@
+#include "compiler/schedule/cpu/product.h"
+
+#include "compiler/schedule/cpu/blocks.h"
+
+#include <llvm/ADT/SmallVectorExtras.h>
+
+namespace tegula::cpu {
+namespace {
+
+// Guesses, unless they name a benchmark.
+
+/// With fewer rows the time goes to fetching the right matrix, which is then best read as it lies.
+constexpr int64_t kFewestRowsToPackFor = 8;
+/// With more rows, turning the right matrix once costs less than turning the sums of each row.
+constexpr int64_t kMostRowsAlongDepth = 4;
+/// Vectors of more lanes are of small integers, which have no multiply-add by lane.
+constexpr int64_t kMostLanesByLane = 4;
+/// Adding up this many blocks rounds far less than adding up the steps of each.
+constexpr int64_t kBlocksForEachBanking = 32;
+
+/// Smaller tensors are in level 2 anyway.
+constexpr double kFewestPrefetchedElements = 64 * 1024;
+/// Chosen on gpt2-decode-int8.
+constexpr int64_t kStreamLeadBytes = 16384;
+
+bool isLarge(std::initializer_list<std::optional<int64_t>> sizes) {
+  double elements = 1;
+  for (std::optional<int64_t> size : sizes)
+    elements *= size ? static_cast<double>(*size) : kFewestPrefetchedElements;
+  return elements >= kFewestPrefetchedElements;
+}
+
+bool isDecoded(const ProductFacts &facts) {
+  return facts.weights && !facts.weights->isPlain;
+}
+
+/// For an instruction that takes denormals as zeros, every factor is looked at as it is packed.
+bool mustSeeFactors(const ProductFacts &facts) {
+  return facts.dot && facts.dot->instruction().flushesDenormals();
+}
+
+LeftSourceKind chooseLeft(const ProductFacts &facts, const ProductSchedule &schedule) {
+  if (facts.isLeftGiven)
+    return LeftSourceKind::Given;
+  if (schedule.multiplier == MultiplierKind::BytecodeTile)
+    return facts.left.isStrided ? LeftSourceKind::InPlace : LeftSourceKind::PackedByRow;
+
+  // One that lies along its rows would take a cache line for each step, and all from few sets.
+  bool isReused = facts.columns.value_or(INT64_MAX) > 2 * schedule.registers.columns();
+  bool isCrosswise = facts.left.liesAcrossDepth && !facts.left.liesAlongDepth;
+  if (schedule.multiplier == MultiplierKind::MatrixDot ||
+      (isReused && isCrosswise && schedule.blockRows >= schedule.registers.lanes))
+    return LeftSourceKind::PackedByStep;
+
+  // Converting it would be scalar work in the innermost loop.
+  bool isPlain = !facts.dot && facts.left.isLinear && facts.left.hasSumType;
+  return isPlain ? LeftSourceKind::InPlace : LeftSourceKind::PackedByRow;
+}
+
+/// Also settles how the right matrix is prefetched, and whether vectors run along the depth.
+void chooseRight(const Machine &machine, const ProductFacts &facts, ProductSchedule &schedule) {
+  const MatrixFacts &right = facts.right;
+  if (schedule.multiplier == MultiplierKind::BytecodeTile) {
+    schedule.right = right.isStrided ? RightSourceKind::InPlace : RightSourceKind::Packed;
+    return;
+  }
+
+  // A strip that is used again must be dense, or it takes more of the cache than its size.
+  bool isReused = schedule.blockRows > 2 * schedule.registers.rows;
+  bool isDirect = right.isLinear && right.liesAcrossDepth;
+  if (isDirect && isReused) {
+    bool isDense = right.stride.value_or(INT64_MAX) <= schedule.registers.columns();
+    if (right.isOneBuffer)
+      schedule.prefetch = isDense ? Prefetch::Dense : Prefetch::ByStep;
+    isDirect = isDense && right.hasSumType;
+  } else if (isDirect && isDecoded(facts)) {
+    schedule.prefetch = Prefetch::Stream;
+  }
+
+  bool turns = !right.liesAcrossDepth && right.liesAlongDepth &&
+               facts.runLength.value_or(INT64_MAX) >= schedule.registers.lanes;
+  if (isDirect && !mustSeeFactors(facts)) {
+    if (facts.weights && facts.weights->hasSteadyScale && facts.runLength >= 2)
+      schedule.right = RightSourceKind::Unscaled;
+  } else if (!turns) {
+    schedule.right = RightSourceKind::Packed;
+  } else if (schedule.blockRows <= kMostRowsAlongDepth && facts.sumsFloats && !facts.dot &&
+             !machine.isInterpreted) {
+    schedule.multiplier = MultiplierKind::AlongDepth;
+  } else {
+    schedule.right = RightSourceKind::Turned;
+    if (isReused)
+      schedule.prefetch = Prefetch::ByColumn;
+  }
+}
+
+/// It divides the length of a run.
+int64_t chooseUnroll(const ProductFacts &facts, const ProductSchedule &schedule) {
+  int64_t length = facts.runLength.value_or(0);
+  // The shifts that take a bundle apart are constants if its steps are unrolled.
+  if (facts.weights && length > 0) {
+    int64_t unroll = std::max(facts.weights->stepsInBundle, kDepthUnroll);
+    if (length % unroll == 0 && schedule.blockSteps % unroll == 0)
+      return unroll;
+  }
+  if (length == 0 || schedule.registers.vectors > 4)
+    return 1;
+  if (length < kDepthUnroll)
+    return length;
+  return length % kDepthUnroll == 0 ? kDepthUnroll : 1;
+}
+
+void chooseRounds(const Machine &machine, const ProductFacts &facts, ProductSchedule &schedule) {
+  schedule.stepUnroll = chooseUnroll(facts, schedule);
+  schedule.packUnroll = isDecoded(facts) ? schedule.stepUnroll : 1;
+  if (!machine.multipliesByLane || schedule.registers.lanes > kMostLanesByLane)
+    return;
+  if (schedule.stepUnroll == 1)
+    schedule.stepUnroll = schedule.registers.lanes;
+  schedule.leftLanes =
+      schedule.left == LeftSourceKind::PackedByStep ? LeftLanes::Rows : LeftLanes::Steps;
+}
+
+bool hasManyBlocksOfDepth(const ProductFacts &facts, const ProductSchedule &schedule) {
+  if (!facts.runs || !facts.runLength)
+    return facts.runs != 0 && facts.runLength != 0;
+  return ceilDivide(*facts.runs, schedule.blockRuns) *
+             ceilDivide(*facts.runLength, schedule.blockSteps) >
+         kBlocksForEachBanking;
+}
+
+} // namespace
+
+std::optional<Dot> chooseDot(const Machine &machine, const FactorFacts &factors) {
+  for (auto [number, instruction] : llvm::enumerate(dotInstructions())) {
+    bool needsPacking =
+        instruction.takesFloats() || instruction.multiplier == MultiplierKind::MatrixDot;
+    if (!machine.has(instruction) || factors.depthDivisor % instruction.steps() != 0 ||
+        (needsPacking && factors.rows.value_or(INT64_MAX) < kFewestRowsToPackFor))
+      continue;
+    for (bool swaps : {false, true})
+      if (llvm::is_contained(swaps ? factors.right : factors.left, instruction.first) &&
+          llvm::is_contained(swaps ? factors.left : factors.right, instruction.second))
+        return Dot{number, swaps};
+  }
+  return std::nullopt;
+}
+
+ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts) {
+  ProductFacts block = facts;
+  if (facts.wholeRows)
+    block.rows = facts.wholeRows;
+  ProductSchedule schedule = chooseBlocks(machine, block);
+  schedule.blockRows = facts.wholeRows.value_or(schedule.blockRows);
+  if (facts.sumsFloats && hasManyBlocksOfDepth(facts, schedule))
+    schedule.bankedBlocks = kBlocksForEachBanking;
+
+  schedule.dot = facts.dot;
+  if (facts.dot)
+    schedule.multiplier = facts.dot->instruction().multiplier;
+  else if (machine.isInterpreted && facts.hasUsualSums)
+    schedule.multiplier = MultiplierKind::BytecodeTile;
+  schedule.left = chooseLeft(facts, schedule);
+  chooseRight(machine, facts, schedule);
+  chooseRounds(machine, facts, schedule);
+
+  if (!isLarge({facts.batch, facts.runs, facts.runLength, facts.columns}))
+    schedule.prefetch = Prefetch::None;
+  if (schedule.prefetch == Prefetch::Stream)
+    schedule.leadBytes = kStreamLeadBytes;
+  schedule.prefetchesEpilogue = isLarge({facts.batch, facts.rows, facts.columns});
+  return schedule;
+}
+
+void ProductSchedule::describe(Fields &fields) {
+  fields.heading("product");
+  fields.choice("multiplier", multiplier,
+                {"multiply_add", "along_depth", "bytecode_tile", "lane_dot", "pair_dot", "half_dot",
+                 "matrix_dot"});
+  if (multiplier >= MultiplierKind::LaneDot) {
+    dot = dot.value_or(Dot());
+    auto nameOf = [](const DotInstruction &instruction) {
+      return llvm::StringRef(instruction.name);
+    };
+    fields.choice("instruction", dot->number, llvm::map_to_vector(dotInstructions(), nameOf));
+    fields.flag("swaps_sides", dot->swapsSides);
+  }
+  fields.numbers("registers", {&registers.rows, &registers.vectors, &registers.lanes});
+  fields.numbers("block", {&blockRows, &blockColumns, &blockRuns, &blockSteps});
+  fields.flag("by_rows", isByRows);
+  fields.number("banked_blocks", bankedBlocks);
+  fields.numbers("unroll", {&stepUnroll, &packUnroll});
+
+  fields.choice("left", left, {"in_place", "given", "packed_by_row", "packed_by_step"});
+  fields.choice("left_lanes", leftLanes, {"one", "steps", "rows"});
+  fields.choice("right", right, {"in_place", "unscaled", "packed", "turned"});
+  fields.choice("prefetch", prefetch, {"none", "dense", "by_step", "by_column", "stream"});
+  if (prefetch == Prefetch::Stream)
+    fields.number("lead_bytes", leadBytes);
+  fields.flag("prefetches_epilogue", prefetchesEpilogue);
+}
+
+} // namespace tegula::cpu

@@ -1,0 +1,156 @@
+// The schedule of a matrix product on a CPU: its blocks, where its operands are read from, and
+// what multiplies them.
+//
+// The sums of a block of the result wait in scratch. Its depth is walked in blocks too, as deep as
+// level 2 and the rounding of a running sum allow, because each block costs every register tile a
+// start and an end. Level 2 feeds the multiply-adds fast enough, so nothing is sized for level 1.
+//
+//     for each block of depth              stays in level 2: block rows x depth
+//       for each strip of columns          stays in level 2: depth x register columns
+//         for each register tile of rows   prefetches its share of the next strip
+//           for each step of depth         registers
+//     the fused ops, on the block's sums
+//
+// The depth is walked in *runs*, within which addresses move in equal steps. A matmul has one run.
+// A convolution has one for each row of its window, which is how it needs no im2col copy.
+#pragma once
+
+#include "compiler/schedule/machine.h"
+#include "compiler/schedule/register_tile.h"
+#include "compiler/schedule/schedule.h"
+
+#include <llvm/ADT/SmallVector.h>
+
+namespace tegula::cpu {
+
+/// The terms that a product adds up before it banks their sum (kernel/sum_loop.h).
+constexpr int64_t kProductBlockTerms = 512;
+
+/// Four steps through a panel of bytes take a cache line.
+constexpr int64_t kDepthUnroll = 4;
+
+/// An instruction, as one product uses it.
+struct Dot {
+  /// Among `dotInstructions`.
+  size_t number = 0;
+  /// Whether the right matrix is the instruction's first operand.
+  bool swapsSides = false;
+
+  const DotInstruction &instruction() const { return dotInstructions()[number]; }
+  bool operator==(const Dot &) const = default;
+};
+
+struct FactorFacts {
+  /// The types that hold each side's factors exactly.
+  llvm::SmallVector<FactorType> left;
+  llvm::SmallVector<FactorType> right;
+  std::optional<int64_t> rows;
+  /// A number that is known to divide the innermost dimension of the depth.
+  int64_t depthDivisor = 1;
+};
+
+/// The best instruction for these factors, if any. It is chosen first, because the other facts then
+/// count the depth in its bundles.
+std::optional<Dot> chooseDot(const Machine &machine, const FactorFacts &factors);
+
+/// How one of the two matrices lies in memory.
+struct MatrixFacts {
+  /// Whether its addresses move in equal steps through a run.
+  bool isLinear = true;
+  /// Whether it is stored in the type of the sums.
+  bool hasSumType = true;
+  /// Whether neighbouring rows of the left matrix, or columns of the right, are so in memory.
+  bool liesAcrossDepth = false;
+  bool liesAlongDepth = false;
+  /// Whether it is one buffer, as it is, with a stride for each dimension.
+  bool isStrided = false;
+  /// Whether it is read from one buffer alone.
+  bool isOneBuffer = true;
+  /// In elements: from row to row of the left matrix, or from step to step of the right.
+  std::optional<int64_t> stride = std::nullopt;
+};
+
+/// What the encoding of the right matrix means for a product.
+struct WeightFacts {
+  bool isPlain = true;
+  int64_t stepsInBundle = 1;
+  /// Whether its scale holds for a whole run.
+  bool hasSteadyScale = false;
+};
+
+/// A size is missing where it is dynamic.
+struct ProductFacts {
+  std::optional<int64_t> batch = 1;
+  std::optional<int64_t> rows;
+  std::optional<int64_t> columns;
+  /// The depth is `runs` runs of `runLength` steps.
+  std::optional<int64_t> runs = 1;
+  std::optional<int64_t> runLength = 1;
+  int64_t sumBytes = 4;
+  bool sumsFloats = true;
+  /// Whether the sums fill 1, 2, 4 or 8 bytes.
+  bool hasUsualSums = true;
+  std::optional<Dot> dot = std::nullopt;
+
+  MatrixFacts left = {};
+  MatrixFacts right = {};
+  std::optional<WeightFacts> weights = std::nullopt;
+
+  /// For the products of attention, where a block is this many rows of all columns.
+  std::optional<int64_t> wholeRows = std::nullopt;
+  /// Whether the left matrix is the sums of an earlier product, in scratch.
+  bool isLeftGiven = false;
+};
+
+/// Where the multiplier finds the left matrix. A packed one is copied to scratch for each block.
+enum class LeftSourceKind : uint8_t { InPlace, Given, PackedByRow, PackedByStep };
+
+/// The same for the right matrix, a strip at a time. A turned one is transposed as it is packed.
+/// Unscaled weights are read in place, and their scale is applied to the sum of each run.
+enum class RightSourceKind : uint8_t { InPlace, Unscaled, Packed, Turned };
+
+/// How the next strip lies in memory, or that the current one is decoded as it streams by.
+enum class Prefetch : uint8_t { None, Dense, ByStep, ByColumn, Stream };
+
+/// What one load of the left matrix serves, where a multiply-add can take a lane of it.
+enum class LeftLanes : uint8_t { One, Steps, Rows };
+
+struct ProductSchedule {
+  RegisterTile registers;
+  int64_t blockRows = 1;
+  /// A multiple of the register tile's columns.
+  int64_t blockColumns = 1;
+  int64_t blockRuns = 1;
+  /// A multiple of the lanes, and of `stepUnroll` unless it covers a whole run.
+  int64_t blockSteps = 1;
+  /// Whether neighbouring tiles have the same rows in different batches.
+  bool isByRows = false;
+  /// The blocks of depth after which the sums are banked. 0 if there are too few.
+  int64_t bankedBlocks = 0;
+
+  MultiplierKind multiplier = MultiplierKind::MultiplyAdd;
+  std::optional<Dot> dot;
+  /// The steps in one round of the innermost loop, and of the loop that packs a strip.
+  int64_t stepUnroll = 1;
+  int64_t packUnroll = 1;
+
+  LeftSourceKind left = LeftSourceKind::InPlace;
+  LeftLanes leftLanes = LeftLanes::One;
+  RightSourceKind right = RightSourceKind::InPlace;
+  Prefetch prefetch = Prefetch::None;
+  /// How far ahead a stream is requested.
+  int64_t leadBytes = 0;
+  bool prefetchesEpilogue = false;
+
+  int64_t blockDepth() const { return blockRuns * blockSteps; }
+
+  void describe(Fields &fields);
+  bool operator==(const ProductSchedule &) const = default;
+};
+
+ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts);
+
+/// Its first step: a schedule with only the registers and the blocks.
+ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts);
+
+} // namespace tegula::cpu

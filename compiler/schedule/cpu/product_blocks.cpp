@@ -1,0 +1,105 @@
+// Cuts a product into blocks that fit the registers and the caches.
+#include "compiler/schedule/cpu/blocks.h"
+#include "compiler/schedule/cpu/product.h"
+
+#include <llvm/ADT/bit.h>
+
+#include <cmath>
+
+namespace tegula::cpu {
+namespace {
+
+constexpr int64_t kFewestRowBlocks = 4;
+/// A block of fewer multiply-adds is not worth handing to another core. A guess.
+constexpr int64_t kLeastBlockWork = int64_t{64} * 1024;
+
+/// Enough multiply-adds for each weight to hide its fetch from memory several times over.
+constexpr int64_t kMostBlockRows = 256;
+/// Bounds the scratch for the left matrix, where the cache sets no limit to the depth.
+constexpr int64_t kLongestStream = 4096;
+
+/// In level 1, addresses that are a multiple of this apart compete for one set, of 8 lines or more.
+constexpr int64_t kCacheWayBytes = 4096;
+/// Leaves a line of the set to the strip.
+constexpr int64_t kMostRowsInOneSet = 7;
+
+/// Too many rows in one set evict each other's lines before the tile has used them up. A tile that
+/// multiplies by lanes loads several steps at once, and depends less on that.
+RegisterTile shortenIfCrowded(const Machine &machine, const ProductFacts &facts,
+                              RegisterTile registers) {
+  int64_t strideBytes = facts.dot ? 0 : facts.left.stride.value_or(0) * facts.sumBytes;
+  if (strideBytes != 0 && strideBytes % kCacheWayBytes == 0 && !machine.multipliesByLane)
+    registers.rows = std::min(registers.rows, evenBlock(facts.rows, kMostRowsInOneSet, 1));
+  return registers;
+}
+
+/// A small product is cut both ways to have enough blocks. They are taller than wide, because
+/// weights come from further away than the left matrix does.
+int64_t rowLimit(const ProductFacts &facts, RegisterTile registers) {
+  double area = static_cast<double>(facts.batch.value_or(1)) *
+                static_cast<double>(sizeOrGuess(facts.rows)) *
+                static_cast<double>(sizeOrGuess(facts.columns)) / kWantedBlocks;
+  return static_cast<int64_t>(
+      std::clamp<double>(2.5 * std::sqrt(area), 3.0 * registers.rows, kMostBlockRows));
+}
+
+/// Where the weights are small beside the rows, every core can have them all and keep its own rows,
+/// which the kernels before and after also leave to it. Gives the rows of a block then.
+std::optional<int64_t> rowsIfLight(const Machine &machine, const ProductFacts &facts) {
+  if (!facts.weights || !facts.weights->isPlain || facts.dot || facts.wholeRows || !facts.batch ||
+      !facts.rows || !facts.columns || !facts.runs || !facts.runLength)
+    return std::nullopt;
+  auto columns = static_cast<double>(*facts.columns);
+  auto depth = static_cast<double>(*facts.runs * *facts.runLength);
+  double weightBytes = depth * columns * static_cast<double>(*facts.batch * facts.sumBytes);
+  int64_t blocks =
+      *facts.rows / (2 * chooseRegisterTile(machine, facts.sumBytes, {}, facts.columns).rows);
+  if (blocks < kFewestRowBlocks ||
+      2 * weightBytes > static_cast<double>(machine.level2CacheBytes) ||
+      depth * columns > static_cast<double>(*facts.rows) * (depth + columns))
+    return std::nullopt;
+
+  blocks = std::min<int64_t>(llvm::bit_floor<uint64_t>(blocks), kWantedBlocks);
+  return ceilDivide(*facts.rows, blocks * ceilDivide(*facts.rows, blocks * kMostBlockRows));
+}
+
+} // namespace
+
+ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts) {
+  ProductSchedule schedule;
+  std::optional<int64_t> lightRows = rowsIfLight(machine, facts);
+  schedule.isByRows = lightRows.has_value();
+  RegisterTile registers = chooseRegisterTile(machine, facts.sumBytes,
+                                              lightRows ? lightRows : facts.rows, facts.columns);
+  registers = shortenIfCrowded(machine, facts, registers);
+  schedule.registers = registers;
+  bool isOneTileHigh = facts.rows && *facts.rows <= registers.rows;
+
+  // The block of rows takes 3/8 of level 2, and this strip and the next an eighth each. With one
+  // tile of rows a strip is read once, and need not stay. It streams best uncut, so there the
+  // microkernel sums in blocks by itself.
+  schedule.blockRows =
+      lightRows.value_or(evenBlock(facts.rows, rowLimit(facts, registers), registers.rows));
+  int64_t eighth = machine.level2CacheBytes / 8 / facts.sumBytes;
+  int64_t depthLimit =
+      std::min({kProductBlockTerms, 3 * eighth / schedule.blockRows, eighth / registers.columns()});
+  if (isOneTileHigh && !machine.isInterpreted)
+    depthLimit = kLongestStream;
+  schedule.blockSteps =
+      evenBlock(facts.runLength, depthLimit, std::max(registers.lanes, kDepthUnroll));
+  schedule.blockRuns = evenBlock(facts.runs, depthLimit / schedule.blockSteps, 1);
+
+  // Wide blocks fetch the rows less often, but there must be enough of them to share out.
+  int64_t strips = ceilDivide(sizeOrGuess(facts.columns), registers.columns());
+  int64_t otherBlocks =
+      facts.batch.value_or(1) * ceilDivide(sizeOrGuess(facts.rows), schedule.blockRows);
+  int64_t stripWork = schedule.blockRows * registers.columns() * sizeOrGuess(facts.runs) *
+                      sizeOrGuess(facts.runLength);
+  int64_t mostStrips = eighth / (schedule.blockRows * registers.columns());
+  int64_t blockStrips = std::min(strips * otherBlocks / kWantedBlocks, mostStrips);
+  blockStrips = std::clamp<int64_t>(std::max(blockStrips, kLeastBlockWork / stripWork), 1, strips);
+  schedule.blockColumns = blockStrips * registers.columns();
+  return schedule;
+}
+
+} // namespace tegula::cpu
