@@ -89,7 +89,7 @@ class ModuleFile:
 
 
 class Module:
-    """Compiled functions, with the state and the threads to run them.
+    """Compiled functions, with the state and the memory to run them.
 
     Calling it calls its only function, or else `main`. Calls from several threads take turns.
     """
@@ -152,7 +152,7 @@ class Module:
     def clone(
         self, *, threads: int | None = None, cpus: Sequence[int] = (), seed: int | None = None
     ) -> "Module":
-        """A module that shares the weights, and has fresh state, threads and random numbers."""
+        """A module that shares the weights, and has fresh state and random numbers."""
         return Module(self._file, Placement(threads, cpus, seed=seed))
 
     def seed(self, seed: int) -> None:

@@ -8,7 +8,6 @@ namespace tegula::runtime {
 
 Result<Session> Session::create(std::shared_ptr<const Executable> executable,
                                 const CpuOptions &options) {
-  StandardFloatMode mode;
   Session session;
   session.executable_ = std::move(executable);
   TEGULA_TRY(session.startLauncher(options));

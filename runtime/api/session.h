@@ -11,7 +11,7 @@
 
 namespace tegula::runtime {
 
-/// State, working memory and threads for one call at a time.
+/// State, working memory and a team of workers for one call at a time.
 class Session {
 public:
   static Result<Session> create(std::shared_ptr<const Executable> executable,

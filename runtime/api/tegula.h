@@ -1,8 +1,9 @@
 // Tegula's runtime, for C and for every language that can call C.
 //
 // A module is a loaded .tgm file. It never changes, and any number of threads may share it. A
-// session holds what calls need: the module's state, its working memory and the worker threads. It
-// runs one call at a time, so a thread that calls at the same time as another needs its own.
+// session holds what calls need: the module's state and its working memory. It runs one call at a
+// time, so a thread that calls at the same time as another needs its own. All sessions of a process
+// share the worker threads, which end with the last of them.
 //
 // A module holds machine code, which runs with the rights of the process. Loading finds a damaged
 // module, not a hostile one: trust a module as you would a shared library.
@@ -211,7 +212,7 @@ typedef struct tegula_session tegula_session;
 /// Zero this and set `struct_size`; zero is the default of every option.
 typedef struct tegula_session_options {
   size_t struct_size;
-  /// How many threads run kernels, the calling one included. By default there is one for each of
+  /// How many threads run a call's kernels, the calling one included. By default, one for each of
   /// `cpus`, or else for each core that the process may use.
   size_t thread_count;
   /// The CPUs to pin threads to, in turn. The first is the calling thread's, which is left for the

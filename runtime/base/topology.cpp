@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
+#include <map>
 #include <sched.h>
-#include <set>
 #include <thread>
 
 namespace tegula::runtime {
@@ -21,14 +21,19 @@ std::string firstLineOf(const fs::path &path) {
   return line;
 }
 
-size_t physicalCoreCount(std::span<const int> cpus, const fs::path &root) {
-  std::set<std::string> cores;
+/// The CPUs that give the same answer in the first of `files` that they have.
+std::map<std::string, std::vector<int>> groupCpus(std::span<const int> cpus, const fs::path &root,
+                                                  std::initializer_list<const char *> files) {
+  std::map<std::string, std::vector<int>> groups;
   for (int cpu : cpus) {
-    std::string siblings = firstLineOf(
-        root / concat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
-    cores.insert(siblings.empty() ? concat(cpu) : siblings);
+    std::string answer;
+    for (const char *file : files)
+      if (answer.empty())
+        answer = firstLineOf(root / concat("sys/devices/system/cpu/cpu", cpu, "/", file));
+    if (cpu >= 0 && cpu < CPU_SETSIZE)
+      groups[answer.empty() ? concat(cpu) : answer].push_back(cpu);
   }
-  return cores.size();
+  return groups;
 }
 
 /// Zero for anything else, such as the "max" and "-1" that mean no limit.
@@ -67,20 +72,35 @@ std::vector<int> allowedCpus() {
 }
 
 size_t usableCoreCount(std::span<const int> cpus, const fs::path &root) {
-  size_t count = physicalCoreCount(cpus, root);
+  size_t count = groupCpus(cpus, root, {"topology/thread_siblings_list"}).size();
   for (const fs::path &group : controlGroups("cpu", root))
     count = std::min(count, quotaOf(group).value_or(count));
   return std::max<size_t>(count, 1);
 }
 
+std::vector<std::vector<int>> cpusSharingCaches(std::span<const int> cpus, const fs::path &root) {
+  // All of a group of 8 cores with 2 threads each. It bounds the work of whoever goes through them.
+  constexpr size_t kMostNamed = 15;
+  std::vector<std::vector<int>> nearby(CPU_SETSIZE);
+  for (const auto &[name, group] :
+       groupCpus(cpus, root, {"cache/index3/shared_cpu_list", "cache/index2/shared_cpu_list"}))
+    for (size_t own = 0; own < group.size(); ++own)
+      for (size_t step = 1; step < group.size() && nearby[group[own]].size() < kMostNamed; ++step)
+        nearby[group[own]].push_back(group[(own + step) % group.size()]);
+  return nearby;
+}
+
+bool confineThread(pthread_t thread, std::span<const int> cpus) {
+  cpu_set_t allowed;
+  CPU_ZERO(&allowed);
+  for (int cpu : cpus)
+    CPU_SET(cpu, &allowed); // It ignores a number that is out of range.
+  return pthread_setaffinity_np(thread, sizeof(allowed), &allowed) == 0;
+}
+
 Status pinThread(pthread_t thread, int cpu) {
-  if (cpu >= 0 && cpu < CPU_SETSIZE) {
-    cpu_set_t only;
-    CPU_ZERO(&only);
-    CPU_SET(cpu, &only);
-    if (pthread_setaffinity_np(thread, sizeof(only), &only) == 0)
-      return {};
-  }
+  if (confineThread(thread, {&cpu, 1}))
+    return {};
   return badInput("CPU ", cpu, " does not exist, or this process may not use it");
 }
 

@@ -21,6 +21,12 @@ std::vector<int> allowedCpus();
 /// `root` is where "sys" and "proc" are.
 size_t usableCoreCount(std::span<const int> cpus, const std::filesystem::path &root = "/");
 
+/// For each possible number of a CPU, some of the other `cpus` that share its last-level cache.
+std::vector<std::vector<int>> cpusSharingCaches(std::span<const int> cpus,
+                                                const std::filesystem::path &root = "/");
+
+/// False if the thread may use none of them.
+bool confineThread(pthread_t thread, std::span<const int> cpus);
 Status pinThread(pthread_t thread, int cpu);
 
 /// These two move a thread at once, where its affinity allows, and leave that as it was. The

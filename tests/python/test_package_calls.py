@@ -264,6 +264,30 @@ def test_a_call_releases_the_gil(slow):
     assert not was_done
 
 
+def test_modules_share_their_threads(slow, tmp_path):
+    slow.save(tmp_path / "slow.tgm")
+    script = """
+import os, sys, time, tegula
+def count_threads():
+    return len(os.listdir("/proc/self/task"))
+
+tegula.load(sys.argv[1], threads=1)(1)
+alone = count_threads()
+for threads in (None, 4):
+    modules, counts = [], set()
+    for _ in range(20):
+        modules.append(tegula.load(sys.argv[1], threads=threads))
+        modules[-1](1)
+        counts.add(count_threads() - alone)
+    del modules
+    while count_threads() > alone:  # Linux lists a thread for a moment after it is joined.
+        time.sleep(0.001)
+    print(len(counts))
+print(*counts)
+"""
+    assert run_python(script, tmp_path / "slow.tgm").split() == ["1", "1", "3"]
+
+
 def test_survives_a_fork_and_an_exit_during_a_call(slow, tmp_path):
     slow.save(tmp_path / "slow.tgm")
     script = """

@@ -34,6 +34,22 @@ def test_sizes_become_dynamic(tmp_path):
     assert len(list(tmp_path.glob("cache/*.tgm"))) == 2
 
 
+@torch.no_grad()
+def test_graphs_share_their_threads():
+    def model(x):
+        x = x.sin()
+        torch._dynamo.graph_break()
+        return x.cos()
+
+    x = torch.ones(4)
+    first = compiled(lambda x: x + 1, threads=5)
+    first(x)
+    threads = set(os.listdir("/proc/self/task"))
+    second = compiled(model, threads=5)
+    assert_close(second(x), model(x))
+    assert set(os.listdir("/proc/self/task")) <= threads
+
+
 @pytest.mark.parametrize("norm_first", [False, True])
 @torch.no_grad()
 def test_fused_transformer_layers(norm_first):

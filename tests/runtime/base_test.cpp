@@ -2,7 +2,6 @@
 #include "runtime/base/input_file.h"
 #include "runtime/base/memory_use.h"
 #include "runtime/base/output_file.h"
-#include "runtime/base/thread_pool.h"
 #include "runtime/base/topology.h"
 #include "tests/runtime/expectations.h"
 
@@ -97,6 +96,20 @@ TEST_F(Topology, ReadsTheOlderCgroups) {
   EXPECT_EQ(coreCount(), 1);
 }
 
+TEST_F(Topology, NamesAFewCpusThatShareACache) {
+  std::vector<int> cpus(40);
+  for (int cpu = 0; cpu < 40; ++cpu) {
+    cpus[cpu] = cpu;
+    write(concat("sys/devices/system/cpu/cpu", cpu, "/cache/index3/shared_cpu_list"),
+          cpu % 16 == 0 ? "0,16,32\n" : "1-15,17-31,33-39\n");
+  }
+  std::vector<std::vector<int>> nearby = cpusSharingCaches(cpus, path(""));
+  EXPECT_EQ(nearby[16], (std::vector{32, 0}));
+  EXPECT_EQ(nearby[15].size(), 15);
+  EXPECT_EQ(nearby[15].front(), 17);
+  EXPECT_TRUE(nearby[40].empty());
+}
+
 class MemoryLimit : public FolderTest {
 protected:
   size_t limit(size_t swapBytes = 0) { return usableBytes(9000, swapBytes, path("").c_str()); }
@@ -138,130 +151,6 @@ TEST_F(MemoryLimit, IsFoundWhereOnlyAContainersGroupIsMounted) {
         "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
         "31 20 0:27 /docker/abc /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n");
   EXPECT_EQ(limit(), 3000);
-}
-
-/// `body` takes a worker, a first tile and an end tile.
-template <typename Body>
-void runOn(ThreadPool &pool, int64_t tileCount, Body body) {
-  auto task = [](void *context, size_t worker, int64_t firstTile, int64_t endTile) {
-    (*static_cast<Body *>(context))(worker, firstTile, endTile);
-  };
-  pool.run(tileCount, task, &body);
-}
-
-TEST(ThreadPool, DoesEveryTileOnceInEachOfManyLaunches) {
-  for (size_t workerCount : {1, 2, 3, 7}) {
-    auto pool = valueOf(ThreadPool::create(workerCount));
-    for (int launch = 0; launch < 2000; ++launch) {
-      std::vector<int> visits(launch % 67);
-      runOn(*pool, std::ssize(visits), [&](size_t worker, int64_t firstTile, int64_t endTile) {
-        EXPECT_TRUE(worker < workerCount && firstTile < endTile);
-        for (int64_t tile = firstTile; tile < endTile; ++tile)
-          ++visits[tile];
-      });
-      ASSERT_EQ(visits, std::vector<int>(visits.size(), 1));
-    }
-  }
-}
-
-TEST(ThreadPool, CountsTilesInSixtyFourBits) {
-  constexpr int64_t kTileCount = (int64_t{3} << 32) + 5;
-  std::array<std::vector<std::pair<int64_t, int64_t>>, 2> claims;
-  runOn(
-      *valueOf(ThreadPool::create(2)), kTileCount,
-      [&](size_t worker, int64_t first, int64_t end) { claims[worker].emplace_back(first, end); });
-
-  claims[0].insert(claims[0].end(), claims[1].begin(), claims[1].end());
-  std::ranges::sort(claims[0]);
-  int64_t next = 0;
-  for (auto [first, end] : claims[0])
-    ASSERT_EQ(first, std::exchange(next, end));
-  EXPECT_EQ(next, kTileCount);
-}
-
-TEST(ThreadPool, WakesWorkersThatSleep) {
-  auto pool = valueOf(ThreadPool::create(3));
-  for (int round = 0; round < 3; ++round) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-
-    // No tile ends until all have begun, which takes every worker.
-    std::atomic<int> begun = 0;
-    std::array<int, 3> tilesOf = {};
-    runOn(*pool, 3, [&](size_t worker, int64_t, int64_t) {
-      ++tilesOf[worker];
-      for (++begun; begun < 3;)
-        std::this_thread::yield();
-    });
-    EXPECT_EQ(tilesOf, (std::array{1, 1, 1}));
-  }
-}
-
-TEST(ThreadPool, TakesOverTheShareOfAWorkerThatIsStuck) {
-  std::atomic<int64_t> doneCount = 0;
-  int64_t stuckCount = 0;
-  runOn(*valueOf(ThreadPool::create(2)), 100, [&](size_t worker, int64_t first, int64_t end) {
-    if (worker == 1)
-      for (stuckCount += end - first; doneCount < 100 - stuckCount;)
-        std::this_thread::yield();
-    doneCount += end - first;
-  });
-  EXPECT_EQ(doneCount, 100);
-  EXPECT_LE(stuckCount, 25);
-}
-
-TEST(ThreadPool, ParksItsWorkersWhenIdle) {
-  auto pool = valueOf(ThreadPool::create(2));
-  std::atomic<pid_t> worker = 0;
-  runOn(*pool, 2, [&](size_t number, int64_t, int64_t) {
-    if (number == 1)
-      worker = gettid();
-    while (worker == 0)
-      std::this_thread::yield();
-  });
-
-  // A thread that spins or yields is "R" even while it waits for a CPU.
-  auto state = [&] {
-    std::string line;
-    std::getline(std::ifstream(concat("/proc/self/task/", worker.load(), "/stat")), line);
-    return line.at(line.rfind(')') + 2);
-  };
-  for (int attempt = 0; attempt < 6000 && state() != 'S'; ++attempt)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  EXPECT_EQ(state(), 'S');
-}
-
-TEST(ThreadPool, LeavesAffinitiesAsTheyWereAfterHelpingStragglers) {
-  std::vector<int> before = allowedCpus();
-  auto pool = valueOf(ThreadPool::create(2));
-  for (size_t round = 0; round < 40; ++round) {
-    // A thread that sleeps looks like one that has lost its CPU.
-    runOn(*pool, 2, [&](size_t worker, int64_t, int64_t) {
-      std::this_thread::sleep_for(std::chrono::microseconds(worker == round % 2 ? 1000 : 100));
-    });
-    ASSERT_EQ(allowedCpus(), before);
-  }
-}
-
-TEST(Threads, AreNotBroughtOffTheCpuThatTheyArePinnedTo) {
-  std::vector<int> cpus = allowedCpus();
-  std::atomic<bool> isStopping = false;
-  std::thread other([&] {
-    while (!isStopping)
-      std::this_thread::yield();
-    EXPECT_EQ(allowedCpus(), std::vector{cpus.back()});
-  });
-  std::thread([&] {
-    EXPECT_TRUE(succeeds(pinThread(pthread_self(), cpus.front())));
-    EXPECT_TRUE(succeeds(pinThread(other.native_handle(), cpus.back())));
-    bringToThisCpu(other.native_handle());
-  }).join();
-  isStopping = true;
-  other.join();
-}
-
-TEST(ThreadPool, RefusesWhatCannotBe) {
-  EXPECT_TRUE(fails(ThreadPool::create(0), "got 0"));
-  EXPECT_TRUE(fails(ThreadPool::create(2, std::vector{0, 100000}), "CPU 100000"));
 }
 
 using Files = FolderTest;

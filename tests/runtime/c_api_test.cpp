@@ -2,6 +2,7 @@
 #include "tests/runtime/expectations.h"
 #include "tests/runtime/test_module.h"
 
+#include <set>
 #include <thread>
 
 namespace {
@@ -55,6 +56,32 @@ protected:
   tegula_module *module_ = nullptr;
   tegula_session *session_ = nullptr;
 };
+
+TEST_F(CApi, TwentyModulesRunOnTheThreadsOfOne) {
+  auto threads = [] {
+    std::set<std::string> names;
+    for (const auto &task : std::filesystem::directory_iterator("/proc/self/task"))
+      names.insert(task.path());
+    return names;
+  };
+  for (size_t threadCount : {0, 5}) {
+    std::set<std::string> ofOne;
+    std::array<tegula_session *, 20> sessions = {};
+    for (tegula_session *&session : sessions) {
+      tegula_module *module = nullptr;
+      tegula_session_options options{sizeof(options), threadCount, nullptr, 0};
+      ASSERT_EQ(tegula_module_load_memory(file_.data(), file_.size(), nullptr, &module), TEGULA_OK);
+      ASSERT_EQ(tegula_session_create(module, &options, &session), TEGULA_OK);
+      tegula_module_destroy(module);
+      EXPECT_EQ(doubleRepeatedly(session, 2), 12);
+      if (ofOne.empty())
+        ofOne = threads();
+    }
+    EXPECT_GE(ofOne.size(), threadCount);
+    EXPECT_TRUE(std::ranges::includes(ofOne, threads()));
+    std::ranges::for_each(sessions, tegula_session_destroy);
+  }
+}
 
 TEST_F(CApi, AModuleForTheCpuHasNoDeviceMemory) {
   EXPECT_STREQ(tegula_module_device(module_), "cpu");

@@ -2,6 +2,7 @@
 #include "tests/runtime/expectations.h"
 #include "tests/runtime/test_module.h"
 
+#include <list>
 #include <thread>
 
 namespace tegula::runtime {
@@ -39,10 +40,10 @@ protected:
                 std::array{module.constant(reinterpret_cast<int64_t>(&entries_))});
     module.variant().code_blob =
         static_cast<int32_t>(module.addBlob(std::as_bytes(std::span(kEndless))));
-    file_ = textOf(module.file());
+    const std::string &file = files_.emplace_back(textOf(module.file()));
 
     tegula_module *loaded = nullptr;
-    ASSERT_EQ(tegula_module_load_memory(file_.data(), file_.size(), nullptr, &loaded), TEGULA_OK);
+    ASSERT_EQ(tegula_module_load_memory(file.data(), file.size(), nullptr, &loaded), TEGULA_OK);
     tegula_session_options options{sizeof(options), threadCount, nullptr, 0};
     ASSERT_EQ(tegula_session_create(loaded, &options, &session), TEGULA_OK);
     tegula_module_destroy(loaded);
@@ -65,7 +66,7 @@ protected:
   }
 
   Counter entries_ = 0;
-  std::string file_;
+  std::list<std::string> files_;
   static inline tegula_session *session = nullptr;
 };
 
@@ -77,6 +78,18 @@ TEST_F(EndlessKernel, IsLeftByEveryThreadWhenCancelled) {
     EXPECT_FALSE(tegula_session_cancel(session));
     EXPECT_EQ(call(0), TEGULA_OK);
   }
+}
+
+TEST_F(EndlessKernel, GoesOnWhenASessionThatSharesItsWorkersIsCancelled) {
+  start(2);
+  tegula_session *first = session;
+  auto cancelAnother = [&] {
+    start(2);
+    EXPECT_EQ(callAnd(1, [] { tegula_session_cancel(session); }), TEGULA_CANCELLED);
+    EXPECT_TRUE(tegula_session_cancel(first));
+  };
+  EXPECT_EQ(callAnd(2, cancelAnother), TEGULA_CANCELLED);
+  tegula_session_destroy(first);
 }
 
 TEST_F(EndlessKernel, IsCancelledFromASignalHandlerOnItsOwnThread) {

@@ -1,7 +1,7 @@
 // The compiler's process. `tegula compile`, `verify` and `opt` start it with their own arguments.
 #include "compiler/driver/commands.h"
 #include "compiler/verify/verify.h"
-#include "runtime/base/thread_pool.h"
+#include "runtime/device/cpu/tile_board.h"
 
 #include <CLI/CLI.hpp>
 #include <csignal>
@@ -13,7 +13,7 @@ using namespace tegula;
 namespace {
 
 constexpr int kBadUsage = 2;
-constexpr size_t kMostThreads = runtime::ThreadPool::kMostWorkers;
+constexpr size_t kMostThreads = runtime::kMostWorkers;
 
 /// An option that may be given many times, with one value each time.
 CLI::Option *addList(CLI::App &command, const char *name, std::vector<std::string> &values,

@@ -79,7 +79,7 @@ void addCallOptions(CLI::App &app, Options &options) {
       ->type_name("D");
   app.add_option("--threads", options.cpu.threadCount, "By default, one for each usable core")
       ->type_name("N")
-      ->check(CLI::Range(size_t{1}, runtime::ThreadPool::kMostWorkers).description(""));
+      ->check(CLI::Range(size_t{1}, runtime::kMostWorkers).description(""));
   app.add_option("--cpus", options.cpu.cpus, "The CPUs to pin threads to, such as 0,1")
       ->type_name("LIST")
       ->delimiter(',')

@@ -16,13 +16,12 @@ struct alignas(64) KernelCall {
   std::span<const uint64_t> words;
   std::byte *const *scratch;
   Interruption &interruption;
-  std::atomic<int32_t> failure = 0;
+  std::atomic<int32_t> &failure;
 
-  static void run(void *context, size_t worker, int64_t firstTile, int64_t endTile) {
-    auto &call = *static_cast<KernelCall *>(context);
-    if (int32_t status = call.code.call(call.kernel, call.words, firstTile, endTile,
-                                        call.scratch[worker], call.interruption))
-      call.failure.store(status, std::memory_order_relaxed);
+  void operator()(size_t worker, int64_t firstTile, int64_t endTile) const {
+    if (int32_t status =
+            code.call(kernel, words, firstTile, endTile, scratch[worker], interruption))
+      failure.store(status, std::memory_order_relaxed);
   }
 };
 
@@ -30,16 +29,12 @@ struct alignas(64) KernelCall {
 constexpr size_t kBytesInTile = size_t{128} << 10;
 
 /// Shares `sizeBytes` out among the workers. `work` takes the offset and the size of a part.
-template <typename Work>
-void runInParts(ThreadPool &pool, size_t sizeBytes, Work work) {
-  auto runTiles = [&](size_t firstTile, size_t endTile) {
+void runInParts(Team &team, size_t sizeBytes, auto work) {
+  auto tileCount = static_cast<int64_t>((sizeBytes + kBytesInTile - 1) / kBytesInTile);
+  team.run(tileCount, [&](size_t /*worker*/, size_t firstTile, size_t endTile) {
     size_t offset = firstTile * kBytesInTile;
     work(offset, std::min(endTile * kBytesInTile, sizeBytes) - offset);
-  };
-  auto task = [](void *context, size_t /*worker*/, int64_t firstTile, int64_t endTile) {
-    (*static_cast<decltype(runTiles) *>(context))(firstTile, endTile);
-  };
-  pool.run(static_cast<int64_t>((sizeBytes + kBytesInTile - 1) / kBytesInTile), task, &runTiles);
+  });
 }
 
 size_t threadCountFor(const CpuOptions &options) {
@@ -47,7 +42,7 @@ size_t threadCountFor(const CpuOptions &options) {
     return options.threadCount;
   if (!options.cpus.empty())
     return options.cpus.size();
-  return std::min(usableCoreCount(allowedCpus()), ThreadPool::kMostWorkers);
+  return std::min(usableCoreCount(allowedCpus()), kMostWorkers);
 }
 
 } // namespace
@@ -55,18 +50,17 @@ size_t threadCountFor(const CpuOptions &options) {
 Result<std::unique_ptr<CpuLauncher>> CpuLauncher::create(const CpuCode &code,
                                                          const CpuOptions &options) {
   size_t threadCount = std::min(threadCountFor(options), mostWorkersFor(code.variant()));
-  TEGULA_ASSIGN(auto pool, ThreadPool::create(threadCount, options.cpus));
+  TEGULA_ASSIGN(Team team, Team::create(threadCount, options.cpus));
   return std::unique_ptr<CpuLauncher>(
-      new CpuLauncher(code, std::move(pool), options.scratchLender));
+      new CpuLauncher(code, std::move(team), options.scratchLender));
 }
 
-Status CpuLauncher::launch(const Launch &launch) {
-  auto place = [&] { return "kernel " + code_.variant().kernels[launch.kernel]->name; };
-
+Status CpuLauncher::prepareScratch(const Launch &launch) {
   // A single tile stays on the calling thread. Of several, any worker may claim one.
-  for (size_t worker = 0; worker < (launch.tileCount == 1 ? 1 : scratch_.size()); ++worker) {
-    if (Status status = ownScratch_[worker].reserve(launch.scratchBytes); !status.ok())
-      return status.at("the scratch of " + place());
+  bool isShared = launch.tileCount > 1;
+  uint64_t commonBytes = std::exchange(commonScratchBytes_, 0);
+  for (size_t worker = 0; worker < (isShared ? scratch_.size() : 1); ++worker) {
+    TEGULA_TRY(ownScratch_[worker].reserve(launch.scratchBytes));
 
     // Workers read this, so it is written only when it changes.
     std::byte *scratch =
@@ -74,14 +68,28 @@ Status CpuLauncher::launch(const Launch &launch) {
     if (scratch_[worker] != scratch)
       scratch_[worker] = scratch;
   }
+  commonScratchBytes_ = isShared ? launch.scratchBytes : commonBytes;
+  return {};
+}
+
+Status CpuLauncher::launch(const Launch &launch) {
+  auto place = [&] { return "kernel " + code_.variant().kernels[launch.kernel]->name; };
+  if (lender_ || launch.scratchBytes > commonScratchBytes_)
+    if (Status status = prepareScratch(launch); !status.ok())
+      return status.at("the scratch of " + place());
 
   static Interruption never;
-  KernelCall call{code_, launch.kernel, launch.words, scratch_.data(),
-                  launch.interruption ? *launch.interruption : never};
-  pool_->run(launch.tileCount, KernelCall::run, &call, launch.interruption);
+  std::atomic<int32_t> failure = 0;
+  KernelCall call{code_,
+                  launch.kernel,
+                  launch.words,
+                  scratch_.data(),
+                  launch.interruption ? *launch.interruption : never,
+                  failure};
+  team_.run(launch.tileCount, call, launch.interruption);
 
-  if (int32_t failure = call.failure.load(std::memory_order_relaxed))
-    return internalError(place(), " failed with status ", failure);
+  if (failure != 0)
+    return internalError(place(), " failed with status ", failure.load());
   return {};
 }
 
@@ -92,14 +100,14 @@ Status CpuLauncher::copy(std::span<std::byte> to, Bytes from) {
     std::memmove(to.data(), from.data(), to.size());
     return {};
   }
-  runInParts(*pool_, to.size(), [&](size_t offset, size_t sizeBytes) {
+  runInParts(team_, to.size(), [&](size_t offset, size_t sizeBytes) {
     std::memcpy(&to[offset], &from[offset], sizeBytes);
   });
   return {};
 }
 
 Status CpuLauncher::fill(std::span<std::byte> to, Bytes pattern) {
-  runInParts(*pool_, to.size(), [&](size_t offset, size_t sizeBytes) {
+  runInParts(team_, to.size(), [&](size_t offset, size_t sizeBytes) {
     repeatInto(to.subspan(offset, sizeBytes), pattern);
   });
   return {};

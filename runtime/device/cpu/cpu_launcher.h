@@ -1,8 +1,8 @@
 // Runs kernels on the CPU, as format/kernel_abi.h describes.
 #pragma once
 
-#include "runtime/base/thread_pool.h"
 #include "runtime/device/cpu/cpu_code.h"
+#include "runtime/device/cpu/cpu_device.h"
 #include "runtime/vm/launcher.h"
 
 namespace tegula::runtime {
@@ -26,8 +26,7 @@ struct CpuOptions {
   ScratchLender *scratchLender = nullptr;
 };
 
-/// The threads that it starts inherit the floating-point mode of the one that creates it, and that
-/// of the launching thread is left as it is: callers hold a `StandardFloatMode` for both.
+/// The floating-point mode of the launching thread is left as it is: see `StandardFloatMode`.
 class CpuLauncher final : public Launcher {
 public:
   /// `code` must outlive the launcher.
@@ -38,19 +37,23 @@ public:
   Status copy(std::span<std::byte> to, Bytes from) override;
   Status fill(std::span<std::byte> to, Bytes pattern) override;
 
-  [[nodiscard]] size_t threadCount() const override { return pool_->workerCount(); }
+  [[nodiscard]] size_t threadCount() const override { return team_.workerCount(); }
 
 private:
-  CpuLauncher(const CpuCode &code, std::unique_ptr<ThreadPool> pool, ScratchLender *lender)
-      : code_(code), pool_(std::move(pool)), lender_(lender), ownScratch_(pool_->workerCount()),
-        scratch_(pool_->workerCount()) {}
+  CpuLauncher(const CpuCode &code, Team team, ScratchLender *lender)
+      : code_(code), team_(std::move(team)), lender_(lender), ownScratch_(team_.workerCount()),
+        scratch_(team_.workerCount()) {}
+
+  Status prepareScratch(const Launch &launch);
 
   const CpuCode &code_;
-  std::unique_ptr<ThreadPool> pool_;
+  Team team_;
   ScratchLender *lender_;
   /// For each worker.
   std::vector<Memory> ownScratch_;
   std::vector<std::byte *> scratch_;
+  /// What every worker has.
+  uint64_t commonScratchBytes_ = 0;
 };
 
 } // namespace tegula::runtime

@@ -100,24 +100,21 @@ Probes widestProbes() {
 }
 #endif
 
-/// Runs `work` once for each number below the pool's count of workers, all at the same time.
-template <typename Work>
-void runOnAll(ThreadPool &pool, Work work) {
-  auto task = [](void *context, size_t /*worker*/, int64_t first, int64_t end) {
-    for (int64_t share = first; share < end; ++share)
-      (*static_cast<Work *>(context))(static_cast<size_t>(share));
-  };
-  pool.run(static_cast<int64_t>(pool.workerCount()), task, &work);
+/// Runs `work` once for each number below the team's count of workers, all at the same time.
+void runOnAll(Team &team, auto work) {
+  team.run(static_cast<int64_t>(team.workerCount()), [&](size_t, size_t first, size_t end) {
+    for (size_t share = first; share < end; ++share)
+      work(share);
+  });
 }
 
 /// The most that all workers did in a second. `batch` does some of a share, and says how much.
-template <typename Batch>
-double bestRate(ThreadPool &pool, Batch batch) {
+double bestRate(Team &team, auto batch) {
   double best = 0;
   for (int trial = 0; trial < kTrials; ++trial) {
     std::atomic<uint64_t> amount = 0;
     Stopwatch stopwatch;
-    runOnAll(pool, [&](size_t share) {
+    runOnAll(team, [&](size_t share) {
       double done = 0;
       while (stopwatch.seconds() < kTrialSeconds || done == 0)
         done += batch(share);
@@ -138,7 +135,7 @@ size_t memoryBytesFor(double footprintBytes, size_t threadCount) {
 } // namespace
 
 Result<MachineLimits> measureLimits(const CpuOptions &cpu, double footprintBytes) {
-  TEGULA_ASSIGN(auto pool, ThreadPool::create(cpu.threadCount, cpu.cpus));
+  TEGULA_ASSIGN(Team team, Team::create(cpu.threadCount, cpu.cpus));
   TEGULA_ASSIGN(Memory memory, Memory::allocate(memoryBytesFor(footprintBytes, cpu.threadCount)));
   size_t shareBytes = memory.size() / cpu.threadCount;
   auto shareOf = [&](size_t share) {
@@ -146,16 +143,16 @@ Result<MachineLimits> measureLimits(const CpuOptions &cpu, double footprintBytes
   };
 
   // Pages that were never written are all one page.
-  runOnAll(*pool, [&](size_t share) { std::memset(shareOf(share).data(), 1, shareBytes); });
+  runOnAll(team, [&](size_t share) { std::memset(shareOf(share).data(), 1, shareBytes); });
 
   Probes probes = widestProbes();
   auto readRate = [&](size_t sizeBytes) {
-    return bestRate(*pool,
+    return bestRate(team,
                     [&](size_t share) { return probes.read(shareOf(share).first(sizeBytes)); });
   };
   double memoryRate = readRate(shareBytes);
   return MachineLimits{.operationsPerSecond =
-                           bestRate(*pool, [&](size_t) { return probes.compute(); }),
+                           bestRate(team, [&](size_t) { return probes.compute(); }),
                        .memoryBytesPerSecond = memoryRate,
                        .memoryBytes = memory.size(),
                        .cacheBytesPerSecond = std::max(readRate(kCacheBytes), memoryRate)};
