@@ -1,6 +1,7 @@
 #include "format/bytecode.h"
 
 #include <array>
+#include <optional>
 
 namespace tegula::format {
 namespace {
@@ -70,6 +71,24 @@ constexpr bool isInOrder() {
 }
 static_assert(isInOrder());
 
+std::optional<Instruction> decodeAt(std::span<const uint32_t> code, size_t position) {
+  if (position >= code.size() || code[position] >= kOpcodes.size())
+    return std::nullopt;
+  const OpcodeInfo &info = kOpcodes[code[position]];
+
+  size_t next = position + 1 + info.operands.size();
+  if (next > code.size())
+    return std::nullopt;
+  std::span operands = code.subspan(position + 1, info.operands.size());
+  if (info.list == None)
+    return Instruction{&info, operands, {}, position, next};
+
+  if (next == code.size() || code[next] > code.size() - next - 1)
+    return std::nullopt;
+  std::span list = code.subspan(next + 1, code[next]);
+  return Instruction{&info, operands, list, position, next + 1 + list.size()};
+}
+
 } // namespace
 
 std::span<const OpcodeInfo> allOpcodes() {
@@ -80,22 +99,11 @@ const OpcodeInfo &infoOf(Opcode opcode) {
   return kOpcodes[static_cast<size_t>(opcode)];
 }
 
-std::optional<Instruction> decode(std::span<const uint32_t> code, size_t position) {
-  if (position >= code.size() || code[position] >= kOpcodes.size())
-    return std::nullopt;
-  const OpcodeInfo &info = kOpcodes[code[position]];
-
-  size_t next = position + 1 + info.operands.size();
-  if (next > code.size())
-    return std::nullopt;
-  std::span operands = code.subspan(position + 1, info.operands.size());
-  if (info.list == None)
-    return Instruction{&info, operands, {}, next};
-
-  if (next == code.size() || code[next] > code.size() - next - 1)
-    return std::nullopt;
-  std::span list = code.subspan(next + 1, code[next]);
-  return Instruction{&info, operands, list, next + 1 + list.size()};
+std::vector<Instruction> decode(std::span<const uint32_t> code) {
+  std::vector<Instruction> instructions;
+  for (auto next = decodeAt(code, 0); next; next = decodeAt(code, next->next))
+    instructions.push_back(*next);
+  return instructions;
 }
 
 } // namespace tegula::format

@@ -11,9 +11,9 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace tegula::format {
 
@@ -142,11 +142,12 @@ struct Instruction {
   const OpcodeInfo *info;
   std::span<const uint32_t> operands;
   std::span<const uint32_t> list;
-  /// The position of the instruction after this one.
+  /// In words from the start of the code: its own place, and that of the next.
+  size_t position;
   size_t next;
 };
 
-/// The instruction at `position`, unless its opcode is unknown or it runs past the end.
-std::optional<Instruction> decode(std::span<const uint32_t> code, size_t position);
+/// Up to the end of the code, or to an instruction that is unknown or runs past that.
+std::vector<Instruction> decode(std::span<const uint32_t> code);
 
 } // namespace tegula::format

@@ -1,6 +1,6 @@
 #include "python/native/session.h"
 
-#include "python/native/forks.h"
+#include "runtime/base/forks.h"
 
 #include <algorithm>
 #include <utility>
@@ -41,7 +41,7 @@ size_t Module::find(const std::optional<std::string> &name) const {
 }
 
 Session::Session(const Module &module, size_t threadCount, const std::vector<int32_t> &cpus)
-    : module_(module), forksWhenMade_(forkCount), forksWhenCalled_(forkCount) {
+    : module_(module), forksWhenMade_(runtime::forkCount), forksWhenCalled_(runtime::forkCount) {
   size_t mostResults = 0;
   for (size_t function = 0; function < module.functionCount(); ++function)
     mostResults = std::max(mostResults, module.signature(function).result_count);
@@ -58,17 +58,17 @@ Session::Session(const Module &module, size_t threadCount, const std::vector<int
 }
 
 Session::~Session() {
-  // A forked child has none of the workers that destroying the session would wait for.
-  if (forksWhenMade_ == forkCount)
+  // A forked child may have caught it in the middle of a call, and cannot use its GPU.
+  if (forksWhenMade_ == runtime::forkCount)
     tegula_session_destroy(handle_);
 }
 
 void Session::checkCallIsPossible() {
-  if (forksWhenCalled_ != forkCount) {
+  if (forksWhenCalled_ != runtime::forkCount) {
     if (!std::unique_lock(mutex_, std::try_to_lock))
       raise(TEGULA_RESOURCE_FAILED, "this process was forked in the middle of a call of the "
                                     "module, so call a clone() of it instead");
-    forksWhenCalled_ = forkCount;
+    forksWhenCalled_ = runtime::forkCount;
   }
   if (caller_.load(std::memory_order_relaxed) == PyThread_get_thread_ident())
     raise(TEGULA_BAD_INPUT,

@@ -1,6 +1,6 @@
 #include "python/native/signal_watch.h"
 
-#include "python/native/forks.h"
+#include "runtime/base/forks.h"
 
 #include <array>
 #include <csignal>
@@ -23,9 +23,9 @@ public:
   static Watcher *get() {
     static Watcher *watcher = nullptr;
     static unsigned forksWhenStarted = 0;
-    if (!watcher || forksWhenStarted != forkCount) {
+    if (!watcher || forksWhenStarted != runtime::forkCount) {
       watcher = start();
-      forksWhenStarted = forkCount;
+      forksWhenStarted = runtime::forkCount;
     }
     return watcher;
   }

@@ -1,6 +1,6 @@
 #include "python/native/write_tracker.h"
 
-#include "python/native/forks.h"
+#include "runtime/base/forks.h"
 
 #include <algorithm>
 #include <fcntl.h>
@@ -56,10 +56,10 @@ struct Descriptors {
 const Descriptors &descriptors() {
   static Descriptors opened;
   static std::optional<unsigned> forksWhenOpened;
-  if (forksWhenOpened == forkCount)
+  if (forksWhenOpened == runtime::forkCount)
     return opened;
 
-  forksWhenOpened = forkCount;
+  forksWhenOpened = runtime::forkCount;
   opened.pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
   opened.faults = static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | kUserModeOnly));
   uffdio_api api{

@@ -1,8 +1,7 @@
 #include "runtime/device/device_name.h"
 
 #include "format/gpu_abi.h"
-
-#include <charconv>
+#include "runtime/base/text.h"
 
 namespace tegula::runtime {
 
@@ -11,9 +10,8 @@ Result<DeviceName> DeviceName::parse(std::string_view text) {
   DeviceName name{std::string(text.substr(0, colon))};
   bool isSound = name.kind == kCpuDevice || format::isGpuArchitecture(name.kind);
   if (colon != std::string_view::npos) {
-    const char *end = text.data() + text.size();
-    auto [stop, error] = std::from_chars(text.data() + colon + 1, end, name.index.emplace());
-    isSound &= error == std::errc() && stop == end && (name.kind != kCpuDevice || name.index == 0);
+    name.index = numberIn<uint32_t>(text.substr(colon + 1));
+    isSound &= name.index && (name.kind != kCpuDevice || name.index == 0);
   }
   if (!isSound)
     return badInput("expected the device cpu, cuda[:INDEX] or vulkan[:INDEX], got '", text, "'");

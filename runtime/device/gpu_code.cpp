@@ -13,10 +13,9 @@ namespace {
 std::set<uint32_t> blobsReadBy(const format::VariantT &variant) {
   std::set<uint32_t> blobs;
   for (const auto &program : variant.programs)
-    for (auto at = format::decode(program->code, 0); at;
-         at = format::decode(program->code, at->next))
-      if (at->info == &format::allOpcodes()[static_cast<size_t>(format::Opcode::Constant)])
-        blobs.insert(at->operands[1]);
+    for (const format::Instruction &instruction : format::decode(program->code))
+      if (instruction.info->opcode == format::Opcode::Constant)
+        blobs.insert(instruction.operands[1]);
   return blobs;
 }
 
@@ -45,8 +44,7 @@ Result<GpuCode> GpuCode::load(const Module &module, const format::VariantT &vari
   if (!code.gpu) {
     TEGULA_ASSIGN(code.gpu, openShared(variant.architecture, index));
   }
-  Bytes image = variant.code_blob < 0 ? Bytes() : module.blob(variant.code_blob);
-  TEGULA_ASSIGN(code.kernels, code.gpu->load(variant, image));
+  TEGULA_ASSIGN(code.kernels, code.gpu->load(variant, module.codeOf(variant)));
   return code;
 }
 

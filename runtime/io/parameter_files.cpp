@@ -1,9 +1,9 @@
 #include "runtime/io/parameter_files.h"
 
+#include "runtime/base/text.h"
 #include "runtime/io/gguf.h"
 #include "runtime/io/npz.h"
 #include "runtime/io/safetensors.h"
-#include "runtime/io/words.h"
 
 namespace tegula::runtime {
 namespace {
@@ -38,7 +38,7 @@ Result<Tensor> StoredParameter::load(const TensorType &expected) const {
 }
 
 std::vector<std::string> wordsOfPath(std::string_view name) {
-  std::vector<std::string_view> words = wordsOf(name, "./[]'\"\\");
+  std::vector<std::string_view> words = split(name, "./[]'\"\\");
   return {words.begin(), words.end()};
 }
 

@@ -1,9 +1,9 @@
 #include "runtime/io/tensor_text.h"
 
 #include "format/preamble.h"
+#include "runtime/base/text.h"
 #include "runtime/io/element_text.h"
 #include "runtime/io/float_codec.h"
-#include "runtime/io/words.h"
 
 #include <algorithm>
 #include <charconv>
@@ -15,7 +15,7 @@ Result<std::vector<std::string_view>> splitValues(std::string_view text) {
   for (std::string_view pair : {"[]", "()"})
     if (std::ranges::count(text, pair[0]) != std::ranges::count(text, pair[1]))
       return badInput("a '", pair[0], "' or a '", pair[1], "' has no partner");
-  return wordsOf(text, ", \t\r\n[]()");
+  return split(text, ", \t\r\n[]()");
 }
 
 /// How many of the axes after the first start anew at an element.

@@ -1,6 +1,7 @@
 #include "runtime/module/disassemble.h"
 
 #include "format/bytecode.h"
+#include "runtime/base/text.h"
 
 #include <algorithm>
 
@@ -11,14 +12,6 @@ using format::Instruction;
 using format::Opcode;
 using format::OperandKind;
 
-std::vector<Instruction> instructionsOf(const format::ProgramT &program) {
-  std::vector<Instruction> instructions;
-  for (auto next = format::decode(program.code, 0); next;
-       next = format::decode(program.code, next->next))
-    instructions.push_back(*next);
-  return instructions;
-}
-
 bool setsScalar(const format::OpcodeInfo &info) {
   return !info.operands.empty() && info.operands[0] == OperandKind::Scalar &&
          info.opcode != Opcode::Branch && info.opcode != Opcode::Check;
@@ -28,7 +21,7 @@ class Disassembler {
 public:
   Disassembler(const format::VariantT &variant, size_t function)
       : variant_(variant), program_(*variant.programs[function]),
-        instructions_(instructionsOf(program_)), isVariable_(program_.scalars.size()) {
+        instructions_(format::decode(program_.code)), isVariable_(program_.scalars.size()) {
     for (const Instruction &instruction : instructions_)
       if (setsScalar(*instruction.info))
         isVariable_[instruction.operands[0]] = true;
@@ -37,13 +30,9 @@ public:
   [[nodiscard]] std::string text() const {
     constexpr size_t kPositionColumns = 6;
     std::string text;
-    size_t position = 0;
-    for (const Instruction &instruction : instructions_) {
-      std::string number = concat(position);
-      text.append(kPositionColumns - std::min(number.size(), kPositionColumns), ' ');
-      text += concat(number, "  ", line(instruction), "\n");
-      position = instruction.next;
-    }
+    for (const Instruction &instruction : instructions_)
+      text += concat(rightAligned(concat(instruction.position), kPositionColumns), "  ",
+                     line(instruction), "\n");
     return text;
   }
 
@@ -95,7 +84,7 @@ std::string disassemble(const format::VariantT &variant, size_t function) {
 }
 
 size_t countLaunches(const format::ProgramT &program) {
-  return std::ranges::count_if(instructionsOf(program), [](const Instruction &instruction) {
+  return std::ranges::count_if(format::decode(program.code), [](const Instruction &instruction) {
     return instruction.info->opcode == Opcode::Launch;
   });
 }

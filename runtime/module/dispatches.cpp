@@ -16,16 +16,14 @@ void addSteps(const format::VariantT &variant, const format::ProgramT &program,
               LaunchSteps &found) {
   const auto &steps = program.memory_map->steps;
   auto next = steps.begin();
-  size_t position = 0;
-  while (std::optional<format::Instruction> instruction = format::decode(program.code, position)) {
-    if (instruction->info->opcode == format::Opcode::Launch) {
-      const std::string &kernel = variant.kernels[instruction->operands[0]]->name;
-      next = std::find_if(next, steps.end(), [&](auto &step) { return step->work == kernel; });
-      if (next == steps.end())
-        return;
-      found[&program.code[position]] = (next++)->get();
-    }
-    position = instruction->next;
+  for (const format::Instruction &instruction : format::decode(program.code)) {
+    if (instruction.info->opcode != format::Opcode::Launch)
+      continue;
+    const std::string &kernel = variant.kernels[instruction.operands[0]]->name;
+    next = std::find_if(next, steps.end(), [&](auto &step) { return step->work == kernel; });
+    if (next == steps.end())
+      return;
+    found[&program.code[instruction.position]] = (next++)->get();
   }
 }
 

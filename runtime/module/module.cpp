@@ -44,7 +44,7 @@ Result<format::Preamble> readPreamble(Bytes file) {
 }
 
 template <typename Element>
-bool holdsAlignedWords(const flatbuffers::Vector<Element> *list) {
+bool holdsAlignedItems(const flatbuffers::Vector<Element> *list) {
   return !list || list->size() == 0 || isAligned(list->Data(), sizeof(int64_t));
 }
 
@@ -55,14 +55,14 @@ bool allOf(const flatbuffers::Vector<flatbuffers::Offset<Table>> *tables, auto i
 
 /// FlatBuffers' verifier checks the alignment of a list's length, but not of 64-bit items.
 bool hasAlignedLists(const format::Module &module) {
-  auto shape = [](const auto *tensor) { return holdsAlignedWords(tensor->shape()); };
+  auto shape = [](const auto *tensor) { return holdsAlignedItems(tensor->shape()); };
   auto signature = [&](const format::Signature *each) {
     return allOf(each->arguments(), shape) && allOf(each->results(), shape);
   };
   auto kernel = [&](const format::Kernel *each) { return allOf(each->tensors(), shape); };
   auto program = [](const format::Program *each) {
-    return holdsAlignedWords(each->scalars()) &&
-           (!each->memory_map() || holdsAlignedWords(each->memory_map()->transients()));
+    return holdsAlignedItems(each->scalars()) &&
+           (!each->memory_map() || holdsAlignedItems(each->memory_map()->transients()));
   };
   auto variant = [&](const format::Variant *each) {
     return allOf(each->parameters(), shape) && allOf(each->kernels(), kernel) &&
@@ -77,7 +77,7 @@ Result<std::unique_ptr<format::ModuleT>> readMetadata(Bytes bytes, uint64_t chec
   if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
     return badInput("its metadata is too large");
 
-  // The schema has no recursion, and a table takes at least a word.
+  // The schema has no recursion, and a table takes at least 4 bytes.
   constexpr flatbuffers::uoffset_t kMostNesting = 16;
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t *>(bytes.data()), bytes.size(),
                                  kMostNesting, bytes.size() / 4);
@@ -234,18 +234,16 @@ Status Module::checkVariant(const format::VariantT &variant) const {
 
   if (!isBlobOrNone(variant.code_blob))
     return badInput("its code is in no blob");
-  size_t codeBytes = variant.code_blob < 0 ? 0 : blob(variant.code_blob).size();
-  for (const auto &kernel : variant.kernels)
-    if (kernel->entry_offset >= codeBytes)
-      return badInput("kernel ", kernel->name, " starts outside the code");
-  if (variant.architecture == format::vmvx::kArchitecture)
-    for (const auto &kernel : variant.kernels)
-      TEGULA_TRY(verifyVmvxKernel(blob(variant.code_blob), kernel->entry_offset)
-                     .at("kernel " + kernel->name));
-  if (format::isGpuArchitecture(variant.architecture))
-    for (const auto &kernel : variant.kernels)
-      TEGULA_TRY(checkGpuKernel(*kernel, variant.architecture, blob(variant.code_blob))
-                     .at("kernel " + kernel->name));
+  Bytes code = codeOf(variant);
+  for (const auto &kernel : variant.kernels) {
+    std::string place = "kernel " + kernel->name;
+    if (kernel->entry_offset >= code.size())
+      return badInput(place, " starts outside the code");
+    if (variant.architecture == format::vmvx::kArchitecture)
+      TEGULA_TRY(verifyVmvxKernel(code, kernel->entry_offset).at(place));
+    if (format::isGpuArchitecture(variant.architecture))
+      TEGULA_TRY(checkGpuKernel(*kernel, variant.architecture, code).at(place));
+  }
 
   for (const auto &state : variant.states) {
     if (!isBlobOrNone(state->initial_blob) ||

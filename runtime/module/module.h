@@ -50,6 +50,10 @@ public:
   [[nodiscard]] std::span<const Signature> signatures() const { return signatures_; }
   [[nodiscard]] std::span<const Bytes> blobs() const { return blobs_; }
   [[nodiscard]] Bytes blob(size_t index) const { return blobs_[index]; }
+  /// Empty for a variant with no kernels.
+  [[nodiscard]] Bytes codeOf(const format::VariantT &variant) const {
+    return variant.code_blob < 0 ? Bytes() : blob(variant.code_blob);
+  }
 
   /// With no name, finds the only function or else "main". A failure lists the functions.
   [[nodiscard]] Result<size_t> findFunction(std::optional<std::string_view> name) const;

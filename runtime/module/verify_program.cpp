@@ -23,13 +23,16 @@ public:
     if (program_.buffer_count > program_.code.size())
       return badInput("it has more buffer registers than code");
 
-    TEGULA_ASSIGN(std::vector<Instruction> instructions, decodeAll());
-    size_t position = 0;
-    for (const Instruction &instruction : instructions) {
+    std::vector<Instruction> instructions = format::decode(program_.code);
+    size_t end = instructions.empty() ? 0 : instructions.back().next;
+    if (instructions.empty() || end != program_.code.size())
+      return badInput("there is no valid instruction at word ", end);
+
+    for (const Instruction &instruction : instructions)
+      startsInstruction_[instruction.position] = true;
+    for (const Instruction &instruction : instructions)
       if (Status status = check(instruction); !status.ok())
-        return status.at(concat(instruction.info->name, " at word ", position));
-      position = instruction.next;
-    }
+        return status.at(concat(instruction.info->name, " at word ", instruction.position));
 
     Opcode last = instructions.back().info->opcode;
     if (last != Opcode::Return && last != Opcode::Jump && last != Opcode::Branch)
@@ -38,20 +41,6 @@ public:
   }
 
 private:
-  Result<std::vector<Instruction>> decodeAll() {
-    std::vector<Instruction> instructions;
-    size_t position = 0;
-    do {
-      std::optional<Instruction> instruction = format::decode(program_.code, position);
-      if (!instruction)
-        return badInput("there is no valid instruction at word ", position);
-      startsInstruction_[position] = true;
-      instructions.push_back(*instruction);
-      position = instruction->next;
-    } while (position < program_.code.size());
-    return instructions;
-  }
-
   Status check(const Instruction &instruction) const {
     std::span<const uint32_t> operands = instruction.operands;
     for (size_t index = 0; index < operands.size(); ++index)

@@ -2,6 +2,7 @@
 
 #include "format/kernel_abi.h"
 #include "runtime/base/memory.h"
+#include "runtime/base/text.h"
 
 #include <algorithm>
 #include <cstring>
@@ -119,9 +120,8 @@ std::string disassembleVmvxKernel(Bytes image, uint64_t offsetBytes) {
   std::string text;
   for (const Instruction &instruction : instructionsOf(kernel)) {
     auto [opcode, type, lanes] = instruction.head;
-    std::string number = concat(instruction.position);
-    text.append(kPositionColumns - std::min(number.size(), kPositionColumns), ' ');
-    text += concat(number, "  ", infoOf(opcode).name);
+    text += concat(rightAligned(concat(instruction.position), kPositionColumns), "  ",
+                   infoOf(opcode).name);
     if (infoOf(opcode).types != Types::None)
       text +=
           concat(".", lanes == 1 ? "" : concat(lanes, "x"), kTypeNames[static_cast<size_t>(type)]);

@@ -1,16 +1,11 @@
 #include "runtime/vm/seeding.h"
 
+#include "runtime/base/forks.h"
+
 #include <cerrno>
-#include <pthread.h>
 #include <unistd.h>
 
 namespace tegula::runtime {
-namespace {
-
-uint32_t forkCount = 0;
-[[maybe_unused]] const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++forkCount; });
-
-} // namespace
 
 Status Seeding::prepareCall(States &states) {
   if (!isChosen_ && forksWhenSeeded_ != forkCount) {

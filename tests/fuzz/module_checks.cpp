@@ -42,10 +42,9 @@ private:
 };
 
 bool jumpsBack(const format::ProgramT &program) {
-  for (auto at = format::decode(program.code, 0); at; at = format::decode(program.code, at->next))
-    for (size_t index = 0; index < at->operands.size(); ++index)
-      if (at->info->operands[index] == format::OperandKind::Target &&
-          at->operands[index] < at->next)
+  for (const format::Instruction &at : format::decode(program.code))
+    for (size_t index = 0; index < at.operands.size(); ++index)
+      if (at.info->operands[index] == format::OperandKind::Target && at.operands[index] < at.next)
         return true;
   return false;
 }

@@ -6,7 +6,6 @@
 #include "tools/tegula/process_setup.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdio>
 
@@ -181,30 +180,16 @@ Result<double> Flags::amount(std::string_view name, double fallback) const {
   return text ? parseAmount(name, *text) : fallback;
 }
 
-std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> parts;
-  for (size_t start = text.find_first_not_of(separators); start != std::string_view::npos;) {
-    size_t end = text.find_first_of(separators, start);
-    parts.push_back(text.substr(start, end - start));
-    start = text.find_first_not_of(separators, end);
-  }
-  return parts;
-}
-
 Result<uint64_t> parseCount(std::string_view flag, std::string_view text) {
-  uint64_t number = 0;
-  auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end())
-    return badInput("--", flag, ": expected a whole number that is not negative, got '", text, "'");
-  return number;
+  if (std::optional<uint64_t> number = numberIn<uint64_t>(text))
+    return *number;
+  return badInput("--", flag, ": expected a whole number that is not negative, got '", text, "'");
 }
 
 Result<double> parseAmount(std::string_view flag, std::string_view text) {
-  double number = 0;
-  auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || !std::isfinite(number) || number < 0)
-    return badInput("--", flag, ": expected a number that is not negative, got '", text, "'");
-  return number;
+  if (auto number = numberIn<double>(text); number && std::isfinite(*number) && *number >= 0)
+    return *number;
+  return badInput("--", flag, ": expected a number that is not negative, got '", text, "'");
 }
 
 int runCommand(int argc, char **argv, const Syntax &syntax, Status (*carryOut)(const Flags &)) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/base/status.h"
+#include "runtime/base/text.h"
 
 #include <span>
 #include <vector>
@@ -13,6 +14,7 @@
 namespace tegula::iree {
 
 using runtime::Result;
+using runtime::split;
 using runtime::Status;
 
 struct FlagSpec {
@@ -67,9 +69,6 @@ private:
   std::vector<Flag> flags_;
   std::vector<std::string> positionals_;
 };
-
-/// The parts that are not empty.
-std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 
 Result<uint64_t> parseCount(std::string_view flag, std::string_view text);
 Result<double> parseAmount(std::string_view flag, std::string_view text);

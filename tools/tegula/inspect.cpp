@@ -23,16 +23,12 @@ const format::ProgramT &programOf(const Module &module, size_t function) {
   return *module.metadata().variants.front()->programs[function];
 }
 
-size_t codeBytesOf(const Module &module, const format::VariantT &variant) {
-  return variant.code_blob < 0 ? 0 : module.blob(variant.code_blob).size();
-}
-
 /// The text of each kernel, or none if they are machine code.
 std::vector<std::string> bytecodeOf(const Module &module, const format::VariantT &variant) {
   std::vector<std::string> texts;
   if (variant.architecture == format::vmvx::kArchitecture)
     for (const auto &kernel : variant.kernels)
-      texts.push_back(disassembleVmvxKernel(module.blob(variant.code_blob), kernel->entry_offset));
+      texts.push_back(disassembleVmvxKernel(module.codeOf(variant), kernel->entry_offset));
   return texts;
 }
 
@@ -78,7 +74,7 @@ Json functionAsJson(const Module &module, size_t function, const MemorySummary &
 
 Json variantAsJson(const Module &module, const format::VariantT &variant, bool withPrograms) {
   Json json = {{"target", variant.target},     {"architecture", variant.architecture},
-               {"features", variant.features}, {"code_bytes", codeBytesOf(module, variant)},
+               {"features", variant.features}, {"code_bytes", module.codeOf(variant).size()},
                {"kernels", Json::array()},     {"states", Json::array()}};
   for (const auto &parameter : variant.parameters)
     json["parameters"].push_back(
@@ -152,7 +148,7 @@ std::string variantAsText(const Module &module, const format::VariantT &variant,
   for (const std::string &feature : variant.features)
     text += " " + feature;
   text += concat("\n  code: ", counted(variant.kernels.size(), "kernel"), " in ",
-                 describeSize(codeBytesOf(module, variant)), "\n");
+                 describeSize(module.codeOf(variant).size()), "\n");
 
   for (const auto &state : variant.states)
     text += concat("  state ", state->name, ": ", describeSize(state->size_bytes), "\n");

@@ -2,11 +2,11 @@
 #include "tools/tegula/options.h"
 
 #include "runtime/api/tegula.h"
+#include "runtime/base/text.h"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 namespace tegula::tool {
@@ -85,9 +85,8 @@ void addCallOptions(CLI::App &app, Options &options) {
       ->delimiter(',')
       ->allow_extra_args(false);
   auto takeSeed = [&options](const std::string &text) {
-    const char *end = text.data() + text.size();
-    if (auto [rest, error] = std::from_chars(text.data(), end, options.seed.emplace());
-        error != std::errc() || rest != end)
+    options.seed = runtime::numberIn<uint64_t>(text);
+    if (!options.seed)
       throw CLI::ValidationError("--seed", "expected a whole number from 0 to 2^64 - 1");
   };
   app.add_option_function<std::string>("--seed", takeSeed,

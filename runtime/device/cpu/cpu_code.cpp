@@ -50,10 +50,7 @@ Result<CpuCode> CpuCode::load(const Module &module, const format::VariantT &vari
 
   CpuCode code;
   code.variant_ = &variant;
-  if (variant.code_blob < 0)
-    return code;
-
-  Bytes image = module.blob(variant.code_blob);
+  Bytes image = module.codeOf(variant);
   if (isBytecode(variant)) {
     for (const auto &kernel : variant.kernels)
       code.bytecode_.push_back(*format::vmvx::kernelAt(image, kernel->entry_offset));

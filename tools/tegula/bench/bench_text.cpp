@@ -1,3 +1,4 @@
+#include "runtime/base/text.h"
 #include "tools/tegula/bench/bench_report.h"
 
 #include <array>
@@ -37,7 +38,7 @@ std::string inBillions(double number) {
 std::string cells(std::initializer_list<std::string> texts, size_t columns) {
   std::string line;
   for (const std::string &text : texts)
-    line += concat(std::string(columns - std::min(text.size(), columns), ' '), text, " ");
+    line += runtime::rightAligned(text, columns) + " ";
   return line;
 }
 

@@ -3,11 +3,11 @@
 
 #include <pthread.h>
 
-namespace tegula::python {
+namespace tegula::runtime {
 
 /// How many forks lie behind this process.
 inline unsigned forkCount = 0;
 [[maybe_unused]] inline const int kCountsForks =
     pthread_atfork(nullptr, nullptr, [] { ++forkCount; });
 
-} // namespace tegula::python
+} // namespace tegula::runtime
