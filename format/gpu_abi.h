@@ -1,11 +1,11 @@
 // How the runtime launches a kernel on a GPU.
 //
-// A tile is a workgroup, of as many threads as the kernel's entry in the module says. The words of
-// a launch are those of kernel_abi.h, with the device's addresses. Scratch is for the whole launch,
-// not for one worker. Launches seem to run one after another, and denormals may be flushed.
+// A tile is a workgroup, of as many threads as the kernel's entry in the module says. The arguments
+// of a launch are those of kernel_abi.h, with the device's addresses. Scratch is for the whole
+// launch, not for one worker. Launches seem to run one after another, and denormals may be flushed.
 //
 // For CUDA, a kernel is a PTX module that ends in a zero byte. Its entry has the kernel's name, and
-// takes each word as a 64-bit parameter, and then the address of the scratch. Its tile is
+// takes each argument as a 64-bit parameter, and then the address of the scratch. Its tile is
 // `%ctaid.x`.
 //
 // For Vulkan, a kernel is a SPIR-V 1.5 module. It has no descriptors: `VulkanLaunch` is its push
@@ -24,12 +24,12 @@ constexpr std::string_view kVulkanArchitecture = "vulkan";
 constexpr const char *kVulkanEntryName = "main";
 
 struct VulkanLaunch {
-  /// The address of the words.
-  uint64_t words;
+  /// The address of the arguments.
+  uint64_t arguments;
   /// The tile of workgroup 0. A large launch takes several dispatches.
   uint64_t firstTile;
   uint64_t scratch;
-  /// The address of a 32-bit word that is zero unless a kernel has stored a failure there.
+  /// The address of a 32-bit integer that is zero unless a kernel has stored a failure there.
   uint64_t status;
 };
 

@@ -4,7 +4,7 @@
 // ranges of tiles and call the kernel once for each range, with the platform's C convention.
 //
 // The runtime promises:
-// - `words` has one word for each operand of the launch: a scalar's value or a buffer's address.
+// - `arguments` has 64 bits for each operand of the launch: a scalar's value or a buffer's address.
 // - A buffer is aligned to its element type (to a component, if that is complex). Constants, state,
 //   the arena and allocations start at multiples of 64 bytes; arguments and results need not.
 // - `scratch` is private to the worker, 64-byte aligned and as large as the launch asked. Its
@@ -24,12 +24,12 @@
 namespace tegula::format {
 
 /// Returns 0. Any other value stops the call and is reported as an internal error.
-using KernelFunction = int32_t (*)(const uint64_t *words, int64_t firstTile, int64_t endTile,
+using KernelFunction = int32_t (*)(const uint64_t *arguments, int64_t firstTile, int64_t endTile,
                                    void *scratch);
 
 constexpr size_t kBufferAlignment = 64;
 constexpr size_t kKernelStackBytes = size_t{256} << 10;
 
-static_assert(sizeof(void *) == sizeof(uint64_t), "an address must fill an argument word");
+static_assert(sizeof(void *) == sizeof(uint64_t), "an address must fill an argument");
 
 } // namespace tegula::format

@@ -6,7 +6,7 @@
 // same here, in each lane.
 //
 // A kernel is a header, its constants and its code, all in 32-bit words. A call has a *frame* of
-// bytes, and a register is an offset into it. The frame starts with the launch's argument words,
+// bytes, and a register is an offset into it. The frame starts with the launch's arguments,
 // then the first tile, the end tile and the address of the scratch (kernel_abi.h), 8 bytes each,
 // then a copy of the constants. The rest is undefined. The register that an instruction sets is
 // either one that it reads, of the same size, or apart from them all.
@@ -28,7 +28,7 @@ namespace tegula::format::vmvx {
 constexpr std::string_view kArchitecture = "vmvx";
 
 struct KernelHeader {
-  /// The number of words that each launch passes.
+  /// The number of arguments that each launch passes.
   uint32_t argumentCount;
   /// At most `kKernelStackBytes`.
   uint32_t frameBytes;
@@ -136,8 +136,8 @@ enum class OperandKind : uint8_t {
   Scalar,
   Flags,
   Flag,
-  Words,
-  Word,
+  Int64s,
+  Int64,
   Picks,
   OtherLanes,
   /// The number of the `Type` of the operand before it.
@@ -184,12 +184,12 @@ inline constexpr auto kOpcodes = std::to_array<OpcodeInfo>({
     {Broadcast, "broadcast", Integers, kOperands<Lanes, Scalar>},
     {Select, "select", Integers, kOperands<Lanes, Flags, Lanes, Lanes>},
     {Shuffle, "shuffle", Integers, kOperands<Lanes, Lanes, Picks>},
-    {Load, "load", Integers, kOperands<Lanes, Word, Word>},
-    {LoadMasked, "load_masked", Integers, kOperands<Lanes, Word, Word, Flags>},
-    {Gather, "gather", Integers, kOperands<Lanes, Word, Words, Flags>},
-    {Store, "store", Integers, kOperands<Lanes, Word, Word>},
-    {StoreMasked, "store_masked", Integers, kOperands<Lanes, Word, Word, Flags>},
-    {Scatter, "scatter", Integers, kOperands<Lanes, Word, Words, Flags>},
+    {Load, "load", Integers, kOperands<Lanes, Int64, Int64>},
+    {LoadMasked, "load_masked", Integers, kOperands<Lanes, Int64, Int64, Flags>},
+    {Gather, "gather", Integers, kOperands<Lanes, Int64, Int64s, Flags>},
+    {Store, "store", Integers, kOperands<Lanes, Int64, Int64>},
+    {StoreMasked, "store_masked", Integers, kOperands<Lanes, Int64, Int64, Flags>},
+    {Scatter, "scatter", Integers, kOperands<Lanes, Int64, Int64s, Flags>},
     {Add, "add", All, kBinary},
     {Subtract, "subtract", All, kBinary},
     {Multiply, "multiply", All, kBinary},
@@ -222,7 +222,7 @@ inline constexpr auto kOpcodes = std::to_array<OpcodeInfo>({
     {ConvertSigned, "convert_signed", All, kConversion},
     {ConvertUnsigned, "convert_unsigned", All, kConversion},
     {MultiplyMatrices, "multiply_matrices", All,
-     kOperands<Word, Word, Word, Word, Word, Word, Word, Word, Word, Word>},
+     kOperands<Int64, Int64, Int64, Int64, Int64, Int64, Int64, Int64, Int64, Int64>},
 });
 
 } // namespace table

@@ -38,7 +38,7 @@ target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGU
 target_include_directories(tegula_runtime SYSTEM PRIVATE ${TEGULA_VULKAN_HEADERS})
 target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-sections)
 
-# These mostly check headers, word messages or wait for a GPU,
+# These mostly check headers, write messages or wait for a GPU,
 # so their size matters more than their speed.
 set_source_files_properties(
   base/control_groups.cpp

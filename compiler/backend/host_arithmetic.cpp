@@ -171,7 +171,8 @@ private:
   }
 
   Registers multiplyExtended(uint32_t left, uint32_t right, bool isSigned) {
-    // With one factor at the top of its register, the upper word of the product is the upper half.
+    // With one factor at the top of its register, the upper 64 bits of the product are its upper
+    // half.
     uint32_t high = multiplyHigh(shift(ShiftLeft, left, kRegisterBits - bits_), right);
 
     // Read as unsigned, a negative factor is 2^bits too large, which adds the other one up here.

@@ -157,13 +157,14 @@ private:
   }
 
   void encode(tg::LaunchOp op) {
-    auto words = llvm::map_to_vector(op.getArguments(), [&](Value argument) {
+    auto arguments = llvm::map_to_vector(op.getArguments(), [&](Value argument) {
       return at(argument) | (isBuffer(argument) ? format::kBufferFlag : 0);
     });
     uint32_t tiles = op.getTiles() ? at(op.getTiles()) : constant(1);
     uint32_t scratchBytes = op.getScratchBytes() ? at(op.getScratchBytes()) : constant(0);
     assembler_.emit(Opcode::Launch,
-                    {symbols_.lookup(op.getKernelAttr().getAttr()), tiles, scratchBytes}, words);
+                    {symbols_.lookup(op.getKernelAttr().getAttr()), tiles, scratchBytes},
+                    arguments);
   }
 
   /// A buffer changes hands: the register that it came from lets go of it.

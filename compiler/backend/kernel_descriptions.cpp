@@ -26,23 +26,24 @@ constexpr StringLiteral kDescriptionsAttr = "tg.kernel_descriptions";
 /// `factor` times the kernel's arguments of those numbers.
 struct Product {
   double factor = 1;
-  SmallVector<unsigned, 2> words = {};
+  SmallVector<unsigned, 2> arguments = {};
 };
 using Sum = SmallVector<Product, 2>;
 
 Product operator*(Product left, const Product &right) {
   left.factor *= right.factor;
-  llvm::append_range(left.words, right.words);
-  llvm::sort(left.words);
+  llvm::append_range(left.arguments, right.arguments);
+  llvm::sort(left.arguments);
   return left;
 }
 
 void addTo(Sum &sum, const Product &product, double scale) {
-  auto *like = llvm::find_if(sum, [&](const Product &term) { return term.words == product.words; });
+  auto *like =
+      llvm::find_if(sum, [&](const Product &term) { return term.arguments == product.arguments; });
   if (like != sum.end())
     like->factor += scale * product.factor;
   else if (scale != 0)
-    sum.push_back({scale * product.factor, product.words});
+    sum.push_back({scale * product.factor, product.arguments});
 }
 
 RankedTensorType typeOf(Value tensor) {
@@ -197,16 +198,16 @@ private:
     return count;
   }
 
-  /// Each product is its factor, and then its words.
+  /// Each product is its factor, and then its arguments.
   ArrayAttr encode(ArrayRef<Product> products) {
     return builder_.getArrayAttr(llvm::map_to_vector(products, [&](const Product &product) {
       SmallVector<double> numbers = {product.factor};
-      llvm::append_range(numbers, product.words);
+      llvm::append_range(numbers, product.arguments);
       return Attribute(builder_.getDenseF64ArrayAttr(numbers));
     }));
   }
 
-  void describeTensor(Value tensor, unsigned word, bool isOutput, SmallVector<Attribute> &all) {
+  void describeTensor(Value tensor, unsigned argument, bool isOutput, SmallVector<Attribute> &all) {
     tensor = withSizes(tensor);
     isKnown_ = true;
     SmallVector<Product> sizes;
@@ -214,7 +215,7 @@ private:
       if (typeOf(tensor).isDynamicDim(dimension))
         sizes.push_back(productOf(knownSize(tensor, dimension)));
     if (isKnown_)
-      all.push_back(builder_.getDictionaryAttr({{"word", builder_.getI64IntegerAttr(word)},
+      all.push_back(builder_.getDictionaryAttr({{"argument", builder_.getI64IntegerAttr(argument)},
                                                 {"type", TypeAttr::get(tensor.getType())},
                                                 {"sizes", encode(sizes)},
                                                 {"output", builder_.getBoolAttr(isOutput)}}));
@@ -226,10 +227,10 @@ private:
       if (isa<RankedTensorType>(argument.getType()))
         describeTensor(argument, argument.getArgNumber(), /*isOutput=*/false, all);
 
-    unsigned nextWord = kernel_.getNumArguments();
+    unsigned nextArgument = kernel_.getNumArguments();
     for (auto [number, result] : llvm::enumerate(results())) {
       std::optional<unsigned> updated = updatedArgument(kernel_, number);
-      describeTensor(result, updated ? *updated : nextWord++, /*isOutput=*/true, all);
+      describeTensor(result, updated ? *updated : nextArgument++, /*isOutput=*/true, all);
     }
     return builder_.getArrayAttr(all);
   }
@@ -250,17 +251,17 @@ std::vector<std::unique_ptr<format::ProductT>> decodeProducts(ArrayAttr encoded)
       continue;
     format::ProductT &product = *products.emplace_back(std::make_unique<format::ProductT>());
     product.factor = numbers[0];
-    for (double word : numbers.asArrayRef().drop_front())
-      product.words.push_back(static_cast<uint32_t>(word));
+    for (double argument : numbers.asArrayRef().drop_front())
+      product.arguments.push_back(static_cast<uint32_t>(argument));
   }
   return products;
 }
 
 void addTensor(DictionaryAttr description, format::KernelT &kernel) {
-  auto word = description.getAs<IntegerAttr>("word");
+  auto argument = description.getAs<IntegerAttr>("argument");
   auto typeAttr = description.getAs<TypeAttr>("type");
   auto type = typeAttr ? dyn_cast<RankedTensorType>(typeAttr.getValue()) : nullptr;
-  if (!word || !type)
+  if (!argument || !type)
     return;
   Type element = type.getElementType();
   std::optional<format::ElementType> known =
@@ -269,7 +270,7 @@ void addTensor(DictionaryAttr description, format::KernelT &kernel) {
     return;
 
   auto &tensor = *kernel.tensors.emplace_back(std::make_unique<format::KernelTensorT>());
-  tensor.word = static_cast<uint32_t>(word.getValue().getLimitedValue());
+  tensor.argument = static_cast<uint32_t>(argument.getValue().getLimitedValue());
   tensor.is_output = description.get("output") == BoolAttr::get(type.getContext(), true);
   tensor.element_type = static_cast<uint8_t>(*known);
   for (int64_t size : type.getShape())

@@ -2,7 +2,7 @@
 //
 // JAX names a leaf of a pytree by its path from the function's own argument, as in
 // `params['h'][0]['w']`, while a checkpoint starts somewhere inside the tree: `h.0.w`. So the
-// leading words of a path may be left out, but the same number for all leaves of a tree: the one
+// leading parts of a path may be left out, but the same number for all leaves of a tree: the one
 // that finds the most. A tree is then bound as a whole, and a leaf that is not found is an error.
 #pragma once
 

@@ -68,16 +68,16 @@ public:
   explicit Guard(const Descriptor &socket) : socket_(socket) {}
 
   void beforeLaunch(const Launch &launch) override {
-    send(Event{Event::Kind::Launching, launch.kernel, std::ssize(launch.words)});
-    sendBytes(std::as_bytes(launch.words));
-    std::vector<Operand> operands(launch.words.size());
+    send(Event{Event::Kind::Launching, launch.kernel, std::ssize(launch.arguments)});
+    sendBytes(std::as_bytes(launch.arguments));
+    std::vector<Operand> operands(launch.arguments.size());
     if (!receiveAll(socket_, std::as_writable_bytes(std::span(operands))))
       _exit(0);
 
     for (size_t number = 0; number < operands.size(); ++number) {
       if (operands[number].start == Operand::Start::Scalar)
         continue;
-      standIn(number, operands[number], launch.words[number]);
+      standIn(number, operands[number], launch.arguments[number]);
       launch.sizes[number] = operands[number].sizeBytes;
     }
   }
@@ -139,8 +139,8 @@ private:
     GuardedBuffer copy;
   };
 
-  void standIn(size_t number, const Operand &operand, uint64_t &word) {
-    auto *original = reinterpret_cast<std::byte *>(word);
+  void standIn(size_t number, const Operand &operand, uint64_t &argument) {
+    auto *original = reinterpret_cast<std::byte *>(argument);
     GuardedBuffer copy(operand.sizeBytes);
     std::span<std::byte> bytes = copy.bytes();
     if (operand.start == Operand::Start::Poison)
@@ -151,7 +151,7 @@ private:
     }
     if (!operand.isWritten)
       copy.protect(PROT_READ);
-    word = reinterpret_cast<uint64_t>(bytes.data());
+    argument = reinterpret_cast<uint64_t>(bytes.data());
     standIns_.push_back(
         {static_cast<int64_t>(number), operand.isWritten != 0, original, std::move(copy)});
   }

@@ -6,8 +6,8 @@
 //
 // The conversation goes over a socket, in these structures and raw bytes:
 //
-//     child:   Event{Launching, kernel, word count}, the words
-//     parent:  an Operand for each word
+//     child:   Event{Launching, kernel, argument count}, the arguments
+//     parent:  an Operand for each argument
 //     child:   the bytes of the operands that are Copied; it then runs the kernel
 //     child:   Event{Finished}, the bytes of the operands that are written;  or Event{Strayed}
 //     ...
@@ -28,7 +28,7 @@ struct Event {
   Kind kind = Kind::Failed;
   /// A kernel, the operand that an access strayed from, or a `StatusCode`.
   int64_t subject = 0;
-  /// The number of words, the offset of the access, or the length of the message that follows.
+  /// The number of arguments, the offset of the access, or the length of the message that follows.
   int64_t amount = 0;
 };
 

@@ -55,7 +55,7 @@ Tensors randomArguments(func::FuncOp function, std::span<const runtime::Paramete
   return arguments;
 }
 
-Result<std::vector<runtime::Tensor>> readValues(std::span<const std::string> words,
+Result<std::vector<runtime::Tensor>> readValues(std::span<const std::string> tokens,
                                                 std::string_view role,
                                                 std::span<const runtime::Parameter> parameters) {
   auto slotAt = [&](size_t number) -> runtime::ValueSlot {
@@ -63,7 +63,7 @@ Result<std::vector<runtime::Tensor>> readValues(std::span<const std::string> wor
       return {runtime::concat(role, " ", number), std::nullopt};
     return {describeParameter(role, number, parameters[number]), parameters[number].type};
   };
-  TEGULA_ASSIGN(auto values, runtime::findValues(words, slotAt));
+  TEGULA_ASSIGN(auto values, runtime::findValues(tokens, slotAt));
   if (values.size() != parameters.size())
     return runtime::badInput("expected ", runtime::counted(parameters.size(), role), ", got ",
                              values.size());

@@ -180,14 +180,14 @@ private:
       return blame(kHostCulprit,
                    concat("the module launches ", name, " with ", event.amount, " operands"));
 
-    std::vector<uint64_t> words(operands_.size());
-    TEGULA_TRY(receiveValues(std::span(words)));
-    TEGULA_TRY(checkScalars(words));
-    TEGULA_TRY(checkDisjoint(words));
+    std::vector<uint64_t> arguments(operands_.size());
+    TEGULA_TRY(receiveValues(std::span(arguments)));
+    TEGULA_TRY(checkScalars(arguments));
+    TEGULA_TRY(checkDisjoint(arguments));
     TEGULA_TRY(blameUnlessOk(kHostCulprit, module_.send(std::as_bytes(std::span(operands_)))));
     for (auto [number, operand] : llvm::enumerate(operands_))
       if (operand.start == Operand::Start::Copied)
-        TEGULA_TRY(checkContent(concat("operand ", number), words[number], argument(number),
+        TEGULA_TRY(checkContent(concat("operand ", number), arguments[number], argument(number),
                                 operand.sizeBytes));
 
     TEGULA_TRY(await(Event::Kind::Finished).status());
@@ -195,20 +195,20 @@ private:
       if (!operand.isWritten)
         continue;
       TEGULA_TRY(receive(writableBytes(results[llvm::find(written, number) - written.begin()])));
-      writes_.push_back(
-          {words[number], static_cast<uint64_t>(operand.sizeBytes), report_.launchCount, launch});
+      writes_.push_back({arguments[number], static_cast<uint64_t>(operand.sizeBytes),
+                         report_.launchCount, launch});
     }
     ++report_.launchCount;
     return {};
   }
 
-  Status checkScalars(ArrayRef<uint64_t> words) {
+  Status checkScalars(ArrayRef<uint64_t> arguments) {
     for (auto [number, datum] : llvm::enumerate(kernelCall_->arguments)) {
       const auto *expected = std::get_if<reference::Number>(&datum);
       if (!expected || expected->error != 0)
         continue;
       reference::Element type(kernelCall_->kernel.getArgumentTypes()[number]);
-      reference::Number got = type.load(reinterpret_cast<const char *>(&words[number]));
+      reference::Number got = type.load(reinterpret_cast<const char *>(&arguments[number]));
       if (type.distance(got, *expected) != 0)
         return blame(kHostCulprit, concat("operand ", number, " should be ", expected->integer,
                                           ", and is ", got.integer));
@@ -217,9 +217,9 @@ private:
   }
 
   /// The kernel gets copies of its buffers, so it would not come to harm by this itself.
-  Status checkDisjoint(ArrayRef<uint64_t> words) {
+  Status checkDisjoint(ArrayRef<uint64_t> arguments) {
     auto bytesOf = [&](size_t number) {
-      return runtime::Bytes(reinterpret_cast<const std::byte *>(words[number]),
+      return runtime::Bytes(reinterpret_cast<const std::byte *>(arguments[number]),
                             operands_[number].sizeBytes);
     };
     for (auto [number, operand] : llvm::enumerate(operands_))

@@ -111,7 +111,7 @@ void HeldArray::holdArgument(nb::handle value, const tegula_parameter &parameter
   if (holdAsItIs(value, dtype) || holdAsItIs(takeShortcut(value, elementType_), dtype))
     return;
 
-  // A wrong type is passed on, for the runtime to refuse in its own words.
+  // A wrong type is passed on, for the runtime to refuse with its own message.
   nb::object array = callPython(imports.asArgument, value, dtype, path);
   if (nb::object given = nb::getattr(array, imports.dtypeName); !given.is(dtype))
     elementType_ = nb::cast<int32_t>(callPython(imports.elementTypeOf, given, path));

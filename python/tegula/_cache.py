@@ -49,7 +49,7 @@ def _machine() -> list[str]:
 
 def _key_of(job: Job) -> str:
     compiler = (BIN / "tegula-compile").stat()
-    facts = (compiler.st_size, compiler.st_mtime_ns, _machine(), job.words(Path()))
+    facts = (compiler.st_size, compiler.st_mtime_ns, _machine(), job.tokens(Path()))
     key = hashlib.sha256(repr(facts).encode())
     for name, pieces in job.files():
         content = hashlib.sha256()

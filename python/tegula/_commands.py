@@ -13,11 +13,11 @@ from tegula._errors import InternalError, ResourceError, error_for
 BIN = Path(__file__).parent / "bin"
 
 
-def run_command(name: str, words: Sequence[str]) -> bytes:
+def run_command(name: str, tokens: Sequence[str]) -> bytes:
     """Gives what it printed, or raises what it complained of."""
     try:
         ended = subprocess.run(
-            [BIN / name, *words],
+            [BIN / name, *tokens],
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )

@@ -171,10 +171,10 @@ def _marked(function: Any, mark: str) -> set[int | str]:
 def _identifiers(names: Sequence[str]) -> list[str]:
     chosen: list[str] = []
     for name in names:
-        word = name if name.isidentifier() else re.sub(r"\W+|^(?=\d)", "_", name.rstrip("]"))
-        while word in chosen or keyword.iskeyword(word) or not word:
-            word += "_"
-        chosen.append(word)
+        identifier = name if name.isidentifier() else re.sub(r"\W+|^(?=\d)", "_", name.rstrip("]"))
+        while identifier in chosen or keyword.iskeyword(identifier) or not identifier:
+            identifier += "_"
+        chosen.append(identifier)
     return chosen
 
 

@@ -43,30 +43,30 @@ class Job:
         if interfaces := self.interfaces():
             yield "metadata", [_trees.encode(interfaces)]
 
-    def words(self, folder: Path) -> list[str]:
+    def tokens(self, folder: Path) -> list[str]:
         """The command line, for the files in `folder`."""
-        words = [word for name, value in self.options.items() for word in self._flags(name, value)]
+        tokens = [token for name, value in self.options.items() for token in self._flags(name, value)]
         if any(program.weights for program in self.programs.values()):
             if self.options.get("external_parameters"):
                 raise InputError(
                     "external_parameters: this model holds its weights itself; only those that it "
                     "takes as arguments can stay in files"
                 )
-            words.append(f"--parameters={folder / 'weights'}")
+            tokens.append(f"--parameters={folder / 'weights'}")
         if self.interfaces():
-            words.append(f"--metadata={folder / 'metadata'}")
+            tokens.append(f"--metadata={folder / 'metadata'}")
 
-        words.append("--")
+        tokens.append("--")
         for number, (name, program) in enumerate(self.programs.items()):
             model = program.model
             path = model.absolute() if isinstance(model, Path) else folder / f"model{number}"
             function = name or ("main" if program.interface else None)
-            words.append(f"{function}={path}" if function else str(path))
-        return words
+            tokens.append(f"{function}={path}" if function else str(path))
+        return tokens
 
     def run(self, folder: Path) -> Path:
         """Compiles in `folder`, and gives the module's path there."""
-        words = ["compile", f"--output={folder / 'module'}", *self.words(folder)]
+        tokens = ["compile", f"--output={folder / 'module'}", *self.tokens(folder)]
         try:
             for name, pieces in self.files():
                 with (folder / name).open("wb") as file:
@@ -75,7 +75,7 @@ class Job:
             raise ResourceError(f"cannot write in {folder}: {error.strerror}") from None
 
         try:
-            run_command("tegula-compile", words)
+            run_command("tegula-compile", tokens)
         except Error as error:  # The folder will be gone by the time that this is read.
             raise type(error)(str(error).replace(f"{folder}{os.sep}model", "model ")) from None
         return folder / "module"

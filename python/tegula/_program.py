@@ -40,7 +40,7 @@ class Example:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     dynamic: Mapping[Argument, Sequence[str | None]] = field(default_factory=dict)
     max_input_shape: Mapping[Argument, Sequence[int | None]] = field(default_factory=dict)
-    # The first word of the weights' names. It keeps those of several models apart.
+    # The first part of the weights' names. It keeps those of several models apart.
     weight_prefix: str = "weights"
     # The keys of `dynamic` that have met an array.
     used: set[Argument] = field(default_factory=set)

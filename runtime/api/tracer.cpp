@@ -26,9 +26,9 @@ private:
                               step.name.empty() ? "" : " (" + step.name + ")",
                               areOutputs ? " outputs" : " inputs", " ===\n");
     for (const auto &tensor : variant_.kernels[launch.kernel]->tensors) {
-      std::optional<TensorType> type = typeInLaunch(*tensor, launch.words);
+      std::optional<TensorType> type = typeInLaunch(*tensor, launch.arguments);
       if (type && tensor->is_output == areOutputs) {
-        const auto *data = reinterpret_cast<const std::byte *>(launch.words[tensor->word]);
+        const auto *data = reinterpret_cast<const std::byte *>(launch.arguments[tensor->argument]);
         text += formatTensor({type->element, type->shape, data}) + "\n";
       }
     }

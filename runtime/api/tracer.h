@@ -12,7 +12,7 @@ namespace tegula::runtime {
 /// Whether some launch of the variant asks to be traced.
 bool isTraced(const format::VariantT &variant);
 
-/// Null unless it is. The words of a launch must be addresses that the CPU can read.
+/// Null unless it is. The arguments of a launch must be addresses that the CPU can read.
 std::unique_ptr<LaunchObserver> makeTracer(const format::VariantT &variant);
 
 } // namespace tegula::runtime

@@ -19,8 +19,8 @@ namespace {
 
 constexpr std::string_view kArchitecture = "x86_64";
 
-/// The words of CPUID's answers that hold feature bits.
-enum class Word : uint8_t {
+/// The registers of CPUID's answers that hold feature bits.
+enum class Mask : uint8_t {
   Leaf1C,
   Leaf1D,
   Leaf7B,
@@ -30,7 +30,7 @@ enum class Word : uint8_t {
   Leaf7Sub1D,
   ExtendedC
 };
-using enum Word;
+using enum Mask;
 
 /// Bits of XCR0: the registers that the operating system must save for a feature to be usable.
 constexpr uint32_t kYmm = 0x06;
@@ -38,7 +38,7 @@ constexpr uint32_t kZmm = 0xe6;
 
 struct Feature {
   std::string_view name;
-  Word word;
+  Mask mask;
   uint32_t bit;
   uint32_t savedState = 0;
 };
@@ -117,7 +117,7 @@ Answer askCpu(uint32_t leaf, uint32_t subleaf) {
 }
 
 struct Abilities {
-  std::array<uint32_t, 8> words;
+  std::array<uint32_t, 8> masks;
   uint32_t savedState = 0;
 };
 
@@ -137,7 +137,7 @@ Abilities detectAbilities() {
 bool isPresent(const Feature &feature) {
   // In a virtual machine each CPUID traps, so they are asked once.
   static const Abilities kAbilities = detectAbilities();
-  return (kAbilities.words[static_cast<size_t>(feature.word)] >> feature.bit & 1) != 0 &&
+  return (kAbilities.masks[static_cast<size_t>(feature.mask)] >> feature.bit & 1) != 0 &&
          (kAbilities.savedState & feature.savedState) == feature.savedState;
 }
 
@@ -145,10 +145,10 @@ bool isPresent(const Feature &feature) {
 
 constexpr std::string_view kArchitecture = "aarch64";
 
-/// A bit of one of the two words of capabilities that Linux gives every process.
+/// A bit of one of the two masks of capabilities that Linux gives every process.
 struct Feature {
   std::string_view name;
-  unsigned long word;
+  unsigned long mask;
   uint32_t bit;
 };
 
@@ -168,7 +168,7 @@ constexpr auto kFeatures = std::to_array<Feature>({
 });
 
 bool isPresent(const Feature &feature) {
-  return (getauxval(feature.word) >> feature.bit & 1) != 0;
+  return (getauxval(feature.mask) >> feature.bit & 1) != 0;
 }
 
 #endif

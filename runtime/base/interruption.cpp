@@ -39,40 +39,40 @@ uintptr_t instructionAddress(const ucontext_t &context) {
 } // namespace
 
 void Interruption::endCall() {
-  uint32_t word = kInCall;
-  while (!word_.compare_exchange_weak(word, 0, std::memory_order_acquire)) {
-    if (word >= kOneRequester)
+  uint32_t state = kInCall;
+  while (!state_.compare_exchange_weak(state, 0, std::memory_order_acquire)) {
+    if (state >= kOneRequester)
       sched_yield();
-    word %= kOneRequester;
+    state %= kOneRequester;
   }
 }
 
 bool Interruption::request(uint32_t kind) {
-  uint32_t word = word_.load();
+  uint32_t state = state_.load();
   do {
-    if ((word & kInCall) == 0)
+    if ((state & kInCall) == 0)
       return false;
-  } while (!word_.compare_exchange_weak(word, (word | kind) + kOneRequester));
+  } while (!state_.compare_exchange_weak(state, (state | kind) + kOneRequester));
 
   int error = errno;
   alert(caller_);
   errno = error;
-  word_ -= kOneRequester;
+  state_ -= kOneRequester;
   return true;
 }
 
 bool Interruption::serve() {
   bool isCaller = pthread_equal(pthread_self(), caller_) != 0;
   while (isCaller &&
-         (word_.fetch_and(~kInterrupted) & (kCancelled | kInterrupted)) == kInterrupted) {
+         (state_.fetch_and(~kInterrupted) & (kCancelled | kInterrupted)) == kInterrupted) {
     // The handler may call other sessions, whose kernels have escapes of their own.
     void *escape = pthread_getspecific(escapeKey());
     pthread_setspecific(escapeKey(), nullptr);
     if (handler_.decide && handler_.decide(handler_.context))
-      word_ |= kCancelled;
+      state_ |= kCancelled;
     pthread_setspecific(escapeKey(), escape);
   }
-  return (word_ & kCancelled) != 0;
+  return (state_ & kCancelled) != 0;
 }
 
 Status Interruption::cancelled() {

@@ -35,7 +35,7 @@ public:
   /// The calling thread brackets each call with these.
   void beginCall() {
     caller_ = pthread_self();
-    word_.store(kInCall, std::memory_order_release);
+    state_.store(kInCall, std::memory_order_release);
   }
   void endCall();
 
@@ -45,7 +45,7 @@ public:
 
   /// Whether a thread of the call must stop its work. On the calling thread, it runs the handler.
   bool shouldStop() {
-    return (word_.load(std::memory_order_relaxed) & (kCancelled | kInterrupted)) != 0 && serve();
+    return (state_.load(std::memory_order_relaxed) & (kCancelled | kInterrupted)) != 0 && serve();
   }
   Status check() { return shouldStop() ? cancelled() : Status(); }
 
@@ -70,7 +70,7 @@ private:
   static constexpr uint32_t kInCall = 1;
   static constexpr uint32_t kCancelled = 2;
   static constexpr uint32_t kInterrupted = 4;
-  /// The rest of the word counts those who are alerting the caller. The call waits for them, so
+  /// The rest of the state counts those who are alerting the caller. The call waits for them, so
   /// that its thread still exists.
   static constexpr uint32_t kOneRequester = 8;
 
@@ -94,7 +94,7 @@ private:
   bool request(uint32_t kind);
   bool serve();
 
-  std::atomic<uint32_t> word_ = 0;
+  std::atomic<uint32_t> state_ = 0;
   pthread_t caller_ = {};
   InterruptHandler handler_;
 };

@@ -1,6 +1,6 @@
 // What the runtime needs from a GPU's driver. cuda/ and vulkan/ each provide it.
 //
-// Work is handed over as a *recording* of many commands, which runs with no word from the host in
+// Work is handed over as a *recording* of many commands, which runs without the host stepping in
 // between, and can be run again for the price of one launch. Threads may share a GPU; they take
 // turns. Its addresses are unlike any of the host's, and the host cannot touch them.
 #pragma once
@@ -16,28 +16,28 @@ namespace tegula::runtime {
 struct GpuCommand {
   enum class Kind : uint8_t { Launch, Copy, Fill };
 
-  struct Word {
+  struct Argument {
     uint64_t value = 0;
     uint64_t sizeBytes = Launch::kScalar;
     bool isWritten = false;
 
     [[nodiscard]] bool isBuffer() const { return sizeBytes != Launch::kScalar; }
-    auto operator<=>(const Word &) const = default;
+    auto operator<=>(const Argument &) const = default;
   };
 
   Kind kind = Kind::Launch;
   uint32_t kernel = 0;
   /// The tiles of a launch, or the bytes of a fill's pattern.
   uint64_t count = 0;
-  /// Of a launch: its words, and then its scratch. Of a copy: the target, and a source that does
-  /// not overlap it. Of a fill: the target, and the pattern.
-  std::vector<Word> words;
+  /// Of a launch: its arguments, and then its scratch. Of a copy: the target, and a source that
+  /// does not overlap it. Of a fill: the target, and the pattern.
+  std::vector<Argument> arguments;
 
   auto operator<=>(const GpuCommand &) const = default;
 };
 
-/// A recording has at most so many words in all its commands.
-constexpr size_t kMostRecordedWords = size_t{1} << 16;
+/// A recording has at most so many arguments in all its commands.
+constexpr size_t kMostRecordedArguments = size_t{1} << 16;
 
 class GpuRecording {
 public:

@@ -8,10 +8,10 @@
 namespace tegula::runtime {
 namespace {
 
-using Word = GpuCommand::Word;
+using Argument = GpuCommand::Argument;
 
 /// A program whose commands never repeat must not fill the driver with recordings.
-constexpr size_t kMostKeptWords = 8 * kMostRecordedWords;
+constexpr size_t kMostKeptArguments = 8 * kMostRecordedArguments;
 constexpr size_t kMostRecordings = 4096;
 
 /// A recording cannot be stopped, so this bounds how long a cancelled call goes on.
@@ -19,7 +19,7 @@ constexpr double kMostRecordedSeconds = 0.04;
 /// A guess, for a GPU that is software.
 constexpr double kEmulationSlowdown = 200;
 
-Word wordOf(Bytes buffer, bool isWritten) {
+Argument argumentOf(Bytes buffer, bool isWritten) {
   return {reinterpret_cast<uintptr_t>(buffer.data()), buffer.size(), isWritten};
 }
 
@@ -30,8 +30,8 @@ double estimateSeconds(const format::KernelT &kernel, const Launch &launch) {
   constexpr double kBytesPerSecond = 2e11;
   constexpr double kLaunchSeconds = 2e-6;
   return kLaunchSeconds +
-         std::max(evaluateSum(kernel.operations, launch.words) / kOperationsPerSecond,
-                  evaluateSum(kernel.bytes, launch.words) / kBytesPerSecond);
+         std::max(evaluateSum(kernel.operations, launch.arguments) / kOperationsPerSecond,
+                  evaluateSum(kernel.bytes, launch.arguments) / kBytesPerSecond);
 }
 
 } // namespace
@@ -43,10 +43,11 @@ Status GpuLauncher::launch(const Launch &launch) {
 
   GpuCommand command{
       GpuCommand::Kind::Launch, launch.kernel, static_cast<uint64_t>(launch.tileCount), {}};
-  command.words.reserve(launch.words.size() + 1);
-  for (size_t word = 0; word < launch.words.size(); ++word)
-    command.words.push_back({launch.words[word], launch.sizes[word], mayWrite(kernel, word)});
-  command.words.push_back(wordOf(scratch_.bytes().first(launch.scratchBytes), true));
+  command.arguments.reserve(launch.arguments.size() + 1);
+  for (size_t argument = 0; argument < launch.arguments.size(); ++argument)
+    command.arguments.push_back(
+        {launch.arguments[argument], launch.sizes[argument], mayWrite(kernel, argument)});
+  command.arguments.push_back(argumentOf(scratch_.bytes().first(launch.scratchBytes), true));
   TEGULA_TRY(add(std::move(command)));
 
   pendingSeconds_ +=
@@ -58,7 +59,8 @@ Status GpuLauncher::copy(std::span<std::byte> to, Bytes from) {
   if (to.empty() || to.data() == from.data())
     return {};
   auto copyOf = [](Bytes target, Bytes source) {
-    return GpuCommand{GpuCommand::Kind::Copy, 0, 0, {wordOf(target, true), wordOf(source, false)}};
+    return GpuCommand{
+        GpuCommand::Kind::Copy, 0, 0, {argumentOf(target, true), argumentOf(source, false)}};
   };
   if (!overlap(to, from))
     return add(copyOf(to, from));
@@ -72,9 +74,9 @@ Status GpuLauncher::copy(std::span<std::byte> to, Bytes from) {
 Status GpuLauncher::fill(std::span<std::byte> to, Bytes pattern) {
   if (to.empty())
     return {};
-  Word value;
+  Argument value;
   std::memcpy(&value.value, pattern.data(), pattern.size());
-  return add({GpuCommand::Kind::Fill, 0, pattern.size(), {wordOf(to, true), value}});
+  return add({GpuCommand::Kind::Fill, 0, pattern.size(), {argumentOf(to, true), value}});
 }
 
 Status GpuLauncher::read(std::span<std::byte> host, Bytes from) {
@@ -108,11 +110,12 @@ void GpuLauncher::release(std::byte *address, size_t sizeBytes) {
 }
 
 Status GpuLauncher::add(GpuCommand command) {
-  if (command.words.size() > kMostRecordedWords)
-    return resourceFailure("a launch on a GPU can have at most ", kMostRecordedWords, " operands");
-  if (pendingWords_ + command.words.size() > kMostRecordedWords)
+  if (command.arguments.size() > kMostRecordedArguments)
+    return resourceFailure("a launch on a GPU can have at most ", kMostRecordedArguments,
+                           " operands");
+  if (pendingArguments_ + command.arguments.size() > kMostRecordedArguments)
     TEGULA_TRY(finish());
-  pendingWords_ += command.words.size();
+  pendingArguments_ += command.arguments.size();
   pending_.push_back(std::move(command));
   return {};
 }
@@ -123,15 +126,15 @@ Status GpuLauncher::runPending() {
   pendingSeconds_ = 0;
   uint64_t releaseCount = gpu().releaseCount();
   if (std::exchange(releaseCount_, releaseCount) != releaseCount ||
-      recordedWords_ > kMostKeptWords || recordings_.size() > kMostRecordings) {
+      recordedArguments_ > kMostKeptArguments || recordings_.size() > kMostRecordings) {
     recordings_.clear();
-    recordedWords_ = 0;
+    recordedArguments_ = 0;
   }
 
   auto &[commands, recording] = *recordings_.try_emplace(std::exchange(pending_, {})).first;
-  size_t wordCount = std::exchange(pendingWords_, 0);
+  size_t argumentCount = std::exchange(pendingArguments_, 0);
   if (!recording) {
-    recordedWords_ += wordCount;
+    recordedArguments_ += argumentCount;
     TEGULA_ASSIGN(recording, code_.kernels->record(commands));
   }
   return recording->run();

@@ -41,13 +41,13 @@ private:
 
   const GpuCode &code_;
   std::vector<GpuCommand> pending_;
-  size_t pendingWords_ = 0;
+  size_t pendingArguments_ = 0;
   double pendingSeconds_ = 0;
   /// Of work that had to run where no failure could be reported.
   Status failure_;
 
   std::map<std::vector<GpuCommand>, std::unique_ptr<GpuRecording>> recordings_;
-  size_t recordedWords_ = 0;
+  size_t recordedArguments_ = 0;
   uint64_t releaseCount_ = 0;
 
   std::vector<std::pair<Bytes, Bytes>> originals_;

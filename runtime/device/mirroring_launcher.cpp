@@ -8,35 +8,37 @@ namespace {
 constexpr size_t kMarginBytes = size_t{16} << 10;
 constexpr std::byte kMark{0x7b};
 
-std::span<std::byte> bufferAt(const Launch &launch, size_t word) {
-  return {reinterpret_cast<std::byte *>(launch.words[word]), launch.sizes[word]};
+std::span<std::byte> bufferAt(const Launch &launch, size_t argument) {
+  return {reinterpret_cast<std::byte *>(launch.arguments[argument]), launch.sizes[argument]};
 }
 
 } // namespace
 
 Status MirroringLauncher::launch(const Launch &launch) {
-  std::vector<uint64_t> words(launch.words.begin(), launch.words.end());
-  mirrors_.resize(std::max(mirrors_.size(), words.size()));
-  auto mirrorAt = [&](size_t word) {
-    return mirrors_[word].bytes().first(launch.sizes[word] + 2 * kMarginBytes);
+  std::vector<uint64_t> arguments(launch.arguments.begin(), launch.arguments.end());
+  mirrors_.resize(std::max(mirrors_.size(), arguments.size()));
+  auto mirrorAt = [&](size_t argument) {
+    return mirrors_[argument].bytes().first(launch.sizes[argument] + 2 * kMarginBytes);
   };
 
-  for (size_t word = 0; word < words.size(); ++word) {
-    if (launch.sizes[word] == Launch::kScalar)
+  for (size_t argument = 0; argument < arguments.size(); ++argument) {
+    if (launch.sizes[argument] == Launch::kScalar)
       continue;
-    TEGULA_TRY(mirrors_[word].reserve(launch.sizes[word] + 2 * kMarginBytes, device_.heap()));
-    TEGULA_TRY(copyIn(mirrorAt(word), bufferAt(launch, word)));
-    words[word] = reinterpret_cast<uintptr_t>(mirrors_[word].data() + kMarginBytes);
+    TEGULA_TRY(
+        mirrors_[argument].reserve(launch.sizes[argument] + 2 * kMarginBytes, device_.heap()));
+    TEGULA_TRY(copyIn(mirrorAt(argument), bufferAt(launch, argument)));
+    arguments[argument] = reinterpret_cast<uintptr_t>(mirrors_[argument].data() + kMarginBytes);
   }
 
   Launch mirrored = launch;
-  mirrored.words = words;
+  mirrored.arguments = arguments;
   TEGULA_TRY(device_.launch(mirrored));
   TEGULA_TRY(device_.finish());
 
-  for (size_t word = 0; word < words.size(); ++word)
-    if (launch.sizes[word] != Launch::kScalar)
-      TEGULA_TRY(copyOut(mirrorAt(word), bufferAt(launch, word)).at(concat("operand ", word)));
+  for (size_t argument = 0; argument < arguments.size(); ++argument)
+    if (launch.sizes[argument] != Launch::kScalar)
+      TEGULA_TRY(
+          copyOut(mirrorAt(argument), bufferAt(launch, argument)).at(concat("operand ", argument)));
   return {};
 }
 

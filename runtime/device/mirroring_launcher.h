@@ -23,7 +23,7 @@ private:
 
   GpuCode code_;
   GpuLauncher device_;
-  /// One for each word.
+  /// One for each argument.
   std::vector<Memory> mirrors_;
   Memory received_;
 };

@@ -37,9 +37,9 @@ Result<Tensor> StoredParameter::load(const TensorType &expected) const {
   return loadAs(expected.element).at(placeOf(*this));
 }
 
-std::vector<std::string> wordsOfPath(std::string_view name) {
-  std::vector<std::string_view> words = split(name, "./[]'\"\\");
-  return {words.begin(), words.end()};
+std::vector<std::string> partsOfPath(std::string_view name) {
+  std::vector<std::string_view> parts = split(name, "./[]'\"\\");
+  return {parts.begin(), parts.end()};
 }
 
 Result<ParameterFiles> ParameterFiles::open(std::span<const std::string> paths) {
@@ -73,18 +73,18 @@ Status ParameterFiles::add(StoredParameter parameter) {
   auto [known, isNew] = byName_.emplace(parameter.name, parameters_.size());
   if (!isNew)
     return badInput(placeOf(parameter), " is also in ", parameters_[known->second].path);
-  byPath_.emplace(wordsOfPath(parameter.name), parameters_.size());
+  byPath_.emplace(partsOfPath(parameter.name), parameters_.size());
   parameters_.push_back(std::move(parameter));
   return {};
 }
 
 const StoredParameter *ParameterFiles::find(const std::string &name) const {
   auto found = byName_.find(name);
-  return found != byName_.end() ? &parameters_[found->second] : find(wordsOfPath(name));
+  return found != byName_.end() ? &parameters_[found->second] : find(partsOfPath(name));
 }
 
-const StoredParameter *ParameterFiles::find(std::span<const std::string> words) const {
-  auto [first, end] = byPath_.equal_range({words.begin(), words.end()});
+const StoredParameter *ParameterFiles::find(std::span<const std::string> parts) const {
+  auto [first, end] = byPath_.equal_range({parts.begin(), parts.end()});
   return first != end && std::next(first) == end ? &parameters_[first->second] : nullptr;
 }
 

@@ -4,7 +4,7 @@
 // so one that nobody asks for may be of a type that Tegula lacks.
 //
 // Tools spell the same path in many ways: `h.0.w`, `h/0/w`, `h[0]['w']`. A name is looked up as it
-// is first, and then by the words of its path.
+// is first, and then by the parts of its path.
 #pragma once
 
 #include "runtime/io/tensor.h"
@@ -31,8 +31,8 @@ struct StoredParameter {
 using StoredParameters = std::vector<StoredParameter>;
 using SharedFile = std::shared_ptr<const InputFile>;
 
-/// The words of a path, whatever separates them.
-std::vector<std::string> wordsOfPath(std::string_view name);
+/// The parts of a path, whatever separates them.
+std::vector<std::string> partsOfPath(std::string_view name);
 
 class ParameterFiles {
 public:
@@ -41,7 +41,7 @@ public:
 
   /// Null if there is none, or if several have that path.
   [[nodiscard]] const StoredParameter *find(const std::string &name) const;
-  [[nodiscard]] const StoredParameter *find(std::span<const std::string> words) const;
+  [[nodiscard]] const StoredParameter *find(std::span<const std::string> parts) const;
 
   /// In the order of the files.
   [[nodiscard]] const StoredParameters &all() const { return parameters_; }

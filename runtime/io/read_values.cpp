@@ -11,10 +11,10 @@ class ValueFinder {
 public:
   explicit ValueFinder(const std::function<ValueSlot(size_t)> &slotAt) : slotAt_(slotAt) {}
 
-  Result<std::vector<Value>> find(std::span<const std::string> words) {
-    for (const std::string &word : words) {
+  Result<std::vector<Value>> find(std::span<const std::string> tokens) {
+    for (const std::string &token : tokens) {
       Status status =
-          word.find_first_of("@+*") == 0 ? addArrays(word[0], word.substr(1)) : addTyped(word);
+          token.find_first_of("@+*") == 0 ? addArrays(token[0], token.substr(1)) : addTyped(token);
       if (status.ok())
         continue;
       ValueSlot slot = nextSlot();
@@ -87,10 +87,10 @@ private:
     return {};
   }
 
-  Status addTyped(const std::string &word) {
-    size_t equals = word.find('=');
-    TEGULA_ASSIGN(TensorType type, parseTensorType(std::string_view(word).substr(0, equals)));
-    std::string text = equals == std::string::npos ? "" : word.substr(equals + 1);
+  Status addTyped(const std::string &token) {
+    size_t equals = token.find('=');
+    TEGULA_ASSIGN(TensorType type, parseTensorType(std::string_view(token).substr(0, equals)));
+    std::string text = equals == std::string::npos ? "" : token.substr(equals + 1);
     if (text.starts_with('@'))
       return addRaw(type, text.substr(1));
 
@@ -109,9 +109,9 @@ private:
 
 } // namespace
 
-Result<std::vector<Value>> findValues(std::span<const std::string> words,
+Result<std::vector<Value>> findValues(std::span<const std::string> tokens,
                                       const std::function<ValueSlot(size_t)> &slotAt) {
-  return ValueFinder(slotAt).find(words);
+  return ValueFinder(slotAt).find(tokens);
 }
 
 } // namespace tegula::runtime

@@ -31,8 +31,8 @@ struct ValueSlot {
   std::optional<TensorType> type;
 };
 
-/// `slotAt` is asked about each value by its position, since one word may give many.
-Result<std::vector<Value>> findValues(std::span<const std::string> words,
+/// `slotAt` is asked about each value by its position, since one token may give many.
+Result<std::vector<Value>> findValues(std::span<const std::string> tokens,
                                       const std::function<ValueSlot(size_t)> &slotAt);
 
 } // namespace tegula::runtime

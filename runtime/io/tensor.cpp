@@ -19,9 +19,9 @@ void clearSpareBits(const format::ElementInfo &info, std::span<std::byte> data) 
                : byte & static_cast<std::byte>((1 << info.bits) - 1);
 }
 
-void swapByteOrder(size_t wordBytes, std::span<std::byte> data) {
-  for (size_t start = 0; start < data.size(); start += wordBytes)
-    std::ranges::reverse(data.subspan(start, wordBytes));
+void swapByteOrder(size_t componentBytes, std::span<std::byte> data) {
+  for (size_t start = 0; start < data.size(); start += componentBytes)
+    std::ranges::reverse(data.subspan(start, componentBytes));
 }
 
 /// Walks the result in order, and the source with an index that counts like an odometer.

@@ -29,18 +29,18 @@ fs::path identityOf(const std::string &path) {
 }
 
 std::vector<FilePlan> planFiles(std::span<const TensorView> results,
-                                std::span<const std::string> words) {
+                                std::span<const std::string> tokens) {
   std::vector<FilePlan> plans;
   for (size_t index = 0; index < results.size(); ++index) {
-    if (words[index].size() < 2)
+    if (tokens[index].size() < 2)
       continue;
-    std::string path = words[index].substr(1);
+    std::string path = tokens[index].substr(1);
     fs::path identity = identityOf(path);
 
     auto plan = std::ranges::find(plans, identity, &FilePlan::identity);
     if (plan == plans.end())
       plan = plans.insert(plan, {path, identity});
-    if (words[index].starts_with('@')) {
+    if (tokens[index].starts_with('@')) {
       plan->keepsEarlierContent = false;
       plan->results.clear();
     }
@@ -82,16 +82,16 @@ Result<OutputFile> writeFile(const FilePlan &plan) {
 
 } // namespace
 
-Status checkOutputWord(const std::string &word) {
-  if (word.empty() || word == "-" || (word.size() > 1 && word.find_first_of("@+") == 0))
+Status checkOutputToken(const std::string &token) {
+  if (token.empty() || token == "-" || (token.size() > 1 && token.find_first_of("@+") == 0))
     return {};
-  return badInput("expected @FILE, +FILE, - or nothing, found '", word, "'");
+  return badInput("expected @FILE, +FILE, - or nothing, found '", token, "'");
 }
 
-Status writeResults(std::span<const TensorView> results, std::span<const std::string> words) {
+Status writeResults(std::span<const TensorView> results, std::span<const std::string> tokens) {
   // The reader of a FIFO may wait for its end before it opens the next one.
   std::vector<OutputFile> waiting;
-  for (const FilePlan &plan : planFiles(results, words)) {
+  for (const FilePlan &plan : planFiles(results, tokens)) {
     TEGULA_ASSIGN(OutputFile file, writeFile(plan));
     if (file.isDirect())
       TEGULA_TRY(file.commit());
@@ -100,7 +100,7 @@ Status writeResults(std::span<const TensorView> results, std::span<const std::st
   }
 
   for (size_t index = 0; index < results.size(); ++index)
-    if (words[index] == "-")
+    if (tokens[index] == "-")
       TEGULA_TRY(print(resultLine(index, results[index])));
 
   for (OutputFile &file : waiting)

@@ -11,12 +11,12 @@
 
 namespace tegula::runtime {
 
-/// Refuses a word that is none of these, so that a command can do so before any long work.
-Status checkOutputWord(const std::string &word);
+/// Refuses a token that is none of these, so that a command can do so before any long work.
+Status checkOutputToken(const std::string &token);
 
-/// There is one word for each result. No file is replaced until all have been written, so a failed
+/// There is one token for each result. No file is replaced until all have been written, so a failed
 /// write leaves every earlier file as it was.
-Status writeResults(std::span<const TensorView> results, std::span<const std::string> words);
+Status writeResults(std::span<const TensorView> results, std::span<const std::string> tokens);
 
 /// The line that shows a result, such as "result[0]: 2xf32=1 2".
 std::string resultLine(size_t index, const TensorView &result, uint64_t mostElements = UINT64_MAX);

@@ -38,31 +38,33 @@ LaunchSteps findLaunchSteps(const format::VariantT &variant) {
 }
 
 double evaluateSum(std::span<const std::unique_ptr<format::ProductT>> products,
-                   std::span<const uint64_t> words) {
+                   std::span<const uint64_t> arguments) {
   double sum = 0;
   for (const auto &product : products) {
     double value = product->factor;
-    for (uint32_t word : product->words)
-      value *= word < words.size() ? static_cast<double>(static_cast<int64_t>(words[word])) : 0;
+    for (uint32_t argument : product->arguments)
+      value *= argument < arguments.size()
+                   ? static_cast<double>(static_cast<int64_t>(arguments[argument]))
+                   : 0;
     sum += value;
   }
   return sum;
 }
 
-bool mayWrite(const format::KernelT &kernel, size_t word) {
+bool mayWrite(const format::KernelT &kernel, size_t argument) {
   bool isDescribed = false;
   for (const auto &tensor : kernel.tensors) {
-    if (tensor->word == word && tensor->is_output)
+    if (tensor->argument == argument && tensor->is_output)
       return true;
-    isDescribed |= tensor->word == word;
+    isDescribed |= tensor->argument == argument;
   }
   return !isDescribed;
 }
 
 std::optional<TensorType> typeInLaunch(const format::KernelTensorT &tensor,
-                                       std::span<const uint64_t> words) {
+                                       std::span<const uint64_t> arguments) {
   std::optional<ElementType> element = format::elementTypeNumbered(tensor.element_type);
-  if (!element || tensor.word >= words.size() ||
+  if (!element || tensor.argument >= arguments.size() ||
       std::cmp_not_equal(std::ranges::count(tensor.shape, format::kDynamicSize),
                          tensor.sizes.size()))
     return std::nullopt;
@@ -72,7 +74,7 @@ std::optional<TensorType> typeInLaunch(const format::KernelTensorT &tensor,
   for (int64_t &size : type.shape) {
     if (size != format::kDynamicSize)
       continue;
-    double value = evaluateSum(std::span(tensor.sizes).subspan(next++, 1), words);
+    double value = evaluateSum(std::span(tensor.sizes).subspan(next++, 1), arguments);
     size = value >= 0 && value < kLargestSize ? static_cast<int64_t>(value) : -1;
   }
   return sizeBytesOf(type.element, type.shape).ok() ? std::optional(type) : std::nullopt;

@@ -32,9 +32,9 @@ uint64_t registerBytes(const Instruction &instruction, size_t index) {
     return lanes;
   case OperandKind::Flag:
     return 1;
-  case OperandKind::Words:
+  case OperandKind::Int64s:
     return lanes * sizeof(uint64_t);
-  case OperandKind::Word:
+  case OperandKind::Int64:
     return sizeof(uint64_t);
   case OperandKind::Picks:
     return lanes * sizeof(uint16_t);
@@ -77,7 +77,7 @@ std::string operandAsText(const Kernel &kernel, const Instruction &instruction, 
   Bytes constants = std::as_bytes(kernel.constants);
   uint64_t place = word - kernel.header.constantsOffsetBytes();
   uint64_t sizeBytes = registerBytes(instruction, index);
-  bool isOneLane = kind == OperandKind::Scalar || kind == OperandKind::Word ||
+  bool isOneLane = kind == OperandKind::Scalar || kind == OperandKind::Int64 ||
                    (instruction.head.lanes == 1 && kind == OperandKind::Lanes);
   if (!isOneLane || isFloat(instruction.head.type) || !fitsIn(place, sizeBytes, constants.size()))
     return concat("%", word);

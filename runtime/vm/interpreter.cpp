@@ -281,23 +281,25 @@ Status Interpreter::launch(Operands operands) {
     return internalError("there are ", tileCount, " tiles and ", scratchBytes, " bytes of scratch");
 
   Interruption *interruption = &interruption_;
-  words_.clear();
+  launchArguments_.clear();
   sizes_.clear();
   for (uint32_t item : listAfter(operands, 3)) {
     if (item & format::kBufferFlag) {
       const Buffer &buffer = buffers_[item - format::kBufferFlag];
-      if (buffer.isIrreversible && mayWrite(*variant_.kernels[operands[0]], words_.size()))
+      if (buffer.isIrreversible &&
+          mayWrite(*variant_.kernels[operands[0]], launchArguments_.size()))
         interruption = nullptr;
-      words_.push_back(reinterpret_cast<uintptr_t>(buffer.bytes.data()));
+      launchArguments_.push_back(reinterpret_cast<uintptr_t>(buffer.bytes.data()));
       sizes_.push_back(buffer.bytes.size());
     } else {
-      words_.push_back(scalars_[item]);
+      launchArguments_.push_back(scalars_[item]);
       sizes_.push_back(Launch::kScalar);
     }
   }
 
-  Launch request{operands[0],  tileCount,   static_cast<uint64_t>(scratchBytes), words_, sizes_,
-                 operands - 1, interruption};
+  Launch request{operands[0],      tileCount, static_cast<uint64_t>(scratchBytes),
+                 launchArguments_, sizes_,    operands - 1,
+                 interruption};
   if (!observer_) {
     TEGULA_TRY(launcher_.launch(request));
     return interruption_.check();

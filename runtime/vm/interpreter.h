@@ -89,7 +89,7 @@ private:
   const format::ProgramT *program_ = nullptr;
   std::vector<int64_t> scalars_;
   std::vector<Buffer> buffers_;
-  std::vector<uint64_t> words_;
+  std::vector<uint64_t> launchArguments_;
   std::vector<uint64_t> sizes_;
 
   /// Workers read it, so it shares its cache lines with nothing that a call writes.

@@ -14,7 +14,7 @@
 namespace tegula::runtime {
 
 struct Launch {
-  /// Among `sizes`, for a word that is no buffer.
+  /// Among `sizes`, for an argument that is no buffer.
   static constexpr uint64_t kScalar = UINT64_MAX;
 
   /// An index into the variant's kernels.
@@ -24,8 +24,8 @@ struct Launch {
   /// For each worker, or on a GPU for the whole launch.
   uint64_t scratchBytes;
   /// An observer may point the buffers among them at copies.
-  std::span<uint64_t> words;
-  /// For each word, the bytes of its buffer.
+  std::span<uint64_t> arguments;
+  /// For each argument, the bytes of its buffer.
   std::span<uint64_t> sizes = {};
   /// Its place in the host program, which tells apart the dispatches of one kernel.
   const uint32_t *instruction = nullptr;

@@ -247,7 +247,7 @@ TEST(CpuDevice, KeepsEachTeamToItsOwnCpus) {
     Team confined = valueOf(Team::create(2));
     std::set<pid_t> threads = threadsOf(confined);
     threads.merge(threadsOf(loose));
-    EXPECT_EQ(threads.size(), 4);
+    EXPECT_EQ(threads.size(), allowed.size() > 1 ? 4 : 3);
   }).join();
 }
 

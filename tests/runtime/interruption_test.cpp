@@ -10,7 +10,7 @@ namespace {
 
 using Counter = std::atomic<int64_t>;
 
-// A kernel that adds 1 to the counter in its first word, and then never ends.
+// A kernel that adds 1 to the counter in its first argument, and then never ends.
 #if defined(__x86_64__)
 // mov (%rdi), %rax; lock incq (%rax); jmp .
 constexpr std::array<uint8_t, 9> kEndless = {0x48, 0x8b, 0x07, 0xf0, 0x48, 0xff, 0x00, 0xeb, 0xfe};
@@ -144,8 +144,8 @@ protected:
   static constexpr int64_t kTileCount = 1000;
 
   void start(uint64_t stateBytes) {
-    auto count = [](const uint64_t *words, int64_t firstTile, int64_t endTile, void *) {
-      seen = *reinterpret_cast<Counter *>(words[1]) += endTile - firstTile;
+    auto count = [](const uint64_t *arguments, int64_t firstTile, int64_t endTile, void *) {
+      seen = *reinterpret_cast<Counter *>(arguments[1]) += endTile - firstTile;
       if (shouldCancel)
         session->interruption().cancel();
       return 0;

@@ -11,12 +11,12 @@
 namespace tegula::runtime {
 namespace {
 
-using Words = std::vector<std::string>;
+using Tokens = std::vector<std::string>;
 using enum ElementType;
 
-Result<std::vector<Tensor>> readTensors(const Words &words, std::optional<TensorType> type = {}) {
+Result<std::vector<Tensor>> readTensors(const Tokens &tokens, std::optional<TensorType> type = {}) {
   auto slotAt = [&](size_t index) { return ValueSlot{concat("value ", index), type}; };
-  TEGULA_ASSIGN(std::vector<Value> values, findValues(words, slotAt));
+  TEGULA_ASSIGN(std::vector<Value> values, findValues(tokens, slotAt));
   std::vector<Tensor> tensors;
   for (const Value &value : values) {
     TEGULA_ASSIGN(Tensor tensor, value.load());
@@ -26,8 +26,8 @@ Result<std::vector<Tensor>> readTensors(const Words &words, std::optional<Tensor
 }
 
 /// The values as they are printed, or else the message.
-std::string shown(const Words &words, std::optional<TensorType> type = {}) {
-  Result<std::vector<Tensor>> tensors = readTensors(words, std::move(type));
+std::string shown(const Tokens &tokens, std::optional<TensorType> type = {}) {
+  Result<std::vector<Tensor>> tensors = readTensors(tokens, std::move(type));
   if (!tensors.ok())
     return tensors.status().message();
   std::string text;
@@ -145,7 +145,7 @@ TEST_F(ValueFiles, HoldEveryElementType) {
     std::string text = concat("2x3x", info.name, "=1");
     std::vector<Tensor> tensors = valueOf(readTensors({text}));
     std::vector views(2, tensors[0].view());
-    ASSERT_TRUE(succeeds(writeResults(views, Words{"@" + path("a.npy"), "@" + path("a.bin")})));
+    ASSERT_TRUE(succeeds(writeResults(views, Tokens{"@" + path("a.npy"), "@" + path("a.bin")})));
 
     EXPECT_EQ(read("a.npy").size(), 128 + 6 * info.sizeBytes());
     EXPECT_EQ(shown({"@" + path("a.npy")}, TensorType{info.type, {}}), shown({text}));
@@ -157,8 +157,8 @@ TEST_F(ValueFiles, HoldSeveralArrays) {
   std::vector<Tensor> tensors = valueOf(readTensors({"3xi8=1", "f64=2", "0xi32"}));
   std::vector views = {tensors[0].view(), tensors[1].view(), tensors[2].view()};
   std::string file = path("a.npy");
-  ASSERT_TRUE(succeeds(writeResults(views, Words{"@" + file, "+" + path("./a.npy"), ""})));
-  ASSERT_TRUE(succeeds(writeResults(views, Words{"", "", "+" + file})));
+  ASSERT_TRUE(succeeds(writeResults(views, Tokens{"@" + file, "+" + path("./a.npy"), ""})));
+  ASSERT_TRUE(succeeds(writeResults(views, Tokens{"", "", "+" + file})));
 
   EXPECT_EQ(shown({"*" + file}), "3xi8=1 1 1; f64=2; 0xi32=");
   EXPECT_EQ(shown({"@" + file, "+" + file, "@" + file}), "3xi8=1 1 1; f64=2; 3xi8=1 1 1");
@@ -172,7 +172,7 @@ TEST_F(ValueFiles, HoldSeveralArrays) {
 TEST_F(ValueFiles, AreAllKeptIfOneCannotBeWritten) {
   std::vector<Tensor> tensors = valueOf(readTensors({"i8=1"}));
   std::vector views(2, tensors[0].view());
-  Words outputs = {"@" + write("kept", "earlier"), "@" + path("absent/file")};
+  Tokens outputs = {"@" + write("kept", "earlier"), "@" + path("absent/file")};
   EXPECT_TRUE(fails(writeResults(views, outputs), "absent/file"));
   EXPECT_EQ(read("kept"), "earlier");
   EXPECT_EQ(fileCount(), 1);
@@ -181,8 +181,8 @@ TEST_F(ValueFiles, AreAllKeptIfOneCannotBeWritten) {
 TEST_F(ValueFiles, AreAppendedOnlyToWholeArrays) {
   std::vector<Tensor> tensors = valueOf(readTensors({"i8=1"}));
   std::vector views(1, tensors[0].view());
-  for (const std::string &earlier : Words{"notes", npyHeader(F32, {})}) {
-    EXPECT_TRUE(fails(writeResults(views, Words{"+" + write("a.npy", earlier)}), "cannot append"));
+  for (const std::string &earlier : Tokens{"notes", npyHeader(F32, {})}) {
+    EXPECT_TRUE(fails(writeResults(views, Tokens{"+" + write("a.npy", earlier)}), "cannot append"));
     EXPECT_EQ(read("a.npy"), earlier);
   }
 }

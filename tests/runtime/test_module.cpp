@@ -12,10 +12,10 @@ namespace tegula::runtime {
 namespace {
 
 #if defined(__x86_64__)
-constexpr std::array<uint8_t, 2> kJumpToFirstWord = {0xff, 0x27}; // jmp *(%rdi)
+constexpr std::array<uint8_t, 2> kJumpToFirstArgument = {0xff, 0x27}; // jmp *(%rdi)
 #else
-constexpr std::array<uint32_t, 2> kJumpToFirstWord = {0xf9400010,
-                                                      0xd61f0200}; // ldr x16, [x0]; br x16
+constexpr std::array<uint32_t, 2> kJumpToFirstArgument = {0xf9400010,
+                                                          0xd61f0200}; // ldr x16, [x0]; br x16
 #endif
 
 std::unique_ptr<format::ParameterT> parameterOf(const std::string &text) {
@@ -32,9 +32,10 @@ std::unique_ptr<format::ParameterT> parameterOf(const std::string &text) {
   return parameter;
 }
 
-int32_t doubleElements(const uint64_t *words, int64_t firstTile, int64_t endTile, void *) {
+int32_t doubleElements(const uint64_t *arguments, int64_t firstTile, int64_t endTile, void *) {
   for (int64_t tile = firstTile; tile < endTile; ++tile)
-    reinterpret_cast<float *>(words[2])[tile] = 2 * reinterpret_cast<const float *>(words[1])[tile];
+    reinterpret_cast<float *>(arguments[2])[tile] =
+        2 * reinterpret_cast<const float *>(arguments[1])[tile];
   return 0;
 }
 
@@ -52,7 +53,7 @@ TestModule::TestModule(const std::vector<std::string> &arguments,
   auto &variant = *metadata_.variants.emplace_back(std::make_unique<format::VariantT>());
   variant.target = "test";
   variant.architecture = hostArchitecture();
-  variant.code_blob = static_cast<int32_t>(addBlob(std::as_bytes(std::span(kJumpToFirstWord))));
+  variant.code_blob = static_cast<int32_t>(addBlob(std::as_bytes(std::span(kJumpToFirstArgument))));
   variant.kernels.emplace_back(std::make_unique<format::KernelT>())->name = "jump";
 }
 

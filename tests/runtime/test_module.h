@@ -1,7 +1,7 @@
 // Builds modules by hand, so that the runtime is tested without the compiler.
 //
-// A test module has one kernel of machine code, which jumps to the address in its first argument
-// word. Any C++ function can therefore be launched.
+// A test module has one kernel of machine code, which jumps to the address in its first
+// argument. Any C++ function can therefore be launched.
 #pragma once
 
 #include "format/assembler.h"
@@ -22,7 +22,7 @@ public:
   uint32_t scalar(Opcode opcode, uint32_t first, uint32_t second);
   uint32_t buffer(Opcode opcode, uint32_t operand, const std::vector<uint32_t> &list = {});
 
-  /// The kernel finds `operands` in its words from 1 on.
+  /// The kernel finds `operands` in its arguments from 1 on.
   void launch(format::KernelFunction kernel, uint32_t tiles, int64_t scratchBytes,
               std::vector<uint32_t> operands);
 

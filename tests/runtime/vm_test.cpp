@@ -220,9 +220,9 @@ TEST(Interpreter, GivesEachSessionItsOwnState) {
 TEST(Launch, GivesEachWorkerPrivateAlignedScratch) {
   EXPECT_TRUE(succeeds(runBody([](TestModule &m) {
     auto kernel = [](const uint64_t *, int64_t firstTile, int64_t, void *scratch) -> int32_t {
-      std::span words(static_cast<int64_t *>(scratch), 10000);
-      std::ranges::fill(words, firstTile);
-      return isAligned(scratch, 64) && std::ranges::count(words, firstTile) == 10000 ? 0 : 1;
+      std::span numbers(static_cast<int64_t *>(scratch), 10000);
+      std::ranges::fill(numbers, firstTile);
+      return isAligned(scratch, 64) && std::ranges::count(numbers, firstTile) == 10000 ? 0 : 1;
     };
     m.launch(kernel, m.constant(1), 80000, {});
     m.launch(kernel, m.constant(1000), 80000, {});

@@ -60,11 +60,11 @@ TEST(Vmvx, RunsAndPrintsAKernel) {
                                                       "    12  return\n");
 
   std::vector<float> numbers = {1, 2, 3, 4, 5, 6};
-  std::array<uint64_t, 1> words = {reinterpret_cast<uintptr_t>(numbers.data())};
+  std::array<uint64_t, 1> arguments = {reinterpret_cast<uintptr_t>(numbers.data())};
   vmvx::Kernel kernel = *vmvx::kernelAt(bytesOf(image), 0);
   Interruption none;
   EXPECT_NE(interpretKernel(kernel, {}, 1, 2, nullptr, none), 0);
-  EXPECT_EQ(interpretKernel(kernel, words, 1, 2, nullptr, none), 0);
+  EXPECT_EQ(interpretKernel(kernel, arguments, 1, 2, nullptr, none), 0);
   EXPECT_EQ(numbers, (std::vector<float>{1, 4, 6, 8, 10, 6}));
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 using namespace runtime;
 using format::ElementKind;
-using Words = std::vector<std::string>;
+using Tokens = std::vector<std::string>;
 
 constexpr auto kCallFlags = std::to_array<FlagSpec>({
     {"module module_file", "FILE",
@@ -56,28 +56,28 @@ std::string driverOf(const Flags &flags) {
   return device.substr(0, device.find(':'));
 }
 
-Status addThreads(const Flags &flags, Words &words) {
+Status addThreads(const Flags &flags, Tokens &tokens) {
   TEGULA_ASSIGN(uint64_t count, flags.count("task_topology_group_count", 0));
   TEGULA_ASSIGN(uint64_t mostCount, flags.count("task_topology_max_group_count", 0));
-  Words cpus = flags.items("task_topology_cpu_ids");
+  Tokens cpus = flags.items("task_topology_cpu_ids");
   if (count == 0 && cpus.empty() && mostCount != 0)
     count = std::min<uint64_t>(mostCount, usableCoreCount(allowedCpus()));
 
   if (count != 0)
-    words.push_back(concat("--threads=", count));
+    tokens.push_back(concat("--threads=", count));
   for (const std::string &cpu : cpus)
-    words.push_back("--cpus=" + cpu);
+    tokens.push_back("--cpus=" + cpu);
   return {};
 }
 
-Status addDevice(const Flags &flags, Words &words) {
+Status addDevice(const Flags &flags, Tokens &tokens) {
   std::string driver = driverOf(flags);
   if (driver == "local-task") {
-    words.emplace_back("--device=cpu");
-    return addThreads(flags, words);
+    tokens.emplace_back("--device=cpu");
+    return addThreads(flags, tokens);
   }
   if (driver == "local-sync") {
-    words.insert(words.end(), {"--device=cpu", "--threads=1"});
+    tokens.insert(tokens.end(), {"--device=cpu", "--threads=1"});
     return {};
   }
   if (driver != "cuda" && driver != "vulkan")
@@ -86,32 +86,32 @@ Status addDevice(const Flags &flags, Words &words) {
 
   std::string device = flags.value("device").value_or("");
   std::vector<std::string_view> parts = split(device, ":/");
-  words.push_back(concat("--device=", driver, parts.size() > 1 ? concat(":", parts[1]) : ""));
+  tokens.push_back(concat("--device=", driver, parts.size() > 1 ? concat(":", parts[1]) : ""));
   return {};
 }
 
 /// Tegula finds a parameter by its name alone.
-std::string withoutScope(const std::string &word) {
+std::string withoutScope(const std::string &token) {
   std::error_code ignored;
-  return std::filesystem::exists(word, ignored) ? word : word.substr(word.find('=') + 1);
+  return std::filesystem::exists(token, ignored) ? token : token.substr(token.find('=') + 1);
 }
 
 bool isInteger(const format::ElementInfo &info) {
   return info.kind != ElementKind::Float && info.kind != ElementKind::Complex;
 }
 
-std::string translateValue(const std::string &word, ElementType wanted) {
+std::string translateValue(const std::string &token, ElementType wanted) {
   const format::ElementInfo &info = infoOf(wanted);
-  size_t equals = std::min(word.find('='), word.size());
-  Result<TensorType> type = parseTensorType(std::string_view(word).substr(0, equals));
+  size_t equals = std::min(token.find('='), token.size());
+  Result<TensorType> type = parseTensorType(std::string_view(token).substr(0, equals));
   if (!type.ok())
-    return word.find_first_of("x=@") == std::string::npos ? concat(info.name, "=", word) : word;
+    return token.find_first_of("x=@") == std::string::npos ? concat(info.name, "=", token) : token;
 
   const format::ElementInfo &given = infoOf(type->element);
   bool isAlike = given.bits == info.bits || (wanted == ElementType::I1 && given.bits == 8);
   if (isInteger(info) && given.kind == ElementKind::Signed && isAlike)
-    return toString(wanted, type->shape) + word.substr(equals);
-  return word;
+    return toString(wanted, type->shape) + token.substr(equals);
+  return token;
 }
 
 } // namespace
@@ -121,24 +121,24 @@ Syntax makeCallSyntax(std::string_view usage) {
 }
 
 Result<tool::Options> optionsFor(const Flags &flags) {
-  Words modules = flags.values("module");
+  Tokens modules = flags.values("module");
   if (modules.size() != 1)
     return badInput("expected one --module=FILE, got ", modules.size());
   if (!flags.positionals().empty())
     return badInput("expected only flags, got '", flags.positionals().front(), "'");
 
-  Words words = {"run"};
-  TEGULA_TRY(addDevice(flags, words));
+  Tokens tokens = {"run"};
+  TEGULA_TRY(addDevice(flags, tokens));
   if (std::string mode = flags.value("module_mode").value_or("preload"); mode == "mmap")
-    words.emplace_back("--map");
+    tokens.emplace_back("--map");
   else if (mode != "preload")
     return badInput("--module_mode: expected preload or mmap, got '", mode, "'");
   if (std::string function = flags.value("function").value_or(""); !function.empty())
-    words.push_back("--function=" + function);
-  for (const std::string &word : flags.values("parameters"))
-    words.push_back("--parameters=" + withoutScope(word));
-  words.insert(words.end(), {"--", modules.front()});
-  return tool::parseOptions(words);
+    tokens.push_back("--function=" + function);
+  for (const std::string &token : flags.values("parameters"))
+    tokens.push_back("--parameters=" + withoutScope(token));
+  tokens.insert(tokens.end(), {"--", modules.front()});
+  return tool::parseOptions(tokens);
 }
 
 Result<tool::Invocation> prepareCall(const Flags &flags, Module module, tool::Options &options) {
@@ -154,13 +154,14 @@ Result<tool::Invocation> prepareCall(const Flags &flags, Module module, tool::Op
   return tool::Invocation::prepare(options, std::move(module));
 }
 
-Words translateValues(Words words, std::span<const Parameter> parameters) {
-  // After a word for many values, there is no telling which parameter a word is for.
+Tokens translateValues(Tokens tokens, std::span<const Parameter> parameters) {
+  // After a token for many values, there is no telling which parameter a token is for.
   for (size_t index = 0;
-       index < std::min(words.size(), parameters.size()) && !words[index].starts_with('*'); ++index)
-    if (!words[index].starts_with('+'))
-      words[index] = translateValue(words[index], parameters[index].type.element);
-  return words;
+       index < std::min(tokens.size(), parameters.size()) && !tokens[index].starts_with('*');
+       ++index)
+    if (!tokens[index].starts_with('+'))
+      tokens[index] = translateValue(tokens[index], parameters[index].type.element);
+  return tokens;
 }
 
 void printStatistics(const Flags &flags) {

@@ -18,7 +18,7 @@ Result<tool::Invocation> prepareCall(const Flags &flags, runtime::Module module,
 
 /// Values in Tegula's syntax. IREE also takes a bare number for a scalar, and tells no integers
 /// apart by their sign.
-std::vector<std::string> translateValues(std::vector<std::string> words,
+std::vector<std::string> translateValues(std::vector<std::string> tokens,
                                          std::span<const runtime::Parameter> parameters);
 
 /// On standard error, if the flags ask for it. IREE prints them once everything is freed.

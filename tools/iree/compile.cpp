@@ -10,7 +10,7 @@ namespace {
 
 using runtime::badInput;
 using runtime::concat;
-using Words = std::vector<std::string>;
+using Tokens = std::vector<std::string>;
 
 /// IREE has had several ways to tile, and a script may turn one off and another on.
 constexpr std::array<std::string_view, 3> kTilingFlags = {
@@ -100,50 +100,50 @@ std::string placeOfDispatch(std::string place) {
   return place;
 }
 
-void addGraphSwitches(const Flags &flags, Words &words) {
+void addGraphSwitches(const Flags &flags, Tokens &tokens) {
   if (std::ranges::any_of(kTilingFlags, [&](auto name) { return flags.isOff(name); }) &&
       std::ranges::none_of(kTilingFlags, [&](auto name) { return flags.isOn(name); }))
-    words.emplace_back("--no-data-tiling");
+    tokens.emplace_back("--no-data-tiling");
   if (flags.isOff("iree-opt-const-eval") || flags.isOff("iree-opt-const-expr-hoisting"))
-    words.emplace_back("--no-constant-evaluation");
+    tokens.emplace_back("--no-constant-evaluation");
 }
 
 /// Scripts give all their flags again when they resume, also those whose work is done.
-void addSwitches(const Flags &flags, std::string_view from, Words &words) {
+void addSwitches(const Flags &flags, std::string_view from, Tokens &tokens) {
   if (from.empty() && flags.isOn("iree-input-demote-f64-to-f32"))
-    words.emplace_back("--demote-f64");
+    tokens.emplace_back("--demote-f64");
   if (from.empty() && flags.isOn("iree-input-demote-i64-to-i32"))
-    words.emplace_back("--demote-i64");
+    tokens.emplace_back("--demote-i64");
   if (from.empty() || from == "imported")
-    addGraphSwitches(flags, words);
+    addGraphSwitches(flags, tokens);
   if (!from.empty() && from != "imported" && from != "graph")
     return;
 
   if (std::string place = flags.value("iree-flow-break-dispatch").value_or(""); !place.empty())
-    words.push_back("--break-dispatch=" + placeOfDispatch(place));
+    tokens.push_back("--break-dispatch=" + placeOfDispatch(place));
   if (flags.isOn("iree-flow-trace-dispatch-tensors"))
-    words.emplace_back("--trace-dispatches");
+    tokens.emplace_back("--trace-dispatches");
 }
 
 Status compile(const Flags &flags) {
   TEGULA_TRY(checkInputType(flags));
   TEGULA_ASSIGN(std::string_view from, formFor(flags, "compile-from", "start"));
   TEGULA_ASSIGN(std::string_view to, outputFormFor(flags));
-  TEGULA_ASSIGN(Words targets, targetsFor(flags));
+  TEGULA_ASSIGN(Tokens targets, targetsFor(flags));
   if (to.empty())
     return runCompilerWith({"opt"}, flags);
   if (to == "module" && targets.empty())
     return badInput("say what to compile for, as --iree-hal-target-backends=llvm-cpu");
 
-  Words words = {"compile", concat("--compile-to=", to)};
+  Tokens tokens = {"compile", concat("--compile-to=", to)};
   if (!from.empty())
-    words.push_back(concat("--compile-from=", from));
+    tokens.push_back(concat("--compile-from=", from));
   for (const std::string &target : targets)
-    words.push_back("--target=" + target);
+    tokens.push_back("--target=" + target);
   if (std::optional<std::string> folder = flags.value("dump-compilation-phases-to"))
-    words.push_back("--dump-forms=" + *folder);
-  addSwitches(flags, from, words);
-  return runCompilerWith(std::move(words), flags);
+    tokens.push_back("--dump-forms=" + *folder);
+  addSwitches(flags, from, tokens);
+  return runCompilerWith(std::move(tokens), flags);
 }
 
 } // namespace

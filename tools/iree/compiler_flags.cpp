@@ -34,7 +34,7 @@ void addMlirFlags(Syntax &syntax) {
   syntax.idleFlags += kIdleMlirFlags;
 }
 
-Status runCompilerWith(std::vector<std::string> words, const Flags &flags) {
+Status runCompilerWith(std::vector<std::string> tokens, const Flags &flags) {
   std::span inputs = flags.positionals();
   if (inputs.size() > 1)
     return runtime::badInput("expected one input, got ", inputs[0], " and ", inputs[1]);
@@ -42,20 +42,20 @@ Status runCompilerWith(std::vector<std::string> words, const Flags &flags) {
   for (const FlagSpec &spec : kPrintingFlags) {
     std::string_view name = split(spec.names, " ").front();
     if (spec.value.empty() && flags.isOn(name))
-      words.push_back(concat("--", name));
+      tokens.push_back(concat("--", name));
     if (std::optional<std::string> value = flags.value(name); value && !spec.value.empty())
-      words.push_back(concat("--", name, "=", *value));
+      tokens.push_back(concat("--", name, "=", *value));
   }
   // Large constants are resources here, which the first of these flags would leave in.
   if (flags.value("mlir-elide-elementsattrs-if-larger") &&
       !flags.value("mlir-elide-resource-strings-if-larger"))
-    words.emplace_back("--mlir-elide-resource-strings-if-larger=0");
+    tokens.emplace_back("--mlir-elide-resource-strings-if-larger=0");
   if (flags.isOn("mlir-timing"))
-    words.emplace_back("--print-times");
+    tokens.emplace_back("--print-times");
 
-  words.insert(words.end(),
-               {"-o", flags.value("o").value_or("-"), "--", inputs.empty() ? "-" : inputs[0]});
-  return tool::runCompiler(words);
+  tokens.insert(tokens.end(),
+                {"-o", flags.value("o").value_or("-"), "--", inputs.empty() ? "-" : inputs[0]});
+  return tool::runCompiler(tokens);
 }
 
 } // namespace tegula::iree

@@ -11,7 +11,7 @@ void addMlirFlags(Syntax &syntax);
 /// IREE's flags that only tune how it compiles, in their spellings of 2023 and of today.
 std::string_view tuningFlags();
 
-/// Runs `tegula-compile` with `words`, followed by those flags and the input.
-Status runCompilerWith(std::vector<std::string> words, const Flags &flags);
+/// Runs `tegula-compile` with `tokens`, followed by those flags and the input.
+Status runCompilerWith(std::vector<std::string> tokens, const Flags &flags);
 
 } // namespace tegula::iree

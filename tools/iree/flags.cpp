@@ -57,11 +57,11 @@ std::string unquoted(std::string_view value) {
 }
 
 Result<std::string> truthOf(std::string_view flag, std::string_view value) {
-  for (std::string_view word : {"true", "True", "TRUE", "1"})
-    if (value == word)
+  for (std::string_view token : {"true", "True", "TRUE", "1"})
+    if (value == token)
       return std::string("true");
-  for (std::string_view word : {"false", "False", "FALSE", "0"})
-    if (value == word)
+  for (std::string_view token : {"false", "False", "FALSE", "0"})
+    if (value == token)
       return std::string("false");
   return badInput("--", flag, ": expected true or false, got '", value, "'");
 }
@@ -83,9 +83,9 @@ std::string helpFor(const Syntax &syntax) {
   return text;
 }
 
-Status parseAndCarryOut(std::span<const std::string> words, const Syntax &syntax,
+Status parseAndCarryOut(std::span<const std::string> tokens, const Syntax &syntax,
                         Status (*carryOut)(const Flags &)) {
-  TEGULA_ASSIGN(Flags flags, Flags::parse(words, syntax));
+  TEGULA_ASSIGN(Flags flags, Flags::parse(tokens, syntax));
   if (flags.isOn("help"))
     return print(helpFor(syntax));
   if (flags.isOn("version"))
@@ -95,34 +95,34 @@ Status parseAndCarryOut(std::span<const std::string> words, const Syntax &syntax
 
 } // namespace
 
-Result<Flags> Flags::parse(std::span<const std::string> words, const Syntax &syntax) {
+Result<Flags> Flags::parse(std::span<const std::string> tokens, const Syntax &syntax) {
   Flags flags(syntax);
-  TEGULA_TRY(flags.add(words, 0));
+  TEGULA_TRY(flags.add(tokens, 0));
   return flags;
 }
 
-Status Flags::add(std::span<const std::string> words, int depth) {
-  for (size_t index = 0; index < words.size(); ++index) {
-    std::string_view word = words[index];
-    if (word.size() < 2 || word.front() != '-') {
-      positionals_.emplace_back(word);
+Status Flags::add(std::span<const std::string> tokens, int depth) {
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    std::string_view token = tokens[index];
+    if (token.size() < 2 || token.front() != '-') {
+      positionals_.emplace_back(token);
       continue;
     }
 
-    word.remove_prefix(word.starts_with("--") ? 2 : 1);
-    std::string_view name = word.substr(0, word.find('='));
+    token.remove_prefix(token.starts_with("--") ? 2 : 1);
+    std::string_view name = token.substr(0, token.find('='));
     std::optional<Match> match = findFlag(name, *syntax_);
     if (!match)
       return badInput("the flag --", name, " is unknown, or asks for something that Tegula lacks",
                       " (see --help)");
 
     std::string value = "true";
-    if (name.size() < word.size())
-      value = unquoted(word.substr(name.size() + 1));
-    else if (match->takesValue && index + 1 == words.size())
+    if (name.size() < token.size())
+      value = unquoted(token.substr(name.size() + 1));
+    else if (match->takesValue && index + 1 == tokens.size())
       return badInput("--", name, ": expected a value");
     else if (match->takesValue)
-      value = words[++index];
+      value = tokens[++index];
 
     if (!match->takesValue) {
       TEGULA_ASSIGN(value, truthOf(name, value));
@@ -140,13 +140,13 @@ Status Flags::addFile(const std::string &path, int depth) {
     return badInput("--flagfile: ", path, " includes itself");
   TEGULA_ASSIGN(InputFile file, InputFile::open(path).at("--flagfile"));
 
-  std::vector<std::string> words;
+  std::vector<std::string> tokens;
   for (std::string_view line : split(textOf(file.bytes()), "\r\n")) {
     line = trimmed(line, " \t");
     if (!line.empty() && !line.starts_with('#') && !line.starts_with("//"))
-      words.emplace_back(line);
+      tokens.emplace_back(line);
   }
-  return add(words, depth);
+  return add(tokens, depth);
 }
 
 std::vector<std::string> Flags::values(std::string_view name) const {

@@ -42,7 +42,7 @@ public:
   };
 
   /// Refuses any flag that `syntax` does not have. It must outlive the flags.
-  static Result<Flags> parse(std::span<const std::string> words, const Syntax &syntax);
+  static Result<Flags> parse(std::span<const std::string> tokens, const Syntax &syntax);
 
   /// In order, without the idle ones.
   [[nodiscard]] std::span<const Flag> all() const { return flags_; }
@@ -62,7 +62,7 @@ public:
 
 private:
   explicit Flags(const Syntax &syntax) : syntax_(&syntax) {}
-  Status add(std::span<const std::string> words, int depth);
+  Status add(std::span<const std::string> tokens, int depth);
   Status addFile(const std::string &path, int depth);
 
   const Syntax *syntax_;

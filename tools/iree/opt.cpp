@@ -10,7 +10,7 @@ namespace {
 struct Pass {
   FlagSpec spec;
   /// Its flag in `tegula opt`.
-  const char *word;
+  const char *token;
 };
 
 constexpr auto kPasses = std::to_array<Pass>({
@@ -49,10 +49,10 @@ const Pass *findPass(std::string_view name) {
 }
 
 /// A name with a dot is that of an op, which the passes inside the brackets run on.
-Status addPipeline(std::string_view pipeline, std::vector<std::string> &words) {
+Status addPipeline(std::string_view pipeline, std::vector<std::string> &tokens) {
   for (std::string_view name : split(pipeline, "(), \t\n")) {
     if (const Pass *pass = findPass(name))
-      words.emplace_back(pass->word);
+      tokens.emplace_back(pass->token);
     else if (name.find('.') == std::string_view::npos)
       return runtime::badInput("--pass-pipeline: Tegula has no pass '", name, "' (see --help)");
   }
@@ -60,14 +60,14 @@ Status addPipeline(std::string_view pipeline, std::vector<std::string> &words) {
 }
 
 Status opt(const Flags &flags) {
-  std::vector<std::string> words = {"opt"};
+  std::vector<std::string> tokens = {"opt"};
   for (const Flags::Flag &flag : flags.all()) {
     if (flag.name == "pass-pipeline")
-      TEGULA_TRY(addPipeline(flag.value, words));
+      TEGULA_TRY(addPipeline(flag.value, tokens));
     else if (const Pass *pass = findPass(flag.name); pass && flag.value == "true")
-      words.emplace_back(pass->word);
+      tokens.emplace_back(pass->token);
   }
-  return runCompilerWith(std::move(words), flags);
+  return runCompilerWith(std::move(tokens), flags);
 }
 
 } // namespace

@@ -123,27 +123,27 @@ std::string findDifference(const TensorView &got, const TensorView &expected,
   return "";
 }
 
-/// One for each value of the words, or nothing for an ignored one.
+/// One for each value of the tokens, or nothing for an ignored one.
 Result<std::vector<std::optional<Value>>> findExpected(const Flags &flags,
                                                        std::span<const Parameter> parameters) {
-  std::vector<std::string> words = flags.values("expected_output");
+  std::vector<std::string> tokens = flags.values("expected_output");
   std::vector<size_t> ignored;
   bool arePlacesKnown = true;
-  for (size_t index = 0; index < words.size(); ++index) {
-    arePlacesKnown = arePlacesKnown && !words[index].starts_with('*');
-    if (words[index] != kIgnored)
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    arePlacesKnown = arePlacesKnown && !tokens[index].starts_with('*');
+    if (tokens[index] != kIgnored)
       continue;
     if (!arePlacesKnown)
       return badInput("--expected_output: ", kIgnored, " cannot follow a *FILE");
     ignored.push_back(index);
-    words[index] = "f32";
+    tokens[index] = "f32";
   }
 
   auto slotAt = [&](size_t index) -> ValueSlot {
     return {concat("expected output ", index),
             index < parameters.size() ? std::optional(parameters[index].type) : std::nullopt};
   };
-  TEGULA_ASSIGN(std::vector<Value> values, findValues(translateValues(words, parameters), slotAt));
+  TEGULA_ASSIGN(std::vector<Value> values, findValues(translateValues(tokens, parameters), slotAt));
   std::vector<std::optional<Value>> expected(values.begin(), values.end());
   for (size_t index : ignored)
     expected[index].reset();
@@ -201,7 +201,7 @@ Status deliverResults(const Flags &flags, const Signature &signature, tool::Resu
       text += concat(outputs.empty() ? concat("result[", index, "]: ") : "", "hal.buffer_view\n",
                      tensorLine(results[index], mostElements));
     if (!outputs.empty())
-      TEGULA_TRY(checkOutputWord(outputs[index]).at(concat("output ", index)));
+      TEGULA_TRY(checkOutputToken(outputs[index]).at(concat("output ", index)));
   }
 
   std::ranges::replace(outputs, std::string("-"), std::string());

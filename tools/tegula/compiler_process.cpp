@@ -77,11 +77,11 @@ Status statusOfExit(int code) {
   return internalError("the compiler ended with exit code ", code);
 }
 
-Status startAndWait(std::span<const std::string> words, const Streams &streams) {
+Status startAndWait(std::span<const std::string> tokens, const Streams &streams) {
   TEGULA_ASSIGN(std::string compiler, findCompiler());
   std::vector<char *> arguments = {compiler.data()};
-  for (const std::string &word : words)
-    arguments.push_back(const_cast<char *>(word.c_str()));
+  for (const std::string &token : tokens)
+    arguments.push_back(const_cast<char *>(token.c_str()));
   arguments.push_back(nullptr);
 
   // If this was inherited as ignored, the child's exit status would be thrown away.
@@ -109,8 +109,8 @@ Result<Descriptor> fileInMemory(Bytes content) {
 
 } // namespace
 
-Status runCompiler(std::span<const std::string> words) {
-  return startAndWait(words, {});
+Status runCompiler(std::span<const std::string> tokens) {
+  return startAndWait(tokens, {});
 }
 
 Result<InputFile> compileModel(const std::string &path, Bytes content, const std::string &target,
@@ -126,13 +126,13 @@ Result<InputFile> compileModel(const std::string &path, Bytes content, const std
     TEGULA_ASSIGN(streams.input, fileInMemory(content));
   }
 
-  std::vector<std::string> words = {"compile", "--target=" + target, "-o", "-"};
+  std::vector<std::string> tokens = {"compile", "--target=" + target, "-o", "-"};
   for (const std::string &file : parameterFiles)
-    words.push_back("--parameters=" + file);
+    tokens.push_back("--parameters=" + file);
   if (!parameterFiles.empty())
-    words.emplace_back("--external-parameters");
-  words.insert(words.end(), {"--", isFile ? path : "-"});
-  TEGULA_TRY(startAndWait(words, streams));
+    tokens.emplace_back("--external-parameters");
+  tokens.insert(tokens.end(), {"--", isFile ? path : "-"});
+  TEGULA_TRY(startAndWait(tokens, streams));
   return InputFile::read(streams.output.number(), "the compiled module");
 }
 

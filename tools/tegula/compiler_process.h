@@ -12,7 +12,7 @@ namespace tegula::tool {
 
 /// Runs a command of the compiler on this process's own standard streams. If that fails and has
 /// said why, the status has its exit code and no message.
-runtime::Status runCompiler(std::span<const std::string> words);
+runtime::Status runCompiler(std::span<const std::string> tokens);
 
 /// Compiles a model for the host, and gives the module. `content` is what was read from `path`.
 /// The parameters are left external.

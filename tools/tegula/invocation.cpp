@@ -56,8 +56,8 @@ std::string namesOf(std::span<const Parameter> arguments) {
 
 Result<std::vector<Value>> findValuesFor(std::span<const Parameter> parameters,
                                          std::string_view role,
-                                         std::span<const std::string> words) {
-  return findValues(words, [&](size_t index) -> ValueSlot {
+                                         std::span<const std::string> tokens) {
+  return findValues(tokens, [&](size_t index) -> ValueSlot {
     if (index >= parameters.size())
       return {concat(role, " ", index), std::nullopt};
     return {describeParameter(role, index, parameters[index]), parameters[index].type};
@@ -149,12 +149,12 @@ Status Invocation::stayOnDevice() {
 }
 
 Status Invocation::checkOutputs() const {
-  std::span<const std::string> words = options_->outputs;
-  for (size_t index = 0; index < words.size(); ++index)
-    TEGULA_TRY(checkOutputWord(words[index]).at(concat("output ", index)));
-  return words.empty()
+  std::span<const std::string> tokens = options_->outputs;
+  for (size_t index = 0; index < tokens.size(); ++index)
+    TEGULA_TRY(checkOutputToken(tokens[index]).at(concat("output ", index)));
+  return tokens.empty()
              ? Status()
-             : checkCount(signature(), signature().results.size(), words.size(), "output");
+             : checkCount(signature(), signature().results.size(), tokens.size(), "output");
 }
 
 Status Invocation::readExpectedResults() {

@@ -9,11 +9,11 @@
 namespace tegula::tool {
 namespace {
 
-Status carryOut(std::span<const std::string> words) {
-  if (!words.empty() && isCompilerCommand(words.front()))
-    return runCompiler(words);
+Status carryOut(std::span<const std::string> tokens) {
+  if (!tokens.empty() && isCompilerCommand(tokens.front()))
+    return runCompiler(tokens);
 
-  TEGULA_ASSIGN(Options options, parseOptions(words));
+  TEGULA_ASSIGN(Options options, parseOptions(tokens));
   switch (options.command) {
   case Command::Run:
     return run(options);

@@ -40,11 +40,11 @@ A DEST is one of:
   -                  standard output, as text
   ''                 nowhere)";
 
-/// Takes each occurrence as one word. Bound to a vector, CLI11 would split "[a,b]" and drop "".
-void addRepeated(CLI::App &app, const std::string &name, std::vector<std::string> &words,
+/// Takes each occurrence as one token. Bound to a vector, CLI11 would split "[a,b]" and drop "".
+void addRepeated(CLI::App &app, const std::string &name, std::vector<std::string> &tokens,
                  const std::string &typeName, const std::string &help) {
-  CLI::callback_t keep = [&words](const CLI::results_t &given) {
-    words = given;
+  CLI::callback_t keep = [&tokens](const CLI::results_t &given) {
+    tokens = given;
     return true;
   };
   app.add_option(name, keep, help)->type_name(typeName)->take_all();
@@ -134,14 +134,14 @@ void describeCommands(CLI::App &app, Options &options) {
       ->type_name("FILE.html");
 }
 
-/// CLI11 takes its words last first, and would take the word after "--output=" for its value.
-std::vector<std::string> wordsForParser(std::span<const std::string> words) {
+/// CLI11 takes its tokens last first, and would take the token after "--output=" for its value.
+std::vector<std::string> tokensForParser(std::span<const std::string> tokens) {
   std::vector<std::string> prepared;
-  for (const std::string &word : words) {
-    if (word.starts_with("--") && word.find('=') == word.size() - 1)
-      prepared.insert(prepared.end(), {word.substr(0, word.size() - 1), ""});
+  for (const std::string &token : tokens) {
+    if (token.starts_with("--") && token.find('=') == token.size() - 1)
+      prepared.insert(prepared.end(), {token.substr(0, token.size() - 1), ""});
     else
-      prepared.push_back(word);
+      prepared.push_back(token);
   }
   std::ranges::reverse(prepared);
   return prepared;
@@ -155,19 +155,19 @@ Status checkAmount(std::string_view flag, double amount) {
 
 } // namespace
 
-Result<Options> parseOptions(std::span<const std::string> words) {
+Result<Options> parseOptions(std::span<const std::string> tokens) {
   Options options;
   CLI::App app("Compiles machine learning models and runs them.", "tegula");
   describeCommands(app, options);
 
-  auto isFirstWord = [&](const CLI::App *command) { return command->check_name(words[0]); };
-  bool hasCommand = !words.empty() && !app.get_subcommands(isFirstWord).empty();
-  std::string hint = concat(" (see `tegula ", hasCommand ? words[0] + " " : "", "--help`)");
-  if (!hasCommand && !words.empty() && !words[0].starts_with('-'))
-    return badInput("there is no command '", words[0], "'", hint);
+  auto isFirstToken = [&](const CLI::App *command) { return command->check_name(tokens[0]); };
+  bool hasCommand = !tokens.empty() && !app.get_subcommands(isFirstToken).empty();
+  std::string hint = concat(" (see `tegula ", hasCommand ? tokens[0] + " " : "", "--help`)");
+  if (!hasCommand && !tokens.empty() && !tokens[0].starts_with('-'))
+    return badInput("there is no command '", tokens[0], "'", hint);
 
   try {
-    app.parse(wordsForParser(words));
+    app.parse(tokensForParser(tokens));
   } catch (const CLI::CallForVersion &version) {
     options.text = concat(version.what(), "\n");
   } catch (const CLI::Success &) {

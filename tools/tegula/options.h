@@ -46,8 +46,8 @@ struct Options {
   std::optional<std::string> reportPath;
 };
 
-/// `words` follow the program's name.
-Result<Options> parseOptions(std::span<const std::string> words);
+/// `tokens` follow the program's name.
+Result<Options> parseOptions(std::span<const std::string> tokens);
 
 /// Whether `tegula-compile` carries out the command of that name.
 bool isCompilerCommand(std::string_view name);

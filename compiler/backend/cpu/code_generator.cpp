@@ -36,37 +36,37 @@ std::unique_ptr<llvm::TargetMachine> makeMachine(const Target &target) {
       llvm::CodeGenOptLevel::Aggressive));
 }
 
-/// A scalar of `type` from the low bits of an argument word, or an address from all of them.
-llvm::Value *loadWord(llvm::IRBuilder<> &builder, llvm::Value *words, unsigned number,
-                      llvm::Type *type) {
-  llvm::Value *address = builder.CreateConstGEP1_64(builder.getInt64Ty(), words, number);
+/// A scalar of `type` from the low bits of an argument, or an address from all of them.
+llvm::Value *loadArgument(llvm::IRBuilder<> &builder, llvm::Value *arguments, unsigned number,
+                          llvm::Type *type) {
+  llvm::Value *address = builder.CreateConstGEP1_64(builder.getInt64Ty(), arguments, number);
   llvm::Align alignment(sizeof(uint64_t));
   if (type->isPointerTy())
     return builder.CreateAlignedLoad(type, address, alignment);
-  return scalarFromWord(builder,
-                        builder.CreateAlignedLoad(builder.getInt64Ty(), address, alignment), type);
+  return scalarFromArgument(
+      builder, builder.CreateAlignedLoad(builder.getInt64Ty(), address, alignment), type);
 }
 
 /// Adds the function that the runtime calls, which unpacks its arguments and calls the body. That
 /// stays a function of its own, because LLVM makes the most of `noalias` on a parameter.
 void addEntry(StringRef name, const LoweredKernel &lowered) {
   llvm::IRBuilder<> builder(lowered.module->getContext());
-  llvm::Type *word = builder.getInt64Ty();
+  llvm::Type *tile = builder.getInt64Ty();
   llvm::Type *pointer = builder.getPtrTy();
-  auto *type = llvm::FunctionType::get(builder.getInt32Ty(), {pointer, word, word, pointer}, false);
+  auto *type = llvm::FunctionType::get(builder.getInt32Ty(), {pointer, tile, tile, pointer}, false);
   auto *entry =
       llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, *lowered.module);
   entry->setVisibility(llvm::GlobalValue::HiddenVisibility);
   builder.SetInsertPoint(llvm::BasicBlock::Create(builder.getContext(), "", entry));
 
-  size_t wordCount = lowered.parameters.size() - kTrailingArguments;
+  size_t argumentCount = lowered.parameters.size() - kTrailingArguments;
   SmallVector<llvm::Value *> operands;
   for (auto [number, parameter] : llvm::enumerate(lowered.parameters)) {
     if (parameter->getType()->isPointerTy())
       parameter->addAttr(llvm::Attribute::NoAlias);
-    operands.push_back(number < wordCount
-                           ? loadWord(builder, entry->getArg(0), number, parameter->getType())
-                           : entry->getArg(1 + number - wordCount));
+    operands.push_back(number < argumentCount
+                           ? loadArgument(builder, entry->getArg(0), number, parameter->getType())
+                           : entry->getArg(1 + number - argumentCount));
   }
   lowered.call(builder, operands);
   builder.CreateRet(builder.getInt32(0));

@@ -115,13 +115,14 @@ FailureOr<std::string> runLinker(ArrayRef<std::string> objects, const Target &ta
     if (error)
       return resourceFailure(location) << "cannot hand kernels to the linker: " << error.message();
 
-  std::vector<std::string> words = {"ld.lld", "--pie", "--no-dynamic-linker", "--entry=0"};
-  words.insert(words.end(), {"--threads=1", "--script", script.path(), "-o", linked.path()});
-  words.insert(words.end(), {"--whole-archive", archive.path()});
+  std::vector<std::string> tokens = {"ld.lld", "--pie", "--no-dynamic-linker", "--entry=0"};
+  tokens.insert(tokens.end(), {"--threads=1", "--script", script.path(), "-o", linked.path()});
+  tokens.insert(tokens.end(), {"--whole-archive", archive.path()});
   // Many phones have this core, which can miscompute an address that is made at the end of a page.
   if (llvm::Triple(target.triple).isAArch64())
-    words.emplace_back("--fix-cortex-a53-843419");
-  auto arguments = llvm::map_to_vector(words, [](const std::string &word) { return word.c_str(); });
+    tokens.emplace_back("--fix-cortex-a53-843419");
+  auto arguments =
+      llvm::map_to_vector(tokens, [](const std::string &token) { return token.c_str(); });
 
   std::string complaints;
   llvm::raw_string_ostream messages(complaints);

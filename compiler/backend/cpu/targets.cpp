@@ -109,11 +109,11 @@ Target interpretedTarget() {
 
 FailureOr<Target> cpuTarget(StringRef name, MLIRContext &context) {
   Location nowhere = UnknownLoc::get(&context);
-  SmallVector<StringRef> words;
-  name.split(words, '+');
-  StringRef cpu = words.front();
+  SmallVector<StringRef> parts;
+  name.split(parts, '+');
+  StringRef cpu = parts.front();
   if (cpu == StringRef(format::vmvx::kArchitecture)) {
-    if (words.size() > 1)
+    if (parts.size() > 1)
       return badInput(nowhere) << "target '" << name << "': vmvx takes no features";
     return interpretedTarget();
   }
@@ -125,7 +125,7 @@ FailureOr<Target> cpuTarget(StringRef name, MLIRContext &context) {
                              << "LLVM's name of a CPU";
 
   Features features = featuresOfCpu(*architecture, cpu);
-  for (StringRef feature : llvm::drop_begin(words)) {
+  for (StringRef feature : llvm::drop_begin(parts)) {
     // Arm's own name for it, which C compilers take too.
     if (architecture->name() == kArm && feature == "fp16")
       feature = "fullfp16";

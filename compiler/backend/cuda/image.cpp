@@ -86,9 +86,9 @@ llvm::Value *declareShared(llvm::IRBuilder<> &builder, llvm::Module &module, uin
 /// Scratch and shared memory must not be: other threads change them at a barrier.
 void addEntry(func::FuncOp kernel, const LoweredKernel &lowered, ArrayRef<uint64_t> sharedSizes) {
   llvm::IRBuilder<> builder(lowered.module->getContext());
-  unsigned wordCount = kernel.getNumArguments() - kTrailingArguments;
+  unsigned argumentCount = kernel.getNumArguments() - kTrailingArguments;
   SmallVector<llvm::Type *> types;
-  for (llvm::Argument *parameter : ArrayRef(lowered.parameters).take_front(wordCount))
+  for (llvm::Argument *parameter : ArrayRef(lowered.parameters).take_front(argumentCount))
     types.push_back(parameter->getType()->isPointerTy() ? parameter->getType()
                                                         : builder.getInt64Ty());
   types.push_back(builder.getPtrTy());
@@ -109,18 +109,20 @@ void addEntry(func::FuncOp kernel, const LoweredKernel &lowered, ArrayRef<uint64
   builder.SetInsertPoint(llvm::BasicBlock::Create(builder.getContext(), "", entry));
 
   SmallVector<llvm::Value *> operands;
-  for (unsigned number = 0; number < wordCount; ++number) {
-    llvm::Argument *word = entry->getArg(number);
-    bool isBuffer = word->getType()->isPointerTy();
+  for (unsigned number = 0; number < argumentCount; ++number) {
+    llvm::Argument *argument = entry->getArg(number);
+    bool isBuffer = argument->getType()->isPointerTy();
     if (isBuffer)
-      word->addAttr(llvm::Attribute::NoAlias);
+      argument->addAttr(llvm::Attribute::NoAlias);
     operands.push_back(
-        isBuffer ? word : scalarFromWord(builder, word, lowered.parameters[number]->getType()));
+        isBuffer ? argument
+                 : scalarFromArgument(builder, argument, lowered.parameters[number]->getType()));
   }
   llvm::Value *tile =
       builder.CreateZExt(builder.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}),
                          builder.getInt64Ty());
-  operands.append({tile, builder.CreateAdd(tile, builder.getInt64(1)), entry->getArg(wordCount)});
+  operands.append(
+      {tile, builder.CreateAdd(tile, builder.getInt64(1)), entry->getArg(argumentCount)});
   for (uint64_t sizeBytes : sharedSizes)
     operands.push_back(declareShared(builder, *lowered.module, sizeBytes));
 

@@ -25,12 +25,12 @@ public:
   /// The mask changes nothing, but tells LLVM the range.
   Values lower(tg::ThreadOp, tg::ThreadOp::Adaptor) {
     Value thread = call("llvm.nvvm.read.ptx.sreg.tid.x", {}, getI32Type()).front();
-    Value mask = word(static_cast<int64_t>(llvm::PowerOf2Ceil(threads_)) - 1);
+    Value mask = int32(static_cast<int64_t>(llvm::PowerOf2Ceil(threads_)) - 1);
     return {LLVM::ZExtOp::create(*this, getI64Type(), LLVM::AndOp::create(*this, thread, mask))};
   }
 
   Values lower(tg::BarrierOp, tg::BarrierOp::Adaptor) {
-    return call("llvm.nvvm.barrier.cta.sync.aligned.all", word(0));
+    return call("llvm.nvvm.barrier.cta.sync.aligned.all", int32(0));
   }
 
   Values lower(tg::ShuffleOp op, tg::ShuffleOp::Adaptor operands) {
@@ -38,15 +38,15 @@ public:
     constexpr int64_t kLastLane = 31;
     auto distance = static_cast<int64_t>(op.getDistance());
     return call("llvm.nvvm.shfl.sync.bfly.i32",
-                Values{word(kAllLanes), operands.getValue(), word(distance), word(kLastLane)},
+                Values{int32(kAllLanes), operands.getValue(), int32(distance), int32(kLastLane)},
                 getI32Type());
   }
 
   Values lower(tg::IsAlignedOp, tg::IsAlignedOp::Adaptor operands) {
     Value start = MemRefDescriptor(operands.getBuffer()).alignedPtr(*this, getLoc());
     Value address = LLVM::PtrToIntOp::create(*this, getI32Type(), start);
-    Value rest = LLVM::AndOp::create(*this, address, word(kCopyBytes - 1));
-    return {LLVM::ICmpOp::create(*this, LLVM::ICmpPredicate::eq, rest, word(0))};
+    Value rest = LLVM::AndOp::create(*this, address, int32(kCopyBytes - 1));
+    return {LLVM::ICmpOp::create(*this, LLVM::ICmpPredicate::eq, rest, int32(0))};
   }
 
   Values lower(tg::CopyAsyncOp op, tg::CopyAsyncOp::Adaptor operands) {
@@ -60,7 +60,7 @@ public:
 
   Values lower(tg::AwaitCopiesOp op, tg::AwaitCopiesOp::Adaptor) {
     call("llvm.nvvm.cp.async.commit.group", {});
-    return call("llvm.nvvm.cp.async.wait.group", word(static_cast<int64_t>(op.getPending())));
+    return call("llvm.nvvm.cp.async.wait.group", int32(static_cast<int64_t>(op.getPending())));
   }
 
   Values lower(tg::LoadMatricesOp op, tg::LoadMatricesOp::Adaptor operands) {
@@ -91,7 +91,7 @@ public:
   }
 
 private:
-  Value word(int64_t number) { return LLVM::ConstantOp::create(*this, getI32Type(), number); }
+  Value int32(int64_t number) { return LLVM::ConstantOp::create(*this, getI32Type(), number); }
 
   Value address(Value buffer, Type element, Value offset, unsigned space) {
     Value start = MemRefDescriptor(buffer).alignedPtr(*this, getLoc());

@@ -153,8 +153,9 @@ void LoweredKernel::call(llvm::IRBuilder<> &builder, ArrayRef<llvm::Value *> ope
   builder.CreateCall(body, all);
 }
 
-llvm::Value *scalarFromWord(llvm::IRBuilder<> &builder, llvm::Value *word, llvm::Type *type) {
-  llvm::Value *bits = builder.CreateTrunc(word, builder.getIntNTy(type->getScalarSizeInBits()));
+llvm::Value *scalarFromArgument(llvm::IRBuilder<> &builder, llvm::Value *argument,
+                                llvm::Type *type) {
+  llvm::Value *bits = builder.CreateTrunc(argument, builder.getIntNTy(type->getScalarSizeInBits()));
   return builder.CreateBitCast(bits, type);
 }
 

@@ -35,7 +35,8 @@ using AddPatterns = llvm::function_ref<void(mlir::LLVMTypeConverter &, mlir::Rew
 LoweredKernel lowerToLlvm(mlir::OwningOpRef<mlir::func::FuncOp> kernel, llvm::LLVMContext &context,
                           AddPatterns addPatterns = nullptr);
 
-/// A scalar of `type` from the low bits of an argument word.
-llvm::Value *scalarFromWord(llvm::IRBuilder<> &builder, llvm::Value *word, llvm::Type *type);
+/// A scalar of `type` from the low bits of an argument of a launch.
+llvm::Value *scalarFromArgument(llvm::IRBuilder<> &builder, llvm::Value *argument,
+                                llvm::Type *type);
 
 } // namespace tegula

@@ -417,9 +417,9 @@ Id registerTypeOf(Writer &writer, Type type) {
   return bits == 1 ? writer.boolType() : writer.integerType(bits <= 32 ? 32 : 64);
 }
 
-Id scalarFromWord(Writer &writer, Id word, Type type) {
+Id scalarFromArgument(Writer &writer, Id argument, Type type) {
   Integers integers(writer);
-  return integers.to(integers.resize({word, 64}, bitsOf(type), false), type);
+  return integers.to(integers.resize({argument, 64}, bitsOf(type), false), type);
 }
 
 SmallVector<Id, 2> encodeArithmetic(Writer &writer, Operation *op, ArrayRef<Id> operands) {

@@ -18,7 +18,7 @@ uint32_t bitsOf(mlir::Type type);
 Id registerTypeOf(Writer &writer, mlir::Type type);
 
 /// A value of `type` from the low bits of a 64-bit integer.
-Id scalarFromWord(Writer &writer, Id word, mlir::Type type);
+Id scalarFromArgument(Writer &writer, Id argument, mlir::Type type);
 
 /// The results of an op of `arith` or `math`. Empty for any other, and for one with no encoding.
 llvm::SmallVector<Id, 2> encodeArithmetic(Writer &writer, mlir::Operation *op,

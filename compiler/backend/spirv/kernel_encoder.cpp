@@ -42,7 +42,7 @@ int64_t mostRoundsIn(Operation *op) {
 class KernelEncoder {
 public:
   KernelEncoder(func::FuncOp kernel, Writer &writer)
-      : kernel_(kernel), writer_(writer), word_(writer.integerType(64)) {}
+      : kernel_(kernel), writer_(writer), int64_(writer.integerType(64)) {}
 
   FailureOr<EncodedKernel> run() {
     readArguments();
@@ -66,17 +66,17 @@ private:
   /// The members of `format::VulkanLaunch`.
   Ids readLaunch() {
     constexpr uint32_t kMembers = sizeof(format::VulkanLaunch) / sizeof(uint64_t);
-    Id type = writer_.type(Op::OpTypeStruct, Ids(kMembers, word_));
+    Id type = writer_.type(Op::OpTypeStruct, Ids(kMembers, int64_));
     writer_.decorate(type, spv::Decoration::Block);
     Id variable = writer_.variable(StorageClass::PushConstant, type);
 
     Ids members;
     for (uint32_t member = 0; member < kMembers; ++member) {
       writer_.decorateMember(type, member, spv::Decoration::Offset, member * 8);
-      Id pointer =
-          writer_.compute(Op::OpAccessChain, writer_.pointerType(StorageClass::PushConstant, word_),
-                          {variable, writer_.integer(32, member)});
-      members.push_back(writer_.compute(Op::OpLoad, word_, pointer));
+      Id pointer = writer_.compute(Op::OpAccessChain,
+                                   writer_.pointerType(StorageClass::PushConstant, int64_),
+                                   {variable, writer_.integer(32, member)});
+      members.push_back(writer_.compute(Op::OpLoad, int64_, pointer));
     }
     return members;
   }
@@ -84,32 +84,32 @@ private:
   void readArguments() {
     Ids launch = readLaunch();
     Builder types(kernel_);
-    words_ = {launch[0], types.getI64Type()};
+    arguments_ = {launch[0], types.getI64Type()};
     status_ = {launch[3], types.getI32Type()};
 
     ArrayRef<BlockArgument> trailing = kernel_.getArguments().take_back(3);
     for (BlockArgument argument : kernel_.getArguments().drop_back(trailing.size())) {
       if (argument.use_empty())
         continue;
-      Id word = load(writer_, words_, writer_.integer(64, argument.getArgNumber()));
+      Id bits = load(writer_, arguments_, writer_.integer(64, argument.getArgNumber()));
       if (auto buffer = dyn_cast<MemRefType>(argument.getType()))
-        buffers_[argument] = {word, buffer.getElementType()};
+        buffers_[argument] = {bits, buffer.getElementType()};
       else
-        values_[argument] = scalarFromWord(writer_, word, argument.getType());
+        values_[argument] = scalarFromArgument(writer_, bits, argument.getType());
     }
 
     Id narrow = writer_.integerType(32);
     Id groups = readBuiltIn(spv::BuiltIn::WorkgroupId, writer_.type(Op::OpTypeVector, {narrow, 3}));
     Id group = writer_.compute(Op::OpCompositeExtract, narrow, {groups, 0});
-    Id tile = add(launch[1], writer_.compute(Op::OpUConvert, word_, group));
+    Id tile = add(launch[1], writer_.compute(Op::OpUConvert, int64_, group));
     values_[trailing[0]] = tile;
     values_[trailing[1]] = add(tile, writer_.integer(64, 1));
     buffers_[trailing[2]] = {launch[2], types.getI8Type(), false, /*isVolatile=*/true};
-    thread_ = writer_.compute(Op::OpUConvert, word_,
+    thread_ = writer_.compute(Op::OpUConvert, int64_,
                               readBuiltIn(spv::BuiltIn::LocalInvocationIndex, narrow));
   }
 
-  Id add(Id left, Id right) { return writer_.compute(Op::OpIAdd, word_, {left, right}); }
+  Id add(Id left, Id right) { return writer_.compute(Op::OpIAdd, int64_, {left, right}); }
   Id isLess(Id left, Id right) {
     return writer_.compute(Op::OpSLessThan, writer_.boolType(), {left, right});
   }
@@ -308,8 +308,8 @@ private:
   /// Tries one more loop of two rounds. An address is even, but a driver cannot know that.
   void reportEndedLoops() {
     Id one = writer_.integer(64, 1);
-    Id limit =
-        add(writer_.integer(64, 2), writer_.compute(Op::OpBitwiseAnd, word_, {words_.start, one}));
+    Id limit = add(writer_.integer(64, 2),
+                   writer_.compute(Op::OpBitwiseAnd, int64_, {arguments_.start, one}));
     Variables rounds(writer_, Builder(kernel_).getI64Type());
     rounds.set(writer_.integer(64, 0));
     repeat([&] { return isLess(rounds.get().front(), limit); },
@@ -323,9 +323,9 @@ private:
 
   func::FuncOp kernel_;
   Writer &writer_;
-  Id word_;
+  Id int64_;
   Id thread_ = 0;
-  Buffer words_;
+  Buffer arguments_;
   Buffer status_;
   DenseMap<Value, Id> values_;
   DenseMap<Value, Buffer> buffers_;

@@ -25,10 +25,10 @@ Id pointerTo(Writer &writer, const Buffer &buffer, Id offset) {
                           {buffer.start, index});
   }
 
-  Id word = writer.integerType(64);
+  Id int64 = writer.integerType(64);
   Id bytes =
-      writer.compute(Op::OpIMul, word, {offset, writer.integer(64, bitsOf(buffer.element) / 8)});
-  Id address = writer.compute(Op::OpIAdd, word, {buffer.start, bytes});
+      writer.compute(Op::OpIMul, int64, {offset, writer.integer(64, bitsOf(buffer.element) / 8)});
+  Id address = writer.compute(Op::OpIAdd, int64, {buffer.start, bytes});
   return writer.compute(Op::OpConvertUToPtr,
                         writer.pointerType(StorageClass::PhysicalStorageBuffer, stored), address);
 }

@@ -49,7 +49,7 @@ class Assembler {
 public:
   explicit Assembler(uint32_t argumentCount);
 
-  /// The low bytes of an argument word. The three after the launch's own count too.
+  /// The low bytes of an argument. The three after the launch's own count too.
   Register argument(uint32_t index, LaneType type) const;
   Register newRegister(LaneType type, uint32_t lanes);
   Register newRegisterLike(Register model) { return newRegister(model.type, model.lanes); }
@@ -58,7 +58,7 @@ public:
   Register constant(LaneType type, llvm::ArrayRef<uint64_t> lanes);
   /// It may be set by an instruction right here, so ask again for each use.
   Register splat(Register model, uint64_t bits);
-  Register word(int64_t value) { return constant(LaneType::I64, static_cast<uint64_t>(value)); }
+  Register int64(int64_t value) { return constant(LaneType::I64, static_cast<uint64_t>(value)); }
 
   /// The instruction has the type and the lanes of `model`.
   void emit(Opcode opcode, Register model, llvm::ArrayRef<Register> operands);

@@ -242,7 +242,7 @@ private:
     Register address = only(where.memref);
     for (auto [number, part] : llvm::enumerate(parts)) {
       if (number > 0)
-        address = assembler_.apply(Add, {address, assembler_.word(part.laneBytes())});
+        address = assembler_.apply(Add, {address, assembler_.int64(part.laneBytes())});
       assembler_.emit(stores ? Scatter : Gather, part, {part, address, offsets, flags});
     }
   }
@@ -259,7 +259,7 @@ private:
       return refuse(op);
     auto address = [&](Value memref, Value offset) {
       Register bytes =
-          assembler_.apply(Multiply, {only(offset), assembler_.word(sizeBytesOf(*type))});
+          assembler_.apply(Multiply, {only(offset), assembler_.int64(sizeBytesOf(*type))});
       return assembler_.apply(Add, {only(memref), bytes});
     };
     assembler_.emit(MultiplyMatrices, {.type = *type},

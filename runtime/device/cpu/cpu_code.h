@@ -20,14 +20,15 @@ public:
   [[nodiscard]] const format::VariantT &variant() const { return *variant_; }
 
   /// Calls a kernel, as format/kernel_abi.h describes. One that `interruption` stops gives 0.
-  int32_t call(size_t kernel, std::span<const uint64_t> words, int64_t firstTile, int64_t endTile,
-               void *scratch, Interruption &interruption) const {
+  int32_t call(size_t kernel, std::span<const uint64_t> arguments, int64_t firstTile,
+               int64_t endTile, void *scratch, Interruption &interruption) const {
     if (functions_.empty())
-      return interpretKernel(bytecode_[kernel], words, firstTile, endTile, scratch, interruption);
+      return interpretKernel(bytecode_[kernel], arguments, firstTile, endTile, scratch,
+                             interruption);
 
     int32_t status = 0;
     interruption.runAbandonably(image_.bytes(), [&] {
-      status = functions_[kernel](words.data(), firstTile, endTile, scratch);
+      status = functions_[kernel](arguments.data(), firstTile, endTile, scratch);
     });
     return status;
   }

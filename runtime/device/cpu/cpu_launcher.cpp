@@ -13,14 +13,14 @@ namespace {
 struct alignas(64) KernelCall {
   const CpuCode &code;
   uint32_t kernel;
-  std::span<const uint64_t> words;
+  std::span<const uint64_t> arguments;
   std::byte *const *scratch;
   Interruption &interruption;
   std::atomic<int32_t> &failure;
 
   void operator()(size_t worker, int64_t firstTile, int64_t endTile) const {
     if (int32_t status =
-            code.call(kernel, words, firstTile, endTile, scratch[worker], interruption))
+            code.call(kernel, arguments, firstTile, endTile, scratch[worker], interruption))
       failure.store(status, std::memory_order_relaxed);
   }
 };
@@ -82,7 +82,7 @@ Status CpuLauncher::launch(const Launch &launch) {
   std::atomic<int32_t> failure = 0;
   KernelCall call{code_,
                   launch.kernel,
-                  launch.words,
+                  launch.arguments,
                   scratch_.data(),
                   launch.interruption ? *launch.interruption : never,
                   failure};

@@ -41,7 +41,7 @@ struct Operands {
   [[nodiscard]] Lanes<T> lanes(size_t index) const {
     return {frame + number(index)};
   }
-  [[nodiscard]] int64_t word(size_t index) const { return lanes<int64_t>(index)[0]; }
+  [[nodiscard]] int64_t int64(size_t index) const { return lanes<int64_t>(index)[0]; }
   [[nodiscard]] std::byte *address(size_t index) const { return lanes<std::byte *>(index)[0]; }
   [[nodiscard]] const uint32_t *target(size_t index) const {
     return words + static_cast<int32_t>(number(index));
@@ -90,14 +90,14 @@ void access(Operands operands) {
   ptrdiff_t count = operands.laneCount();
 
   if constexpr (opcode == Load) {
-    copyLanes(values, memory.from(operands.word(2)), count);
+    copyLanes(values, memory.from(operands.int64(2)), count);
   } else if constexpr (opcode == Store) {
-    copyLanes(memory.from(operands.word(2)), values, count);
+    copyLanes(memory.from(operands.int64(2)), values, count);
   } else if constexpr (opcode == LoadMasked) {
     std::memset(values.bytes, 0, count * sizeof(T));
-    copyMasked(values, memory.from(operands.word(2)), operands.lanes<uint8_t>(3), count);
+    copyMasked(values, memory.from(operands.int64(2)), operands.lanes<uint8_t>(3), count);
   } else if constexpr (opcode == StoreMasked) {
-    copyMasked(memory.from(operands.word(2)), values, operands.lanes<uint8_t>(3), count);
+    copyMasked(memory.from(operands.int64(2)), values, operands.lanes<uint8_t>(3), count);
   } else {
     Lanes<int64_t> offsets = operands.lanes<int64_t>(2);
     Lanes<uint8_t> flags = operands.lanes<uint8_t>(3);
@@ -149,15 +149,15 @@ template <typename T>
 void multiply(Operands operands) {
   auto matrix = [&](size_t index) { return reinterpret_cast<T *>(operands.address(index)); };
   multiplyMatrices(MatrixProduct<T>{.sums = matrix(0),
-                                    .sumsRowStride = operands.word(1),
+                                    .sumsRowStride = operands.int64(1),
                                     .left = matrix(2),
-                                    .leftRowStride = operands.word(3),
-                                    .leftStepStride = operands.word(4),
+                                    .leftRowStride = operands.int64(3),
+                                    .leftStepStride = operands.int64(4),
                                     .right = matrix(5),
-                                    .rightStepStride = operands.word(6),
-                                    .rows = operands.word(7),
-                                    .columns = operands.word(8),
-                                    .steps = operands.word(9)});
+                                    .rightStepStride = operands.int64(6),
+                                    .rows = operands.int64(7),
+                                    .columns = operands.int64(8),
+                                    .steps = operands.int64(9)});
 }
 
 /// Runs the instruction at `words`. Returns the next one, or null at the end of the kernel.
@@ -210,9 +210,10 @@ constexpr auto kHandlers = []<size_t... numbers>(std::index_sequence<numbers...>
 
 } // namespace
 
-int32_t interpretKernel(const Kernel &kernel, std::span<const uint64_t> words, int64_t firstTile,
-                        int64_t endTile, void *scratch, Interruption &interruption) {
-  if (words.size() != kernel.header.argumentCount)
+int32_t interpretKernel(const Kernel &kernel, std::span<const uint64_t> arguments,
+                        int64_t firstTile, int64_t endTile, void *scratch,
+                        Interruption &interruption) {
+  if (arguments.size() != kernel.header.argumentCount)
     return 1;
 
   auto *frame = static_cast<std::byte *>(
@@ -220,7 +221,7 @@ int32_t interpretKernel(const Kernel &kernel, std::span<const uint64_t> words, i
   std::array<int64_t, 3> trailing = {firstTile, endTile, reinterpret_cast<intptr_t>(scratch)};
   std::byte *next = frame;
   for (std::span<const std::byte> part :
-       {std::as_bytes(words), std::as_bytes(std::span<const int64_t>(trailing)),
+       {std::as_bytes(arguments), std::as_bytes(std::span<const int64_t>(trailing)),
         std::as_bytes(kernel.constants)})
     next = std::ranges::copy(part, next).out;
 

@@ -11,7 +11,7 @@
 namespace tegula::runtime {
 
 /// As a call of a `KernelFunction` (format/kernel_abi.h), which returns early if it is cancelled.
-int32_t interpretKernel(const format::vmvx::Kernel &kernel, std::span<const uint64_t> words,
+int32_t interpretKernel(const format::vmvx::Kernel &kernel, std::span<const uint64_t> arguments,
                         int64_t firstTile, int64_t endTile, void *scratch,
                         Interruption &interruption);
 

@@ -192,15 +192,15 @@ public:
 
   Status enqueue(std::span<const GpuCommand> commands, Handle stream) const {
     for (const GpuCommand &command : commands) {
-      const GpuCommand::Word &target = command.words.front();
+      const GpuCommand::Argument &target = command.arguments.front();
       if (command.kind == GpuCommand::Kind::Launch)
         TEGULA_TRY(launch(command, stream));
       else if (command.kind == GpuCommand::Kind::Fill)
         TEGULA_TRY(gpu_.check(fill(command, stream), "fill memory on"));
       else
-        TEGULA_TRY(
-            gpu_.check(driver_.copy(target.value, command.words[1].value, target.sizeBytes, stream),
-                       "copy memory on"));
+        TEGULA_TRY(gpu_.check(
+            driver_.copy(target.value, command.arguments[1].value, target.sizeBytes, stream),
+            "copy memory on"));
     }
     return {};
   }
@@ -212,9 +212,9 @@ private:
       return resourceFailure("kernel ", kernel.name, " needs ", command.count,
                              " workgroups, and CUDA's limit is ", kMostTiles);
     std::vector<void *> parameters;
-    parameters.reserve(command.words.size());
-    for (const GpuCommand::Word &word : command.words)
-      parameters.push_back(const_cast<uint64_t *>(&word.value));
+    parameters.reserve(command.arguments.size());
+    for (const GpuCommand::Argument &argument : command.arguments)
+      parameters.push_back(const_cast<uint64_t *>(&argument.value));
 
     Code code = driver_.launch(functions_[command.kernel], command.count, 1, 1,
                                kernel.workgroup_size, 1, 1, 0, stream, parameters.data(), nullptr);
@@ -223,9 +223,9 @@ private:
 
   /// A pattern of 8 bytes is two columns of 4.
   Code fill(const GpuCommand &command, Handle stream) const {
-    Address target = command.words[0].value;
-    size_t count = command.words[0].sizeBytes / command.count;
-    uint64_t pattern = command.words[1].value;
+    Address target = command.arguments[0].value;
+    size_t count = command.arguments[0].sizeBytes / command.count;
+    uint64_t pattern = command.arguments[1].value;
     if (command.count == 1)
       return driver_.fill8(target, pattern, count, stream);
     if (command.count == 2)

@@ -5,13 +5,13 @@
 namespace tegula::runtime::vulkan {
 namespace {
 
-using Word = GpuCommand::Word;
+using Argument = GpuCommand::Argument;
 
-constexpr size_t kPatternOffset = kWordBlockBytes - kLargestUpdateBytes;
+constexpr size_t kPatternOffset = kArgumentBlockBytes - kLargestUpdateBytes;
 /// So many commands fill any GPU, and comparing with more would only take time.
-constexpr size_t kMostUnorderedWords = 1024;
+constexpr size_t kMostUnorderedArguments = 1024;
 
-bool conflict(const Word &one, const Word &other) {
+bool conflict(const Argument &one, const Argument &other) {
   return (one.isWritten || other.isWritten) && one.value < other.value + other.sizeBytes &&
          other.value < one.value + one.sizeBytes;
 }
@@ -22,7 +22,7 @@ public:
       : context_(context), functions_(context.device.functions()), buffer_(buffer) {}
 
   void run(std::span<const GpuCommand> commands) {
-    writeWords(commands);
+    writeArguments(commands);
     for (const GpuCommand &command : commands) {
       orderAfterConflicts(command);
       if (command.kind == GpuCommand::Kind::Launch)
@@ -35,21 +35,23 @@ public:
   }
 
 private:
-  [[nodiscard]] Place placeOf(const Word &word) const { return context_.blocks.find(word.value); }
+  [[nodiscard]] Place placeOf(const Argument &argument) const {
+    return context_.blocks.find(argument.value);
+  }
 
-  void writeWords(std::span<const GpuCommand> commands) {
-    std::vector<uint64_t> words;
+  void writeArguments(std::span<const GpuCommand> commands) {
+    std::vector<uint64_t> arguments;
     for (const GpuCommand &command : commands)
       if (command.kind == GpuCommand::Kind::Launch)
-        for (const Word &word : command.words)
-          words.push_back(word.isBuffer() ? placeOf(word).address : word.value);
+        for (const Argument &argument : command.arguments)
+          arguments.push_back(argument.isBuffer() ? placeOf(argument).address : argument.value);
 
-    Bytes bytes = std::as_bytes(std::span(words));
+    Bytes bytes = std::as_bytes(std::span(arguments));
     for (size_t offset = 0; offset < bytes.size(); offset += kLargestUpdateBytes)
-      functions_.vkCmdUpdateBuffer(buffer_, context_.words.buffer(), offset,
+      functions_.vkCmdUpdateBuffer(buffer_, context_.arguments.buffer(), offset,
                                    std::min(kLargestUpdateBytes, bytes.size() - offset),
                                    &bytes[offset]);
-    if (!words.empty())
+    if (!arguments.empty())
       barrier();
   }
 
@@ -59,22 +61,26 @@ private:
   }
 
   void orderAfterConflicts(const GpuCommand &command) {
-    auto touchesMemory = [](const Word &word) { return word.isBuffer() && word.sizeBytes != 0; };
-    auto conflicts = [&](const Word &word) {
-      return touchesMemory(word) &&
-             std::ranges::any_of(unordered_, [&](const Word &old) { return conflict(word, old); });
+    auto touchesMemory = [](const Argument &argument) {
+      return argument.isBuffer() && argument.sizeBytes != 0;
     };
-    if (unordered_.size() > kMostUnorderedWords || std::ranges::any_of(command.words, conflicts))
+    auto conflicts = [&](const Argument &argument) {
+      return touchesMemory(argument) && std::ranges::any_of(unordered_, [&](const Argument &old) {
+               return conflict(argument, old);
+             });
+    };
+    if (unordered_.size() > kMostUnorderedArguments ||
+        std::ranges::any_of(command.arguments, conflicts))
       barrier();
-    std::ranges::copy_if(command.words, std::back_inserter(unordered_), touchesMemory);
+    std::ranges::copy_if(command.arguments, std::back_inserter(unordered_), touchesMemory);
   }
 
   void launch(const GpuCommand &command) {
     functions_.vkCmdBindPipeline(buffer_, VK_PIPELINE_BIND_POINT_COMPUTE,
                                  context_.pipelines[command.kernel]);
-    format::VulkanLaunch launch{context_.words.address() + wordCount_ * sizeof(uint64_t), 0,
-                                placeOf(command.words.back()).address, context_.status};
-    wordCount_ += command.words.size();
+    format::VulkanLaunch launch{context_.arguments.address() + argumentCount_ * sizeof(uint64_t), 0,
+                                placeOf(command.arguments.back()).address, context_.status};
+    argumentCount_ += command.arguments.size();
 
     uint64_t mostTiles = context_.device.properties().limits.maxComputeWorkGroupCount[0];
     for (; launch.firstTile < command.count; launch.firstTile += mostTiles) {
@@ -86,21 +92,21 @@ private:
   }
 
   void copy(const GpuCommand &command) {
-    Place to = placeOf(command.words[0]);
-    Place from = placeOf(command.words[1]);
-    VkBufferCopy region{from.offset, to.offset, command.words[0].sizeBytes};
+    Place to = placeOf(command.arguments[0]);
+    Place from = placeOf(command.arguments[1]);
+    VkBufferCopy region{from.offset, to.offset, command.arguments[0].sizeBytes};
     functions_.vkCmdCopyBuffer(buffer_, from.buffer, to.buffer, 1, &region);
   }
 
-  /// Vulkan fills only whole words, with a pattern of one. Any other fill is copies of a stretch of
+  /// Vulkan fills only with a pattern of 4 bytes, aligned. Any other fill is copies of a stretch of
   /// the pattern.
   void fill(const GpuCommand &command) {
-    Place to = placeOf(command.words[0]);
-    uint64_t sizeBytes = command.words[0].sizeBytes;
+    Place to = placeOf(command.arguments[0]);
+    uint64_t sizeBytes = command.arguments[0].sizeBytes;
     std::vector<uint32_t> stretch(std::min(sizeBytes / 4 + 2, kLargestUpdateBytes / 4) &
                                   ~size_t{1});
     repeatInto(std::as_writable_bytes(std::span(stretch)),
-               std::as_bytes(std::span(&command.words[1].value, 1)).first(command.count));
+               std::as_bytes(std::span(&command.arguments[1].value, 1)).first(command.count));
 
     bool isAligned = (to.offset | sizeBytes) % 4 == 0;
     if (isAligned && stretch[0] == stretch[1]) {
@@ -113,14 +119,14 @@ private:
     }
 
     uint64_t stretchBytes = stretch.size() * 4;
-    functions_.vkCmdUpdateBuffer(buffer_, context_.words.buffer(), kPatternOffset, stretchBytes,
+    functions_.vkCmdUpdateBuffer(buffer_, context_.arguments.buffer(), kPatternOffset, stretchBytes,
                                  stretch.data());
     barrier();
     std::vector<VkBufferCopy> regions;
     for (uint64_t done = 0; done < sizeBytes; done += stretchBytes)
       regions.push_back(
           {kPatternOffset, to.offset + done, std::min(stretchBytes, sizeBytes - done)});
-    functions_.vkCmdCopyBuffer(buffer_, context_.words.buffer(), to.buffer, regions.size(),
+    functions_.vkCmdCopyBuffer(buffer_, context_.arguments.buffer(), to.buffer, regions.size(),
                                regions.data());
     barrier();
   }
@@ -128,9 +134,9 @@ private:
   const RecordingContext &context_;
   const Functions &functions_;
   VkCommandBuffer buffer_;
-  size_t wordCount_ = 0;
+  size_t argumentCount_ = 0;
   /// The buffers of the commands since the last barrier.
-  std::vector<Word> unordered_;
+  std::vector<Argument> unordered_;
 };
 
 } // namespace

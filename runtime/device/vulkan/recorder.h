@@ -13,14 +13,15 @@ namespace tegula::runtime::vulkan {
 /// The most that one `vkCmdUpdateBuffer` takes.
 constexpr size_t kLargestUpdateBytes = size_t{64} << 10;
 
-/// A recording writes its own words there when it starts, and after them the pattern of a fill.
-constexpr size_t kWordBlockBytes = kMostRecordedWords * sizeof(uint64_t) + kLargestUpdateBytes;
+/// A recording writes its own arguments there when it starts, and after them the pattern of a fill.
+constexpr size_t kArgumentBlockBytes =
+    kMostRecordedArguments * sizeof(uint64_t) + kLargestUpdateBytes;
 
 struct RecordingContext {
   const Device &device;
   const Blocks &blocks;
-  /// Of `kWordBlockBytes`.
-  const Block &words;
+  /// Of `kArgumentBlockBytes`.
+  const Block &arguments;
   VkDeviceAddress status;
   VkPipelineLayout layout;
   /// One for each kernel.

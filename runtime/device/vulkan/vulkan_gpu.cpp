@@ -32,7 +32,7 @@ public:
 
     TEGULA_TRY(device_.check(staging_.allocate(kStagingBytes, /*isMapped=*/true), "open"));
     TEGULA_TRY(device_.check(status_.allocate(sizeof(uint32_t), /*isMapped=*/true), "open"));
-    TEGULA_TRY(device_.check(words_.allocate(kWordBlockBytes, /*isMapped=*/false), "open"));
+    TEGULA_TRY(device_.check(arguments_.allocate(kArgumentBlockBytes, /*isMapped=*/false), "open"));
 
     VkPushConstantRange constants{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(format::VulkanLaunch)};
     VkPipelineLayoutCreateInfo request{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
@@ -159,7 +159,7 @@ private:
 
     Result<std::unique_ptr<GpuRecording>> record(std::span<const GpuCommand> commands) override {
       std::scoped_lock lock(gpu_.mutex_);
-      RecordingContext context{gpu_.device_,           gpu_.blocks_, gpu_.words_,
+      RecordingContext context{gpu_.device_,           gpu_.blocks_, gpu_.arguments_,
                                gpu_.status_.address(), gpu_.layout_, pipelines_};
       auto body = [&](VkCommandBuffer buffer) { recordCommands(context, commands, buffer); };
       TEGULA_ASSIGN(VkCommandBuffer recorded, gpu_.device_.record(body));
@@ -193,7 +193,7 @@ private:
   Blocks blocks_{device_};
   Block staging_{device_};
   Block status_{device_};
-  Block words_{device_};
+  Block arguments_{device_};
   VkPipelineLayout layout_ = VK_NULL_HANDLE;
 };
 

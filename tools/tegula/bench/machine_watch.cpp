@@ -16,7 +16,7 @@ namespace {
 using runtime::concat;
 namespace fs = std::filesystem;
 
-/// The first word of a file about one CPU. Zero or empty if there is no such file.
+/// The first token of a file about one CPU. Zero or empty if there is no such file.
 template <typename Value>
 Value readCpuFile(int cpu, std::string_view name) {
   Value value{};

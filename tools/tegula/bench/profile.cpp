@@ -15,11 +15,11 @@ using namespace runtime;
 constexpr size_t kMostSamples = 10000;
 constexpr size_t kMostEvents = 100000;
 
-std::string describeTensors(const format::KernelT &kernel, std::span<const uint64_t> words) {
+std::string describeTensors(const format::KernelT &kernel, std::span<const uint64_t> arguments) {
   std::array<std::string, 2> sides;
   for (const auto &tensor : kernel.tensors) {
     std::string &side = sides[tensor->is_output ? 1 : 0];
-    if (std::optional<TensorType> type = typeInLaunch(*tensor, words))
+    if (std::optional<TensorType> type = typeInLaunch(*tensor, arguments))
       side += concat(side.empty() ? "" : ", ", toString(*type));
   }
   return kernel.tensors.empty() ? ""
@@ -66,8 +66,8 @@ public:
     Record &record = records_[dispatch];
     record.row.launchCount += 1;
     record.row.totalSeconds += seconds;
-    record.row.operations += evaluateSum(kernel.operations, launch.words);
-    record.row.bytes += evaluateSum(kernel.bytes, launch.words);
+    record.row.operations += evaluateSum(kernel.operations, launch.arguments);
+    record.row.bytes += evaluateSum(kernel.bytes, launch.arguments);
     record.row.mostTiles = std::max(record.row.mostTiles, launch.tileCount);
     if (record.samples.size() < kMostSamples)
       record.samples.push_back(seconds);
@@ -108,7 +108,7 @@ private:
       const format::KernelT &kernel = *variant_.kernels[launch.kernel];
       const format::StepT *step = steps_[launch.instruction];
       records_.push_back(
-          {{kernel.name, step ? step->name : "", describeTensors(kernel, launch.words)}});
+          {{kernel.name, step ? step->name : "", describeTensors(kernel, launch.arguments)}});
     }
     return number->second;
   }

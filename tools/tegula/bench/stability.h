@@ -50,7 +50,7 @@ std::string_view nameOf(Cause cause);
 struct Verdict {
   Symptom symptom = Symptom::None;
   Cause cause = Cause::None;
-  /// The two in plain words, with their figures. Empty for `None`.
+  /// The two in plain language, with their figures. Empty for `None`.
   std::string symptomText = {};
   std::string causeText = {};
 
