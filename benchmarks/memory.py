@@ -1,4 +1,4 @@
-"""Measures the figures of docs/memory.md. Each check prints what it finds.
+"""Measures planned memory, for docs/performance.md. Each check prints what it finds.
 
     python -m benchmarks.memory t5-plan    T5-Large at batch 512 within a budget (compiles only)
     python -m benchmarks.memory t5-run     T5-Large at batch 16, sliced against whole (4 GB of RAM)

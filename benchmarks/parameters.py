@@ -1,4 +1,4 @@
-"""Measures the figures of docs/parameters.md on an OPT-1.3B with random f32 weights.
+"""Measures loading, for docs/performance.md, on an OPT-1.3B with random f32 weights.
 
     python -m benchmarks.parameters external    compile cost, then each length against PyTorch
     python -m benchmarks.parameters load        the load time of a module with embedded weights

@@ -1,4 +1,4 @@
-"""Writes the cases that the folder of the current format version lacks. See docs/compatibility.md.
+"""Writes the cases that the folder of the current format version lacks. See docs/development.md.
 
 PYTHONPATH=tests/python .venv/bin/python tests/compat/record.py v1
 """

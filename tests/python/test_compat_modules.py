@@ -1,4 +1,4 @@
-"""Modules that earlier builds wrote still load and run. docs/compatibility.md has the rules."""
+"""Modules that earlier builds wrote still load and run. docs/development.md has the rules."""
 
 import json
 import re

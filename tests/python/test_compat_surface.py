@@ -1,4 +1,4 @@
-"""The public surface is what tests/compat/surface.txt records. docs/compatibility.md has the rules.
+"""The public surface is what tests/compat/surface.txt records. docs/development.md has the rules.
 
 Each function here describes a part of today's surface, as lines that stay true while it only grows.
 """
