@@ -33,6 +33,9 @@ FailureOr<Target> cudaTarget(StringRef name, MLIRContext &context) {
   target.features = {"sm_" + std::to_string(number)};
   target.hasFusedMultiplyAdd = true;
   target.hasHalfConversion = true;
+  target.hasTensorCores = true;
+  target.cores = 128; // An A100 has 108, and an H100 132.
+  target.threadRegisters = 255;
   target.subgroupLanes = 32;
   target.sharedMemoryBytes = int64_t{48} * 1024;
   return target;
@@ -43,6 +46,8 @@ Target vulkanTarget() {
   Target target;
   target.device = Device::Vulkan;
   target.triple = format::kVulkanArchitecture;
+  target.driverUnrolls = true;
+  target.leastSharedBytes = 4;
   target.subgroupLanes = format::kVulkanSubgroupLanes;
   target.sharedMemoryBytes = int64_t{32} * 1024;
   return target;

@@ -1,6 +1,7 @@
 #include "compiler/dispatch/kernel_kinds.h"
 
 #include "compiler/ir/analysis/depthwise.h"
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
@@ -28,7 +29,7 @@ bool isDotProducts(linalg::GenericOp generic, const Contraction &contraction) {
 }
 
 KernelKind kindOfGeneric(linalg::GenericOp generic) {
-  if (!matchAccumulation(generic))
+  if (!matchReducer(generic))
     return KernelKind::Map;
 
   bool isLong =

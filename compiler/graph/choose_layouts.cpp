@@ -7,6 +7,7 @@
 // arithmetic, so a whole network changes its layout without a single copy.
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
@@ -35,7 +36,7 @@ bool hasWindow(linalg::GenericOp generic, OpOperand *operand) {
 
 /// The loop over the output features of a convolution: the largest one that its filter has.
 std::optional<unsigned> convolutionFeatures(linalg::GenericOp generic) {
-  if (!matchAccumulation(generic) || generic.getNumDpsInputs() != 2)
+  if (!onlyCombiner(generic) || generic.getNumDpsInputs() != 2)
     return std::nullopt;
   OpOperand *image = generic.getDpsInputOperand(0);
   OpOperand *filter = generic.getDpsInputOperand(1);

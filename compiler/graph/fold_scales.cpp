@@ -14,6 +14,7 @@
 #include "compiler/graph/slice/slice_axes.h"
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/placement.h"
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/formula.h"
 #include "compiler/ir/dialect/shapes.h"
@@ -319,9 +320,9 @@ bool startsFromZero(linalg::GenericOp generic) {
 
 /// The constant factor of a sum of products of floats that starts from zero, or null.
 OpOperand *weightsOf(linalg::GenericOp generic, const llvm::DenseSet<Value> &constants) {
-  std::optional<Accumulation> sum = matchAccumulation(generic);
-  auto term = sum ? sum->term.getDefiningOp<arith::MulFOp>() : nullptr;
-  if (!term || !isa<arith::AddFOp>(sum->combiner) || constants.contains(generic.getResult(0)) ||
+  Value added = termOf<arith::AddFOp>(generic);
+  auto term = added ? added.getDefiningOp<arith::MulFOp>() : nullptr;
+  if (!term || constants.contains(generic.getResult(0)) ||
       !generic.getIndexingMapsArray().back().isProjectedPermutation() || !startsFromZero(generic))
     return nullptr;
 

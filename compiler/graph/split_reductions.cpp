@@ -3,6 +3,7 @@
 // shapes alone, so the result does not depend on the number of threads.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -33,7 +34,7 @@ bool hasFewResults(linalg::GenericOp generic, int64_t results) {
 bool isWorthSplitting(linalg::GenericOp generic, const llvm::DenseSet<Value> &constants) {
   std::optional<int64_t> results = staticExtent(generic, parallelLoops(generic));
   std::optional<int64_t> length = staticExtent(generic, reductionLoops(generic));
-  if (!matchAccumulation(generic) || generic.hasIndexSemantics() || !results || !length)
+  if (!matchReducer(generic) || generic.hasIndexSemantics() || !results || !length)
     return false;
 
   // Constants are weights, which are better packed whole.
@@ -69,7 +70,7 @@ Value reduceParts(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, unsi
   auto type = cast<RankedTensorType>(generic.getResult(0).getType());
   type = RankedTensorType::Builder(type).insertDim(parts, 0);
   Value start = arith::ConstantOp::create(
-      builder, DenseElementsAttr::get(type, Attribute(matchAccumulation(generic)->identity)));
+      builder, DenseElementsAttr::get(type, Attribute(matchReducer(generic)->identities[0])));
   SmallVector<utils::IteratorType> iterators = generic.getIteratorTypesArray();
   iterators.insert(iterators.begin(), utils::IteratorType::parallel);
   auto partial = linalg::GenericOp::create(builder, type, inputs, start, maps, iterators);
@@ -85,7 +86,7 @@ Value combineParts(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, Val
   iterators.front() = utils::IteratorType::reduction;
 
   auto body = [&](OpBuilder &, Location, ValueRange arguments) {
-    Operation *combiner = builder.clone(*matchAccumulation(generic)->combiner);
+    Operation *combiner = builder.clone(*onlyCombiner(generic));
     combiner->setOperands({arguments[1], arguments[0]});
     linalg::YieldOp::create(builder, combiner->getResults());
   };

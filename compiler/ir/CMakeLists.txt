@@ -21,6 +21,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   analysis/costs.cpp
   analysis/live_ranges.cpp
   analysis/placement.cpp
+  analysis/reducer.cpp
   analysis/reductions.cpp
   analysis/size_bounds.cpp
   analysis/sums.cpp

@@ -16,6 +16,7 @@ tegula_compiler_library(kernel
     scatter_update.cpp
     sort_keys.cpp
     sum_loop.cpp
+    totals.cpp
     vector_builder.cpp
     vector_loops.cpp
     vector_memory.cpp
@@ -51,7 +52,6 @@ tegula_compiler_library(kernel
     gpu/scan_emitter.cpp
     gpu/sort_emitter.cpp
     gpu/team.cpp
-    gpu/team_row.cpp
     gpu/tensor_core_tiles.cpp
     gpu/tile_product.cpp
     gpu/transposing_map.cpp

@@ -36,9 +36,21 @@ bool AccessFinder::areContiguous(Index lane) const {
   });
 }
 
+bool AccessFinder::hasContiguousLoad(Index lane) const {
+  return llvm::any_of(accesses_, [&](const Access &access) {
+    Index stride = exposeLanes(access.offset).strideAlong(lane);
+    return access.buffer.memref && stride && stride.is(1);
+  });
+}
+
 bool AccessFinder::areLinear(Index variable) const {
   return llvm::all_of(
       accesses_, [&](const Access &access) { return bool(access.offset.strideAlong(variable)); });
+}
+
+Index anyVectorIn(Index size, int64_t lanes) {
+  IndexSpace &space = size.space();
+  return bounded(space.counter(ceilDiv(size, lanes)) * lanes + space.lane(lanes), size);
 }
 
 } // namespace tegula

@@ -28,6 +28,8 @@ public:
 
   /// Whether every access is uniform or contiguous over the lanes of `lane`.
   bool areContiguous(Index lane) const;
+  /// Whether some load is contiguous over them.
+  bool hasContiguousLoad(Index lane) const;
   /// Whether every address moves in equal steps along `variable`.
   bool areLinear(Index variable) const;
 
@@ -37,5 +39,8 @@ private:
   llvm::SmallVector<Access> accesses_;
   std::set<std::pair<const void *, Position>> visited_;
 };
+
+/// Any vector of `lanes` neighbours in a dimension of `size`.
+Index anyVectorIn(Index size, int64_t lanes);
 
 } // namespace tegula

@@ -1,5 +1,6 @@
 #include "compiler/kernel/attention_shortcuts.h"
 
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
 
@@ -45,9 +46,8 @@ bool isBelowMaximum(Value element) {
   auto difference = yielded ? yielded.getDefiningOp<arith::SubFOp>() : nullptr;
   Value subtracted = difference ? originOf(tensorOf(difference.getRhs())) : nullptr;
   auto reduction = subtracted ? subtracted.getDefiningOp<linalg::GenericOp>() : nullptr;
-  std::optional<Accumulation> total = reduction ? matchAccumulation(reduction) : std::nullopt;
-  return total && isa<arith::MaximumFOp>(total->combiner) &&
-         originOf(tensorOf(total->term)) == originOf(tensorOf(difference.getLhs()));
+  Value term = termOf<arith::MaximumFOp>(reduction);
+  return term && originOf(tensorOf(term)) == originOf(tensorOf(difference.getLhs()));
 }
 
 /// The argument of `generic` for its one operand that depends on the scores. Null if it has
@@ -73,10 +73,9 @@ std::optional<Normalization> findNormalization(const Attention &attention) {
     return std::nullopt;
 
   Value power = yieldedBy(exponentials);
-  auto reduction = sum.getDefiningOp<linalg::GenericOp>();
-  std::optional<Accumulation> total = reduction ? matchAccumulation(reduction) : std::nullopt;
-  if (!power || !power.getDefiningOp<math::ExpOp>() || !total ||
-      !isa<arith::AddFOp>(total->combiner) || originOf(tensorOf(total->term)) != exponentials)
+  Value term = termOf<arith::AddFOp>(sum.getDefiningOp<linalg::GenericOp>());
+  if (!power || !power.getDefiningOp<math::ExpOp>() || !term ||
+      originOf(tensorOf(term)) != exponentials)
     return std::nullopt;
   Operation *exp = power.getDefiningOp();
   return Normalization{exponentials, sum, isBelowMaximum(exp->getOperand(0)) ? exp : nullptr};

@@ -1,6 +1,7 @@
 #include "compiler/kernel/element_generator.h"
 
 #include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/analysis/sums.h"
 #include "compiler/ir/dialect/constants.h"
@@ -23,11 +24,9 @@ constexpr int64_t kLargestUnrolledWindow = 9;
 
 /// The multiplication of a sum of products that a multiply-add can do, or null.
 Operation *fusedProduct(linalg::GenericOp generic) {
-  std::optional<Accumulation> sum = matchAccumulation(generic);
-  if (!sum || !isa<arith::AddFOp>(sum->combiner) ||
-      sum->term.getType().getIntOrFloatBitWidth() < 32)
-    return nullptr;
-  return sum->term.getDefiningOp<arith::MulFOp>();
+  Value term = termOf<arith::AddFOp>(generic);
+  bool isWide = term && term.getType().getIntOrFloatBitWidth() >= 32;
+  return isWide ? term.getDefiningOp<arith::MulFOp>() : nullptr;
 }
 
 } // namespace

@@ -7,6 +7,7 @@
 #include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
@@ -16,11 +17,11 @@ namespace {
 
 constexpr int64_t kScratchAlignmentBytes = 64;
 
+} // namespace
+
 MemRefType flatMemref(Type element) {
   return MemRefType::get({ShapedType::kDynamic}, memoryType(element));
 }
-
-} // namespace
 
 Emitter::Emitter(func::FuncOp kernel, const Machine &machine)
     : kernel_(kernel), machine_(machine), builder_(kernel.getLoc(), space_, scalars_),
@@ -90,17 +91,14 @@ int64_t Emitter::nativeWidth() const {
   return std::max<int64_t>(machine_.vectorBytes / widestBytes, 1);
 }
 
-int64_t Emitter::interleavedWidth(int64_t native, Index length) const {
+cpu::Run Emitter::runOf(int64_t native, Index length) const {
   auto hasChains = [&](Operation &op) {
     if (isReduction(&op))
       return kernelKind(kernel()) == KernelKind::Map;
     return costOf(&op) == Cost::Costly && !op.hasAttr(kUnrolledAttr);
   };
-  // In a short run, a longer masked tail would cost more than is gained.
-  constexpr int64_t kLongRunVectors = 16;
-  bool fits =
-      mod(length, 2 * native).is(0) || length.constant().value_or(0) > kLongRunVectors * native;
-  return native > 1 && fits && llvm::any_of(kernel().front(), hasChains) ? 2 * native : native;
+  return {length.constant(), native, mod(length, 2 * native).is(0),
+          llvm::any_of(kernel().front(), hasChains)};
 }
 
 Placement Emitter::placeOps(ArrayRef<unsigned> innerLoops) {
@@ -152,6 +150,31 @@ void Emitter::storeResult(unsigned result, ArrayRef<Index> position) {
 void Emitter::storeResults(const Placement &placement, ArrayRef<Index> outer) {
   for (auto [number, result] : llvm::enumerate(results()))
     storeResult(number, positionAt(placement, result, outer));
+}
+
+void Emitter::storeElements(const Placement &placement, ArrayRef<Index> outer) {
+  for (Value seed : seed_->getResults())
+    if (!seed.use_empty())
+      generator_.bind(seed, generator_.element(seed, positionAt(placement, seed, outer)));
+  storeResults(placement, outer);
+}
+
+Index Emitter::updatedOffset(ArrayRef<Index> position) {
+  auto insert = cast<tensor::InsertSliceOp>(seed_);
+  return generator_.offsetOf(insert.getDest(), slicePosition(space_, insert, position));
+}
+
+void Emitter::storeUpdate(ArrayRef<Index> position) {
+  Value element = generator_.element(seed_->getOperand(0), position);
+  builder_.store(resultBuffer(0), updatedOffset(position), element);
+}
+
+SmallVector<Access> Emitter::findLoads(const Placement &placement) {
+  AccessFinder finder(generator_);
+  for (Value result : results())
+    finder.read(result, positionAt(placement, result, placement.outer()));
+  return llvm::filter_to_vector(
+      finder.accesses(), [](const Access &access) { return access.buffer.memref != nullptr; });
 }
 
 void Emitter::findAccesses(AccessFinder &finder, const Placement &placement,

@@ -10,8 +10,7 @@
 #include "compiler/kernel/accesses.h"
 #include "compiler/kernel/element_generator.h"
 #include "compiler/kernel/vector_builder.h"
-#include "compiler/schedule/machine.h"
-#include "compiler/schedule/schedule.h"
+#include "compiler/schedule/cpu/loops.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
@@ -36,9 +35,11 @@ public:
 
   /// The lanes that fill a register with the kernel's widest type, or 1 if it cannot use vectors.
   int64_t nativeWidth() const;
-  /// `native` lanes, or those of several registers for a run of `length` elements with long chains
-  /// of dependent instructions, which then overlap.
-  int64_t interleavedWidth(int64_t native, Index length) const;
+  /// What a schedule needs to know of vectors of `native` lanes along `length` elements.
+  cpu::Run runOf(int64_t native, Index length) const;
+  int64_t interleavedWidth(int64_t native, Index length) const {
+    return cpu::interleavedWidth(runOf(native, length));
+  }
   /// The placement of the ops that follow the seed.
   Placement placeOps(llvm::ArrayRef<unsigned> innerLoops = {});
 
@@ -63,7 +64,15 @@ public:
   void storeResult(unsigned result, llvm::ArrayRef<Index> position);
   /// The same for every result's element in one iteration, in a kernel without rows.
   void storeResults(const Placement &placement, llvm::ArrayRef<Index> outer);
+  /// The same, but computes the seed's element first, so that the ops after it find that even by a
+  /// position in another form.
+  void storeElements(const Placement &placement, llvm::ArrayRef<Index> outer);
+  /// In an update: where the source's element at `position` goes, and its store.
+  Index updatedOffset(llvm::ArrayRef<Index> position);
+  void storeUpdate(llvm::ArrayRef<Index> position);
 
+  /// The loads of `storeResults`, in terms of the placement's placeholders.
+  llvm::SmallVector<Access> findLoads(const Placement &placement);
   /// Adds the loads and stores of `storeResults` to `finder`.
   void findAccesses(AccessFinder &finder, const Placement &placement, llvm::ArrayRef<Index> outer);
 
@@ -88,6 +97,8 @@ private:
   Index tiles_;
   Index scratchBytes_;
 };
+
+mlir::MemRefType flatMemref(mlir::Type element);
 
 /// The part number `block` of a dimension of `size` that is cut into blocks of `blockSize`.
 VectorBuilder::Span blockOf(Index size, int64_t blockSize, Index block);

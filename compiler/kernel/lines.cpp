@@ -67,12 +67,4 @@ void scanLine(Emitter &emitter, const Lines &lines, Index outer, Index inner) {
            [&](Index step, ValueRange running) { return advance(step + 1, running); });
 }
 
-int64_t widthFor(const Emitter &emitter, Index count) {
-  constexpr int64_t kShortestVector = 4;
-  int64_t known = count.constant().value_or(emitter.nativeWidth());
-  if (known < kShortestVector)
-    return 1;
-  return std::min(emitter.nativeWidth(), static_cast<int64_t>(llvm::PowerOf2Ceil(known)));
-}
-
 } // namespace tegula

@@ -28,8 +28,4 @@ void storeSeedResult(Emitter &emitter, unsigned number, llvm::ArrayRef<Index> po
 /// Walks a line of the seed, a scan, in order, and stores its results. The line is not empty.
 void scanLine(Emitter &emitter, const Lines &lines, Index outer, Index inner);
 
-/// The lanes for a loop over `count` elements: no more than it can fill, and 1 for a very short
-/// one.
-int64_t widthFor(const Emitter &emitter, Index count);
-
 } // namespace tegula

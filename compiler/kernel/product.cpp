@@ -1,5 +1,6 @@
 #include "compiler/kernel/product.h"
 
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/index/index_maps.h"
 
 #include <mlir/IR/Matchers.h>
@@ -19,7 +20,7 @@ Value Product::withInitial(ElementGenerator &generator, ArrayRef<Index> position
   if (matchPattern(start, m_AnyZeroFloat()) || matchPattern(start, m_Zero()))
     return sum;
   Value initial = generator.element(start, position);
-  return generator.builder().apply(matchAccumulation(generic)->combiner, {initial, sum}).front();
+  return generator.builder().apply(onlyCombiner(generic), {initial, sum}).front();
 }
 
 Product productOf(IndexSpace &space, linalg::GenericOp generic, const Contraction &contraction) {

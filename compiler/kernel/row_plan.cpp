@@ -36,10 +36,12 @@ void planWideValues(const Placement &placement, DenseMap<Operation *, std::set<s
 
 } // namespace
 
-SmallVector<Type> RowPass::sums() const {
-  return llvm::map_to_vector(reductions, [](linalg::GenericOp reduction) {
-    return findSums(reduction.getRegionOutputArgs()).front();
-  });
+SmallVector<Type> RowPass::sums(size_t copies) const {
+  SmallVector<Type> types;
+  for (linalg::GenericOp reduction : reductions)
+    for (size_t copy = 0; copy < copies; ++copy)
+      types.append(findSums(reduction.getRegionOutputArgs()));
+  return types;
 }
 
 std::vector<RowPass> planRowPasses(const Placement &placement, ValueRange results) {

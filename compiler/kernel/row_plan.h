@@ -23,8 +23,8 @@ struct RowPass {
   llvm::SmallVector<mlir::Value> enabled;
   bool isCostly = false;
 
-  /// For each reduction, its type if it is a sum of floats, and else null.
-  llvm::SmallVector<mlir::Type> sums() const;
+  /// For each total, as `Row` lists them: its type if it is a sum of floats, and else null.
+  llvm::SmallVector<mlir::Type> sums(size_t copies = 1) const;
 };
 
 std::vector<RowPass> planRowPasses(const Placement &placement, mlir::ValueRange results);

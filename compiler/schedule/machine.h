@@ -74,6 +74,15 @@ struct Machine {
   /// Of a GPU: the threads that can shuffle among themselves, and what a workgroup may share.
   int64_t subgroupLanes = 1;
   int64_t sharedMemoryBytes = 0;
+  /// Enough threads to hide latency, and few enough for every device.
+  int64_t workgroupThreads = 256;
+  /// The registers of 32 bits that a thread is known to have.
+  int64_t threadRegisters = 0;
+  /// What even the narrowest element takes of shared memory.
+  int64_t leastSharedBytes = 1;
+  /// Whether the driver's compiler unrolls loops as suits the device.
+  bool driverUnrolls = false;
+  bool hasTensorCores = false;
   /// Whether a product of f32 may round its factors to TF32, where that is faster.
   bool allowsTf32 = false;
 

@@ -7,7 +7,7 @@
 // A schedule lists its fields once, in a member `describe(Fields &)`. That makes it print and
 // parse:
 //
-//     map split=1 width=8 tile_rows=21 tile_columns=16384
+//     loops width=8 tile_rows=21 tile_columns=16384
 #pragma once
 
 #include <llvm/ADT/ArrayRef.h>

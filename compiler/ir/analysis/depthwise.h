@@ -2,14 +2,15 @@
 // since both operands have those features. Its vectors run along them, however its filter lies.
 #pragma once
 
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 
 namespace tegula {
 
 /// The filter, if `generic` is such a convolution, and else null.
 inline mlir::OpOperand *depthwiseFilter(mlir::linalg::GenericOp generic) {
-  if (generic.getNumDpsInputs() != 2 || parallelLoops(generic).empty() ||
-      !matchAccumulation(generic) || matchContraction(generic))
+  if (generic.getNumDpsInputs() != 2 || parallelLoops(generic).empty() || !onlyCombiner(generic) ||
+      matchContraction(generic))
     return nullptr;
   auto hasWindow = [&](unsigned input) {
     return llvm::any_of(

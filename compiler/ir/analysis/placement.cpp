@@ -1,5 +1,6 @@
 #include "compiler/ir/analysis/placement.h"
 
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
@@ -149,7 +150,7 @@ std::optional<Placement::Place> Placement::followOperand(OpOperand &operand) con
 
 bool Placement::reducesRows(Operation *op, const Place &place) const {
   auto generic = cast<linalg::GenericOp>(op);
-  return place.isWide && matchAccumulation(generic) &&
+  return place.isWide && matchReducer(generic) &&
          !dependsOnAny(pick(place.loops, parallelLoops(generic)), inner_) &&
          !dependsOnAny(pick(place.loops, reductionLoops(generic)), outer_);
 }

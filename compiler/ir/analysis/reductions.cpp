@@ -1,5 +1,7 @@
 #include "compiler/ir/analysis/reductions.h"
 
+#include "compiler/ir/analysis/reducer.h"
+
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
 using namespace mlir;
@@ -31,13 +33,15 @@ std::optional<Contraction::Side> matchSide(linalg::GenericOp generic, Value fact
   return Contraction::Side{operand, factor, {}};
 }
 
-bool isSumOfProducts(const Accumulation &accumulation) {
-  Type type = accumulation.term.getType();
-  Operation *product = accumulation.term.getDefiningOp();
-  if (type.isF32() || type.isF64())
-    return isa<arith::AddFOp>(accumulation.combiner) && isa_and_nonnull<arith::MulFOp>(product);
-  return type.isInteger() && type.getIntOrFloatBitWidth() >= 8 &&
-         isa<arith::AddIOp>(accumulation.combiner) && isa_and_nonnull<arith::MulIOp>(product);
+/// The multiplication of a sum of products, or null.
+Operation *summedProduct(linalg::GenericOp generic) {
+  Value term = termOf<arith::AddFOp, arith::AddIOp>(generic);
+  if (!term || !isa_and_nonnull<arith::MulFOp, arith::MulIOp>(term.getDefiningOp()))
+    return nullptr;
+  Type type = term.getType();
+  bool isWideEnough =
+      type.isInteger() ? type.getIntOrFloatBitWidth() >= 8 : type.isF32() || type.isF64();
+  return isWideEnough ? term.getDefiningOp() : nullptr;
 }
 
 } // namespace
@@ -62,37 +66,11 @@ SmallVector<unsigned> reductionLoops(linalg::GenericOp generic) {
   return loops;
 }
 
-std::optional<Accumulation> matchAccumulation(linalg::GenericOp generic) {
-  if (!isReduction(generic) || generic.getNumResults() != 1)
-    return std::nullopt;
-
-  Value total = generic.getRegionOutputArgs().front();
-  Operation *combiner = generic.getBody()->getTerminator()->getOperand(0).getDefiningOp();
-  if (!isa_and_nonnull<arith::AddFOp, arith::MulFOp, arith::MaximumFOp, arith::MinimumFOp,
-                       arith::AddIOp, arith::MulIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
-                       arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp>(combiner) ||
-      !total.hasOneUse() || *total.user_begin() != combiner)
-    return std::nullopt;
-
-  // The 8-bit and smaller floats may lack the infinity or the zero that an identity needs.
-  Type type = total.getType();
-  if (!type.isIntOrFloat() || (isa<FloatType>(type) && type.getIntOrFloatBitWidth() <= 8))
-    return std::nullopt;
-  std::optional<TypedAttr> identity = arith::getNeutralElement(combiner);
-  if (isa<arith::AddFOp>(combiner))
-    identity = FloatAttr::get(type, -0.0);
-  if (!identity)
-    return std::nullopt;
-  return Accumulation{combiner, combiner->getOperand(combiner->getOperand(0) == total ? 1 : 0),
-                      *identity};
-}
-
 std::optional<Contraction> matchContraction(linalg::GenericOp generic) {
-  std::optional<Accumulation> accumulation = matchAccumulation(generic);
-  if (!accumulation || !isSumOfProducts(*accumulation))
+  Operation *product = summedProduct(generic);
+  if (!product)
     return std::nullopt;
 
-  Operation *product = accumulation->term.getDefiningOp();
   std::optional<Contraction::Side> first = matchSide(generic, product->getOperand(0));
   std::optional<Contraction::Side> second = matchSide(generic, product->getOperand(1));
   auto innermost =

@@ -11,15 +11,6 @@ bool isReduction(mlir::Operation *op);
 llvm::SmallVector<unsigned> parallelLoops(mlir::linalg::GenericOp generic);
 llvm::SmallVector<unsigned> reductionLoops(mlir::linalg::GenericOp generic);
 
-/// A reduction of the form `total = combiner(total, term)` that may be done in any order.
-struct Accumulation {
-  mlir::Operation *combiner = nullptr;
-  mlir::Value term;
-  mlir::TypedAttr identity;
-};
-
-std::optional<Accumulation> matchAccumulation(mlir::linalg::GenericOp generic);
-
 /// A sum of products, seen as a batch of matrix products. A convolution is one too: its maps only
 /// make the rows of one matrix overlap.
 struct Contraction {

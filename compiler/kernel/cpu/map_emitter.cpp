@@ -5,33 +5,12 @@
 // can be walked as one without breaking a vector apart, and its rows are the rest.
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/index/index_maps.h"
-#include "compiler/kernel/accesses.h"
 #include "compiler/kernel/cpu/emitters.h"
-#include "compiler/kernel/cpu/transposing_map.h"
-
-#include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
 
 namespace tegula::cpu {
 namespace {
-
-/// A tile takes a few microseconds, which is long beside the cost of claiming it. A guess.
-constexpr int64_t kTileElements = int64_t{16} * 1024;
-/// A transposing tile is this wide, so that the cache lines that it cuts across stay in level 1.
-constexpr int64_t kStridedTileColumns = 64;
-/// Stands in for a dynamic size when work is estimated.
-constexpr int64_t kAssumedSize = 256;
-/// Fewer elements than this are faster one by one than as a masked vector.
-constexpr int64_t kShortestVector = 4;
-
-struct MapSchedule {
-  /// The dimensions from here on are the columns.
-  size_t split = 0;
-  int64_t width = 1;
-  int64_t tileRows = 1;
-  int64_t tileColumns = 1;
-};
 
 using FindAccesses = function_ref<void(AccessFinder &, ArrayRef<Index>)>;
 
@@ -41,86 +20,67 @@ Position positionInMatrix(ArrayRef<Index> sizes, size_t split, Index row, Index 
   return position;
 }
 
-bool isContiguous(Emitter &emitter, ArrayRef<Index> sizes, size_t split, int64_t width,
+bool isContiguous(Emitter &emitter, ArrayRef<Index> sizes, size_t split,
                   FindAccesses findAccesses) {
   IndexSpace &space = emitter.space();
-  Index rows = product(space, sizes.take_front(split));
   Index columns = product(space, sizes.drop_front(split));
-  Index column =
-      bounded(space.counter(ceilDiv(columns, width)) * width + space.lane(width), columns);
+  int64_t width = emitter.interleavedWidth(emitter.nativeWidth(), columns);
+  Index column = anyVectorIn(columns, width);
+  Index row = space.counter(product(space, sizes.take_front(split)));
 
   AccessFinder finder(emitter.generator());
-  findAccesses(finder, positionInMatrix(sizes, split, space.counter(rows), column));
+  findAccesses(finder, positionInMatrix(sizes, split, row, column));
   return width > 1 && finder.areContiguous(space.lane(width));
 }
 
-MapSchedule chooseSchedule(Emitter &emitter, ArrayRef<Index> sizes, int64_t workPerElement,
-                           FindAccesses findAccesses) {
-  size_t innermost = sizes.empty() ? 0 : sizes.size() - 1;
-  while (innermost > 0 && sizes[innermost].is(1))
-    --innermost;
+void forEachElement(Emitter &emitter, ArrayRef<Index> sizes, StaticSize steps,
+                    FindAccesses findAccesses, function_ref<void(ArrayRef<Index>)> body) {
+  // The dimensions from `split` on are the columns.
+  size_t innermost = innermostDimension(sizes);
+  size_t contiguous = 0;
+  while (contiguous <= innermost && !isContiguous(emitter, sizes, contiguous, findAccesses))
+    ++contiguous;
+  size_t split = std::min(contiguous, innermost);
 
-  auto widthAt = [&](size_t split) {
-    Index columns = product(emitter.space(), sizes.drop_front(split));
-    return emitter.interleavedWidth(emitter.nativeWidth(), columns);
-  };
-  MapSchedule schedule;
-  while (schedule.split <= innermost &&
-         !isContiguous(emitter, sizes, schedule.split, widthAt(schedule.split), findAccesses))
-    ++schedule.split;
-  bool isStrided = schedule.split > innermost;
-  schedule.split = std::min(schedule.split, innermost);
-
-  std::optional<int64_t> columns =
-      product(emitter.space(), sizes.drop_front(schedule.split)).constant();
-  schedule.width = widthAt(schedule.split);
-  if (columns)
-    schedule.width = *columns < kShortestVector
-                         ? 1
-                         : std::min<int64_t>(schedule.width, llvm::PowerOf2Ceil(*columns));
-
-  // A tile holds whole vectors, however long they are.
-  int64_t fewestColumns = std::max(kStridedTileColumns, schedule.width);
-  int64_t elements = std::max(kTileElements / workPerElement, fewestColumns);
-  bool hasRows = !product(emitter.space(), sizes.take_front(schedule.split)).is(1);
-  schedule.tileColumns = isStrided && hasRows ? fewestColumns : llvm::bit_floor<uint64_t>(elements);
-  int64_t rowLength = std::clamp<int64_t>(columns.value_or(kAssumedSize), 1, schedule.tileColumns);
-  schedule.tileRows = elements / rowLength;
-  return schedule;
-}
-
-void forEachElement(Emitter &emitter, ArrayRef<Index> sizes, const MapSchedule &schedule,
-                    function_ref<void(ArrayRef<Index>)> body) {
-  VectorBuilder &builder = emitter.builder();
-  builder.setWidth(schedule.width);
-  Index rows = product(emitter.space(), sizes.take_front(schedule.split));
-  Index columns = product(emitter.space(), sizes.drop_front(schedule.split));
-
-  Position grid{ceilDiv(rows, schedule.tileRows), ceilDiv(columns, schedule.tileColumns)};
-  emitter.forEachTile(grid, [&](Position tile) {
-    VectorBuilder::Span rowSpan = blockOf(rows, schedule.tileRows, tile[0]);
-    builder.loop(rowSpan.count, [&](Index step) {
-      Index row = bounded(rowSpan.begin + step, rows);
-      builder.vectorLoop(blockOf(columns, schedule.tileColumns, tile[1]), [&](Index column) {
-        body(positionInMatrix(sizes, schedule.split, row, column));
-      });
-    });
+  Index rows = product(emitter.space(), sizes.take_front(split));
+  Index columns = product(emitter.space(), sizes.drop_front(split));
+  LoopFacts facts = loopFacts(emitter, rows, columns, steps);
+  facts.isStrided = contiguous > innermost;
+  forEachRow(emitter, scheduleMap(facts), rows, columns, [&](Index row, VectorBuilder::Span span) {
+    emitter.builder().vectorLoop(
+        span, [&](Index column) { body(positionInMatrix(sizes, split, row, column)); });
   });
-}
-
-int64_t workPerElement(Operation *seed) {
-  if (!isReduction(seed))
-    return 1;
-  auto generic = cast<linalg::GenericOp>(seed);
-  return std::max<int64_t>(staticExtent(generic, reductionLoops(generic)).value_or(kAssumedSize),
-                           1);
 }
 
 } // namespace
 
+LoopFacts loopFacts(const Emitter &emitter, Index rows, Index run, StaticSize steps) {
+  return {rows.constant(), emitter.runOf(emitter.nativeWidth(), run), steps};
+}
+
+void forEachRow(Emitter &emitter, const LoopSchedule &schedule, Index rows, Index columns,
+                function_ref<void(Index, VectorBuilder::Span)> body) {
+  emitter.builder().setWidth(emitter.follow(schedule).width);
+  Position grid{ceilDiv(rows, schedule.tileRows), ceilDiv(columns, schedule.tileColumns)};
+  emitter.forEachTile(grid, [&](Position tile) {
+    VectorBuilder::Span span = blockOf(rows, schedule.tileRows, tile[0]);
+    emitter.builder().loop(span.count, [&](Index step) {
+      Index row = bounded(span.begin + step, rows);
+      body(row, blockOf(columns, schedule.tileColumns, tile[1]));
+    });
+  });
+}
+
+size_t innermostDimension(ArrayRef<Index> sizes) {
+  while (sizes.size() > 1 && sizes.back().is(1))
+    sizes = sizes.drop_back();
+  return sizes.empty() ? 0 : sizes.size() - 1;
+}
+
 void emitMap(Emitter &emitter) {
-  ElementGenerator &generator = emitter.generator();
   Placement placement = emitter.placeOps();
+  if (emitTransposingMap(emitter, placement))
+    return;
 
   // The loops see the unrolled dimensions as of size 1.
   Position looped(placement.outerSizes());
@@ -130,50 +90,33 @@ void emitMap(Emitter &emitter) {
       std::swap(looped[dimension], unrolled[dimension]);
   int64_t copies = *product(emitter.space(), unrolled).constant();
 
-  auto storeElements = [&](ArrayRef<Index> first) {
-    for (int64_t copy = 0; copy < copies; ++copy) {
-      Position outer = delinearize(emitter.space().constant(copy), unrolled);
-      for (auto [index, start] : llvm::zip_equal(outer, first))
-        index = index + start;
-
-      // The ops after the seed then find its element, even by a position in another form.
-      if (copies == 1)
-        for (Value seed : emitter.seed()->getResults())
-          if (!seed.use_empty())
-            generator.bind(seed,
-                           generator.element(seed, emitter.positionAt(placement, seed, outer)));
-      emitter.storeResults(placement, outer);
-    }
-  };
-  if (std::optional<TransposingMap> transposing = TransposingMap::match(emitter, placement))
-    return transposing->emit(storeElements);
+  StaticSize steps = copies;
+  if (auto generic = dyn_cast<linalg::GenericOp>(emitter.seed()); generic && isReduction(generic))
+    steps = staticExtent(generic, reductionLoops(generic));
 
   auto findAccesses = [&](AccessFinder &finder, ArrayRef<Index> outer) {
     emitter.findAccesses(finder, placement, outer);
   };
-  MapSchedule schedule =
-      chooseSchedule(emitter, looped, copies * workPerElement(emitter.seed()), findAccesses);
-  forEachElement(emitter, looped, schedule, storeElements);
+  forEachElement(emitter, looped, steps, findAccesses, [&](ArrayRef<Index> first) {
+    if (copies == 1)
+      return emitter.storeElements(placement, first);
+    for (int64_t copy = 0; copy < copies; ++copy) {
+      Position outer = delinearize(emitter.space().constant(copy), unrolled);
+      for (auto [index, start] : llvm::zip_equal(outer, first))
+        index = index + start;
+      emitter.storeResults(placement, outer);
+    }
+  });
 }
 
 void emitUpdate(Emitter &emitter) {
-  ElementGenerator &generator = emitter.generator();
-  auto insert = cast<tensor::InsertSliceOp>(emitter.seed());
-  auto destination = [&](ArrayRef<Index> position) {
-    return generator.offsetOf(insert.getDest(), slicePosition(emitter.space(), insert, position));
+  Value source = emitter.seed()->getOperand(0);
+  auto findAccesses = [&](AccessFinder &finder, ArrayRef<Index> position) {
+    finder.read(source, position);
+    finder.add({emitter.resultBuffer(0), emitter.updatedOffset(position)});
   };
-
-  Position sizes = tensorSizes(emitter.space(), insert.getSource());
-  MapSchedule schedule =
-      chooseSchedule(emitter, sizes, 1, [&](AccessFinder &finder, ArrayRef<Index> position) {
-        finder.read(insert.getSource(), position);
-        finder.add({emitter.resultBuffer(0), destination(position)});
-      });
-
-  forEachElement(emitter, sizes, schedule, [&](ArrayRef<Index> position) {
-    Value element = generator.element(insert.getSource(), position);
-    emitter.builder().store(emitter.resultBuffer(0), destination(position), element);
-  });
+  forEachElement(emitter, tensorSizes(emitter.space(), source), 1, findAccesses,
+                 [&](ArrayRef<Index> position) { emitter.storeUpdate(position); });
 }
 
 } // namespace tegula::cpu

@@ -2,8 +2,7 @@
 // each pass that needs them, and costly ones are kept in scratch.
 #pragma once
 
-#include "compiler/kernel/emitter.h"
-#include "compiler/kernel/row_plan.h"
+#include "compiler/kernel/totals.h"
 
 #include <functional>
 #include <vector>
@@ -30,12 +29,10 @@ public:
                llvm::ArrayRef<Stretch> stretches = {});
 
 private:
-  void emitPass(const RowPass &pass, StoreResult storeResult, llvm::ArrayRef<Stretch> stretches);
-  void exchangeWithScratch(const RowPass &pass, Index column, llvm::ArrayRef<Index> inner);
-  void accumulate(mlir::linalg::GenericOp reduction, llvm::ArrayRef<Index> inner,
-                  mlir::Value &total);
-  void finishReduction(mlir::linalg::GenericOp reduction, llvm::ArrayRef<mlir::Value> partial);
-  Position positionOf(mlir::Value placed, llvm::ArrayRef<Index> inner = {});
+  void emitPass(const Row &row, const RowPass &pass, StoreResult storeResult,
+                llvm::ArrayRef<Stretch> stretches);
+  void exchangeWithScratch(const Row &row, const RowPass &pass, Index column,
+                           llvm::ArrayRef<Index> inner);
 
   Emitter &emitter_;
   VectorBuilder &builder_;
@@ -43,7 +40,6 @@ private:
   const Placement &placement_;
   std::vector<RowPass> passes_;
   Index rowLength_;
-  Position row_;
   llvm::DenseMap<mlir::Value, Buffer> saved_;
 };
 

@@ -7,27 +7,14 @@
 using namespace mlir;
 
 namespace tegula::cpu {
-namespace {
-
-/// A guess, as for the map emitter, but each element waits for the one before it.
-constexpr int64_t kTileElements = int64_t{8} * 1024;
-/// Tiles that are side by side are this far apart, so that they seldom write to one cache line.
-constexpr int64_t kTileColumns = 64;
-constexpr int64_t kAssumedSize = 256;
-
-} // namespace
 
 void emitScan(Emitter &emitter) {
   VectorBuilder &builder = emitter.builder();
   auto scan = cast<tg::ScanOp>(emitter.seed());
   Lines lines(emitter.space(), scan.getInputs().front(), scan.getDimension());
-  builder.setWidth(widthFor(emitter, lines.inner()));
-
-  int64_t tileColumns = std::max(kTileColumns, builder.width());
-  int64_t columns =
-      std::clamp<int64_t>(lines.inner().constant().value_or(kAssumedSize), 1, tileColumns);
-  int64_t length = std::max<int64_t>(lines.length().constant().value_or(kAssumedSize), 1);
-  int64_t tileRows = std::max<int64_t>(kTileElements / columns / length, 1);
+  auto [width, tileRows, tileColumns] = emitter.follow(
+      scheduleScan(loopFacts(emitter, lines.outer(), lines.inner(), lines.length().constant())));
+  builder.setWidth(width);
 
   Position grid{ceilDiv(lines.outer(), tileRows), ceilDiv(lines.inner(), tileColumns)};
   emitter.forEachTile(grid, [&](Position tile) {

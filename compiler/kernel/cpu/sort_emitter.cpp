@@ -14,10 +14,6 @@ using namespace mlir;
 namespace tegula::cpu {
 namespace {
 
-/// A guess, as for the map emitter, but each element is visited in every pass.
-constexpr int64_t kTileElements = 512;
-constexpr int64_t kAssumedLength = 256;
-
 class SortEmitter {
 public:
   using Values = VectorBuilder::Values;
@@ -27,23 +23,18 @@ public:
         lines_(sort_.lines()), length_(lines_.length()) {}
 
   void emit() {
-    builder_.setWidth(widthFor(emitter_, length_));
     for (Type type : sort_.columnTypes())
       columns_.push_back(emitter_.scratch(type, length_ * 2));
     Index passes = sort_.countDoublings();
 
     Index count = lines_.outer() * lines_.inner();
-    int64_t length = std::max<int64_t>(length_.constant().value_or(kAssumedLength), 1);
-    int64_t tileLines = std::max<int64_t>(kTileElements / length, 1);
-    emitter_.forEachTile({ceilDiv(count, tileLines)}, [&](Position tile) {
-      VectorBuilder::Span span = blockOf(count, tileLines, tile[0]);
-      builder_.loop(span.count, [&](Index step) {
-        line_ = delinearize(bounded(span.begin + step, count), {lines_.outer(), lines_.inner()});
-        forEachElement([&](Index along) { storeEntry(along); });
-        builder_.loop(passes, [&](Index pass) { mergeRuns(pass); });
-        forEachElement([&](Index along) {
-          sort_.storeResults(line_, along, builder_.load(columns_.back(), halfOf(passes) + along));
-        });
+    LoopSchedule schedule = scheduleSort(loopFacts(emitter_, count, length_));
+    forEachRow(emitter_, schedule, count, space_.constant(1), [&](Index line, auto) {
+      line_ = delinearize(line, {lines_.outer(), lines_.inner()});
+      forEachElement([&](Index along) { storeEntry(along); });
+      builder_.loop(passes, [&](Index pass) { mergeRuns(pass); });
+      forEachElement([&](Index along) {
+        sort_.storeResults(line_, along, builder_.load(columns_.back(), halfOf(passes) + along));
       });
     });
   }

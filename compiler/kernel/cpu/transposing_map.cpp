@@ -2,66 +2,19 @@
 // two dimensions: the result's innermost, and the one along which the operand lies. The block of
 // the operand is loaded the way it lies, turned in registers a square at a time, and left in
 // scratch. The element generator is then told to find it there.
-#include "compiler/kernel/cpu/transposing_map.h"
-
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/kernel/cpu/emitters.h"
 
 using namespace mlir;
 
 namespace tegula::cpu {
 namespace {
 
-/// The turned block stays in level 1.
-constexpr int64_t kBlockSide = 64;
-/// Each takes a block of scratch, and the code to turn a square.
-constexpr size_t kMostTurnedOperands = 4;
+using Span = VectorBuilder::Span;
 
-} // namespace
-
-std::optional<TransposingMap> TransposingMap::match(Emitter &emitter, const Placement &placement) {
-  int64_t width = emitter.nativeWidth();
-  ArrayRef<Index> sizes = placement.outerSizes();
-  auto isLong = [&](size_t dimension) {
-    return 2 * sizes[dimension].constant().value_or(width) > width;
-  };
-  size_t across = sizes.size();
-  while (across > 0 && sizes[across - 1].is(1))
-    --across;
-  if (across-- < 2 || width == 1 || !isLong(across) || !emitter.builder().unrollsLanes() ||
-      isReduction(emitter.seed()) || emitter.seed()->hasAttr(kUnrolledAttr))
-    return std::nullopt;
-
-  ArrayRef<Index> anywhere = placement.outer();
-  AccessFinder reads(emitter.generator());
-  for (Value result : emitter.results())
-    reads.read(result, emitter.positionAt(placement, result, anywhere));
-
-  for (size_t down = across; down-- > 0;) {
-    auto liesDown = [&](const Access &access) {
-      Index step = access.offset.strideAlong(anywhere[down]);
-      Index stride = access.offset.strideAlong(anywhere[across]);
-      return access.buffer.memref && step && step.is(1) && stride && !stride.is(0) && !stride.is(1);
-    };
-    SmallVector<Access> turned = llvm::filter_to_vector(reads.accesses(), liesDown);
-    if (isLong(down) && !turned.empty() && turned.size() <= kMostTurnedOperands)
-      return TransposingMap(emitter, placement, down, across, turned);
-  }
-  return std::nullopt;
-}
-
-Position TransposingMap::positionAt(Index down, Index across) const {
-  Position position = tile_;
-  position[down_] = down;
-  position[across_] = across;
-  return position;
-}
-
-Index TransposingMap::offsetAt(const Access &access, Index down, Index across) const {
-  return substitute(access.offset, placement_.outer(), positionAt(down, across)).front();
-}
-
-void TransposingMap::turnBlock(const Access &access, Buffer block, Span rows, Span columns) {
-  VectorBuilder &builder = emitter_.builder();
+/// The rows of `block` are `stride` apart.
+void turnBlock(VectorBuilder &builder, Buffer block, int64_t stride, Span rows, Span columns,
+               function_ref<Value(Index row, Index column)> load) {
   int64_t width = builder.width();
   builder.loop(ceilDiv(columns.count, width), [&](Index vector) {
     builder.vectorLoop(rows, [&](Index row) {
@@ -71,50 +24,82 @@ void TransposingMap::turnBlock(const Access &access, Buffer block, Span rows, Sp
         Index column = columns.begin + vector * width + lane;
         if (!mod(columns.size, width).is(0))
           column = min(column, columns.size - 1);
-        square.push_back(builder.load(access.buffer, offsetAt(access, row, column)));
+        square.push_back(load(row, column));
       }
 
       VectorBuilder::Unmasked wholeVectors(builder);
       Index firstRow = exposeLanes(row) - builder.lane() - rows.begin;
       for (auto [lane, turned] : llvm::enumerate(builder.transpose(square))) {
-        Index place = (firstRow + static_cast<int64_t>(lane)) * kBlockSide + vector * width;
+        Index place = (firstRow + static_cast<int64_t>(lane)) * stride + vector * width;
         builder.store(block, place + builder.lane(), turned);
       }
     });
   });
 }
 
-void TransposingMap::emit(function_ref<void(ArrayRef<Index>)> body) {
-  VectorBuilder &builder = emitter_.builder();
-  builder.setWidth(emitter_.nativeWidth());
-  SmallVector<Buffer> blocks = llvm::map_to_vector(turned_, [&](const Access &access) {
-    return emitter_.scratch(access.buffer.element,
-                            emitter_.space().constant(kBlockSide * kBlockSide));
+/// The `turned` operands lie along the dimension `down`, and the results along `across`.
+void emitBlocks(Emitter &emitter, const Placement &placement, const TransposingSchedule &schedule,
+                size_t down, size_t across, ArrayRef<Access> turned) {
+  VectorBuilder &builder = emitter.builder();
+  builder.setWidth(schedule.width);
+  Index blockSize = emitter.space().constant(schedule.tileRows * schedule.tileColumns);
+  SmallVector<Buffer> blocks = llvm::map_to_vector(turned, [&](const Access &access) {
+    return emitter.scratch(access.buffer.element, blockSize);
   });
 
-  ArrayRef<Index> sizes = placement_.outerSizes();
+  ArrayRef<Index> sizes = placement.outerSizes();
   Position grid(sizes);
-  for (size_t dimension : {down_, across_})
-    grid[dimension] = ceilDiv(sizes[dimension], kBlockSide);
+  grid[down] = ceilDiv(sizes[down], schedule.tileRows);
+  grid[across] = ceilDiv(sizes[across], schedule.tileColumns);
 
-  emitter_.forEachTile(grid, [&](Position tile) {
-    tile_ = tile;
-    Span rows = blockOf(sizes[down_], kBlockSide, tile[down_]);
-    Span columns = blockOf(sizes[across_], kBlockSide, tile[across_]);
-    for (auto [access, block] : llvm::zip_equal(turned_, blocks))
-      turnBlock(access, block, rows, columns);
+  emitter.forEachTile(grid, [&](Position position) {
+    Span rows = blockOf(sizes[down], schedule.tileRows, position[down]);
+    Span columns = blockOf(sizes[across], schedule.tileColumns, position[across]);
+    auto moveTo = [&](const Access &access, Index row, Index column) {
+      position[down] = row;
+      position[across] = column;
+      return substitute(access.offset, placement.outer(), position).front();
+    };
+    for (auto [access, block] : llvm::zip_equal(turned, blocks))
+      turnBlock(builder, block, schedule.tileColumns, rows, columns, [&](Index row, Index column) {
+        return builder.load(access.buffer, moveTo(access, row, column));
+      });
 
     builder.loop(rows.count, [&](Index step) {
       Index row = bounded(rows.begin + step, rows.size);
       builder.vectorLoop(columns, [&](Index column) {
-        Index place = step * kBlockSide + exposeLanes(column) - columns.begin;
-        for (auto [access, block] : llvm::zip_equal(turned_, blocks))
-          emitter_.generator().preload(access.buffer, offsetAt(access, row, column),
-                                       builder.load(block, place));
-        body(positionAt(row, column));
+        Index place = step * schedule.tileColumns + exposeLanes(column) - columns.begin;
+        for (auto [access, block] : llvm::zip_equal(turned, blocks))
+          emitter.generator().preload(access.buffer, moveTo(access, row, column),
+                                      builder.load(block, place));
+        emitter.storeElements(placement, position);
       });
     });
   });
+}
+
+} // namespace
+
+bool emitTransposingMap(Emitter &emitter, const Placement &placement) {
+  ArrayRef<Index> sizes = placement.outerSizes();
+  size_t across = innermostDimension(sizes);
+  if (across == 0 || isReduction(emitter.seed()) || emitter.seed()->hasAttr(kUnrolledAttr))
+    return false;
+
+  SmallVector<Access> loads = emitter.findLoads(placement);
+  for (size_t down = across; down-- > 0;) {
+    SmallVector<Access> turned = llvm::filter_to_vector(loads, [&](const Access &access) {
+      Index step = access.offset.strideAlong(placement.outer()[down]);
+      Index stride = access.offset.strideAlong(placement.outer()[across]);
+      return step && step.is(1) && stride && !stride.is(0) && !stride.is(1);
+    });
+    LoopFacts facts = loopFacts(emitter, sizes[down], sizes[across]);
+    if (auto schedule = scheduleTransposing(emitter.machine(), facts, std::ssize(turned))) {
+      emitBlocks(emitter, placement, emitter.follow(*schedule), down, across, turned);
+      return true;
+    }
+  }
+  return false;
 }
 
 } // namespace tegula::cpu

@@ -6,9 +6,8 @@
 // once. A softmax takes three passes. No score ever reaches the device's memory, and since the
 // passes run the program's own ops, any mask, bias or kind of softmax means just what it did.
 #include "compiler/ir/analysis/attention.h"
-#include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/emitters.h"
-#include "compiler/kernel/gpu/team_row.h"
+#include "compiler/kernel/gpu/team.h"
 #include "compiler/kernel/gpu/tile_product.h"
 #include "compiler/kernel/sum_loop.h"
 
@@ -17,13 +16,6 @@ using namespace mlir;
 namespace tegula::gpu {
 namespace {
 
-constexpr int64_t kQueries = 32;
-/// The threads of a row. They are within a subgroup on every device.
-constexpr int64_t kMembers = kWorkgroupThreads / kQueries;
-/// What one query has of a block of scores, and of the result. Wider values take several tiles.
-constexpr int64_t kKeyBytes = 256;
-constexpr int64_t kValueBytes = 256;
-
 class AttentionEmitter {
 public:
   AttentionEmitter(Emitter &emitter, const Attention &attention)
@@ -31,20 +23,22 @@ public:
         space_(emitter.space()), attention_(attention), epilogue_(emitter.placeOps()),
         first_(productOf(space_, attention.scores, attention.scoring)),
         second_(mixingProduct(space_, attention, first_)),
-        type_(attention.weights.factor.getType()), workgroup_(emitter, kWorkgroupThreads),
-        team_(workgroup_, {kMembers, kQueries}),
-        scoring_(TileProduct::create(workgroup_, first_, {kQueries, elementsIn(kKeyBytes)})),
-        mixing_(TileProduct::create(workgroup_, second_, {kQueries, elementsIn(kValueBytes)})),
-        blockKeys_(scoring_->shape().columns), rowStride_(blockKeys_ + kMembers),
-        scores_(workgroup_.shared(type_, kQueries * rowStride_)) {}
+        type_(attention.weights.factor.getType()),
+        schedule_(emitter.follow(
+            scheduleAttention(emitter.machine(), blockFacts(first_), blockFacts(second_)))),
+        workgroup_(emitter, kBlockThreads), team_(workgroup_, schedule_.rows),
+        scoring_(TileProduct::create(workgroup_, first_, schedule_.scoring)),
+        mixing_(TileProduct::create(workgroup_, second_, schedule_.mixing)),
+        blockKeys_(schedule_.scoring.columns), rowStride_(blockKeys_ + schedule_.rows.members),
+        scores_(workgroup_.shared(type_, queries() * rowStride_)) {}
 
   void run() {
-    int64_t columns = mixing_->shape().columns;
-    Position grid{first_.batches, ceilDiv(first_.rows, kQueries),
+    int64_t columns = schedule_.mixing.columns;
+    Position grid{first_.batches, ceilDiv(first_.rows, queries()),
                   ceilDiv(second_.columns, columns)};
     emitter_.forEachTile(grid, [&](Position tile) {
       batch_ = tile[0];
-      firstQuery_ = tile[1] * kQueries;
+      firstQuery_ = tile[1] * queries();
       firstColumn_ = tile[2] * columns;
       mixing_->forEachSum(makePasses(), [&](Index row, Index column, Value sum) {
         finishSum(workgroup_, second_, epilogue_, batch_, firstQuery_ + row, firstColumn_ + column,
@@ -54,21 +48,18 @@ public:
   }
 
 private:
-  int64_t elementsIn(int64_t bytes) const {
-    return bytes / std::max<int64_t>(elementSizeBytes(type_), sizeof(float));
-  }
-
+  int64_t queries() const { return schedule_.rows.teams; }
   Index ownQuery() const { return clampBelow(firstQuery_ + team_.number(), first_.rows); }
 
   /// Gives the sums of the second product.
   Values makePasses() {
     VectorBuilder::Scope scope(builder_);
     position_ = first_.positionAt(batch_, ownQuery(), space_.constant(0));
-    TeamRow row(emitter_, team_, attention_.rows, position_);
+    Row row(emitter_, attention_.rows, position_);
 
     Values mixed;
     for (const RowPass &pass : planRowPasses(attention_.rows, attention_.weights.operand->get())) {
-      size_t totals = pass.reductions.size();
+      size_t totals = pass.sums().size();
       Values carried = row.start(pass);
       if (!pass.results.empty())
         llvm::append_range(carried, mixing_->zeros());
@@ -80,18 +71,18 @@ private:
                            return visitKeys(row, pass, block, before);
                          });
 
-      row.finish(pass, ArrayRef(carried).take_front(totals));
+      team_.finish(row, pass, ArrayRef(carried).take_front(totals));
       llvm::append_range(mixed, ArrayRef(carried).drop_front(totals));
     }
     return mixed;
   }
 
   /// Takes and gives the totals of the pass, and then the sums of the second product, if it mixes.
-  Values visitKeys(TeamRow &row, const RowPass &pass, Index block, ValueRange carried) {
+  Values visitKeys(const Row &row, const RowPass &pass, Index block, ValueRange carried) {
     VectorBuilder::Span keys = blockOf(first_.columns, blockKeys_, block);
     computeScores(keys.begin);
 
-    size_t totals = pass.reductions.size();
+    size_t totals = pass.sums().size();
     auto visitKey = [&](Index own, Values &sums) {
       Index key = bounded(keys.begin + own, keys.size);
       Index place = team_.number() * rowStride_ + own;
@@ -99,7 +90,7 @@ private:
       generator_.bind(attention_.scores->getResult(0),
                       first_.withInitial(generator_, first_.positionAt(batch_, ownQuery(), key),
                                          builder_.load(scores_, place)));
-      row.accumulate(pass, inner, sums);
+      row.step(pass, inner, sums);
       if (!pass.results.empty())
         builder_.store(scores_, place, weightAt(inner));
     };
@@ -132,7 +123,7 @@ private:
     auto weight = [&](Index query, Index key) {
       return builder_.load(scores_, query * rowStride_ + key);
     };
-    factors.left = {space_.constant(kQueries), weight, [](Index, Index) { return Access(); }};
+    factors.left = {space_.constant(queries()), weight, [](Index, Index) { return Access(); }};
     return mixing_->accumulate(sums, factors, space_.constant(0), firstColumn_);
   }
 
@@ -147,6 +138,7 @@ private:
   /// Of the scores and the weights.
   Type type_;
 
+  AttentionSchedule schedule_;
   Workgroup workgroup_;
   Team team_;
   std::unique_ptr<TileProduct> scoring_;

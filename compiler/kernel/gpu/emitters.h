@@ -1,4 +1,4 @@
-// The schedules for GPUs: one for each KernelKind. A tile is a workgroup.
+// The emitters for GPUs: one for each KernelKind. A tile is a workgroup.
 #pragma once
 
 #include "compiler/kernel/emitter.h"
@@ -20,12 +20,11 @@ void emitScan(Emitter &emitter);
 void forEachElement(Emitter &emitter, llvm::ArrayRef<Index> sizes,
                     llvm::function_ref<void(llvm::ArrayRef<Index>)> body);
 
-/// Gives each result of the seed, an accumulation, to a team of threads. If the reduction is too
+/// Gives each result of the seed, a reducer, to a team of threads. If the reduction is too
 /// short to share, this does nothing and says so.
 bool emitSharedReduction(Emitter &emitter);
 
 /// Emits a map that reads across its stores, if it is one, by turning squares in shared memory.
-bool emitTransposingMap(Emitter &emitter, const Placement &placement,
-                        llvm::function_ref<void(llvm::ArrayRef<Index>)> storeElements);
+bool emitTransposingMap(Emitter &emitter, const Placement &placement);
 
 } // namespace tegula::gpu

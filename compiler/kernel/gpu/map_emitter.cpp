@@ -7,29 +7,20 @@
 #include "compiler/kernel/gpu/workgroup.h"
 #include "compiler/kernel/scatter_update.h"
 
-#include <mlir/Dialect/Tensor/IR/Tensor.h>
-
 using namespace mlir;
 
 namespace tegula::gpu {
-namespace {
-
-/// From here on there are threads to spare, and each takes a few elements, whose loads overlap.
-constexpr int64_t kManyElements = int64_t{1} << 20;
-constexpr int64_t kElementsPerThread = 4;
-
-} // namespace
 
 void forEachElement(Emitter &emitter, ArrayRef<Index> sizes,
                     function_ref<void(ArrayRef<Index>)> body) {
   Index count = product(emitter.space(), sizes);
-  Workgroup workgroup(emitter, powerOfTwoFor(count, kWarpThreads, kWorkgroupThreads));
-  bool isLarge = count.constant().value_or(0) >= kManyElements && !isReduction(emitter.seed());
-  int64_t rounds = isLarge ? kElementsPerThread : 1;
+  auto [threads, rounds] = emitter.follow(
+      scheduleElements(emitter.machine(), count.constant(), isReduction(emitter.seed())));
+  Workgroup workgroup(emitter, threads);
 
-  emitter.forEachTile({ceilDiv(count, rounds * workgroup.threads())}, [&](Position tile) {
+  emitter.forEachTile({ceilDiv(count, rounds * threads)}, [&](Position tile) {
     emitter.builder().loop(emitter.space().constant(rounds), [&](Index round) {
-      Index number = (tile[0] * rounds + round) * workgroup.threads() + workgroup.thread();
+      Index number = (tile[0] * rounds + round) * threads + workgroup.thread();
       workgroup.ifBelow(number, count, [&](Index inside) { body(delinearize(inside, sizes)); });
     });
   });
@@ -39,30 +30,15 @@ void emitMap(Emitter &emitter) {
   if (emitSharedReduction(emitter))
     return;
 
-  ElementGenerator &generator = emitter.generator();
   Placement placement = emitter.placeOps();
-  auto storeElements = [&](ArrayRef<Index> outer) {
-    // The ops after the seed then find its element, even by a position in another form.
-    for (Value seed : emitter.seed()->getResults())
-      if (!seed.use_empty())
-        generator.bind(seed, generator.element(seed, emitter.positionAt(placement, seed, outer)));
-    emitter.storeResults(placement, outer);
-  };
-  if (!emitTransposingMap(emitter, placement, storeElements))
-    forEachElement(emitter, placement.outerSizes(), storeElements);
+  if (!emitTransposingMap(emitter, placement))
+    forEachElement(emitter, placement.outerSizes(),
+                   [&](ArrayRef<Index> outer) { emitter.storeElements(placement, outer); });
 }
 
 void emitUpdate(Emitter &emitter) {
-  ElementGenerator &generator = emitter.generator();
-  auto insert = cast<tensor::InsertSliceOp>(emitter.seed());
-  Position sizes = tensorSizes(emitter.space(), insert.getSource());
-
-  forEachElement(emitter, sizes, [&](ArrayRef<Index> position) {
-    Position target = slicePosition(emitter.space(), insert, position);
-    Value element = generator.element(insert.getSource(), position);
-    emitter.builder().store(emitter.resultBuffer(0), generator.offsetOf(insert.getDest(), target),
-                            element);
-  });
+  forEachElement(emitter, tensorSizes(emitter.space(), emitter.seed()->getOperand(0)),
+                 [&](ArrayRef<Index> position) { emitter.storeUpdate(position); });
 }
 
 /// As on a CPU, only the parallel dimensions are shared out, and a thread walks the others in

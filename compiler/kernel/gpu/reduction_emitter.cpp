@@ -4,28 +4,24 @@
 #include "compiler/ir/analysis/sums.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/gpu/emitters.h"
-#include "compiler/kernel/gpu/team_row.h"
-
-#include <mlir/Dialect/Arith/IR/Arith.h>
+#include "compiler/kernel/gpu/team.h"
 
 using namespace mlir;
 
 namespace tegula::gpu {
 namespace {
 
-/// A thread does a shorter reduction by itself.
-constexpr int64_t kShortestShared = 64;
-
 /// Gives each position among `sizes` to a team. `body` also learns whether its position is its own.
 void forEachTeam(Emitter &emitter, ArrayRef<Index> sizes, Index length, bool isAlongRows,
                  function_ref<void(Workgroup &, Team &, Position, Value isOwn)> body) {
   Index count = product(emitter.space(), sizes);
-  TeamShape shape = chooseTeams(emitter.machine(), count, length, isAlongRows);
-  Workgroup workgroup(emitter, shape.threads());
-  Team team(workgroup, shape);
+  TeamSchedule schedule = emitter.follow(
+      scheduleTeams(emitter.machine(), count.constant(), length.constant(), isAlongRows));
+  Workgroup workgroup(emitter, schedule.members * schedule.teams);
+  Team team(workgroup, schedule);
 
-  emitter.forEachTile({ceilDiv(count, shape.teams)}, [&](Position tile) {
-    Index number = tile[0] * shape.teams + team.number();
+  emitter.forEachTile({ceilDiv(count, schedule.teams)}, [&](Position tile) {
+    Index number = tile[0] * schedule.teams + team.number();
     body(workgroup, team, delinearize(clampBelow(number, count), sizes),
          workgroup.isBelow(number, count));
   });
@@ -41,21 +37,15 @@ bool liesAcrossResults(Emitter &emitter, const Placement &placement) {
 
   // Packed weights are contiguous only within a panel, so this asks about a group of threads.
   constexpr int64_t kNeighbours = 8;
-  IndexSpace &space = emitter.space();
   size_t dimension = placement.outer().rend() - last - 1;
-  Index size = placement.outerSizes()[dimension];
   Position outer(placement.outer());
-  Index lane = space.lane(kNeighbours);
-  outer[dimension] = bounded(space.counter(ceilDiv(size, kNeighbours)) * kNeighbours + lane, size);
+  outer[dimension] = anyVectorIn(placement.outerSizes()[dimension], kNeighbours);
 
   Value seed = emitter.seed()->getResult(0);
   AccessFinder finder(emitter.generator());
   finder.skip(cast<linalg::GenericOp>(emitter.seed()).getDpsInits().front());
   finder.read(seed, emitter.positionAt(placement, seed, outer));
-  return llvm::any_of(finder.accesses(), [&](const Access &access) {
-    Index stride = exposeLanes(access.offset).strideAlong(lane);
-    return access.buffer.memref && stride && stride.is(1);
-  });
+  return finder.hasContiguousLoad(emitter.space().lane(kNeighbours));
 }
 
 } // namespace
@@ -64,8 +54,8 @@ void emitRow(Emitter &emitter) {
   Placement placement = emitter.placeOps(reductionLoops(cast<linalg::GenericOp>(emitter.seed())));
   Index length = product(emitter.space(), placement.innerSizes());
 
-  auto emitOneRow = [&](Workgroup &workgroup, Team &team, Position outer, Value isOwn) {
-    TeamRow row(emitter, team, placement, std::move(outer));
+  auto emitOneRow = [&](Workgroup &workgroup, Team &team, const Position &outer, Value isOwn) {
+    Row row(emitter, placement, outer);
     auto store = [&](unsigned result, ArrayRef<Index> inner) {
       emitter.storeResult(result, row.positionOf(emitter.results()[result], inner));
     };
@@ -73,13 +63,13 @@ void emitRow(Emitter &emitter) {
     for (const RowPass &pass : planRowPasses(placement, emitter.results())) {
       auto visit = [&](Index column, Values &totals) {
         Position inner = delinearize(column, placement.innerSizes());
-        row.accumulate(pass, inner, totals);
+        row.step(pass, inner, totals);
         workgroup.when(isOwn, [&] {
           for (unsigned result : pass.results)
             store(result, inner);
         });
       };
-      row.finish(pass, team.loop(length, row.start(pass), pass.sums(), visit));
+      team.finish(row, pass, team.loop(length, row.start(pass), pass.sums(), visit));
     }
     team.once(isOwn, [&] {
       for (auto [number, result] : llvm::enumerate(emitter.results()))
@@ -92,36 +82,30 @@ void emitRow(Emitter &emitter) {
 
 bool emitSharedReduction(Emitter &emitter) {
   auto generic = dyn_cast<linalg::GenericOp>(emitter.seed());
-  std::optional<Accumulation> accumulation = generic ? matchAccumulation(generic) : std::nullopt;
-  if (!accumulation)
+  if (!generic || !matchReducer(generic))
     return false;
   SmallVector<unsigned> reduced = reductionLoops(generic);
   Position sizes = pick(loopSizes(emitter.space(), generic), reduced);
   Index length = product(emitter.space(), sizes);
-  if (length.constant().value_or(kShortestShared) < kShortestShared)
+  if (!needsTeam(length.constant()))
     return false;
 
-  VectorBuilder &builder = emitter.builder();
-  ElementGenerator &generator = emitter.generator();
   Placement placement = emitter.placeOps();
   Value seed = generic.getResult(0);
-  auto join = [&](Value left, Value right) {
-    return builder.apply(accumulation->combiner, {left, right}).front();
-  };
+  Totals code(emitter.generator(), generic);
 
   auto reduceOne = [&](Workgroup &, Team &team, const Position &outer, Value isOwn) {
     Position position = emitter.positionAt(placement, seed, outer);
     Position loops = loopsOfResult(cast<OpResult>(seed), position);
-    Value identity = arith::ConstantOp::create(builder, accumulation->identity);
     SmallVector<Type> sums = findSums(generic.getRegionOutputArgs());
-    Values partial = team.loop(length, identity, sums, [&](Index step, Values &totals) {
+    Values own = team.loop(length, code.start(), sums, [&](Index step, Values &totals) {
       assign(loops, reduced, delinearize(step, sizes));
-      totals[0] = join(totals[0], generator.bodyValue(generic, loops, accumulation->term));
+      totals = code.step(totals, loops);
     });
 
-    Value total = team.combine(accumulation->combiner, partial.front());
+    Values totals = team.merge(code, own);
     team.once(isOwn, [&] {
-      generator.bind(seed, join(generator.element(generic.getDpsInits().front(), position), total));
+      code.finish(totals, position);
       emitter.storeResults(placement, outer);
     });
   };

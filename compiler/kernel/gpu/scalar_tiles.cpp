@@ -21,7 +21,7 @@ constexpr int64_t kPaddingBytes = 16;
 
 class ScalarTiles final : public TileProduct {
 public:
-  ScalarTiles(Workgroup &workgroup, Type sumType, BlockShape shape)
+  ScalarTiles(Workgroup &workgroup, Type sumType, BlockSchedule shape)
       : TileProduct(workgroup, sumType, shape), left_(makeSlices(shape.rows)),
         right_(makeSlices(shape.columns)), ownRows_(shape.rows / kThreadsAcross),
         ownColumns_(shape.columns / kThreadsAcross) {}
@@ -75,7 +75,8 @@ private:
   };
 
   Slices makeSlices(int64_t lines) {
-    int64_t stepStride = lines + kPaddingBytes / workgroup_.sharedBytesOf(sumType_);
+    int64_t stepStride =
+        lines + kPaddingBytes / sharedBytesOf(workgroup_.emitter().machine(), sumType_);
     return {workgroup_.shared(sumType_, 2 * kSliceDepth * stepStride), lines, stepStride};
   }
 
@@ -114,10 +115,9 @@ private:
       builder_.store(slices.buffer, slices.offset(slice, place.second, place.first), element);
   }
 
-  /// Unrolled for CUDA. A Vulkan driver unrolls as suits it.
   Values multiplySlice(ValueRange sums, Index slice) {
     auto step = [&](Index depth, ValueRange before) { return multiplyStep(before, slice, depth); };
-    if (workgroup_.emitter().machine().device != Device::Cuda)
+    if (!shape_.isUnrolled)
       return builder_.loop(space_.constant(kSliceDepth), sums, step);
 
     Values running(sums);
@@ -163,7 +163,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<TileProduct> makeScalarTiles(Workgroup &workgroup, Type sumType, BlockShape shape) {
+std::unique_ptr<TileProduct> makeScalarTiles(Workgroup &workgroup, Type sumType,
+                                             BlockSchedule shape) {
   return std::make_unique<ScalarTiles>(workgroup, sumType, shape);
 }
 

@@ -3,6 +3,7 @@
 // In general a thread walks a whole line, since the combiner need not be associative. Where it is
 // one op that is, and the lines are long and few, a workgroup takes each. It scans a stretch at a
 // time in shared memory, by combining at distances that double.
+#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/workgroup.h"
@@ -16,33 +17,22 @@ using namespace mlir;
 namespace tegula::gpu {
 namespace {
 
-constexpr int64_t kShortestSharedLine = 128;
-/// With this many lines side by side, a thread for each makes whole accesses.
-constexpr int64_t kManyNeighbours = 1024;
-
 /// The combiner's one op, if it may be applied in any order.
 Operation *associativeCombiner(tg::ScanOp scan) {
-  Block &body = scan.getCombiner().front();
-  Operation *op = body.getTerminator()->getOperand(0).getDefiningOp();
-  if (scan.getNumResults() != 1 ||
-      !isa_and_present<arith::AddFOp, arith::MulFOp, arith::MaximumFOp, arith::MinimumFOp,
-                       arith::AddIOp, arith::MulIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
-                       arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp>(op))
-    return nullptr;
-
+  Block::BlockArgListType arguments = scan.getCombiner().getArguments();
+  std::optional<Reducer> reducer = matchReducer(arguments.take_front(scan.getNumResults()));
   // In a narrow float, another order of the roundings would show.
-  auto number = dyn_cast<FloatType>(op->getResult(0).getType());
-  bool takesBoth = llvm::all_of(body.getArguments(), [&](Value argument) {
-    return llvm::is_contained(op->getOperands(), argument);
-  });
-  return takesBoth && (!number || number.getWidth() >= 32) ? op : nullptr;
+  auto number = dyn_cast<FloatType>(arguments[0].getType());
+  bool isPlain = reducer && scan.getNumResults() == 1 && reducer->terms[0] == arguments[1];
+  return isPlain && (!number || number.getWidth() >= 32) ? reducer->combiners[0] : nullptr;
 }
 
-void emitSharedScan(Emitter &emitter, tg::ScanOp scan, const Lines &lines, Operation *combiner) {
+void emitSharedScan(Emitter &emitter, LineSchedule schedule, tg::ScanOp scan, const Lines &lines,
+                    Operation *combiner) {
   VectorBuilder &builder = emitter.builder();
   Index length = lines.length();
   Type type = combiner->getResult(0).getType();
-  Workgroup workgroup(emitter, powerOfTwoFor(length, kWarpThreads, kWorkgroupThreads));
+  Workgroup workgroup(emitter, schedule.threads);
   Index thread = workgroup.thread();
   Buffer stretch = workgroup.exchange(type);
 
@@ -92,10 +82,10 @@ void emitSharedScan(Emitter &emitter, tg::ScanOp scan, const Lines &lines, Opera
 void emitScan(Emitter &emitter) {
   auto scan = cast<tg::ScanOp>(emitter.seed());
   Lines lines(emitter.space(), scan.getInputs().front(), scan.getDimension());
-  bool isLong = lines.length().constant().value_or(kShortestSharedLine) >= kShortestSharedLine;
-  bool hasFew = lines.inner().constant().value_or(kManyNeighbours) < kManyNeighbours;
-  if (Operation *combiner = associativeCombiner(scan); combiner && isLong && hasFew)
-    return emitSharedScan(emitter, scan, lines, combiner);
+  std::optional<LineSchedule> schedule =
+      scheduleScan(emitter.machine(), lines.length().constant(), lines.inner().constant());
+  if (Operation *combiner = associativeCombiner(scan); combiner && schedule)
+    return emitSharedScan(emitter, emitter.follow(*schedule), scan, lines, combiner);
 
   forEachElement(emitter, {lines.outer(), lines.inner()}, [&](ArrayRef<Index> line) {
     emitter.builder().whenAny(lines.length(), {}, [&] {

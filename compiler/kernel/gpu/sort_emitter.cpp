@@ -21,11 +21,13 @@ public:
   explicit SortEmitter(Emitter &emitter)
       : emitter_(emitter), builder_(emitter.builder()), sort_(emitter),
         length_(sort_.lines().length()),
-        workgroup_(emitter, powerOfTwoFor(ceilDiv(length_, 2), kWarpThreads, kWorkgroupThreads)) {}
+        schedule_(
+            emitter.follow(scheduleSort(emitter.machine(), length_.constant(), entryBytes()))),
+        workgroup_(emitter, schedule_.threads) {}
 
   void emit() {
     const Lines &lines = sort_.lines();
-    bool isShared = fitsInSharedMemory();
+    bool isShared = !schedule_.usesScratch;
     for (Type type : sort_.columnTypes())
       columns_.push_back(isShared
                              ? workgroup_.shared(type, std::max<int64_t>(*length_.constant(), 1))
@@ -51,13 +53,11 @@ public:
   }
 
 private:
-  bool fitsInSharedMemory() const {
-    int64_t entryBytes = 0;
+  int64_t entryBytes() const {
+    int64_t bytes = 0;
     for (Type type : sort_.columnTypes())
-      entryBytes += workgroup_.sharedBytesOf(type);
-    // Half of it, which leaves room for a second workgroup.
-    int64_t longest = emitter_.machine().sharedMemoryBytes / 2 / entryBytes;
-    return length_.constant().value_or(longest + 1) <= longest;
+      bytes += sharedBytesOf(emitter_.machine(), type);
+    return bytes;
   }
 
   /// The first step of a round pairs each element with its mirror image in a block of twice the
@@ -114,6 +114,7 @@ private:
   VectorBuilder &builder_;
   LineSort sort_;
   Index length_;
+  LineSchedule schedule_;
   Workgroup workgroup_;
   SmallVector<Buffer> columns_;
   /// Where the current line starts in each column.

@@ -33,7 +33,7 @@ constexpr int64_t kSlices = 3;
 
 class TensorCoreTiles final : public TileProduct {
 public:
-  TensorCoreTiles(Workgroup &workgroup, Type factorType, BlockShape shape)
+  TensorCoreTiles(Workgroup &workgroup, Type factorType, BlockSchedule shape)
       : TileProduct(workgroup, workgroup.builder().getF32Type(), shape), factorType_(factorType),
         chunk_(kChunkBytes / elementSizeBytes(factorType)), sliceDepth_(kChunksInSlice * chunk_),
         fragmentsDown_(shape.rows / kWarpsDown / kFragmentRows),
@@ -125,8 +125,9 @@ private:
 
   Index firstOwnColumn() const { return warpColumn_ * (fragmentsAcross_ * kFragmentColumns); }
 
-  /// Words that lie along the lines are read one by one, from four runs and two chunks at once.
-  bool isReadByWords(const Side &side) const {
+  /// Factors of 32 bits that lie along the lines are read one by one, from four runs and two chunks
+  /// at once.
+  bool isReadOneByOne(const Side &side) const {
     return factorType_.isF32() && !side.matrix.isAlongDepth;
   }
 
@@ -134,7 +135,7 @@ private:
     Index run = side.matrix.isAlongDepth ? line : step;
     Index along = side.matrix.isAlongDepth ? step : line;
     int64_t chunks = side.runLength / chunk_;
-    Index rotation = isReadByWords(side)
+    Index rotation = isReadOneByOne(side)
                          ? run * 2
                          : floorDiv(run, std::max<int64_t>(kChunksInBanks / chunks, 1));
     Index chunk = mod(floorDiv(along, chunk_) + rotation, chunks);
@@ -227,18 +228,18 @@ private:
     return arith::TruncFOp::create(builder_, factorType_, element);
   }
 
-  /// Four squares of 8 lines by one chunk of depth, one word of each for each thread: the first and
-  /// second 8 lines at `step`, and then the same a chunk deeper.
+  /// Four squares of 8 lines by one chunk of depth, one register of each for each thread: the first
+  /// and second 8 lines at `step`, and then the same a chunk deeper.
   Values loadSquares(const Side &side, Index slice, Index firstLine, int64_t step) {
-    Values words;
-    if (isReadByWords(side)) {
+    Values registers;
+    if (isReadOneByOne(side)) {
       for (int64_t square = 0; square < 4; ++square) {
         Index line = firstLine + floorDiv(lane_, 4) + square % 2 * 8;
         Index place = offsetOf(side, slice, line, mod(lane_, 4) + (step + square / 2 * chunk_));
-        words.push_back(arith::BitcastOp::create(builder_, builder_.getI32Type(),
-                                                 builder_.load(side.slices, place)));
+        registers.push_back(arith::BitcastOp::create(builder_, builder_.getI32Type(),
+                                                     builder_.load(side.slices, place)));
       }
-      return words;
+      return registers;
     }
 
     // Each thread names one run of one square.
@@ -255,8 +256,9 @@ private:
   void multiply(const Side &left, const Side &right, Index slice, int64_t step, Values &sums) {
     SmallVector<Values> rights;
     for (int64_t across = 0; across < fragmentsAcross_; across += 2) {
-      Values words = loadSquares(right, slice, firstOwnColumn() + across * kFragmentColumns, step);
-      rights.append({{words[0], words[2]}, {words[1], words[3]}});
+      Values registers =
+          loadSquares(right, slice, firstOwnColumn() + across * kFragmentColumns, step);
+      rights.append({{registers[0], registers[2]}, {registers[1], registers[3]}});
     }
 
     for (int64_t down = 0; down < fragmentsDown_; ++down) {
@@ -286,7 +288,7 @@ private:
 } // namespace
 
 std::unique_ptr<TileProduct> makeTensorCoreTiles(Workgroup &workgroup, Type factorType,
-                                                 BlockShape shape) {
+                                                 BlockSchedule shape) {
   return std::make_unique<TensorCoreTiles>(workgroup, factorType, shape);
 }
 

@@ -13,9 +13,6 @@ using namespace mlir;
 namespace tegula::gpu {
 namespace {
 
-constexpr int64_t kSmallestSide = 32;
-constexpr int64_t kFewestTensorCoreColumns = 64;
-
 /// Follows an element back through the ops that only move it.
 Access addressOf(const ElementGenerator &generator, Value tensor, Position position) {
   IndexSpace &space = generator.builder().space();
@@ -34,20 +31,13 @@ bool liesAlongDepth(Emitter &emitter, Value tensor, Index lines, Index depth,
                     function_ref<Position(Index line, Index step)> positionAt) {
   constexpr int64_t kNeighbours = 4;
   IndexSpace &space = emitter.space();
-  Index lane = space.lane(kNeighbours);
-  auto neighbours = [&](Index size) {
-    return bounded(space.counter(ceilDiv(size, kNeighbours)) * kNeighbours + lane, size);
-  };
   auto hasContiguousLoad = [&](Index line, Index step) {
     AccessFinder finder(emitter.generator());
     finder.read(tensor, positionAt(line, step));
-    return llvm::any_of(finder.accesses(), [&](const Access &access) {
-      Index stride = exposeLanes(access.offset).strideAlong(lane);
-      return access.buffer.memref && stride && stride.is(1);
-    });
+    return finder.hasContiguousLoad(space.lane(kNeighbours));
   };
-  return hasContiguousLoad(space.counter(lines), neighbours(depth)) ||
-         !hasContiguousLoad(neighbours(lines), space.counter(depth));
+  return hasContiguousLoad(space.counter(lines), anyVectorIn(depth, kNeighbours)) ||
+         !hasContiguousLoad(anyVectorIn(lines, kNeighbours), space.counter(depth));
 }
 
 Matrix matrixOf(Emitter &emitter, const Product &product, bool isLeft, Index batch,
@@ -78,17 +68,20 @@ Matrix matrixOf(Emitter &emitter, const Product &product, bool isLeft, Index bat
   return matrix;
 }
 
-/// The type in which tensor cores may take both sides, or null.
-Type tensorCoreType(const Machine &machine, const Product &product) {
-  Type left = getElementTypeOrSelf(product.left.operand->get());
-  if (machine.device != Device::Cuda || !product.left.factor.getType().isF32())
-    return nullptr;
-  if ((left.isF16() || left.isBF16()) && left == getElementTypeOrSelf(product.right.operand->get()))
-    return left;
-  return machine.allowsTf32 ? product.left.factor.getType() : nullptr;
+Type storedType(const Contraction::Side &side) {
+  return getElementTypeOrSelf(side.operand->get());
 }
 
 } // namespace
+
+BlockFacts blockFacts(const Product &product) {
+  Type sum = product.left.factor.getType();
+  Type left = storedType(product.left);
+  bool areHalves = (left.isF16() || left.isBF16()) && left == storedType(product.right);
+  Multiplier onTensorCores = areHalves ? Multiplier::Half : Multiplier::Tf32;
+  return {product.batches.constant(), product.rows.constant(), product.columns.constant(),
+          elementSizeBytes(sum), sum.isF32() ? onTensorCores : Multiplier::Scalar};
+}
 
 Factors factorsOf(Emitter &emitter, const Product &product, Index batch, Index firstStep,
                   Index depth) {
@@ -97,14 +90,12 @@ Factors factorsOf(Emitter &emitter, const Product &product, Index batch, Index f
 }
 
 std::unique_ptr<TileProduct> TileProduct::create(Workgroup &workgroup, const Product &product,
-                                                 BlockShape largest) {
-  BlockShape shape{powerOfTwoFor(product.rows, kSmallestSide, largest.rows),
-                   powerOfTwoFor(product.columns, kSmallestSide, largest.columns)};
-  if (Type factor = tensorCoreType(workgroup.emitter().machine(), product)) {
-    shape.columns = std::max(shape.columns, kFewestTensorCoreColumns);
-    return makeTensorCoreTiles(workgroup, factor, shape);
-  }
-  return makeScalarTiles(workgroup, product.left.factor.getType(), shape);
+                                                 BlockSchedule shape) {
+  Type sum = product.left.factor.getType();
+  if (shape.multiplier == Multiplier::Scalar)
+    return makeScalarTiles(workgroup, sum, shape);
+  Type factor = shape.multiplier == Multiplier::Half ? storedType(product.left) : sum;
+  return makeTensorCoreTiles(workgroup, factor, shape);
 }
 
 Values TileProduct::zeros() const {

@@ -8,6 +8,7 @@
 
 #include "compiler/kernel/gpu/workgroup.h"
 #include "compiler/kernel/product.h"
+#include "compiler/schedule/gpu/blocks.h"
 
 #include <memory>
 
@@ -34,25 +35,19 @@ struct Factors {
 Factors factorsOf(Emitter &emitter, const Product &product, Index batch, Index firstStep,
                   Index depth);
 
-struct BlockShape {
-  int64_t rows = 0;
-  int64_t columns = 0;
-};
+BlockFacts blockFacts(const Product &product);
 
-/// The workgroup has `kWorkgroupThreads`, all of which must make each call.
+/// The workgroup has `kBlockThreads`, all of which must make each call.
 class TileProduct {
 public:
   using Visit = llvm::function_ref<void(Index row, Index column, mlir::Value sum)>;
 
-  /// On tensor cores where the target and the types allow. A block is at most `largest`.
   static std::unique_ptr<TileProduct> create(Workgroup &workgroup, const Product &product,
-                                             BlockShape largest);
+                                             BlockSchedule shape);
 
   TileProduct(const TileProduct &) = delete;
   TileProduct &operator=(const TileProduct &) = delete;
   virtual ~TileProduct() = default;
-
-  BlockShape shape() const { return shape_; }
 
   /// This thread's sums, before any step.
   Values zeros() const;
@@ -64,7 +59,7 @@ public:
   virtual void forEachSum(mlir::ValueRange sums, Visit visit) = 0;
 
 protected:
-  TileProduct(Workgroup &workgroup, mlir::Type sumType, BlockShape shape)
+  TileProduct(Workgroup &workgroup, mlir::Type sumType, BlockSchedule shape)
       : workgroup_(workgroup), builder_(workgroup.builder()), space_(workgroup.emitter().space()),
         sumType_(sumType), shape_(shape) {}
 
@@ -79,14 +74,14 @@ protected:
   VectorBuilder &builder_;
   IndexSpace &space_;
   mlir::Type sumType_;
-  BlockShape shape_;
+  BlockSchedule shape_;
 };
 
 std::unique_ptr<TileProduct> makeScalarTiles(Workgroup &workgroup, mlir::Type sumType,
-                                             BlockShape shape);
+                                             BlockSchedule shape);
 /// `factorType` is f16, bf16, or f32 to be multiplied as TF32.
 std::unique_ptr<TileProduct> makeTensorCoreTiles(Workgroup &workgroup, mlir::Type factorType,
-                                                 BlockShape shape);
+                                                 BlockSchedule shape);
 
 /// Runs the ops after the product on `sum`, and stores the kernel's results, if it is in the
 /// matrix.

@@ -12,11 +12,7 @@ using namespace mlir;
 namespace tegula::gpu {
 namespace {
 
-constexpr int64_t kWordBits = 32;
-
-MemRefType flatMemref(Type element) {
-  return MemRefType::get({ShapedType::kDynamic}, memoryType(element));
-}
+constexpr int64_t kRegisterBits = 32;
 
 bool isSurelyBelow(Index index, Index limit) {
   return (limit - 1 - index).isNonNegative();
@@ -59,34 +55,27 @@ Buffer Workgroup::pooled(Type element, int64_t offsetBytes, int64_t count) {
   return {memref::ViewOp::create(top, flatMemref(element), pool_, offset, size), element};
 }
 
-int64_t Workgroup::sharedBytesOf(Type element) const {
-  // The SPIR-V back end gives each narrow element a word.
-  int64_t least = emitter_.machine().device == Device::Vulkan ? kWordBits / 8 : 1;
-  return std::max(elementSizeBytes(element), least);
-}
-
 void Workgroup::barrier() {
   tg::BarrierOp::create(builder());
 }
 
-/// The instruction moves a word, so other types go as one or two.
+/// The instruction moves a register, so other types go as one or two.
 Value Workgroup::shuffle(Value value, int64_t distance) {
   VectorBuilder &code = builder();
   int64_t bits = value.getType().getIntOrFloatBitWidth();
   Type exact = code.getIntegerType(bits);
-  Type word = code.getI32Type();
   auto resize = [&](Value integer, Type type) -> Value {
     if (integer.getType().getIntOrFloatBitWidth() > type.getIntOrFloatBitWidth())
       return arith::TruncIOp::create(code, type, integer);
     return integer.getType() == type ? integer : arith::ExtUIOp::create(code, type, integer);
   };
   auto move = [&](Value integer) {
-    return resize(tg::ShuffleOp::create(code, resize(integer, word), distance), exact);
+    return resize(tg::ShuffleOp::create(code, resize(integer, code.getI32Type()), distance), exact);
   };
 
   Value integer = code.createOrFold<arith::BitcastOp>(exact, value);
   Value moved = move(integer);
-  for (int64_t low = kWordBits; low < bits; low += kWordBits) {
+  for (int64_t low = kRegisterBits; low < bits; low += kRegisterBits) {
     Value amount = arith::ConstantOp::create(code, code.getIntegerAttr(exact, low));
     Value part = move(arith::ShRUIOp::create(code, integer, amount));
     moved = arith::OrIOp::create(code, moved, arith::ShLIOp::create(code, part, amount));
@@ -146,9 +135,8 @@ Index clampBelow(Index index, Index limit) {
   return bounded(min(index, limit - 1), limit);
 }
 
-int64_t powerOfTwoFor(Index count, int64_t least, int64_t most) {
-  int64_t known = std::clamp(count.constant().value_or(most), least, most);
-  return static_cast<int64_t>(llvm::PowerOf2Ceil(known));
+int64_t sharedBytesOf(const Machine &machine, Type element) {
+  return std::max(elementSizeBytes(element), machine.leastSharedBytes);
 }
 
 } // namespace tegula::gpu

@@ -8,15 +8,11 @@
 #pragma once
 
 #include "compiler/kernel/emitter.h"
+#include "compiler/schedule/gpu/threads.h"
 
 namespace tegula::gpu {
 
 using Values = VectorBuilder::Values;
-
-/// The size of most workgroups: enough threads to hide latency, and few enough for every device.
-constexpr int64_t kWorkgroupThreads = 256;
-/// Threads that fetch together, and words of shared memory that can be reached at once.
-constexpr int64_t kWarpThreads = 32;
 
 class Workgroup {
 public:
@@ -34,8 +30,6 @@ public:
   Buffer exchange(mlir::Type element);
   /// A view of the one block of shared memory that users take turns with. For CUDA only.
   Buffer pooled(mlir::Type element, int64_t offsetBytes, int64_t count);
-  /// What an element takes of the target's shared memory.
-  int64_t sharedBytesOf(mlir::Type element) const;
 
   /// Waits for all threads, and then shows what they have stored.
   void barrier();
@@ -69,7 +63,7 @@ private:
 /// `index`, or the last below `limit` if it is past that.
 Index clampBelow(Index index, Index limit);
 
-/// The least power of two that holds `count`, within the bounds. `most` if it is dynamic.
-int64_t powerOfTwoFor(Index count, int64_t least, int64_t most);
+/// What an element takes of shared memory.
+int64_t sharedBytesOf(const Machine &machine, mlir::Type element);
 
 } // namespace tegula::gpu
