@@ -77,6 +77,7 @@ std::vector<Stage> makeStages() {
       unless<kNoEvaluation>(
           {"fold-scales", "Fold batch norms into weights", forAnyTarget<foldScales>}),
       {"batch-steps", "Do the products of a loop's steps at once", forAnyTarget<batchSteps>},
+      {"order-ties", "Let an argmax run in any order", forAnyTarget<orderTies>},
       {"split-reductions", "Share long reductions among cores", forAnyTarget<splitReductions>},
       simplify,
       unless<kNoTiling>({"choose-layouts", "Put the features of convolutions innermost",

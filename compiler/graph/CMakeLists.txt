@@ -6,6 +6,7 @@ tegula_compiler_library(graph
     generics.cpp
     hoist_constants.cpp
     multiply_adds.cpp
+    order_ties.cpp
     pack_weights.cpp
     split_reductions.cpp
     widen_totals.cpp

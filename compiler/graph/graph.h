@@ -19,6 +19,9 @@ mlir::LogicalResult foldScales(mlir::ModuleOp module);
 /// Multiplies the inputs of all steps of a loop with their weights at once, before the loop.
 mlir::LogicalResult batchSteps(mlir::ModuleOp module);
 
+/// Lets an argmax that counts on the order of its steps run in any order.
+mlir::LogicalResult orderTies(mlir::ModuleOp module);
+
 /// Cuts a long reduction with few results into parts that run side by side.
 mlir::LogicalResult splitReductions(mlir::ModuleOp module);
 

@@ -23,6 +23,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   analysis/placement.cpp
   analysis/reducer.cpp
   analysis/reductions.cpp
+  analysis/selection.cpp
   analysis/size_bounds.cpp
   analysis/sums.cpp
   analysis/timeline.cpp

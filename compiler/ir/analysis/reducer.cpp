@@ -7,17 +7,13 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// The 8-bit and smaller floats may lack the infinity or the zero that an identity needs.
-bool canHaveIdentity(Value total) {
-  Type type = total.getType();
-  return type.isInteger() || (isa<FloatType>(type) && type.getIntOrFloatBitWidth() > 8);
-}
-
-std::optional<Reducer> matchCombiners(ArrayRef<BlockArgument> totals, ValueRange yielded) {
+std::optional<Reducer> matchCombiners(ArrayRef<BlockArgument> totals) {
+  ValueRange yielded = totals.front().getOwner()->getTerminator()->getOperands();
   Reducer reducer;
   for (auto [total, next] : llvm::zip_equal(totals, yielded)) {
     Operation *combiner = next.getDefiningOp();
-    if (!isa_and_nonnull<arith::AddFOp, arith::MulFOp, arith::MaximumFOp, arith::MinimumFOp,
+    if (!hasExtremes(total) ||
+        !isa_and_nonnull<arith::AddFOp, arith::MulFOp, arith::MaximumFOp, arith::MinimumFOp,
                          arith::AddIOp, arith::MulIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
                          arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp>(
             combiner) ||
@@ -36,6 +32,8 @@ std::optional<Reducer> matchCombiners(ArrayRef<BlockArgument> totals, ValueRange
 } // namespace
 
 Reducer::Values Reducer::merge(ValueRange left, ValueRange right, Apply apply) const {
+  if (selection)
+    return selection->run<Value>(Values(left), Values(right), selection->nexts(), apply);
   Values merged;
   for (auto [combiner, one, other] : llvm::zip_equal(combiners, left, right))
     merged.push_back(apply(combiner, {one, other}));
@@ -43,13 +41,17 @@ Reducer::Values Reducer::merge(ValueRange left, ValueRange right, Apply apply) c
 }
 
 std::optional<Reducer> matchReducer(ArrayRef<BlockArgument> totals) {
-  if (totals.size() != 1 || !llvm::all_of(totals, canHaveIdentity))
-    return std::nullopt;
-  return matchCombiners(totals, totals.front().getOwner()->getTerminator()->getOperands());
+  std::optional<Selection> selection = matchSelection(totals);
+  if (!selection)
+    return matchCombiners(totals);
+  std::optional<SmallVector<TypedAttr>> identities = selection->identities();
+  return identities ? std::optional(Reducer{*identities, selection->terms, {}, selection})
+                    : std::nullopt;
 }
 
 std::optional<Reducer> matchReducer(linalg::GenericOp generic) {
-  if (generic.getNumReductionLoops() == 0)
+  if (generic.getNumReductionLoops() == 0 ||
+      !llvm::all_equal(ArrayRef(generic.getIndexingMapsArray()).take_back(generic.getNumResults())))
     return std::nullopt;
   return matchReducer(generic.getRegionOutputArgs());
 }

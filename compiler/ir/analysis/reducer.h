@@ -3,6 +3,8 @@
 // terms of one iteration. Then the totals of the shares are merged, and last the initial values.
 #pragma once
 
+#include "compiler/ir/analysis/selection.h"
+
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 
 #include <optional>
@@ -17,7 +19,9 @@ struct Reducer {
   /// These have an entry for each total. Terms are values of the body that depend on no total.
   llvm::SmallVector<mlir::TypedAttr> identities;
   Values terms;
+  /// Either each total has an op of its own, as a sum or a maximum has, or there is a selection.
   llvm::SmallVector<mlir::Operation *> combiners;
+  std::optional<Selection> selection;
 
   Values merge(mlir::ValueRange left, mlir::ValueRange right, Apply apply) const;
 };

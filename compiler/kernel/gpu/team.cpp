@@ -41,15 +41,21 @@ Values Team::merge(const Totals &code, Values totals) {
 
   VectorBuilder &builder = workgroup_.builder();
   Index thread = workgroup_.thread();
-  Buffer partials = workgroup_.exchange(totals[0].getType());
-  workgroup_.barrier();
-  builder.store(partials, thread, totals[0]);
-  workgroup_.barrier();
-
   Index first = floorDiv(thread, end) * end + mod(thread, distance);
-  totals = {builder.load(partials, first)};
-  for (int64_t offset = distance; offset < end; offset += distance)
-    totals = code.merge(totals, builder.load(partials, first + offset));
+  // Totals of one type take turns with the same memory.
+  SmallVector<Values> parts(end / distance);
+  for (Value own : totals) {
+    Buffer shared = workgroup_.exchange(own.getType());
+    workgroup_.barrier();
+    builder.store(shared, thread, own);
+    workgroup_.barrier();
+    for (auto [number, part] : llvm::enumerate(parts))
+      part.push_back(builder.load(shared, first + static_cast<int64_t>(number) * distance));
+  }
+
+  totals = parts.front();
+  for (const Values &part : llvm::drop_begin(parts))
+    totals = code.merge(totals, part);
   return totals;
 }
 
