@@ -78,7 +78,7 @@ std::vector<Stage> makeStages() {
           {"fold-scales", "Fold batch norms into weights", forAnyTarget<foldScales>}),
       {"batch-steps", "Do the products of a loop's steps at once", forAnyTarget<batchSteps>},
       {"order-ties", "Let an argmax run in any order", forAnyTarget<orderTies>},
-      {"split-reductions", "Share long reductions among cores", forAnyTarget<splitReductions>},
+      {"split-reductions", "Share long reductions among cores", forTarget<splitReductions>},
       simplify,
       unless<kNoTiling>({"choose-layouts", "Put the features of convolutions innermost",
                          forAnyTarget<chooseLayouts>}),

@@ -23,7 +23,7 @@ mlir::LogicalResult batchSteps(mlir::ModuleOp module);
 mlir::LogicalResult orderTies(mlir::ModuleOp module);
 
 /// Cuts a long reduction with few results into parts that run side by side.
-mlir::LogicalResult splitReductions(mlir::ModuleOp module);
+mlir::LogicalResult splitReductions(mlir::ModuleOp module, const Machine &machine);
 
 /// Stores the tensors around convolutions with their features innermost, and has a product whose
 /// result is only transposed write it that way.

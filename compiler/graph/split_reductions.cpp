@@ -1,127 +1,203 @@
-// A reduction with few results runs on few cores, however long it is. This cuts its outermost loop
-// into parts, which are reduced side by side and then combined. The number of parts depends on the
-// shapes alone, so the result does not depend on the number of threads.
+// A reduction with few results runs on few cores, however long it is. This cuts one of its loops
+// into parts, which are reduced side by side and then merged. The reduction itself goes on from
+// there, over what no part has taken. Parts depend on the shapes alone, so the result does not
+// depend on the number of threads.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
+#include "compiler/schedule/split.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
 
 namespace tegula {
 namespace {
 
-// Guesses. Less work is done in tens of microseconds, and more results make enough tiles.
-constexpr int64_t kLeastWork = int64_t{1} << 20;
-constexpr int64_t kLeastLength = 8192;
-constexpr int64_t kMostRows = 4;
-constexpr int64_t kMostColumns = 256;
-constexpr int64_t kMostProductResults = 4096;
-constexpr int64_t kFewestParts = 4;
-constexpr int64_t kMostParts = 64;
+using Values = SmallVector<Value>;
 
-bool hasFewResults(linalg::GenericOp generic, int64_t results) {
-  if (matchContraction(generic))
-    return results <= kMostProductResults;
-  bool reducesRows = llvm::any_of(generic.getDpsInputOperands(), [&](OpOperand *input) {
-    return isReducedInnermost(generic, *input);
-  });
-  return results <= (reducesRows ? kMostRows : kMostColumns);
+/// How far back a slice is taken through elementwise ops. It bounds the recursion.
+constexpr int kLongestChain = 64;
+
+/// Whether it means the same on slices of its operands.
+bool canSlice(linalg::GenericOp generic) {
+  return !generic.hasIndexSemantics() && generic->getDiscardableAttrs().empty() &&
+         generic.getIndexingMapsArray().back().isProjectedPermutation() &&
+         llvm::all_of(generic.getIndexingMapsArray(),
+                      [](AffineMap map) { return map.isProjectedPermutation(true); });
 }
 
-bool isWorthSplitting(linalg::GenericOp generic, const llvm::DenseSet<Value> &constants) {
-  std::optional<int64_t> results = staticExtent(generic, parallelLoops(generic));
-  std::optional<int64_t> length = staticExtent(generic, reductionLoops(generic));
-  if (!matchReducer(generic) || generic.hasIndexSemantics() || !results || !length)
-    return false;
+/// Whether an operand is made from the totals of rows, as the weights of attention are.
+bool followsRows(linalg::GenericOp generic) {
+  llvm::SetVector<Operation *> found;
+  found.insert(generic);
+  for (size_t next = 0; next < found.size(); ++next)
+    for (OpOperand *operand : mappedOperands(found[next])) {
+      Operation *source = operand->get().getDefiningOp();
+      if (hasIndexMaps(source) && !isReduction(source))
+        found.insert(source);
+      else if (hasIndexMaps(source) && !matchContraction(cast<linalg::GenericOp>(source)))
+        return true;
+    }
+  return false;
+}
 
+/// Nothing for an op that must stay whole.
+std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
+                                  const llvm::DenseSet<Value> &constants) {
   // Constants are weights, which are better packed whole.
-  auto isPlain = [&](OpOperand *input) {
-    return isa<RankedTensorType>(input->get().getType()) && !constants.contains(input->get()) &&
-           generic.getMatchingIndexingMap(input).isProjectedPermutation(true);
-  };
-  return *results > 0 && *length >= std::max(kLeastLength, kLeastWork / *results) &&
-         hasFewResults(generic, *results) && llvm::all_of(generic.getDpsInputOperands(), isPlain) &&
-         generic.getIndexingMapsArray().back().isProjectedPermutation();
+  auto isWeights = [&](Value input) { return constants.contains(input); };
+  StaticSize results = staticExtent(generic, parallelLoops(generic));
+  if (!results || !canSlice(generic) || llvm::any_of(generic.getInputs(), isWeights))
+    return std::nullopt;
+
+  SplitFacts facts{SplitFacts::Kind::DownColumns, *results, {}};
+  for (unsigned loop : reductionLoops(generic))
+    facts.lengths.push_back(staticExtent(generic, loop));
+  for (OpOperand *input : generic.getDpsInputOperands())
+    if (isReducedInnermost(generic, *input))
+      facts.kind = SplitFacts::Kind::AlongRows;
+  if (!matchContraction(generic))
+    return facts;
+
+  // Attention over any number of keys is to become one kernel.
+  facts.kind = SplitFacts::Kind::Product;
+  return generic.hasDynamicShape() && followsRows(generic) ? std::nullopt : std::optional(facts);
 }
 
-/// Gives the reduction a first loop over `parts`, and as many results. The old ones start as the
-/// combiner's identity.
-Value reduceParts(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, unsigned loop,
-                  int64_t parts) {
+std::optional<unsigned> dimensionAlong(linalg::GenericOp generic, OpOperand &operand,
+                                       unsigned loop) {
+  return generic.getMatchingIndexingMap(&operand).getResultPosition(
+      getAffineDimExpr(loop, generic.getContext()));
+}
+
+/// The operands of `generic` for `count` steps of `loop`, from `first`. One that is computed for it
+/// alone is computed for just those steps, so that it still fuses with its reader.
+Values sliceOperands(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, unsigned loop,
+                     OpFoldResult first, OpFoldResult count, int depth = 0) {
+  return llvm::map_to_vector(generic->getOpOperands(), [&](OpOperand &operand) -> Value {
+    Value tensor = operand.get();
+    std::optional<unsigned> dimension = dimensionAlong(generic, operand, loop);
+    if (!dimension)
+      return tensor;
+
+    auto source = tensor.getDefiningOp<linalg::GenericOp>();
+    if (source && source->hasOneUse() && source.getNumResults() == 1 && !isReduction(source) &&
+        source->getBlock() == generic->getBlock() && canSlice(source) && depth < kLongestChain) {
+      Values operands = sliceOperands(builder, source, parallelLoops(source)[*dimension], first,
+                                      count, depth + 1);
+      return clone(builder, source, operands.back().getType(), operands)->getResult(0);
+    }
+
+    SmallVector<OpFoldResult> sizes = sizesOf(builder, tensor);
+    SmallVector<OpFoldResult> offsets(sizes.size(), builder.getIndexAttr(0));
+    SmallVector<OpFoldResult> strides(sizes.size(), builder.getIndexAttr(1));
+    offsets[*dimension] = first;
+    sizes[*dimension] = count;
+    return tensor::ExtractSliceOp::create(builder, tensor, offsets, sizes, strides);
+  });
+}
+
+/// Reduces the `whole` operands with a new first loop over `parts`, each of `length` steps of
+/// `loop`.
+ValueRange reduceParts(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, ValueRange whole,
+                       unsigned loop, OpFoldResult parts, int64_t length) {
   AffineExpr part = builder.getAffineDimExpr(0);
-  SmallVector<Value> inputs;
+  Values inputs;
   SmallVector<AffineMap> maps;
   for (OpOperand *input : generic.getDpsInputOperands()) {
-    AffineMap map = generic.getMatchingIndexingMap(input).shiftDims(1);
-    SmallVector<int64_t> shape(generic.getShape(input));
-    if (auto dimension = map.getResultPosition(builder.getAffineDimExpr(loop + 1))) {
-      shape[*dimension] /= parts;
-      shape.insert(shape.begin() + *dimension, parts);
-      map = map.insertResult(part, *dimension);
+    inputs.push_back(whole[input->getOperandNumber()]);
+    maps.push_back(generic.getMatchingIndexingMap(input).shiftDims(1));
+    if (std::optional<unsigned> dimension = dimensionAlong(generic, *input, loop)) {
+      SmallVector<OpFoldResult> sizes = sizesOf(builder, inputs.back());
+      sizes[*dimension] = builder.getIndexAttr(length);
+      sizes.insert(sizes.begin() + *dimension, parts);
+      auto [shape, dynamic] = decomposeMixedValues(sizes);
+      Type type = cast<RankedTensorType>(input->get().getType()).clone(shape);
+      inputs.back() = tg::ReshapeOp::create(builder, type, inputs.back(), dynamic);
+      maps.back() = maps.back().insertResult(part, *dimension);
     }
-    inputs.push_back(reshape(builder, input->get(), shape));
-    maps.push_back(map);
   }
-  maps.push_back(generic.getIndexingMapsArray().back().shiftDims(1).insertResult(part, 0));
 
-  auto type = cast<RankedTensorType>(generic.getResult(0).getType());
-  type = RankedTensorType::Builder(type).insertDim(parts, 0);
-  Value start = arith::ConstantOp::create(
-      builder, DenseElementsAttr::get(type, Attribute(matchReducer(generic)->identities[0])));
+  Values starts;
+  SmallVector<OpFoldResult> sizes = sizesOf(builder, generic.getOutputs().front());
+  sizes.insert(sizes.begin(), parts);
+  Reducer reducer = *matchReducer(generic);
+  for (TypedAttr identity : reducer.identities) {
+    auto fill = [&](ValueRange) { return arith::ConstantOp::create(builder, identity); };
+    starts.push_back(
+        makeElementwise(builder, sizes, identity.getType(), {}, {}, fill).getResult(0));
+    maps.push_back(generic.getIndexingMapsArray().back().shiftDims(1).insertResult(part, 0));
+  }
+
   SmallVector<utils::IteratorType> iterators = generic.getIteratorTypesArray();
   iterators.insert(iterators.begin(), utils::IteratorType::parallel);
-  auto partial = linalg::GenericOp::create(builder, type, inputs, start, maps, iterators);
+  auto partial = linalg::GenericOp::create(builder, ValueRange(starts).getTypes(), inputs, starts,
+                                           maps, iterators);
   builder.cloneRegionBefore(generic.getRegion(), partial.getRegion(), partial.getRegion().end());
-  return partial.getResult(0);
+  return partial.getResults();
 }
 
-Value combineParts(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, Value partial) {
-  Value start = generic.getDpsInits().front();
-  auto rank = static_cast<unsigned>(cast<RankedTensorType>(partial.getType()).getRank());
-  AffineMap all = builder.getMultiDimIdentityMap(rank);
-  SmallVector<utils::IteratorType> iterators(rank, utils::IteratorType::parallel);
+ValueRange mergeParts(ImplicitLocOpBuilder &builder, linalg::GenericOp generic,
+                      ValueRange partial) {
+  AffineMap all = builder.getMultiDimIdentityMap(cast<ShapedType>(partial[0].getType()).getRank());
+  SmallVector<AffineMap> maps(partial.size(), all);
+  maps.append(partial.size(), all.dropResult(0));
+  SmallVector<utils::IteratorType> iterators(all.getNumDims(), utils::IteratorType::parallel);
   iterators.front() = utils::IteratorType::reduction;
 
-  auto body = [&](OpBuilder &, Location, ValueRange arguments) {
-    Operation *combiner = builder.clone(*onlyCombiner(generic));
-    combiner->setOperands({arguments[1], arguments[0]});
-    linalg::YieldOp::create(builder, combiner->getResults());
+  auto copy = [&](Operation *op, ValueRange operands) {
+    return clone(builder, op, op->getResultTypes(), operands)->getResult(0);
   };
-  return linalg::GenericOp::create(builder, start.getType(), partial, start,
-                                   ArrayRef{all, all.dropResult(0)}, iterators, body)
-      .getResult(0);
+  auto body = [&](OpBuilder &, Location, ValueRange arguments) {
+    linalg::YieldOp::create(
+        builder, matchReducer(generic)->merge(arguments.take_back(partial.size()),
+                                              arguments.take_front(partial.size()), copy));
+  };
+  return linalg::GenericOp::create(builder, generic.getResultTypes(), partial, generic.getOutputs(),
+                                   maps, iterators, body)
+      .getResults();
 }
 
-void split(linalg::GenericOp generic) {
-  SmallVector<int64_t> sizes = generic.getStaticLoopRanges();
-  for (unsigned loop : reductionLoops(generic)) {
-    int64_t parts = kMostParts;
-    while (sizes[loop] % parts != 0)
-      --parts;
-    if (parts < kFewestParts)
-      continue;
+void split(linalg::GenericOp generic, Split schedule) {
+  ImplicitLocOpBuilder builder(generic.getLoc(), generic);
+  unsigned loop = reductionLoops(generic)[schedule.loop];
+  Value input;
+  unsigned dimension = 0;
+  (void)generic.mapIterationSpaceDimToOperandDim(loop, input, dimension);
+  Value size = builder.createOrFold<tensor::DimOp>(input, dimension);
+  Value length = arith::ConstantIndexOp::create(builder, schedule.partLength);
+  Value parts = builder.createOrFold<arith::DivSIOp>(size, length);
+  Value taken = builder.createOrFold<arith::MulIOp>(parts, length);
+  Value left = builder.createOrFold<arith::SubIOp>(size, taken);
 
-    ImplicitLocOpBuilder builder(generic.getLoc(), generic);
-    Value partial = reduceParts(builder, generic, loop, parts);
-    generic.getResult(0).replaceAllUsesWith(combineParts(builder, generic, partial));
-    generic.erase();
-    return;
-  }
+  Values whole =
+      sliceOperands(builder, generic, loop, builder.getIndexAttr(0), getAsOpFoldResult(taken));
+  ValueRange partial =
+      reduceParts(builder, generic, whole, loop, getAsOpFoldResult(parts), schedule.partLength);
+  generic.getOutputsMutable().assign(mergeParts(builder, generic, partial));
+  generic->setOperands(
+      sliceOperands(builder, generic, loop, getAsOpFoldResult(taken), getAsOpFoldResult(left)));
 }
 
 } // namespace
 
-LogicalResult splitReductions(ModuleOp module) {
+LogicalResult splitReductions(ModuleOp module, const Machine &machine) {
   llvm::DenseSet<Value> constants = findConstantTensors(module);
-  SmallVector<linalg::GenericOp> chosen;
+  SmallVector<std::pair<linalg::GenericOp, Split>> chosen;
   module.walk([&](linalg::GenericOp generic) {
-    if (isReduction(generic) && isWorthSplitting(generic, constants))
-      chosen.push_back(generic);
+    std::optional<SplitFacts> facts =
+        matchReducer(generic) ? factsOf(generic, constants) : std::nullopt;
+    if (std::optional<Split> schedule = facts ? scheduleSplit(machine, *facts) : std::nullopt)
+      chosen.emplace_back(generic, *schedule);
   });
-  llvm::for_each(chosen, split);
+  for (auto [generic, schedule] : chosen)
+    split(generic, schedule);
   return success();
 }
 

@@ -8,4 +8,5 @@ tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
   gpu/threads.cpp
   register_tile.cpp
   schedule.cpp
+  split.cpp
 )
