@@ -3,9 +3,13 @@
 //
 // The iteration space is seen as a matrix. Its columns are as many of the innermost dimensions as
 // can be walked as one without breaking a vector apart, and its rows are the rest.
+#include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/cpu/emitters.h"
+
+#include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
 
@@ -46,16 +50,28 @@ void forEachElement(Emitter &emitter, ArrayRef<Index> sizes, StaticSize steps,
   Index columns = product(emitter.space(), sizes.drop_front(split));
   LoopFacts facts = loopFacts(emitter, rows, columns, steps);
   facts.isStrided = contiguous > innermost;
-  forEachRow(emitter, scheduleMap(facts), rows, columns, [&](Index row, VectorBuilder::Span span) {
-    emitter.builder().vectorLoop(
-        span, [&](Index column) { body(positionInMatrix(sizes, split, row, column)); });
-  });
+  forEachRow(emitter, scheduleMap(emitter.machine(), facts), rows, columns,
+             [&](Index row, VectorBuilder::Span span) {
+               emitter.builder().vectorLoop(
+                   span, [&](Index column) { body(positionInMatrix(sizes, split, row, column)); });
+             });
 }
 
 } // namespace
 
 LoopFacts loopFacts(const Emitter &emitter, Index rows, Index run, StaticSize steps) {
-  return {rows.constant(), emitter.runOf(emitter.nativeWidth(), run), steps};
+  LoopFacts facts{rows.constant(), emitter.runOf(emitter.nativeWidth(), run), steps};
+  facts.tensors = std::ssize(emitter.results()) +
+                  llvm::count_if(emitter.kernel().getArgumentTypes(), llvm::IsaPred<TensorType>);
+  for (Operation &op : emitter.kernel().front()) {
+    facts.cheapOps += costOf(&op) == Cost::Cheap ? 1 : 0;
+    facts.costlyOps += costOf(&op) == Cost::Costly ? 1 : 0;
+  }
+  facts.elementBytes = INT64_MAX;
+  for (Value result : emitter.results())
+    facts.elementBytes =
+        std::min(facts.elementBytes, elementSizeBytes(getElementTypeOrSelf(result)));
+  return facts;
 }
 
 void forEachRow(Emitter &emitter, const LoopSchedule &schedule, Index rows, Index columns,

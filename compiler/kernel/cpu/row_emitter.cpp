@@ -14,7 +14,8 @@ void emitRow(Emitter &emitter) {
 
   Index rows = product(emitter.space(), placement.outerSizes());
   LoopSchedule schedule =
-      scheduleRow(loopFacts(emitter, rows, product(emitter.space(), placement.innerSizes())));
+      scheduleRow(emitter.machine(),
+                  loopFacts(emitter, rows, product(emitter.space(), placement.innerSizes())));
   forEachRow(emitter, schedule, rows, emitter.space().constant(1), [&](Index row, auto) {
     Position outer = delinearize(row, placement.outerSizes());
     auto storeResult = [&](unsigned result, Index, ArrayRef<Index> inner) {

@@ -12,19 +12,12 @@ void emitScan(Emitter &emitter) {
   VectorBuilder &builder = emitter.builder();
   auto scan = cast<tg::ScanOp>(emitter.seed());
   Lines lines(emitter.space(), scan.getInputs().front(), scan.getDimension());
-  auto [width, tileRows, tileColumns] = emitter.follow(
-      scheduleScan(loopFacts(emitter, lines.outer(), lines.inner(), lines.length().constant())));
-  builder.setWidth(width);
-
-  Position grid{ceilDiv(lines.outer(), tileRows), ceilDiv(lines.inner(), tileColumns)};
-  emitter.forEachTile(grid, [&](Position tile) {
-    VectorBuilder::Span rows = blockOf(lines.outer(), tileRows, tile[0]);
+  LoopSchedule schedule =
+      scheduleScan(emitter.machine(),
+                   loopFacts(emitter, lines.outer(), lines.inner(), lines.length().constant()));
+  forEachRow(emitter, schedule, lines.outer(), lines.inner(), [&](Index outer, auto columns) {
     builder.whenAny(lines.length(), {}, [&] {
-      builder.loop(rows.count, [&](Index step) {
-        builder.vectorLoop(blockOf(lines.inner(), tileColumns, tile[1]), [&](Index inner) {
-          scanLine(emitter, lines, bounded(rows.begin + step, lines.outer()), inner);
-        });
-      });
+      builder.vectorLoop(columns, [&](Index inner) { scanLine(emitter, lines, outer, inner); });
       return VectorBuilder::Values();
     });
   });

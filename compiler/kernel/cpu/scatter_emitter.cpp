@@ -45,8 +45,9 @@ void emitScatter(Emitter &emitter) {
         });
       };
 
-  LoopSchedule schedule = scheduleScatter(
-      loopFacts(emitter, countOf(rows), countOf(columns), countOf(ordered).constant()));
+  LoopSchedule schedule =
+      scheduleScatter(emitter.machine(), loopFacts(emitter, countOf(rows), countOf(columns),
+                                                   countOf(ordered).constant()));
   forEachRow(emitter, schedule, countOf(rows), countOf(columns), [&](Index row, auto span) {
     assign(update, rows, delinearize(row, pick(sizes, rows)));
     walkInOrder(ordered, span);

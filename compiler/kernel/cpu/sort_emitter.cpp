@@ -28,7 +28,7 @@ public:
     Index passes = sort_.countDoublings();
 
     Index count = lines_.outer() * lines_.inner();
-    LoopSchedule schedule = scheduleSort(loopFacts(emitter_, count, length_));
+    LoopSchedule schedule = scheduleSort(emitter_.machine(), loopFacts(emitter_, count, length_));
     forEachRow(emitter_, schedule, count, space_.constant(1), [&](Index line, auto) {
       line_ = delinearize(line, {lines_.outer(), lines_.inner()});
       forEachElement([&](Index along) { storeEntry(along); });

@@ -93,8 +93,12 @@ bool emitTransposingMap(Emitter &emitter, const Placement &placement) {
       Index stride = access.offset.strideAlong(placement.outer()[across]);
       return step && step.is(1) && stride && !stride.is(0) && !stride.is(1);
     });
+    Position others(sizes.take_front(across));
+    others.erase(others.begin() + down);
     LoopFacts facts = loopFacts(emitter, sizes[down], sizes[across]);
-    if (auto schedule = scheduleTransposing(emitter.machine(), facts, std::ssize(turned))) {
+    if (auto schedule =
+            scheduleTransposing(emitter.machine(), facts,
+                                product(emitter.space(), others).constant(), std::ssize(turned))) {
       emitBlocks(emitter, placement, emitter.follow(*schedule), down, across, turned);
       return true;
     }

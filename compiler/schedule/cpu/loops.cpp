@@ -1,11 +1,18 @@
 // The constants here are guesses.
 #include "compiler/schedule/cpu/loops.h"
 
+#include <cmath>
+#include <numeric>
+
 namespace tegula::cpu {
 namespace {
 
-/// A tile takes a few microseconds, which is long beside the cost of claiming it.
-constexpr int64_t kTileElements = int64_t{16} * 1024;
+/// About a microsecond, which is long beside the cost of starting a tile.
+constexpr double kShortestTileCycles = 3000;
+/// Less work than this does not pay for waking another core.
+constexpr double kLongestTileCycles = 5 * kShortestTileCycles;
+constexpr int64_t kTilesPerCore = 4;
+constexpr int64_t kCacheLineBytes = 64;
 /// Tiles that are side by side are this far apart, so that they seldom write to one cache line. The
 /// lines that a strided tile of this width cuts across stay in level 1.
 constexpr int64_t kFewestColumns = 64;
@@ -18,6 +25,58 @@ int64_t fittingWidth(StaticSize length, int64_t widest) {
 
 int64_t plainWidth(const Run &run) {
   return fittingWidth(run.length.value_or(run.nativeWidth), run.nativeWidth);
+}
+
+/// For one element and step. More than 8 lanes wait for the cache, or for an interpreter.
+double cyclesOf(const LoopFacts &facts, int64_t width) {
+  int64_t ofVector = 2 * facts.tensors + facts.cheapOps + 8 * facts.costlyOps;
+  return static_cast<double>(ofVector) /
+         static_cast<double>(std::min({width, facts.run.nativeWidth, int64_t{8}}));
+}
+
+/// The work of a launch: independent elements, each of some steps.
+struct Work {
+  StaticSize rows;
+  StaticSize columns;
+  StaticSize steps;
+  double stepCycles;
+};
+
+int64_t tileElements(const Machine &machine, const Work &work) {
+  auto fitting = [&](double cycles) {
+    return std::max<int64_t>(std::llround(cycles / work.stepCycles) / estimate(work.steps), 1);
+  };
+  int64_t most = fitting(kLongestTileCycles);
+  if (!work.rows || !work.columns || !work.steps || *work.rows * *work.columns <= most)
+    return most;
+  int64_t share = *work.rows * *work.columns / (kTilesPerCore * machine.cores);
+  return std::clamp(share, fitting(kShortestTileCycles), most);
+}
+
+int64_t nearestPowerOfTwo(int64_t number) {
+  return static_cast<int64_t>(llvm::bit_floor<uint64_t>(number + number / 2));
+}
+
+/// A tile has `fewestColumns`, or unless it `isNarrow` as many as it can.
+LoopSchedule cut(const Machine &machine, const LoopFacts &facts, const Work &work, int64_t width,
+                 int64_t fewestColumns, bool isNarrow) {
+  int64_t elements = tileElements(machine, work);
+  if (work.rows && work.columns && estimate(work.rows) <= elements / estimate(work.columns))
+    return {width, estimate(work.rows), powerOfTwoFor(work.columns, fewestColumns, INT32_MAX)};
+
+  int64_t columns = std::max(fewestColumns, isNarrow ? 1 : nearestPowerOfTwo(elements));
+  int64_t rows = std::max<int64_t>(elements / std::min(estimate(work.columns), columns), 1);
+  // So many rows end where a cache line does.
+  int64_t even =
+      kCacheLineBytes / std::gcd(kCacheLineBytes, work.columns.value_or(1) * facts.elementBytes);
+  return {width, rows < even ? rows : rows - rows % even, columns};
+}
+
+/// For a kernel with vectors along the columns.
+LoopSchedule cutMatrix(const Machine &machine, const LoopFacts &facts, int64_t width,
+                       int64_t fewestColumns, bool isNarrow) {
+  Work work{facts.rows, facts.run.length, facts.steps, cyclesOf(facts, width)};
+  return cut(machine, facts, work, width, std::max(fewestColumns, width), isNarrow);
 }
 
 } // namespace
@@ -34,43 +93,36 @@ int64_t interleavedTotals(StaticSize length, int64_t width) {
   return length.value_or(INT64_MAX) >= 2 * kCopies * width ? kCopies : 1;
 }
 
-LoopSchedule scheduleMap(const LoopFacts &facts) {
+LoopSchedule scheduleMap(const Machine &machine, const LoopFacts &facts) {
   int64_t width = fittingWidth(facts.run.length, interleavedWidth(facts.run));
-  int64_t fewest = std::max(kFewestColumns, width);
-  int64_t elements = std::max(kTileElements / estimate(facts.steps), fewest);
-  int64_t columns =
-      facts.isStrided && facts.rows != 1 ? fewest : llvm::bit_floor<uint64_t>(elements);
-  return {width, elements / std::min(estimate(facts.run.length), columns), columns};
+  return cutMatrix(machine, facts, width, kFewestColumns, facts.isStrided && facts.rows != 1);
 }
 
-LoopSchedule scheduleRow(const LoopFacts &facts) {
-  int64_t length = estimate(facts.run.length);
-  return {powerOfTwoFor(length, 1, interleavedWidth(facts.run)),
-          std::max<int64_t>(kTileElements / 2 / length, 1)};
+LoopSchedule scheduleRow(const Machine &machine, const LoopFacts &facts) {
+  int64_t width = powerOfTwoFor(estimate(facts.run.length), 1, interleavedWidth(facts.run));
+  Work work{facts.rows, 1, facts.run.length, cyclesOf(facts, width)};
+  return cut(machine, facts, work, width, 1, /*isNarrow=*/true);
 }
 
-LoopSchedule scheduleScan(const LoopFacts &facts) {
-  int64_t width = plainWidth(facts.run);
-  int64_t columns = std::max(kFewestColumns, width);
-  int64_t rowElements = std::min(estimate(facts.run.length), columns) * estimate(facts.steps);
-  return {width, std::max<int64_t>(kTileElements / 2 / rowElements, 1), columns};
+LoopSchedule scheduleScan(const Machine &machine, const LoopFacts &facts) {
+  return cutMatrix(machine, facts, plainWidth(facts.run), kFewestColumns, /*isNarrow=*/true);
 }
 
-LoopSchedule scheduleSort(const LoopFacts &facts) {
-  return {plainWidth(facts.run),
-          std::max<int64_t>(kTileElements / 32 / estimate(facts.run.length), 1)};
+LoopSchedule scheduleSort(const Machine &machine, const LoopFacts &facts) {
+  constexpr double kMergeCycles = 10;
+  Work work{facts.rows, 1, facts.run.length,
+            kMergeCycles * std::log2(estimate(facts.run.length) + 1)};
+  return cut(machine, facts, work, plainWidth(facts.run), 1, /*isNarrow=*/true);
 }
 
-LoopSchedule scheduleScatter(const LoopFacts &facts) {
-  int64_t width = plainWidth(facts.run);
-  int64_t elements = std::max<int64_t>(kTileElements / estimate(facts.steps), 1);
-  return {
-      width, std::max<int64_t>(elements / estimate(facts.run.length), 1),
-      std::max<int64_t>(llvm::bit_floor<uint64_t>(elements), std::max(2 * kFewestColumns, width))};
+/// Each tile works out anew where every update goes, so these are wider.
+LoopSchedule scheduleScatter(const Machine &machine, const LoopFacts &facts) {
+  return cutMatrix(machine, facts, plainWidth(facts.run), 2 * kFewestColumns, /*isNarrow=*/false);
 }
 
 std::optional<TransposingSchedule> scheduleTransposing(const Machine &machine,
-                                                       const LoopFacts &facts, int64_t operands) {
+                                                       const LoopFacts &facts, StaticSize matrices,
+                                                       int64_t operands) {
   // A turned block stays in level 1. Each takes scratch, and the code to turn a square.
   constexpr int64_t kBlockSide = 64;
   constexpr int64_t kMostOperands = 4;
@@ -79,7 +131,17 @@ std::optional<TransposingSchedule> scheduleTransposing(const Machine &machine,
   if (machine.isInterpreted || width == 1 || 2 * shorter <= width || operands == 0 ||
       operands > kMostOperands)
     return std::nullopt;
-  return TransposingSchedule{{width, kBlockSide, kBlockSide}};
+
+  // Turning an operand costs as much as two more of them.
+  LoopFacts turning = facts;
+  turning.tensors += 2 * operands;
+  StaticSize allRows = matrices && facts.rows ? StaticSize(*matrices * *facts.rows) : std::nullopt;
+  int64_t elements =
+      tileElements(machine, {allRows, facts.run.length, 1, cyclesOf(turning, width)});
+  int64_t fewestRows = std::max(width, kCacheLineBytes / facts.elementBytes);
+  int64_t rows =
+      std::min(std::max(nearestPowerOfTwo(elements) / kBlockSide, fewestRows), kBlockSide);
+  return TransposingSchedule{{width, rows, kBlockSide}};
 }
 
 } // namespace tegula::cpu

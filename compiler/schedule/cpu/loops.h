@@ -2,6 +2,9 @@
 //
 // Each sees its independent work as a matrix, of which a tile is a block. Vectors run along the
 // columns, but in a row kernel and a sort, which have one column, and vectors within each row.
+//
+// A launch is cut into four tiles for each core, so that all end at about the same time. Fewer
+// cores take long ranges of them, which costs them no more than larger tiles would.
 #pragma once
 
 #include "compiler/schedule/machine.h"
@@ -32,6 +35,12 @@ struct LoopFacts {
   Run run;
   /// What each element of the matrix takes in order: the terms of a reduction, a scan or a scatter.
   StaticSize steps = 1;
+  /// What one step does: the tensors that it reads and writes, and its ops.
+  int64_t tensors = 2;
+  int64_t cheapOps = 0;
+  int64_t costlyOps = 0;
+  /// Of the narrowest result.
+  int64_t elementBytes = 4;
   /// Whether some access is not contiguous along the run.
   bool isStrided = false;
 };
@@ -50,19 +59,20 @@ struct LoopSchedule {
   }
 };
 
-LoopSchedule scheduleMap(const LoopFacts &facts);
-LoopSchedule scheduleRow(const LoopFacts &facts);
-LoopSchedule scheduleScan(const LoopFacts &facts);
-LoopSchedule scheduleSort(const LoopFacts &facts);
-LoopSchedule scheduleScatter(const LoopFacts &facts);
+LoopSchedule scheduleMap(const Machine &machine, const LoopFacts &facts);
+LoopSchedule scheduleRow(const Machine &machine, const LoopFacts &facts);
+LoopSchedule scheduleScan(const Machine &machine, const LoopFacts &facts);
+LoopSchedule scheduleSort(const Machine &machine, const LoopFacts &facts);
+LoopSchedule scheduleScatter(const Machine &machine, const LoopFacts &facts);
 
 struct TransposingSchedule : LoopSchedule {
   void describe(Fields &fields) { LoopSchedule::describe(fields, "transposing"); }
 };
 
-/// For a map with so many `operands` that lie along its rows. Nothing if turning them would not
-/// pay.
+/// For a map over so many `matrices`, with `operands` that lie down their columns. Nothing if
+/// turning those would not pay.
 std::optional<TransposingSchedule> scheduleTransposing(const Machine &machine,
-                                                       const LoopFacts &facts, int64_t operands);
+                                                       const LoopFacts &facts, StaticSize matrices,
+                                                       int64_t operands);
 
 } // namespace tegula::cpu
