@@ -136,6 +136,8 @@ LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
     described.code_bytes = entry->second.codeBytes;
     described.shared_bytes = entry->second.sharedBytes;
     described.workgroup_size = workgroupSize(kernel).value_or(0);
+    described.tile_grain = tileGrain(kernel);
+    described.schedule = kernelSchedule(kernel);
     addDescription(module, described);
   }
   if (!variant.kernels.empty())

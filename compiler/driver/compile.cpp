@@ -62,8 +62,8 @@ bool replacesInput(const CompileOptions &options) {
   auto isOutput = [&](StringRef path) {
     return llvm::sys::fs::is_regular_file(path) && llvm::sys::fs::equivalent(path, options.output);
   };
-  auto namesOutput = [&](StringRef word) {
-    return isOutput(word) || isOutput(word.split('=').second);
+  auto namesOutput = [&](StringRef text) {
+    return isOutput(text) || isOutput(text.split('=').second);
   };
   return llvm::any_of(options.models, namesOutput) ||
          llvm::any_of(options.parameterFiles, isOutput);

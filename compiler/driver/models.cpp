@@ -15,10 +15,10 @@ struct ModelName {
   StringRef path;
 };
 
-ModelName parseModelName(StringRef word) {
-  if (!word.contains('=') || llvm::sys::fs::exists(word))
-    return {"", word};
-  auto [function, path] = word.split('=');
+ModelName parseModelName(StringRef text) {
+  if (!text.contains('=') || llvm::sys::fs::exists(text))
+    return {"", text};
+  auto [function, path] = text.split('=');
   return {function, path};
 }
 
@@ -76,16 +76,16 @@ LogicalResult moveSymbols(ModuleOp from, StringRef path, ModuleOp to) {
 }
 
 std::vector<std::string> argumentsNamedBy(const ImportOptions &options) {
-  std::vector<std::string> words = options.donated;
+  std::vector<std::string> texts = options.donated;
   for (const InputShape &shape :
        llvm::concat<const InputShape>(options.inputShapes, options.largestShapes))
-    words.push_back(shape.argument);
-  return words;
+    texts.push_back(shape.argument);
+  return texts;
 }
 
-std::optional<InputShape> parseInputShape(StringRef word) {
-  auto [argument, sizes] = word.rsplit('=');
-  if (argument.empty() || !word.contains('='))
+std::optional<InputShape> parseInputShape(StringRef text) {
+  auto [argument, sizes] = text.rsplit('=');
+  if (argument.empty() || !text.contains('='))
     return std::nullopt;
 
   InputShape shape{argument.str(), {}};
@@ -122,8 +122,8 @@ OwningOpRef<ModuleOp> importModels(ArrayRef<std::string> models, const Compilati
   }
 
   OwningOpRef<ModuleOp> joined;
-  for (auto [number, word] : llvm::enumerate(models)) {
-    ModelName model = parseModelName(word);
+  for (auto [number, text] : llvm::enumerate(models)) {
+    ModelName model = parseModelName(text);
     OwningOpRef<ModuleOp> module =
         readProgram(model.path, Form::Input, compilation.monitor, context);
     if (!module || failed(runStages(*module, Form::Input, Form::Imported, each)))
@@ -141,20 +141,20 @@ OwningOpRef<ModuleOp> importModels(ArrayRef<std::string> models, const Compilati
       return nullptr;
   }
 
-  for (const std::string &word : unmatched)
+  for (const std::string &text : unmatched)
     badInput(UnknownLoc::get(&context))
-        << "no function of any model has an argument '" << word << "'";
+        << "no function of any model has an argument '" << text << "'";
   return unmatched.empty() ? std::move(joined) : nullptr;
 }
 
-FailureOr<ImportOptions> parseInputShapes(ArrayRef<std::string> words, MLIRContext &context,
+FailureOr<ImportOptions> parseInputShapes(ArrayRef<std::string> texts, MLIRContext &context,
                                           StringRef flag) {
   ImportOptions options;
-  for (const std::string &word : words) {
-    std::optional<InputShape> shape = parseInputShape(word);
+  for (const std::string &text : texts) {
+    std::optional<InputShape> shape = parseInputShape(text);
     if (!shape)
       return badInput(UnknownLoc::get(&context))
-             << flag << ": expected an argument and its sizes, such as 0=1x128, got '" << word
+             << flag << ": expected an argument and its sizes, such as 0=1x128, got '" << text
              << "'";
     options.inputShapes.push_back(std::move(*shape));
   }

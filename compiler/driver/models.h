@@ -19,8 +19,8 @@ mlir::OwningOpRef<mlir::ModuleOp> importModels(llvm::ArrayRef<std::string> model
                                                const Compilation &compilation,
                                                mlir::MLIRContext &context);
 
-/// From words such as "0=1x128", "ids=1x?" or, for rank 0, "2=".
-mlir::FailureOr<ImportOptions> parseInputShapes(llvm::ArrayRef<std::string> words,
+/// From texts such as "0=1x128", "ids=1x?" or, for rank 0, "2=".
+mlir::FailureOr<ImportOptions> parseInputShapes(llvm::ArrayRef<std::string> texts,
                                                 mlir::MLIRContext &context,
                                                 llvm::StringRef flag = "--input-shape");
 

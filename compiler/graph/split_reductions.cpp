@@ -10,6 +10,7 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/schedule/split.h"
+#include "compiler/weights/dequantization.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -47,13 +48,17 @@ bool followsRows(linalg::GenericOp generic) {
   return false;
 }
 
+std::optional<unsigned> dimensionAlong(linalg::GenericOp generic, OpOperand &operand,
+                                       unsigned loop) {
+  return generic.getMatchingIndexingMap(&operand).getResultPosition(
+      getAffineDimExpr(loop, generic.getContext()));
+}
+
 /// Nothing for an op that must stay whole.
 std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
                                   const llvm::DenseSet<Value> &constants) {
-  // Constants are weights, which are better packed whole.
-  auto isWeights = [&](Value input) { return constants.contains(input); };
   StaticSize results = staticExtent(generic, parallelLoops(generic));
-  if (!results || !canSlice(generic) || llvm::any_of(generic.getInputs(), isWeights))
+  if (!results || !canSlice(generic) || constants.contains(generic.getResult(0)))
     return std::nullopt;
 
   SplitFacts facts{SplitFacts::Kind::DownColumns, *results, {}};
@@ -62,18 +67,26 @@ std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
   for (OpOperand *input : generic.getDpsInputOperands())
     if (isReducedInnermost(generic, *input))
       facts.kind = SplitFacts::Kind::AlongRows;
-  if (!matchContraction(generic))
+  std::optional<Contraction> contraction = matchContraction(generic);
+  if (!contraction)
     return facts;
 
-  // Attention over any number of keys is to become one kernel.
+  // Attention over any number of keys is to be one kernel.
+  if (generic.hasDynamicShape() && followsRows(generic))
+    return std::nullopt;
   facts.kind = SplitFacts::Kind::Product;
-  return generic.hasDynamicShape() && followsRows(generic) ? std::nullopt : std::optional(facts);
-}
+  OpOperand &weights = *contraction->columns.operand;
+  if (!constants.contains(weights.get()))
+    return facts;
 
-std::optional<unsigned> dimensionAlong(linalg::GenericOp generic, OpOperand &operand,
-                                       unsigned loop) {
-  return generic.getMatchingIndexingMap(&operand).getResultPosition(
-      getAffineDimExpr(loop, generic.getContext()));
+  std::optional<unsigned> depth = dimensionAlong(generic, weights, contraction->depthLoops.back());
+  if (!depth || generic.hasDynamicShape())
+    return std::nullopt;
+  facts.kind = SplitFacts::Kind::Weights;
+  facts.columns = *staticExtent(generic, contraction->columns.loops);
+  if (std::optional<Dequantization> narrow = findDequantization(weights.get(), *depth))
+    facts.groupSteps = narrow->steps == *depth ? 1 : narrow->shape.back();
+  return facts;
 }
 
 /// The operands of `generic` for `count` steps of `loop`, from `first`. One that is computed for it

@@ -6,6 +6,7 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 
+#include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -119,19 +120,41 @@ Buffer Emitter::scratch(Type element, Index count) {
   return {view, element};
 }
 
-void Emitter::forEachTile(ArrayRef<Index> grid, function_ref<void(Position)> body) {
+/// Gives the first tile of a call, and the end.
+std::pair<Index, Index> Emitter::declareTiles(ArrayRef<Index> grid) {
   tiles_ = product(space_, grid);
   ArrayRef<BlockArgument> range = function_->getArguments().take_back(3);
   Index first = space_.variable(range[0], /*isNonNegative=*/true);
-  Index end = space_.variable(range[1], /*isNonNegative=*/true);
+  return {first, space_.variable(range[1], /*isNonNegative=*/true)};
+}
 
+Position Emitter::tileAt(Index number, ArrayRef<Index> grid) {
+  Position tile = delinearize(bounded(number, tiles_), grid);
+  // As plain counters, the coordinates are known to be within the grid and simple to divide.
+  for (auto [coordinate, size] : llvm::zip_equal(tile, grid))
+    coordinate = space_.counter(size, builder_.valueOf(coordinate));
+  return tile;
+}
+
+void Emitter::forEachTile(ArrayRef<Index> grid, function_ref<void(Position)> body) {
+  auto [first, end] = declareTiles(grid);
   // On a GPU the range is one tile.
-  builder_.loop(machine_.isGpu() ? space_.constant(1) : end - first, [&](Index step) {
-    Position tile = delinearize(bounded(first + step, tiles_), grid);
-    // As plain counters, the coordinates are known to be within the grid and simple to divide.
-    for (auto [coordinate, size] : llvm::zip_equal(tile, grid))
-      coordinate = space_.counter(size, builder_.valueOf(coordinate));
-    body(tile);
+  builder_.loop(machine_.isGpu() ? space_.constant(1) : end - first,
+                [&](Index step) { body(tileAt(first + step, grid)); });
+}
+
+void Emitter::forEachTileRange(ArrayRef<Index> grid, int64_t grain,
+                               function_ref<Index(Position, Index)> body) {
+  setTileGrain(*function_, grain);
+  auto [first, end] = declareTiles(grid);
+  builder_.loop(end - first, builder_.valueOf(first), [&](Index step, ValueRange next) {
+    Index tile = first + step;
+    Value isNext =
+        arith::CmpIOp::create(builder_, arith::CmpIPredicate::eq, builder_.valueOf(tile), next[0]);
+    auto doTiles = [&] {
+      return VectorBuilder::Values{builder_.valueOf(tile + body(tileAt(tile, grid), end - tile))};
+    };
+    return builder_.branch(isNext, doTiles, [&] { return VectorBuilder::Values(next); });
   });
 }
 

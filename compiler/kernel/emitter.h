@@ -37,9 +37,6 @@ public:
   int64_t nativeWidth() const;
   /// What a schedule needs to know of vectors of `native` lanes along `length` elements.
   cpu::Run runOf(int64_t native, Index length) const;
-  int64_t interleavedWidth(int64_t native, Index length) const {
-    return cpu::interleavedWidth(runOf(native, length));
-  }
   /// The placement of the ops that follow the seed.
   Placement placeOps(llvm::ArrayRef<unsigned> innerLoops = {});
 
@@ -56,6 +53,12 @@ public:
 
   /// Declares a grid of tiles, and emits `body` for the position of one. Called once.
   void forEachTile(llvm::ArrayRef<Index> grid, llvm::function_ref<void(Position)> body);
+
+  /// The same for a CPU's kernel that can do neighbouring tiles together. `body` gets the first
+  /// that is left and the number of those, and says how many it has done. They are best handed out
+  /// in multiples of `grain`.
+  void forEachTileRange(llvm::ArrayRef<Index> grid, int64_t grain,
+                        llvm::function_ref<Index(Position, Index left)> body);
 
   /// Where, in the placed tensor `value`, the element of one iteration is.
   Position positionAt(const Placement &placement, mlir::Value value, llvm::ArrayRef<Index> outer,
@@ -84,6 +87,8 @@ public:
 
 private:
   void createFunction();
+  Position tileAt(Index number, llvm::ArrayRef<Index> grid);
+  std::pair<Index, Index> declareTiles(llvm::ArrayRef<Index> grid);
 
   mlir::func::FuncOp kernel_;
   const Machine &machine_;

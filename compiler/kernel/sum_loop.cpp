@@ -1,7 +1,7 @@
 #include "compiler/kernel/sum_loop.h"
 
 #include "compiler/kernel/complex_registers.h"
-#include "compiler/kernel/math/double_word.h"
+#include "compiler/kernel/math/float_pair.h"
 
 using namespace mlir;
 
@@ -42,7 +42,7 @@ void bank(VectorBuilder &position, Type type, Value &banked, Value &partial) {
   Parts highs = partsOf(builder, type, banked);
   Parts lows = partsOf(builder, type, partial);
   for (auto [high, low] : llvm::zip_equal(highs, lows)) {
-    formula::DoubleWord sum = formula::exactSum(high, low);
+    formula::FloatPair sum = formula::exactSum(high, low);
     high = sum.high;
     // Beside an infinite sum the error is a NaN, which is dropped.
     low = select(abs(sum.low) > 0, sum.low, constantLike(low, -0.0));

@@ -21,8 +21,6 @@ public:
 
   /// Banking takes 8 instructions. A sum of this many equal terms, the worst kind, is within 1e-6.
   static constexpr int64_t kBlockTerms = 64;
-  /// For the sums of a matmul, whose banked parts do not stay in registers.
-  static constexpr int64_t kProductBlockTerms = 512;
 
   /// `sums` has the type of each carried value that is a sum, and null for the others.
   SumLoop(VectorBuilder &builder, llvm::ArrayRef<mlir::Type> sums, int64_t blockTerms = kBlockTerms)

@@ -14,6 +14,13 @@ using StaticSize = std::optional<int64_t>;
 /// Stands in for a dynamic size when work is estimated. A guess.
 constexpr int64_t kAssumedSize = 256;
 
+/// The terms that a product adds up before it banks their sum (kernel/sum_loop.h). They are more
+/// than for other sums, because its banked parts do not stay in registers.
+constexpr int64_t kProductBlockTerms = 512;
+
+/// A launch with enough work has this many tiles for each core, so that all end at about one time.
+constexpr int64_t kTilesPerCore = 4;
+
 /// At least 1, so that it can be divided by.
 inline int64_t estimate(StaticSize size) {
   return std::max<int64_t>(size.value_or(kAssumedSize), 1);

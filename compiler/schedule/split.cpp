@@ -1,10 +1,13 @@
 // The constants here are guesses.
 #include "compiler/schedule/split.h"
 
+#include "compiler/schedule/register_tile.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 #include <array>
 #include <cmath>
+#include <numeric>
 
 namespace tegula {
 namespace {
@@ -12,7 +15,7 @@ namespace {
 /// Less is done in tens of microseconds.
 constexpr int64_t kLeastWork = int64_t{1} << 20;
 constexpr int64_t kLeastLength = 8192;
-/// For each kind. More results make enough tiles.
+/// For the first three kinds. More results make enough tiles.
 constexpr std::array<int64_t, 3> kMostResults = {4, 256, 4096};
 constexpr int64_t kFewestParts = 4;
 /// Of a dynamic length, a part is worth a tile, and far longer than the merging of its totals.
@@ -31,9 +34,31 @@ Split splitStatic(const std::vector<StaticSize> &lengths, int64_t mostParts) {
           std::max<int64_t>(longest->value_or(0) / mostParts, 1)};
 }
 
+/// Weights are split only where half of the cores would have no panel. Parts are all alike and cut
+/// no group or bundle, so the weights are stored as they would be whole.
+std::optional<Split> splitWeights(const Machine &machine, const SplitFacts &facts) {
+  constexpr int64_t kRowsInTile = 12;
+  constexpr int64_t kShortestPart = 256;
+  if (machine.isGpu() || facts.lengths.size() != 1 || facts.results == 0)
+    return std::nullopt;
+  int64_t length = facts.lengths.front().value_or(0);
+  int64_t tiles = llvm::divideCeilSigned(facts.results / facts.columns, kRowsInTile) *
+                  llvm::divideCeilSigned(facts.columns, panelColumns(machine, 4, facts.columns));
+  if (2 * tiles > machine.cores || length * facts.columns < kLeastWork / 4)
+    return std::nullopt;
+
+  for (int64_t parts = std::min(2 * machine.cores / tiles, length / kShortestPart); parts > 1;
+       --parts)
+    if (length % (parts * std::lcm<int64_t>(facts.groupSteps, 32)) == 0)
+      return Split{0, length / parts};
+  return std::nullopt;
+}
+
 } // namespace
 
 std::optional<Split> scheduleSplit(const Machine &machine, const SplitFacts &facts) {
+  if (facts.kind == SplitFacts::Kind::Weights)
+    return splitWeights(machine, facts);
   int64_t mostResults = kMostResults[static_cast<size_t>(facts.kind)];
   if (facts.results == 0 || facts.results > mostResults || llvm::is_contained(facts.lengths, 0))
     return std::nullopt;

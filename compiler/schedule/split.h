@@ -7,12 +7,15 @@
 namespace tegula {
 
 struct SplitFacts {
-  enum class Kind : uint8_t { AlongRows, DownColumns, Product };
+  enum class Kind : uint8_t { AlongRows, DownColumns, Product, Weights };
 
   Kind kind = Kind::AlongRows;
   int64_t results = 1;
   /// Of each loop that is reduced.
   std::vector<StaticSize> lengths;
+  /// Of a product with weights: its columns, and the steps that share a scale.
+  int64_t columns = 1;
+  int64_t groupSteps = 1;
 };
 
 /// One of those loops is cut into as many whole parts as it holds, and a remainder.

@@ -14,7 +14,7 @@ namespace tegula {
 namespace {
 
 /// The integers that are stored in bundles.
-constexpr std::array kBundledBits = {4};
+constexpr std::array kBundledBits = {2, 4};
 
 constexpr auto kNumbers = std::to_array<std::pair<StringLiteral, int64_t Encoding::*>>({
     {"code_bits", &Encoding::codeBits},

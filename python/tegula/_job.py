@@ -45,7 +45,9 @@ class Job:
 
     def tokens(self, folder: Path) -> list[str]:
         """The command line, for the files in `folder`."""
-        tokens = [token for name, value in self.options.items() for token in self._flags(name, value)]
+        tokens = [
+            token for name, value in self.options.items() for token in self._flags(name, value)
+        ]
         if any(program.weights for program in self.programs.values()):
             if self.options.get("external_parameters"):
                 raise InputError(

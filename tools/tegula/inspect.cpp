@@ -75,13 +75,16 @@ Json functionAsJson(const Module &module, size_t function, const MemorySummary &
 Json variantAsJson(const Module &module, const format::VariantT &variant, bool withPrograms) {
   Json json = {{"target", variant.target},     {"architecture", variant.architecture},
                {"features", variant.features}, {"code_bytes", module.codeOf(variant).size()},
-               {"kernels", Json::array()},     {"states", Json::array()}};
+               {"kernels", Json::array()},     {"schedules", Json::object()},
+               {"states", Json::array()}};
   for (const auto &parameter : variant.parameters)
     json["parameters"].push_back(
         {{"name", parameter->name},
          {"type", toString(static_cast<ElementType>(parameter->element_type), parameter->shape)}});
-  for (const auto &kernel : variant.kernels)
+  for (const auto &kernel : variant.kernels) {
     json["kernels"].push_back(kernel->name);
+    json["schedules"][kernel->name] = kernel->schedule;
+  }
   for (const auto &state : variant.states)
     json["states"].push_back({{"name", state->name}, {"size_bytes", state->size_bytes}});
   for (size_t function = 0; withPrograms && function < variant.programs.size(); ++function)
@@ -150,6 +153,9 @@ std::string variantAsText(const Module &module, const format::VariantT &variant,
   text += concat("\n  code: ", counted(variant.kernels.size(), "kernel"), " in ",
                  describeSize(module.codeOf(variant).size()), "\n");
 
+  for (const auto &kernel : variant.kernels)
+    if (!kernel->schedule.empty())
+      text += concat("    ", kernel->name, ": ", kernel->schedule, "\n");
   for (const auto &state : variant.states)
     text += concat("  state ", state->name, ": ", describeSize(state->size_bytes), "\n");
   for (size_t function = 0; withPrograms && function < variant.programs.size(); ++function)

@@ -57,7 +57,7 @@ public:
   /// Nothing if `op` cannot be cut that way.
   std::optional<llvm::SmallVector<Read>> readsOf(mlir::Operation *op, Axis cut);
 
-  /// The only cut of `op` that could need just a slice through `use`. `readsOf` has the last word.
+  /// The only cut of `op` that could need just a slice through `use`. `readsOf` decides.
   std::optional<Axis> cutForUse(mlir::Operation *op, mlir::OpOperand &use, Axis axis);
 
   /// Since the last call: where reshapes split an axis in two, the count of the inner part.

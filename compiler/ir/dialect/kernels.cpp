@@ -7,6 +7,7 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
+constexpr StringLiteral kGrainAttr = "tg.tile_grain";
 constexpr StringLiteral kKindAttr = "tg.kernel";
 constexpr StringLiteral kScheduleAttr = "tg.schedule";
 constexpr StringLiteral kUpdatesAttr = "tg.updates";
@@ -51,6 +52,15 @@ std::optional<int64_t> workgroupSize(func::FuncOp kernel) {
 
 void setWorkgroupSize(func::FuncOp kernel, int64_t threads) {
   kernel->setAttr(kWorkgroupAttr, Builder(kernel).getI64IntegerAttr(threads));
+}
+
+int64_t tileGrain(func::FuncOp kernel) {
+  auto tiles = kernel->getAttrOfType<IntegerAttr>(kGrainAttr);
+  return tiles ? static_cast<int64_t>(tiles.getValue().getLimitedValue(UINT16_MAX)) : 1;
+}
+
+void setTileGrain(func::FuncOp kernel, int64_t tiles) {
+  kernel->setAttr(kGrainAttr, Builder(kernel).getI64IntegerAttr(tiles));
 }
 
 StringRef kernelSchedule(func::FuncOp kernel) {

@@ -36,6 +36,10 @@ void setUpdatedArgument(mlir::func::FuncOp kernel, unsigned result, unsigned arg
 std::optional<int64_t> workgroupSize(mlir::func::FuncOp kernel);
 void setWorkgroupSize(mlir::func::FuncOp kernel, int64_t threads);
 
+/// The neighbouring tiles that a kernel in the kernel form does best together.
+int64_t tileGrain(mlir::func::FuncOp kernel);
+void setTileGrain(mlir::func::FuncOp kernel, int64_t tiles);
+
 /// The text of the schedule that a kernel in the kernel form was written by. It only informs.
 llvm::StringRef kernelSchedule(mlir::func::FuncOp kernel);
 void setKernelSchedule(mlir::func::FuncOp kernel, llvm::StringRef text);

@@ -57,7 +57,7 @@ public:
         mixing_(emitter, second_, schedule_.blockQueries, scores_.sums().rowStride),
         mixed_(mixing_, scores_.sums()), passes_(emitter, attention.rows, weights_),
         keys_(first_.columns) {
-    schedule_.rowWidth = emitter.interleavedWidth(scoring_.schedule.registers.lanes, keys_);
+    schedule_.rowWidth = scoring_.facts.epilogueWidth;
     schedule_.scores = scoring_.schedule;
     schedule_.mixing = mixing_.schedule;
     emitter.follow(schedule_);

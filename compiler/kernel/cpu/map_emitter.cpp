@@ -28,7 +28,7 @@ bool isContiguous(Emitter &emitter, ArrayRef<Index> sizes, size_t split,
                   FindAccesses findAccesses) {
   IndexSpace &space = emitter.space();
   Index columns = product(space, sizes.drop_front(split));
-  int64_t width = emitter.interleavedWidth(emitter.nativeWidth(), columns);
+  int64_t width = interleavedWidth(emitter.runOf(emitter.nativeWidth(), columns));
   Index column = anyVectorIn(columns, width);
   Index row = space.counter(product(space, sizes.take_front(split)));
 

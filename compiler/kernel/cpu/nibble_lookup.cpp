@@ -34,9 +34,9 @@ std::optional<int32_t> amountOf(Value value) {
 void lookUp(arith::SIToFPOp conversion) {
   ImplicitLocOpBuilder builder(conversion.getLoc(), conversion);
   auto floats = VectorType::get(kValues, builder.getF32Type());
-  auto words = VectorType::get(kValues, builder.getI32Type());
+  auto bundles = VectorType::get(kValues, builder.getI32Type());
   Operation *down = conversion.getIn().getDefiningOp();
-  if (conversion.getType() != floats || conversion.getIn().getType() != words ||
+  if (conversion.getType() != floats || conversion.getIn().getType() != bundles ||
       !isa_and_present<arith::ShRSIOp, arith::ShRUIOp>(down) ||
       amountOf(down->getOperand(1)) != kTopShift)
     return;
@@ -50,7 +50,8 @@ void lookUp(arith::SIToFPOp conversion) {
     values.push_back(
         static_cast<float>(isa<arith::ShRSIOp>(down) ? llvm::SignExtend64<4>(bits) : bits));
   Value table = arith::ConstantOp::create(builder, builder.getF32VectorAttr(values));
-  Value shift = arith::ConstantOp::create(builder, DenseElementsAttr::get(words, kTopShift - left));
+  Value shift =
+      arith::ConstantOp::create(builder, DenseElementsAttr::get(bundles, kTopShift - left));
   Value index = arith::ShRUIOp::create(builder, up.getLhs(), shift);
   Value found = tg::IntrinsicOp::create(builder, floats, "llvm.x86.avx512.permvar.sf.512",
                                         "avx512f", ValueRange{table, index});

@@ -7,7 +7,7 @@
 
 namespace tegula::cpu {
 
-/// Rewrites each `float((word << left) >> 28)` of an emitted kernel. AVX-512's permutation reads
+/// Rewrites each `float((bundle << left) >> 28)` of an emitted kernel. AVX-512's permutation reads
 /// only the low four bits of an index, so two instructions do the work of three.
 void lookUpNibbles(mlir::func::FuncOp kernel, const Machine &machine);
 

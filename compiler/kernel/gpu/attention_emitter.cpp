@@ -65,7 +65,7 @@ private:
         llvm::append_range(carried, mixing_->zeros());
       SmallVector<Type> sums = pass.sums();
       sums.resize(carried.size(), dyn_cast<FloatType>(type_));
-      carried = SumLoop(builder_, sums, SumLoop::kProductBlockTerms)
+      carried = SumLoop(builder_, sums, kProductBlockTerms)
                     .run(ceilDiv(first_.columns, blockKeys_), blockKeys_, carried,
                          [&](Index block, ValueRange before) {
                            return visitKeys(row, pass, block, before);

@@ -105,7 +105,7 @@ Values TileProduct::zeros() const {
 Values TileProduct::forEachSlice(Index slices, int64_t terms, ValueRange sums,
                                  VectorBuilder::LoopBody body) {
   SmallVector<Type> types(sums.size(), dyn_cast<FloatType>(sumType_));
-  return SumLoop(builder_, types, SumLoop::kProductBlockTerms).run(slices, terms, sums, body);
+  return SumLoop(builder_, types, kProductBlockTerms).run(slices, terms, sums, body);
 }
 
 Value TileProduct::paddedElement(const Matrix &matrix, Index line, Index step, Index depth) const {

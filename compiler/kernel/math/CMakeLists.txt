@@ -3,7 +3,7 @@ tegula_compiler_library(kernel_math DEPENDS tegula_schedule SOURCES
   carry_bits.cpp
   complex_functions.cpp
   control_flow.cpp
-  double_word.cpp
+  float_pair.cpp
   error_function.cpp
   expand_complex.cpp
   expand_math.cpp

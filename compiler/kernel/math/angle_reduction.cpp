@@ -1,7 +1,7 @@
 // Taking multiples of pi / 2 out of an angle.
 //
 // An f64 can lie within 2^-61 of such a multiple, so the subtraction needs far more bits of pi than
-// the type has. Three words of it serve everyday angles (Cody and Waite). A huge angle is an
+// the type has. Three parts of it serve everyday angles (Cody and Waite). A huge angle is an
 // integer times a large power of two, and in its product with 2 / pi the early bits of that
 // constant give only whole turns. So a short window of the bits is enough, placed by the exponent
 // (Payne and Hanek).
@@ -32,7 +32,7 @@ int64_t limbMask(Term model) {
 }
 
 ReducedAngle reduceModerateAngle(Term angle) {
-  DoubleWord halfPi = doubleWordConstant(angle, kHalfPi, kHalfPiLow);
+  FloatPair halfPi = floatPairConstant(angle, kHalfPi, kHalfPiLow);
   double thirdWord = angle.bitWidth() == 64 ? -1.4973849048591698e-33 : -1.7151244994428829e-15;
 
   // Adding the shifter rounds to an integer, and leaves that in the low bits of the sum.
@@ -40,8 +40,8 @@ ReducedAngle reduceModerateAngle(Term angle) {
   Term shifted = multiplyAdd(angle, 1 / kHalfPi, shifter);
   Term n = shifted - shifter;
 
-  DoubleWord second = exactProduct(-n, halfPi.low);
-  DoubleWord sum = exactSum(residual(angle, n, halfPi.high), second.high);
+  FloatPair second = exactProduct(-n, halfPi.low);
+  FloatPair sum = exactSum(residual(angle, n, halfPi.high), second.high);
   Term low = sum.low + multiplyAdd(n, -thirdWord, second.low);
   return {toBits(shifted), exactOrderedSum(sum.high, low)};
 }
@@ -51,8 +51,8 @@ Term tableLimb(Term model, int index) {
   int firstBit = index * limbBits(model) - kLeadingZeroBits;
   if (firstBit < 0 || firstBit / 32 >= std::ssize(kTwoOverPiBits))
     return constantLike(model, 0);
-  int64_t word = kTwoOverPiBits[firstBit / 32];
-  return constantLike(model, (word >> (32 - limbBits(model) - firstBit % 32)) & limbMask(model));
+  int64_t bits = kTwoOverPiBits[firstBit / 32];
+  return constantLike(model, (bits >> (32 - limbBits(model) - firstBit % 32)) & limbMask(model));
 }
 
 /// The window that starts `firstBit` bits into the table. Lanes differ and the table is not in
@@ -113,12 +113,12 @@ ReducedAngle reduceHugeAngle(Term angle) {
   product[0] = product[0] - (quadrant << (bits - 2));
 
   Term zero = constantLike(angle, 0);
-  DoubleWord fraction = {zero, zero};
+  FloatPair fraction = {zero, zero};
   for (int index = 0; index < kWindowLimbs; ++index) {
     Term limb = convert(product[index], angle.elementType());
     fraction = add(fraction, {limb * std::ldexp(1.0, 2 - bits * (index + 1)), zero});
   }
-  return {quadrant, multiply(fraction, doubleWordConstant(angle, kHalfPi, kHalfPiLow))};
+  return {quadrant, multiply(fraction, floatPairConstant(angle, kHalfPi, kHalfPiLow))};
 }
 
 } // namespace

@@ -1,6 +1,6 @@
 #include "compiler/kernel/math/complex_functions.h"
 
-#include "compiler/kernel/math/double_word.h"
+#include "compiler/kernel/math/float_pair.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
 
@@ -88,7 +88,7 @@ Term timesExp(Term x, Term exponent) {
 
 /// first + x^2 + y^2, which is accurate even where the sum cancels.
 Term addSquares(Term first, Term x, Term y) {
-  DoubleWord squares = add(exactProduct(x, x), exactProduct(y, y));
+  FloatPair squares = add(exactProduct(x, x), exactProduct(y, y));
   return add({first, constantLike(first, 0)}, squares).high;
 }
 
@@ -148,7 +148,7 @@ Term abs(Complex z) {
   Magnitudes parts(z);
   Term ratio = parts.ratio();
   // Rounded once, whether or not the target has a fused multiply-add.
-  DoubleWord one = {constantLike(ratio, 1), constantLike(ratio, 0)};
+  FloatPair one = {constantLike(ratio, 1), constantLike(ratio, 0)};
   Term stretch = sqrt(add(one, exactProduct(ratio, ratio)).high);
   return select(isInfinite(z), kInfinity, parts.larger * stretch);
 }

@@ -81,7 +81,7 @@ Term halfOf(Exponential power) {
 
 } // namespace
 
-Exponential unscaledExp(DoubleWord x) {
+Exponential unscaledExp(FloatPair x) {
   ShiftedInteger n = nearestMultipleOfLog2(x.high);
   Term head = multiplyAdd(n.asFloat(), -log2Head(x.high), x.high);
   Term tail = multiplyAdd(n.asFloat(), -log2Tail(x.high), x.low);
@@ -94,15 +94,15 @@ Term expm1OfModerate(Term x) {
   return multiplyAdd(scale, expm1OfReduced(subtractMultipleOfLog2(x, n.asFloat())), scale - 1);
 }
 
-Term preciseExp(DoubleWord x) {
+Term preciseExp(FloatPair x) {
   Term high = clamp(x.high, -saturationLimit(x.high), saturationLimit(x.high));
   Term low = select(high == x.high, x.low, 0);
 
   ShiftedInteger n = nearestMultipleOfLog2(high);
-  DoubleWord r = exactSum(multiplyAdd(n.asFloat(), -log2Head(high), high),
-                          multiplyAdd(n.asFloat(), -log2Tail(high), low));
+  FloatPair r = exactSum(multiplyAdd(n.asFloat(), -log2Head(high), high),
+                         multiplyAdd(n.asFloat(), -log2Tail(high), low));
 
-  DoubleWord linear = exactOrderedSum(constantLike(high, 1), r.high);
+  FloatPair linear = exactOrderedSum(constantLike(high, 1), r.high);
   Term rest = multiplyAdd(r.high * r.high, evaluate(kExpTail, r.high),
                           multiplyAdd(r.low, linear.high, linear.low));
   return scaleByPowerOfTwo(linear.high + rest, n.asInteger());

@@ -6,7 +6,7 @@
 // rounding errors of the other terms shrink with their size. Special values follow C's Annex F.
 #pragma once
 
-#include "compiler/kernel/math/double_word.h"
+#include "compiler/kernel/math/float_pair.h"
 
 #include <numbers>
 
@@ -43,13 +43,13 @@ struct Exponential {
 };
 
 /// exp(x.high + x.low), where the exponent is in the range of `scaleByPowerOfTwo`.
-Exponential unscaledExp(DoubleWord x);
+Exponential unscaledExp(FloatPair x);
 
 /// exp(x) - 1 for |x| < 80. Does not keep the sign of zero.
 Term expm1OfModerate(Term x);
 
 /// exp(x.high + x.low) within little more than half an ULP, so exact results come out exact.
-Term preciseExp(DoubleWord x);
+Term preciseExp(FloatPair x);
 
 /// In f32, results below 2^-126.5 are flushed to zero.
 Term exp(Term x);
@@ -64,7 +64,7 @@ Term tanh(Term x);
 // logarithm.cpp
 
 /// log(x) for a positive, finite x, with a dozen bits more than the type has.
-DoubleWord preciseLog(Term x);
+FloatPair preciseLog(Term x);
 
 Term log(Term x);
 Term log2(Term x);
@@ -87,7 +87,7 @@ Term cbrt(Term x);
 /// An angle as quadrant * pi / 2 + remainder. Only the two lowest bits of the quadrant count.
 struct ReducedAngle {
   Term quadrant;
-  DoubleWord remainder;
+  FloatPair remainder;
 };
 
 /// Reduces an angle that is not negative to |remainder| < 0.82. Infinity gives NaN.

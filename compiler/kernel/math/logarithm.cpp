@@ -35,7 +35,7 @@ Term withSpecialCases(Term x, Term logarithm) {
 /// log(x) + correction, for a correction that is small beside the result.
 Term correctedLog(Term x, Term correction) {
   auto [k, f] = reduce(x);
-  DoubleWord log2 = doubleWordConstant(x, ln2, kLog2Low);
+  FloatPair log2 = floatPairConstant(x, ln2, kLog2Low);
   Term rest = log1pOfReduced(f) + multiplyAdd(k, log2.low, correction);
   return withSpecialCases(x, multiplyAdd(k, log2.high, rest));
 }
@@ -52,21 +52,21 @@ Term inverseHyperbolic(Term x, Term moderate) {
 
 } // namespace
 
-DoubleWord preciseLog(Term x) {
+FloatPair preciseLog(Term x) {
   auto [k, f] = reduce(x);
-  DoubleWord divisor = exactOrderedSum(constantLike(x, 2), f);
+  FloatPair divisor = exactOrderedSum(constantLike(x, 2), f);
   Term quotient = f / divisor.high;
   Term remainder = residual(f, quotient, divisor.high) - quotient * divisor.low;
-  DoubleWord s = {quotient, remainder / divisor.high};
+  FloatPair s = {quotient, remainder / divisor.high};
 
   // 2 s + s^3 (2/3 + s^2 P(s^2))
-  DoubleWord square = multiply(s, s);
-  DoubleWord twoThirds = doubleWordConstant(x, 2.0 / 3, 0x1p-53 / 3);
+  FloatPair square = multiply(s, s);
+  FloatPair twoThirds = floatPairConstant(x, 2.0 / 3, 0x1p-53 / 3);
   Term tail = multiplyAdd(square.high, evaluate(kPreciseLogTail, square.high), twoThirds.low);
-  DoubleWord cubic = multiply(multiply(square, s), exactOrderedSum(twoThirds.high, tail));
-  DoubleWord fraction = add({s.high + s.high, s.low + s.low}, cubic);
+  FloatPair cubic = multiply(multiply(square, s), exactOrderedSum(twoThirds.high, tail));
+  FloatPair fraction = add({s.high + s.high, s.low + s.low}, cubic);
 
-  return add(multiply({k, constantLike(k, 0)}, doubleWordConstant(x, ln2, kLog2Low)), fraction);
+  return add(multiply({k, constantLike(k, 0)}, floatPairConstant(x, ln2, kLog2Low)), fraction);
 }
 
 Term log(Term x) {
@@ -80,9 +80,9 @@ Term log2(Term x) {
 }
 
 Term log10(Term x) {
-  // In double words, so that powers of ten give integers.
-  DoubleWord log10e = doubleWordConstant(x, std::numbers::log10e, 1.098319650216765e-17);
-  DoubleWord product = multiply(preciseLog(x), log10e);
+  // In pairs of floats, so that powers of ten give integers.
+  FloatPair log10e = floatPairConstant(x, std::numbers::log10e, 1.098319650216765e-17);
+  FloatPair product = multiply(preciseLog(x), log10e);
   return withSpecialCases(x, product.high + product.low);
 }
 

@@ -40,7 +40,7 @@ std::optional<Term> smallPower(Term base, Term exponent) {
 
 /// exp(exponent * log(base)) for a base that is not negative. The product's absolute error becomes
 /// the result's relative error, so both factors need more bits than the type has.
-Term magnitudeOfPower(Term base, DoubleWord exponent) {
+Term magnitudeOfPower(Term base, FloatPair exponent) {
   // Past this bound every base but 1 gives zero or infinity, and within it nothing overflows.
   exponent.high = clamp(exponent.high, -0x1p70, 0x1p70);
   Term regular = preciseExp(multiply(preciseLog(base), exponent));
@@ -76,13 +76,13 @@ Term floatToIntegerPower(Term base, Term exponent) {
     return *power;
 
   // The exponent may have more bits than the float.
-  Type word = base.builder().getI64Type();
+  Type integer = base.builder().getI64Type();
   Term wide = exponent.elementType().isIndex()
                   ? exponent.with(arith::IndexCastOp::create(
-                        base.builder(), exponent.typeWith(word), exponent.value()))
-                  : convert(exponent, word);
+                        base.builder(), exponent.typeWith(integer), exponent.value()))
+                  : convert(exponent, integer);
   Term lowBits = wide & 0xfff;
-  DoubleWord real =
+  FloatPair real =
       exactSum(convert(wide - lowBits, base.elementType()), convert(lowBits, base.elementType()));
 
   Term magnitude = magnitudeOfPower(abs(base), real);

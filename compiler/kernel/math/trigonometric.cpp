@@ -9,12 +9,12 @@ Term oddSeries(const Polynomial &tail, Term x, Term square) {
   return multiplyAdd(x * square, evaluate(tail, square), x);
 }
 
-Term sinOfReduced(DoubleWord r) {
+Term sinOfReduced(FloatPair r) {
   Term square = r.high * r.high;
   return r.high + multiplyAdd(r.high * square, evaluate(kSinTail, square), r.low);
 }
 
-Term cosOfReduced(DoubleWord r) {
+Term cosOfReduced(FloatPair r) {
   Term square = r.high * r.high;
   Term factor = multiplyAdd(square, evaluate(kCosTail, square), -0.5);
   return 1 + multiplyAdd(square, factor, -(r.high * r.low));
@@ -24,14 +24,14 @@ Term negateWhere(Term condition, Term x) {
   return select(condition, -x, x);
 }
 
-Term sinInQuadrant(Term quadrant, DoubleWord r) {
+Term sinInQuadrant(Term quadrant, FloatPair r) {
   Term value = select((quadrant & 1) != 0, cosOfReduced(r), sinOfReduced(r));
   return negateWhere((quadrant & 2) != 0, value);
 }
 
 /// quarters * pi / 2 - angle
 Term subtractFromRightAngles(int quarters, Term angle) {
-  DoubleWord whole = doubleWordConstant(angle, quarters * kHalfPi, quarters * kHalfPiLow);
+  FloatPair whole = floatPairConstant(angle, quarters * kHalfPi, quarters * kHalfPiLow);
   return whole.high - (angle - whole.low);
 }
 

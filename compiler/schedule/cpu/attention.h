@@ -5,11 +5,10 @@
 
 namespace tegula::cpu {
 
-/// A size is missing where it is dynamic.
 struct AttentionFacts {
-  std::optional<int64_t> batch;
-  std::optional<int64_t> queries;
-  std::optional<int64_t> keys;
+  StaticSize batch;
+  StaticSize queries;
+  StaticSize keys;
   int64_t scoreBytes = 4;
   /// Whether a select hides keys, and the weights are floats.
   bool isMasked = false;

@@ -1,10 +1,7 @@
 // What the schedules of products and of attention share.
 #pragma once
 
-#include <llvm/Support/MathExtras.h>
-
-#include <algorithm>
-#include <optional>
+#include "compiler/schedule/sizes.h"
 
 namespace tegula::cpu {
 
@@ -16,12 +13,12 @@ inline int64_t ceilDivide(int64_t dividend, int64_t divisor) {
 }
 
 /// A dynamic size is taken for that of a typical prompt.
-inline int64_t sizeOrGuess(std::optional<int64_t> size) {
+inline int64_t sizeOrGuess(StaticSize size) {
   return std::max<int64_t>(size.value_or(512), 1);
 }
 
 /// The multiple of `step` that cuts `size` most evenly into blocks of about `limit` or less.
-inline int64_t evenBlock(std::optional<int64_t> size, int64_t limit, int64_t step) {
+inline int64_t evenBlock(StaticSize size, int64_t limit, int64_t step) {
   limit = std::max(limit, step);
   if (!size)
     return limit / step * step;

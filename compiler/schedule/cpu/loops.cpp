@@ -11,7 +11,6 @@ namespace {
 constexpr double kShortestTileCycles = 3000;
 /// Less work than this does not pay for waking another core.
 constexpr double kLongestTileCycles = 5 * kShortestTileCycles;
-constexpr int64_t kTilesPerCore = 4;
 constexpr int64_t kCacheLineBytes = 64;
 /// Tiles that are side by side are this far apart, so that they seldom write to one cache line. The
 /// lines that a strided tile of this width cuts across stay in level 1.

@@ -4,6 +4,8 @@
 
 #include <llvm/ADT/SmallVectorExtras.h>
 
+#include <numeric>
+
 namespace tegula::cpu {
 namespace {
 
@@ -23,9 +25,9 @@ constexpr double kFewestPrefetchedElements = 64 * 1024;
 /// Chosen on gpt2-decode-int8.
 constexpr int64_t kStreamLeadBytes = 16384;
 
-bool isLarge(std::initializer_list<std::optional<int64_t>> sizes) {
+bool isLarge(std::initializer_list<StaticSize> sizes) {
   double elements = 1;
-  for (std::optional<int64_t> size : sizes)
+  for (StaticSize size : sizes)
     elements *= size ? static_cast<double>(*size) : kFewestPrefetchedElements;
   return elements >= kFewestPrefetchedElements;
 }
@@ -164,11 +166,19 @@ ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &fact
   chooseRight(machine, facts, schedule);
   chooseRounds(machine, facts, schedule);
 
-  if (!isLarge({facts.batch, facts.runs, facts.runLength, facts.columns}))
+  bool hasWholeRounds =
+      facts.runs && facts.runLength && *facts.runLength % schedule.stepUnroll == 0;
+  if ((schedule.prefetch == Prefetch::Stream && !hasWholeRounds) ||
+      !isLarge({facts.batch, facts.runs, facts.runLength, facts.columns}))
     schedule.prefetch = Prefetch::None;
   if (schedule.prefetch == Prefetch::Stream)
     schedule.leadBytes = kStreamLeadBytes;
   schedule.prefetchesEpilogue = isLarge({facts.batch, facts.rows, facts.columns});
+
+  schedule.tileColumns = schedule.blockColumns;
+  if (!facts.wholeRows)
+    chooseTiles(machine, facts, schedule);
+  schedule.epilogueWidth = std::gcd(facts.epilogueWidth, schedule.tileColumns);
   return schedule;
 }
 
@@ -187,6 +197,8 @@ void ProductSchedule::describe(Fields &fields) {
   }
   fields.numbers("registers", {&registers.rows, &registers.vectors, &registers.lanes});
   fields.numbers("block", {&blockRows, &blockColumns, &blockRuns, &blockSteps});
+  fields.number("tile_columns", tileColumns);
+  fields.number("row_parts", rowParts);
   fields.flag("by_rows", isByRows);
   fields.number("banked_blocks", bankedBlocks);
   fields.numbers("unroll", {&stepUnroll, &packUnroll});
@@ -198,6 +210,7 @@ void ProductSchedule::describe(Fields &fields) {
   if (prefetch == Prefetch::Stream)
     fields.number("lead_bytes", leadBytes);
   fields.flag("prefetches_epilogue", prefetchesEpilogue);
+  fields.number("epilogue_width", epilogueWidth);
 }
 
 } // namespace tegula::cpu

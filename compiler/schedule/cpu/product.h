@@ -11,6 +11,10 @@
 //           for each step of depth         registers
 //     the fused ops, on the block's sums
 //
+// Blocks are large, for one core's sake. So that many cores have work, a block is cut into tiles,
+// each a strip or less of some of its rows. A thread that gets neighbouring tiles puts them
+// together again. That changes no sum, so results do not depend on who gets which.
+//
 // The depth is walked in *runs*, within which addresses move in equal steps. A matmul has one run.
 // A convolution has one for each row of its window, which is how it needs no im2col copy.
 #pragma once
@@ -18,13 +22,11 @@
 #include "compiler/schedule/machine.h"
 #include "compiler/schedule/register_tile.h"
 #include "compiler/schedule/schedule.h"
+#include "compiler/schedule/sizes.h"
 
 #include <llvm/ADT/SmallVector.h>
 
 namespace tegula::cpu {
-
-/// The terms that a product adds up before it banks their sum (kernel/sum_loop.h).
-constexpr int64_t kProductBlockTerms = 512;
 
 /// Four steps through a panel of bytes take a cache line.
 constexpr int64_t kDepthUnroll = 4;
@@ -44,7 +46,7 @@ struct FactorFacts {
   /// The types that hold each side's factors exactly.
   llvm::SmallVector<FactorType> left;
   llvm::SmallVector<FactorType> right;
-  std::optional<int64_t> rows;
+  StaticSize rows;
   /// A number that is known to divide the innermost dimension of the depth.
   int64_t depthDivisor = 1;
 };
@@ -78,19 +80,20 @@ struct WeightFacts {
   bool hasSteadyScale = false;
 };
 
-/// A size is missing where it is dynamic.
 struct ProductFacts {
-  std::optional<int64_t> batch = 1;
-  std::optional<int64_t> rows;
-  std::optional<int64_t> columns;
+  StaticSize batch = 1;
+  StaticSize rows;
+  StaticSize columns;
   /// The depth is `runs` runs of `runLength` steps.
-  std::optional<int64_t> runs = 1;
-  std::optional<int64_t> runLength = 1;
+  StaticSize runs = 1;
+  StaticSize runLength = 1;
   int64_t sumBytes = 4;
   bool sumsFloats = true;
   /// Whether the sums fill 1, 2, 4 or 8 bytes.
   bool hasUsualSums = true;
   std::optional<Dot> dot = std::nullopt;
+  /// The lanes that suit the fused ops.
+  int64_t epilogueWidth = 1;
 
   MatrixFacts left = {};
   MatrixFacts right = {};
@@ -123,7 +126,11 @@ struct ProductSchedule {
   int64_t blockRuns = 1;
   /// A multiple of the lanes, and of `stepUnroll` unless it covers a whole run.
   int64_t blockSteps = 1;
-  /// Whether neighbouring tiles have the same rows in different batches.
+  /// They divide the columns of a block, and are a panel or more.
+  int64_t tileColumns = 1;
+  /// The tiles down one block. Each has whole register tiles.
+  int64_t rowParts = 1;
+  /// Whether neighbouring blocks have the same rows in different batches.
   bool isByRows = false;
   /// The blocks of depth after which the sums are banked. 0 if there are too few.
   int64_t bankedBlocks = 0;
@@ -141,8 +148,13 @@ struct ProductSchedule {
   /// How far ahead a stream is requested.
   int64_t leadBytes = 0;
   bool prefetchesEpilogue = false;
+  int64_t epilogueWidth = 1;
 
   int64_t blockDepth() const { return blockRuns * blockSteps; }
+  /// The tiles that make up a whole strip of a block.
+  int64_t tilesInStrip() const {
+    return rowParts * std::max<int64_t>(registers.columns() / tileColumns, 1);
+  }
 
   void describe(Fields &fields);
   bool operator==(const ProductSchedule &) const = default;
@@ -150,7 +162,8 @@ struct ProductSchedule {
 
 ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts);
 
-/// Its first step: a schedule with only the registers and the blocks.
+/// Its first step, which gives a schedule with only the registers and the blocks, and its last.
 ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts);
+void chooseTiles(const Machine &machine, const ProductFacts &facts, ProductSchedule &schedule);
 
 } // namespace tegula::cpu

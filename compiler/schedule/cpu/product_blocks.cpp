@@ -1,4 +1,4 @@
-// Cuts a product into blocks that fit the registers and the caches.
+// Cuts a product into blocks that fit the registers and the caches, and those into tiles.
 #include "compiler/schedule/cpu/blocks.h"
 #include "compiler/schedule/cpu/product.h"
 
@@ -10,8 +10,15 @@ namespace tegula::cpu {
 namespace {
 
 constexpr int64_t kFewestRowBlocks = 4;
-/// A block of fewer multiply-adds is not worth handing to another core. A guess.
-constexpr int64_t kLeastBlockWork = int64_t{64} * 1024;
+/// A tile of fewer multiply-adds is not worth handing to another core. A guess.
+constexpr int64_t kLeastTileWork = int64_t{64} * 1024;
+
+/// Fetching a weight takes about as long as multiplying this many rows with it. A guess.
+constexpr int64_t kRowsForFetching = 8;
+/// A tile that is done alone fetches its strip, and perhaps packs it, for just its own rows.
+/// Guesses.
+constexpr int64_t kFewestRegisterTiles = 2;
+constexpr int64_t kFewestRegisterTilesToPackFor = 4;
 
 /// Enough multiply-adds for each weight to hide its fetch from memory several times over.
 constexpr int64_t kMostBlockRows = 256;
@@ -97,9 +104,45 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts) 
                       sizeOrGuess(facts.runLength);
   int64_t mostStrips = eighth / (schedule.blockRows * registers.columns());
   int64_t blockStrips = std::min(strips * otherBlocks / kWantedBlocks, mostStrips);
-  blockStrips = std::clamp<int64_t>(std::max(blockStrips, kLeastBlockWork / stripWork), 1, strips);
+  blockStrips = std::clamp<int64_t>(std::max(blockStrips, kLeastTileWork / stripWork), 1, strips);
   schedule.blockColumns = blockStrips * registers.columns();
   return schedule;
+}
+
+void chooseTiles(const Machine &machine, const ProductFacts &facts, ProductSchedule &schedule) {
+  int64_t columns = sizeOrGuess(facts.columns);
+  int64_t rowBlocks =
+      facts.batch.value_or(1) * ceilDivide(sizeOrGuess(facts.rows), schedule.blockRows);
+  auto tilesOf = [&](int64_t width) { return rowBlocks * ceilDivide(columns, width); };
+  auto workOf = [&](int64_t rows, int64_t width) {
+    return static_cast<double>((rows + kRowsForFetching) * width) *
+           static_cast<double>(sizeOrGuess(facts.runs) * sizeOrGuess(facts.runLength));
+  };
+
+  // Columns are cut first, since then no two cores fetch the same weights.
+  int64_t wanted = kTilesPerCore * machine.cores;
+  int64_t strip = schedule.registers.columns();
+  for (int64_t width = schedule.blockColumns - strip; width > 0; width -= strip)
+    if (tilesOf(schedule.tileColumns) < wanted && schedule.blockColumns % width == 0 &&
+        workOf(schedule.blockRows, width) >= kLeastTileWork)
+      schedule.tileColumns = width;
+
+  // A wide strip of few rows falls apart into its panels.
+  int64_t panel = panelColumns(machine, facts.sumBytes, columns);
+  if (tilesOf(strip) < wanted && schedule.tileColumns == strip && strip % panel == 0 &&
+      workOf(schedule.blockRows, panel) >= kLeastTileWork)
+    schedule.tileColumns = panel;
+
+  // An instruction that flushes is used or not for all the rows in hand, so those must be fixed.
+  if (schedule.dot && schedule.dot->instruction().flushesDenormals())
+    return;
+  int64_t fewestRows = schedule.registers.rows * (schedule.right == RightSourceKind::InPlace
+                                                      ? kFewestRegisterTiles
+                                                      : kFewestRegisterTilesToPackFor);
+  for (int64_t parts = 2; parts * fewestRows <= schedule.blockRows; ++parts)
+    if (tilesOf(schedule.tileColumns) * schedule.rowParts < wanted &&
+        workOf(schedule.blockRows / parts, schedule.tileColumns) >= kLeastTileWork)
+      schedule.rowParts = parts;
 }
 
 } // namespace tegula::cpu

@@ -13,17 +13,24 @@ namespace {
 struct alignas(64) KernelCall {
   const CpuCode &code;
   uint32_t kernel;
+  uint32_t grain;
   std::span<const uint64_t> arguments;
   std::byte *const *scratch;
   Interruption &interruption;
   std::atomic<int32_t> &failure;
+  int64_t tileCount;
 
-  void operator()(size_t worker, int64_t firstTile, int64_t endTile) const {
+  void operator()(size_t worker, int64_t firstGrain, int64_t endGrain) const {
+    int64_t firstTile = firstGrain * grain;
+    int64_t endTile = std::min<uint64_t>(static_cast<uint64_t>(endGrain) * grain, tileCount);
     if (int32_t status =
             code.call(kernel, arguments, firstTile, endTile, scratch[worker], interruption))
       failure.store(status, std::memory_order_relaxed);
   }
 };
+
+/// With this many, a worker that has one more than the others holds up little.
+constexpr int64_t kGrainsForEachWorker = 6;
 
 /// Of a copy or a fill: some microseconds of work, against a quarter of one for the hand-off.
 constexpr size_t kBytesInTile = size_t{128} << 10;
@@ -78,15 +85,21 @@ Status CpuLauncher::launch(const Launch &launch) {
     if (Status status = prepareScratch(launch); !status.ok())
       return status.at("the scratch of " + place());
 
+  // Few workers get the tiles in whole grains. Many need them one by one, to have enough.
+  uint32_t grain = std::max<uint32_t>(code_.variant().kernels[launch.kernel]->tile_grain, 1);
+  int64_t grains = launch.tileCount / grain;
+  auto workers = static_cast<int64_t>(scratch_.size());
+  if (grains < workers || (grains < kGrainsForEachWorker * workers && grains % workers != 0))
+    grain = 1;
+
   static Interruption never;
   std::atomic<int32_t> failure = 0;
-  KernelCall call{code_,
-                  launch.kernel,
-                  launch.arguments,
-                  scratch_.data(),
-                  launch.interruption ? *launch.interruption : never,
-                  failure};
-  team_.run(launch.tileCount, call, launch.interruption);
+  KernelCall call{code_,           launch.kernel,
+                  grain,           launch.arguments,
+                  scratch_.data(), launch.interruption ? *launch.interruption : never,
+                  failure,         launch.tileCount};
+  team_.run(launch.tileCount > 0 ? (launch.tileCount - 1) / grain + 1 : 0, call,
+            launch.interruption);
 
   if (failure != 0)
     return internalError(place(), " failed with status ", failure.load());

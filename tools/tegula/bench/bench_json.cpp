@@ -21,6 +21,7 @@ Json rowsAsJson(std::span<const ProfileRow> rows, const Profile &profile) {
         {"name", row.kernel},
         {"source", row.source},
         {"tensors", row.tensors},
+        {"schedule", row.schedule},
         {"total_ms", 1000 * row.totalSeconds},
         {"share", row.totalSeconds / profile.callSeconds},
         {"launches", row.launchCount},

@@ -84,12 +84,20 @@ std::string limitsAsText(const MachineLimits &limits) {
                 inBillions(limits.cacheBytesPerSecond), " GB/s\n");
 }
 
+std::string schedulesAsText(const Profile &profile) {
+  std::string text;
+  for (const ProfileRow &row : profile.kernels)
+    if (!row.schedule.empty())
+      text += concat("  ", row.kernel, ": ", row.schedule, "\n");
+  return text.empty() ? "" : concat("Schedules:\n", text, "\n");
+}
+
 std::string profileAsText(const Profile &profile) {
   return concat(
       "\nDispatches, in order:\n", tableOf(profile.dispatches, profile, &ProfileRow::source),
       "\nKernels, the costliest first:\n", tableOf(profile.kernels, profile, &ProfileRow::tensors),
       timeAndShare(profile.hostSeconds, profile), cells({"", "", "", "", ""}, kNumberColumns),
-      cells({""}, kLimitColumns), " (outside kernels)\n\n",
+      cells({""}, kLimitColumns), " (outside kernels)\n\n", schedulesAsText(profile),
       profile.limits ? limitsAsText(*profile.limits)
                      : "Each time includes one wait for the GPU, whose limits are not measured.\n");
 }

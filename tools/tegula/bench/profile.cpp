@@ -107,8 +107,8 @@ private:
     if (isNew) {
       const format::KernelT &kernel = *variant_.kernels[launch.kernel];
       const format::StepT *step = steps_[launch.instruction];
-      records_.push_back(
-          {{kernel.name, step ? step->name : "", describeTensors(kernel, launch.arguments)}});
+      records_.push_back({{kernel.name, step ? step->name : "",
+                           describeTensors(kernel, launch.arguments), kernel.schedule}});
     }
     return number->second;
   }

@@ -18,6 +18,7 @@ struct ProfileRow {
   std::string source;
   /// The types in its first launch, such as "8x768xf32, 768xf32 -> 8x768xf32".
   std::string tensors;
+  std::string schedule;
 
   /// These four are for one call, on average.
   double launchCount = 0;

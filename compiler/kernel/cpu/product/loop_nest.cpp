@@ -4,8 +4,6 @@
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace tegula::cpu {
@@ -34,7 +32,6 @@ void LoopNest::multiply(Index batch, Span rows, Span columns, const Placement *e
   block_.batch = batch;
   block_.rows = rows;
   block_.columns = columns;
-  multiplier_->startBlock();
 
   // Even an empty depth takes one round, which zeroes the sums.
   Index length = steps ? steps : plan.runLength;
@@ -47,6 +44,7 @@ void LoopNest::multiply(Index batch, Span rows, Span columns, const Placement *e
     block_.steps = blockOf(length, schedule_.blockSteps, place[1]);
     block_.steps.size = plan.runLength;
 
+    multiplier_->startBlock();
     left_->prepare();
     forEachStrip([&](const Strip &strip) {
       right_->prepare(strip);
@@ -61,23 +59,30 @@ void LoopNest::multiply(Index batch, Span rows, Span columns, const Placement *e
 
 void LoopNest::forEachStrip(function_ref<void(const Strip &)> body) {
   int64_t lanes = schedule_.registers.lanes;
-  int64_t width = schedule_.registers.columns();
-  Index whole = floorDiv(block_.columns.count, width);
-  builder_.loop(whole,
-                [&](Index strip) { body({strip * width, schedule_.registers.vectors, {}}); });
+  Index done = block_.zero();
+  Index rest = block_.columns.count;
+  auto coverWith = [&](int64_t width) {
+    Index strips = floorDiv(rest, width);
+    builder_.loop(strips, [&](Index strip) { body({done + strip * width, width / lanes, {}}); });
+    done = done + strips * width;
+    rest = mod(rest, width);
+  };
+  int64_t narrowest = std::min(schedule_.registers.columns(), schedule_.tileColumns);
+  coverWith(schedule_.registers.columns());
+  if (narrowest < schedule_.registers.columns())
+    coverWith(narrowest);
 
   // What is left at the edge of the matrix gets narrower tiles, not padding.
-  Index rest = mod(block_.columns.count, width);
-  std::optional<int64_t> edge = mod(block_.columns.size, width).constant();
+  std::optional<int64_t> edge = mod(block_.columns.size, narrowest).constant();
   if (!edge) {
     builder_.loop(ceilDiv(rest, lanes), [&](Index vector) {
-      body({whole * width + vector * lanes, 1, builder_.firstLanes(rest - vector * lanes)});
+      body({done + vector * lanes, 1, builder_.firstLanes(rest - vector * lanes)});
     });
   } else if (*edge > 0) {
     Value mask =
         *edge % lanes ? builder_.firstLanes(block_.space.constant(*edge % lanes)) : nullptr;
     builder_.whenAny(rest, {}, [&] {
-      body({whole * width, llvm::divideCeilSigned(*edge, lanes), mask});
+      body({done, llvm::divideCeilSigned(*edge, lanes), mask});
       return Values();
     });
   }
@@ -132,8 +137,7 @@ Value LoopNest::element(Index row, Index column) {
 void LoopNest::finish() {
   Emitter &emitter = block_.emitter;
   const Product &whole = block_.product;
-  int64_t width = emitter.interleavedWidth(schedule_.registers.lanes, whole.columns);
-  builder_.setWidth(std::gcd(width, schedule_.blockColumns));
+  builder_.setWidth(schedule_.epilogueWidth);
   builder_.loop(block_.rows.count, [&](Index step) {
     Index row = block_.rows.begin + step;
     builder_.vectorLoop(block_.columns, [&](Index column) {

@@ -19,15 +19,23 @@ struct Microkernel {
     if (!right.whole())
       return sums;
 
-    // A sum may overflow before it is scaled. The tile is then done again as the program has it.
+    // A sum may overflow before it is scaled. It is then got again as the program has it. The
+    // others stay, since which of them share a register tile depends on the threads.
     formula::Builder formulas(builder.getLoc(), builder);
     formula::Term all(formulas, sums.front());
     for (Value sum : llvm::drop_begin(sums))
       all = all + all.with(sum);
-    Microkernel exact{block, multiplier, strip, left, *right.whole(), prefetcher};
-    return builder.branch(
-        anyLane(!isFinite(all)).value(), [&] { return exact.multiplyRuns(rows); },
-        [&] { return sums; });
+    auto redo = [&] {
+      Microkernel exact{block, multiplier, strip, left, *right.whole(), prefetcher};
+      Values mended = exact.multiplyRuns(rows);
+      formula::Builder inside(builder.getLoc(), builder);
+      for (auto [again, sum] : llvm::zip_equal(mended, sums)) {
+        formula::Term first(inside, sum);
+        again = select(isFinite(first), first, first.with(again)).value();
+      }
+      return mended;
+    };
+    return builder.branch(anyLane(!isFinite(all)).value(), redo, [&] { return sums; });
   }
 
   SumLoop loopOver(ValueRange sums) const {

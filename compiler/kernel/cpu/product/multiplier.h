@@ -12,7 +12,7 @@ class Multiplier : public FactorReader {
 public:
   using FactorReader::FactorReader;
 
-  /// Called before anything of a block of the result is read.
+  /// Called before anything of a block of depth is read.
   virtual void startBlock() {}
   virtual void multiply(const Strip &strip, LeftSource &left, RightSource &right) = 0;
 };

@@ -24,7 +24,9 @@ ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t>
            .hasUsualSums = sumBits <= 64 && llvm::isPowerOf2_32(sumBits),
            .wholeRows = wholeRows,
            .isLeftGiven = bool(leftRowStride)};
-  emitter.builder().setWidth(chooseRegisterTile(emitter.machine(), facts.sumBytes, {}, {}).lanes);
+  int64_t lanes = chooseRegisterTile(emitter.machine(), facts.sumBytes, {}, {}).lanes;
+  emitter.builder().setWidth(lanes);
+  facts.epilogueWidth = interleavedWidth(emitter.runOf(lanes, product.columns));
 
   if (!product.depthSizes.empty() && !facts.isLeftGiven)
     bundleSteps();

@@ -17,11 +17,23 @@ int64_t lineElements(const Access &access) {
 
 Prefetcher::Prefetcher(ProductBlock &block, const Strip &strip, Index rowTile)
     : block_(block), strip_(strip), rowTile_(rowTile) {
-  Index width = block.sums.rowStride;
-  Index across = strip.first + block.schedule.registers.columns();
+  if (block.schedule.prefetch == Prefetch::None || block.schedule.prefetch == Prefetch::Stream)
+    return;
+  // After the last strip comes the first of the next block of depth, or of columns.
+  Index across = strip.first + strip.vectors * block.builder.width();
+  Index isLast = min(max(across - block.columns.count + 1, 0), 1);
   Index blocks = product(block.space, block.depthGrid);
-  Index next = block.depthBlock + floorDiv(across, width);
-  nextColumn_ = block.columns.begin + floorDiv(next, blocks) * width + mod(across, width);
+  Index next = block.depthBlock + isLast;
+  int64_t lanes = block.builder.width();
+  Index vectors = floorDiv(across, lanes) * (isLast * -1 + 1) +
+                  floorDiv(next, blocks) * ceilDiv(block.columns.count, lanes);
+  // As a plain counter of panels, it gives addresses that differ by constants.
+  int64_t panel = panelColumns(block.emitter.machine(), block.plan.facts.sumBytes,
+                               block.plan.facts.columns.value_or(INT64_MAX));
+  Index panels = floorDiv(block.columns.begin + vectors * lanes, panel);
+  nextColumn_ =
+      block.space.counter(ceilDiv(block.product.columns, panel), block.builder.valueOf(panels)) *
+      panel;
   Position place = delinearize(mod(next, blocks), block.depthGrid);
   nextDepth_ = {place[0] * block.schedule.blockRuns, place[1] * block.schedule.blockSteps};
 }
@@ -85,21 +97,15 @@ void Prefetcher::requestStream(Index run, Index round) {
   VectorBuilder &builder = block_.builder;
   IndexSpace &space = block_.space;
   int64_t unroll = plan.schedule.stepUnroll;
-  int64_t width = plan.schedule.registers.columns();
-  if (!plan.facts.runLength || !plan.facts.runs || *plan.facts.runLength % unroll != 0 ||
-      !plan.facts.weights)
-    return;
-  AccessFinder any = rightAt(block_.zero(), block_.zero(), block_.zero());
-  if (any.accesses().empty() || !any.accesses().front().buffer.memref)
-    return;
-  int64_t roundBytes = unroll * width * elementSizeBytes(any.accesses().front().buffer.element) /
-                       plan.facts.weights->stepsInBundle;
+  int64_t width = strip_.vectors * builder.width();
+  Encoding encoding = plan.decoder.value_or(Decoder()).encoding;
+  int64_t steps = plan.facts.dot ? plan.facts.dot->instruction().steps() : 1;
+  int64_t roundBytes = llvm::divideCeilSigned(unroll * steps * width * encoding.codeBits, 8);
 
   // As plain variables, the parts of the later place give addresses that differ by constants.
   Index rounds = floorDiv(plan.runLength, unroll);
-  Index strips = floorDiv(block_.columns.begin + strip_.first, width);
-  Index now = (strips * plan.runCount + block_.runs.begin + run) * rounds +
-              floorDiv(block_.steps.begin + round * unroll, unroll);
+  Index now =
+      (block_.runs.begin + run) * rounds + floorDiv(block_.steps.begin + round * unroll, unroll);
   int64_t lead = llvm::divideCeilSigned(plan.schedule.leadBytes, roundBytes);
   Index later = space.variable(builder.valueOf(now + lead), /*isNonNegative=*/true);
   auto counter = [&](Index limit, Index value) {
@@ -107,9 +113,11 @@ void Prefetcher::requestStream(Index run, Index round) {
   };
   Index laterRound = counter(rounds, mod(later, rounds));
   Index laterRun = counter(plan.runCount, mod(floorDiv(later, rounds), plan.runCount));
-  Index column =
-      counter(ceilDiv(plan.product.columns, width), floorDiv(later, rounds * plan.runCount)) *
-      width;
+  Index laterColumn =
+      block_.columns.begin + strip_.first + floorDiv(later, rounds * plan.runCount) * width;
+  Index column = counter(ceilDiv(plan.product.columns, encoding.panelColumns),
+                         floorDiv(laterColumn, encoding.panelColumns)) *
+                 encoding.panelColumns;
 
   SmallVector<Access> requested;
   auto isNew = [&](const Access &access) {

@@ -52,16 +52,13 @@ class PackedLeft : public LeftInPlace {
 public:
   PackedLeft(ProductBlock &block, FactorReader &reader) : LeftInPlace(block, reader) {
     const ProductSchedule &schedule = block.schedule;
-    int64_t lanes =
-        schedule.leftLanes == LeftLanes::One && schedule.multiplier == MultiplierKind::BytecodeTile
-            ? 0
-            : schedule.registers.lanes;
+    int64_t lanes = schedule.registers.lanes;
+    bool isByStep = schedule.left == LeftSourceKind::PackedByStep;
     // A vector of rows may start at the last one.
     int64_t rows =
-        static_cast<int64_t>(llvm::alignTo(schedule.blockRows, std::max<int64_t>(lanes, 1)));
+        isByStep ? llvm::divideCeilSigned(schedule.blockRows, lanes) * lanes : schedule.blockRows;
     packed_ = block.emitter.scratch(reader.elementType(),
                                     block.space.constant(rows * schedule.blockDepth() + lanes));
-    bool isByStep = schedule.left == LeftSourceKind::PackedByStep;
     rowStride_ = isByStep ? 1 : schedule.blockDepth();
     stepStride_ = isByStep ? rows : 1;
   }

@@ -1,6 +1,6 @@
 // The bf16 instructions take denormals as zeros, and Tegula keeps them. So the packing of both
-// matrices looks out for a factor so small that a sum could be denormal, and from the first one on,
-// the block multiplies in f32.
+// matrices looks out for a factor so small that a sum could be denormal. If the rows or the
+// strip have one, they are multiplied in f32.
 #include "compiler/kernel/cpu/product/multipliers/dot.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -21,11 +21,12 @@ public:
   DenormalGuard(ProductBlock &block, std::unique_ptr<Multiplier> fast)
       : DotMultiplier(block), fast_(std::move(fast)),
         smallest_(block.emitter.scratch(fast_->elementType(),
-                                        block.space.constant(block.schedule.registers.lanes))) {}
+                                        block.space.constant(2 * block.schedule.registers.lanes))) {
+  }
 
   void startBlock() override {
-    builder_.store(smallest_, builder_.lane(),
-                   arith::ConstantIntOp::create(builder_, elementType(), -1));
+    forget(kOfRows);
+    forget(kOfStrip);
   }
 
   /// Keeps the least magnitude, less one, so that a zero counts as the largest.
@@ -35,14 +36,16 @@ public:
     bits = arith::AndIOp::create(builder_, bits, integerLike(bits, kMagnitudeMask));
     bits = arith::SubIOp::create(builder_, bits, integerLike(bits, 1));
 
-    Value before = builder_.load(smallest_, builder_.lane());
-    Value least = arith::MinUIOp::create(builder_, bits, bitsOf(before));
-    builder_.store(smallest_, builder_.lane(), recast(least, elementType()));
+    int64_t which = &side == &block_.product.left ? kOfRows : kOfStrip;
+    Value least = arith::MinUIOp::create(builder_, bits, smallest(which));
+    builder_.store(smallest_, block_.lanesOf(which), recast(least, elementType()));
     return bundles;
   }
 
   void multiply(const Strip &strip, LeftSource &left, RightSource &right) override {
-    Value least = bitsOf(builder_.load(smallest_, builder_.lane()));
+    Value least = smallest(kOfRows);
+    least = arith::MinUIOp::create(builder_, least, smallest(kOfStrip));
+    forget(kOfStrip);
     Value areTiny = arith::CmpIOp::create(builder_, arith::CmpIPredicate::ult, least,
                                           integerLike(least, kSmallestSafeBFloat - 1));
     auto slowly = [&] {
@@ -68,6 +71,17 @@ public:
   }
 
 private:
+  /// The two vectors of `smallest_`.
+  static constexpr int64_t kOfRows = 0;
+  static constexpr int64_t kOfStrip = 1;
+
+  Value smallest(int64_t which) { return bitsOf(builder_.load(smallest_, block_.lanesOf(which))); }
+
+  void forget(int64_t which) {
+    builder_.store(smallest_, block_.lanesOf(which),
+                   arith::ConstantIntOp::create(builder_, elementType(), -1));
+  }
+
   Value bitsOf(Value bundles) { return recast(builder_.spread(bundles), builder_.getI16Type()); }
 
   Value widen(Value bundles, int64_t step) {

@@ -8,18 +8,18 @@
 
 namespace tegula::formula {
 
-struct DoubleWord {
+struct FloatPair {
   Term high;
   Term low;
 };
 
-DoubleWord exactSum(Term x, Term y);
+FloatPair exactSum(Term x, Term y);
 
 /// Cheaper, where `larger` is zero or at least as large in magnitude as `smaller`.
-DoubleWord exactOrderedSum(Term larger, Term smaller);
+FloatPair exactOrderedSum(Term larger, Term smaller);
 
 /// Exact unless something overflows or underflows on the way.
-DoubleWord exactProduct(Term x, Term y);
+FloatPair exactProduct(Term x, Term y);
 
 /// `minuend - x * y`, rounded once. The product must be zero or within a factor of two of
 /// `minuend`.
@@ -28,10 +28,10 @@ Term residual(Term minuend, Term x, Term y);
 /// `x * y + addend` without an instruction for it, within little more than half an ULP.
 Term unroundedMultiplyAdd(Term x, Term y, Term addend);
 
-DoubleWord add(DoubleWord x, DoubleWord y);
-DoubleWord multiply(DoubleWord x, DoubleWord y);
+FloatPair add(FloatPair x, FloatPair y);
+FloatPair multiply(FloatPair x, FloatPair y);
 
 /// The constant `high + low`, split for the type of `model`.
-DoubleWord doubleWordConstant(Term model, double high, double low);
+FloatPair floatPairConstant(Term model, double high, double low);
 
 } // namespace tegula::formula

@@ -1,4 +1,4 @@
-#include "compiler/kernel/math/double_word.h"
+#include "compiler/kernel/math/float_pair.h"
 
 #include <cmath>
 
@@ -6,13 +6,13 @@ namespace tegula::formula {
 namespace {
 
 /// Two halves so short that the product of any two is exact (Veltkamp).
-DoubleWord split(Term x) {
+FloatPair split(Term x) {
   Term scaled = x * ((int64_t{1} << (x.fractionBits() / 2 + 1)) + 1);
   Term high = scaled - (scaled - x);
   return {high, x - high};
 }
 
-DoubleWord productOfHalves(Term x, Term y) {
+FloatPair productOfHalves(Term x, Term y) {
   Term product = x * y;
   auto [xHigh, xLow] = split(x);
   auto [yHigh, yLow] = split(y);
@@ -21,19 +21,19 @@ DoubleWord productOfHalves(Term x, Term y) {
 
 } // namespace
 
-DoubleWord exactSum(Term x, Term y) {
+FloatPair exactSum(Term x, Term y) {
   Term sum = x + y;
   Term keptOfY = sum - x;
   Term keptOfX = sum - keptOfY;
   return {sum, (x - keptOfX) + (y - keptOfY)};
 }
 
-DoubleWord exactOrderedSum(Term larger, Term smaller) {
+FloatPair exactOrderedSum(Term larger, Term smaller) {
   Term sum = larger + smaller;
   return {sum, smaller - (sum - larger)};
 }
 
-DoubleWord exactProduct(Term x, Term y) {
+FloatPair exactProduct(Term x, Term y) {
   if (!x.builder().fusesMultiplyAdd())
     return productOfHalves(x, y);
   Term product = x * y;
@@ -44,7 +44,7 @@ Term residual(Term minuend, Term x, Term y) {
   if (x.builder().fusesMultiplyAdd())
     return multiplyAdd(-x, y, minuend);
 
-  DoubleWord product = exactProduct(x, y);
+  FloatPair product = exactProduct(x, y);
   return minuend - product.high - product.low;
 }
 
@@ -54,25 +54,25 @@ Term unroundedMultiplyAdd(Term x, Term y, Term addend) {
   double shrink = std::ldexp(1.0, -x.fractionBits());
   Term scale =
       select(abs(x) > large, shrink, select(abs(y) > large, 1 / shrink, constantLike(x, 1)));
-  DoubleWord product = productOfHalves(x * scale, y / scale);
+  FloatPair product = productOfHalves(x * scale, y / scale);
 
-  DoubleWord sum = exactSum(product.high, addend);
+  FloatPair sum = exactSum(product.high, addend);
   Term correction = sum.low + product.low;
   Term plain = select(isFinite(x) & isFinite(y) & !isFinite(addend), addend, x * y + addend);
   return select(isFinite(correction) & (correction != 0), sum.high + correction, plain);
 }
 
-DoubleWord add(DoubleWord x, DoubleWord y) {
-  DoubleWord sum = exactSum(x.high, y.high);
+FloatPair add(FloatPair x, FloatPair y) {
+  FloatPair sum = exactSum(x.high, y.high);
   return exactOrderedSum(sum.high, sum.low + (x.low + y.low));
 }
 
-DoubleWord multiply(DoubleWord x, DoubleWord y) {
-  DoubleWord product = exactProduct(x.high, y.high);
+FloatPair multiply(FloatPair x, FloatPair y) {
+  FloatPair product = exactProduct(x.high, y.high);
   return {product.high, multiplyAdd(x.high, y.low, multiplyAdd(x.low, y.high, product.low))};
 }
 
-DoubleWord doubleWordConstant(Term model, double high, double low) {
+FloatPair floatPairConstant(Term model, double high, double low) {
   double kept = model.bitWidth() == 64 ? high : static_cast<float>(high);
   return {constantLike(model, kept), constantLike(model, (high - kept) + low)};
 }
