@@ -13,6 +13,7 @@
 #include "compiler/weights/dequantization.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Arith/Utils/Utils.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
@@ -183,11 +184,12 @@ void split(linalg::GenericOp generic, Split schedule) {
   Value input;
   unsigned dimension = 0;
   (void)generic.mapIterationSpaceDimToOperandDim(loop, input, dimension);
-  Value size = builder.createOrFold<tensor::DimOp>(input, dimension);
+  Value size = getValueOrCreateConstantIndexOp(builder, generic.getLoc(),
+                                               sizesOf(builder, input)[dimension]);
   Value length = arith::ConstantIndexOp::create(builder, schedule.partLength);
   Value parts = builder.createOrFold<arith::DivSIOp>(size, length);
   Value taken = builder.createOrFold<arith::MulIOp>(parts, length);
-  Value left = builder.createOrFold<arith::SubIOp>(size, taken);
+  Value left = builder.createOrFold<arith::RemSIOp>(size, length);
 
   Values whole =
       sliceOperands(builder, generic, loop, builder.getIndexAttr(0), getAsOpFoldResult(taken));
