@@ -1,4 +1,5 @@
 add_subdirectory(builder)
+add_subdirectory(layers)
 add_subdirectory(onnx)
 add_subdirectory(stablehlo/special)
 add_subdirectory(stablehlo/lowering)
@@ -19,7 +20,6 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   linalg/shape_ops.cpp
   linalg/structured_ops.cpp
   linalg/tensor_ops.cpp
-  linalg/torch_attention.cpp
   linalg/torch_dialect.cpp
   linalg/torch_ops.cpp
   onnx/reader/reader.cpp

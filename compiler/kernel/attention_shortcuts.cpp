@@ -1,53 +1,54 @@
 #include "compiler/kernel/attention_shortcuts.h"
 
 #include "compiler/ir/analysis/reducer.h"
-#include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/views.h"
 #include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/IR/Matchers.h>
 
 using namespace mlir;
 
 namespace tegula {
 namespace {
 
-/// What the elementwise generic that makes `tensor` yields, or null.
-Value yieldedBy(Value tensor) {
-  auto generic = tensor ? tensor.getDefiningOp<linalg::GenericOp>() : nullptr;
-  if (!generic || isReduction(generic) || generic.getNumResults() != 1)
-    return nullptr;
-  return generic.getBody()->getTerminator()->getOperand(0);
+/// The tensor, behind any views, that `element` in the body of a generic is read from, or null.
+Value sourceOf(Value element) {
+  OpOperand *operand = operandOf(element);
+  return operand ? originOf(operand->get()) : nullptr;
 }
 
-/// The tensor that `element`, in the body of a generic, is read from. Null if it is computed there.
-Value tensorOf(Value element) {
-  auto argument = dyn_cast_if_present<BlockArgument>(element);
-  auto generic =
-      argument ? dyn_cast<linalg::GenericOp>(argument.getOwner()->getParentOp()) : nullptr;
-  return generic ? generic.getMatchingOpOperand(argument)->get() : nullptr;
+/// The reduction that `element`, in the body of a generic, is the total of.
+/// A softmax that allows for empty rows raises its totals to a constant on the way.
+linalg::GenericOp totalBehind(Value element, bool (*isLeast)(const APFloat &)) {
+  Value total = sourceOf(element);
+  Value yielded = yieldedFor(total);
+  auto raised = yielded ? yielded.getDefiningOp<arith::MaximumFOp>() : nullptr;
+  FloatAttr least;
+  if (raised && matchPattern(raised.getRhs(), m_Constant(&least)) && isLeast(least.getValue()))
+    total = sourceOf(raised.getLhs());
+  return total ? total.getDefiningOp<linalg::GenericOp>() : nullptr;
 }
 
-/// Looks through reshapes, transposes and broadcasts.
-Value originOf(Value tensor) {
-  while (tensor) {
-    auto reshape = tensor.getDefiningOp<tg::ReshapeOp>();
-    Value source = reshape ? reshape.getSource() : tensorOf(yieldedBy(tensor));
-    if (!source)
-      break;
-    tensor = source;
-  }
-  return tensor;
+/// What the weights are before a rounding that may be left out. Null if they have another.
+Value unroundedWeights(const Attention &attention) {
+  Value weights = yieldedFor(originOf(attention.weights.operand->get()));
+  auto rounding = weights ? weights.getDefiningOp<arith::TruncFOp>() : nullptr;
+  if (rounding && rounding.getFastmath() == arith::FastMathFlags::contract &&
+      rounding.getIn().getType() == attention.weights.factor.getType())
+    return yieldedFor(sourceOf(rounding.getIn()));
+  return isa<BlockArgument>(attention.weights.factor) ? weights : nullptr;
 }
 
 /// Whether `element`, in the body of a generic, is a score less the maximum of the scores.
 bool isBelowMaximum(Value element) {
-  Value yielded = yieldedBy(originOf(tensorOf(element)));
+  Value yielded = yieldedFor(sourceOf(element));
   auto difference = yielded ? yielded.getDefiningOp<arith::SubFOp>() : nullptr;
-  Value subtracted = difference ? originOf(tensorOf(difference.getRhs())) : nullptr;
-  auto reduction = subtracted ? subtracted.getDefiningOp<linalg::GenericOp>() : nullptr;
-  Value term = termOf<arith::MaximumFOp>(reduction);
-  return term && originOf(tensorOf(term)) == originOf(tensorOf(difference.getLhs()));
+  auto isLowest = [](const APFloat &least) { return least.isNegative() && least.isLargest(); };
+  Value term =
+      difference ? termOf<arith::MaximumFOp>(totalBehind(difference.getRhs(), isLowest)) : nullptr;
+  return sourceOf(term) && sourceOf(term) == sourceOf(difference.getLhs());
 }
 
 /// The argument of `generic` for its one operand that depends on the scores. Null if it has
@@ -61,21 +62,21 @@ BlockArgument onlyPlacedArgument(linalg::GenericOp generic, const Placement &row
 } // namespace
 
 std::optional<Normalization> findNormalization(const Attention &attention) {
-  Value quotient = yieldedBy(originOf(attention.weights.operand->get()));
+  Value quotient = unroundedWeights(attention);
   auto division = quotient ? quotient.getDefiningOp<arith::DivFOp>() : nullptr;
-  if (!division || !isa<BlockArgument>(attention.weights.factor))
+  if (!division)
     return std::nullopt;
 
-  Value exponentials = originOf(tensorOf(division.getLhs()));
-  Value sum = originOf(tensorOf(division.getRhs()));
+  Value exponentials = sourceOf(division.getLhs());
+  Value sum = sourceOf(division.getRhs());
   if (!exponentials || !sum || !attention.rows.placeOf(exponentials) ||
       !attention.rows.placeOf(sum))
     return std::nullopt;
 
-  Value power = yieldedBy(exponentials);
-  Value term = termOf<arith::AddFOp>(sum.getDefiningOp<linalg::GenericOp>());
-  if (!power || !power.getDefiningOp<math::ExpOp>() || !term ||
-      originOf(tensorOf(term)) != exponentials)
+  Value power = yieldedFor(exponentials);
+  auto isOne = [](const APFloat &least) { return least.isExactlyValue(1); };
+  Value term = termOf<arith::AddFOp>(totalBehind(division.getRhs(), isOne));
+  if (!power || !power.getDefiningOp<math::ExpOp>() || sourceOf(term) != exponentials)
     return std::nullopt;
   Operation *exp = power.getDefiningOp();
   return Normalization{exponentials, sum, isBelowMaximum(exp->getOperand(0)) ? exp : nullptr};
@@ -89,7 +90,7 @@ std::optional<Masking> findMasking(const Attention &attention) {
       break;
     scores = user->getResult(0);
 
-    Value yielded = yieldedBy(scores);
+    Value yielded = yieldedFor(scores);
     auto select = yielded ? yielded.getDefiningOp<arith::SelectOp>() : nullptr;
     if (!select)
       continue;

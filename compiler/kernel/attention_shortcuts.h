@@ -11,6 +11,7 @@ namespace tegula {
 /// the exponentials, and divide the much smaller result.
 struct Normalization {
   mlir::Value exponentials;
+  /// The divisor, which may have been raised to a constant.
   mlir::Value sum;
   /// The op that makes an exponential, if the largest of each row is 1. Null otherwise.
   mlir::Operation *boundedExp = nullptr;

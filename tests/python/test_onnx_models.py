@@ -2,12 +2,14 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
 
+from attention_kernels import assert_fused_attention
 from harness import tegula
-from onnx_harness import check, check_node, compile_model, parse, refusal, single_node
+from onnx_harness import check, check_node, compile_model, parse, refusal, save, single_node
 
 FLOAT, INT32, INT64, UINT8 = (
     TensorProto.FLOAT,
@@ -271,6 +273,18 @@ def test_fused_attention_with_a_past(tmp_path, normal, mask, causal):
     inputs = [normal(2, 3, 8) for _ in range(3)] + [normal(24), mask, normal(1, 2, 3, 5)]
     inputs += [normal(2, 2, 2, 4), normal(2, 2, 2, 4)]
     check_node(tmp_path, "com.microsoft.MultiHeadAttention", *inputs, outputs=3, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("kind", ["causal", "masked", "biased"])
+def test_attention_is_one_kernel_that_defers_its_division(tmp_path, kind, dtype):
+    inputs = [np.zeros((2, heads, 100, 16), dtype) for heads in (4, 2, 2)]
+    inputs += (
+        [] if kind == "causal" else [np.zeros((100, 100), bool if kind == "masked" else dtype)]
+    )
+    element = FLOAT if dtype is np.float32 else TensorProto.BFLOAT16
+    model = single_node("Attention", inputs, [element], opset=23, is_causal=kind == "causal")
+    assert_fused_attention(save(tmp_path, model))
 
 
 @pytest.mark.parametrize("positions", [np.int64([2]), np.int64([[0, 1, 2], [5, 3, 1]])])

@@ -8,14 +8,18 @@ tegula_compiler_library(import_builder
     fourier.cpp
     functions.cpp
     graph_builder.cpp
-    size.cpp
+    known_sizes.cpp
+    known_values.cpp
     linear_algebra/elimination.cpp
     linear_algebra/householder.cpp
     linear_algebra/jacobi.cpp
     linear_algebra/matrices.cpp
+    loops.cpp
+    operations.cpp
     ordered.cpp
     padding.cpp
     scalar.cpp
+    size.cpp
     tensor.cpp
     top_k.cpp
     windows.cpp

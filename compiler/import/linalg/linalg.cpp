@@ -121,11 +121,12 @@ bool isElementwiseOnTensors(Operation *op) {
          llvm::any_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>);
 }
 
-LogicalResult decomposeSoftmax(Rewriter &rewriter, linalg::SoftmaxOp op) {
-  if (!op.hasPureTensorSemantics() || !isa<FloatType>(elementType(op.getInput())))
-    return rewriter.refuse() << "expected tensors of floats";
-  FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
-  return failed(results) ? rewriter.refuse() << "cannot be decomposed" : rewriter.replace(*results);
+LogicalResult rewriteSoftmax(Rewriter &rewriter, linalg::SoftmaxOp op) {
+  if (!op.hasPureTensorSemantics())
+    return rewriter.refuse() << "expected tensors";
+  return rewriter.becomeLayer(
+      "tegula.softmax", op.getInput(),
+      {"dimensions", rewriter.getDenseI64ArrayAttr(static_cast<int64_t>(op.getDimension()))});
 }
 
 template <typename Op>
@@ -143,7 +144,7 @@ LogicalResult legalizeFunction(func::FuncOp function) {
   // `tensor.from_elements` until nothing asks for their sizes any more.
   return failure(failed(rewriteEach(function, keepRank)) ||
                  failed(rewriteAll(function, addShapeRewrites)) ||
-                 failed(rewriteEach(function, decomposeSoftmax)) ||
+                 failed(rewriteEach(function, rewriteSoftmax)) ||
                  failed(rewriteEach(function, isElementwiseOnTensors, rewriteElementwiseOp)) ||
                  failed(rewriteAll(function, addAffineRewrites)) ||
                  failed(rewriteAll(function, addScalarRewrites)) ||

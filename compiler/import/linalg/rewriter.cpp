@@ -150,6 +150,17 @@ LogicalResult Rewriter::replace(ValueRange results) {
   return success();
 }
 
+LogicalResult Rewriter::becomeStablehlo(StringRef name, ValueRange operands,
+                                        ArrayRef<NamedAttribute> attributes) {
+  OperationState state(getLoc(), name, operands, op_->getResultTypes(), attributes);
+  return replace(OpBuilder::create(state)->getResults());
+}
+
+LogicalResult Rewriter::becomeLayer(StringRef name, ValueRange operands, NamedAttribute option) {
+  return becomeStablehlo("stablehlo.custom_call", operands,
+                         {{"call_target_name", getStringAttr(name)}, option});
+}
+
 InFlightDiagnostic Rewriter::refuse() {
   return badInput(op_->getLoc()) << op_->getName() << ": ";
 }

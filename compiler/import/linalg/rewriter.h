@@ -59,6 +59,12 @@ public:
 
   /// Erases the op. Rewrites end with `return rewriter.replace(...)`.
   mlir::LogicalResult replace(mlir::ValueRange results);
+  /// For ops that StableHLO has too, and whose lowering comes next.
+  mlir::LogicalResult becomeStablehlo(llvm::StringRef name, mlir::ValueRange operands,
+                                      llvm::ArrayRef<mlir::NamedAttribute> attributes = {});
+  /// The same for a custom call that names a layer.
+  mlir::LogicalResult becomeLayer(llvm::StringRef name, mlir::ValueRange operands,
+                                  mlir::NamedAttribute option);
   /// Starts an error about the op.
   mlir::InFlightDiagnostic refuse();
 
@@ -105,7 +111,6 @@ mlir::LogicalResult rewriteStructuredOp(Rewriter &rewriter, mlir::linalg::Linalg
 void moveAssertionsToHost(mlir::linalg::GenericOp nest);
 /// For an op of arith, math or complex on tensors.
 mlir::LogicalResult rewriteElementwiseOp(Rewriter &rewriter, mlir::Operation *op);
-mlir::LogicalResult rewriteAttention(Rewriter &rewriter, mlir::Operation *op);
 /// Makes a slice that drops dimensions into one that does not, and a reshape.
 mlir::LogicalResult keepRank(Rewriter &rewriter, mlir::tensor::ExtractSliceOp op);
 mlir::LogicalResult rewriteFromElements(Rewriter &rewriter, mlir::tensor::FromElementsOp op);

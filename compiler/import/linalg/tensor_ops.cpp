@@ -9,16 +9,6 @@ using namespace mlir::tensor;
 namespace tegula::linalg_input {
 namespace {
 
-/// For ops that StableHLO has too, and whose lowering comes next.
-LogicalResult becomeStablehlo(Rewriter &rewriter, Operation *op, StringRef name,
-                              ArrayRef<NamedAttribute> attributes = {}) {
-  return rewriter.replace(rewriter
-                              .OpBuilder::create(op->getLoc(), rewriter.getStringAttr(name),
-                                                 op->getOperands(), op->getResultTypes(),
-                                                 attributes)
-                              ->getResults());
-}
-
 void checkSizes(Rewriter &rewriter, RankedTensorType type, ArrayRef<Term> sizes) {
   for (auto [dimension, size] : llvm::enumerate(sizes)) {
     if (type.isDynamicDim(dimension))
@@ -179,12 +169,12 @@ LogicalResult rewritePad(Rewriter &rewriter, PadOp op) {
 }
 
 LogicalResult rewriteConcat(Rewriter &rewriter, ConcatOp op) {
-  return becomeStablehlo(rewriter, op, "stablehlo.concatenate",
-                         rewriter.getNamedAttr("dimension", op.getDimAttr()));
+  return rewriter.becomeStablehlo("stablehlo.concatenate", op->getOperands(),
+                                  rewriter.getNamedAttr("dimension", op.getDimAttr()));
 }
 
 LogicalResult rewriteBitcast(Rewriter &rewriter, BitcastOp op) {
-  return becomeStablehlo(rewriter, op, "stablehlo.bitcast_convert");
+  return rewriter.becomeStablehlo("stablehlo.bitcast_convert", op->getOperands());
 }
 
 /// Such a cast stands between signless integers and a function's signed or unsigned ones.
@@ -196,7 +186,7 @@ LogicalResult rewriteSignCast(Rewriter &rewriter, UnrealizedConversionCastOp op)
   };
   if (width(op.getOperandTypes()) == 0 || width(op.getOperandTypes()) != width(op.getResultTypes()))
     return rewriter.refuse() << "expected a change of sign between tensors of integers";
-  return becomeStablehlo(rewriter, op, "stablehlo.bitcast_convert");
+  return rewriter.becomeStablehlo("stablehlo.bitcast_convert", op->getOperands());
 }
 
 } // namespace

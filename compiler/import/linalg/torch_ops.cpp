@@ -1,4 +1,4 @@
-// The ops of `tm_tensor` become tg's scan, sort and scatter.
+// The ops of `tm_tensor` become tg's scan, sort and scatter, and the attention layer.
 #include "compiler/import/linalg/rewriter.h"
 #include "compiler/import/reader/op_model.h"
 #include "compiler/ir/dialect/ops.h"
@@ -209,6 +209,17 @@ LogicalResult rewriteScatter(Rewriter &rewriter, Operation *op) {
   fillRegion(rewriter, scatter.getCombiner(), (*body)->getArgumentTypes(),
              [&](ValueRange pair) { return rewriter.evaluate(**body, {pair[1], pair[0]}); });
   return rewriter.replace(scatter.getResults());
+}
+
+LogicalResult rewriteAttention(Rewriter &rewriter, Operation *op) {
+  ValueRange inputs = op->getOperands().drop_back();
+  if (op->getNumResults() != 1 || inputs.size() < 3 || inputs.size() > 4)
+    return rewriter.refuse() << "expected queries, keys, values and at most a mask";
+  for (NamedAttribute attribute : op->getAttrs())
+    if (attribute.getName() != "operandSegmentSizes" && !attribute.getName().strref().contains('.'))
+      return rewriter.refuse() << "the attribute " << attribute.getName() << " is not supported";
+  return rewriter.becomeLayer("tegula.attention", inputs,
+                              {"mask", rewriter.getI64IntegerAttr(inputs.size() == 4 ? 3 : -1)});
 }
 
 } // namespace

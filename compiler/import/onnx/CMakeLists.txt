@@ -19,12 +19,9 @@ tegula_compiler_library(onnx_lowering
     lowering/convolution.cpp
     lowering/elementwise.cpp
     lowering/indexing.cpp
-    lowering/known_values.cpp
-    lowering/loops.cpp
     lowering/microsoft.cpp
     lowering/node.cpp
     lowering/normalization.cpp
-    lowering/operations.cpp
     lowering/products.cpp
     lowering/quantization.cpp
     lowering/recurrent.cpp
@@ -34,7 +31,6 @@ tegula_compiler_library(onnx_lowering
     lowering/selection.cpp
     lowering/shapes.cpp
     lowering/signal.cpp
-    lowering/sizes.cpp
     lowering/slicing.cpp
     lowering/translator.cpp
-  DEPENDS tegula_import_builder)
+  DEPENDS tegula_import_layers)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import sympy
 import torch
@@ -217,6 +217,19 @@ class Builder:
         self, name: str, operands: Sequence[Tensor], result: TensorType, **attributes: str
     ) -> Tensor:
         return self.ops(name, operands, [result], (), is_pure=True, **attributes)[0]
+
+    def layer(
+        self, name: str, inputs: Sequence[Tensor], results: Sequence[TensorType], **fields: Any
+    ) -> list[Tensor]:
+        """Names a layer, which the compiler builds. A field that is None is left out."""
+        operands, attributes = list(inputs), {"call_target_name": f'"tegula.{name}"'}
+        for key, value in fields.items():
+            if isinstance(value, Tensor):
+                attributes[key] = str(len(operands))
+                operands.append(value)
+            elif value is not None:
+                attributes[key] = spelling.attribute(value)
+        return self.ops("custom_call", operands, results, (), is_pure=True, **attributes)
 
     def region(self, arguments: Sequence[TensorType], body: Callable[..., Sequence[Tensor]]) -> str:
         """The text of a region, which takes tensors of these types and returns what `body` does."""

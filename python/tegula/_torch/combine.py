@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from tegula._torch import spelling
-from tegula._torch.arrange import index_vectors, others, overwrite, replaced, reshape, take
+from tegula._torch.arrange import index_vectors, others, replaced
 from tegula._torch.builder import Tensor, compare
 from tegula._torch.spelling import Number, Size, is_static
 
@@ -203,34 +203,3 @@ def loop(
     builder, types = initial[0].builder, [(x.shape, x.dtype) for x in initial]
     regions = [builder.region(types, condition), builder.region(types, body)]
     return builder.ops("while", initial, types, regions)
-
-
-Step = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
-
-
-def loop_over(
-    sequences: Sequence[Tensor],
-    carried: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    step: Step,
-    *,
-    backwards: bool = False,
-) -> list[Tensor]:
-    """Runs `step(carried, rows)` for each row of the sequences.
-
-    It returns the new carried tensors and then a row of each output. So does the whole loop, with
-    the outputs filled in.
-    """
-    builder, length, count = sequences[0].builder, sequences[0].shape[0], len(carried)
-
-    def body(counter: Tensor, *state: Tensor) -> list[Tensor]:
-        row = builder.tensor(length - 1, torch.int64) - counter if backwards else counter
-        results = step(state[:count], [take(sequence, 0, row) for sequence in sequences])
-        filled = [
-            overwrite(output, reshape(part, (1, *output.shape[1:])), 0, row)
-            for output, part in zip(state[count:], results[count:], strict=True)
-        ]
-        return [counter + 1, *results[:count], *filled]
-
-    initial = [builder.tensor(0, torch.int64), *carried, *outputs]
-    return loop(initial, lambda counter, *_: [counter < length], body)[1:]

@@ -39,4 +39,4 @@ class KeepRecurrentLayers(torch.overrides.TorchFunctionMode):
             return function(*args, **(kwargs or {}))
         x, initial, *rest = args
         states = [initial] if isinstance(initial, torch.Tensor) else list(initial)
-        return tuple(torch.ops.tegula.recurrent(f"{_NAMES[function]}.input", x, states, *rest))
+        return tuple(torch.ops.tegula.recurrent(_NAMES[function], x, states, *rest))

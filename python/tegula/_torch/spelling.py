@@ -83,6 +83,12 @@ def array(numbers: Iterable[Size]) -> str:
     return f"array<i64: {listed}>" if listed else "array<i64>"
 
 
+def attribute(value: float | Iterable[int]) -> str:
+    if isinstance(value, float):
+        return f"{literal(value, torch.float64)} : f64"
+    return str(value).lower() if isinstance(value, int) else array(value)
+
+
 def pairs(rows: Sequence[tuple[int, int]]) -> str:
     listed = str([list(row) for row in rows]) if rows else ""
     return f"dense<{listed}> : tensor<{len(rows)}x2xi64>"

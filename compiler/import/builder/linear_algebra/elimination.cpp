@@ -15,7 +15,7 @@ Tensor subtract(GraphBuilder &builder, const Tensor &left, const Tensor &right) 
 /// The first entry from `first` on that is largest by LAPACK's measure, |re| + |im|.
 Tensor choosePivots(GraphBuilder &builder, const Tensor &column, Size first) {
   Tensor sizes = map(builder, column, [&](Scalar x) {
-    Scalar size = magnitude(realPart(x)) + magnitude(imaginaryPart(x));
+    Scalar size = absolute(realPart(x)) + absolute(imaginaryPart(x));
     return where(builder.lessOrEqual(first, loopIndex(builder, 1)), size);
   });
   Tensor largest = reduce(

@@ -50,7 +50,7 @@ Reflection reflectionOf(GraphBuilder &builder, const Tensor &column, Size step) 
   Tensors numbers =
       mapMany(builder, head.shape, {perMatrix(head), perMatrix(tailNorm)}, [&](Elements x) {
         Scalar alpha = x[0];
-        Scalar length = magnitude(makeComplex(magnitude(alpha), x[1]));
+        Scalar length = absolute(makeComplex(absolute(alpha), x[1]));
         Scalar image =
             -length.with(math::CopySignOp::create(builder, length.value, realPart(alpha).value));
         Scalar beta = convert(image, alpha.type);

@@ -47,7 +47,7 @@ public:
       Scalar coupling = select(isFirst, shared, conjugate(shared));
 
       Scalar turns = ~builder_.equal(at[1], partner) &
-                     (magnitude(coupling) > threshold(own[0], other, roundings));
+                     (absolute(coupling) > threshold(own[0], other, roundings));
       return rotation(own[0], other, coupling, isFirst, turns);
     });
     versines_ = results[0];
@@ -85,7 +85,7 @@ private:
   /// The matrices are scaled to a largest entry of 1, so the floor is far below their precision.
   Scalar threshold(Scalar own, Scalar other, Size roundings) const {
     double epsilon = epsilonOf(own.type);
-    Scalar mean = squareRoot(magnitude(own)) * squareRoot(magnitude(other));
+    Scalar mean = squareRoot(absolute(own)) * squareRoot(absolute(other));
     Scalar errors = squareRoot(convert(builder_.scalar(roundings), own.type));
     return maximum(mean * errors * own.constant(epsilon), own.constant(std::pow(epsilon, 4)));
   }
@@ -94,9 +94,9 @@ private:
   /// because the cosine of a small angle would round to 1 and so lengthen the rows.
   static Scalars rotation(Scalar own, Scalar other, Scalar coupling, Scalar isFirst, Scalar turns) {
     Scalar one = own.constant(1);
-    Scalar size = magnitude(coupling);
-    Scalar halfGap = magnitude(other - own) * own.constant(0.5);
-    Scalar slope = size / (halfGap + magnitude(makeComplex(halfGap, size)));
+    Scalar size = absolute(coupling);
+    Scalar halfGap = absolute(other - own) * own.constant(0.5);
+    Scalar slope = size / (halfGap + absolute(makeComplex(halfGap, size)));
     Scalar tangent = select((own < other) | (equal(own, other) & isFirst), slope, -slope);
 
     Scalar secant = squareRoot(one + tangent * tangent);
@@ -136,11 +136,16 @@ Converged sweep(GraphBuilder &builder, const Tensor &matrices,
   };
 
   Tensor unrotated = identity(builder, {countOf(matrices), size, size}, matrices.element);
-  Tensors last = repeatWhileAny(
-      builder, kMostSweeps, {matrices, unrotated, flags(true)}, [&](const Tensors &state) {
-        return repeat(builder, size, {state[0], state[1], flags(false)}, playRound);
-      });
-  return {last[0], last[1], last[2]};
+  auto playSweep = [&](Size, const Tensors &state) {
+    Tensors next = repeat(builder, size, {state[1], state[2], flags(false)}, playRound);
+    Tensor turnsAny = reduceOver(builder, Reduction::Maximum, next[2], {0, 1});
+    next.insert(next.begin(), reshape(builder, turnsAny, {}));
+    return next;
+  };
+  Tensors first = {filled(builder, {}, builder.getI1Type(), 1), matrices, unrotated, flags(true)};
+  Tensors last = iterate(builder, kMostSweeps, first, playSweep, /*isConditional=*/true);
+  last = builder.hasFailed() ? first : last;
+  return {last[1], last[2], last[3]};
 }
 
 /// A failure for the matrices that were not finite or did not settle.

@@ -1,45 +1,11 @@
 #include "compiler/import/builder/linear_algebra/matrices.h"
 
-#include "compiler/import/builder/conversion.h"
-
-#include <mlir/Dialect/Complex/IR/Complex.h>
-#include <mlir/Dialect/Math/IR/Math.h>
-#include <mlir/Dialect/SCF/IR/SCF.h>
-
 using namespace mlir;
 
 namespace tegula::building::linear_algebra {
-namespace {
-
-Tensors withValues(Tensors tensors, ValueRange values) {
-  for (auto [tensor, value] : llvm::zip(tensors, values))
-    tensor.value = value;
-  return tensors;
-}
-
-/// The values of `tensors`, with exactly the types that a loop carries.
-SmallVector<Value> carried(GraphBuilder &builder, const Tensors &tensors, const Tensors &state) {
-  SmallVector<Value> values;
-  for (auto [tensor, model] : llvm::zip_equal(tensors, state))
-    values.push_back(castTo(builder, tensor, cast<RankedTensorType>(model.value.getType())));
-  return values;
-}
-
-} // namespace
-
-Scalar magnitude(Scalar number) {
-  GraphBuilder &builder = *number.builder;
-  if (number.is(kComplex))
-    return builder.scalar(complex::AbsOp::create(builder, partType(number.type), number.value));
-  return number.with(math::AbsFOp::create(builder, number.value));
-}
 
 Scalar squaredMagnitude(Scalar number) {
   return realPart(number * conjugate(number));
-}
-
-Scalar squareRoot(Scalar real) {
-  return real.with(math::SqrtOp::create(*real.builder, real.value));
 }
 
 Scalar scaleBy(Scalar number, Scalar real) {
@@ -62,46 +28,8 @@ Scalar where(Scalar condition, Scalar number) {
   return select(condition, number, number.constant(0));
 }
 
-Tensors repeat(GraphBuilder &builder, Size count, const Tensors &state,
-               function_ref<Tensors(Size, const Tensors &)> step) {
-  if (count.is(0))
-    return state;
-
-  Value first = builder.valueOf(0);
-  Value end = builder.valueOf(count);
-  auto loop = scf::ForOp::create(builder, first, end, builder.valueOf(1), valuesOf(state));
-  builder.inBlock(*loop.getBody(), [&] {
-    Tensors next =
-        step({builder, loop.getInductionVar()}, withValues(state, loop.getRegionIterArgs()));
-    scf::YieldOp::create(builder, carried(builder, next, state));
-  });
-  return withValues(state, loop.getResults());
-}
-
-Tensors repeatWhileAny(GraphBuilder &builder, Size limit, const Tensors &state,
-                       function_ref<Tensors(const Tensors &)> step) {
-  // The counter is carried last.
-  SmallVector<Value> initial = valuesOf(state);
-  initial.push_back(builder.valueOf(0));
-  auto loop =
-      scf::WhileOp::create(builder, ValueRange(initial).getTypes(), initial, nullptr, nullptr);
-
-  builder.inBlock(*loop.getBeforeBody(), [&] {
-    ValueRange values = loop.getBeforeArguments();
-    Tensor flags = withValues(state, values).back();
-    Tensor any =
-        reduce(builder, flags.shape, {readInOrder(flags)}, {filled(builder, {}, flags.element, 0)},
-               {}, [](Elements found, Elements flag) { return Scalars{found[0] | flag[0]}; })[0];
-    Scalar again = extract(builder, any) & builder.less({builder, values.back()}, limit);
-    scf::ConditionOp::create(builder, again.value, values);
-  });
-  builder.inBlock(*loop.getAfterBody(), [&] {
-    ValueRange values = loop.getAfterArguments();
-    SmallVector<Value> next = carried(builder, step(withValues(state, values)), state);
-    next.push_back(builder.valueOf(Size(builder, values.back()) + 1));
-    scf::YieldOp::create(builder, next);
-  });
-  return withValues(state, loop.getResults());
+Tensors repeat(GraphBuilder &builder, Size count, const Tensors &state, Step step) {
+  return count.is(0) || builder.hasFailed() ? state : iterate(builder, count, state, step);
 }
 
 Tensor rowOf(GraphBuilder &builder, const Tensor &matrices, Size row) {
@@ -142,8 +70,7 @@ Tensor identity(GraphBuilder &builder, ArrayRef<Size> shape, Type element) {
 }
 
 Tensor transposed(GraphBuilder &builder, const Tensor &matrices) {
-  return map(builder, {countOf(matrices), columnsOf(matrices), rowsOf(matrices)},
-             {readAlong(matrices, {0, 2, 1})}, [](Elements x) { return x[0]; });
+  return transpose(builder, matrices, {0, 2, 1});
 }
 
 Tensor conjugated(GraphBuilder &builder, const Tensor &tensor) {
@@ -170,7 +97,7 @@ Tensor scaleOf(GraphBuilder &builder, const Tensor &tensor, int64_t kept) {
   Dimensions outer = dimensionsBelow(kept);
   Tensor zeros = filled(builder, pick(tensor.shape, outer), partType(tensor.element), 0);
   Tensor largest =
-      reduce(builder, tensor.shape, {readInOrder(map(builder, tensor, magnitude))}, {zeros}, outer,
+      reduce(builder, tensor.shape, {readInOrder(map(builder, tensor, absolute))}, {zeros}, outer,
              [](Elements most, Elements x) { return Scalars{maximum(most[0], x[0])}; })[0];
   return map(builder, largest, [](Scalar x) { return select(isZero(x), x.constant(1), x); });
 }

@@ -6,7 +6,8 @@
 // one shape through the loop and the memory plan stays static.
 #pragma once
 
-#include "compiler/import/builder/tensor.h"
+#include "compiler/import/builder/loops.h"
+#include "compiler/import/builder/operations.h"
 
 namespace tegula::building::linear_algebra {
 
@@ -31,12 +32,7 @@ inline Read perColumn(const Tensor &vectors) {
   return readAlong(vectors, {0, 2});
 }
 
-using Elements = llvm::ArrayRef<Scalar>;
-
-/// The absolute value of a real or complex number.
-Scalar magnitude(Scalar number);
 Scalar squaredMagnitude(Scalar number);
-Scalar squareRoot(Scalar real);
 /// A real or complex number times, or over, a real one.
 Scalar scaleBy(Scalar number, Scalar real);
 Scalar divideBy(Scalar number, Scalar real);
@@ -44,13 +40,8 @@ Scalar isZero(Scalar number);
 /// The number where the condition holds, and otherwise zero.
 Scalar where(Scalar condition, Scalar number);
 
-/// A host loop. `step` takes the numbers from 0 up to `count`, and returns tensors like `state`.
-Tensors repeat(GraphBuilder &builder, Size count, const Tensors &state,
-               llvm::function_ref<Tensors(Size, const Tensors &)> step);
-
-/// The same, but it also ends once the state's last tensor, of booleans, is false throughout.
-Tensors repeatWhileAny(GraphBuilder &builder, Size limit, const Tensors &state,
-                       llvm::function_ref<Tensors(const Tensors &)> step);
+/// `iterate` for a step that keeps the shapes of the state, and cannot be built for an empty one.
+Tensors repeat(GraphBuilder &builder, Size count, const Tensors &state, Step step);
 
 Tensor rowOf(GraphBuilder &builder, const Tensor &matrices, Size row);
 Tensor columnOf(GraphBuilder &builder, const Tensor &matrices, Size column);

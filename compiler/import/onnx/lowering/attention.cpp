@@ -9,39 +9,22 @@ using namespace mlir;
 namespace tegula::onnx {
 namespace {
 
-/// A product for each head of `left`, with the head of `right` that its group shares. The formulas'
-/// last two letters are given.
-Tensor multiplyHeads(GraphBuilder &builder, const Tensor &left, const Tensor &right,
-                     const std::string &ofLeft, const std::string &ofRight,
-                     const std::string &ofResult) {
-  const Shape &shape = left.shape;
-  Size sharers = divideEvenly(builder, shape[1], right.shape[1]);
-  if (sharers.is(1) || builder.hasFailed())
-    return sumOfProducts(builder, "bh" + ofLeft + ",bh" + ofRight + "->bh" + ofResult, left, right);
-
-  Tensor groups = reshape(builder, left, {shape[0], right.shape[1], sharers, shape[2], shape[3]});
-  Tensor result =
-      sumOfProducts(builder, "bhg" + ofLeft + ",bh" + ofRight + "->bhg" + ofResult, groups, right);
-  return reshape(builder, result, withSize(shape, 3, result.shape[4]));
-}
+using namespace layers;
 
 /// A mask that is too short hides the keys past its end.
-Tensor applyMask(GraphBuilder &builder, const Tensor &scores, Tensor mask) {
+Tensor extendMask(GraphBuilder &builder, Tensor mask, const Tensor &keys) {
   if (!hasKind(mask.element, kBoolean))
-    mask = convert(builder, mask, scores.element);
-  Size missing = builder.resolve(scores.shape[3]) - builder.resolve(mask.shape.back());
+    mask = convert(builder, mask, widenedType(keys.element));
+  Size missing = builder.resolve(keys.shape[2]) - builder.resolve(mask.shape.back());
   checkSize(builder, missing);
   if (builder.hasFailed())
-    return scores;
+    return mask;
 
   SmallVector<Padding> paddings(mask.rank());
   paddings.back().high = missing;
   mask = pad(builder, mask, paddings,
              [&] { return extreme(builder, mask.element, /*isHighest=*/false); });
-  mask = reshape(builder, mask, withSize(mask.shape, mask.rank() - 1, scores.shape[3]));
-  return applyTo(builder, {scores, mask}, [](Elements x) {
-    return x[1].is(kBoolean) ? select(x[1], x[0], x[0].constant(-kInfinity)) : x[0] + x[1];
-  });
+  return reshape(builder, mask, withSize(mask.shape, mask.rank() - 1, keys.shape[2]));
 }
 
 Visibility readVisibility(Node &node, Size queryCount) {
@@ -50,7 +33,8 @@ Visibility readVisibility(Node &node, Size queryCount) {
                         node.integer("right_window_size", -1)};
   if (node.flag("is_causal"))
     visibility.after = 0;
-  visibility.offset = reshape(builder, vectorOf(builder, node.has(4) ? node[4].shape[2] : 0), {});
+  if (node.has(4))
+    visibility.offset = vectorOf(builder, node[4].shape[2]);
   if (node.has(6)) {
     visibility.lengths = convert(builder, node[6], builder.getI64Type());
     visibility.offset = map(builder, visibility.lengths, [&](Scalar length) {
@@ -58,6 +42,24 @@ Visibility readVisibility(Node &node, Size queryCount) {
     });
   }
   return visibility;
+}
+
+/// ONNX's tests leave f16 no room for another rounding than that of the definition. Such scores
+/// could overflow before they are scaled, so there each side takes a root of the scale.
+void roundAsDefined(Node &node, Attention &attention) {
+  GraphBuilder &builder = node.builder;
+  attention.roundsScores = true;
+  if (node.number("scale", 0) < 0)
+    return;
+  Size features = attention.queries.shape[3];
+  for (Tensor *side : {&attention.queries, &attention.keys})
+    *side = map(builder, *side, [&](Scalar x) {
+      Scalar scale = attention.scale.value
+                         ? extract(builder, attention.scale)
+                         : 1 / squareRoot(numberOf(builder, features, builder.getF32Type()));
+      return x * convert(squareRoot(scale), x.type);
+    });
+  attention.scale = filled(builder, {}, builder.getF32Type(), 1);
 }
 
 Tensors lowerAttention(Node &node) {
@@ -74,23 +76,28 @@ Tensors lowerAttention(Node &node) {
   node.require(node.has(4) == node.has(5) && !(node.has(4) && node.has(6)),
                "expected past keys and past values, or the numbers of keys, or neither");
   int64_t exposed = node.integer("qk_matmul_output_mode", 0);
-  Type precision = node.elementType("softmax_precision", heads[0].element);
+  Type element = heads[0].element;
+  Type precision =
+      node.elementType("softmax_precision", element.isF16() ? element : widenedType(element));
   if (!node.require(exposed >= 0 && exposed <= 3 && hasKind(precision, kFloat),
                     "expected an output mode of 0 to 3, and a float type as the precision"))
     return {};
 
-  Tensor keys = afterPast(builder, node[4], heads[1]);
-  Tensor values = afterPast(builder, node[5], heads[2]);
-  Tensors stages = {attentionScores(node, heads[0], keys)};
-  stages.push_back(capScores(node, stages[0]));
-  stages.push_back(hideKeys(builder,
-                            node.has(3) ? applyMask(builder, stages[1], node[3]) : stages[1],
-                            readVisibility(node, heads[0].shape[2])));
-  Tensor weights =
-      softmax(builder, convert(builder, stages[2], precision), 3, /*allowsEmptyRows=*/true);
-  stages.push_back(convert(builder, weights, heads[0].element));
-  Tensor mixed = mixValues(builder, stages[3], values);
-  return {isPacked ? joinHeads(builder, mixed) : mixed, keys, values, stages[exposed]};
+  heads[1] = afterPast(builder, node[4], heads[1]);
+  heads[2] = afterPast(builder, node[5], heads[2]);
+  Attention attention = readAttention(node, heads);
+  attention.cap = node.number("softcap", 0);
+  if (node.has(3))
+    attention.masks = {extendMask(builder, node[3], heads[1])};
+  attention.visibility = readVisibility(node, heads[0].shape[2]);
+  attention.allowsEmptyRows = true;
+  attention.precision = precision;
+  if (element.isF16())
+    roundAsDefined(node, attention);
+  Tensors stages = attend(builder, attention);
+  Tensor mixed = convert(builder, stages.back(), element);
+  return {isPacked ? joinHeads(builder, mixed) : mixed, heads[1], heads[2],
+          convert(builder, stages[exposed], element)};
 }
 
 /// The node's subgraphs may change the scores, and the weights.
@@ -105,9 +112,10 @@ Tensors lowerFlexAttention(Node &node) {
       return tensor;
     return broadcastTo(builder, convert(builder, changed[0], precision), tensor.shape);
   };
-  Tensor scores = convert(builder, attentionScores(node, node[0], node[1]), precision);
+  Attention attention = readAttention(node, node.inputs);
+  Tensor scores = convert(builder, scoreKeys(builder, attention), precision);
   Tensor weights = modify("prob_mod", softmax(builder, modify("score_mod", scores), 3));
-  return {convert(builder, mixValues(builder, weights, node[2]), node[2].element)};
+  return {convert(builder, mixValues(builder, attention, weights), node[2].element)};
 }
 
 Tensors lowerRotaryEmbedding(Node &node) {
@@ -156,58 +164,12 @@ Tensor afterPast(GraphBuilder &builder, const Tensor &past, const Tensor &curren
                     : current;
 }
 
-Tensor attentionScores(Node &node, Tensor queries, Tensor keys) {
-  GraphBuilder &builder = node.builder;
-  double given = node.number("scale", 0);
-  Size features = queries.shape[3];
-  auto scale = [&](Type type) {
-    return node.get("scale") && (given != 0 || !node.rule.name.starts_with("com.microsoft"))
-               ? builder.constant(type, given)
-               : 1 / squareRoot(numberOf(builder, features, type));
-  };
-
-  // Narrow scores could overflow before they are scaled, so each side takes a root of the scale.
-  bool isNarrow = bitWidth(queries.element) < 32 && given >= 0;
-  for (Tensor *side : {&queries, &keys})
-    if (isNarrow)
-      *side = map(builder, *side, [&](Scalar x) {
-        return x * convert(squareRoot(scale(builder.getF32Type())), x.type);
-      });
-  Tensor scores = multiplyHeads(builder, queries, keys, "qd", "kd", "qk");
-  return isNarrow ? scores
-                  : applyTo(builder, scores, [&](Elements x) { return x[0] * scale(x[0].type); });
-}
-
-Tensor capScores(Node &node, const Tensor &scores) {
-  double cap = node.number("softcap", 0);
-  if (cap <= 0)
-    return scores;
-  return applyTo(node.builder, scores,
-                 [&](Elements x) { return hyperbolicTangent(x[0] / cap) * cap; });
-}
-
-Tensor hideKeys(GraphBuilder &builder, const Tensor &scores, const Visibility &visibility) {
-  bool isLimited = visibility.before >= 0 || visibility.after >= 0;
-  if (!isLimited && !visibility.lengths.value)
-    return scores;
-
-  Tensors inputs = {scores, alongAxis(builder, visibility.offset, 0, 4)};
-  if (visibility.lengths.value)
-    inputs.push_back(alongAxis(builder, visibility.lengths, 0, 4));
-  return applyTo(builder, inputs, [&](Elements x) {
-    Size key = loopIndex(builder, 3);
-    Size ahead = key - (loopIndex(builder, 2) + toIndex(x[1]));
-    Scalar isSeen = x.size() > 2 ? builder.less(key, toIndex(x[2])) : builder.boolean(true);
-    if (visibility.before >= 0)
-      isSeen = isSeen & builder.lessOrEqual(-visibility.before, ahead);
-    if (visibility.after >= 0)
-      isSeen = isSeen & builder.lessOrEqual(ahead, visibility.after);
-    return select(isSeen, x[0], x[0].constant(-kInfinity));
-  });
-}
-
-Tensor mixValues(GraphBuilder &builder, const Tensor &weights, const Tensor &values) {
-  return multiplyHeads(builder, weights, values, "qk", "kd", "qd");
+layers::Attention readAttention(Node &node, ArrayRef<Tensor> heads) {
+  Attention attention{heads[0], heads[1], heads[2], /*sharesHeads=*/true};
+  double scale = node.number("scale", 0);
+  if (node.get("scale") && (scale != 0 || !node.rule.name.starts_with("com.microsoft")))
+    attention.scale = filled(node.builder, {}, node.builder.getF32Type(), scale);
+  return attention;
 }
 
 Tensor rotate(GraphBuilder &builder, const Tensor &tensor, const Tensor &cosines,

@@ -1,5 +1,5 @@
 // If, Loop and Scan, whose bodies are subgraphs.
-#include "compiler/import/onnx/lowering/loops.h"
+#include "compiler/import/builder/loops.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
 using namespace mlir;

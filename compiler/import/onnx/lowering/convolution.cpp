@@ -151,23 +151,6 @@ Windows poolingWindows(Node &node, SmallVectorImpl<Padding> &declared) {
   return windows;
 }
 
-Tensor pool(GraphBuilder &builder, Reduction reduction, const Tensor &input,
-            const Windows &windows) {
-  WindowNest nest(windows, input.shape);
-  auto paddings = llvm::map_to_vector(windows, [](const Window &each) { return each.padding; });
-  Tensor padded = pad(builder, input, paddings, [&] {
-    return reduction == Reduction::Sum ? builder.constant(input.element, 0)
-                                       : extreme(builder, input.element, /*isHighest=*/false);
-  });
-  SmallVector<Read> reads = {nest.read(builder, padded)};
-  if (!nest.inner().empty())
-    reads.push_back(extentsOf(builder, nest.loops, nest.inner()));
-  return reduce(builder, nest.loops, reads, neutral(builder, reduction, nest.places, input.element),
-                nest.outer(), [&](Elements running, Elements next) {
-                  return Scalars{combine(reduction, running[0], next[0])};
-                })[0];
-}
-
 /// The number, in the whole input, of the first element of each window that equals its maximum.
 Tensor findMaxima(Node &node, const Tensor &maxima, const Windows &windows, bool isColumnMajor) {
   GraphBuilder &builder = node.builder;
@@ -366,6 +349,23 @@ Windows readWindows(Node &node, ArrayRef<Size> sizes) {
     node.builder.checkAtLeast(size, 1, "the size of a window");
   return makeWindows(node.builder, Sizes(sizes), node.integers("strides", count, 1),
                      node.integers("dilations", count, 1), pairs, Sizes(count, 1));
+}
+
+Tensor pool(GraphBuilder &builder, Reduction reduction, const Tensor &input,
+            const Windows &windows) {
+  WindowNest nest(windows, input.shape);
+  auto paddings = llvm::map_to_vector(windows, [](const Window &each) { return each.padding; });
+  Tensor padded = pad(builder, input, paddings, [&] {
+    return reduction == Reduction::Sum ? builder.constant(input.element, 0)
+                                       : extreme(builder, input.element, /*isHighest=*/false);
+  });
+  SmallVector<Read> reads = {nest.read(builder, padded)};
+  if (!nest.inner().empty())
+    reads.push_back(extentsOf(builder, nest.loops, nest.inner()));
+  return reduce(builder, nest.loops, reads, neutral(builder, reduction, nest.places, input.element),
+                nest.outer(), [&](Elements running, Elements next) {
+                  return Scalars{combine(reduction, running[0], next[0])};
+                })[0];
 }
 
 bool checkKernel(Node &node, const Tensor &input, const Tensor &kernel) {

@@ -12,5 +12,8 @@ Windows readWindows(Node &node, llvm::ArrayRef<Size> sizes);
 
 /// Checks the kernel's rank, and `kernel_shape`, which may repeat its sizes.
 bool checkKernel(Node &node, const Tensor &input, const Tensor &kernel);
+/// There is a window for each axis.
+Tensor pool(GraphBuilder &builder, Reduction reduction, const Tensor &input,
+            const Windows &windows);
 
 } // namespace tegula::onnx

@@ -22,11 +22,10 @@ Tensors lowerQuickGelu(Node &node) {
 /// Gives the normalized sum, its mean, its inverse deviation and the sum itself.
 Tensors normalizeSum(Node &node, const Tensor &sum, const Tensor &scale, const Tensor &shift,
                      bool centers) {
-  GraphBuilder &builder = node.builder;
-  Normalized normal =
-      normalize(builder, sum, sum.rank() - 1, node.number("epsilon", 1e-12), centers);
-  Tensor result = plus(builder, times(builder, normal.tensor, scale), shift);
-  return {convert(builder, result, sum.element), normal.mean, normal.inverseDeviation, sum};
+  layers::Normalized normal = layers::normalize(
+      node.builder, sum, sum.rank() - 1, {node.number("epsilon", 1e-12), scale, shift, centers});
+  return {convert(node.builder, normal.tensor, sum.element), normal.mean, normal.inverseDeviation,
+          sum};
 }
 
 Tensors lowerSkipLayerNormalization(Node &node) {
@@ -60,36 +59,39 @@ Tensors lowerEmbedLayerNormalization(Node &node) {
           flatten(builder, reduceOver(builder, Reduction::Sum, ones, 1)), sum};
 }
 
-Tensor offsetOf(GraphBuilder &builder, Size offset) {
-  return reshape(builder, vectorOf(builder, offset), {});
-}
-
 /// The mask has the number of keys for each member of the batch, or a 0 for each hidden key. A
 /// hidden key only has a large number taken from its score.
-Tensor penalizeKeys(Node &node, const Tensor &scores, const Tensor &mask) {
-  GraphBuilder &builder = node.builder;
-  double penalty = node.number("mask_filter_value", -10000);
-  if (!mask.value || !node.require(mask.rank() <= 3, "a mask of rank 4 is not supported"))
-    return scores;
-  builder.unify(mask.shape[0], scores.shape[0], "the first size of the mask and the batch");
+Tensor penalties(GraphBuilder &builder, const Tensor &mask, const Tensor &keys, double penalty) {
+  builder.unify(mask.shape[0], keys.shape[0], "the first size of the mask and the batch");
   Shape shape = mask.shape;
   shape.insert(shape.begin() + 1, 4 - mask.rank(), 1);
-  return applyTo(builder, {scores, reshape(builder, mask, shape)}, [&](Elements x) {
-    Scalar isSeen =
-        mask.rank() == 1 ? builder.less(loopIndex(builder, 3), toIndex(x[1])) : x[1] > 0;
-    return x[0] + select(isSeen, x[0].constant(0), x[0].constant(penalty));
+  Tensor given =
+      broadcastTo(builder, reshape(builder, mask, shape), withSize(shape, 3, keys.shape[2]));
+  return map(builder, given, [&](Scalar x) {
+    Scalar isSeen = mask.rank() == 1 ? builder.less(loopIndex(builder, 3), toIndex(x)) : x > 0;
+    Scalar zero = builder.constant(widenedType(keys.element), 0);
+    return select(isSeen, zero, zero.constant(penalty));
   });
+}
+
+Tensor attendAndJoin(GraphBuilder &builder, const layers::Attention &attention) {
+  Tensor mixed = attend(builder, attention).back();
+  return joinHeads(builder, convert(builder, mixed, attention.queries.element));
 }
 
 /// `heads` are the queries, and the keys and values with their past.
 Tensor attend(Node &node, ArrayRef<Tensor> heads, const Tensor &mask, const Tensor &bias,
               Size pastLength) {
   GraphBuilder &builder = node.builder;
-  Tensor scores = plus(builder, attentionScores(node, heads[0], heads[1]), bias);
-  scores = hideKeys(
-      builder, penalizeKeys(node, scores, mask),
-      {.after = node.flag("unidirectional") ? 0 : -1, .offset = offsetOf(builder, pastLength)});
-  return joinHeads(builder, mixValues(builder, softmax(builder, scores, 3), heads[2]));
+  layers::Attention attention = readAttention(node, heads);
+  double penalty = node.number("mask_filter_value", -10000);
+  if (bias.value)
+    attention.masks.push_back(bias);
+  if (mask.value && node.require(mask.rank() <= 3, "a mask of rank 4 is not supported"))
+    attention.masks.push_back(penalties(builder, mask, heads[1], penalty));
+  if (node.flag("unidirectional"))
+    attention.visibility = {.after = 0, .offset = vectorOf(builder, pastLength)};
+  return attendAndJoin(builder, attention);
 }
 
 /// Cuts the last axis into consecutive parts.
@@ -263,10 +265,10 @@ Tensors lowerGroupQueryAttention(Node &node) {
     heads[part] = extendCache(builder, node[part + 2], heads[part], pastLengths,
                               maximum(total, node[3].shape[2]));
 
-  Tensor scores = capScores(node, attentionScores(node, heads[0], heads[1]));
-  scores = hideKeys(builder, scores, {window > 0 ? window - 1 : -1, 0, pastLengths});
-  return {joinHeads(builder, mixValues(builder, softmax(builder, scores, 3), heads[2])), heads[1],
-          heads[2]};
+  layers::Attention attention = readAttention(node, heads);
+  attention.cap = node.number("softcap", 0);
+  attention.visibility = {window > 0 ? window - 1 : -1, 0, pastLengths};
+  return {attendAndJoin(builder, attention), heads[1], heads[2]};
 }
 
 constexpr Rule kRules[] = {

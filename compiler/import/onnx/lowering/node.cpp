@@ -1,7 +1,7 @@
 #include "compiler/import/onnx/lowering/node.h"
 
-#include "compiler/import/onnx/lowering/known_values.h"
-#include "compiler/import/onnx/lowering/sizes.h"
+#include "compiler/import/builder/known_sizes.h"
+#include "compiler/import/builder/known_values.h"
 #include "compiler/import/onnx/lowering/translator.h"
 #include "compiler/import/onnx/onnx.h"
 

@@ -8,7 +8,7 @@
 // To support an operator, write its rule in the file of its family and add it to that file's table.
 #pragma once
 
-#include "compiler/import/builder/tensor.h"
+#include "compiler/import/builder/operations.h"
 
 #include <llvm/ADT/SmallPtrSet.h>
 #include <mlir/IR/BuiltinAttributes.h>
@@ -21,7 +21,6 @@ using namespace building;
 
 class Node;
 class Translator;
-using Elements = llvm::ArrayRef<Scalar>;
 
 struct Rule {
   /// With its domain, unless that is the default one.

@@ -1,9 +1,8 @@
-// RNN, GRU, LSTM and linear attention: a host loop over time, around a few loop nests.
-//
-// What does not depend on the state, the product of all inputs with their weights, is done once
-// before the loop. The state is at least f32.
-#include "compiler/import/onnx/lowering/loops.h"
-#include "compiler/import/onnx/lowering/operations.h"
+// RNN, GRU, LSTM and linear attention. The state is at least f32.
+#include "compiler/import/layers/recurrent.h"
+
+#include "compiler/import/builder/loops.h"
+#include "compiler/import/onnx/lowering/node.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
 
@@ -45,19 +44,10 @@ constexpr ActivationKind kActivations[] = {
      }},
 };
 
-struct Activation {
-  const ActivationKind *kind;
-  double alpha;
-  double beta;
-  double limit;
+using Activation = std::function<Scalar(Scalar)>;
 
-  Scalar unclipped(Scalar x) const { return kind->formula(x, alpha, beta); }
-  Scalar operator()(Scalar x) const {
-    return unclipped(limit < kInfinity ? clamp(x, -limit, limit) : x);
-  }
-};
-
-/// Those of all directions. Each takes the next alpha and beta, if it has a use for them.
+/// Those of all directions. Each takes the next alpha and beta, if it has a use for them. An LSTM's
+/// third is not clipped.
 SmallVector<Activation> readActivations(Node &node, ArrayRef<StringRef> defaults,
                                         size_t directions) {
   SmallVector<StringRef> names = node.strings("activations");
@@ -70,120 +60,26 @@ SmallVector<Activation> readActivations(Node &node, ArrayRef<StringRef> defaults
   auto take = [](ArrayRef<float> &given, std::optional<double> fallback) {
     return fallback && !given.empty() ? given.consume_front() : fallback.value_or(0);
   };
+  double clip = node.number("clip", kInfinity);
   SmallVector<Activation> activations;
   for (StringRef name : names) {
     const ActivationKind *kind = llvm::find_if(kActivations, [&](const ActivationKind &each) {
       return each.name.equals_insensitive(name);
     });
-    if (node.require(kind != std::end(kActivations), "unknown activation '" + name + "'"))
-      activations.push_back({kind, take(alphas, kind->alpha), take(betas, kind->beta),
-                             node.number("clip", kInfinity)});
+    if (!node.require(kind != std::end(kActivations), "unknown activation '" + name + "'"))
+      break;
+    double alpha = take(alphas, kind->alpha);
+    double beta = take(betas, kind->beta);
+    double limit = activations.size() % defaults.size() == 2 ? kInfinity : clip;
+    activations.push_back([=](Scalar x) {
+      return kind->formula(limit < kInfinity ? clamp(x, -limit, limit) : x, alpha, beta);
+    });
   }
   return activations;
 }
 
-/// One direction of a recurrent layer. A gate's rows of the weights are `hidden` apart.
-struct Cell {
-  Node &node;
-  GraphBuilder &builder;
-  Size hidden;
-  ArrayRef<Activation> activations;
-  Tensor recurrence;
-  /// Each is absent if the node has none.
-  Tensor recurrentBias = {};
-  Tensor peepholes = {};
-
-  Tensor gate(const Tensor &gates, int64_t number) const {
-    return sliceAlong(builder, gates, gates.rank() - 1, hidden * number, hidden);
-  }
-
-  /// What the state adds to `count` gates from `first` on.
-  Tensor feedBack(const Tensor &state, int64_t first, int64_t count) const {
-    auto rows = [&](const Tensor &all) {
-      return all.value ? sliceAlong(builder, all, 0, hidden * first, hidden * count) : all;
-    };
-    return plus(builder, sumOfProducts(builder, "bk,nk->bn", state, rows(recurrence)),
-                rows(recurrentBias));
-  }
-};
-
-Tensors stepPlain(const Cell &cell, const Tensor &input, const Tensors &state) {
-  return {map(cell.builder, plus(cell.builder, cell.feedBack(state[0], 0, 1), input),
-              cell.activations[0])};
-}
-
-/// The gates are update, reset and candidate.
-Tensors stepGated(const Cell &cell, const Tensor &input, const Tensors &state) {
-  GraphBuilder &builder = cell.builder;
-  bool resetsLast = cell.node.flag("linear_before_reset");
-  Tensor fed = cell.feedBack(state[0], 0, resetsLast ? 3 : 2);
-  auto opening = [&](int64_t gate) {
-    return map(builder, plus(builder, cell.gate(fed, gate), cell.gate(input, gate)),
-               cell.activations[0]);
-  };
-  Tensor remembered = resetsLast ? times(builder, cell.gate(fed, 2), opening(1))
-                                 : cell.feedBack(times(builder, state[0], opening(1)), 2, 1);
-  return {
-      applyTo(builder, {state[0], opening(0), cell.gate(input, 2), remembered}, [&](Elements x) {
-        return (1 - x[1]) * cell.activations[1](x[2] + x[3]) + x[1] * x[0];
-      })};
-}
-
-/// The gates are input, output, forget and candidate. The state is the output, then the memory.
-Tensors stepLongShort(const Cell &cell, const Tensor &input, const Tensors &state) {
-  GraphBuilder &builder = cell.builder;
-  Tensor gates = plus(builder, cell.feedBack(state[0], 0, 4), input);
-  auto opening = [&](int64_t gate, const Tensor &memory) {
-    Tensor sum = cell.gate(gates, gate);
-    if (cell.peepholes.value)
-      sum = plus(builder, sum, times(builder, memory, cell.gate(cell.peepholes, gate)));
-    return map(builder, sum, cell.activations[0]);
-  };
-  bool isCoupled = cell.node.flag("input_forget");
-  Tensor memory =
-      applyTo(builder, {state[1], opening(0, state[1]), opening(2, state[1]), cell.gate(gates, 3)},
-              [&](Elements x) {
-                return (isCoupled ? 1 - x[1] : x[2]) * x[0] + x[1] * cell.activations[1](x[3]);
-              });
-  return {applyTo(builder, {memory, opening(1, memory)},
-                  [&](Elements x) { return x[1] * cell.activations[2].unclipped(x[0]); }),
-          memory};
-}
-
-struct Layer {
-  int64_t gates;
-  size_t states;
-  SmallVector<StringRef> activations;
-  Tensors (*step)(const Cell &, const Tensor &, const Tensors &);
-};
-
-/// Gives the last states, then the outputs of all times. A sequence that has ended keeps its state.
-Tensors runThroughTime(const Cell &cell, const Layer &layer, const Tensor &inputs,
-                       const Tensors &initial, bool isBackward) {
-  GraphBuilder &builder = cell.builder;
-  Size length = inputs.shape[0];
-  Tensor lengths = alongAxis(builder, cell.node[4], 0, 2);
-  Tensors results = iterate(builder, length, initial, [&](Size number, const Tensors &state) {
-    Size time = isBackward ? length - 1 - number : number;
-    Tensors next = layer.step(cell, sliceAt(builder, inputs, 0, time), state);
-    next.push_back(next[0]);
-    if (!lengths.value)
-      return next;
-    Tensors idle = state;
-    idle.push_back(filled(builder, state[0].shape, state[0].element, 0));
-    for (auto [tensor, otherwise] : llvm::zip(next, idle))
-      tensor = applyTo(builder, {tensor, otherwise, lengths}, [&](Elements x) {
-        return select(builder.less(time, toIndex(x[2])), x[0], x[1]);
-      });
-    return next;
-  });
-  if (isBackward && !builder.hasFailed())
-    results.back() = reverse(builder, results.back(), 0);
-  return results;
-}
-
 /// The inputs with time before the batch, in at least f32, and with their shapes checked.
-Tensors prepareInputs(Node &node, const Layer &layer, int64_t directions) {
+Tensors prepareInputs(Node &node, int64_t gates, int64_t directions) {
   GraphBuilder &builder = node.builder;
   Tensors inputs = node.inputs;
   inputs.resize(8);
@@ -193,7 +89,7 @@ Tensors prepareInputs(Node &node, const Layer &layer, int64_t directions) {
 
   Size batch = inputs[0].shape[1];
   Size hidden = node.get("hidden_size") ? node.positive("hidden_size") : inputs[2].shape[2];
-  Size rows = hidden * layer.gates;
+  Size rows = hidden * gates;
   Shape shapes[] = {inputs[0].shape,
                     {directions, rows, inputs[0].shape[2]},
                     {directions, rows, hidden},
@@ -212,35 +108,42 @@ Tensors prepareInputs(Node &node, const Layer &layer, int64_t directions) {
   return inputs;
 }
 
-Tensors lowerLayer(Node &node, const Layer &layer) {
+/// `defaults` are the activations of one direction.
+Tensors lowerLayer(Node &node, int64_t gates, ArrayRef<StringRef> defaults) {
   GraphBuilder &builder = node.builder;
   StringRef direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
   int64_t directions = direction == "bidirectional" ? 2 : 1;
-  SmallVector<Activation> activations = readActivations(node, layer.activations, directions);
-  Tensors inputs = prepareInputs(node, layer, directions);
+  SmallVector<Activation> activations = readActivations(node, defaults, directions);
+  Tensors inputs = prepareInputs(node, gates, directions);
+  size_t states = gates == 4 ? 2 : 1;
 
   // The outputs of all times, then each last state, with a part for each direction.
-  std::vector<Tensors> parts(layer.states + 1);
+  std::vector<Tensors> parts(states + 1);
   for (int64_t number = 0; number < directions && !node.hasFailed(); ++number) {
     auto own = [&](size_t input) {
       return node.has(input) ? sliceAt(builder, inputs[input], 0, number) : Tensor();
     };
-    Cell cell{node, builder, inputs[2].shape[2],
-              ArrayRef(activations).drop_front(number * layer.activations.size()), own(2)};
-    cell.peepholes = own(7);
-    Tensor projected = sumOfProducts(builder, "tbk,nk->tbn", inputs[0], own(1));
-    if (Size rows = projected.shape[2]; node.has(3)) {
-      projected = plus(builder, projected, truncate(builder, own(3), 0, rows));
-      cell.recurrentBias = sliceAlong(builder, own(3), 0, rows, rows);
+    layers::Recurrence layer{.gates = dimensionsBelow(gates),
+                             .activations = llvm::to_vector<3>(
+                                 ArrayRef(activations).drop_front(number * defaults.size())),
+                             .inputWeights = own(1),
+                             .stateWeights = own(2),
+                             .peepholes = own(7),
+                             .lengths = node[4],
+                             .isBackward = direction == "reverse" || number == 1,
+                             .resetsLast = gates == 3 && node.flag("linear_before_reset"),
+                             .isCoupled = gates == 4 && node.flag("input_forget")};
+    if (Size rows = inputs[1].shape[1]; node.has(3)) {
+      layer.inputBias = truncate(builder, own(3), 0, rows);
+      layer.stateBias = sliceAlong(builder, own(3), 0, rows, rows);
     }
 
     Tensors initial;
-    for (size_t input = 5; input < 5 + layer.states; ++input)
+    for (size_t input = 5; input < 5 + states; ++input)
       initial.push_back(node.has(input) ? own(input)
-                                        : filled(builder, {projected.shape[1], cell.hidden},
-                                                 projected.element, 0));
-    Tensors results =
-        runThroughTime(cell, layer, projected, initial, direction == "reverse" || number == 1);
+                                        : filled(builder, {inputs[0].shape[1], inputs[2].shape[2]},
+                                                 inputs[0].element, 0));
+    Tensors results = recur(builder, layer, inputs[0], initial);
     for (auto [place, result] : llvm::enumerate(results))
       parts[(place + 1) % parts.size()].push_back(unsqueeze(builder, result, result.rank() - 2));
   }
@@ -334,14 +237,11 @@ Tensors lowerLinearAttention(Node &node) {
 
 constexpr Rule kRules[] = {
     {"GRU", "F3 F3 F3 F2? i1? F3?",
-     [](Node &node) { return lowerLayer(node, {3, 1, {"Sigmoid", "Tanh"}, stepGated}); }},
+     [](Node &node) { return lowerLayer(node, 3, {"Sigmoid", "Tanh"}); }},
     {"LSTM", "F3 F3 F3 F2? i1? F3? F3? F2?",
-     [](Node &node) {
-       return lowerLayer(node, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, stepLongShort});
-     }},
+     [](Node &node) { return lowerLayer(node, 4, {"Sigmoid", "Tanh", "Tanh"}); }},
     {"LinearAttention", "F3 F3 F3 f4? f3? f3?", lowerLinearAttention},
-    {"RNN", "F3 F3 F3 F2? i1? F3?",
-     [](Node &node) { return lowerLayer(node, {1, 1, {"Tanh"}, stepPlain}); }},
+    {"RNN", "F3 F3 F3 F2? i1? F3?", [](Node &node) { return lowerLayer(node, 1, {"Tanh"}); }},
 };
 
 } // namespace

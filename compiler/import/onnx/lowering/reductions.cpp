@@ -1,7 +1,7 @@
 // Reducing axes, finding extremes along them, and running totals.
+#include "compiler/import/builder/loops.h"
 #include "compiler/import/builder/ordered.h"
 #include "compiler/import/builder/padding.h"
-#include "compiler/import/onnx/lowering/loops.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>

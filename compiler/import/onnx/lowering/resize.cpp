@@ -1,12 +1,10 @@
-// Resizing, one axis at a time.
-//
-// Each position of the result has a place in the input, and is a weighted sum of the elements
-// around it. The places and weights of an axis are small tables in f64, which are constants unless
-// the sizes are dynamic.
+// The sizes of a resized tensor, and the places of its elements in the input.
 //
 // Where the last bit of a place decides between two elements, it is computed as ONNX Runtime does:
 // in f32, with the same roundings in the same order.
-#include "compiler/import/onnx/lowering/interpolation.h"
+#include "compiler/import/layers/resize.h"
+
+#include "compiler/import/onnx/lowering/node.h"
 
 #include <cmath>
 
@@ -15,8 +13,6 @@ using namespace mlir;
 namespace tegula::onnx {
 namespace {
 
-/// Sums of more terms than this are loops.
-constexpr int64_t kMostUnrolledTaps = 4;
 /// A place that is this close to halfway between two elements counts as a tie.
 constexpr double kTieWidth = 1e-6;
 
@@ -33,7 +29,7 @@ struct Options {
                      ? "outward"
                      : node.choice("nearest_mode",
                                    {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
-        cubicWeight(node.number("cubic_coeff_a", kCubicWeight)),
+        cubicWeight(node.number("cubic_coeff_a", layers::kCubicSlope)),
         outside(node.number("extrapolation_value", 0)), antialiases(node.flag("antialias")),
         excludesOutside(node.flag("exclude_outside")) {}
 
@@ -89,19 +85,7 @@ Scalar placeOf(GraphBuilder &builder, const Options &options, const Axis &axis, 
   return options.placing == "pytorch_half_pixel" ? select(isAlone, at, centered) : centered;
 }
 
-Size clampInto(Size index, Size size) {
-  return maximum(minimum(index, size - 1), 0);
-}
-
 Size nearestSource(GraphBuilder &builder, const Options &options, const Axis &axis, Size position) {
-  // Repeating each element is the common case, and is plain arithmetic on indices.
-  bool isPlain = options.placing == "asymmetric" &&
-                 (options.rounding == "floor" || options.rounding == "outward");
-  std::optional<Size> repeats = divideExactly(builder, axis.to, axis.from);
-  if (isPlain && repeats && repeats->isConstant() &&
-      constantAt(builder, axis.scale) == static_cast<double>(repeats->constant()))
-    return position / *repeats;
-
   Scalar place = placeOf(builder, options, axis, position, builder.getF32Type());
   Scalar below = roundDown(place);
   Scalar pastHalf = place - below - 0.5;
@@ -113,7 +97,7 @@ Size nearestSource(GraphBuilder &builder, const Options &options, const Axis &ax
     place = select(pastHalf < -kTieWidth, below, below + 1);
   else
     place = options.rounding == "floor" ? below : roundUp(place);
-  Size source = clampInto(toIndex(convert(place, builder.getI64Type())), axis.from);
+  Size source = toIndex(convert(place, builder.getI64Type()));
 
   // Only this placing moves the elements of an axis whose scale is 1.
   if (options.placing != "tf_half_pixel_for_nn")
@@ -121,84 +105,39 @@ Size nearestSource(GraphBuilder &builder, const Options &options, const Axis &ax
   return select(equal(extract(builder, axis.scale), 1), position, source);
 }
 
-/// Tables of (position, tap): the elements that a position is made of, and their weights.
-Tensors findTaps(GraphBuilder &builder, const Options &options, const Axis &axis, Type element) {
-  // To antialias, the kernel widens as the image shrinks.
-  double radius = options.mode == "cubic" ? 2 : 1;
-  auto narrowing = [&] {
-    Scalar one = builder.constant(axis.scale.element, 1);
-    return options.antialiases ? minimum(extract(builder, axis.scale), one) : one;
-  };
-  Size half =
-      computeInteger(builder, [&] { return clamp(roundUp(radius / narrowing()), 1, 1 << 30); });
-  half = maximum(half, 1);
+Tensor resizeAxis(GraphBuilder &builder, const Options &options, const Axis &axis,
+                  const Tensor &input) {
+  bool isNearest = options.mode == "nearest";
+  bool isPlain = isNearest && options.placing == "asymmetric" &&
+                 (options.rounding == "floor" || options.rounding == "outward");
+  std::optional<Size> repeats = divideExactly(builder, axis.to, axis.from);
+  if (isPlain && repeats && repeats->isConstant() &&
+      constantAt(builder, axis.scale) == static_cast<double>(repeats->constant()))
+    return layers::repeatEach(builder, input, axis.dimension, repeats->constant());
 
-  Tensors taps = mapMany(builder, {axis.to, half * 2}, {}, [&](Elements) -> Scalars {
-    Scalar place = placeOf(builder, options, axis, loopIndex(builder, 0), builder.getF64Type());
-    Scalar tap = roundDown(place) + numberOf(builder, loopIndex(builder, 1) + 1 - half, place.type);
-    Scalar distance = absolute(tap - place) * narrowing();
-    Scalar weight = options.mode == "cubic" ? cubicKernel(distance, options.cubicWeight)
-                                            : maximum(1 - distance, distance.constant(0));
-    Size source = toIndex(convert(tap, builder.getI64Type()));
-    if (options.excludesOutside)
-      weight = select(builder.isWithin(source, axis.from), weight, weight.constant(0));
-    return {numberOf(builder, clampInto(source, axis.from), builder.getI64Type()), weight};
+  Tensor places = generate(builder, axis.to, [&](const Sizes &at) {
+    return isNearest ? numberOf(builder, nearestSource(builder, options, axis, at[0]),
+                                builder.getI64Type())
+                     : placeOf(builder, options, axis, at[0], builder.getF64Type());
   });
-  if (options.antialiases || options.excludesOutside)
-    taps[1] = applyTo(builder, {taps[1], reduceOver(builder, Reduction::Sum, taps[1], 1)},
-                      [](Elements x) { return select(equal(x[1], 0), x[0], x[0] / x[1]); });
-  return {taps[0], convert(builder, taps[1], element)};
+  return layers::resizeAxis(builder, input, axis.dimension, places,
+                            {options.mode == "cubic", options.cubicWeight, options.excludesOutside,
+                             options.antialiases ? axis.scale : Tensor()});
 }
 
-Tensor interpolate(GraphBuilder &builder, const Options &options, const Axis &axis,
-                   const Tensor &input) {
-  Tensors taps = findTaps(builder, options, axis, input.element);
-  Shape shape = withSize(input.shape, axis.dimension, axis.to);
-  auto term = [&](const Sizes &position, Size tap) {
-    Sizes entry = {position[axis.dimension], tap};
-    Size source = toIndex(extract(builder, taps[0], entry));
-    return extract(builder, input, withSize(position, axis.dimension, source)) *
-           extract(builder, taps[1], entry);
-  };
-
-  Size count = taps[0].shape[1];
-  if (count.isConstant() && count.constant() <= kMostUnrolledTaps)
-    return generate(builder, shape, [&](const Sizes &position) {
-      Scalar sum = term(position, 0);
-      for (int64_t tap = 1; tap < count.constant(); ++tap)
-        sum = sum + term(position, tap);
-      return sum;
-    });
-  Shape loops = shape;
-  loops.push_back(count);
-  return reduce(builder, loops, extentsOf(builder, loops, input.rank()),
-                filled(builder, shape, input.element, 0), dimensionsBelow(input.rank()),
-                [&](Elements sum, Elements) {
-                  return Scalars{sum[0] + term(loopIndices(builder, input.rank()),
-                                               loopIndex(builder, input.rank()))};
-                })[0];
-}
-
-Tensor resize(GraphBuilder &builder, const Options &options, ArrayRef<Axis> axes,
+Tensor resize(GraphBuilder &builder, const Options &options, std::vector<Axis> axes,
               const Tensor &input) {
-  Tensor result = input;
-  if (options.mode == "nearest") {
-    Shape shape = input.shape;
-    for (const Axis &axis : axes)
-      shape[axis.dimension] = axis.to;
-    result = generate(builder, shape, [&](Sizes position) {
-      for (const Axis &axis : axes)
-        position[axis.dimension] = nearestSource(builder, options, axis, position[axis.dimension]);
-      return extract(builder, input, position);
-    });
-  } else {
-    bool isReal = hasKind(input.element, kFloat);
-    result = convert(builder, input, isReal ? widenedType(input.element) : builder.getF64Type());
-    for (const Axis &axis : axes)
-      result = interpolate(builder, options, axis, result);
+  // The last axis takes gathers, so it is resized while the image is at its smallest.
+  if (!axes.empty() && constantAt(builder, axes.front().scale).value_or(1) >= 1)
+    std::ranges::reverse(axes);
+  bool isReal = hasKind(input.element, kFloat);
+  Type real = isReal ? widenedType(input.element) : builder.getF64Type();
+  Tensor result = options.mode == "nearest" ? input : convert(builder, input, real);
+  for (const Axis &axis : axes)
+    result = resizeAxis(builder, options, axis, result);
+  if (result.element != input.element)
     result = map(builder, result,
                  [&](Scalar x) { return convert(isReal ? x : roundToEven(x), input.element); });
-  }
   if (!options.crops())
     return result;
 
@@ -327,9 +266,6 @@ Tensors lowerResize(Node &node) {
   if (!hasSizes || policy != "stretch")
     resetIdleScales(builder, axes);
   for (auto [number, axis] : llvm::zip(dimensionsBelow(count), axes)) {
-    if (!divideExactly(builder, axis.to, axis.from))
-      builder.check(builder.less(0, axis.from) | builder.equal(axis.to, 0),
-                    "there is no element to resize");
     if (options.crops()) {
       axis.regionStart = numberAt(builder, node[1], number);
       axis.regionEnd = numberAt(builder, node[1], count + number);

@@ -1,6 +1,6 @@
 // Reading images at places that are real numbers: grids, regions and deformed windows.
+#include "compiler/import/layers/resize.h"
 #include "compiler/import/onnx/lowering/convolution.h"
-#include "compiler/import/onnx/lowering/interpolation.h"
 
 using namespace mlir;
 
@@ -42,13 +42,13 @@ SmallVector<Tap> tapsAt(GraphBuilder &builder, const Sampler &sampler, Scalar pl
   for (int64_t step = 1 - reach; step <= (sampler.mode == "nearest" ? 0 : reach); ++step) {
     Scalar distance = absolute(place - base - static_cast<double>(step));
     Scalar weight = sampler.mode == "nearest" ? place.constant(1)
-                    : sampler.mode == "cubic" ? cubicKernel(distance, kCubicWeight)
+                    : sampler.mode == "cubic" ? layers::cubicKernel(distance)
                                               : 1 - distance;
     Size index = toIndex(convert(base, builder.getI32Type())) + step;
     Scalar exists =
         sampler.padding == "zeros" ? builder.isWithin(index, size) : builder.boolean(true);
     taps.push_back({sampler.padding == "reflection" ? reflectInto(sampler, index, size)
-                                                    : maximum(minimum(index, size - 1), 0),
+                                                    : clampInto(index, size),
                     weight, exists});
   }
   return taps;

@@ -1,7 +1,7 @@
 // Choosing elements by their values. Where the data decides a size, the host reads it back.
+#include "compiler/import/builder/loops.h"
 #include "compiler/import/builder/ordered.h"
 #include "compiler/import/builder/top_k.h"
-#include "compiler/import/onnx/lowering/loops.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
 #include <array>

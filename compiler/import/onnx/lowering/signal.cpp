@@ -1,8 +1,8 @@
 // Fourier transforms, windows and mel filters. ONNX keeps a complex number's parts along a last
 // axis.
 #include "compiler/import/builder/fourier.h"
+#include "compiler/import/builder/loops.h"
 #include "compiler/import/builder/padding.h"
-#include "compiler/import/onnx/lowering/loops.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>

@@ -1,7 +1,6 @@
 tegula_compiler_library(stablehlo_lowering
   SOURCES
     attributes.cpp
-    batch_norm.cpp
     bitcast.cpp
     broadcasting.cpp
     combiner.cpp
@@ -11,6 +10,7 @@ tegula_compiler_library(stablehlo_lowering
     elementwise.cpp
     fourier.cpp
     gather_scatter.cpp
+    layers.cpp
     linear_algebra.cpp
     lowering.cpp
     padding.cpp
@@ -27,4 +27,4 @@ tegula_compiler_library(stablehlo_lowering
     special_functions.cpp
     translator.cpp
     windows.cpp
-  DEPENDS tegula_import_builder tegula_stablehlo_special)
+  DEPENDS tegula_import_layers tegula_stablehlo_special)

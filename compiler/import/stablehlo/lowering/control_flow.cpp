@@ -1,5 +1,6 @@
 // Loops and branches on tensors. The host reads the one element that decides them.
-#include "compiler/import/builder/conversion.h"
+#include "compiler/import/builder/loops.h"
+#include "compiler/import/builder/operations.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 
 #include <mlir/Dialect/SCF/IR/SCF.h>
@@ -73,40 +74,31 @@ Tensors lowerWhile(const SourceOp &op) {
 
 /// Chooses among the regions from `first` up to `end` by bisection, so that a thousand cases do not
 /// nest a thousand deep. `isBelow` tells whether the chosen region comes before a given one.
-SmallVector<Value> chooseRegion(const SourceOp &op, unsigned first, unsigned end,
-                                function_ref<Scalar(unsigned)> isBelow) {
-  if (end - first == 1)
-    return asResults(op, op.translator.inlineRegion(*op.computation(first), {}));
-
-  unsigned middle = (first + end) / 2;
-  auto branch = scf::IfOp::create(op.builder, joinedTypes(op), isBelow(middle).value,
-                                  /*addThenBlock=*/false, /*addElseBlock=*/false);
-  fillRegion(op, branch.getThenRegion(), {}, [&](ValueRange) {
-    scf::YieldOp::create(op.builder, chooseRegion(op, first, middle, isBelow));
-  });
-  fillRegion(op, branch.getElseRegion(), {}, [&](ValueRange) {
-    scf::YieldOp::create(op.builder, chooseRegion(op, middle, end, isBelow));
-  });
-  return branch.getResults();
-}
-
-Tensors chooseAmongRegions(const SourceOp &op, function_ref<Scalar(unsigned)> isBelow) {
-  joinedTypes(op);
+Tensors chooseRegion(const SourceOp &op, unsigned first, unsigned end,
+                     function_ref<Scalar(unsigned)> isBelow) {
   if (op.builder.hasFailed())
     return {};
-  SmallVector<Value> results = chooseRegion(op, 0, op.source->getNumRegions(), isBelow);
-  return op.builder.hasFailed() ? Tensors() : asTensors(op, results);
+  if (end - first == 1) {
+    auto values = asResults(op, op.translator.inlineRegion(*op.computation(first), {}));
+    return op.builder.hasFailed() ? Tensors() : asTensors(op, values);
+  }
+
+  unsigned middle = (first + end) / 2;
+  return chooseBetween(
+      op.builder, isBelow(middle), [&] { return chooseRegion(op, first, middle, isBelow); },
+      [&] { return chooseRegion(op, middle, end, isBelow); });
 }
 
 Tensors lowerIf(const SourceOp &op) {
   Scalar condition = readSelector(op, op.operands[0], kBoolean);
-  return chooseAmongRegions(op, [&](unsigned) { return condition; });
+  return chooseRegion(op, 0, 2, [&](unsigned) { return condition; });
 }
 
 /// An index out of range, a negative one too, chooses the last region.
 Tensors lowerCase(const SourceOp &op) {
   Size index = toIndex(readSelector(op, op.operands[0], kInteger));
-  return chooseAmongRegions(op, [&](unsigned end) { return op.builder.isWithin(index, end); });
+  return chooseRegion(op, 0, op.source->getNumRegions(),
+                      [&](unsigned end) { return op.builder.isWithin(index, end); });
 }
 
 /// The body takes a slice of each input and the carried values. It returns a slice of each output,
@@ -114,32 +106,18 @@ Tensors lowerCase(const SourceOp &op) {
 Tensors scanStep(const SourceOp &op, ArrayRef<Tensor> inputs, const Tensors &state, size_t outputs,
                  int64_t axis, Size step) {
   GraphBuilder &builder = op.builder;
-  auto offsetsIn = [&](const Tensor &tensor) {
-    Sizes offsets(tensor.rank(), 0);
-    offsets[axis] = step;
-    return offsets;
-  };
-  auto sliceShape = [&](Shape shape) {
-    shape[axis] = 1;
-    return shape;
-  };
-  auto withoutAxis = [&](const Tensor &tensor) {
-    return pick(tensor.shape, dimensionsBelow(tensor.rank(), axis));
-  };
-
   Tensors arguments;
   for (const Tensor &input : inputs)
-    arguments.push_back(reshape(builder,
-                                slice(builder, input, offsetsIn(input), sliceShape(input.shape)),
-                                withoutAxis(input)));
+    arguments.push_back(sliceAt(builder, input, axis, step));
   llvm::append_range(arguments, ArrayRef(state).drop_front(outputs));
 
   Tensors next = op.translator.inlineRegion(*op.computation(), arguments);
   for (auto [output, part] : llvm::zip(ArrayRef(state).take_front(outputs), next)) {
-    builder.unify(part.shape, withoutAxis(output), "an output and its slice");
+    builder.unify(part.shape, pick(output.shape, dimensionsBelow(output.rank(), axis)),
+                  "an output and its slice");
     if (op.requireSameElement(output, part))
-      part = updateSlice(builder, output, reshape(builder, part, sliceShape(output.shape)),
-                         offsetsIn(output));
+      part = updateSlice(builder, output, reshape(builder, part, withSize(output.shape, axis, 1)),
+                         withSize(Sizes(output.rank(), 0), axis, step));
   }
   return next;
 }

@@ -106,7 +106,7 @@ const RuleTable &RuleTable::get() {
                            addPaddingRules,      addGatherScatterRules,   addContractionRules,
                            addConvolutionRules,  addReductionRules,       addWindowRules,
                            addSortingRules,      addControlFlowRules,     addFourierRules,
-                           addRandomRules,       addBatchNormRules,       addQuantizationRules,
+                           addRandomRules,       addLayerRules,           addQuantizationRules,
                            addSingleDeviceRules, addLinearAlgebraRules})
       addFamily(all);
     return all;

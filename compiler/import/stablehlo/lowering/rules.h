@@ -131,7 +131,7 @@ void addSortingRules(RuleTable &table);
 void addControlFlowRules(RuleTable &table);
 void addFourierRules(RuleTable &table);
 void addRandomRules(RuleTable &table);
-void addBatchNormRules(RuleTable &table);
+void addLayerRules(RuleTable &table);
 void addLinearAlgebraRules(RuleTable &table);
 void addQuantizationRules(RuleTable &table);
 void addSingleDeviceRules(RuleTable &table);

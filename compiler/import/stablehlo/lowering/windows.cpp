@@ -3,9 +3,8 @@
 
 #include "compiler/import/builder/constants.h"
 #include "compiler/import/builder/conversion.h"
+#include "compiler/import/builder/loops.h"
 #include "compiler/import/stablehlo/lowering/combiner.h"
-
-#include <mlir/Dialect/SCF/IR/SCF.h>
 
 using namespace mlir;
 
@@ -74,30 +73,6 @@ std::optional<int64_t> slidingDimension(const Windows &windows) {
   return found;
 }
 
-/// For dynamic sizes that may or may not turn out to describe a scan.
-Tensors scanIf(GraphBuilder &builder, Scalar isScan, const Pooling &pooling, int64_t dimension) {
-  Shape places = WindowNest(pooling.windows, pooling.shape).places;
-  Tensors results;
-  for (Type element : pooling.combiner.accumulators())
-    results.push_back(undefined(builder, places, element));
-  SmallVector<Value> like = valuesOf(results);
-  auto branch = scf::IfOp::create(builder, TypeRange(ValueRange(like)), isScan.value,
-                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
-
-  auto yield = [&](const Tensors &tensors) {
-    SmallVector<Value> values;
-    for (const Tensor &tensor : tensors)
-      values.push_back(reshape(builder, tensor, places).value);
-    scf::YieldOp::create(builder, values);
-  };
-  builder.inBlock(*branch.thenBlock(), [&] { yield(scanAlong(builder, pooling, dimension)); });
-  builder.inBlock(*branch.elseBlock(), [&] { yield(reduceEachWindow(builder, pooling)); });
-
-  for (auto [result, value] : llvm::zip(results, branch.getResults()))
-    result = reshape(builder, tensorOf(builder, value, result.element), places);
-  return results;
-}
-
 /// A cumulative sum arrives as a window as long as its dimension, which would take quadratic time.
 Tensors pool(GraphBuilder &builder, const Pooling &pooling) {
   std::optional<int64_t> dimension = slidingDimension(pooling.windows);
@@ -112,7 +87,14 @@ Tensors pool(GraphBuilder &builder, const Pooling &pooling) {
     return scanAlong(builder, pooling, *dimension);
   if (size.isConstant() || isScan.truth() == false)
     return reduceEachWindow(builder, pooling);
-  return scanIf(builder, isScan, pooling, *dimension);
+
+  // Dynamic sizes may or may not turn out to describe a scan.
+  Shape places = WindowNest(pooling.windows, pooling.shape).places;
+  auto scan = [&] {
+    return llvm::map_to_vector<2>(scanAlong(builder, pooling, *dimension),
+                                  [&](const Tensor &all) { return reshape(builder, all, places); });
+  };
+  return chooseBetween(builder, isScan, scan, [&] { return reduceEachWindow(builder, pooling); });
 }
 
 /// `lists` operands follow the inputs and their initial values.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tegula._torch import combine
-from tegula._torch.arrange import reshape
+from tegula._torch.arrange import overwrite, reshape, take
 from tegula._torch.builder import Operand, Tensor, TensorType
 from tegula._torch.rules.table import Op, rule, shape_of
 from tegula._torch.sizes import scalar_type
@@ -60,10 +60,20 @@ def _scan(
     sequences: Sequence[Tensor],
     fixed: Sequence[Any],
 ) -> list[Tensor]:
-    outputs = [op.builder.full(shape_of(x), 0, x.dtype) for x in op.results[len(initial) :]]
-    return combine.loop_over(
-        sequences, initial, outputs, lambda carried, rows: step(*carried, *rows, *fixed)
-    )
+    """A step returns the new carried tensors, and then a row of each output."""
+    count, length = len(initial), sequences[0].shape[0]
+
+    def body(row: Tensor, *state: Tensor) -> list[Tensor]:
+        results = step(*state[:count], *(take(each, 0, row) for each in sequences), *fixed)
+        filled = [
+            overwrite(output, reshape(part, (1, *output.shape[1:])), 0, row)
+            for output, part in zip(state[count:], results[count:], strict=True)
+        ]
+        return [row + 1, *results[:count], *filled]
+
+    outputs = [op.builder.full(shape_of(x), 0, x.dtype) for x in op.results[count:]]
+    first = op.builder.tensor(0, torch.int64)
+    return combine.loop([first, *initial, *outputs], lambda row, *_: [row < length], body)[1:]
 
 
 @rule("higher_order::map_impl")

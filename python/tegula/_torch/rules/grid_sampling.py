@@ -8,7 +8,6 @@ import torch
 from tegula._torch import arrange
 from tegula._torch.builder import Tensor
 from tegula._torch.combine import widen
-from tegula._torch.rules.resampling import cubic_weight
 from tegula._torch.rules.table import Op, rule
 from tegula._torch.spelling import Size
 
@@ -27,6 +26,13 @@ def _padded(places: Tensor, size: Tensor, padding: int, aligns_corners: bool) ->
     return (places > 0).select(places, 0).at_most(size - 1)
 
 
+def _cubic_weight(distance: Tensor) -> Tensor:
+    """Keys' kernel."""
+    near = (1.25 * distance - 2.25) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * -0.75
+    return (distance < 1).select(near, (distance < 2).select(far, 0))
+
+
 def _taps(
     grid: Tensor, length: Size, mode: int, padding: int, aligns_corners: bool
 ) -> list[tuple[Tensor, Tensor | None]]:
@@ -42,7 +48,7 @@ def _taps(
     if mode == _BILINEAR:
         return [(whole, 1 - (places - whole)), (whole + 1, places - whole)]
     distances = {tap: (places - whole - tap).apply("abs") for tap in range(-1, 3)}
-    return [(padded(whole + tap), cubic_weight(d, -0.75)) for tap, d in distances.items()]
+    return [(padded(whole + tap), _cubic_weight(d)) for tap, d in distances.items()]
 
 
 @rule("grid_sampler_2d")

@@ -1,22 +1,12 @@
 """Matrix products and attention. Operands keep their ranks, so no reshape stands between them."""
 
-import math
 from typing import Any
 
-import torch
-
-from tegula._torch.arrange import reshape, transpose
+from tegula._torch.arrange import transpose
 from tegula._torch.builder import Operand, Tensor, common_shape
 from tegula._torch.combine import SUM, dot, reduce, widen
-from tegula._torch.rules.normalization import softmax
 from tegula._torch.rules.table import Op, rule
 from tegula._torch.spelling import UnsupportedError
-
-
-def _batched_product(left: Tensor, right: Tensor, right_summed: int = -2) -> Tensor:
-    batch = common_shape([left.shape[:-2], right.shape[:-2]])
-    left, right = (x.broadcast((*batch, *x.shape[-2:])) for x in (left, right))
-    return dot(left, right, (left.rank - 1, right.rank + right_summed), len(batch))
 
 
 @rule("matmul mm bmm mv dot _int_mm")
@@ -25,7 +15,9 @@ def _matmul(op: Op, left: Tensor, right: Tensor) -> Tensor:
     if right.rank <= 2:
         return dot(left, right, (left.rank - 1, 0))
     if left.rank > 2:
-        return _batched_product(left, right)
+        batch = common_shape([left.shape[:-2], right.shape[:-2]])
+        left, right = (x.broadcast((*batch, *x.shape[-2:])) for x in (left, right))
+        return dot(left, right, (left.rank - 1, right.rank - 2), len(batch))
 
     # The one matrix or vector on the left is shared by the whole batch.
     product = dot(right, left, (right.rank - 2, left.rank - 1))
@@ -33,12 +25,10 @@ def _matmul(op: Op, left: Tensor, right: Tensor) -> Tensor:
     return transpose(product, [*range(last - 1), last, last - 1]) if left.rank == 2 else product
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    product = dot(x, weight, (x.rank - 1, weight.rank - 1))
+@rule("linear")
+def _linear(op: Op, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = dot(op.exact(x), op.exact(weight), (x.rank - 1, weight.rank - 1))
     return product if bias is None else product + bias.to(product.dtype)
-
-
-rule("linear")(lambda op, x, weight, bias: linear(op.exact(x), op.exact(weight), bias))
 
 
 def _add_scaled(op: Op, addend: Tensor, product: Tensor, beta: Operand, alpha: Operand) -> Tensor:
@@ -70,13 +60,6 @@ def _bilinear(op: Op, left: Tensor, right: Tensor, weight: Tensor, bias: Tensor 
     return product if bias is None else product + widen(bias)
 
 
-def _repeat_heads(x: Tensor, queries: Tensor) -> Tensor:
-    *batch, heads, length, width = x.shape
-    grouped = (*batch, heads, queries.shape[-3] // heads, length, width)
-    repeated = x.broadcast(grouped, [*range(x.rank - 2), x.rank - 1, x.rank])
-    return reshape(repeated, (*batch, queries.shape[-3], length, width))
-
-
 @rule("scaled_dot_product_attention")
 def _attention(
     op: Op,
@@ -92,25 +75,18 @@ def _attention(
     """A query that may see no key gets zeros, as in PyTorch."""
     if dropout != 0:
         raise UnsupportedError("dropout is for training; call the module's eval() first")
-    if enable_gqa:
-        keys, values = _repeat_heads(keys, queries), _repeat_heads(values, queries)
-    if scale is None:
-        scale = op.builder.tensor(queries.shape[-1], torch.float64).apply("rsqrt")
-
-    scores = _batched_product(queries, keys, -1) * op.working(scale)
-    if is_causal:
-        square = scores.shape[-2:]
-        is_visible = op.builder.iota(square, 1, torch.int32) <= op.builder.iota(
-            square, 0, torch.int32
-        )
-        scores = is_visible.select(scores, -math.inf)
-    if mask is not None and mask.dtype == torch.bool:
-        scores = mask.select(scores, -math.inf)
-    elif mask is not None:
-        scores += op.working(mask)
-
-    weights = softmax(scores, [scores.rank - 1], is_safe=mask is not None)
-    return _batched_product(weights, widen(values))
+    own = 3 if enable_gqa else 2
+    batch = common_shape([x.shape[:-own] for x in (queries, keys, values)])
+    return op.builder.layer(
+        "attention",
+        [x.broadcast((*batch, *x.shape[-own:])) for x in (queries, keys, values)],
+        [(op.shape, op.dtype)],
+        scale=None if scale is None else op.working(scale),
+        mask=mask,
+        is_causal=is_causal,
+        shares_heads=enable_gqa,
+        allows_empty_rows=True,
+    )[0]
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")

@@ -1,6 +1,6 @@
-"""`interpolate`, one dimension at a time."""
+"""`interpolate`: the places that eager PyTorch reads, for the compiler's resizing layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,10 +8,9 @@ from typing import Any
 import sympy
 import torch
 
-from tegula._torch import arrange
-from tegula._torch.arrange import along, replaced, take
+from tegula._torch.arrange import replaced
 from tegula._torch.builder import Tensor, elementwise
-from tegula._torch.combine import SUM, dot, reduce, spread, widen
+from tegula._torch.combine import widen
 from tegula._torch.rules.table import Op, rule
 from tegula._torch.sizes import simplest
 from tegula._torch.spelling import Size, UnsupportedError, is_static
@@ -45,11 +44,10 @@ class _Axis:
         places, step = self.x.builder.iota([self.count], 0, self.x.dtype), self.step(self.x.dtype)
         return places * step if self.aligns_corners else (places + 0.5) * step - 0.5
 
-    def blend(self, first: Tensor, weights: Sequence[Tensor]) -> Tensor:
-        """Weighs neighbouring elements. Those past an edge are the one at the edge."""
-        parts = [take(self.x, self.dimension, first + tap) for tap in range(len(weights))]
-        terms = [x * along(w, self.dimension, x) for x, w in zip(parts, weights, strict=True)]
-        return sum(terms[1:], terms[0])
+    def resized(self, name: str, *places: Tensor, **fields: Any) -> Tensor:
+        x, shape = self.x, replaced(self.x.shape, self.dimension, self.count)
+        fields["dimension"] = self.dimension
+        return x.builder.layer(name, [x, *places], [(shape, x.dtype)], **fields)[0]
 
 
 def _rounded_quotient(top: Tensor, bottom: Tensor) -> Tensor:
@@ -106,15 +104,13 @@ def _sources_by_row(axis: _Axis, is_centred: bool) -> Tensor:
 
 def _nearest(is_centred: bool, axis: _Axis) -> Tensor:
     """Eager PyTorch has two kernels, which round differently."""
-    x, dimension = axis.x, axis.dimension
     for times in (1, 2, 4, 8):
         if axis.count == axis.length * times and axis.factor in (None, times):
-            repeated = replaced(x.shape, dimension, axis.length, times)
-            x = x.broadcast(repeated, arrange.others(x.rank + 1, [dimension + 1]))
-            return arrange.reshape(x, replaced(axis.x.shape, dimension, axis.count))
+            return axis.resized("repeat", times=times)
 
     choices = _sources_by_pixel(axis, is_centred), _sources_by_row(axis, is_centred)
-    return take(x, dimension, x.builder.tensor(axis.is_by_pixel, torch.bool).select(*choices))
+    is_by_pixel = axis.x.builder.tensor(axis.is_by_pixel, torch.bool)
+    return axis.resized("resize", is_by_pixel.select(*choices))
 
 
 def _is_by_pixel(op: Op) -> Any:
@@ -136,36 +132,17 @@ def _linear(axis: _Axis) -> Tensor:
     if axis.count == axis.length:
         return axis.x
     places = axis.x.builder.iota([axis.count], 0, axis.x.dtype)
-    sources = _unless_as_long(axis, places, axis.sources().at_least(0))
-    whole = sources.apply("floor")
-    return axis.blend(whole.to(torch.int64), [1 - (sources - whole), sources - whole])
+    return axis.resized("resize", _unless_as_long(axis, places, axis.sources().at_least(0)))
 
 
-def cubic_weight(distance: Tensor, sharpness: float) -> Tensor:
-    """Keys' kernel."""
-    near = ((sharpness + 2) * distance - (sharpness + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * sharpness
-    return (distance < 1).select(near, (distance < 2).select(far, 0))
-
-
-def _cubic(axis: _Axis) -> Tensor:
-    sources = axis.sources()
-    whole = sources.apply("floor")
-    distances = [(sources - whole - tap).apply("abs") for tap in range(-1, 3)]
-    return axis.blend(whole.to(torch.int64) - 1, [cubic_weight(d, -0.75) for d in distances])
-
-
-def _antialiased(weigh: Callable[[Tensor], Tensor], axis: _Axis) -> Tensor:
-    """In shrinking, the kernel widens to cover the input. Its weights make one matrix."""
-    x, shape = axis.x, (axis.count, axis.length)
-    if is_static(shape) and axis.count == axis.length:
+def _antialiased(cubic_slope: float | None, axis: _Axis) -> Tensor:
+    x = axis.x
+    if is_static([axis.count, axis.length]) and axis.count == axis.length:
         return x
     step = _unless_as_long(axis, x.builder.tensor(1, x.dtype), axis.step(x.dtype))
-    centres = (x.builder.iota(shape, 0, x.dtype) + 0.5) * step
-    distances = (x.builder.iota(shape, 1, x.dtype) + 0.5 - centres).apply("abs")
-    weights = weigh(distances / step.at_least(1))
-    weights /= spread(reduce(weights, SUM, [1]), [1], weights)
-    return arrange.move(dot(x, weights, (axis.dimension, 1)), [x.rank - 1], axis.dimension)
+    places = (x.builder.iota([axis.count], 0, x.dtype) + 0.5) * step - 0.5
+    fields = {"cubic_slope": cubic_slope, "excludes_outside": True}
+    return axis.resized("resize", places, scale=1 / step, **fields)
 
 
 def _resample(method: Callable[[_Axis], Tensor], op: Op, x: Tensor, _: Any, *rest: Any) -> Tensor:
@@ -180,7 +157,9 @@ def _resample(method: Callable[[_Axis], Tensor], op: Op, x: Tensor, _: Any, *res
         factors = factors[0] or [None] * (x.rank - 2)
     for size in (*x.shape[2:], *op.shape[2:]):
         op.builder.require(sympy.Gt(size, 0), "an image or its result is empty")
-    for dimension, factor in reversed(list(enumerate(factors, 2))):
+    # The last dimension takes gathers, so it is resized while the image is at its smallest.
+    shrinks = is_static([op.shape[2], x.shape[2]]) and op.shape[2] < x.shape[2]
+    for dimension, factor in sorted(enumerate(factors, 2), reverse=not shrinks):
         x = method(
             _Axis(x, dimension, op.shape[dimension], factor, aligns_corners, _is_by_pixel(op))
         )
@@ -193,9 +172,9 @@ _METHODS: dict[str, Callable[[_Axis], Tensor]] = {
         _nearest, True
     ),
     "upsample_linear1d upsample_bilinear2d upsample_trilinear3d": _linear,
-    "upsample_bicubic2d": _cubic,
-    "_upsample_bilinear2d_aa": partial(_antialiased, lambda d: (1 - d).at_least(0)),
-    "_upsample_bicubic2d_aa": partial(_antialiased, lambda d: cubic_weight(d, -0.5)),
+    "upsample_bicubic2d": lambda axis: axis.resized("resize", axis.sources(), cubic_slope=-0.75),
+    "_upsample_bilinear2d_aa": partial(_antialiased, None),
+    "_upsample_bicubic2d_aa": partial(_antialiased, -0.5),
 }
 
 for _names, _method in _METHODS.items():

@@ -5,6 +5,8 @@ filled in. It returns one tensor or a list, with None for a result that it canno
 converts each to the element type and the shape that PyTorch has worked out, so a rule may leave its
 result in the working type, or without the dimensions that `keepdim` keeps.
 
+Softmax, attention, norms, recurrent layers and resizing are only named, with `Builder.layer`.
+
 An op that has no rule is decomposed by PyTorch, if it knows how, into ones that have.
 """
 

@@ -1,8 +1,9 @@
-#include "compiler/import/onnx/lowering/operations.h"
+#include "compiler/import/builder/operations.h"
 
 #include "compiler/import/builder/contractions.h"
 #include "compiler/import/builder/padding.h"
 
+#include <mlir/Dialect/Complex/IR/Complex.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 
 #include <cmath>
@@ -10,7 +11,7 @@
 
 using namespace mlir;
 
-namespace tegula::onnx {
+namespace tegula::building {
 namespace {
 
 Tensor mapBroadcast(GraphBuilder &builder, ArrayRef<Size> shape, ArrayRef<Tensor> tensors,
@@ -36,7 +37,7 @@ Scalar squareRoot(Scalar number) {
 }
 
 Scalar hyperbolicTangent(Scalar number) {
-  return compute<math::TanhOp>(number);
+  return number.is(kComplex) ? compute<complex::TanhOp>(number) : compute<math::TanhOp>(number);
 }
 
 Scalar roundDown(Scalar number) {
@@ -112,7 +113,7 @@ Tensor applyTo(GraphBuilder &builder, ArrayRef<Tensor> tensors,
   return mapBroadcast(builder, tensors[0].shape, tensors, [&](Elements given) {
     Scalars wide;
     for (Scalar each : given)
-      wide.push_back(each.is(kFloat) ? convert(each, widenedType(element)) : each);
+      wide.push_back(each.is(kInexact) ? convert(each, widenedType(element)) : each);
     return convert(formula(wide), element);
   });
 }
@@ -121,6 +122,10 @@ Tensor plus(GraphBuilder &builder, const Tensor &tensor, const Tensor &other) {
   if (!other.value)
     return tensor;
   return applyTo(builder, {tensor, other}, [](Elements x) { return x[0] + x[1]; });
+}
+
+Tensor minus(GraphBuilder &builder, const Tensor &tensor, const Tensor &other) {
+  return applyTo(builder, {tensor, other}, [](Elements x) { return x[0] - x[1]; });
 }
 
 Tensor times(GraphBuilder &builder, const Tensor &tensor, const Tensor &other) {
@@ -191,6 +196,10 @@ Tensor meanOver(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> a
              [&](Scalar sum) { return sum / numberOf(builder, count, sum.type); });
 }
 
+Dimensions axesFrom(int64_t first, int64_t rank) {
+  return dimensionsBelow(rank, dimensionsBelow(first));
+}
+
 Tensor squeeze(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> axes) {
   return reshape(builder, tensor, pick(tensor.shape, dimensionsBelow(tensor.rank(), axes)));
 }
@@ -256,8 +265,7 @@ void checkIndices(GraphBuilder &builder, const Tensor &indices, Size lowest, Siz
 
 // The check has run by now. The clamp is for those who move or repeat a loop nest without it.
 Size positionOf(Scalar index, Size size) {
-  Size position = fromEnd(*index.builder, toIndex(index), size);
-  return maximum(minimum(position, size - 1), 0);
+  return clampInto(fromEnd(*index.builder, toIndex(index), size), size);
 }
 
 Tensor gather(GraphBuilder &builder, const Tensor &data, const Tensor &indices, int64_t axis) {
@@ -313,4 +321,4 @@ Tensor sumOfProducts(GraphBuilder &builder, StringRef formula, const Tensor &lef
                   element ? element : left.element);
 }
 
-} // namespace tegula::onnx
+} // namespace tegula::building

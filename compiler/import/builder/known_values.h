@@ -10,9 +10,7 @@
 
 #include <optional>
 
-namespace tegula::onnx {
-
-using namespace building;
+namespace tegula::building {
 
 /// An element of a tensor of integers or booleans, by its row-major number. One that depends on
 /// data is read from the tensor when the program runs. Sizes are taken not to wrap.
@@ -28,4 +26,4 @@ Size computeInteger(GraphBuilder &builder, llvm::function_ref<Scalar()> formula)
 /// A vector of int64.
 Tensor vectorOf(GraphBuilder &builder, llvm::ArrayRef<Size> elements);
 
-} // namespace tegula::onnx
+} // namespace tegula::building

@@ -1,7 +1,7 @@
-#include "compiler/import/onnx/lowering/known_values.h"
+#include "compiler/import/builder/known_values.h"
 
 #include "compiler/import/builder/conversion.h"
-#include "compiler/import/onnx/lowering/sizes.h"
+#include "compiler/import/builder/known_sizes.h"
 #include "compiler/ir/dialect/ops.h"
 
 #include <llvm/Support/SaveAndRestore.h>
@@ -17,7 +17,7 @@
 
 using namespace mlir;
 
-namespace tegula::onnx {
+namespace tegula::building {
 namespace {
 
 // Past these an element is read from its tensor, which is as right.
@@ -393,4 +393,4 @@ Tensor vectorOf(GraphBuilder &builder, ArrayRef<Size> elements) {
   });
 }
 
-} // namespace tegula::onnx
+} // namespace tegula::building

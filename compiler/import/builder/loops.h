@@ -9,9 +9,7 @@
 
 #include <optional>
 
-namespace tegula::onnx {
-
-using namespace building;
+namespace tegula::building {
 
 /// Only the side that is taken runs, and for a constant condition only that one is built.
 Tensors chooseBetween(GraphBuilder &builder, Scalar condition, llvm::function_ref<Tensors()> ifTrue,
@@ -31,4 +29,4 @@ using Step = llvm::function_ref<Tensors(Size, const Tensors &)>;
 Tensors iterate(GraphBuilder &builder, std::optional<Size> count, const Tensors &state, Step step,
                 bool isConditional = false);
 
-} // namespace tegula::onnx
+} // namespace tegula::building

@@ -1,12 +1,12 @@
-#include "compiler/import/onnx/lowering/loops.h"
+#include "compiler/import/builder/loops.h"
 
-#include "compiler/import/onnx/lowering/operations.h"
+#include "compiler/import/builder/operations.h"
 
 #include <mlir/Dialect/SCF/IR/SCF.h>
 
 using namespace mlir;
 
-namespace tegula::onnx {
+namespace tegula::building {
 namespace {
 
 /// The sets of axes are built one by one, and rank 8 has up to 70 of a kind.
@@ -293,4 +293,4 @@ Tensors iterate(GraphBuilder &builder, std::optional<Size> count, const Tensors 
   return builder.hasFailed() ? Tensors() : Loop(builder, count, state, isConditional).build(step);
 }
 
-} // namespace tegula::onnx
+} // namespace tegula::building

@@ -1,18 +1,17 @@
 // What can be told about sizes before the program runs.
 //
-// ONNX spells a shape with conventions: a negative position counts from the end, -1 is whatever is
-// left, and a size of 1 may be repeated. Taken literally each would be a choice made at run time,
-// and after a few of them no two sizes would be known equal. But most sizes are sums and products
-// of others, and cannot be negative, which is enough to decide nearly all of these choices now.
+// A model spells a shape with conventions: a negative position counts from the end, -1 is whatever
+// is left, and a size of 1 may be repeated. Taken literally each would be a choice made at run
+// time, and after a few of them no two sizes would be known equal. But most sizes are sums and
+// products of others, and cannot be negative, which is enough to decide nearly all of these choices
+// now.
 #pragma once
 
 #include "compiler/import/builder/tensor.h"
 
 #include <optional>
 
-namespace tegula::onnx {
-
-using namespace building;
+namespace tegula::building {
 
 /// The negation of a boolean, which stays a constant if it was one.
 Scalar isNot(Scalar truth);
@@ -25,6 +24,8 @@ Scalar isNegative(GraphBuilder &builder, Size index);
 void checkSize(GraphBuilder &builder, Size size);
 /// A position in which a negative number counts from the end.
 Size fromEnd(GraphBuilder &builder, Size position, Size size);
+/// The nearest position that a size has.
+Size clampInto(Size position, Size size);
 
 /// The quotient, if the factors of the divisor are among those of the dividend.
 std::optional<Size> divideExactly(GraphBuilder &builder, Size dividend, Size divisor);
@@ -48,4 +49,4 @@ std::optional<Dimensions> asConstants(llvm::ArrayRef<Size> indices);
 /// A shape with one size replaced.
 Shape withSize(Shape shape, int64_t dimension, Size size);
 
-} // namespace tegula::onnx
+} // namespace tegula::building

@@ -1,4 +1,4 @@
-#include "compiler/import/onnx/lowering/sizes.h"
+#include "compiler/import/builder/known_sizes.h"
 
 #include "compiler/import/builder/broadcasting.h"
 
@@ -8,7 +8,7 @@
 
 using namespace mlir;
 
-namespace tegula::onnx {
+namespace tegula::building {
 namespace {
 
 /// How many ops deep a size is looked into.
@@ -97,6 +97,10 @@ void checkSize(GraphBuilder &builder, Size size) {
 Size fromEnd(GraphBuilder &builder, Size position, Size size) {
   return isNonNegative(position) ? position
                                  : select(builder.less(position, 0), size + position, position);
+}
+
+Size clampInto(Size position, Size size) {
+  return maximum(minimum(position, size - 1), 0);
 }
 
 std::optional<Size> divideExactly(GraphBuilder &builder, Size dividend, Size divisor) {
@@ -190,4 +194,4 @@ Shape withSize(Shape shape, int64_t dimension, Size size) {
   return shape;
 }
 
-} // namespace tegula::onnx
+} // namespace tegula::building
