@@ -1,6 +1,8 @@
 """The kernels that exist for speed alone give what the plain program means."""
 
+import ctypes
 import json
+import mmap
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 
 from harness import assert_matches, check_against_jax, compile_program, export, tegula
+from tegula import load
 
 
 def normal(rng, *shape):
@@ -84,19 +87,40 @@ def test_attention_keeps_the_meaning_of_a_row_that_is_all_masked(tmp_path, rng, 
     check_against_jax(tmp_path, attend, *arrays, tolerance=1e-4)
 
 
+def untouched(shape):
+    """Zeros whose pages are mapped only once they are read or written."""
+    memory = mmap.mmap(-1, 4 * np.prod(shape))
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, np.float32).reshape(shape)
+
+
+def was_touched(array):
+    """Of the page where the array starts."""
+    page, state = array.ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE, ctypes.c_ubyte()
+    assert ctypes.CDLL(None).mincore(ctypes.c_void_p(page), 1, ctypes.byref(state)) == 0
+    return bool(state.value & 1)
+
+
 @pytest.mark.parametrize("masked", [-np.inf, np.finfo(np.float32).min, -3.0])
 def test_skipping_hidden_keys_changes_no_result(tmp_path, rng, masked):
     def attend(q, k, v, hidden):
         return jax.nn.softmax(jnp.where(hidden, masked, jnp.tanh(q @ k.swapaxes(1, 2)))) @ v
 
-    q, k, v = normal(rng, 6, 70, 8), normal(rng, 6, 203, 8), normal(rng, 6, 203, 20)
+    q, k, v = normal(rng, 6, 70, 64) / 4, normal(rng, 6, 203, 64), normal(rng, 6, 203, 20)
     hidden = np.arange(203) >= rng.integers(1, 70, (6, 70, 1))
     hidden[0, 5] = True
     hidden[1, 69, 202] = False
     k[2, 150] = np.nan
     v[3, 202, 19], v[4, 140, 0] = np.inf, np.nan
     assert "@attention" in dispatched(tmp_path, attend, q, k, v, hidden)
-    check_against_jax(tmp_path, attend, q, k, v, hidden, tolerance=1e-4)
+    (result,) = check_against_jax(tmp_path, attend, q, k, v, hidden, tolerance=1e-4)
+
+    # Of the late keys, only those of the second head are seen by some query, and so read at all.
+    watched = untouched(k.shape)
+    watched[:, :70], watched[1, 202] = k[:, :70], k[1, 202]
+    again = load(tmp_path / "program.tgm", threads=1)(q, watched, v, hidden)
+    np.testing.assert_array_equal(again, result)
+    assert [was_touched(keys[165]) for keys in watched] == [False, True, False, False, False, False]
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])

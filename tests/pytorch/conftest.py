@@ -1,6 +1,7 @@
 """These tests need PyTorch, so they run in the peers' environment: `make test-pytorch`."""
 
 import gc
+import subprocess
 import tomllib
 from importlib.metadata import EntryPoint
 from pathlib import Path
@@ -9,7 +10,14 @@ import pytest
 import torch
 
 
+def current_commit():
+    """Empty outside a checkout."""
+    command = ["git", "-C", Path(__file__).parent, "rev-parse", "HEAD"]
+    return subprocess.run(command, capture_output=True, text=True).stdout[:12]
+
+
 def pytest_addoption(parser):
+    parser.addoption("--sample", default=current_commit(), help="seeds the choice of operators")
     parser.addoption("--all", action="store_true", help="run the long suites whole, not a sample")
 
 
@@ -20,6 +28,11 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("all"):
         items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("all"):
+        terminalreporter.line(f"The same operators run with --sample={config.getoption('sample')}")
 
 
 def pytest_collection_finish():

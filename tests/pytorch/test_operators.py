@@ -1,9 +1,11 @@
 """PyTorch's own catalogue of its operators (OpInfo), with a seeded choice of their sample inputs.
 
-An operator either matches eager PyTorch or is listed in refused.txt, and is then refused.
+An operator either matches eager PyTorch or is listed in refused.txt, and is then refused for the
+reason that is given there. Without --all, the commit decides which operators run.
 """
 
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -32,7 +34,10 @@ OPERATORS = {
     if op.supported_dtypes("cpu") & {torch.float32, *OTHER_TYPES}
     and not op.full_name.startswith(tuple(LEFT_OUT.split()))
 }
-REFUSED = set(Path(__file__).with_name("refused.txt").read_text().split())
+REFUSED = dict(
+    line.split(maxsplit=1)
+    for line in Path(__file__).with_name("refused.txt").read_text().splitlines()
+)
 
 # Only this result is defined. The others choose among equal elements, or among signs.
 DEFINED_RESULT = dict.fromkeys(["sort", "topk", "kthvalue", "median", "nanmedian"], 0)
@@ -51,7 +56,7 @@ TYPES_LEFT_OUT = {
 def pytest_generate_tests(metafunc):
     names = sorted(OPERATORS)
     if not metafunc.config.getoption("all"):
-        names = random.Random(SEED).sample(names, SAMPLED_OPERATORS)
+        names = random.Random(metafunc.config.getoption("sample")).sample(names, SAMPLED_OPERATORS)
     metafunc.parametrize("name", names)
 
 
@@ -92,7 +97,7 @@ def all_calls_of(op):
 def test_operator(name):
     function, tensors = all_calls_of(OPERATORS[name])
     if name in REFUSED:
-        with pytest.raises(tegula.InputError):
+        with pytest.raises(tegula.InputError, match=re.escape(REFUSED[name])):
             compile_(function, *tensors)
         return
     expected = function(*tensors)
