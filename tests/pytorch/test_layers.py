@@ -36,7 +36,7 @@ def test_attention_is_one_kernel_that_defers_its_division(tmp_path, kind, dtype)
     check(Lambda(attend), tuple(args))
 
 
-def test_both_products_of_narrow_attention_take_tensor_cores(tmp_path):
+def test_narrow_attention_keeps_narrow_operands_for_both_products(tmp_path):
     args = torch.randn(3, 1, 2, 64, 64).bfloat16()
     model = exported(tmp_path, F.scaled_dot_product_attention, *args)
     text = tegula("compile", model, "--compile-to=dispatched", "-o", "-").stdout
@@ -44,6 +44,7 @@ def test_both_products_of_narrow_attention_take_tensor_cores(tmp_path):
         r"\^bb0\(%\w+: (\w+), %\w+: (\w+), %\w+: f32\):\s+%\w+ = arith.extf", text
     )
     assert products == [("bf16", "bf16")] * 2
+    assert "no fault" in tegula("verify", model).stdout  # A CPU leaves out the weights' rounding.
 
 
 ROWS, IMAGE, HEADS, VECTOR = (6, 40), (2, 40, 9, 12), (1, 2, 100, 16), (40,)

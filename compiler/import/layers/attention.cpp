@@ -88,10 +88,10 @@ Tensor scoreKeys(GraphBuilder &builder, const Attention &attention) {
 // Narrow values get weights of their own type, so that matrix units can take the product. That
 // rounding is only for speed, and its flag lets a kernel leave it out.
 Tensor mixValues(GraphBuilder &builder, const Attention &attention, const Tensor &weights) {
-  Type element = attention.values.element;
+  Type element = attention.queries.element;
   Tensor factors =
       weights.element == element ? weights : convert(builder, weights, widenedType(element));
-  if (bitWidth(element) == 16 && factors.element != element)
+  if (bitWidth(element) == 16 && element == attention.values.element && factors.element != element)
     factors = map(builder, factors, [&](Scalar weight) {
       auto rounding = arith::TruncFOp::create(builder, element, weight.value);
       rounding.setFastmath(arith::FastMathFlags::contract);

@@ -224,10 +224,15 @@ bool isNormal(double x, const FloatFormat &format) {
   return std::isfinite(x) && std::abs(x) >= format.smallestNormal();
 }
 
+/// A kernel may leave out a rounding that has the flag `contract`.
 ScalarFunction convert(const ScalarOp &op) {
   bool isWidening = isa<arith::ExtFOp>(op.op) && op.to.bits() >= 32;
-  return lanewise([isWidening, format = &op.to.format(), model = op.model](const Number &x) {
-    return isWidening ? x : format->result(x.real, x.error, kExact, model);
+  auto rounding = dyn_cast<arith::TruncFOp>(op.op);
+  bool isOptional = rounding && rounding.getFastmath() == arith::FastMathFlags::contract;
+  return lanewise([=, format = &op.to.format(), model = op.model](const Number &x) {
+    double step = format->unit() * std::max(std::abs(x.real), format->smallestNormal());
+    return isWidening ? x
+                      : format->result(x.real, x.error + (isOptional ? step : 0), kExact, model);
   });
 }
 
