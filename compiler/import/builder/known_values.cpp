@@ -42,7 +42,8 @@ Attribute constantIn(Known known) {
 
 class Evaluator {
 public:
-  explicit Evaluator(GraphBuilder &builder) : builder_(builder) {}
+  explicit Evaluator(GraphBuilder &builder, bool hasOnlySizes = false)
+      : builder_(builder), hasOnlySizes_(hasOnlySizes) {}
 
   Known element(Value tensor, int64_t number) {
     auto type = cast<RankedTensorType>(tensor.getType());
@@ -51,7 +52,23 @@ public:
     if (auto known = elements_.find({tensor, number}); known != elements_.end())
       return known->second;
     Known known = lookInto(tensor, number);
+
+    // The host reads an argument as cheaply as a kernel would.
+    Type integer = type.getElementType();
+    if (!known && (hasOnlySizes_ ? integer.isInteger(64) || integer.isInteger(32)
+                                 : integer.isInteger(64) && isa<BlockArgument>(tensor)))
+      known = read(tensorOf(builder_, tensor, integer), number).value();
     return elements_[{tensor, number}] = known;
+  }
+
+  /// Any element of integers, which is read when the program runs if it is not known now.
+  Size integer(Tensor tensor, int64_t number) {
+    if (!hasKind(tensor.element, kSigned) || bitWidth(tensor.element) < 32)
+      tensor = map(builder_, tensor, [&](Scalar element) {
+        return convert(builder_.scalar(toIndex(element)), builder_.getI64Type());
+      });
+    std::optional<Size> known = indexIn(element(tensor.value, number));
+    return known ? *known : builder_.resolve(read(tensor, number));
   }
 
   /// As in Size, the lowest integer is left out.
@@ -74,6 +91,13 @@ public:
   }
 
 private:
+  Size read(const Tensor &tensor, int64_t number) {
+    Attribute key = builder_.getIndexAttr(number);
+    return builder_.once({tensor.value.getImpl(), key.getAsOpaquePointer(), nullptr}, [&] {
+      return toIndex(extract(builder_, tensor, building::delinearize(number, tensor.shape)));
+    });
+  }
+
   Known knownAs(Type type, Size index) {
     return index.isConstant() ? Known(builder_.getIntegerAttr(type, index.constant()))
                               : Known(index.value());
@@ -115,16 +139,7 @@ private:
     }
     if (auto nest = tensor.getDefiningOp<linalg::GenericOp>())
       return run(nest, cast<OpResult>(tensor).getResultNumber(), position);
-
-    // The host reads an argument as cheaply as a kernel would.
-    if (!isa<BlockArgument>(tensor) || !type.getElementType().isInteger(64))
-      return nullptr;
-    Tensor argument = tensorOf(builder_, tensor, type.getElementType());
-    auto read = [&] {
-      return toIndex(extract(builder_, argument, Sizes(position.begin(), position.end())));
-    };
-    Attribute key = builder_.getIndexAttr(number);
-    return builder_.once({tensor.getImpl(), key.getAsOpaquePointer(), nullptr}, read).value();
+    return nullptr;
   }
 
   Known run(linalg::GenericOp nest, unsigned result, ArrayRef<int64_t> position) {
@@ -133,13 +148,13 @@ private:
     Dimensions extents = nest.getStaticLoopRanges();
     int64_t trips = 1;
     for (unsigned loop : reduced) {
-      if (extents[loop] < 0 || extents[loop] > kLongestReduction / trips)
+      if (extents[loop] < 0 || extents[loop] > kLongestReduction / trips || hasOnlySizes_)
         return nullptr;
       trips *= extents[loop];
     }
 
     Iteration iteration{nest, Dimensions(extents.size(), 0), {}};
-    AffineMap written = nest.getIndexingMapsArray().back();
+    AffineMap written = nest.getIndexingMapMatchingResult(nest->getResult(result));
     for (auto [dimension, index] : llvm::enumerate(position))
       iteration.loops[written.getDimPosition(dimension)] = index;
     for (Value initial : nest.getDpsInits())
@@ -262,7 +277,7 @@ private:
     std::optional<Size> size;
     bool areSizes = isNonNegative(*left) && isNonNegative(*right);
     if (isa<arith::IndexCastOp, arith::ExtSIOp, arith::TruncIOp>(op))
-      size = areSizes || !type.isInteger(32) ? left : std::nullopt;
+      size = areSizes || hasOnlySizes_ || !type.isInteger(32) ? left : std::nullopt;
     else if (std::optional<Scalar> condition = truthIn(given[0]); isa<arith::SelectOp>(op))
       size = select(*condition, *left, *right);
     else if (isa<arith::AddIOp>(op))
@@ -332,6 +347,7 @@ private:
   }
 
   GraphBuilder &builder_;
+  bool hasOnlySizes_;
   DenseMap<std::pair<Value, int64_t>, Known> elements_;
   int steps_ = 0;
   int depth_ = 0;
@@ -340,19 +356,11 @@ private:
 } // namespace
 
 Size integerAt(GraphBuilder &builder, const Tensor &tensor, int64_t number) {
-  Tensor wide = tensor;
-  if (!hasKind(tensor.element, kSigned) || bitWidth(tensor.element) < 32)
-    wide = map(builder, tensor, [&](Scalar element) {
-      return convert(builder.scalar(toIndex(element)), builder.getI64Type());
-    });
+  return Evaluator(builder).integer(tensor, number);
+}
 
-  Evaluator evaluator(builder);
-  if (std::optional<Size> known = evaluator.indexIn(evaluator.element(wide.value, number)))
-    return *known;
-  Attribute key = builder.getIndexAttr(number);
-  Sizes position = building::delinearize(number, wide.shape);
-  return builder.resolve(builder.once({wide.value.getImpl(), key.getAsOpaquePointer(), nullptr},
-                                      [&] { return toIndex(extract(builder, wide, position)); }));
+Size sizeAt(GraphBuilder &builder, const Tensor &tensor, int64_t number) {
+  return Evaluator(builder, /*hasOnlySizes=*/true).integer(tensor, number);
 }
 
 Scalar truthOf(GraphBuilder &builder, const Tensor &tensor) {

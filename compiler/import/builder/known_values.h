@@ -15,6 +15,9 @@ namespace tegula::building {
 /// An element of a tensor of integers or booleans, by its row-major number. One that depends on
 /// data is read from the tensor when the program runs. Sizes are taken not to wrap.
 Size integerAt(GraphBuilder &builder, const Tensor &tensor, int64_t number = 0);
+/// The same for integers that are known to be sizes. Even 32 bits then hold them, and arithmetic on
+/// those that depend on data is followed, so that equal ones stay equal.
+Size sizeAt(GraphBuilder &builder, const Tensor &tensor, int64_t number = 0);
 /// The same for the boolean that a tensor of one element holds.
 Scalar truthOf(GraphBuilder &builder, const Tensor &tensor);
 /// An element, if it is known now.

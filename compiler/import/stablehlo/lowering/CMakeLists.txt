@@ -19,7 +19,6 @@ tegula_compiler_library(stablehlo_lowering
     reductions.cpp
     rules.cpp
     scalar_region.cpp
-    shape_values.cpp
     shapes.cpp
     single_device.cpp
     slicing.cpp

@@ -1,6 +1,6 @@
 #include "compiler/import/stablehlo/lowering/rules.h"
 
-#include "compiler/import/stablehlo/lowering/shape_values.h"
+#include "compiler/import/builder/known_values.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
@@ -27,7 +27,7 @@ Sizes integersOf(const SourceOp &op, Value source, int64_t count) {
 
   Sizes integers;
   for (int64_t number = 0; number < length.constant(); ++number)
-    integers.push_back(shapeValue(op.translator, source, number));
+    integers.push_back(sizeAt(op.builder, tensor, number));
   return integers;
 }
 

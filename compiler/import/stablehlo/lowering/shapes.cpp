@@ -2,7 +2,8 @@
 #include "compiler/import/builder/broadcasting.h"
 #include "compiler/import/builder/constants.h"
 #include "compiler/import/builder/conversion.h"
-#include "compiler/import/stablehlo/lowering/shape_values.h"
+#include "compiler/import/builder/known_values.h"
+#include "compiler/import/stablehlo/lowering/translator.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -122,7 +123,7 @@ Tensors lowerGetDimensionSize(const SourceOp &op) {
   })};
 }
 
-/// The operands after the condition fill in the message.
+/// The operands after the condition fill in the message. Sizes that it finds equal become one.
 Tensors lowerShapeAssertion(const SourceOp &op) {
   Sizes values;
   for (unsigned operand = 1; operand < op.operands.size(); ++operand)
@@ -131,8 +132,20 @@ Tensors lowerShapeAssertion(const SourceOp &op) {
       !op.requireKind(op.operands[0], kBoolean, "a condition"))
     return {};
 
-  assertSizes(op.translator, op.source->getOperand(0), op.attributes.string("error_message"),
-              values);
+  GraphBuilder &builder = op.builder;
+  StringRef message = op.attributes.string("error_message");
+  Operation *test = op.source->getOperand(0).getDefiningOp();
+  if (!test || test->getName().getStringRef() != "stablehlo.compare" ||
+      !hasKind(elementOf(test->getOperand(0).getType()), kSigned) ||
+      Attributes(builder, test->getAttrDictionary()).string("comparison_direction") != "EQ") {
+    builder.check(onlyElement(builder, op.operands[0]), message, values);
+    return {};
+  }
+
+  Size left = sizeAt(builder, op.translator.lookup(test->getOperand(0)));
+  Size right = sizeAt(builder, op.translator.lookup(test->getOperand(1)));
+  builder.check(builder.equal(left, right), message, values);
+  builder.assumeEqual(left, right);
   return {};
 }
 
