@@ -255,7 +255,10 @@ TEST(CpuDevice, StartsThreadsInTheStandardFloatMode) {
   std::fesetround(FE_UPWARD);
   Team team = valueOf(Team::create(2));
   std::fesetround(FE_TONEAREST);
-  onAllWorkers(team, [](size_t) { EXPECT_EQ(std::fegetround(), FE_TONEAREST); });
+  onAllWorkers(team, [](size_t) {
+    volatile float tiny = 1e-20F;
+    EXPECT_EQ(1 + tiny, 1);
+  });
 }
 
 TEST(CpuDevice, IsNotInheritedByAForkedChild) {
