@@ -42,12 +42,14 @@ def test_graphs_share_their_threads():
         return x.cos()
 
     x = torch.ones(4)
-    first = compiled(lambda x: x + 1, threads=5)
+    first = compiled(lambda x: x + 1, threads=17)
     first(x)
-    threads = set(os.listdir("/proc/self/task"))
-    second = compiled(model, threads=5)
+    before = len(os.listdir("/proc/self/task"))
+    second = compiled(model, threads=17)
     assert_close(second(x), model(x))
-    assert set(os.listdir("/proc/self/task")) <= threads
+    # PyTorch may start a few threads of its own meanwhile, but not a module's 16.
+    assert before > 16
+    assert len(os.listdir("/proc/self/task")) < before + 8
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
