@@ -102,7 +102,8 @@ def spell(fit: Fit, type_name: str) -> str:
 
 def write_header(path: str, fits: list[Fit], extra: str = "") -> None:
     text = "// Written by tools/fit_polynomials.py. Change that script, not this file.\n"
-    text += '#pragma once\n\n#include "compiler/ir/dialect/formula.h"\n\nnamespace tegula::formula {\n\n'
+    text += '#pragma once\n\n#include "compiler/ir/dialect/formula.h"\n\n'
+    text += "namespace tegula::formula {\n\n"
     for fit in fits:
         text += f"/// {fit.comment}, on [{fit.interval[0]:g}, {fit.interval[1]:g}].\n"
         lists = ", ".join(spell(fit, type_name) for type_name in PRECISION_BITS)

@@ -1,8 +1,8 @@
 #include "compiler/kernel/attention_shortcuts.h"
 
 #include "compiler/ir/analysis/reducer.h"
-#include "compiler/ir/index/views.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>

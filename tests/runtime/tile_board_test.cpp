@@ -70,14 +70,12 @@ TEST_F(Tiles, AreEachClaimedOnceEvenIfOnlyOneWorkerComes) {
   }
 }
 
-TEST_F(Tiles, ReachTwoWorkersInFewLongRangesOfWholeBlocks) {
+TEST_F(Tiles, ReachTwoWorkersInFewLongRanges) {
   for (int64_t tileCount : {32, 100, 333, 1000, 1 << 30}) {
     board_.start(tileCount, 2);
     board_.play(0);
     EXPECT_LE(board_.claims.size(), 2 * 5);
     EXPECT_GE(board_.claims.front().endTile, tileCount / 5);
-    for (const Claim &claim : board_.claims)
-      EXPECT_EQ(claim.firstTile % 4, 0);
   }
 }
 

@@ -10,8 +10,6 @@ namespace {
 
 /// An invitation is one cache miss for its sender, and about three until it is passed on.
 constexpr size_t kInvitationsForShare = 4;
-/// Kernels merge neighbouring tiles into blocks, so long shares are cut only at multiples of this.
-constexpr int64_t kTilesInBlock = 4;
 /// Halving 16 pieces takes five claims. More workers wait for the last piece, so theirs are finer.
 constexpr int64_t kPiecesForFewWorkers = 16;
 constexpr int64_t kPiecesForManyWorkers = 64;
@@ -21,29 +19,23 @@ int64_t startOfPart(int64_t total, int64_t partCount, int64_t part) {
   return total / partCount * part + std::min(part, total % partCount);
 }
 
-/// How one share is cut into the pieces that can be claimed. A piece is a whole number of grains.
+/// How one share is cut into the pieces that can be claimed.
 class Pieces {
 public:
-  Pieces(int64_t tileCount, int64_t shareCount, int64_t share) : tileCount_(tileCount) {
-    int64_t mostPieces = std::clamp(2 * shareCount, kPiecesForFewWorkers, kPiecesForManyWorkers);
-    tilesInGrain_ = tileCount >= shareCount * mostPieces ? kTilesInBlock : 1;
-    int64_t allGrains = (tileCount - 1) / tilesInGrain_ + 1;
-    firstGrain_ = startOfPart(allGrains, shareCount, share);
-    grainCount_ = startOfPart(allGrains, shareCount, share + 1) - firstGrain_;
-    count_ = std::min(grainCount_, mostPieces);
-  }
+  Pieces(int64_t allTiles, int64_t shareCount, int64_t share)
+      : firstTile_(startOfPart(allTiles, shareCount, share)),
+        tileCount_(startOfPart(allTiles, shareCount, share + 1) - firstTile_),
+        count_(std::min(tileCount_,
+                        std::clamp(2 * shareCount, kPiecesForFewWorkers, kPiecesForManyWorkers))) {}
 
   [[nodiscard]] uint64_t count() const { return count_; }
   [[nodiscard]] int64_t firstTileOf(int64_t piece) const {
-    uint64_t grain = firstGrain_ + startOfPart(grainCount_, count_, piece);
-    return static_cast<int64_t>(std::min(grain * tilesInGrain_, tileCount_));
+    return firstTile_ + startOfPart(tileCount_, count_, piece);
   }
 
 private:
-  uint64_t tileCount_;
-  int64_t tilesInGrain_;
-  int64_t firstGrain_;
-  int64_t grainCount_;
+  int64_t firstTile_;
+  int64_t tileCount_;
   int64_t count_;
 };
 
