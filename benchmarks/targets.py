@@ -1,4 +1,4 @@
-"""Measures the timings of docs/targets.md. Each check prints what it finds.
+"""Measures some of the timings in docs/performance.md. Each check prints what it finds.
 
     python -m benchmarks.targets vmvx          GPT-2 prefill as bytecode, against machine code
     python -m benchmarks.targets iree-vmvx     the same on IREE's VMVX, which takes minutes

@@ -69,9 +69,9 @@ def test_no_fusion_keeps_a_product_apart_from_its_sum(tmp_path):
 
 
 def test_no_data_tiling_keeps_the_layouts(tmp_path, network):
-    assert "tg.unpack" in text_of(tmp_path, network[0], "graph")
+    assert "tg.encoding" in text_of(tmp_path, network[0], "graph")
     plain = text_of(tmp_path, network[0], "graph", "--no-data-tiling")
-    assert "tg.unpack" not in plain
+    assert "tg.encoding" not in plain
     assert re.search(r"arith.constant .* : tensor<32x32x3x3xf32>", plain)
 
 

@@ -102,7 +102,7 @@ SPELLINGS = {
     "int4 per channel": (per_channel(jnp.int4), 4),
     "int4 groups": (transposed_groups(jnp.int4, 32), 5),
     "int4 long groups": (transposed_groups(jnp.int4, 192), 5),
-    "int4 groups that fill no word": (transposed_groups(jnp.int4, 12), 11),
+    "int4 groups that fill no bundle": (transposed_groups(jnp.int4, 12), 11),
     "uint4 zero points": (repeated_scales_and_zero_points, 5),
     "uint4 minima": (groups_with_minima, 5),
     "int4 slice": (sliced, 4),
@@ -202,7 +202,7 @@ def test_uniform_dequantize(tmp_path, rng):
     expected = [(x @ ((codes - zeros) * scales)).astype(np.float32)]
     assert_matches(compile_program(tmp_path, program).run([x], expected), expected)
     graph = tegula("compile", tmp_path / "program.mlir", "--compile-to=graph", "-o", "-").stdout
-    assert "tg.steps_per_word = 8" in graph
+    assert "codes_in_bundle = 8" in graph
 
 
 def integer_product(x, y):

@@ -192,7 +192,8 @@ def test_recurrence_in_both_directions_over_unequal_lengths(tmp_path, normal, op
 
 
 @pytest.mark.parametrize(
-    ("bits", "depth", "has_zeros"), [(4, 512, False), (4, 512, True), (8, 72, True)]
+    ("bits", "depth", "has_zeros"),
+    [(2, 512, False), (2, 512, True), (4, 512, False), (4, 512, True), (8, 72, True)],
 )
 def test_block_quantized_weights_stay_narrow(tmp_path, rng, normal, bits, depth, has_zeros):
     columns, blocks = 512, -(-depth // 32)
@@ -202,7 +203,7 @@ def test_block_quantized_weights_stay_narrow(tmp_path, rng, normal, bits, depth,
     options = {"K": depth, "N": columns, "bits": bits, "block_size": 32, "constants": (1, 2, 3)}
     module = check_node(tmp_path, "com.microsoft.MatMulNBits", *inputs, **options)
     if depth % 32 == 0:
-        assert module.path.stat().st_size < 1.0 * columns * depth
+        assert module.path.stat().st_size < (bits + 3) / 8 * columns * depth
 
 
 @pytest.mark.parametrize(
