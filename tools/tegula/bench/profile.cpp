@@ -73,6 +73,7 @@ public:
       record.samples.push_back(seconds);
     if (events_.size() < kMostEvents)
       events_.push_back({launchStart_, seconds, dispatch});
+    ownSeconds_ += now() - (launchStart_ + seconds);
   }
 
   /// A call that has only some of its launches among the events is left out.
@@ -84,7 +85,7 @@ public:
 
   [[nodiscard]] Profile profile() const {
     Profile profile;
-    profile.callSeconds = now() / callCount_;
+    profile.callSeconds = (now() - ownSeconds_) / callCount_;
     profile.hostSeconds = profile.callSeconds;
     profile.events = events_;
 
@@ -120,6 +121,8 @@ private:
   std::vector<TimedEvent> events_;
   double callCount_ = 0;
   double launchStart_ = 0;
+  /// The time of this bookkeeping, which is no part of a call. In cold caches it is not small.
+  double ownSeconds_ = 0;
   Stopwatch stopwatch_;
 };
 
