@@ -2,11 +2,10 @@ tegula_compiler_library(dispatch
   SOURCES
     carry_sizes.cpp
     debugging.cpp
-  deduplicate.cpp
+    deduplicate.cpp
     expressions.cpp
     form_dispatches.cpp
     fusion_plan.cpp
     kernel_kinds.cpp
-    outline.cpp
   DEPENDS tegula_ir
 )

@@ -6,7 +6,6 @@ tegula_compiler_library(driver
     crashes.cpp
     defer_constants.cpp
     evaluate_constants.cpp
-    messages.cpp
     models.cpp
     modules.cpp
     monitor.cpp

@@ -1,14 +1,27 @@
 // The compiler's commands, as plain functions of plain options.
 #pragma once
 
-#include "compiler/driver/debug_switches.h"
-
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace tegula {
+
+/// Switches that change a compile, to find where a wrong result comes from. docs/debugging.md says
+/// how to use them.
+struct DebugSwitches {
+  /// Each op that computes gets a kernel of its own.
+  bool noFusion = false;
+  /// Tensors keep the layouts that the model gave them.
+  bool noDataTiling = false;
+  /// Work on constants is done in each call.
+  bool noConstantEvaluation = false;
+
+  /// As FUNCTION:NUMBER, or a number alone.
+  std::optional<std::string> breakDispatch = std::nullopt;
+  bool traceDispatches = false;
+};
 
 /// MLIR's flags for printing a program.
 struct PrintOptions {

@@ -1,7 +1,6 @@
 #include "compiler/driver/monitor.h"
 
 #include "compiler/driver/crashes.h"
-#include "compiler/driver/messages.h"
 #include "compiler/import/reader/weights.h"
 
 #include <llvm/Support/FileSystem.h>
@@ -38,6 +37,53 @@ int64_t longestResourceInReproducer(ModuleOp module) {
 void printWithoutWeights(ModuleOp module, int64_t longestResource, raw_ostream &out) {
   module.print(out, OpPrintingFlags().elideLargeResourceString(longestResource));
   out << '\n';
+}
+
+/// Upstream's messages may quote a constant or a token of any length.
+constexpr size_t kLongestLine = 600;
+
+StringRef severityName(DiagnosticSeverity severity) {
+  if (severity == DiagnosticSeverity::Error)
+    return "error";
+  return severity == DiagnosticSeverity::Warning ? "warning" : "note";
+}
+
+void printPlace(Location location, raw_ostream &out) {
+  auto place = location->findInstanceOf<FileLineColRange>();
+  if (!place) {
+    out << "tegula";
+    return;
+  }
+  out << place.getFilename().getValue();
+  if (place.getStartLine() != 0)
+    out << ':' << place.getStartLine() << ':' << place.getStartColumn();
+}
+
+void printShortened(StringRef text, raw_ostream &out) {
+  auto printLine = [&](StringRef line) {
+    out << line.take_front(kLongestLine) << (line.size() > kLongestLine ? "..." : "");
+  };
+  llvm::interleave(llvm::split(text.rtrim('\n'), '\n'), out, printLine, "\n");
+}
+
+void printMessage(Diagnostic &diagnostic, raw_ostream &out) {
+  printPlace(diagnostic.getLocation(), out);
+  out << ": " << severityName(diagnostic.getSeverity()) << ": ";
+  printShortened(diagnostic.str(), out);
+  if (auto named = diagnostic.getLocation()->findInstanceOf<NameLoc>())
+    out << " (in " << named.getName().getValue() << ')';
+  out << '\n';
+}
+
+/// One line for the diagnostic and one for each note, as "file:line:column: error: text (in name)".
+/// A text is cut short if it is too long to be meant for reading.
+std::string formatDiagnostic(Diagnostic &diagnostic) {
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  printMessage(diagnostic, out);
+  for (Diagnostic &note : diagnostic.getNotes())
+    printMessage(note, out);
+  return text;
 }
 
 } // namespace

@@ -1,10 +1,8 @@
 tegula_compiler_library(memory SOURCES
   arena.cpp
   block_planner.cpp
-  bufferize.cpp
   control_flow.cpp
   deliver.cpp
-    donations.cpp
   extent.cpp
   liveness.cpp
   memory.cpp

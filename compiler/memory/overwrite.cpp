@@ -1,10 +1,15 @@
 #include "compiler/memory/overwrite.h"
 
+#include "compiler/ir/dialect/donation.h"
 #include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/verify/forms.h"
 #include "compiler/memory/liveness.h"
+#include "compiler/memory/prepare.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
@@ -61,7 +66,21 @@ bool mayInherit(OpResult result, Value root, const TensorLiveness &liveness) {
          llvm::count_if(dispatch.getArguments(), isRoot) == 1;
 }
 
-} // namespace
+class Overwriter {
+public:
+  explicit Overwriter(SymbolTable &symbols) : symbols_(symbols) {}
+
+  /// Does nothing, and returns false, unless it is provably safe within the kernel.
+  bool tryToOverwrite(tg::DispatchOp dispatch, unsigned argument, unsigned result);
+
+  /// Erases the kernels that only their copies are left of.
+  void finish();
+
+private:
+  SymbolTable &symbols_;
+  /// The copies, by the kernel that each copies, its result and its argument.
+  DenseMap<std::tuple<Operation *, unsigned, unsigned>, func::FuncOp> updaters_;
+};
 
 bool Overwriter::tryToOverwrite(tg::DispatchOp dispatch, unsigned argument, unsigned result) {
   // These kinds store each element once, when they are done with it.
@@ -99,6 +118,53 @@ void Overwriter::finish() {
   for (Operation *kernel : replaced)
     symbols_.erase(kernel);
   updaters_.clear();
+}
+
+bool hasSizesOf(Value tensor, BlockArgument argument) {
+  auto type = cast<RankedTensorType>(argument.getType());
+  auto isSame = [&](int64_t dimension) {
+    if (!type.isDynamicDim(dimension))
+      return true;
+    auto size = dyn_cast_if_present<Value>(knownSize(tensor, dimension));
+    auto dim = size ? size.getDefiningOp<tensor::DimOp>() : nullptr;
+    return dim && dim.getSource() == argument && dim.getConstantIndex() == dimension;
+  };
+  return tensor == argument ||
+         (tensor.getType() == type && llvm::all_of(llvm::seq(type.getRank()), isSame));
+}
+
+void updateInPlace(Value returned, BlockArgument donor, Overwriter &overwriter) {
+  auto dispatch = withoutReshapes(returned).getDefiningOp<tg::DispatchOp>();
+  if (!dispatch || !cast<ShapedType>(donor.getType()).hasStaticShape())
+    return;
+
+  SmallVector<unsigned> readers;
+  for (auto [index, operand] : llvm::enumerate(dispatch.getArguments()))
+    if (withoutReshapes(operand) == donor)
+      readers.push_back(index);
+  if (readers.size() == 1)
+    overwriter.tryToOverwrite(dispatch, readers.front(),
+                              cast<OpResult>(withoutReshapes(returned)).getResultNumber());
+}
+
+} // namespace
+
+void settleDonations(func::FuncOp function, SymbolTable &symbols) {
+  Overwriter overwriter(symbols);
+  DenseSet<unsigned> taken;
+  for (BlockArgument argument : function.getArguments()) {
+    unsigned index = argument.getArgNumber();
+    std::optional<unsigned> result = donatedTo(function, index);
+    Value returned = result ? function.front().getTerminator()->getOperand(*result) : nullptr;
+    if (result && hasSizesOf(returned, argument) &&
+        function.getArgAttr(index, kCallerTypeAttr) ==
+            function.getResultAttr(*result, kCallerTypeAttr) &&
+        taken.insert(*result).second)
+      updateInPlace(returned, argument, overwriter);
+    else
+      function.removeArgAttr(index, kDonatedToAttr);
+  }
+  overwriter.finish();
 }
 
 void reuseDyingOperands(func::FuncOp function, SymbolTable &symbols) {

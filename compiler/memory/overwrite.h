@@ -5,27 +5,13 @@
 // the kernel that is marked as an update in place, and the planner treats it like any other update.
 #pragma once
 
-#include "compiler/ir/dialect/ops.h"
-
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
 namespace tegula {
 
-class Overwriter {
-public:
-  explicit Overwriter(mlir::SymbolTable &symbols) : symbols_(symbols) {}
-
-  /// Does nothing, and returns false, unless it is provably safe within the kernel.
-  bool tryToOverwrite(tg::DispatchOp dispatch, unsigned argument, unsigned result);
-
-  /// Erases the kernels that only their copies are left of.
-  void finish();
-
-private:
-  mlir::SymbolTable &symbols_;
-  /// The copies, by the kernel that each copies, its result and its argument.
-  llvm::DenseMap<std::tuple<mlir::Operation *, unsigned, unsigned>, mlir::func::FuncOp> updaters_;
-};
+/// Drops each donation whose result may differ from the argument in its sizes. Where a kernel makes
+/// a result from its donor element by element, as an optimizer does, it becomes an update in place.
+void settleDonations(mlir::func::FuncOp function, mlir::SymbolTable &symbols);
 
 /// Has dispatches overwrite the large transients that they are the last to read.
 void reuseDyingOperands(mlir::func::FuncOp function, mlir::SymbolTable &symbols);

@@ -1,7 +1,6 @@
 tegula_compiler_library(backend_cpu
   SOURCES
     architectures.cpp
-    code_generator.cpp
     image.cpp
     linker.cpp
     one_lane_stores.cpp
