@@ -10,6 +10,9 @@
 
 namespace tegula {
 
+/// After a launch's arguments, a kernel takes the first tile, the end tile and the scratch.
+constexpr unsigned kTrailingArguments = 3;
+
 struct Image {
   struct Entry {
     uint64_t offset = 0;

@@ -261,24 +261,31 @@ void addTensor(DictionaryAttr description, format::KernelT &kernel) {
   auto argument = description.getAs<IntegerAttr>("argument");
   auto typeAttr = description.getAs<TypeAttr>("type");
   auto type = typeAttr ? dyn_cast<RankedTensorType>(typeAttr.getValue()) : nullptr;
-  if (!argument || !type)
-    return;
-  Type element = type.getElementType();
-  std::optional<format::ElementType> known =
-      format::elementTypeNamed(element.isIndex() ? "i64" : llvm::formatv("{0}", element).str());
-  if (!known)
+  std::optional<runtime::TensorType> known = type ? runtimeTypeOf(type) : std::nullopt;
+  if (!argument || !known)
     return;
 
   auto &tensor = *kernel.tensors.emplace_back(std::make_unique<format::KernelTensorT>());
   tensor.argument = static_cast<uint32_t>(argument.getValue().getLimitedValue());
   tensor.is_output = description.get("output") == BoolAttr::get(type.getContext(), true);
-  tensor.element_type = static_cast<uint8_t>(*known);
-  for (int64_t size : type.getShape())
-    tensor.shape.push_back(ShapedType::isDynamic(size) ? format::kDynamicSize : size);
+  tensor.element_type = static_cast<uint8_t>(known->element);
+  tensor.shape = known->shape;
   tensor.sizes = decodeProducts(description.getAs<ArrayAttr>("sizes"));
 }
 
 } // namespace
+
+std::optional<runtime::TensorType> runtimeTypeOf(RankedTensorType type) {
+  std::string name = llvm::formatv("{0}", type.getElementType());
+  std::optional<format::ElementType> element =
+      format::elementTypeNamed(name == "index" ? "i64" : name);
+  if (!element)
+    return std::nullopt;
+
+  runtime::TensorType converted{*element, type.getShape().vec()};
+  llvm::replace(converted.shape, ShapedType::kDynamic, format::kDynamicSize);
+  return converted;
+}
 
 LogicalResult describeKernels(ModuleOp module) {
   NamedAttrList descriptions;

@@ -10,10 +10,14 @@
 #pragma once
 
 #include "format/module_generated.h"
+#include "runtime/base/tensor_type.h"
 
 #include <mlir/IR/BuiltinOps.h>
 
 namespace tegula {
+
+/// `type` as a module names it, where an index is an i64. Nothing if modules lack its elements.
+std::optional<runtime::TensorType> runtimeTypeOf(mlir::RankedTensorType type);
 
 /// Notes it all on a module in the planned form, whose kernels still work on tensors.
 mlir::LogicalResult describeKernels(mlir::ModuleOp module);

@@ -13,12 +13,9 @@
 #include "compiler/ir/dialect/random_state.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/verify/forms.h"
-#include "format/element_type.h"
-#include "format/preamble.h"
 #include "format/serialize.h"
 #include "runtime/module/verify_program.h"
 
-#include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 
 using namespace mlir;
@@ -38,15 +35,13 @@ LogicalResult describeParameter(Operation *owner, DictionaryAttr attributes,
   if (!type)
     return owner->emitOpError("has an argument or result with no ") << kCallerTypeAttr;
 
-  Type element = type.getElementType();
-  std::optional<format::ElementType> known =
-      format::elementTypeNamed(element.isIndex() ? "i64" : llvm::formatv("{0}", element).str());
+  std::optional<runtime::TensorType> known = runtimeTypeOf(type);
   if (!known)
-    return badInput(owner->getLoc()) << "arguments and results cannot be of " << element;
+    return badInput(owner->getLoc())
+           << "arguments and results cannot be of " << type.getElementType();
 
-  parameter.element_type = static_cast<uint8_t>(*known);
-  for (int64_t size : type.getShape())
-    parameter.shape.push_back(ShapedType::isDynamic(size) ? format::kDynamicSize : size);
+  parameter.element_type = static_cast<uint8_t>(known->element);
+  parameter.shape = known->shape;
   if (auto name = attributes.getAs<StringAttr>(kNameAttr))
     parameter.name = name.str();
   return success();

@@ -8,21 +8,17 @@
 using namespace mlir;
 
 namespace tegula {
-namespace {
 
-/// Everything about a kernel but its name and its locations.
-std::string fingerprint(func::FuncOp kernel) {
-  StringAttr name = kernel.getSymNameAttr();
-  kernel.setSymName("kernel");
+std::string fingerprint(func::FuncOp function) {
+  StringAttr name = function.getSymNameAttr();
+  function.setSymName("function");
   std::string text;
   llvm::raw_string_ostream stream(text);
-  kernel->print(stream,
-                OpPrintingFlags().printGenericOpForm().useLocalScope().enableDebugInfo(false));
-  kernel.setSymNameAttr(name);
+  function->print(stream,
+                  OpPrintingFlags().printGenericOpForm().useLocalScope().enableDebugInfo(false));
+  function.setSymNameAttr(name);
   return text;
 }
-
-} // namespace
 
 LogicalResult deduplicateKernels(ModuleOp module) {
   llvm::StringMap<StringAttr> firstWithFingerprint;

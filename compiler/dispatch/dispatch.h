@@ -1,6 +1,7 @@
 // The stage from the graph form to the dispatched form.
 #pragma once
 
+#include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/BuiltinOps.h>
 
 namespace tegula {
@@ -17,6 +18,9 @@ struct FusionOptions {
 
 /// Fuses tensor ops into kernels, and leaves a dispatch in the place of each.
 mlir::LogicalResult formDispatches(mlir::ModuleOp module, const FusionOptions &options);
+
+/// Everything about a function but its name and its locations.
+std::string fingerprint(mlir::func::FuncOp function);
 
 /// Keeps one of each set of equal kernels.
 mlir::LogicalResult deduplicateKernels(mlir::ModuleOp module);

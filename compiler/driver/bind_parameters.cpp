@@ -1,13 +1,13 @@
 #include "compiler/driver/bind_parameters.h"
 
+#include "compiler/backend/kernel_descriptions.h"
+#include "compiler/driver/monitor.h"
 #include "compiler/driver/parameter_names.h"
 #include "compiler/ir/dialect/constants.h"
-#include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/donation.h"
 #include "compiler/ir/dialect/external_weights.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/verify/forms.h"
-#include "format/preamble.h"
 
 #include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -19,25 +19,6 @@ namespace tegula {
 namespace {
 
 using runtime::StoredParameter;
-
-LogicalResult report(const runtime::Status &status, MLIRContext *context) {
-  Location nowhere = UnknownLoc::get(context);
-  bool isResource = status.code() == runtime::StatusCode::ResourceFailed;
-  return (isResource ? resourceFailure(nowhere) : badInput(nowhere)) << status.message();
-}
-
-runtime::Result<runtime::TensorType> runtimeTypeOf(RankedTensorType type) {
-  std::string name = llvm::formatv("{0}", type.getElementType());
-  std::optional<format::ElementType> element =
-      format::elementTypeNamed(name == "index" ? "i64" : name);
-  if (!element)
-    return runtime::badInput("a parameter cannot be of ", name);
-
-  runtime::TensorType converted{*element, {}};
-  for (int64_t size : type.getShape())
-    converted.shape.push_back(ShapedType::isDynamic(size) ? format::kDynamicSize : size);
-  return converted;
-}
 
 /// The constant leaves the elements in the mapped file, whose pages are given back once they have
 /// been hashed, and again when the last use of the constant has been packed.
@@ -112,8 +93,11 @@ private:
     BlockArgument argument = function.getArgument(index);
     auto seen = cast<RankedTensorType>(
         function.getArgAttrOfType<TypeAttr>(index, kCallerTypeAttr).getValue());
-    TEGULA_ASSIGN(runtime::TensorType expected, runtimeTypeOf(seen));
-    TEGULA_ASSIGN(runtime::TensorType storedType, stored.check(expected));
+    std::optional<runtime::TensorType> expected = runtimeTypeOf(seen);
+    if (!expected)
+      return runtime::badInput("a parameter cannot be of ",
+                               llvm::formatv("{0}", seen.getElementType()).str());
+    TEGULA_ASSIGN(runtime::TensorType storedType, stored.check(*expected));
 
     Location location = argument.getLoc();
     auto oldType = cast<RankedTensorType>(argument.getType());
@@ -177,7 +161,7 @@ LogicalResult bindParameters(ModuleOp module, ArrayRef<std::string> paths, bool 
   auto files = runtime::ParameterFiles::open(paths);
   runtime::Status status =
       files.ok() ? Binder(module, *files, areExternal).bindAll() : files.status();
-  return status.ok() ? success() : report(status, module.getContext());
+  return reportStatus(status, module.getContext());
 }
 
 } // namespace tegula

@@ -1,5 +1,6 @@
 #include "compiler/driver/defer_constants.h"
 
+#include "compiler/dispatch/dispatch.h"
 #include "compiler/driver/evaluate_constants.h"
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/external_weights.h"
@@ -25,17 +26,6 @@ struct Initializer {
   SmallVector<Attribute> weights;
   uint64_t sizeBytes = 0;
 };
-
-/// Everything about a function but its name and its locations.
-std::string fingerprint(func::FuncOp function) {
-  OwningOpRef<func::FuncOp> copy = function.clone();
-  copy->setSymName("initializer");
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  copy.get()->print(stream,
-                    OpPrintingFlags().printGenericOpForm().useLocalScope().enableDebugInfo(false));
-  return text;
-}
 
 /// The tensor that `op` gives another shape without moving an element, or null.
 Value viewedBy(Operation *op) {

@@ -88,6 +88,20 @@ std::string formatDiagnostic(Diagnostic &diagnostic) {
 
 } // namespace
 
+LogicalResult reportStatus(const runtime::Status &status, MLIRContext *context) {
+  Location nowhere = UnknownLoc::get(context);
+  switch (status.code()) {
+  case runtime::StatusCode::Ok:
+    return success();
+  case runtime::StatusCode::BadInput:
+    return badInput(nowhere) << status.message();
+  case runtime::StatusCode::ResourceFailed:
+    return resourceFailure(nowhere) << status.message();
+  default:
+    return emitError(nowhere) << status.message();
+  }
+}
+
 Monitor::Monitor(MLIRContext &context, const CommonOptions &options)
     : options_(options),
       handler_(&context, [this](Diagnostic &diagnostic) { report(diagnostic); }) {

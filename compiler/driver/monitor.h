@@ -9,6 +9,7 @@
 #include "compiler/driver/commands.h"
 #include "compiler/driver/progress.h"
 #include "compiler/ir/dialect/diagnostics.h"
+#include "runtime/base/status.h"
 
 #include <mlir/IR/BuiltinOps.h>
 
@@ -17,6 +18,9 @@
 #include <vector>
 
 namespace tegula {
+
+/// Prints a failure as a diagnostic, with the same exit code.
+mlir::LogicalResult reportStatus(const runtime::Status &status, mlir::MLIRContext *context);
 
 struct Activity {
   llvm::StringRef name;

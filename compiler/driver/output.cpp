@@ -1,6 +1,6 @@
 #include "compiler/driver/output.h"
 
-#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/driver/monitor.h"
 
 using namespace mlir;
 
@@ -9,20 +9,12 @@ namespace {
 
 constexpr size_t kBufferBytes = size_t{64} << 10;
 
-LogicalResult report(const runtime::Status &status, MLIRContext &context) {
-  if (status.ok())
-    return success();
-  Location nowhere = UnknownLoc::get(&context);
-  bool isBadInput = status.exitCode() == static_cast<int>(Fault::BadInput);
-  return (isBadInput ? badInput(nowhere) : resourceFailure(nowhere)) << status.message();
-}
-
 } // namespace
 
 std::unique_ptr<Output> Output::open(const std::string &path, MLIRContext &context) {
   auto file = runtime::OutputFile::create(path);
   if (!file.ok()) {
-    (void)report(file.status(), context);
+    (void)reportStatus(file.status(), &context);
     return nullptr;
   }
   return std::make_unique<Output>(std::move(*file), context);
@@ -53,7 +45,7 @@ void Output::printProgram(ModuleOp module, const PrintOptions &options) {
 
 LogicalResult Output::commit() {
   flush();
-  return report(status_.ok() ? file_.commit() : status_, context_);
+  return reportStatus(status_.ok() ? file_.commit() : status_, &context_);
 }
 
 void Output::write_impl(const char *bytes, size_t size) {

@@ -115,24 +115,10 @@ FailureOr<Build> build(ModuleOp source, const VerifyOptions &options, Monitor &m
       failed(reference::checkInterpretable(*built.snapshots.back().program)))
     return failure();
 
-  auto loadModule = [&] { return report(load(built, options), source.getContext()); };
+  auto loadModule = [&] { return reportStatus(load(built, options), source.getContext()); };
   if (failed(monitor.run({"load-module"}, loadModule)))
     return failure();
   return built;
-}
-
-LogicalResult report(const runtime::Status &status, MLIRContext *context) {
-  Location nowhere = UnknownLoc::get(context);
-  switch (status.code()) {
-  case runtime::StatusCode::Ok:
-    return success();
-  case runtime::StatusCode::BadInput:
-    return badInput(nowhere) << status.message();
-  case runtime::StatusCode::ResourceFailed:
-    return resourceFailure(nowhere) << status.message();
-  default:
-    return emitError(nowhere) << status.message();
-  }
 }
 
 reference::Tensor adoptTensor(runtime::Tensor tensor, Type elementType) {

@@ -36,9 +36,6 @@ struct Build {
 mlir::FailureOr<Build> build(mlir::ModuleOp source, const VerifyOptions &options, Monitor &monitor,
                              const StepHook &hook);
 
-/// Prints a failure as a diagnostic, with the same exit code.
-mlir::LogicalResult report(const runtime::Status &status, mlir::MLIRContext *context);
-
 /// The same elements, which the result keeps alive.
 reference::Tensor adoptTensor(runtime::Tensor tensor, mlir::Type elementType);
 

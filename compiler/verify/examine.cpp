@@ -1,6 +1,7 @@
 #include "compiler/verify/examine.h"
 
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/memory/prepare.h"
 #include "compiler/verify/lockstep.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -72,12 +73,6 @@ std::optional<Finding> findFaultyStep(const Build &build, const Call &call, cons
   return Finding{snapshot.step,
                  {snapshot.function(call.function).getLoc(),
                   "step " + snapshot.step + " changes the answer: " + *difference}};
-}
-
-Value withoutReshapes(Value value) {
-  while (auto reshape = value.getDefiningOp<tg::ReshapeOp>())
-    value = reshape.getSource();
-  return value;
 }
 
 /// The operands of all ops but those that stand for constants, in order.

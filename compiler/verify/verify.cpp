@@ -111,7 +111,7 @@ public:
   bool hasMismatch() const { return hasMismatch_; }
 
 private:
-  LogicalResult check(const runtime::Status &status) { return report(status, &context_); }
+  LogicalResult check(const runtime::Status &status) { return reportStatus(status, &context_); }
 
   LogicalResult verifyBuild(const Build &built) {
     // The next steps fork, which must not meet another thread.

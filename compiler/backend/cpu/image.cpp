@@ -12,9 +12,6 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// After the launch's arguments come the first tile, the end tile and the scratch.
-constexpr unsigned kTrailingArguments = 3;
-
 /// A kernel arrives vectorized, tiled and unrolled as its emitter wanted it, and LLVM's loop
 /// transformations would only undo those choices. So the pipeline here is a short one that cleans
 /// up: it shares and hoists values, and moves invariant branches out of loops.

@@ -21,8 +21,6 @@ namespace {
 constexpr StringLiteral kTriple = "nvptx64-nvidia-cuda";
 constexpr unsigned kSharedAddressSpace = 3;
 constexpr unsigned kVectorAlignmentBytes = 16;
-/// After the launch's arguments come the first tile, the end tile and the scratch.
-constexpr unsigned kTrailingArguments = 3;
 /// A kernel's parameters may take 4 KiB.
 constexpr unsigned kMostParameters = 512;
 

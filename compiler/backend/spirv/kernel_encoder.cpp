@@ -1,5 +1,6 @@
 #include "compiler/backend/spirv/kernel_encoder.h"
 
+#include "compiler/backend/image.h"
 #include "compiler/backend/spirv/arithmetic.h"
 #include "compiler/backend/spirv/memory.h"
 #include "compiler/ir/dialect/diagnostics.h"
@@ -87,7 +88,7 @@ private:
     arguments_ = {launch[0], types.getI64Type()};
     status_ = {launch[3], types.getI32Type()};
 
-    ArrayRef<BlockArgument> trailing = kernel_.getArguments().take_back(3);
+    ArrayRef<BlockArgument> trailing = kernel_.getArguments().take_back(kTrailingArguments);
     for (BlockArgument argument : kernel_.getArguments().drop_back(trailing.size())) {
       if (argument.use_empty())
         continue;

@@ -1,5 +1,6 @@
 #include "compiler/backend/vmvx/kernel_encoder.h"
 
+#include "compiler/backend/image.h"
 #include "compiler/backend/vmvx/arithmetic.h"
 #include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/kernel_ops.h"
@@ -20,9 +21,6 @@ namespace tegula::vmvx {
 namespace {
 
 using enum Opcode;
-
-/// The first tile, the end tile and the scratch.
-constexpr uint32_t kTrailingArguments = 3;
 
 /// A load or a store of any kind. Only `memref` and `index` are always there.
 struct MemoryAccess {
