@@ -4,7 +4,6 @@
 #include "compiler/backend/footprint.h"
 #include "compiler/backend/host_program.h"
 #include "compiler/backend/kernel_descriptions.h"
-#include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/donation.h"

@@ -8,7 +8,6 @@
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
 
-#include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/Matchers.h>

@@ -8,8 +8,6 @@
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/ops.h"
 
-#include <mlir/Dialect/Tensor/IR/Tensor.h>
-
 #include <deque>
 #include <optional>
 

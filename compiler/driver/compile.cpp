@@ -30,8 +30,11 @@ struct Request {
 };
 
 FailureOr<Form> parseForm(StringRef flag, StringRef name, MLIRContext &context) {
-  if (std::optional<Form> form = formNamed(name))
-    return *form;
+  if (name == "module")
+    return Form::Module;
+  for (const Stage &stage : stages())
+    if (stage.formName == name)
+      return stage.form;
 
   InFlightDiagnostic error = badInput(UnknownLoc::get(&context));
   error << flag << ": expected ";
@@ -41,12 +44,9 @@ FailureOr<Form> parseForm(StringRef flag, StringRef name, MLIRContext &context) 
 }
 
 FailureOr<SmallVector<Target>> parseTargets(const CompileOptions &options, MLIRContext &context) {
-  SmallVector<StringRef> distinct;
-  for (StringRef name : options.targets)
-    if (!llvm::is_contained(distinct, name))
-      distinct.push_back(name);
+  SetVector<StringRef> distinct(options.targets.begin(), options.targets.end());
   if (distinct.empty())
-    distinct.push_back("host");
+    distinct.insert("host");
 
   SmallVector<Target> targets;
   for (StringRef name : distinct) {

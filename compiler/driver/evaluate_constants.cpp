@@ -11,7 +11,6 @@
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/DialectResourceBlobManager.h>
-#include <mlir/IR/Matchers.h>
 
 using namespace mlir;
 

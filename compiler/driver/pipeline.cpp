@@ -157,15 +157,6 @@ ArrayRef<Stage> stages() {
   return kStages;
 }
 
-std::optional<Form> formNamed(StringRef name) {
-  if (name == "module")
-    return Form::Module;
-  for (const Stage &stage : stages())
-    if (stage.formName == name)
-      return stage.form;
-  return std::nullopt;
-}
-
 LogicalResult runStep(const Step &step, ModuleOp module, const Compilation &compilation) {
   return runAndVerify(step.name, step, module, compilation, [&] { return verify(module); });
 }

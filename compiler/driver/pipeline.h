@@ -12,7 +12,6 @@
 #include <mlir/IR/BuiltinOps.h>
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 namespace tegula {
@@ -50,8 +49,6 @@ struct Stage {
 
 /// The stages up to the kernel form. What follows that changes no program: see modules.h.
 llvm::ArrayRef<Stage> stages();
-
-std::optional<Form> formNamed(llvm::StringRef name);
 
 /// Runs one step, and checks the result with MLIR's verifier alone.
 mlir::LogicalResult runStep(const Step &step, mlir::ModuleOp module,

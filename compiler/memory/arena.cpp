@@ -214,12 +214,6 @@ std::optional<ArenaPlan> packEarliestFirst(llvm::ArrayRef<ArenaRequest> requests
 
 } // namespace
 
-llvm::raw_ostream &operator<<(llvm::raw_ostream &stream, const ArenaPlan &plan) {
-  stream << plan.sizeBytes << " bytes, offsets [";
-  llvm::interleaveComma(plan.offsets, stream);
-  return stream << "]";
-}
-
 std::optional<ArenaPlan> packArena(llvm::ArrayRef<ArenaRequest> requests, int64_t alignment) {
   std::vector<ArenaRequest> aligned(requests);
   for (ArenaRequest &request : aligned) {

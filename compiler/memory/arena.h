@@ -11,7 +11,6 @@
 #pragma once
 
 #include <llvm/ADT/ArrayRef.h>
-#include <llvm/Support/raw_ostream.h>
 
 #include <cstdint>
 #include <optional>
@@ -31,8 +30,6 @@ struct ArenaPlan {
   std::vector<int64_t> offsets;
   int64_t sizeBytes = 0;
 };
-
-llvm::raw_ostream &operator<<(llvm::raw_ostream &stream, const ArenaPlan &plan);
 
 /// Offsets and the total are multiples of `alignment`. Nothing if 63 bits do not hold the total.
 std::optional<ArenaPlan> packArena(llvm::ArrayRef<ArenaRequest> requests, int64_t alignment);

@@ -25,13 +25,6 @@ public:
   /// Segmentation fault". It is an internal error, unless the child was killed.
   runtime::Status receive(std::span<std::byte> bytes);
 
-  template <typename Value>
-  runtime::Result<Value> receive() {
-    Value value{};
-    TEGULA_TRY(receive(std::as_writable_bytes(std::span(&value, 1))));
-    return value;
-  }
-
   runtime::Status send(runtime::Bytes bytes);
 
 private:

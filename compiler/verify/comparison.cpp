@@ -3,6 +3,7 @@
 #include "runtime/io/element_text.h"
 
 #include <llvm/Support/FormatVariadic.h>
+#include <mlir/Dialect/Utils/IndexingUtils.h>
 
 using namespace mlir;
 
@@ -80,7 +81,7 @@ std::optional<std::string> findDifference(const Tensors &got, const Tensors &exp
 
 std::string describePosition(const Tensor &tensor, int64_t offset) {
   std::string text;
-  for (auto [stride, size] : llvm::zip(reference::stridesOf(tensor.shape()), tensor.shape()))
+  for (auto [stride, size] : llvm::zip(computeStrides(tensor.shape()), tensor.shape()))
     text += runtime::concat(text.empty() ? "" : ", ", offset / stride % size);
   return "[" + text + "]";
 }

@@ -22,10 +22,6 @@ using reference::Scope;
 constexpr double kPatienceSeconds = 60;
 constexpr double kPatienceFactor = 100;
 
-std::span<std::byte> writableBytes(const Tensor &tensor) {
-  return std::as_writable_bytes(std::span(tensor.bytes().data(), tensor.bytes().size()));
-}
-
 /// A part of the module's memory, and the launch that wrote it.
 struct Write {
   uint64_t address;
@@ -76,19 +72,15 @@ private:
     return isOurs ? blame(culprit, "the module " + status.message()) : status;
   }
 
-  Status receive(std::span<std::byte> bytes, const char *culprit = kHostCulprit) {
-    return blameUnlessOk(culprit, module_.receive(bytes));
-  }
-
   template <typename Value>
-  Status receiveValues(std::span<Value> values, const char *culprit = kHostCulprit) {
-    return receive(std::as_writable_bytes(values), culprit);
+  Status receive(std::span<Value> values, const char *culprit = kHostCulprit) {
+    return blameUnlessOk(culprit, module_.receive(std::as_writable_bytes(values)));
   }
 
   Result<Event> await(Event::Kind kind) {
     Event event;
     const char *culprit = kind == Event::Kind::Finished ? kKernelCulprit : kHostCulprit;
-    TEGULA_TRY(receiveValues(std::span(&event, 1), culprit));
+    TEGULA_TRY(receive(std::span(&event, 1), culprit));
     if (event.kind == kind)
       return event;
     if (event.kind == Event::Kind::Strayed)
@@ -98,7 +90,7 @@ private:
                                                           : "the module returns instead");
 
     std::string message(event.amount, ' ');
-    TEGULA_TRY(receiveValues(std::span(message)));
+    TEGULA_TRY(receive(std::span(message)));
     auto code = static_cast<runtime::StatusCode>(event.subject);
     return blameUnlessOk(
         culprit,
@@ -181,7 +173,7 @@ private:
                    concat("the module launches ", name, " with ", event.amount, " operands"));
 
     std::vector<uint64_t> arguments(operands_.size());
-    TEGULA_TRY(receiveValues(std::span(arguments)));
+    TEGULA_TRY(receive(std::span(arguments)));
     TEGULA_TRY(checkScalars(arguments));
     TEGULA_TRY(checkDisjoint(arguments));
     TEGULA_TRY(blameUnlessOk(kHostCulprit, module_.send(std::as_bytes(std::span(operands_)))));
@@ -194,7 +186,8 @@ private:
     for (auto [number, operand] : llvm::enumerate(operands_)) {
       if (!operand.isWritten)
         continue;
-      TEGULA_TRY(receive(writableBytes(results[llvm::find(written, number) - written.begin()])));
+      MutableArrayRef<char> bytes = results[llvm::find(written, number) - written.begin()].bytes();
+      TEGULA_TRY(receive(std::span(bytes.data(), bytes.size())));
       writes_.push_back({arguments[number], static_cast<uint64_t>(operand.sizeBytes),
                          report_.launchCount, launch});
     }
@@ -238,7 +231,7 @@ private:
     std::vector<char> piece;
     for (size_t start = 0; start < sizeBytes; start += kPieceBytes) {
       piece.resize(std::min(kPieceBytes, sizeBytes - start));
-      TEGULA_TRY(receiveValues(std::span(piece)));
+      TEGULA_TRY(receive(std::span(piece)));
       ArrayRef<char> wanted = expected.bytes().drop_front(start).take_front(piece.size());
       if (!expected.isUndefined() && wanted != ArrayRef(piece)) {
         size_t offset = start + (std::ranges::mismatch(wanted, piece).in1 - wanted.begin());
@@ -266,9 +259,9 @@ private:
 
   Status checkResult(size_t number, Tensor &result) {
     std::array<uint64_t, 2> addressAndRank{};
-    TEGULA_TRY(receiveValues(std::span<uint64_t>(addressAndRank)));
+    TEGULA_TRY(receive(std::span<uint64_t>(addressAndRank)));
     reference::Shape shape(addressAndRank[1]);
-    TEGULA_TRY(receiveValues(std::span(shape.data(), shape.size())));
+    TEGULA_TRY(receive(std::span(shape.data(), shape.size())));
     if (shape != result.shape())
       return blame(kHostCulprit, concat("result ", number, " is no ", describeType(result)));
     return checkContent(concat("result ", number), addressAndRank[0], result,

@@ -3,7 +3,6 @@
 #include "compiler/verify/reference/scalar_ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
-#include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
 

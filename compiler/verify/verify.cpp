@@ -27,10 +27,6 @@ using namespace verify;
 /// A part of a program may loop for ever on arguments that the whole would not have given it.
 constexpr double kLongestTrialSeconds = 600;
 
-void note(Location location, const std::string &text) {
-  emitRemark(location) << text;
-}
-
 /// A note for each place of those ops that work on tensors, unless they are too many to help.
 void pointAt(ArrayRef<Operation *> ops, const std::string &text) {
   constexpr size_t kMostPlacesShown = 12;
@@ -40,7 +36,7 @@ void pointAt(ArrayRef<Operation *> ops, const std::string &text) {
       places.insert(op->getLoc());
   if (places.size() <= kMostPlacesShown)
     for (Location place : places)
-      note(place, text);
+      emitRemark(place) << text;
 }
 
 /// Equal kernels are kept once, with the places of the first.
@@ -143,8 +139,8 @@ private:
       for (const Tensor &argument : inputs->arguments)
         types += (types.empty() ? "" : ", ") + describeType(argument);
       if (options_.inputs.empty() && !types.empty())
-        note(nowhere_,
-             "there is no --input, so " + signature.name + " gets random arguments: " + types);
+        emitRemark(nowhere_) << "there is no --input, so " << signature.name
+                             << " gets random arguments: " << types;
       inputs_.emplace(signature.name, std::move(*inputs));
     }
     return &inputs_.at(signature.name);
@@ -202,7 +198,8 @@ private:
     if (!child.ok())
       return false;
     (*child)->setPatience(kLongestTrialSeconds);
-    return (*child)->receive<char>().ok();
+    std::array<std::byte, 1> answer{};
+    return (*child)->receive(answer).ok();
   }
 
   std::optional<Case> isolate(const Finding &finding, const Build &built, StringRef function,

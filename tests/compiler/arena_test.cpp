@@ -1,5 +1,7 @@
 #include "compiler/memory/arena.h"
 
+#include <llvm/Support/FormatVariadic.h>
+
 #include <algorithm>
 #include <gtest/gtest.h>
 #include <random>
@@ -10,12 +12,11 @@ namespace {
 constexpr int64_t kAlignment = 64;
 
 std::string describe(const std::vector<ArenaRequest> &requests) {
-  std::string text = "no plan";
-  if (std::optional<ArenaPlan> plan = packArena(requests, kAlignment)) {
-    text.clear();
-    llvm::raw_string_ostream(text) << *plan;
-  }
-  return text;
+  std::optional<ArenaPlan> plan = packArena(requests, kAlignment);
+  if (!plan)
+    return "no plan";
+  return llvm::formatv("{0} bytes, offsets [{1}]", plan->sizeBytes,
+                       llvm::iterator_range(plan->offsets));
 }
 
 TEST(Arena, IsEmptyWithoutBytes) {

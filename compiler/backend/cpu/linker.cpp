@@ -1,6 +1,7 @@
 #include "compiler/backend/cpu/linker.h"
 
 #include "compiler/ir/dialect/diagnostics.h"
+#include "runtime/base/descriptor.h"
 
 #include <lld/Common/Driver.h>
 #include <llvm/Object/ArchiveWriter.h>
@@ -37,27 +38,15 @@ std::string pathOf(int descriptor) {
 class MemoryFile {
 public:
   explicit MemoryFile(StringRef bytes) : descriptor_(memfd_create("tegula", MFD_CLOEXEC)) {
-    if (descriptor_ < 0) {
+    if (!descriptor_.isOpen() || !descriptor_.write(runtime::bytesOf(bytes)))
       error_ = llvm::errnoAsErrorCode();
-      return;
-    }
-    llvm::raw_fd_ostream stream(descriptor_, /*shouldClose=*/false, /*unbuffered=*/true);
-    stream << bytes;
-    error_ = stream.error();
-    stream.clear_error();
-  }
-  MemoryFile(const MemoryFile &) = delete;
-  MemoryFile &operator=(const MemoryFile &) = delete;
-  ~MemoryFile() {
-    if (descriptor_ >= 0)
-      close(descriptor_);
   }
 
   std::error_code error() const { return error_; }
-  std::string path() const { return pathOf(descriptor_); }
+  std::string path() const { return pathOf(descriptor_.number()); }
 
 private:
-  int descriptor_;
+  runtime::Descriptor descriptor_;
   std::error_code error_;
 };
 

@@ -173,8 +173,7 @@ public:
 
   /// The low and the high half of a product.
   SmallVector<Id, 2> multiplyExtended(bool isSigned) {
-    Integer x = isSigned ? integers_.withSign(integer(0)) : integer(0);
-    Integer y = isSigned ? integers_.withSign(integer(1)) : integer(1);
+    auto [x, y] = twoIntegers(isSigned);
     if (x.bits <= 32) {
       Integer wide = integers_.apply(Op::OpIMul, integers_.resize({x.id, 32}, 64, isSigned),
                                      integers_.resize({y.id, 32}, 64, isSigned).id);

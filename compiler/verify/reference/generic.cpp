@@ -3,6 +3,7 @@
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Complex/IR/Complex.h>
+#include <mlir/Dialect/Utils/IndexingUtils.h>
 
 using namespace mlir;
 
@@ -234,7 +235,7 @@ private:
 } // namespace
 
 Offsets::Offsets(AffineMap map, ArrayRef<int64_t> shape) : strides_(map.getNumDims(), 0) {
-  for (auto [index, stride] : llvm::zip_equal(map.getResults(), stridesOf(shape)))
+  for (auto [index, stride] : llvm::zip_equal(map.getResults(), computeStrides(shape)))
     add(index, stride);
 }
 

@@ -120,10 +120,6 @@ Status failCheck(tg::CheckOp check, const Scope &scope) {
   return runtime::badInput(message);
 }
 
-Status unknownOp(Operation *op) {
-  return runtime::internalError("the reference lacks the op ", op->getName().getStringRef().str());
-}
-
 } // namespace
 
 LogicalResult checkInterpretable(Operation *root) {
@@ -285,7 +281,8 @@ Status Interpreter::executeBufferOp(Operation *op, Scope &scope) {
   } else if (auto filled = dyn_cast<tg::FillOp>(op)) {
     fill(filled, scope);
   } else if (!isa<tg::ReleaseOp>(op)) {
-    return unknownOp(op);
+    return runtime::internalError("the reference lacks the op ",
+                                  op->getName().getStringRef().str());
   }
   return {};
 }

@@ -15,13 +15,6 @@ int64_t elementCountOf(ArrayRef<int64_t> shape) {
   return static_cast<int64_t>(std::min<uint64_t>(count, INT64_MAX));
 }
 
-Shape stridesOf(ArrayRef<int64_t> shape) {
-  Shape strides(shape.size(), 1);
-  for (size_t dimension = shape.size(); dimension-- > 1;)
-    strides[dimension - 1] = strides[dimension] * shape[dimension];
-  return strides;
-}
-
 Shape shapeHolding(ShapedType type, int64_t elementCount) {
   Shape shape(type.getShape());
   auto *first = llvm::find(shape, ShapedType::kDynamic);

@@ -15,8 +15,6 @@ namespace tegula::reference {
 using Shape = llvm::SmallVector<int64_t, 4>;
 
 int64_t elementCountOf(llvm::ArrayRef<int64_t> shape);
-/// Of a row-major tensor, in elements.
-Shape stridesOf(llvm::ArrayRef<int64_t> shape);
 /// A shape of `type` that holds `elementCount` elements, or as many as a static type does.
 Shape shapeHolding(mlir::ShapedType type, int64_t elementCount);
 

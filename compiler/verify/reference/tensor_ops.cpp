@@ -1,16 +1,14 @@
 // Slices, scatters, sorts and scans.
 #include "compiler/verify/reference/tensor_ops.h"
 
+#include <mlir/Dialect/Utils/IndexingUtils.h>
+
 #include <list>
 
 using namespace mlir;
 
 namespace tegula::reference {
 namespace {
-
-SmallVector<unsigned> allLoopsOf(ArrayRef<int64_t> shape) {
-  return llvm::to_vector(llvm::seq<unsigned>(shape.size()));
-}
 
 /// Where the elements of a slice lie in the whole tensor.
 class Window {
@@ -24,7 +22,7 @@ public:
     };
     for (auto [offset, size, step, stride] :
          llvm::zip_equal(slice.getMixedOffsets(), slice.getMixedSizes(), slice.getMixedStrides(),
-                         stridesOf(whole))) {
+                         computeStrides(whole))) {
       base_ += valueOf(offset) * stride;
       shape_.push_back(std::max<int64_t>(valueOf(size), 0));
       strides_.push_back(valueOf(step) * stride);
@@ -75,7 +73,7 @@ Tensors clonesOf(Tensors tensors) {
 /// The rows of a tensor along one dimension.
 struct Rows {
   Rows(const Tensor &tensor, uint64_t dimension)
-      : length(tensor.shape()[dimension]), stride(stridesOf(tensor.shape())[dimension]),
+      : length(tensor.shape()[dimension]), stride(computeStrides(tensor.shape())[dimension]),
         count(tensor.size() == 0 ? 0 : tensor.size() / length) {}
 
   int64_t offsetOf(int64_t row, int64_t place) const {
@@ -209,7 +207,7 @@ Tensors evaluate(tg::ScatterOp scatter, const Scope &scope) {
   ScalarCode position(scatter.getPosition().front(), scope, 1);
   ScalarCode combiner(scatter.getCombiner().front(), scope, 1);
   Positions positions(updates.front().shape());
-  SmallVector<unsigned> loops = allLoopsOf(updates.front().shape());
+  auto loops = llvm::to_vector(llvm::seq<unsigned>(updates.front().shape().size()));
 
   bool isSure = true;
   for (int64_t update = 0; update < updates.front().size(); ++update) {
