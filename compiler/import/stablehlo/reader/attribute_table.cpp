@@ -11,7 +11,7 @@ namespace {
 
 struct Row {
   StringRef mnemonic;
-  StringRef words;
+  StringRef entries;
 };
 
 // A field is a list of integers unless it says otherwise.
@@ -49,10 +49,10 @@ constexpr Row kEnumerations[] = {
     {"transpose", "TRANSPOSE_INVALID NO_TRANSPOSE TRANSPOSE ADJOINT"},
 };
 
-SmallVector<StringRef> wordsOf(ArrayRef<Row> rows, StringRef mnemonic) {
+SmallVector<StringRef> entriesOf(ArrayRef<Row> rows, StringRef mnemonic) {
   for (const Row &row : rows)
     if (row.mnemonic == mnemonic)
-      return llvm::to_vector(llvm::split(row.words, ' '));
+      return llvm::to_vector(llvm::split(row.entries, ' '));
   return {};
 }
 
@@ -60,8 +60,8 @@ SmallVector<StringRef> wordsOf(ArrayRef<Row> rows, StringRef mnemonic) {
 
 SmallVector<FieldSpec> structureFields(StringRef mnemonic) {
   SmallVector<FieldSpec> fields;
-  for (StringRef word : wordsOf(kStructures, mnemonic)) {
-    auto [name, kind] = word.split(':');
+  for (StringRef entry : entriesOf(kStructures, mnemonic)) {
+    auto [name, kind] = entry.split(':');
     fields.push_back({name, llvm::StringSwitch<FieldKind>(kind)
                                 .Case("integer", FieldKind::Integer)
                                 .Case("boolean", FieldKind::Boolean)
@@ -74,7 +74,7 @@ SmallVector<FieldSpec> structureFields(StringRef mnemonic) {
 }
 
 SmallVector<StringRef> enumerationCases(StringRef mnemonic) {
-  return wordsOf(kEnumerations, mnemonic);
+  return entriesOf(kEnumerations, mnemonic);
 }
 
 RankedTensorType tokenType(MLIRContext *context) {

@@ -24,11 +24,11 @@ ParseResult skipToken(OpAsmParser &parser, int &depth) {
     return success();
   }
 
-  std::string word;
+  std::string token;
   StringAttr symbol;
   if (!parser.parseOptionalComma() || !parser.parseOptionalColon() ||
       !parser.parseOptionalEqual() || !parser.parseOptionalQuestion() ||
-      !parser.parseOptionalArrow() || !parser.parseOptionalKeywordOrString(&word) ||
+      !parser.parseOptionalArrow() || !parser.parseOptionalKeywordOrString(&token) ||
       !parser.parseOptionalSymbolName(symbol))
     return success();
   int64_t number = 0;
