@@ -91,13 +91,13 @@ SmallVector<func::FuncOp> entriesOf(ModuleOp module) {
                                 [](func::FuncOp function) { return function.isPublic(); });
 }
 
-BlockArgument findArgument(func::FuncOp function, StringRef word) {
+BlockArgument findArgument(func::FuncOp function, StringRef selector) {
   unsigned index = 0;
-  if (!word.getAsInteger(10, index))
+  if (!selector.getAsInteger(10, index))
     return index < function.getNumArguments() ? function.getArgument(index) : nullptr;
   for (BlockArgument argument : function.getArguments())
     if (auto name = function.getArgAttrOfType<StringAttr>(argument.getArgNumber(), kNameAttr))
-      if (name == word)
+      if (name == selector)
         return argument;
   return nullptr;
 }
@@ -209,15 +209,20 @@ void pairOffers(func::FuncOp function) {
   }
 }
 
-/// The argument that `word` names, or all leaves of the pytree that it names.
-SmallVector<unsigned> findArguments(func::FuncOp function, StringRef word) {
-  if (BlockArgument argument = findArgument(function, word))
+/// The argument that `selector` names, or all leaves of the pytree that it names.
+SmallVector<unsigned> findArguments(func::FuncOp function, StringRef selector) {
+  if (BlockArgument argument = findArgument(function, selector))
     return {argument.getArgNumber()};
   return llvm::filter_to_vector(llvm::seq(function.getNumArguments()), [&](unsigned argument) {
     auto name = function.getArgAttrOfType<StringAttr>(argument, kNameAttr);
     StringRef rest = name ? name.getValue() : "";
-    return rest.consume_front(word) && (rest.starts_with("[") || rest.starts_with("."));
+    return rest.consume_front(selector) && (rest.starts_with("[") || rest.starts_with("."));
   });
+}
+
+bool hasArgument(ModuleOp module, StringRef selector) {
+  auto hasIt = [&](func::FuncOp function) { return !findArguments(function, selector).empty(); };
+  return llvm::any_of(entriesOf(module), hasIt);
 }
 
 LogicalResult applyShapes(ModuleOp module, ArrayRef<InputShape> shapes, StringRef flag,
@@ -251,10 +256,7 @@ ImportOptions optionsFor(ModuleOp module, ImportOptions options) {
   if (!options.unmatchedArguments)
     return options;
 
-  auto lacks = [&](const std::string &word) {
-    auto hasIt = [&](func::FuncOp function) { return !findArguments(function, word).empty(); };
-    return llvm::none_of(entriesOf(module), hasIt);
-  };
+  auto lacks = [&](const std::string &selector) { return !hasArgument(module, selector); };
   auto lacksShaped = [&](const InputShape &shape) { return lacks(shape.argument); };
   llvm::erase_if(options.donated, lacks);
   llvm::erase_if(options.inputShapes, lacksShaped);
@@ -266,9 +268,9 @@ ImportOptions optionsFor(ModuleOp module, ImportOptions options) {
 LogicalResult pairDonations(ModuleOp module, ArrayRef<std::string> donated) {
   Location nowhere = UnknownLoc::get(module.getContext());
   SmallVector<std::pair<func::FuncOp, unsigned>> asked;
-  for (const std::string &word : donated)
+  for (const std::string &selector : donated)
     for (func::FuncOp function : entriesOf(module))
-      for (unsigned argument : findArguments(function, word))
+      for (unsigned argument : findArguments(function, selector))
         asked.emplace_back(function, argument);
 
   for (auto [function, argument] : asked) {
@@ -278,11 +280,9 @@ LogicalResult pairDonations(ModuleOp module, ArrayRef<std::string> donated) {
   }
   llvm::for_each(entriesOf(module), pairOffers);
 
-  for (const std::string &word : donated) {
-    auto hasIt = [&](func::FuncOp function) { return !findArguments(function, word).empty(); };
-    if (llvm::none_of(entriesOf(module), hasIt))
-      return badInput(nowhere) << "--donate: no function has an argument '" << word << "'";
-  }
+  for (const std::string &selector : donated)
+    if (!hasArgument(module, selector))
+      return badInput(nowhere) << "--donate: no function has an argument '" << selector << "'";
   for (auto [function, argument] : asked)
     if (!donatedTo(function, argument))
       return badInput(nowhere) << "--donate: argument " << argument << " of @" << function.getName()

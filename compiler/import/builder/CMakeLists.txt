@@ -1,8 +1,5 @@
 tegula_compiler_library(import_builder
   SOURCES
-    broadcasting.cpp
-    constants.cpp
-    contractions.cpp
     conversion.cpp
     convolution.cpp
     fourier.cpp

@@ -1,6 +1,6 @@
 #include "compiler/import/builder/convolution.h"
 
-#include "compiler/import/builder/contractions.h"
+#include "compiler/import/builder/operations.h"
 
 using namespace mlir;
 

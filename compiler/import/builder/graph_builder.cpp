@@ -3,6 +3,7 @@
 #include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/ops.h"
 
+#include <llvm/ADT/MapVector.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Interfaces/SideEffectInterfaces.h>
@@ -191,6 +192,24 @@ std::string spell(Type type) {
   std::string text;
   llvm::raw_string_ostream(text) << type;
   return text;
+}
+
+LogicalResult reportUnsupported(Operation *root,
+                                function_ref<std::string(Operation *)> unsupportedName) {
+  llvm::MapVector<StringAttr, SmallVector<Operation *, 1>> unsupported;
+  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (std::string name = unsupportedName(op); !name.empty())
+      unsupported[StringAttr::get(op->getContext(), name)].push_back(op);
+  });
+
+  for (auto &[name, uses] : unsupported) {
+    InFlightDiagnostic error = badInput(uses.front()->getLoc());
+    error << "unsupported " << name.getValue();
+    if (uses.size() > 1)
+      error << " (here and in " << uses.size() - 1
+            << (uses.size() > 2 ? " more places)" : " more place)");
+  }
+  return success(unsupported.empty());
 }
 
 } // namespace tegula::building

@@ -95,4 +95,10 @@ void removeUnusedOps(mlir::Block &block);
 /// A type as a message spells it.
 std::string spell(mlir::Type type);
 
+/// One error for each name that `unsupportedName` gives, at its first use. An op that is supported
+/// has the empty name.
+mlir::LogicalResult
+reportUnsupported(mlir::Operation *root,
+                  llvm::function_ref<std::string(mlir::Operation *)> unsupportedName);
+
 } // namespace tegula::building

@@ -49,4 +49,12 @@ std::optional<Dimensions> asConstants(llvm::ArrayRef<Size> indices);
 /// A shape with one size replaced.
 Shape withSize(Shape shape, int64_t dimension, Size size);
 
+/// The size that NumPy's rule gives to two sizes. Whether both reach it is checked later.
+Size broadcastSize(GraphBuilder &builder, Size left, Size right);
+
+/// `broadcast`, with a check that each size is either 1 or that of its dimension in `shape`. Where
+/// the sizes do not tell now whether a dimension is kept or repeated, the positions are computed.
+Tensor broadcastChecked(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<Size> shape,
+                        llvm::ArrayRef<int64_t> dimensions);
+
 } // namespace tegula::building

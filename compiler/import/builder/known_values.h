@@ -8,6 +8,8 @@
 
 #include "compiler/import/builder/tensor.h"
 
+#include <mlir/IR/BuiltinAttributes.h>
+
 #include <optional>
 
 namespace tegula::building {
@@ -28,5 +30,14 @@ Size computeInteger(GraphBuilder &builder, llvm::function_ref<Scalar()> formula)
 
 /// A vector of int64.
 Tensor vectorOf(GraphBuilder &builder, llvm::ArrayRef<Size> elements);
+
+/// The one element of a tensor that has one. That of a constant is a constant.
+Scalar onlyElement(GraphBuilder &builder, const Tensor &tensor);
+
+/// An element of a small constant tensor of integers, by its row-major number.
+std::optional<int64_t> constantInteger(const Tensor &tensor, int64_t number);
+
+/// The element of a constant that has one, as a scalar of the type `element`.
+Scalar scalarConstant(GraphBuilder &builder, mlir::DenseElementsAttr constant, mlir::Type element);
 
 } // namespace tegula::building

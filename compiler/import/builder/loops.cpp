@@ -43,10 +43,6 @@ struct Slot {
     return hasChanged;
   }
 
-  Value pass(GraphBuilder &builder, const Tensor &tensor) const {
-    return castTo(builder, tensor, type());
-  }
-
   Tensor receive(GraphBuilder &builder, Value value) const {
     Tensor tensor = tensorOf(builder, value, element);
     Shape shape = tensor.shape;
@@ -64,7 +60,7 @@ using Slots = SmallVector<Slot>;
 SmallVector<Value> pass(GraphBuilder &builder, ArrayRef<Slot> slots, ArrayRef<Tensor> tensors) {
   SmallVector<Value> values;
   for (auto [slot, tensor] : llvm::zip(slots, tensors))
-    values.push_back(slot.pass(builder, tensor));
+    values.push_back(castTo(builder, tensor, slot.type()));
   return values;
 }
 

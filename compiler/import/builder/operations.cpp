@@ -1,6 +1,5 @@
 #include "compiler/import/builder/operations.h"
 
-#include "compiler/import/builder/contractions.h"
 #include "compiler/import/builder/padding.h"
 
 #include <mlir/Dialect/Complex/IR/Complex.h>
@@ -20,6 +19,16 @@ Tensor mapBroadcast(GraphBuilder &builder, ArrayRef<Size> shape, ArrayRef<Tensor
   for (const Tensor &tensor : tensors)
     reads.push_back(readInOrder(broadcastTo(builder, tensor, shape)));
   return map(builder, shape, reads, formula);
+}
+
+/// The result's type, unless an operand of the same kind is more precise.
+Type accumulatorType(Type result, Type left, Type right) {
+  Type type = widenedType(result);
+  for (Type operand : {left, right})
+    for (Kinds kind : {kFloat, kComplex})
+      if (hasKind(type, kind) && hasKind(operand, kind) && bitWidth(operand) > bitWidth(type))
+        type = operand;
+  return type;
 }
 
 } // namespace
@@ -64,6 +73,18 @@ Scalar modulo(Scalar dividend, Scalar divisor) {
   Scalar isOpposite = ~equal(rest, 0) & ((rest < 0) ^ (divisor < 0));
   rest = select(isOpposite, rest + divisor, rest);
   return rest.is(kFloat) ? compute<math::CopySignOp>(rest, divisor) : rest;
+}
+
+Scalar relu(Scalar x) {
+  return maximum(x, x.constant(0));
+}
+
+Scalar elu(Scalar x, double alpha) {
+  return select(x < 0, compute<math::ExpM1Op>(x) * alpha, x);
+}
+
+Scalar softplus(Scalar x) {
+  return relu(x) + compute<math::Log1pOp>(exponential(-absolute(x)));
 }
 
 Scalar gelu(Scalar number, bool usesTanh) {
@@ -173,21 +194,26 @@ Tensor neutral(GraphBuilder &builder, Reduction reduction, ArrayRef<Size> shape,
              [&](Elements) { return extreme(builder, element, reduction == Reduction::Minimum); });
 }
 
+Tensor accumulate(GraphBuilder &builder, Reduction reduction, const Tensor &tensor,
+                  const Tensor &initial, ArrayRef<int64_t> kept) {
+  auto step = [&](Elements running, Elements next) {
+    return Scalars{combine(reduction, running[0], next[0])};
+  };
+  return reduce(builder, tensor.shape, readInOrder(tensor), initial, kept, step)[0];
+}
+
 Tensor reduceOver(GraphBuilder &builder, Reduction reduction, const Tensor &tensor,
                   ArrayRef<int64_t> axes) {
   if (axes.empty())
     return tensor;
   Dimensions kept = dimensionsBelow(tensor.rank(), axes);
   Tensor initial = neutral(builder, reduction, pick(tensor.shape, kept), tensor.element);
-  Tensors reduced = reduce(builder, tensor.shape, readInOrder(tensor), initial, kept,
-                           [&](Elements running, Elements next) {
-                             return Scalars{combine(reduction, running[0], next[0])};
-                           });
+  Tensor reduced = accumulate(builder, reduction, tensor, initial, kept);
 
   Shape shape = tensor.shape;
   for (int64_t axis : axes)
     shape[axis] = 1;
-  return reshape(builder, reduced[0], shape);
+  return reshape(builder, reduced, shape);
 }
 
 Tensor meanOver(GraphBuilder &builder, const Tensor &tensor, ArrayRef<int64_t> axes) {
@@ -228,6 +254,22 @@ Tensor sliceAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Siz
 
 Tensor sliceAt(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Size position) {
   return squeeze(builder, sliceAlong(builder, tensor, axis, position, 1), axis);
+}
+
+Tensors splitAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis,
+                   ArrayRef<Size> lengths, const Twine &what) {
+  Sizes starts = {0};
+  for (Size length : lengths) {
+    checkSize(builder, length);
+    starts.push_back(starts.back() + length);
+  }
+  builder.unify(starts.back(), tensor.shape[axis], what);
+
+  Tensors parts;
+  for (auto [start, length] : llvm::zip(starts, lengths))
+    parts.push_back(builder.hasFailed() ? tensor
+                                        : sliceAlong(builder, tensor, axis, start, length));
+  return parts;
 }
 
 Tensor join(GraphBuilder &builder, ArrayRef<Tensor> parts, int64_t axis) {
@@ -319,6 +361,18 @@ Tensor sumOfProducts(GraphBuilder &builder, StringRef formula, const Tensor &lef
   Read rightRead = readAlong(reshape(builder, right, pick(loops, rightLoops)), rightLoops);
   return contract(builder, loops, {leftRead, rightRead}, dimensionsBelow(std::ssize(output)),
                   element ? element : left.element);
+}
+
+Tensor contract(GraphBuilder &builder, ArrayRef<Size> loops, ArrayRef<Read> inputs,
+                ArrayRef<int64_t> kept, Type element) {
+  Type type = accumulatorType(element, inputs[0].tensor.element, inputs[1].tensor.element);
+  Tensors sums = reduce(builder, loops, inputs, {filled(builder, pick(loops, kept), type, 0)}, kept,
+                        [&](ArrayRef<Scalar> running, ArrayRef<Scalar> factors) {
+                          Scalar left = convert(factors[0], type);
+                          Scalar right = convert(factors[1], type);
+                          return Scalars{running[0] + (left * right)};
+                        });
+  return convert(builder, sums[0], element);
 }
 
 } // namespace tegula::building

@@ -54,6 +54,9 @@ Scalar roundToEven(Scalar number);
 Scalar clamp(Scalar number, double lowest, double highest);
 /// The remainder of a division that rounds down, which has the divisor's sign.
 Scalar modulo(Scalar dividend, Scalar divisor);
+Scalar relu(Scalar x);
+Scalar elu(Scalar x, double alpha);
+Scalar softplus(Scalar x);
 Scalar gelu(Scalar number, bool usesTanh);
 /// A size or a position as a number of another type.
 Scalar numberOf(GraphBuilder &builder, Size index, mlir::Type type);
@@ -86,6 +89,9 @@ Scalar combine(Reduction reduction, Scalar left, Scalar right);
 /// A tensor of the element that changes no other.
 Tensor neutral(GraphBuilder &builder, Reduction reduction, llvm::ArrayRef<Size> shape,
                mlir::Type element);
+/// Combines the elements into `initial`, which has the tensor's `kept` axes.
+Tensor accumulate(GraphBuilder &builder, Reduction reduction, const Tensor &tensor,
+                  const Tensor &initial, llvm::ArrayRef<int64_t> kept);
 /// The axes stay, with a size of 1.
 Tensor reduceOver(GraphBuilder &builder, Reduction reduction, const Tensor &tensor,
                   llvm::ArrayRef<int64_t> axes);
@@ -103,6 +109,9 @@ Tensor sliceAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Siz
                   Size length);
 /// The same for one position, whose axis is dropped.
 Tensor sliceAt(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Size position);
+/// Consecutive parts. `what` names their total and the size, which are checked to agree.
+Tensors splitAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis,
+                   llvm::ArrayRef<Size> lengths, const llvm::Twine &what);
 /// `concatenate`, with a check of the ranks and of the other sizes.
 Tensor join(GraphBuilder &builder, llvm::ArrayRef<Tensor> parts, int64_t axis);
 
@@ -116,5 +125,10 @@ Tensor gather(GraphBuilder &builder, const Tensor &data, const Tensor &indices, 
 /// A sum of products as a formula such as "bik,kj->bij" spells it, with any character as a letter.
 Tensor sumOfProducts(GraphBuilder &builder, llvm::StringRef formula, const Tensor &left,
                      const Tensor &right, mlir::Type element = nullptr);
+
+/// Sums the product of the first two inputs over the loops that are not `kept`, into a tensor of
+/// type `element`. Narrow floats accumulate in f32.
+Tensor contract(GraphBuilder &builder, llvm::ArrayRef<Size> loops, llvm::ArrayRef<Read> inputs,
+                llvm::ArrayRef<int64_t> kept, mlir::Type element);
 
 } // namespace tegula::building

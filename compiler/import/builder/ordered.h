@@ -29,4 +29,10 @@ Tensors scan(GraphBuilder &builder, Tensors inputs, int64_t dimension, bool isRe
 Tensors sort(GraphBuilder &builder, Tensors tensors, int64_t dimension,
              llvm::function_ref<Scalar(llvm::ArrayRef<Scalar>)> goesFirst);
 
+/// Gives the `count` elements with the greatest keys, in that order, and their positions, without
+/// sorting all. Of equal keys the earlier comes first. `keyOf` makes a boolean or an integer of an
+/// element.
+Tensors topK(GraphBuilder &builder, const Tensor &tensor, int64_t dimension, Size count,
+             mlir::Type positionType, llvm::function_ref<Scalar(Scalar)> keyOf);
+
 } // namespace tegula::building

@@ -1,6 +1,6 @@
 #include "compiler/import/builder/scalar.h"
 
-#include "compiler/import/builder/graph_builder.h"
+#include "compiler/import/builder/functions.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Complex/IR/Complex.h>
@@ -23,11 +23,6 @@ Kinds kindOf(Type element) {
   if (isa<FloatType>(element))
     return kFloat;
   return isa<ComplexType>(element) ? kComplex : kNoKind;
-}
-
-template <typename Op>
-Scalar emit(Scalar left, Scalar right) {
-  return left.with(Op::create(*left.builder, left.value, right.value));
 }
 
 /// One comparison, as each kind of real number spells it.
@@ -117,46 +112,50 @@ std::optional<bool> Scalar::truth() const {
 
 Scalar operator+(Scalar left, Scalar right) {
   if (left.is(kInexact))
-    return left.is(kFloat) ? emit<arith::AddFOp>(left, right) : emit<complex::AddOp>(left, right);
-  return left.is(kBoolean) ? left | right : emit<arith::AddIOp>(left, right);
+    return left.is(kFloat) ? compute<arith::AddFOp>(left, right)
+                           : compute<complex::AddOp>(left, right);
+  return left.is(kBoolean) ? left | right : compute<arith::AddIOp>(left, right);
 }
 
 Scalar operator-(Scalar left, Scalar right) {
   if (left.is(kInexact))
-    return left.is(kFloat) ? emit<arith::SubFOp>(left, right) : emit<complex::SubOp>(left, right);
-  return emit<arith::SubIOp>(left, right);
+    return left.is(kFloat) ? compute<arith::SubFOp>(left, right)
+                           : compute<complex::SubOp>(left, right);
+  return compute<arith::SubIOp>(left, right);
 }
 
 Scalar operator*(Scalar left, Scalar right) {
   if (left.is(kInexact))
-    return left.is(kFloat) ? emit<arith::MulFOp>(left, right) : emit<complex::MulOp>(left, right);
-  return left.is(kBoolean) ? left & right : emit<arith::MulIOp>(left, right);
+    return left.is(kFloat) ? compute<arith::MulFOp>(left, right)
+                           : compute<complex::MulOp>(left, right);
+  return left.is(kBoolean) ? left & right : compute<arith::MulIOp>(left, right);
 }
 
 Scalar operator-(Scalar operand) {
   if (operand.is(kFloat))
-    return operand.with(arith::NegFOp::create(*operand.builder, operand.value));
+    return compute<arith::NegFOp>(operand);
   if (operand.is(kComplex))
-    return operand.with(complex::NegOp::create(*operand.builder, operand.value));
+    return compute<complex::NegOp>(operand);
   return operand.bits(0) - operand;
 }
 
 Scalar operator/(Scalar left, Scalar right) {
   if (left.is(kInexact))
-    return left.is(kFloat) ? emit<arith::DivFOp>(left, right) : emit<complex::DivOp>(left, right);
+    return left.is(kFloat) ? compute<arith::DivFOp>(left, right)
+                           : compute<complex::DivOp>(left, right);
   Scalar divisor = safeDivisor(left, right);
-  Scalar quotient =
-      left.is(kSigned) ? emit<arith::DivSIOp>(left, divisor) : emit<arith::DivUIOp>(left, divisor);
+  Scalar quotient = left.is(kSigned) ? compute<arith::DivSIOp>(left, divisor)
+                                     : compute<arith::DivUIOp>(left, divisor);
   Scalar byZero = equal(right, right.bits(0));
   return select(byZero, left.constant(-1), quotient);
 }
 
 Scalar operator%(Scalar left, Scalar right) {
   if (left.is(kFloat))
-    return emit<arith::RemFOp>(left, right);
+    return compute<arith::RemFOp>(left, right);
   Scalar divisor = safeDivisor(left, right);
-  Scalar remainder =
-      left.is(kSigned) ? emit<arith::RemSIOp>(left, divisor) : emit<arith::RemUIOp>(left, divisor);
+  Scalar remainder = left.is(kSigned) ? compute<arith::RemSIOp>(left, divisor)
+                                      : compute<arith::RemUIOp>(left, divisor);
   return select(equal(right, right.bits(0)), left, remainder);
 }
 
@@ -165,7 +164,7 @@ Scalar operator&(Scalar left, Scalar right) {
     return left.truth() == true ? right : left;
   if (right.is(kBoolean) && right.truth())
     return right & left;
-  return emit<arith::AndIOp>(left, right);
+  return compute<arith::AndIOp>(left, right);
 }
 
 Scalar operator|(Scalar left, Scalar right) {
@@ -173,11 +172,11 @@ Scalar operator|(Scalar left, Scalar right) {
     return left.truth() == true ? left : right;
   if (right.is(kBoolean) && right.truth())
     return right | left;
-  return emit<arith::OrIOp>(left, right);
+  return compute<arith::OrIOp>(left, right);
 }
 
 Scalar operator^(Scalar left, Scalar right) {
-  return emit<arith::XOrIOp>(left, right);
+  return compute<arith::XOrIOp>(left, right);
 }
 
 Scalar operator~(Scalar operand) {
@@ -185,11 +184,12 @@ Scalar operator~(Scalar operand) {
 }
 
 Scalar operator<<(Scalar left, Scalar right) {
-  return emit<arith::ShLIOp>(left, right);
+  return compute<arith::ShLIOp>(left, right);
 }
 
 Scalar operator>>(Scalar left, Scalar right) {
-  return left.is(kSigned) ? emit<arith::ShRSIOp>(left, right) : emit<arith::ShRUIOp>(left, right);
+  return left.is(kSigned) ? compute<arith::ShRSIOp>(left, right)
+                          : compute<arith::ShRUIOp>(left, right);
 }
 
 Scalar equal(Scalar left, Scalar right) {
@@ -235,20 +235,22 @@ Size select(Scalar condition, Size ifTrue, Size ifFalse) {
 
 Scalar minimum(Scalar left, Scalar right) {
   if (left.is(kInexact))
-    return left.is(kFloat) ? emit<arith::MinimumFOp>(left, right)
+    return left.is(kFloat) ? compute<arith::MinimumFOp>(left, right)
                            : select(left < right, left, right);
   if (left.is(kBoolean))
     return left & right;
-  return left.is(kSigned) ? emit<arith::MinSIOp>(left, right) : emit<arith::MinUIOp>(left, right);
+  return left.is(kSigned) ? compute<arith::MinSIOp>(left, right)
+                          : compute<arith::MinUIOp>(left, right);
 }
 
 Scalar maximum(Scalar left, Scalar right) {
   if (left.is(kInexact))
-    return left.is(kFloat) ? emit<arith::MaximumFOp>(left, right)
+    return left.is(kFloat) ? compute<arith::MaximumFOp>(left, right)
                            : select(left > right, left, right);
   if (left.is(kBoolean))
     return left | right;
-  return left.is(kSigned) ? emit<arith::MaxSIOp>(left, right) : emit<arith::MaxUIOp>(left, right);
+  return left.is(kSigned) ? compute<arith::MaxSIOp>(left, right)
+                          : compute<arith::MaxUIOp>(left, right);
 }
 
 Scalar realPart(Scalar number) {

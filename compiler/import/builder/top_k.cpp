@@ -1,7 +1,6 @@
 // A long row is cut into groups. The k greatest elements lie in the k groups with the greatest
 // maxima, since any other element has those k maxima before it. So one vectorized pass finds the
 // maxima, and two sorts of about sqrt(k n) elements replace one of n.
-#include "compiler/import/builder/top_k.h"
 
 #include "compiler/import/builder/conversion.h"
 #include "compiler/import/builder/ordered.h"

@@ -94,21 +94,6 @@ void dropPermissions(Operation *op) {
           [](auto inexact) { inexact.setIsExact(false); });
 }
 
-LogicalResult rewriteEach(Operation *root, function_ref<bool(Operation *)> isWanted,
-                          function_ref<LogicalResult(Rewriter &, Operation *)> rewrite) {
-  SmallVector<Operation *> wanted;
-  root->walk([&](Operation *op) {
-    if (isWanted(op))
-      wanted.push_back(op);
-  });
-  for (Operation *op : wanted) {
-    Rewriter rewriter(op);
-    if (failed(rewrite(rewriter, op)))
-      return failure();
-  }
-  return success();
-}
-
 LogicalResult rewriteAll(Operation *root, void (*addRewrites)(Rewrites &)) {
   Rewrites rewrites;
   addRewrites(rewrites);
@@ -130,7 +115,7 @@ LogicalResult rewriteSoftmax(Rewriter &rewriter, linalg::SoftmaxOp op) {
 }
 
 template <typename Op>
-LogicalResult rewriteEach(Operation *root, LogicalResult (*rewrite)(Rewriter &, Op)) {
+LogicalResult rewriteEachOf(Operation *root, LogicalResult (*rewrite)(Rewriter &, Op)) {
   return rewriteEach(root, llvm::IsaPred<Op>, [&](Rewriter &rewriter, Operation *op) {
     return rewrite(rewriter, cast<Op>(op));
   });
@@ -142,17 +127,17 @@ LogicalResult legalizeFunction(func::FuncOp function) {
   // Each step leaves ops for the later ones. `sizesOf` needs slices that keep their rank. Scalars
   // are guarded before the rewrites that add safe extracts of their own. Shapes stay
   // `tensor.from_elements` until nothing asks for their sizes any more.
-  return failure(failed(rewriteEach(function, keepRank)) ||
+  return failure(failed(rewriteEachOf(function, keepRank)) ||
                  failed(rewriteAll(function, addShapeRewrites)) ||
-                 failed(rewriteEach(function, rewriteSoftmax)) ||
+                 failed(rewriteEachOf(function, rewriteSoftmax)) ||
                  failed(rewriteEach(function, isElementwiseOnTensors, rewriteElementwiseOp)) ||
                  failed(rewriteAll(function, addAffineRewrites)) ||
                  failed(rewriteAll(function, addScalarRewrites)) ||
                  failed(rewriteAll(function, addConversionRewrites)) ||
                  failed(rewriteAll(function, addTorchRewrites)) ||
                  failed(rewriteAll(function, addTensorRewrites)) ||
-                 failed(rewriteEach(function, rewriteStructuredOp)) ||
-                 failed(rewriteEach(function, rewriteFromElements)));
+                 failed(rewriteEachOf(function, rewriteStructuredOp)) ||
+                 failed(rewriteEachOf(function, rewriteFromElements)));
 }
 
 } // namespace

@@ -177,20 +177,26 @@ Type elementType(Value tensor) {
   return tensorType(tensor).getElementType();
 }
 
-LogicalResult Rewrites::apply(Operation *root) const {
-  SmallVector<std::pair<Operation *, const Rewrite *>> listed;
+LogicalResult rewriteEach(Operation *root, function_ref<bool(Operation *)> isWanted,
+                          function_ref<LogicalResult(Rewriter &, Operation *)> rewrite) {
+  SmallVector<Operation *> wanted;
   root->walk([&](Operation *op) {
-    auto found = byName_.find(op->getName().getStringRef());
-    if (found != byName_.end())
-      listed.emplace_back(op, &found->second);
+    if (isWanted(op))
+      wanted.push_back(op);
   });
-
-  for (auto [op, rewrite] : listed) {
+  for (Operation *op : wanted) {
     Rewriter rewriter(op);
-    if (failed((*rewrite)(rewriter, op)))
+    if (failed(rewrite(rewriter, op)))
       return failure();
   }
   return success();
+}
+
+LogicalResult Rewrites::apply(Operation *root) const {
+  auto isListed = [&](Operation *op) { return byName_.contains(op->getName().getStringRef()); };
+  return rewriteEach(root, isListed, [&](Rewriter &rewriter, Operation *op) {
+    return byName_.at(op->getName().getStringRef())(rewriter, op);
+  });
 }
 
 bool isPerElement(Operation *op) {

@@ -76,6 +76,11 @@ llvm::SmallVector<mlir::Value> valuesOf(llvm::ArrayRef<Term> terms);
 mlir::RankedTensorType tensorType(mlir::Value tensor);
 mlir::Type elementType(mlir::Value tensor);
 
+/// Visits the ops that `root` has now, inner ones first, and rewrites those that are wanted.
+mlir::LogicalResult
+rewriteEach(mlir::Operation *root, llvm::function_ref<bool(mlir::Operation *)> isWanted,
+            llvm::function_ref<mlir::LogicalResult(Rewriter &, mlir::Operation *)> rewrite);
+
 /// Rewrites by the name of their op.
 class Rewrites {
 public:
@@ -90,7 +95,7 @@ public:
     });
   }
 
-  /// Visits the ops that `root` has now, inner ones first, and rewrites those that are listed.
+  /// `rewriteEach` for the ops that are listed.
   mlir::LogicalResult apply(mlir::Operation *root) const;
 
 private:

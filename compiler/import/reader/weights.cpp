@@ -31,12 +31,6 @@ RankedTensorType asConstantType(Type type) {
   return staticSizeBytes(tensor) ? tensor : nullptr;
 }
 
-AsmResourceBlob copyToBlob(ArrayRef<char> bytes) {
-  AsmResourceBlob blob = allocateBlob(bytes.size());
-  llvm::copy(bytes, blob.getMutableData().begin());
-  return blob;
-}
-
 AsmResourceBlob unpackBits(ArrayRef<char> bits, size_t count) {
   AsmResourceBlob blob = allocateBlob(count);
   for (auto [index, byte] : llvm::enumerate(blob.getMutableData()))
@@ -164,6 +158,12 @@ LogicalResult adoptWeights(ModuleOp module, ResourceLoader load) {
   Adopter adopter(load, module->removeAttr(kReproducerAttr) != nullptr);
   WalkResult result = module.walk([&](Operation *op) { return WalkResult(adopter.adopt(op)); });
   return failure(result.wasInterrupted());
+}
+
+AsmResourceBlob copyToBlob(ArrayRef<char> bytes) {
+  AsmResourceBlob blob = allocateBlob(bytes.size());
+  llvm::copy(bytes, blob.getMutableData().begin());
+  return blob;
 }
 
 } // namespace tegula

@@ -22,4 +22,6 @@ using ResourceLoader = llvm::function_ref<mlir::AsmResourceBlob(mlir::AsmResourc
 /// blobs of the large dense constants. Refuses constants whose values were elided.
 mlir::LogicalResult adoptWeights(mlir::ModuleOp module, ResourceLoader load);
 
+mlir::AsmResourceBlob copyToBlob(llvm::ArrayRef<char> bytes);
+
 } // namespace tegula

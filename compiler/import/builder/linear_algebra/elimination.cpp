@@ -1,5 +1,4 @@
 // Gaussian elimination in its three forms, one row a step.
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/builder/linear_algebra/factorizations.h"
 
 using namespace mlir;
@@ -18,9 +17,8 @@ Tensor choosePivots(GraphBuilder &builder, const Tensor &column, Size first) {
     Scalar size = absolute(realPart(x)) + absolute(imaginaryPart(x));
     return where(builder.lessOrEqual(first, loopIndex(builder, 1)), size);
   });
-  Tensor largest = reduce(
-      builder, sizes.shape, {perRow(sizes)}, {filled(builder, {countOf(sizes)}, sizes.element, 0)},
-      {0}, [](Elements most, Elements x) { return Scalars{maximum(most[0], x[0])}; })[0];
+  Tensor zeros = filled(builder, {countOf(sizes)}, sizes.element, 0);
+  Tensor largest = accumulate(builder, Reduction::Maximum, sizes, zeros, {0});
 
   // Beside a NaN no entry is smaller, so the first one is chosen.
   Type i32 = builder.getI32Type();
@@ -31,9 +29,8 @@ Tensor choosePivots(GraphBuilder &builder, const Tensor &column, Size first) {
         return select(builder.less(row, first) | (x[0] < x[1]), last(),
                       convert(builder.scalar(row), i32));
       });
-  return reduce(builder, sizes.shape, {perRow(candidates)},
-                {map(builder, largest, [&](Scalar) { return last(); })}, {0},
-                [](Elements least, Elements x) { return Scalars{minimum(least[0], x[0])}; })[0];
+  Tensor lastRows = map(builder, largest, [&](Scalar) { return last(); });
+  return accumulate(builder, Reduction::Minimum, candidates, lastRows, {0});
 }
 
 /// The vectors with entry `step` and the entry at each one's pivot exchanged.

@@ -1,5 +1,4 @@
 // The QR factorization. Each step reflects one column onto its axis, with LAPACK's choice of sign.
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/builder/linear_algebra/factorizations.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -51,8 +50,7 @@ Reflection reflectionOf(GraphBuilder &builder, const Tensor &column, Size step) 
       mapMany(builder, head.shape, {perMatrix(head), perMatrix(tailNorm)}, [&](Elements x) {
         Scalar alpha = x[0];
         Scalar length = absolute(makeComplex(absolute(alpha), x[1]));
-        Scalar image =
-            -length.with(math::CopySignOp::create(builder, length.value, realPart(alpha).value));
+        Scalar image = -compute<math::CopySignOp>(length, realPart(alpha));
         Scalar beta = convert(image, alpha.type);
 
         Scalar isOnAxis = isZero(x[1]) & isZero(imaginaryPart(alpha));

@@ -6,7 +6,6 @@
 // rows alone, until those are orthogonal. This is more arithmetic than LAPACK's methods need, but
 // all of it is parallel: in round r, row i is paired with row (r - i) mod n, and all pairs turn at
 // once.
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/builder/linear_algebra/factorizations.h"
 
 #include <cmath>
@@ -151,8 +150,7 @@ Converged sweep(GraphBuilder &builder, const Tensor &matrices,
 /// A failure for the matrices that were not finite or did not settle.
 Tensor statusOf(GraphBuilder &builder, const Tensor &scale, const Tensor &unsettled) {
   Tensor notFinite = map(builder, scale, [](Scalar x) { return ~(x < x.constant(INFINITY)); });
-  Tensor failed = reduce(builder, unsettled.shape, {perRow(unsettled)}, {notFinite}, {0},
-                         [](Elements any, Elements x) { return Scalars{any[0] | x[0]}; })[0];
+  Tensor failed = accumulate(builder, Reduction::Maximum, unsettled, notFinite, {0});
   return convert(builder, failed, builder.getI32Type());
 }
 
@@ -205,8 +203,7 @@ Tensor turnRows(GraphBuilder &builder, Round &round, const Tensor &matrices) {
   });
   auto sumRows = [&](const Tensor &term) {
     Tensor zeros = filled(builder, {countOf(term), rowsOf(term)}, term.element, 0);
-    return reduce(builder, term.shape, {readInOrder(term)}, {zeros}, {0, 1},
-                  [](Elements sum, Elements x) { return Scalars{sum[0] + x[0]}; })[0];
+    return accumulate(builder, Reduction::Sum, term, zeros, {0, 1});
   };
 
   Tensor diagonal = sumRows(terms[0]);

@@ -97,8 +97,7 @@ Tensor scaleOf(GraphBuilder &builder, const Tensor &tensor, int64_t kept) {
   Dimensions outer = dimensionsBelow(kept);
   Tensor zeros = filled(builder, pick(tensor.shape, outer), partType(tensor.element), 0);
   Tensor largest =
-      reduce(builder, tensor.shape, {readInOrder(map(builder, tensor, absolute))}, {zeros}, outer,
-             [](Elements most, Elements x) { return Scalars{maximum(most[0], x[0])}; })[0];
+      accumulate(builder, Reduction::Maximum, map(builder, tensor, absolute), zeros, outer);
   return map(builder, largest, [](Scalar x) { return select(isZero(x), x.constant(1), x); });
 }
 
@@ -112,10 +111,8 @@ Tensor norms(GraphBuilder &builder, const Tensor &tensor) {
   Tensor scale = scaleOf(builder, tensor, tensor.rank() - 1);
   Tensor squares = map(builder, tensor.shape, {readInOrder(tensor), readInOrder(scale)},
                        [](Elements x) { return squaredMagnitude(divideBy(x[0], x[1])); });
-  Tensor sums =
-      reduce(builder, tensor.shape, {readInOrder(squares)},
-             {filled(builder, scale.shape, scale.element, 0)}, dimensionsBelow(scale.rank()),
-             [](Elements sum, Elements x) { return Scalars{sum[0] + x[0]}; })[0];
+  Tensor zeros = filled(builder, scale.shape, scale.element, 0);
+  Tensor sums = accumulate(builder, Reduction::Sum, squares, zeros, dimensionsBelow(scale.rank()));
   return map(builder, scale.shape, {readInOrder(sums), readInOrder(scale)},
              [](Elements x) { return squareRoot(x[0]) * x[1]; });
 }
@@ -128,10 +125,8 @@ Tensor firstFailure(GraphBuilder &builder, const Tensor &matrices,
     Scalar position = convert(builder.scalar(loopIndex(builder, 1)), unsignedType);
     return select(fails(x), position, position.constant(-1));
   });
-  Tensor first =
-      reduce(builder, positions.shape, {readInOrder(positions)},
-             {filled(builder, {countOf(matrices)}, unsignedType, -1)}, {0},
-             [](Elements least, Elements x) { return Scalars{minimum(least[0], x[0])}; })[0];
+  Tensor none = filled(builder, {countOf(matrices)}, unsignedType, -1);
+  Tensor first = accumulate(builder, Reduction::Minimum, positions, none, {0});
   return map(builder, first,
              [&](Scalar x) { return convert(x + x.constant(1), builder.getI32Type()); });
 }

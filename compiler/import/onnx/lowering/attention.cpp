@@ -1,6 +1,6 @@
-#include "compiler/import/onnx/lowering/attention.h"
-
+// ONNX's own operators for attention.
 #include "compiler/import/builder/padding.h"
+#include "compiler/import/onnx/lowering/operations.h"
 
 #include <array>
 
@@ -139,12 +139,6 @@ Tensors lowerRotaryEmbedding(Node &node) {
   return {isPacked ? joinHeads(builder, rotated) : rotated};
 }
 
-constexpr Rule kRules[] = {
-    {"Attention", "F3+ F3+ f3+ a1+? F4? f4? i1?", lowerAttention},
-    {"RotaryEmbedding", "F3+ F2+ F2+ i2?", lowerRotaryEmbedding},
-    {"ai.onnx.preview.FlexAttention", "F4 F4 F4", lowerFlexAttention},
-};
-
 } // namespace
 
 Tensor splitHeads(GraphBuilder &builder, const Tensor &tensor, Size heads) {
@@ -197,8 +191,10 @@ Tensor rotate(GraphBuilder &builder, const Tensor &tensor, const Tensor &cosines
   return join(builder, {turned, sliceAlong(builder, tensor, 3, pairs * 2, rest)}, 3);
 }
 
-ArrayRef<Rule> attentionRules() {
-  return kRules;
-}
+constexpr Rules kAttentionRules = {
+    {"Attention", "F3+ F3+ f3+ a1+? F4? f4? i1?", lowerAttention},
+    {"RotaryEmbedding", "F3+ F2+ F2+ i2?", lowerRotaryEmbedding},
+    {"ai.onnx.preview.FlexAttention", "F4 F4 F4", lowerFlexAttention},
+};
 
 } // namespace tegula::onnx

@@ -1,4 +1,4 @@
-// Changing the type of elements, and packing small codes into words.
+// Changing the type of elements, and packing small codes into unsigned integers: bundles.
 #include "compiler/import/onnx/lowering/operations.h"
 
 using namespace mlir;
@@ -78,8 +78,8 @@ struct Packing {
     widthBits = llvm::Log2_64_Ceil(combinations);
   }
 
-  Size words(Size codes, int64_t wordBits) const {
-    return divideRoundingUp(divideRoundingUp(codes, size) * widthBits, wordBits);
+  Size bundles(Size codes, int64_t bundleBits) const {
+    return divideRoundingUp(divideRoundingUp(codes, size) * widthBits, bundleBits);
   }
 
   int64_t radix;
@@ -119,8 +119,8 @@ Tensors lowerPack(Node &node) {
   const Tensor &codes = node[0];
   Packing packing(node);
   int64_t axis = node.axis("axis", codes.rank(), -1);
-  Type word = node.elementType("output_type", builder.getIntegerType(8, /*isSigned=*/false));
-  if (!node.require(hasKind(word, kUnsigned), "expected unsigned words"))
+  Type bundle = node.elementType("output_type", builder.getIntegerType(8, /*isSigned=*/false));
+  if (!node.require(hasKind(bundle, kUnsigned), "expected unsigned integers"))
     return {};
 
   Size length = codes.shape[axis];
@@ -134,27 +134,28 @@ Tensors lowerPack(Node &node) {
                                  sum.bits(packing.weights[digit]);
                  return sum;
                });
-  Shape shape = withSize(codes.shape, axis, packing.words(length, bitWidth(word)));
+  Shape shape = withSize(codes.shape, axis, packing.bundles(length, bitWidth(bundle)));
   return {generate(builder, shape, [&](const Sizes &at) {
-    return convert(recut(builder, groups, axis, at, packing.widthBits, bitWidth(word)), word);
+    return convert(recut(builder, groups, axis, at, packing.widthBits, bitWidth(bundle)), bundle);
   })};
 }
 
 Tensors lowerUnpack(Node &node) {
   GraphBuilder &builder = node.builder;
-  const Tensor &words = node[0];
+  const Tensor &bundles = node[0];
   Packing packing(node);
-  int64_t axis = node.axis("axis", words.rank(), -1);
+  int64_t axis = node.axis("axis", bundles.rank(), -1);
   Size length = node.sizesIn(1, 1)[0];
-  int64_t wordBits = bitWidth(words.element);
-  if (!node.require(hasKind(words.element, kUnsigned), "expected unsigned words"))
+  int64_t bundleBits = bitWidth(bundles.element);
+  if (!node.require(hasKind(bundles.element, kUnsigned), "expected unsigned integers"))
     return {};
-  builder.unify(words.shape[axis], packing.words(length, wordBits), "the words given and needed");
+  builder.unify(bundles.shape[axis], packing.bundles(length, bundleBits),
+                "the integers given and needed");
 
   Tensor weights = vectorOf(builder, Sizes(packing.weights.begin(), packing.weights.end()));
-  return {generate(builder, withSize(words.shape, axis, length), [&](const Sizes &at) {
-    Scalar group = recut(builder, words, axis, withSize(at, axis, at[axis] / packing.size),
-                         wordBits, packing.widthBits);
+  return {generate(builder, withSize(bundles.shape, axis, length), [&](const Sizes &at) {
+    Scalar group = recut(builder, bundles, axis, withSize(at, axis, at[axis] / packing.size),
+                         bundleBits, packing.widthBits);
     group = group & group.bits(APInt::getLowBitsSet(64, packing.widthBits));
     if (packing.size > 1)
       group = group / convert(extract(builder, weights, at[axis] % packing.size), group.type) %
@@ -163,18 +164,14 @@ Tensors lowerUnpack(Node &node) {
   })};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kCastRules = {
     {"BitCast", "a", lowerBitCast},
     {"Cast", "a", [](Node &node) { return castElements(node, node.elementType("to")); }},
     {"CastLike", "a a", [](Node &node) { return castElements(node, node[1].element); }},
     {"Pack", "i1+", lowerPack},
     {"Unpack", "i1+ i", lowerUnpack},
 };
-
-} // namespace
-
-ArrayRef<Rule> castRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

@@ -121,17 +121,13 @@ Tensors lowerOptionalHasElement(Node &node) {
   return {filled(node.builder, {}, node.builder.getI1Type(), node.has(0) ? 1 : 0)};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kControlFlowRules = {
     {"If", "b", lowerIf},
     {"Loop", "i? b? a?*", lowerLoop},
     {"Scan", "a?*", lowerScan},
     {"OptionalHasElement", "a?", lowerOptionalHasElement},
 };
-
-} // namespace
-
-ArrayRef<Rule> controlFlowRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

@@ -1,8 +1,7 @@
 // Convolution, pooling and their inverses.
-#include "compiler/import/onnx/lowering/convolution.h"
 
-#include "compiler/import/builder/contractions.h"
 #include "compiler/import/builder/convolution.h"
+
 #include "compiler/import/builder/ordered.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
@@ -321,20 +320,6 @@ Tensors lowerCol2Im(Node &node) {
                  [](Elements old, Elements next) { return Scalars{old[0] + next[0]}; });
 }
 
-constexpr Rule kRules[] = {
-    {"AveragePool", "f3+", lowerAveragePool},
-    {"CausalConvWithState", "F3 F3 F1? F3?", lowerCausalConv},
-    {"Col2Im", "a3 i1 i1", lowerCol2Im},
-    {"Conv", "F3+ F3+ F1?", lowerConv},
-    {"ConvTranspose", "F3+ F3+ F1?", lowerConvTranspose},
-    {"GlobalAveragePool", "f2+", lowerGlobalAveragePool},
-    {"GlobalLpPool", "f2+", lowerGlobalLpPool},
-    {"GlobalMaxPool", "f2+", lowerGlobalMaxPool},
-    {"LpPool", "f3+", lowerLpPool},
-    {"MaxPool", "n3+", lowerMaxPool},
-    {"MaxUnpool", "f3+ i3+ i1?", lowerMaxUnpool},
-};
-
 } // namespace
 
 Windows readWindows(Node &node, ArrayRef<Size> sizes) {
@@ -386,8 +371,18 @@ Tensor convolve(Node &node, const Tensor &input, const Tensor &kernel) {
                   input.element);
 }
 
-ArrayRef<Rule> convolutionRules() {
-  return kRules;
-}
+constexpr Rules kConvolutionRules = {
+    {"AveragePool", "f3+", lowerAveragePool},
+    {"CausalConvWithState", "F3 F3 F1? F3?", lowerCausalConv},
+    {"Col2Im", "a3 i1 i1", lowerCol2Im},
+    {"Conv", "F3+ F3+ F1?", lowerConv},
+    {"ConvTranspose", "F3+ F3+ F1?", lowerConvTranspose},
+    {"GlobalAveragePool", "f2+", lowerGlobalAveragePool},
+    {"GlobalLpPool", "f2+", lowerGlobalLpPool},
+    {"GlobalMaxPool", "f2+", lowerGlobalMaxPool},
+    {"LpPool", "f3+", lowerLpPool},
+    {"MaxPool", "n3+", lowerMaxPool},
+    {"MaxUnpool", "f3+ i3+ i1?", lowerMaxUnpool},
+};
 
 } // namespace tegula::onnx

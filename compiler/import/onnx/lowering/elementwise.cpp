@@ -64,14 +64,6 @@ Scalar isInfinite(Node &node, Elements x) {
          (node.builder.boolean(node.flag("detect_positive", true)) & equal(x[0], kInfinity));
 }
 
-Scalar relu(Scalar x) {
-  return maximum(x, x.constant(0));
-}
-
-Scalar elu(Scalar x, double alpha) {
-  return select(x < 0, compute<math::ExpM1Op>(x) * alpha, x);
-}
-
 Scalar selu(Node &node, Elements x) {
   return elu(x[0], node.number("alpha", 1.67326319217681884765625)) *
          node.number("gamma", 1.05070102214813232421875);
@@ -84,10 +76,6 @@ Scalar celu(Node &node, Elements x) {
 
 Scalar hardSigmoid(Node &node, Elements x) {
   return clamp(x[0] * node.number("alpha", 0.2) + node.number("beta", 0.5), 0, 1);
-}
-
-Scalar softplus(Scalar x) {
-  return relu(x) + compute<math::Log1pOp>(exponential(-absolute(x)));
 }
 
 Scalar swish(Node &node, Elements x) {
@@ -162,7 +150,9 @@ Tensors lowerDropout(Node &node) {
   return {node[0], filled(builder, node[0].shape, mask, 1)};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kElementwiseRules = {
     rule("Abs", "N", unary<absolute>),
     rule("Acos", "F", emit<math::AcosOp>),
     rule("Acosh", "F", emit<math::AcoshOp>),
@@ -243,11 +233,5 @@ constexpr Rule kRules[] = {
     {"Pow", "n n", lowerPower},
     {"Where", "b A A", lowerWhere},
 };
-
-} // namespace
-
-ArrayRef<Rule> elementwiseRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

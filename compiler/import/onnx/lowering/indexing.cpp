@@ -208,7 +208,9 @@ Tensors lowerOneHot(Node &node) {
           })};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kIndexingRules = {
     {"Gather", "a1+ i", lowerGather},
     {"GatherElements", "a1+ i1+", lowerGatherElements},
     {"GatherND", "a1+ i1+", lowerGatherND},
@@ -218,11 +220,5 @@ constexpr Rule kRules[] = {
     {"ScatterND", "A1+ i1+ A", lowerScatterND},
     {"TensorScatter", "A2+ A2+ i1?", lowerTensorScatter},
 };
-
-} // namespace
-
-ArrayRef<Rule> indexingRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

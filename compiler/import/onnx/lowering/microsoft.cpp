@@ -1,7 +1,7 @@
 // The fused operators that ONNX Runtime's tools write into transformers. They are taken apart
 // again, and fused with their neighbours like any others. The quantized ones are in
 // quantization.cpp.
-#include "compiler/import/onnx/lowering/attention.h"
+#include "compiler/import/onnx/lowering/operations.h"
 
 using namespace mlir;
 
@@ -40,19 +40,20 @@ Tensors lowerSkipRmsNormalization(Node &node) {
 
 Tensors lowerEmbedLayerNormalization(Node &node) {
   GraphBuilder &builder = node.builder;
-  const Tensor &words = node[0];
+  const Tensor &tokens = node[0];
   node.get("mask_index_type");
   if (!node.require(node.has(1) == node.has(4),
                     "expected both segments and their table, or neither"))
     return {};
 
-  Tensor positions = node.has(8) ? node[8] : iota(builder, words.shape[1], builder.getI64Type(), 0);
+  Tensor positions =
+      node.has(8) ? node[8] : iota(builder, tokens.shape[1], builder.getI64Type(), 0);
   Tensor sum =
-      plus(builder, gather(builder, node[2], words, 0), gather(builder, node[3], positions, 0));
+      plus(builder, gather(builder, node[2], tokens, 0), gather(builder, node[3], positions, 0));
   if (node.has(1))
     sum = plus(builder, sum, gather(builder, node[4], node[1], 0));
 
-  Tensor mask = node.has(7) ? node[7] : filled(builder, words.shape, words.element, 0);
+  Tensor mask = node.has(7) ? node[7] : filled(builder, tokens.shape, tokens.element, 0);
   Tensor ones =
       map(builder, mask, [&](Scalar x) { return convert(equal(x, 1), builder.getI32Type()); });
   return {normalizeSum(node, sum, node[5], node[6], /*centers=*/true)[0],
@@ -96,18 +97,8 @@ Tensor attend(Node &node, ArrayRef<Tensor> heads, const Tensor &mask, const Tens
 
 /// Cuts the last axis into consecutive parts.
 Tensors cutLastAxis(GraphBuilder &builder, const Tensor &tensor, ArrayRef<Size> widths) {
-  Sizes starts = {0};
-  for (Size width : widths) {
-    checkSize(builder, width);
-    starts.push_back(starts.back() + width);
-  }
-  builder.unify(starts.back(), tensor.shape.back(), "the widths of the parts and of the whole");
-  Tensors parts;
-  for (auto [start, width] : llvm::zip(starts, widths))
-    parts.push_back(builder.hasFailed()
-                        ? tensor
-                        : sliceAlong(builder, tensor, tensor.rank() - 1, start, width));
-  return parts;
+  return splitAlong(builder, tensor, tensor.rank() - 1, widths,
+                    "the widths of the parts and of the whole");
 }
 
 /// With its own projections. The past has the keys, then the values, along its first axis.
@@ -271,7 +262,9 @@ Tensors lowerGroupQueryAttention(Node &node) {
   return {attendAndJoin(builder, attention), heads[1], heads[2]};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kMicrosoftRules = {
     {"com.microsoft.Attention", "F3 F2 F1? i1+? F5? F4?", lowerProjectedAttention},
     {"com.microsoft.BiasGelu", "F F1", lowerGelu<false>},
     {"com.microsoft.EmbedLayerNormalization", "i2 i2? F2 F2 F2? F1 F1 i2? i2?",
@@ -287,11 +280,5 @@ constexpr Rule kRules[] = {
     {"com.microsoft.SkipLayerNormalization", "F1+ F F1 F1? F1?", lowerSkipLayerNormalization},
     {"com.microsoft.SkipSimplifiedLayerNormalization", "F1+ F F1 F1?", lowerSkipRmsNormalization},
 };
-
-} // namespace
-
-ArrayRef<Rule> microsoftRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

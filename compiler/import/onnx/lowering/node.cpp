@@ -1,7 +1,5 @@
 #include "compiler/import/onnx/lowering/node.h"
 
-#include "compiler/import/builder/known_sizes.h"
-#include "compiler/import/builder/known_values.h"
 #include "compiler/import/onnx/lowering/translator.h"
 #include "compiler/import/onnx/onnx.h"
 
@@ -46,40 +44,40 @@ Tensors Node::lower() {
 }
 
 void Node::checkInputs() {
-  SmallVector<StringRef> words;
-  rule.signature.split(words, ' ', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
-  if (!words.empty() && words.back().ends_with("*"))
-    words.resize(std::max(words.size(), inputs.size()), words.back());
+  SmallVector<StringRef> tokens;
+  rule.signature.split(tokens, ' ', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
+  if (!tokens.empty() && tokens.back().ends_with("*"))
+    tokens.resize(std::max(tokens.size(), inputs.size()), tokens.back());
 
   Type shared;
-  for (size_t number = 0; number < std::max(words.size(), inputs.size()); ++number) {
-    if (number >= words.size())
+  for (size_t number = 0; number < std::max(tokens.size(), inputs.size()); ++number) {
+    if (number >= tokens.size())
       require(!has(number), "input " + Twine(number) + " is not supported");
     else if (has(number))
-      checkInput(number, words[number], shared);
+      checkInput(number, tokens[number], shared);
     else
-      require(words[number].contains('?'), "input " + Twine(number) + " is missing");
+      require(tokens[number].contains('?'), "input " + Twine(number) + " is missing");
   }
 }
 
-void Node::checkInput(size_t number, StringRef word, Type &shared) {
+void Node::checkInput(size_t number, StringRef token, Type &shared) {
   const Tensor &input = inputs[number];
   const Letter *letter = llvm::find_if(
-      kLetters, [&](const Letter &each) { return each.letter == llvm::toLower(word[0]); });
+      kLetters, [&](const Letter &each) { return each.letter == llvm::toLower(token[0]); });
   auto refuse = [&](const Twine &expected, const Twine &found) {
     require(false, "input " + Twine(number) + ": expected " + expected + ", got " + found);
   };
 
   if (!hasKind(input.element, letter->kinds))
     refuse(letter->meaning, spell(input.element));
-  if (llvm::isUpper(word[0])) {
+  if (llvm::isUpper(token[0])) {
     shared = shared ? shared : input.element;
     if (input.element != shared)
       refuse("elements of type " + spell(shared), spell(input.element));
   }
-  if (word.size() > 1 && llvm::isDigit(word[1])) {
-    int64_t rank = word[1] - '0';
-    bool mayBeHigher = word.contains('+');
+  if (token.size() > 1 && llvm::isDigit(token[1])) {
+    int64_t rank = token[1] - '0';
+    bool mayBeHigher = token.contains('+');
     if (input.rank() < rank || (input.rank() > rank && !mayBeHigher))
       refuse("rank " + Twine(rank) + (mayBeHigher ? " or more" : ""), Twine(input.rank()));
   }
@@ -206,12 +204,12 @@ ArrayRef<float> Node::numbers(StringRef name) {
 }
 
 SmallVector<StringRef> Node::strings(StringRef name) {
-  SmallVector<StringRef> words;
+  SmallVector<StringRef> texts;
   if (auto list = get<ArrayAttr>(name, "a list of strings"))
-    for (Attribute word : list)
-      if (require(isa<StringAttr>(word), "expected only strings in '" + name + "'"))
-        words.push_back(cast<StringAttr>(word).getValue());
-  return words;
+    for (Attribute text : list)
+      if (require(isa<StringAttr>(text), "expected only strings in '" + name + "'"))
+        texts.push_back(cast<StringAttr>(text).getValue());
+  return texts;
 }
 
 Type Node::elementType(StringRef name, Type fallback) {

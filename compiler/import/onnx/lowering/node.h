@@ -25,7 +25,7 @@ class Translator;
 struct Rule {
   /// With its domain, unless that is the default one.
   llvm::StringRef name;
-  /// A word for each input, such as `F3+?`. Its letter says which elements it may have: Any,
+  /// A token for each input, such as `F3+?`. Its letter says which elements it may have: Any,
   /// Number, Float, Integer, Boolean, or X for the last two. Inputs with capitals share one type. A
   /// digit is the rank, or with `+` the lowest rank. Then `?` makes it optional, and `*` repeats
   /// it.
@@ -102,7 +102,7 @@ private:
   template <typename Kind>
   Kind get(llvm::StringRef name, llvm::StringRef kind, bool isRequired = false);
   void checkInputs();
-  void checkInput(size_t number, llvm::StringRef word, mlir::Type &shared);
+  void checkInput(size_t number, llvm::StringRef token, mlir::Type &shared);
 
   Translator &translator_;
   mlir::Operation *op_;
@@ -110,24 +110,26 @@ private:
   llvm::SmallPtrSet<const char *, 8> asked_;
 };
 
+using Rules = std::initializer_list<Rule>;
+
 // The families, each in the file of its name.
-llvm::ArrayRef<Rule> attentionRules();
-llvm::ArrayRef<Rule> castRules();
-llvm::ArrayRef<Rule> controlFlowRules();
-llvm::ArrayRef<Rule> convolutionRules();
-llvm::ArrayRef<Rule> elementwiseRules();
-llvm::ArrayRef<Rule> indexingRules();
-llvm::ArrayRef<Rule> microsoftRules();
-llvm::ArrayRef<Rule> normalizationRules();
-llvm::ArrayRef<Rule> productRules();
-llvm::ArrayRef<Rule> quantizationRules();
-llvm::ArrayRef<Rule> recurrentRules();
-llvm::ArrayRef<Rule> reductionRules();
-llvm::ArrayRef<Rule> resizeRules();
-llvm::ArrayRef<Rule> samplingRules();
-llvm::ArrayRef<Rule> selectionRules();
-llvm::ArrayRef<Rule> shapeRules();
-llvm::ArrayRef<Rule> signalRules();
-llvm::ArrayRef<Rule> slicingRules();
+extern const Rules kAttentionRules;
+extern const Rules kCastRules;
+extern const Rules kControlFlowRules;
+extern const Rules kConvolutionRules;
+extern const Rules kElementwiseRules;
+extern const Rules kIndexingRules;
+extern const Rules kMicrosoftRules;
+extern const Rules kNormalizationRules;
+extern const Rules kProductRules;
+extern const Rules kQuantizationRules;
+extern const Rules kRecurrentRules;
+extern const Rules kReductionRules;
+extern const Rules kResizeRules;
+extern const Rules kSamplingRules;
+extern const Rules kSelectionRules;
+extern const Rules kShapeRules;
+extern const Rules kSignalRules;
+extern const Rules kSlicingRules;
 
 } // namespace tegula::onnx

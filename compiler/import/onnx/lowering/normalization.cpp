@@ -1,7 +1,7 @@
 // Softmax, the norms, and the losses that are built on them. All sum in at least f32.
 #include "compiler/import/layers/normalization.h"
 
-#include "compiler/import/onnx/lowering/convolution.h"
+#include "compiler/import/onnx/lowering/operations.h"
 
 using namespace mlir;
 
@@ -190,7 +190,9 @@ Tensors lowerCrossEntropy(Node &node) {
   return {negativeLogLikelihood(node, logarithms), logarithms};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kNormalizationRules = {
     {"BatchNormalization", "f2+ f1 f1 f1 f1", lowerBatchNormalization},
     {"GroupNormalization", "F2+ F1 F1", lowerGroupNormalization},
     {"InstanceNormalization", "F2+ F1 F1", lowerInstanceNormalization},
@@ -206,11 +208,5 @@ constexpr Rule kRules[] = {
     {"Softmax", "f1+", lowerSoftmax},
     {"SoftmaxCrossEntropyLoss", "F2+ i1+ F1?", lowerCrossEntropy},
 };
-
-} // namespace
-
-ArrayRef<Rule> normalizationRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

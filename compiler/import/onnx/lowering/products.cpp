@@ -79,11 +79,11 @@ Tensors lowerFusedMatMul(Node &node) {
 }
 
 /// Spells out the ellipsis of one side of an equation as `count` letters.
-std::string expandEllipsis(Node &node, StringRef word, int64_t count) {
-  auto [before, after] = word.split("...");
+std::string expandEllipsis(Node &node, StringRef part, int64_t count) {
+  auto [before, after] = part.split("...");
   node.require(llvm::all_of(before, llvm::isAlpha) && llvm::all_of(after, llvm::isAlpha),
-               "expected letters and at most one ellipsis, got '" + word + "'");
-  return before.str() + batchLetters(word.contains("...") ? count : 0) + after.str();
+               "expected letters and at most one ellipsis, got '" + part + "'");
+  return before.str() + batchLetters(part.contains("...") ? count : 0) + after.str();
 }
 
 /// Multiplies from left to right, and sums over each letter as soon as nothing later has it.
@@ -92,18 +92,18 @@ Tensors lowerEinsum(Node &node) {
   std::string equation = node.string("equation").str();
   llvm::erase(equation, ' ');
   auto [given, wanted] = StringRef(equation).split("->");
-  SmallVector<StringRef> words;
-  given.split(words, ',');
-  node.require(words.size() == node.inputs.size(), "expected a term for each input");
+  SmallVector<StringRef> parts;
+  given.split(parts, ',');
+  node.require(parts.size() == node.inputs.size(), "expected a term for each input");
 
   SmallVector<Term> terms;
   std::string all;
   int64_t longest = 0;
-  for (auto [word, input] : llvm::zip(words, node.inputs)) {
-    int64_t unnamed = input.rank() - llvm::count_if(word, llvm::isAlpha);
-    terms.push_back({input, expandEllipsis(node, word, unnamed)});
+  for (auto [part, input] : llvm::zip(parts, node.inputs)) {
+    int64_t unnamed = input.rank() - llvm::count_if(part, llvm::isAlpha);
+    terms.push_back({input, expandEllipsis(node, part, unnamed)});
     node.require(std::ssize(terms.back().letters) == input.rank(),
-                 "'" + word + "' does not fit rank " + Twine(input.rank()));
+                 "'" + part + "' does not fit rank " + Twine(input.rank()));
     longest = std::max(longest, unnamed);
     all += terms.back().letters;
   }
@@ -171,16 +171,6 @@ Tensors lowerDeterminant(Node &node) {
   return {convert(builder, products, node[0].element)};
 }
 
-constexpr Rule kRules[] = {
-    {"Det", "f2+", lowerDeterminant},
-    {"Einsum", "N*", lowerEinsum},
-    {"Gemm", "N1+ N2 N?", lowerGemm},
-    {"GroupedMatMul", "N2 N3 i2 N2?", lowerGroupedMatMul},
-    {"MatMul", "N1+ N1+",
-     [](Node &node) { return Tensors{matmul(node.builder, node[0], node[1])}; }},
-    {"com.microsoft.FusedMatMul", "F1+ F1+", lowerFusedMatMul},
-};
-
 } // namespace
 
 Tensor matmul(GraphBuilder &builder, const Tensor &left, const Tensor &right) {
@@ -193,8 +183,14 @@ Tensor matmul(GraphBuilder &builder, const Tensor &left, const Tensor &right) {
       .tensor;
 }
 
-ArrayRef<Rule> productRules() {
-  return kRules;
-}
+constexpr Rules kProductRules = {
+    {"Det", "f2+", lowerDeterminant},
+    {"Einsum", "N*", lowerEinsum},
+    {"Gemm", "N1+ N2 N?", lowerGemm},
+    {"GroupedMatMul", "N2 N3 i2 N2?", lowerGroupedMatMul},
+    {"MatMul", "N1+ N1+",
+     [](Node &node) { return Tensors{matmul(node.builder, node[0], node[1])}; }},
+    {"com.microsoft.FusedMatMul", "F1+ F1+", lowerFusedMatMul},
+};
 
 } // namespace tegula::onnx

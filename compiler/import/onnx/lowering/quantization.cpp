@@ -275,7 +275,9 @@ Tensors lowerMatMulNBits(Node &node) {
   return {convert(builder, plus(builder, sums, node[5]), node[0].element)};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kQuantizationRules = {
     {"ConvInteger", "i3+ i3+ i? i?",
      [](Node &node) { return Tensors{integerConvolution(node, 2, 1, 3)}; }},
     {"DequantizeLinear", "N f N?", lowerDequantize},
@@ -294,11 +296,5 @@ constexpr Rule kRules[] = {
     {"com.microsoft.QLinearMul", "I f I? I f I? f I?", lowerQLinearBinary<Reduction::Product>},
     {"com.microsoft.QuantizeLinear", "n n n?", lowerQuantize},
 };
-
-} // namespace
-
-ArrayRef<Rule> quantizationRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

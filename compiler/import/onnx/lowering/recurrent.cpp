@@ -4,8 +4,6 @@
 #include "compiler/import/builder/loops.h"
 #include "compiler/import/onnx/lowering/node.h"
 
-#include <mlir/Dialect/Math/IR/Math.h>
-
 using namespace mlir;
 
 namespace tegula::onnx {
@@ -22,7 +20,7 @@ struct ActivationKind {
 constexpr ActivationKind kActivations[] = {
     {"Sigmoid", {}, {}, [](Scalar x, double, double) { return logistic(x); }},
     {"Tanh", {}, {}, [](Scalar x, double, double) { return hyperbolicTangent(x); }},
-    {"Relu", {}, {}, [](Scalar x, double, double) { return maximum(x, x.constant(0)); }},
+    {"Relu", {}, {}, [](Scalar x, double, double) { return relu(x); }},
     {"Affine", 1, 0, [](Scalar x, double a, double b) { return x * a + b; }},
     {"LeakyRelu", 0.01, {}, [](Scalar x, double a, double) { return select(x < 0, x * a, x); }},
     {"ThresholdedRelu",
@@ -31,17 +29,9 @@ constexpr ActivationKind kActivations[] = {
      [](Scalar x, double a, double) { return select(x > a, x, x.constant(0)); }},
     {"ScaledTanh", 1, 1, [](Scalar x, double a, double b) { return hyperbolicTangent(x * b) * a; }},
     {"HardSigmoid", 0.2, 0.5, [](Scalar x, double a, double b) { return clamp(x * a + b, 0, 1); }},
-    {"Elu",
-     1,
-     {},
-     [](Scalar x, double a, double) { return select(x < 0, compute<math::ExpM1Op>(x) * a, x); }},
+    {"Elu", 1, {}, [](Scalar x, double a, double) { return elu(x, a); }},
     {"Softsign", {}, {}, [](Scalar x, double, double) { return x / (absolute(x) + 1); }},
-    {"Softplus",
-     {},
-     {},
-     [](Scalar x, double, double) {
-       return maximum(x, x.constant(0)) + compute<math::Log1pOp>(exponential(-absolute(x)));
-     }},
+    {"Softplus", {}, {}, [](Scalar x, double, double) { return softplus(x); }},
 };
 
 using Activation = std::function<Scalar(Scalar)>;
@@ -235,7 +225,9 @@ Tensors lowerLinearAttention(Node &node) {
           node.wants(2) ? convert(builder, moveAxis(builder, results[2], 0, 1), stored) : Tensor()};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kRecurrentRules = {
     {"GRU", "F3 F3 F3 F2? i1? F3?",
      [](Node &node) { return lowerLayer(node, 3, {"Sigmoid", "Tanh"}); }},
     {"LSTM", "F3 F3 F3 F2? i1? F3? F3? F2?",
@@ -243,11 +235,5 @@ constexpr Rule kRules[] = {
     {"LinearAttention", "F3 F3 F3 f4? f3? f3?", lowerLinearAttention},
     {"RNN", "F3 F3 F3 F2? i1? F3?", [](Node &node) { return lowerLayer(node, 1, {"Tanh"}); }},
 };
-
-} // namespace
-
-ArrayRef<Rule> recurrentRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

@@ -51,7 +51,8 @@ Tensor logOfSumOfExponentials(GraphBuilder &builder, const Tensor &tensor, Axes 
   return plus(builder, logOfSum(builder, terms, axes), shift);
 }
 
-Tensors reduceWith(Node &node, Reducer reducer) {
+template <Reducer Function>
+Tensors lowerReduce(Node &node) {
   GraphBuilder &builder = node.builder;
   const Tensor &input = node[0];
   bool keepsAxes = node.flag("keepdims", true);
@@ -60,15 +61,10 @@ Tensors reduceWith(Node &node, Reducer reducer) {
     llvm::append_range(axes, dimensionsBelow(input.rank()));
 
   return forEachSetOfAxes(builder, axes, input.rank(), [&](Axes known) -> Tensors {
-    Tensor reduced = reducer(builder, widened(builder, input), known);
+    Tensor reduced = Function(builder, widened(builder, input), known);
     reduced = keepsAxes ? reduced : squeeze(builder, reduced, known);
     return {convert(builder, reduced, input.element)};
   });
-}
-
-template <Reducer Function>
-Tensors lowerReduce(Node &node) {
-  return reduceWith(node, Function);
 }
 
 /// The position of the first or last extreme, with the axis kept. NaN beats any number.
@@ -163,7 +159,9 @@ Tensors lowerLogCumSumExp(Node &node) {
   return {convert(builder, totals[0], node[0].element)};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kReductionRules = {
     {"ArgMax", "n1+", lowerArgExtreme<true>},
     {"ArgMin", "n1+", lowerArgExtreme<false>},
     {"CumProd", "n1+ i", lowerCumulative<Reduction::Product>},
@@ -181,11 +179,5 @@ constexpr Rule kRules[] = {
     {"ReduceSum", "n i?", lowerReduce<plain<Reduction::Sum>>},
     {"ReduceSumSquare", "n i?", lowerReduce<sumOfSquares>},
 };
-
-} // namespace
-
-ArrayRef<Rule> reductionRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

@@ -279,15 +279,11 @@ Tensors lowerResize(Node &node) {
   return {node.hasFailed() ? input : resize(builder, options, axes, input)};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kResizeRules = {
     {"Resize", "a1+ f1? f1? i1?", lowerResize},
     {"Upsample", "a1+ f1?", lowerResize},
 };
-
-} // namespace
-
-ArrayRef<Rule> resizeRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

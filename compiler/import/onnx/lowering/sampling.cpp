@@ -1,6 +1,6 @@
 // Reading images at places that are real numbers: grids, regions and deformed windows.
 #include "compiler/import/layers/resize.h"
-#include "compiler/import/onnx/lowering/convolution.h"
+#include "compiler/import/onnx/lowering/operations.h"
 
 using namespace mlir;
 
@@ -291,17 +291,13 @@ Tensors lowerDeformConv(Node &node) {
   return {convert(builder, sums, image.element)};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kSamplingRules = {
     {"AffineGrid", "f3 i1", lowerAffineGrid},
     {"DeformConv", "F3+ F3+ F3+ F1? F3+?", lowerDeformConv},
     {"GridSample", "a3+ f3+", lowerGridSample},
     {"RoiAlign", "F4 F2 i1", lowerRoiAlign},
 };
-
-} // namespace
-
-ArrayRef<Rule> samplingRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

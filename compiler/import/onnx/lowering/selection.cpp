@@ -1,7 +1,6 @@
 // Choosing elements by their values. Where the data decides a size, the host reads it back.
 #include "compiler/import/builder/loops.h"
 #include "compiler/import/builder/ordered.h"
-#include "compiler/import/builder/top_k.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
 #include <array>
@@ -248,18 +247,14 @@ Tensors lowerNonMaxSuppression(Node &node) {
   })};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kSelectionRules = {
     {"Compress", "a1+ b1", lowerCompress},
     {"NonMaxSuppression", "F3 F3 i? F? F?", lowerNonMaxSuppression},
     {"NonZero", "a", lowerNonZero},
     {"TopK", "n1+ i?", lowerTopK},
     {"Unique", "a", lowerUnique},
 };
-
-} // namespace
-
-ArrayRef<Rule> selectionRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

@@ -1,5 +1,4 @@
 // Making tensors, asking for their shapes, and giving their elements another shape.
-#include "compiler/import/builder/constants.h"
 #include "compiler/import/onnx/lowering/operations.h"
 #include "compiler/ir/dialect/constants.h"
 
@@ -118,7 +117,7 @@ Tensors lowerSize(Node &node) {
   return {reshape(node.builder, vectorOf(node.builder, product(node[0].shape)), {})};
 }
 
-/// A size of 0 copies the input's. One that was computed from other sizes is taken at its word, so
+/// A size of 0 copies the input's. One that was computed from other sizes is taken literally, so
 /// that equal sizes stay known to be equal. The call fails where that changes a valid result.
 Shape copySizesForZeros(GraphBuilder &builder, Shape shape, const Shape &input) {
   Shape literal = shape;
@@ -306,7 +305,9 @@ Tensors lowerIdentity(Node &node) {
   return {node[0]};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kShapeRules = {
     {"Constant", "", lowerConstant},
     {"ConstantOfShape", "i1", lowerConstantOfShape},
     {"DepthToSpace", "a4", lowerDepthToSpace},
@@ -325,11 +326,5 @@ constexpr Rule kRules[] = {
     {"Transpose", "a", lowerTranspose},
     {"Unsqueeze", "a i?", lowerUnsqueeze},
 };
-
-} // namespace
-
-ArrayRef<Rule> shapeRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

@@ -179,7 +179,9 @@ Tensors lowerMelWeightMatrix(Node &node) {
   })};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kSignalRules = {
     {"BlackmanWindow", "i", [](Node &node) { return cosineWindow(node, 0.42, 0.5, 0.08); }},
     {"DFT", "f2+ i? i?", lowerDft},
     {"HammingWindow", "i", lowerHammingWindow},
@@ -187,11 +189,5 @@ constexpr Rule kRules[] = {
     {"MelWeightMatrix", "i i i f f", lowerMelWeightMatrix},
     {"STFT", "F2+ i F1? i?", lowerStft},
 };
-
-} // namespace
-
-ArrayRef<Rule> signalRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

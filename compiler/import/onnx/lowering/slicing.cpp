@@ -118,19 +118,7 @@ Tensors lowerSplit(Node &node) {
     if (!exact && count > 0)
       lengths.back() = size - length * (count - 1);
   }
-  Sizes starts = {0};
-  for (Size length : lengths) {
-    checkSize(builder, length);
-    starts.push_back(starts.back() + length);
-  }
-  builder.unify(starts.back(), size, "the sum of the parts and the size");
-  if (node.hasFailed())
-    return {};
-
-  Tensors parts;
-  for (auto [start, length] : llvm::zip(starts, lengths))
-    parts.push_back(sliceAlong(builder, node[0], axis, start, length));
-  return parts;
+  return splitAlong(builder, node[0], axis, lengths, "the sum of the parts and the size");
 }
 
 Tensors lowerConcat(Node &node) {
@@ -241,7 +229,9 @@ Tensors lowerReverseSequence(Node &node) {
   })};
 }
 
-constexpr Rule kRules[] = {
+} // namespace
+
+constexpr Rules kSlicingRules = {
     {"CenterCropPad", "a i1", lowerCenterCropPad},
     {"Concat", "A1+*", lowerConcat},
     {"Pad", "A i1? A? i1?", lowerPad},
@@ -250,11 +240,5 @@ constexpr Rule kRules[] = {
     {"Split", "a1+ i1?", lowerSplit},
     {"Trilu", "a2+ i?", lowerTrilu},
 };
-
-} // namespace
-
-ArrayRef<Rule> slicingRules() {
-  return kRules;
-}
 
 } // namespace tegula::onnx

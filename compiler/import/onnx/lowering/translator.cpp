@@ -6,7 +6,6 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/verify/forms.h"
 
-#include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/StringMap.h>
 #include <mlir/IR/TypeUtilities.h>
 
@@ -21,11 +20,11 @@ constexpr int64_t kMostNodes = 2'000'000;
 const Rule *findRule(Operation *op) {
   static const llvm::StringMap<const Rule *> kRules = [] {
     llvm::StringMap<const Rule *> rules;
-    for (ArrayRef<Rule> family :
-         {attentionRules(), castRules(), controlFlowRules(), convolutionRules(), elementwiseRules(),
-          indexingRules(), microsoftRules(), normalizationRules(), productRules(),
-          quantizationRules(), recurrentRules(), reductionRules(), resizeRules(), samplingRules(),
-          selectionRules(), shapeRules(), signalRules(), slicingRules()})
+    for (Rules family :
+         {kAttentionRules, kCastRules, kControlFlowRules, kConvolutionRules, kElementwiseRules,
+          kIndexingRules, kMicrosoftRules, kNormalizationRules, kProductRules, kQuantizationRules,
+          kRecurrentRules, kReductionRules, kResizeRules, kSamplingRules, kSelectionRules,
+          kShapeRules, kSignalRules, kSlicingRules})
       for (const Rule &rule : family)
         rules[(kOpPrefix + rule.name).str()] = &rule;
     return rules;
@@ -38,22 +37,9 @@ bool isNode(Operation *op) {
   return name.starts_with(kOpPrefix) && name != kAbsentOp && name != kYieldOp;
 }
 
-/// One error for each operator that has no rule, at its first use.
-LogicalResult reportUnsupportedOps(ModuleOp module) {
-  llvm::MapVector<StringRef, SmallVector<Operation *, 1>> unsupported;
-  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (isNode(op) && !findRule(op))
-      unsupported[op->getName().getStringRef().drop_front(kOpPrefix.size())].push_back(op);
-  });
-
-  for (auto &[name, uses] : unsupported) {
-    InFlightDiagnostic error = badInput(uses.front()->getLoc());
-    error << "unsupported op " << name;
-    if (uses.size() > 1)
-      error << " (here and in " << uses.size() - 1
-            << (uses.size() > 2 ? " more places)" : " more place)");
-  }
-  return success(unsupported.empty());
+std::string unsupportedName(Operation *op) {
+  StringRef name = op->getName().getStringRef();
+  return isNode(op) && !findRule(op) ? "op " + name.drop_front(kOpPrefix.size()).str() : "";
 }
 
 bool requireCanExist(GraphBuilder &builder, Type type) {
@@ -215,7 +201,7 @@ LogicalResult lowerToGraph(ModuleOp module) {
   auto names = module->getAttrOfType<ArrayAttr>(kDimensionNamesAttr);
   if (!names)
     return badInput(module.getLoc()) << "expected a list as " << kDimensionNamesAttr;
-  if (failed(reportUnsupportedOps(module)))
+  if (failed(reportUnsupported(module, unsupportedName)))
     return failure();
   for (auto function : module.getOps<func::FuncOp>())
     if (failed(Translator(function.getLoc()).translate(function, names)))

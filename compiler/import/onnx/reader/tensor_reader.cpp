@@ -1,6 +1,7 @@
 #include "compiler/import/onnx/reader/tensor_reader.h"
 
 #include "compiler/import/onnx/onnx.h"
+#include "compiler/import/reader/weights.h"
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/shapes.h"
 
@@ -33,12 +34,6 @@ uint64_t storedBytes(RankedTensorType type) {
   uint64_t count = type.getNumElements();
   uint64_t bits = storedBits(type.getElementType());
   return ((count / 8) * bits) + llvm::divideCeil((count % 8) * bits, 8);
-}
-
-AsmResourceBlob copyToBlob(ArrayRef<char> bytes) {
-  AsmResourceBlob blob = allocateBlob(bytes.size());
-  llvm::copy(bytes, blob.getMutableData().begin());
-  return blob;
 }
 
 /// The low `sizeBytes` bytes of each entry of a list.

@@ -2,7 +2,6 @@
 //
 // Between types of different widths, the narrower has one more dimension, whose first element is
 // the lowest bits of the wider. A complex number is its real part, then its imaginary part.
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 using namespace mlir;
@@ -10,7 +9,8 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-Type wordType(GraphBuilder &builder, Type element) {
+/// A bundle is the bits of a real number, as an unsigned integer.
+Type bundleType(GraphBuilder &builder, Type element) {
   return builder.getIntegerType(bitWidth(partType(element)), /*isSigned=*/false);
 }
 
@@ -32,7 +32,7 @@ Tensor joinEach(GraphBuilder &builder, const Tensor &vector, int64_t count,
   return map(builder, pieces.shape[0], reads, join);
 }
 
-Tensor toWords(GraphBuilder &builder, const Tensor &tensor) {
+Tensor toBundles(GraphBuilder &builder, const Tensor &tensor) {
   Tensor vector = reshape(builder, tensor, product(tensor.shape));
   if (hasKind(tensor.element, kComplex))
     vector = splitEach(builder, vector, 2, [&](Scalar number, Size part) {
@@ -40,27 +40,28 @@ Tensor toWords(GraphBuilder &builder, const Tensor &tensor) {
       return select(builder.equal(part, 0), real, imaginaryPart(number));
     });
   return map(builder, vector,
-             [&](Scalar number) { return bitcast(number, wordType(builder, tensor.element)); });
+             [&](Scalar number) { return bitcast(number, bundleType(builder, tensor.element)); });
 }
 
-Tensor resizeWords(GraphBuilder &builder, const Tensor &words, Type type) {
-  unsigned from = bitWidth(words.element);
+Tensor resizeBundles(GraphBuilder &builder, const Tensor &bundles, Type type) {
+  unsigned from = bitWidth(bundles.element);
   unsigned to = bitWidth(type);
   if (to < from)
-    return splitEach(builder, words, from / to, [&](Scalar word, Size piece) {
-      Scalar shifted = word >> convert(builder.scalar(piece * to), word.type);
-      return convert(shifted & word.bits(APInt::getLowBitsSet(64, to)), type);
+    return splitEach(builder, bundles, from / to, [&](Scalar bundle, Size piece) {
+      Scalar shifted = bundle >> convert(builder.scalar(piece * to), bundle.type);
+      return convert(shifted & bundle.bits(APInt::getLowBitsSet(64, to)), type);
     });
-  return joinEach(builder, words, to / from, [&](ArrayRef<Scalar> pieces) {
-    Scalar word = convert(pieces[0], type);
+  return joinEach(builder, bundles, to / from, [&](ArrayRef<Scalar> pieces) {
+    Scalar bundle = convert(pieces[0], type);
     for (unsigned piece = 1; piece < pieces.size(); ++piece)
-      word = word | (convert(pieces[piece], type) << (piece * from));
-    return word;
+      bundle = bundle | (convert(pieces[piece], type) << (piece * from));
+    return bundle;
   });
 }
 
-Tensor fromWords(GraphBuilder &builder, const Tensor &words, Type element) {
-  Tensor parts = map(builder, words, [&](Scalar word) { return bitcast(word, partType(element)); });
+Tensor fromBundles(GraphBuilder &builder, const Tensor &bundles, Type element) {
+  Tensor parts =
+      map(builder, bundles, [&](Scalar bundle) { return bitcast(bundle, partType(element)); });
   if (!hasKind(element, kComplex))
     return parts;
   return joinEach(builder, parts, 2,
@@ -91,8 +92,9 @@ Tensors lowerBitcast(const SourceOp &op) {
   if (to > from)
     builder.unify(shape.pop_back_val(), to / from, "the last size and the ratio of the widths");
 
-  Tensor words = resizeWords(builder, toWords(builder, operand), wordType(builder, element));
-  return {reshape(builder, fromWords(builder, words, element), shape)};
+  Tensor bundles =
+      resizeBundles(builder, toBundles(builder, operand), bundleType(builder, element));
+  return {reshape(builder, fromBundles(builder, bundles, element), shape)};
 }
 
 Scalar lowerScalarBitcast(const ScalarOp &op) {
@@ -104,8 +106,7 @@ Scalar lowerScalarBitcast(const ScalarOp &op) {
 } // namespace
 
 void addBitcastRules(RuleTable &table) {
-  table.add(Rule{"stablehlo.bitcast_convert", lowerBitcast, 1, Quantized::Keeps, 1, 0,
-                 lowerScalarBitcast});
+  table.add(Rule{"stablehlo.bitcast_convert", lowerBitcast, 1, Keeps, 1, 0, lowerScalarBitcast});
 }
 
 } // namespace tegula::stablehlo

@@ -1,7 +1,8 @@
 // chlo's ops that broadcast their operands as NumPy does.
-#include "compiler/import/builder/broadcasting.h"
 
 #include "compiler/import/stablehlo/lowering/rules.h"
+
+#include <llvm/ADT/StringExtras.h>
 
 using namespace mlir;
 
@@ -39,27 +40,10 @@ Tensors broadcastThenLower(const SourceOp &op, const Rule &rule) {
 
 /// chlo's `broadcast_add` and the like are the plain ops after NumPy's broadcasting.
 void addBroadcastingRules(RuleTable &table) {
-  for (StringRef name : {"add",
-                         "and",
-                         "atan2",
-                         "compare",
-                         "complex",
-                         "divide",
-                         "maximum",
-                         "minimum",
-                         "multiply",
-                         "next_after",
-                         "or",
-                         "polygamma",
-                         "power",
-                         "remainder",
-                         "select",
-                         "shift_left",
-                         "shift_right_arithmetic",
-                         "shift_right_logical",
-                         "subtract",
-                         "xor",
-                         "zeta"}) {
+  constexpr StringRef kNames =
+      "add and atan2 compare complex divide maximum minimum multiply next_after or polygamma power "
+      "remainder select shift_left shift_right_arithmetic shift_right_logical subtract xor zeta";
+  for (StringRef name : llvm::split(kNames, ' ')) {
     const Rule *plain = table.find(("stablehlo." + name).str());
     Rule rule = plain ? *plain : *table.find(("chlo." + name).str());
     rule.lower = [plain = rule](const SourceOp &op) { return broadcastThenLower(op, plain); };

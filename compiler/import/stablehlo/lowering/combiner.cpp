@@ -1,7 +1,5 @@
 #include "compiler/import/stablehlo/lowering/combiner.h"
 
-#include "compiler/import/builder/constants.h"
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/quantization.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 #include "compiler/ir/analysis/sums.h"

@@ -12,8 +12,6 @@ public:
   /// Check that the builder has not failed before using it.
   Combiner(const SourceOp &op, mlir::Region *region, size_t count);
 
-  /// The types to accumulate in: the region's own, but f32 for a plain sum of narrower floats.
-  llvm::ArrayRef<mlir::Type> accumulators() const { return accumulators_; }
   Scalars apply(llvm::ArrayRef<Scalar> running, llvm::ArrayRef<Scalar> next) const;
 
   /// Tensors of the given shape, filled with the rank-0 `initial` values, to accumulate into.
@@ -33,6 +31,7 @@ private:
   const SourceOp &op_;
   mlir::Region *region_;
   Types elements_;
+  /// The types to accumulate in: the region's own, but f32 for a plain sum of narrower floats.
   Types accumulators_;
 };
 

@@ -1,7 +1,5 @@
 // Dots, einsums and ragged dots.
-#include "compiler/import/builder/contractions.h"
 
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 #include <llvm/ADT/StringExtras.h>

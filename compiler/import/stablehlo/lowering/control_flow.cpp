@@ -1,6 +1,5 @@
 // Loops and branches on tensors. The host reads the one element that decides them.
 #include "compiler/import/builder/loops.h"
-#include "compiler/import/builder/operations.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 
 #include <mlir/Dialect/SCF/IR/SCF.h>
@@ -161,7 +160,6 @@ Tensors lowerScan(const SourceOp &op) {
 } // namespace
 
 void addControlFlowRules(RuleTable &table) {
-  using enum Quantized;
   table.add({
       {"stablehlo.while", lowerWhile, atLeast(0), Keeps, atLeast(0), 2},
       {"stablehlo.if", lowerIf, 1, Keeps, atLeast(0), 2},

@@ -1,6 +1,4 @@
 // The ops that compute each element of the result from the same element of their operands.
-#include "compiler/import/builder/conversion.h"
-#include "compiler/import/builder/functions.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 #include "compiler/import/stablehlo/lowering/scalar_region.h"
 
@@ -10,7 +8,6 @@
 #include <mlir/Dialect/Math/IR/Math.h>
 
 #include <cmath>
-#include <limits>
 
 using namespace mlir;
 
@@ -41,15 +38,13 @@ Scalar binary(const ScalarOp &op) {
 }
 
 Scalar lowerIsFinite(const ScalarOp &op) {
-  Scalar number = widen(op[0]);
-  Scalar magnitude = number.with(math::AbsFOp::create(op.builder, number.value));
-  return magnitude < number.constant(std::numeric_limits<double>::infinity());
+  return absolute(widen(op[0])) < kInfinity;
 }
 
 Scalar lowerCubeRoot(const ScalarOp &op) {
   if (op[0].is(kFloat))
     return emit<math::CbrtOp>(op);
-  return op[0].with(complex::PowOp::create(op.builder, op[0].value, op[0].constant(1.0 / 3).value));
+  return power(op[0], op[0].constant(1.0 / 3));
 }
 
 /// Shifting by the width or more, or by a negative amount, shifts every bit out.

@@ -1,7 +1,6 @@
 // Checking the operand of a Fourier transform.
 #include "compiler/import/builder/fourier.h"
 
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 using namespace mlir;

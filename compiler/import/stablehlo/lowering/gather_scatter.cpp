@@ -3,7 +3,6 @@
 // Both relate an operand to a tensor of slices of it: gather's result, or scatter's updates. Some
 // dimensions of that tensor run within a slice. The others number the slices, and pick a vector of
 // the indices that says where in the operand the slice starts.
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/combiner.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
@@ -121,10 +120,13 @@ SmallVector<Read> readStarts(GraphBuilder &builder, const Indexing &indexing,
   return reads;
 }
 
-Tensors gatherSlices(const SourceOp &op, const Shape &sizes) {
+/// The dynamic op has the sizes of a slice as a third operand.
+Tensors lowerGather(const SourceOp &op) {
   GraphBuilder &builder = op.builder;
   const Tensor &operand = op.operands[0];
   const Tensor &indices = op.operands[1];
+  Shape sizes = op.operands.size() == 3 ? op.integersIn(2, operand.rank())
+                                        : op.attributes.indices("slice_sizes", operand.rank());
   std::optional<Indexing> indexing = readIndexing(op, kGatherNames, indices);
   if (!indexing)
     return {};
@@ -161,14 +163,6 @@ Tensors gatherSlices(const SourceOp &op, const Shape &sizes) {
                 position[dimension] + minimum(maximum(toIndex(start), 0), lastStarts[dimension]);
         return extract(builder, operand, position);
       })};
-}
-
-Tensors lowerGather(const SourceOp &op) {
-  return gatherSlices(op, op.attributes.indices("slice_sizes", op.operands[0].rank()));
-}
-
-Tensors lowerDynamicGather(const SourceOp &op) {
-  return gatherSlices(op, op.integersIn(2, op.operands[0].rank()));
 }
 
 /// operand[batch..., outer..., index[batch..., rest...], inner...]
@@ -283,10 +277,9 @@ Tensors lowerScatter(const SourceOp &op) {
 } // namespace
 
 void addGatherScatterRules(RuleTable &table) {
-  using enum Quantized;
   table.add({
       {"stablehlo.gather", lowerGather, 2, Moves},
-      {"stablehlo.dynamic_gather", lowerDynamicGather, 3, Moves},
+      {"stablehlo.dynamic_gather", lowerGather, 3, Moves},
       {"stablehlo.torch_index_select", lowerTorchIndexSelect, 2, Moves},
       {"stablehlo.scatter", lowerScatter, atLeast(3), Computes, atLeast(1), 1},
   });

@@ -213,12 +213,10 @@ Tensors lowerRepeat(const SourceOp &op) {
 } // namespace
 
 void addLayerRules(RuleTable &table) {
-  using enum Quantized;
   auto recurrent = [](std::string name, unsigned results, const Recurrence &cell) {
     return Rule{std::move(name), [cell](const SourceOp &op) { return lowerRecurrence(op, cell); },
                 atLeast(results), Computes, results};
   };
-  auto rectify = [](Scalar x) { return maximum(x, x.constant(0)); };
   table.add({
       {"stablehlo.batch_norm_inference", lowerBatchNorm, 5},
       {"stablehlo.batch_norm_training", lowerBatchNorm, 3, Computes, 3},
@@ -232,7 +230,7 @@ void addLayerRules(RuleTable &table) {
       {"@tegula.resize", lowerResize, {2, 3}},
       {"@tegula.repeat", lowerRepeat},
       recurrent("@tegula.rnn_tanh", 2, {{0}, {hyperbolicTangent}}),
-      recurrent("@tegula.rnn_relu", 2, {{0}, {rectify}}),
+      recurrent("@tegula.rnn_relu", 2, {{0}, {relu}}),
       recurrent(
           "@tegula.gru", 2,
           {.gates = {1, 0, 2}, .activations = {logistic, hyperbolicTangent}, .resetsLast = true}),

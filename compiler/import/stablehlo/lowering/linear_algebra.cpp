@@ -2,7 +2,6 @@
 //
 // The two libraries differ mainly in how they spell their options: LAPACK with letters, cuSOLVER
 // with flags. One rule serves both.
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/builder/linear_algebra/factorizations.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
@@ -324,7 +323,7 @@ void addLinearAlgebraRules(RuleTable &table) {
     auto add = [&](StringRef prefix, StringRef name) {
       if (!name.empty())
         table.add(Rule{("@" + prefix + name + "_ffi").str(), routine.lower, routine.operands,
-                       Quantized::Computes, routine.results});
+                       Computes, routine.results});
     };
     add("lapack_s", routine.realName);
     add("lapack_d", routine.realName);

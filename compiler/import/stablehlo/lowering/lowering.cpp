@@ -1,10 +1,8 @@
 #include "compiler/import/stablehlo/lowering/lowering.h"
 
-#include "compiler/import/builder/constants.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 #include "compiler/ir/dialect/diagnostics.h"
 
-#include <llvm/ADT/MapVector.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 
 using namespace mlir;
@@ -32,24 +30,13 @@ void makeSignless(ml_program::GlobalOp global) {
 } // namespace
 
 LogicalResult reportUnsupportedOps(ModuleOp module) {
-  llvm::MapVector<StringAttr, SmallVector<Operation *, 1>> unsupported;
-  for (auto function : module.getOps<func::FuncOp>()) {
-    function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      std::string name = RuleTable::nameOf(op);
-      if (needsRule(op) && name != "stablehlo.return" && !RuleTable::get().find(name))
-        unsupported[StringAttr::get(op->getContext(), name)].push_back(op);
-    });
-  }
-
-  for (auto &[name, uses] : unsupported) {
-    StringRef kind = name.getValue().starts_with("@") ? "custom call " : "op ";
-    InFlightDiagnostic error = badInput(uses.front()->getLoc());
-    error << "unsupported " << kind << name.getValue();
-    if (uses.size() > 1)
-      error << " (here and in " << uses.size() - 1
-            << (uses.size() > 2 ? " more places)" : " more place)");
-  }
-  return success(unsupported.empty());
+  return reportUnsupported(module, [](Operation *op) -> std::string {
+    std::string name = RuleTable::nameOf(op);
+    if (!op->getParentOfType<func::FuncOp>() || !needsRule(op) || name == "stablehlo.return" ||
+        RuleTable::get().find(name))
+      return "";
+    return (name.starts_with("@") ? "custom call " : "op ") + name;
+  });
 }
 
 LogicalResult lowerToGraph(ModuleOp module) {

@@ -1,7 +1,6 @@
 // The ops that pad and concatenate.
 #include "compiler/import/builder/padding.h"
 
-#include "compiler/import/builder/constants.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 using namespace mlir;
@@ -9,9 +8,17 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-Tensors padWith(const SourceOp &op, const Sizes &low, const Sizes &high, const Sizes &interior) {
+/// The dynamic op has its amounts as three more operands.
+Tensors lowerPad(const SourceOp &op) {
   const Tensor &operand = op.operands[0];
   const Tensor &filler = op.operands[1];
+  int64_t rank = operand.rank();
+  bool isDynamic = op.operands.size() == 5;
+  Sizes low = isDynamic ? op.integersIn(2, rank) : op.attributes.indices("edge_padding_low", rank);
+  Sizes high =
+      isDynamic ? op.integersIn(3, rank) : op.attributes.indices("edge_padding_high", rank);
+  Sizes interior =
+      isDynamic ? op.integersIn(4, rank) : op.attributes.indices("interior_padding", rank, 0);
   op.requireRank(filler, 0, "a padding value");
   op.requireSameElement(operand, filler);
 
@@ -25,20 +32,6 @@ Tensors padWith(const SourceOp &op, const Sizes &low, const Sizes &high, const S
   if (op.builder.hasFailed())
     return {};
   return {pad(op.builder, operand, paddings, [&] { return onlyElement(op.builder, filler); })};
-}
-
-Tensors lowerPad(const SourceOp &op) {
-  int64_t rank = op.operands[0].rank();
-  Sizes low = op.attributes.indices("edge_padding_low", rank);
-  Sizes high = op.attributes.indices("edge_padding_high", rank);
-  return padWith(op, low, high, op.attributes.indices("interior_padding", rank, 0));
-}
-
-Tensors lowerDynamicPad(const SourceOp &op) {
-  int64_t rank = op.operands[0].rank();
-  Sizes low = op.integersIn(2, rank);
-  Sizes high = op.integersIn(3, rank);
-  return padWith(op, low, high, op.integersIn(4, rank));
 }
 
 Tensors lowerConcatenate(const SourceOp &op) {
@@ -57,10 +50,9 @@ Tensors lowerConcatenate(const SourceOp &op) {
 } // namespace
 
 void addPaddingRules(RuleTable &table) {
-  using enum Quantized;
   table.add({
       {"stablehlo.pad", lowerPad, 2, Moves},
-      {"stablehlo.dynamic_pad", lowerDynamicPad, 5, Moves},
+      {"stablehlo.dynamic_pad", lowerPad, 5, Moves},
       {"stablehlo.concatenate", lowerConcatenate, atLeast(1), Moves},
   });
 }

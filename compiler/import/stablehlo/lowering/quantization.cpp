@@ -1,9 +1,6 @@
 #include "compiler/import/stablehlo/lowering/quantization.h"
 
-#include "compiler/import/builder/conversion.h"
-
 #include <mlir/Dialect/Arith/IR/Arith.h>
-#include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/Quant/IR/QuantTypes.h>
 
 using namespace mlir;
@@ -35,9 +32,8 @@ Scalar dequantizeWith(Scalar stored, const Parameters &parameters) {
 Scalar quantizeWith(Scalar real, quant::QuantizedType type, const Parameters &parameters) {
   Scalar steps = convert(real, parameters.scale.type) / parameters.scale;
   steps = widen(steps + convert(parameters.zeroPoint, steps.type));
-  steps = maximum(steps, steps.constant(static_cast<double>(type.getStorageTypeMin())));
-  steps = minimum(steps, steps.constant(static_cast<double>(type.getStorageTypeMax())));
-  steps = steps.with(math::RoundEvenOp::create(*real.builder, steps.value));
+  steps = roundToEven(clamp(steps, static_cast<double>(type.getStorageTypeMin()),
+                            static_cast<double>(type.getStorageTypeMax())));
   return {real.builder, convert(steps, storedInteger(type)).value, type};
 }
 
@@ -115,8 +111,7 @@ Type expressedType(Type element) {
 }
 
 Tensors lowerThroughQuantization(const Rule &rule, const SourceOp &op) {
-  if (rule.quantized == Quantized::Keeps ||
-      (rule.quantized == Quantized::Moves && hasOneQuantization(op)))
+  if (rule.quantized == Keeps || (rule.quantized == Moves && hasOneQuantization(op)))
     return rule.lower(op);
 
   SourceOp real = op;

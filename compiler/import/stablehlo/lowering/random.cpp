@@ -3,8 +3,6 @@
 //
 // Each block of bits is a keyed hash of a counter, so every element is computed alone. Which
 // counter and which word of its block an element gets is XLA's choice, matched bit for bit.
-#include "compiler/import/builder/constants.h"
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 #include "compiler/ir/dialect/random_state.h"
 
@@ -163,7 +161,9 @@ private:
   bool isWide_;
 };
 
-Tensors generateBits(const SourceOp &op, const Shape &shape) {
+/// The dynamic op has the shape as a second operand.
+Tensors lowerBitGenerator(const SourceOp &op) {
+  Shape shape = op.operands.size() == 2 ? op.sizesIn(1) : op.declaredShape(1);
   const Tensor &state = op.operands[0];
   StringRef algorithm = op.attributes.string("rng_algorithm");
   op.require(llvm::is_contained<StringRef>({"DEFAULT", "PHILOX", "THREE_FRY"}, algorithm),
@@ -175,14 +175,6 @@ Tensors generateBits(const SourceOp &op, const Shape &shape) {
     return {};
   Generator generator(op.builder, state, shape, op.resultElements[1]);
   return algorithm == "THREE_FRY" ? generator.runThreefry() : generator.runPhilox();
-}
-
-Tensors lowerBitGenerator(const SourceOp &op) {
-  return generateBits(op, op.declaredShape(1));
-}
-
-Tensors lowerDynamicBitGenerator(const SourceOp &op) {
-  return generateBits(op, op.sizesIn(1));
 }
 
 /// The hash alone, on two words of key and two of data, as an export for a GPU calls it.
@@ -236,12 +228,11 @@ Scalar drawUniform(Scalar word, Scalar from, Scalar to) {
 
 /// Box and Muller's method.
 Scalar drawNormal(const std::array<Scalar, 2> &words, Scalar mean, Scalar deviation) {
-  GraphBuilder &builder = *mean.builder;
   Scalar fraction = toFraction(words[0]);
-  Scalar logarithm = fraction.with(math::Log1pOp::create(builder, (-fraction).value));
-  Scalar radius = fraction.with(math::SqrtOp::create(builder, (-logarithm - logarithm).value));
-  Scalar angle = toFraction(words[1]) * fraction.constant(2 * std::numbers::pi);
-  Scalar standard = radius * fraction.with(math::CosOp::create(builder, angle.value));
+  Scalar logarithm = compute<math::Log1pOp>(-fraction);
+  Scalar radius = squareRoot(-logarithm - logarithm);
+  Scalar angle = toFraction(words[1]) * (2 * std::numbers::pi);
+  Scalar standard = radius * compute<math::CosOp>(angle);
   return mean + deviation * convert(standard, mean.type);
 }
 
@@ -272,11 +263,10 @@ Tensors lowerRng(const SourceOp &op) {
 } // namespace
 
 void addRandomRules(RuleTable &table) {
-  using enum Quantized;
   table.add({
       {"stablehlo.rng", lowerRng, 3},
       {"stablehlo.rng_bit_generator", lowerBitGenerator, 1, Computes, 2},
-      {"@stablehlo.dynamic_rng_bit_generator", lowerDynamicBitGenerator, 2, Computes, 2},
+      {"@stablehlo.dynamic_rng_bit_generator", lowerBitGenerator, 2, Computes, 2},
       {"@cu_threefry2x32_ffi", lowerThreefryCall, 4, Computes, 2},
       {"@hip_threefry2x32_ffi", lowerThreefryCall, 4, Computes, 2},
   });

@@ -33,7 +33,7 @@ Tensors lowerReduce(const SourceOp &op) {
 } // namespace
 
 void addReductionRules(RuleTable &table) {
-  table.add(Rule{"stablehlo.reduce", lowerReduce, atLeast(2), Quantized::Computes, atLeast(1), 1});
+  table.add(Rule{"stablehlo.reduce", lowerReduce, atLeast(2), Computes, atLeast(1), 1});
 }
 
 } // namespace tegula::stablehlo

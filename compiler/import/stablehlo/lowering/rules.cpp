@@ -1,6 +1,5 @@
 #include "compiler/import/stablehlo/lowering/rules.h"
 
-#include "compiler/import/builder/known_values.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
@@ -92,7 +91,8 @@ Region *SourceOp::computation(unsigned number) const {
   Attribute name = names && number < names.size() ? names[number] : nullptr;
   if (auto symbol = dyn_cast_if_present<FlatSymbolRefAttr>(name))
     name = symbol.getAttr();
-  func::FuncOp function = translator.findFunction(dyn_cast_if_present<StringAttr>(name));
+  auto text = dyn_cast_if_present<StringAttr>(name);
+  func::FuncOp function = text ? translator.symbols().lookup<func::FuncOp>(text) : nullptr;
   if (!require(function && !function.isExternal(), "'called_computations' must name a function"))
     return nullptr;
   return &function.getBody();

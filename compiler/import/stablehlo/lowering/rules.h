@@ -5,7 +5,7 @@
 // new op, write its rule in the file of its family and add it to that family's list.
 #pragma once
 
-#include "compiler/import/builder/tensor.h"
+#include "compiler/import/builder/operations.h"
 #include "compiler/import/stablehlo/lowering/attributes.h"
 
 #include <llvm/ADT/StringMap.h>
@@ -78,6 +78,7 @@ enum class Quantized : uint8_t {
   /// It always sees them as they are.
   Keeps,
 };
+using enum Quantized;
 
 struct Rule {
   /// The name of an op, or `@` and the target of a custom call.

@@ -1,8 +1,4 @@
 // The ops that make a tensor from nothing, or put the same elements under another shape.
-#include "compiler/import/builder/broadcasting.h"
-#include "compiler/import/builder/constants.h"
-#include "compiler/import/builder/conversion.h"
-#include "compiler/import/builder/known_values.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -25,24 +21,23 @@ Tensors lowerConstant(const SourceOp &op) {
   return {tensorOf(op.builder, constant, op.resultElements[0])};
 }
 
-Tensors iotaOfShape(const SourceOp &op, const Shape &shape) {
+/// The dynamic form of an op has the shape as one more operand, at `number`.
+Shape resultShape(const SourceOp &op, unsigned number) {
+  return number < op.operands.size() ? op.sizesIn(number) : op.declaredShape();
+}
+
+Tensors lowerIota(const SourceOp &op) {
+  Shape shape = resultShape(op, 0);
   int64_t dimension = op.attributes.dimension("iota_dimension", std::ssize(shape));
   if (op.builder.hasFailed())
     return {};
   return {iota(op.builder, shape, op.resultElements[0], dimension)};
 }
 
-Tensors lowerIota(const SourceOp &op) {
-  return iotaOfShape(op, op.declaredShape());
-}
-
-Tensors lowerDynamicIota(const SourceOp &op) {
-  return iotaOfShape(op, op.sizesIn(0));
-}
-
-Tensors broadcastToShape(const SourceOp &op, const Shape &shape) {
+Tensors lowerBroadcastInDim(const SourceOp &op) {
   GraphBuilder &builder = op.builder;
   const Tensor &operand = op.operands[0];
+  Shape shape = resultShape(op, 1);
   Dimensions dimensions = op.attributes.dimensions("broadcast_dimensions", std::ssize(shape));
   if (!op.requireRank(operand, std::ssize(dimensions), "an operand"))
     return {};
@@ -52,14 +47,6 @@ Tensors broadcastToShape(const SourceOp &op, const Shape &shape) {
   for (int64_t kept : op.attributes.dimensions("known_nonexpanding_dimensions", operand.rank()))
     builder.unify(operand.shape[kept], shape[dimensions[kept]], "a dimension and its broadcast");
   return {broadcastChecked(builder, operand, shape, dimensions)};
-}
-
-Tensors lowerBroadcastInDim(const SourceOp &op) {
-  return broadcastToShape(op, op.declaredShape());
-}
-
-Tensors lowerDynamicBroadcastInDim(const SourceOp &op) {
-  return broadcastToShape(op, op.sizesIn(1));
 }
 
 Tensors lowerBroadcast(const SourceOp &op) {
@@ -80,21 +67,14 @@ void checkProductFits(GraphBuilder &builder, const Shape &shape) {
   builder.check(builder.less(0, room), "the shape has too many elements to exist");
 }
 
-Tensors reshapeToShape(const SourceOp &op, const Shape &shape) {
+Tensors lowerReshape(const SourceOp &op) {
+  Shape shape = resultShape(op, 1);
   Size before = product(op.operands[0].shape);
   Size after = product(shape);
   if (!after.isConstant() && !op.builder.resolve(after).isSameAs(op.builder.resolve(before)))
     checkProductFits(op.builder, shape);
   op.builder.unify(before, after, "the numbers of elements");
   return {reshape(op.builder, op.operands[0], shape)};
-}
-
-Tensors lowerReshape(const SourceOp &op) {
-  return reshapeToShape(op, op.declaredShape());
-}
-
-Tensors lowerDynamicReshape(const SourceOp &op) {
-  return reshapeToShape(op, op.sizesIn(1));
 }
 
 Tensors lowerTranspose(const SourceOp &op) {
@@ -157,17 +137,16 @@ Scalar sameScalar(const ScalarOp &op) {
 } // namespace
 
 void addShapeRules(RuleTable &table) {
-  using enum Quantized;
   table.add({
       {"stablehlo.constant", lowerConstant, 0, Keeps},
       {"chlo.constant", lowerConstant, 0, Keeps},
       {"stablehlo.iota", lowerIota, 0},
-      {"stablehlo.dynamic_iota", lowerDynamicIota, 1},
+      {"stablehlo.dynamic_iota", lowerIota, 1},
       {"stablehlo.broadcast", lowerBroadcast, 1, Moves, 1, 0, sameScalar},
       {"stablehlo.broadcast_in_dim", lowerBroadcastInDim, 1, Moves, 1, 0, sameScalar},
-      {"stablehlo.dynamic_broadcast_in_dim", lowerDynamicBroadcastInDim, 2, Moves},
+      {"stablehlo.dynamic_broadcast_in_dim", lowerBroadcastInDim, 2, Moves},
       {"stablehlo.reshape", lowerReshape, 1, Moves, 1, 0, sameScalar},
-      {"stablehlo.dynamic_reshape", lowerDynamicReshape, 2, Moves},
+      {"stablehlo.dynamic_reshape", lowerReshape, 2, Moves},
       {"stablehlo.transpose", lowerTranspose, 1, Moves, 1, 0, sameScalar},
       {"stablehlo.reverse", lowerReverse, 1, Moves},
       {"stablehlo.get_dimension_size", lowerGetDimensionSize, 1, Keeps},

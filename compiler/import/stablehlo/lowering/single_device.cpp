@@ -42,7 +42,6 @@ Tensors lowerPermute(const SourceOp &op) {
 } // namespace
 
 void addSingleDeviceRules(RuleTable &table) {
-  using enum Quantized;
   for (const char *name : {"stablehlo.replica_id", "stablehlo.partition_id", "@AllocateBuffer"})
     table.add(Rule{name, lowerZeros, 0});
 

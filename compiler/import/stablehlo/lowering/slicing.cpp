@@ -1,6 +1,4 @@
 // The ops that read or replace a rectangle of a tensor.
-#include "compiler/import/builder/constants.h"
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 using namespace mlir;
@@ -109,7 +107,6 @@ Tensors lowerSetDimensionSize(const SourceOp &op) {
 } // namespace
 
 void addSlicingRules(RuleTable &table) {
-  using enum Quantized;
   table.add({
       {"stablehlo.slice", lowerSlice, 1, Moves},
       {"stablehlo.real_dynamic_slice", lowerRealDynamicSlice, 4, Moves},

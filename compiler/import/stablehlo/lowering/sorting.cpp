@@ -1,7 +1,5 @@
 // Sorting, and the top k elements of a row.
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/builder/ordered.h"
-#include "compiler/import/builder/top_k.h"
 #include "compiler/import/stablehlo/lowering/scalar_region.h"
 
 using namespace mlir;
@@ -9,21 +7,18 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-/// `goesFirst` takes the left and the right element of each tensor in turn.
-Tensors sort(const SourceOp &op, Tensors tensors, int64_t dimension,
-             function_ref<Scalar(ArrayRef<Scalar>)> goesFirst) {
-  Shape shape = op.commonShape(tensors);
-  for (Tensor &tensor : tensors)
-    if (!op.builder.hasFailed())
-      tensor = reshape(op.builder, tensor, shape);
-  return sort(op.builder, tensors, dimension, goesFirst);
-}
-
 Tensors sortByComputation(const SourceOp &op, ArrayRef<Tensor> tensors, int64_t dimension) {
   Region *comparator = op.computation();
   if (!requireDimensions(op.builder, dimension, tensors[0].rank(), "the sorted dimension"))
     return {};
-  return sort(op, Tensors(tensors), dimension, [&](ArrayRef<Scalar> elements) {
+
+  Shape shape = op.commonShape(tensors);
+  if (op.builder.hasFailed())
+    return {};
+  Tensors alike;
+  for (const Tensor &tensor : tensors)
+    alike.push_back(reshape(op.builder, tensor, shape));
+  return sort(op.builder, alike, dimension, [&](ArrayRef<Scalar> elements) {
     return applyRegion(op, *comparator, elements, op.builder.getI1Type())[0];
   });
 }
@@ -95,7 +90,6 @@ Tensors lowerApproximateTopK(const SourceOp &op) {
 } // namespace
 
 void addSortingRules(RuleTable &table) {
-  using enum Quantized;
   table.add({
       {"stablehlo.sort", lowerSort, atLeast(1), Computes, atLeast(1), 1},
       {"chlo.top_k", lowerTopK, 1, Computes, 2},

@@ -20,34 +20,11 @@ Scalar lowerSpecialFunction(StringRef name, const ScalarOp &op) {
 } // namespace
 
 void addSpecialFunctionRules(RuleTable &table) {
-  for (StringRef name : {"_asin_acos_kernel",
-                         "acos",
-                         "acosh",
-                         "asin",
-                         "asinh",
-                         "atan",
-                         "atanh",
-                         "bessel_i1e",
-                         "conj",
-                         "cosh",
-                         "digamma",
-                         "erf",
-                         "erf_inv",
-                         "erfc",
-                         "is_inf",
-                         "is_neg_inf",
-                         "is_pos_inf",
-                         "lgamma",
-                         "next_after",
-                         "polygamma",
-                         "sinh",
-                         "square",
-                         "tan",
-                         "zeta"}) {
+  for (auto [name, arity] : specialFunctions()) {
     for (StringRef prefix : {"chlo.", "@mhlo."})
-      table.add(
-          elementwiseRule((prefix + name).str(), specialFunctionArity(name).value_or(1), kNumber,
-                          [name](const ScalarOp &op) { return lowerSpecialFunction(name, op); }));
+      table.add(elementwiseRule((prefix + name).str(), arity, kNumber, [name](const ScalarOp &op) {
+        return lowerSpecialFunction(name, op);
+      }));
   }
 }
 

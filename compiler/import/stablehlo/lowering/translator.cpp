@@ -1,6 +1,5 @@
 #include "compiler/import/stablehlo/lowering/translator.h"
 
-#include "compiler/import/builder/constants.h"
 #include "compiler/import/stablehlo/lowering/quantization.h"
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/ops.h"
@@ -158,10 +157,6 @@ Value Translator::conformExactly(const Tensor &tensor, Type declared, const Twin
   Tensor conforming = conform(tensor, declared, what);
   auto type = dyn_cast<RankedTensorType>(signlessType(declared));
   return type && !builder_.hasFailed() ? castTo(builder_, conforming, type) : conforming.value;
-}
-
-func::FuncOp Translator::findFunction(StringAttr name) {
-  return name ? symbols_.lookup<func::FuncOp>(name) : nullptr;
 }
 
 void Translator::translateOp(Operation *op) {

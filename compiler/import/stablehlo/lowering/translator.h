@@ -32,7 +32,6 @@ public:
 
   GraphBuilder &builder() { return builder_; }
   mlir::SymbolTable &symbols() { return symbols_; }
-  mlir::func::FuncOp findFunction(mlir::StringAttr name);
 
 private:
   void translateOp(mlir::Operation *op);

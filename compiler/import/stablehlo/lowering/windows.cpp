@@ -1,8 +1,6 @@
 // Reducing each window of a tensor, and scattering back into the windows.
 #include "compiler/import/builder/windows.h"
 
-#include "compiler/import/builder/constants.h"
-#include "compiler/import/builder/conversion.h"
 #include "compiler/import/builder/loops.h"
 #include "compiler/import/stablehlo/lowering/combiner.h"
 
@@ -211,7 +209,6 @@ Tensors lowerSelectAndScatter(const SourceOp &op) {
 } // namespace
 
 void addWindowRules(RuleTable &table) {
-  using enum Quantized;
   table.add({
       {"stablehlo.reduce_window", lowerReduceWindow, atLeast(2), Computes, atLeast(1), 1},
       {"@stablehlo.dynamic_reduce_window", lowerDynamicReduceWindow, atLeast(7), Computes,

@@ -84,9 +84,10 @@ Definition definitionFor(const Function &function, Type type) {
 
 } // namespace
 
-std::optional<unsigned> specialFunctionArity(StringRef name) {
-  const Function *function = functionNamed(name);
-  return function ? std::optional(function->arity) : std::nullopt;
+SmallVector<std::pair<StringRef, unsigned>> specialFunctions() {
+  return llvm::map_to_vector(kFunctions, [](const Function &function) {
+    return std::pair<StringRef, unsigned>(function.name, function.arity);
+  });
 }
 
 Value buildSpecialFunction(OpBuilder &builder, Location location, StringRef name,

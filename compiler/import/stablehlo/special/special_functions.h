@@ -6,17 +6,17 @@
 
 #include <mlir/IR/Builders.h>
 
-#include <optional>
+#include <utility>
 
 namespace tegula {
 
-/// The number of operands of the function called `name`, or nothing if there is none. A name has
-/// no dialect, so "asin" serves `chlo.asin` and `@mhlo.asin`.
+/// Each function's name and number of operands. A name has no dialect, so "asin" serves `chlo.asin`
+/// and `@mhlo.asin`.
 ///
 /// Real and complex: acos, acosh, asin, asinh, atan, atanh, conj, cosh, sinh, square (integers
 /// too), tan. Real: bessel_i1e, digamma, erf, erf_inv, erfc, is_inf, is_neg_inf, is_pos_inf,
 /// lgamma, next_after, polygamma, zeta. Complex: _asin_acos_kernel.
-std::optional<unsigned> specialFunctionArity(llvm::StringRef name);
+llvm::SmallVector<std::pair<llvm::StringRef, unsigned>> specialFunctions();
 
 /// The function's value at scalar `operands` of one type, which may be a float of any width.
 /// Null, with no diagnostic, if the function is not defined for such operands.
