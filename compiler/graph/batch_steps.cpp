@@ -65,7 +65,7 @@ SmallVector<int64_t> withSteps(int64_t steps, ArrayRef<int64_t> shape) {
 Value multiplyAllSteps(linalg::GenericOp generic, OpOperand *rows, Value sequence,
                        Operation *loop) {
   ImplicitLocOpBuilder builder(generic.getLoc(), loop);
-  int64_t steps = cast<RankedTensorType>(sequence.getType()).getDimSize(0);
+  int64_t steps = tensorType(sequence).getDimSize(0);
   SmallVector<Value> inputs = generic.getInputs();
   inputs[rows->getOperandNumber()] =
       reshape(builder, sequence, withSteps(steps, generic.getShape(rows)));
@@ -79,7 +79,7 @@ Value multiplyAllSteps(linalg::GenericOp generic, OpOperand *rows, Value sequenc
   SmallVector<utils::IteratorType> iterators = generic.getIteratorTypesArray();
   iterators.insert(iterators.begin(), utils::IteratorType::parallel);
 
-  auto type = cast<RankedTensorType>(generic.getResult(0).getType());
+  auto type = tensorType(generic.getResult(0));
   type = type.clone(withSteps(steps, type.getShape()));
   Value zeros = arith::ConstantOp::create(builder, builder.getZeroAttr(type));
   auto batched = linalg::GenericOp::create(builder, type, inputs, zeros, maps, iterators);
@@ -126,7 +126,7 @@ void batch(linalg::GenericOp generic, const llvm::DenseSet<Value> &constants) {
   if (!slice)
     return;
   int64_t steps = slice.getSourceType().getDimSize(0);
-  auto type = cast<RankedTensorType>(generic.getResult(0).getType());
+  auto type = tensorType(generic.getResult(0));
   if (steps < 2 || tripCount(loop) != steps ||
       staticSizeBytes(type).value_or(INT64_MAX) > kLargestResultBytes / steps ||
       !hoistWeights(contraction->columns.operand->get(), loop, constants))

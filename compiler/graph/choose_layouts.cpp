@@ -5,17 +5,17 @@
 // whose features are not innermost writes its result with them moved there, and a transposing view
 // gives its users the shape that they had. Fusion inlines the views, and they cancel in the index
 // arithmetic, so a whole network changes its layout without a single copy.
+#include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/costs.h"
-#include "compiler/ir/analysis/reducer.h"
+#include "compiler/ir/analysis/depthwise.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 
-#include <mlir/Dialect/Arith/Utils/Utils.h>
+#include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
-#include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
 
@@ -26,24 +26,15 @@ namespace {
 constexpr int64_t kFewestFeatures = 8;
 
 ArrayRef<int64_t> shapeOf(Value tensor) {
-  return cast<RankedTensorType>(tensor.getType()).getShape();
-}
-
-bool hasWindow(linalg::GenericOp generic, OpOperand *operand) {
-  return llvm::any_of(generic.getMatchingIndexingMap(operand).getResults(),
-                      [](AffineExpr result) { return result.getKind() == AffineExprKind::Add; });
+  return tensorType(tensor).getShape();
 }
 
 /// The loop over the output features of a convolution: the largest one that its filter has.
 std::optional<unsigned> convolutionFeatures(linalg::GenericOp generic) {
-  if (!onlyCombiner(generic) || generic.getNumDpsInputs() != 2)
+  OpOperand *filter = convolutionFilter(generic);
+  if (!filter)
     return std::nullopt;
-  OpOperand *image = generic.getDpsInputOperand(0);
-  OpOperand *filter = generic.getDpsInputOperand(1);
-  if (!hasWindow(generic, image))
-    std::swap(image, filter);
-  if (!hasWindow(generic, image) || hasWindow(generic, filter))
-    return std::nullopt;
+  OpOperand *image = generic.getDpsInputOperand(1 - filter->getOperandNumber());
 
   // Features within a group come before groups, which are only the features of a depthwise filter.
   std::optional<unsigned> best;
@@ -55,53 +46,19 @@ std::optional<unsigned> convolutionFeatures(linalg::GenericOp generic) {
   return best;
 }
 
-/// Dimension i of the result is the dimension of `tensor` that result i of `order` names.
-Value transposed(OpBuilder &builder, Value tensor, AffineMap order) {
-  Location location = tensor.getLoc();
-  SmallVector<int64_t> shape = applyPermutationMap<int64_t>(order, shapeOf(tensor));
-  SmallVector<Value> sizes;
-  for (auto [size, number] :
-       llvm::zip_equal(applyPermutationMap<OpFoldResult>(order, sizesOf(builder, tensor)), shape))
-    if (ShapedType::isDynamic(number))
-      sizes.push_back(getValueOrCreateConstantIndexOp(builder, location, size));
-
-  Value empty =
-      tensor::EmptyOp::create(builder, location, shape, getElementTypeOrSelf(tensor), sizes);
-  SmallVector<AffineMap> maps{inversePermutation(order),
-                              builder.getMultiDimIdentityMap(shape.size())};
-  SmallVector<utils::IteratorType> iterators(shape.size(), utils::IteratorType::parallel);
-  return linalg::GenericOp::create(builder, location, empty.getType(), tensor, empty, maps,
-                                   iterators,
-                                   [](OpBuilder &inside, Location at, ValueRange elements) {
-                                     linalg::YieldOp::create(inside, at, elements.front());
-                                   })
-      .getResult(0);
-}
-
 /// Has `generic` write its result in another order. Returns the view that stands for the old one.
 Value permuteResult(linalg::GenericOp generic, AffineMap forward) {
-  OpBuilder builder(generic);
   OpOperand &output = *generic.getDpsInitOperand(0);
-
-  output.set(transposed(builder, output.get(), forward));
-  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
-  maps.back() = forward.compose(maps.back());
-  generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
+  permuteOperand(output, forward, output.get().getLoc());
 
   Value result = generic.getResult(0);
   result.setType(output.get().getType());
-  builder.setInsertionPointAfter(generic);
+  ImplicitLocOpBuilder builder(generic.getLoc(), generic->getNextNode());
   SmallVector<OpOperand *> uses(llvm::make_pointer_range(result.getUses()));
-  Value view = transposed(builder, result, inversePermutation(forward));
+  Value view = makeTranspose(builder, result, inversePermutation(forward)).getResult(0);
   for (OpOperand *use : uses)
     use->set(view);
   return view;
-}
-
-AffineMap withInnermost(Value tensor, unsigned dimension) {
-  SmallVector<unsigned> order = llvm::to_vector(llvm::seq<unsigned>(shapeOf(tensor).size()));
-  std::rotate(order.begin() + dimension, order.begin() + dimension + 1, order.end());
-  return AffineMap::getPermutationMap(order, tensor.getContext());
 }
 
 bool isInnermost(Value tensor, unsigned dimension) {
@@ -112,20 +69,12 @@ bool isInnermost(Value tensor, unsigned dimension) {
 /// A depthwise convolution is no contraction once its features are innermost. Its vectors run along
 /// those of the filter too, which are moved there ahead of any call.
 void permuteDepthwiseFilter(linalg::GenericOp generic, unsigned features) {
-  unsigned number = hasWindow(generic, generic.getDpsInputOperand(0)) ? 1 : 0;
-  OpOperand &filter = *generic.getDpsInputOperand(number);
-  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
-  std::optional<unsigned> dimension =
-      maps[number].getResultPosition(getAffineDimExpr(features, generic.getContext()));
+  OpOperand &filter = *convolutionFilter(generic);
+  std::optional<unsigned> dimension = dimensionAlong(filter, features);
   if (matchContraction(generic) || !dimension || isInnermost(filter.get(), *dimension))
     return;
-
-  OpBuilder builder(generic);
-  AffineMap forward = withInnermost(filter.get(), *dimension);
-  filter.set(transposed(builder, filter.get(), forward));
-  filter.get().getDefiningOp()->setAttr(kPackAttr, builder.getUnitAttr());
-  maps[number] = forward.compose(maps[number]);
-  generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
+  permuteOperand(filter, withInnermost(filter.get(), *dimension), filter.get().getLoc())
+      ->setAttr(kPackAttr, UnitAttr::get(generic.getContext()));
 }
 
 /// The vectors of a product run along the innermost dimension of its result, which should be the
@@ -200,9 +149,7 @@ private:
       loop = inheritedFeatures(generic);
     OpResult result = generic->getResult(0);
     std::optional<unsigned> dimension =
-        loop ? generic.getIndexingMapMatchingResult(result).getResultPosition(
-                   getAffineDimExpr(*loop, generic.getContext()))
-             : std::nullopt;
+        loop ? dimensionAlong(*generic.getDpsInitOperand(0), *loop) : std::nullopt;
     if (!dimension)
       return;
 

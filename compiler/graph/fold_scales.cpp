@@ -12,7 +12,6 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/graph/slice/slice_axes.h"
-#include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -39,11 +40,8 @@ void copyViews(Operation *reader, OpBuilder &builder, IRMapping &copies) {
 }
 
 bool makesWholeNumbers(Operation *op) {
-  auto isOne = [](Operation *inner) {
-    return WalkResult(failure(isa<math::FloorOp, math::CeilOp, math::RoundOp, math::RoundEvenOp,
-                                  math::TruncOp, arith::FPToSIOp, arith::FPToUIOp>(inner)));
-  };
-  return op->walk(isOne).wasInterrupted();
+  return isa<math::FloorOp, math::CeilOp, math::RoundOp, math::RoundEvenOp, math::TruncOp,
+             arith::FPToSIOp, arith::FPToUIOp>(op);
 }
 
 } // namespace
@@ -54,6 +52,30 @@ void copyViewsInto(Block &block) {
   SmallVector<linalg::GenericOp> readers(block.getOps<linalg::GenericOp>());
   for (linalg::GenericOp reader : readers)
     copyViews(reader, front, copies);
+}
+
+AffineMap withInnermost(Value tensor, unsigned dimension) {
+  SmallVector<unsigned> order = llvm::to_vector(llvm::seq<unsigned>(tensorType(tensor).getRank()));
+  std::rotate(order.begin() + dimension, order.begin() + dimension + 1, order.end());
+  return AffineMap::getPermutationMap(order, tensor.getContext());
+}
+
+linalg::GenericOp makeTranspose(ImplicitLocOpBuilder &builder, Value tensor, AffineMap order) {
+  auto sizes = applyPermutationMap<OpFoldResult>(order, sizesOf(builder, tensor));
+  return makeElementwise(builder, sizes, tensorType(tensor).getElementType(), tensor,
+                         {inversePermutation(order)}, [](ValueRange x) { return x.front(); });
+}
+
+linalg::GenericOp permuteOperand(OpOperand &operand, AffineMap order, Location location) {
+  auto generic = cast<linalg::GenericOp>(operand.getOwner());
+  ImplicitLocOpBuilder builder(location, generic);
+  linalg::GenericOp transpose = makeTranspose(builder, operand.get(), order);
+  operand.set(transpose.getResult(0));
+
+  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  maps[operand.getOperandNumber()] = order.compose(maps[operand.getOperandNumber()]);
+  generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
+  return transpose;
 }
 
 Operation *onlyOperation(linalg::GenericOp generic) {
@@ -92,7 +114,7 @@ llvm::DenseSet<Value> findConstantTensors(ModuleOp module) {
 llvm::DenseSet<Operation *> findRoundedToWhole(ModuleOp module) {
   llvm::SetVector<Operation *> found;
   module.walk([&](Operation *op) {
-    if (isa<linalg::GenericOp>(op) && makesWholeNumbers(op))
+    if (isa<linalg::GenericOp>(op) && anyOpIn(op, makesWholeNumbers))
       found.insert(op);
   });
   for (size_t next = 0; next < found.size(); ++next)

@@ -12,6 +12,17 @@ namespace tegula {
 /// outside it. Those cost nothing in the kernel that reads them, but fusion stays within a block.
 void copyViewsInto(mlir::Block &block);
 
+/// The order of the dimensions of `tensor` that has `dimension` moved to the end.
+mlir::AffineMap withInnermost(mlir::Value tensor, unsigned dimension);
+
+/// Dimension i of the result is the dimension of `tensor` that result i of `order` names.
+mlir::linalg::GenericOp makeTranspose(mlir::ImplicitLocOpBuilder &builder, mlir::Value tensor,
+                                      mlir::AffineMap order);
+
+/// Has a generic take such a transpose, which is returned, in the place of its `operand`.
+mlir::linalg::GenericOp permuteOperand(mlir::OpOperand &operand, mlir::AffineMap order,
+                                       mlir::Location location);
+
 /// The op of an elementwise generic that does one operation on f32 or f64. Null for any other.
 mlir::Operation *onlyOperation(mlir::linalg::GenericOp generic);
 

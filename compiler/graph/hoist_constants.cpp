@@ -7,6 +7,7 @@
 // later op that shrinks the data again may still be stored, with a copy of it in its function.
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/sweep.h"
+#include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
@@ -82,12 +83,11 @@ bool isCandidate(Operation *op) {
 }
 
 bool isCostly(Operation *op) {
-  if (isReduction(op) || isa<tg::ScanOp, tg::ScatterOp, tg::SortOp>(op))
-    return true;
-  auto findFunction = [](Operation *inner) {
-    return WalkResult(failure(isa_and_present<math::MathDialect>(inner->getDialect())));
+  auto isFunction = [](Operation *inner) {
+    return isa_and_present<math::MathDialect>(inner->getDialect());
   };
-  return op->walk(findFunction).wasInterrupted();
+  return isReduction(op) || isa<tg::ScanOp, tg::ScatterOp, tg::SortOp>(op) ||
+         anyOpIn(op, isFunction);
 }
 
 std::optional<ConstantWork> describe(Operation *op, const WorkList &earlier) {

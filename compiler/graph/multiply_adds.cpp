@@ -6,6 +6,7 @@
 // A sum of two products stays as it is: `a * b - b * a` is zero only if both are rounded alike.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -16,17 +17,19 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
+/// The multiplication that `term`, in the body of a generic, is an element of, or null.
+linalg::GenericOp productBehind(Value term) {
+  OpOperand *operand = operandOf(term);
+  auto source = operand ? operand->get().getDefiningOp<linalg::GenericOp>() : nullptr;
+  return isa_and_present<arith::MulFOp>(onlyOperation(source)) ? source : nullptr;
+}
+
 /// The generic that multiplies for `term` of `sum` alone, or null.
 linalg::GenericOp productFor(linalg::GenericOp sum, Value term) {
-  auto argument = dyn_cast<BlockArgument>(term);
-  if (!argument || argument.getOwner() != sum.getBody() || !argument.hasOneUse())
-    return nullptr;
-
-  OpOperand *operand = sum.getMatchingOpOperand(argument);
-  auto product = operand->get().getDefiningOp<linalg::GenericOp>();
+  linalg::GenericOp product = productBehind(term);
   bool isOwn = product && product->getBlock() == sum->getBlock() && product->hasOneUse() &&
-               sum.getMatchingIndexingMap(operand).isIdentity();
-  return isOwn && isa_and_present<arith::MulFOp>(onlyOperation(product)) ? product : nullptr;
+               term.hasOneUse() && sum.getMatchingIndexingMap(operandOf(term)).isIdentity();
+  return isOwn ? product : nullptr;
 }
 
 /// Gives `sum` the inputs of `product`, and copies its constants. Returns the two factors.
@@ -48,19 +51,10 @@ SmallVector<Value> adoptFactors(linalg::GenericOp sum, linalg::GenericOp product
                              [&](Value factor) { return copies.lookupOrDefault(factor); });
 }
 
-/// Whether `term`, in the body of `sum`, is an element of a product.
-bool isProduct(linalg::GenericOp sum, Value term) {
-  auto argument = dyn_cast<BlockArgument>(term);
-  if (!argument || argument.getOwner() != sum.getBody())
-    return false;
-  auto source = sum.getMatchingOpOperand(argument)->get().getDefiningOp<linalg::GenericOp>();
-  return isa_and_present<arith::MulFOp>(onlyOperation(source));
-}
-
 void fuseInto(linalg::GenericOp sum) {
   Operation *addition = onlyOperation(sum);
   if (!isa_and_present<arith::AddFOp, arith::SubFOp>(addition) ||
-      llvm::all_of(addition->getOperands(), [&](Value term) { return isProduct(sum, term); }))
+      llvm::all_of(addition->getOperands(), productBehind))
     return;
 
   for (unsigned side : {0, 1}) {

@@ -5,31 +5,28 @@
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
-
-#include <mlir/IR/Matchers.h>
+#include "compiler/ir/index/views.h"
 
 using namespace mlir;
 
 namespace tegula {
 namespace {
 
-/// Whether `value`, in the body of `generic`, is the counter of `loop`.
-bool counts(linalg::GenericOp generic, Value value, unsigned loop) {
+/// Whether `value`, in the body of a generic, is the counter of `loop`.
+bool counts(Value value, unsigned loop) {
   if (auto cast = value.getDefiningOp<arith::IndexCastOp>()) {
     auto counter = cast.getIn().getDefiningOp<linalg::IndexOp>();
     return counter && counter.getDim() == loop && value.getType().getIntOrFloatBitWidth() >= 32;
   }
-  auto argument = dyn_cast<BlockArgument>(value);
-  if (!argument || argument.getOwner() != generic.getBody())
+  OpOperand *operand = operandOf(value);
+  if (!operand)
     return false;
 
-  OpOperand *operand = generic.getMatchingOpOperand(argument);
   auto source = operand->get().getDefiningOp<linalg::GenericOp>();
-  std::optional<unsigned> dimension = generic.getMatchingIndexingMap(operand).getResultPosition(
-      getAffineDimExpr(loop, generic.getContext()));
+  std::optional<unsigned> dimension = dimensionAlong(*operand, loop);
   return source && dimension && source.getNumResults() == 1 &&
          source.getIndexingMapsArray().back().isIdentity() &&
-         counts(source, source.getBody()->getTerminator()->getOperand(0), *dimension);
+         counts(source.getBody()->getTerminator()->getOperand(0), *dimension);
 }
 
 /// Decides between two pairs as the body does when the one of the lower index comes first.
@@ -76,7 +73,7 @@ void orderTiesOf(linalg::GenericOp generic, const Selection &selection, unsigned
   // Which of two equal floats is kept shows in the sign of a zero, and may change here.
   Value best = generic.getResult(1 - index);
   OpFoldResult start = uniformElement(generic.getOutputs()[index]);
-  if (!counts(generic, selection.terms[index], reductionLoops(generic).front()) || !start ||
+  if (!counts(selection.terms[index], reductionLoops(generic).front()) || !start ||
       !isZeroInteger(start) ||
       !(best.use_empty() || selection.totals[1 - index].getType().isInteger()))
     return;

@@ -44,7 +44,7 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
                                    const Machine &machine) {
   OpOperand *weights = contraction.columns.operand;
   AffineMap map = generic.getMatchingIndexingMap(weights);
-  auto type = cast<RankedTensorType>(weights->get().getType());
+  auto type = tensorType(weights->get());
   if (!map.isProjectedPermutation() || !type.hasStaticShape() || type.getNumElements() == 0)
     return std::nullopt;
 
@@ -58,12 +58,12 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   Layout layout;
   for (ArrayRef<unsigned> loops : order)
     for (unsigned loop : loops)
-      if (auto dimension = map.getResultPosition(getAffineDimExpr(loop, map.getContext())))
+      if (auto dimension = dimensionAlong(*weights, loop))
         layout.order.push_back(*dimension);
 
   SmallVector<unsigned> columnLoops = llvm::filter_to_vector(
       contraction.columns.loops, [&](unsigned loop) { return staticExtent(generic, loop) != 1; });
-  layout.columns = *map.getResultPosition(getAffineDimExpr(columnLoops.back(), map.getContext()));
+  layout.columns = *dimensionAlong(*weights, columnLoops.back());
   int64_t columns = type.getDimSize(layout.columns);
   layout.width =
       panelColumns(machine, elementSizeBytes(getElementTypeOrSelf(generic.getResult(0))), columns);
@@ -79,26 +79,12 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
 
 /// Stores a depthwise filter that has its window innermost with its features there instead.
 void turnFilter(linalg::GenericOp generic, OpOperand &filter) {
-  AffineMap map = generic.getMatchingIndexingMap(&filter);
-  std::optional<unsigned> features =
-      map.getResultPosition(getAffineDimExpr(parallelLoops(generic).back(), map.getContext()));
-  auto type = cast<RankedTensorType>(filter.get().getType());
-  if (!features || !type.hasStaticShape() || !isReducedInnermost(generic, filter))
+  std::optional<unsigned> features = dimensionAlong(filter, parallelLoops(generic).back());
+  if (!features || !tensorType(filter.get()).hasStaticShape() ||
+      !isReducedInnermost(generic, filter))
     return;
-
-  SmallVector<unsigned> dimensions = llvm::to_vector(llvm::seq<unsigned>(type.getRank()));
-  std::rotate(dimensions.begin() + *features, dimensions.begin() + *features + 1, dimensions.end());
-  AffineMap order = AffineMap::getPermutationMap(dimensions, map.getContext());
-  ImplicitLocOpBuilder builder(generic.getLoc(), generic);
-  linalg::GenericOp turned = makeElementwise(
-      builder, applyPermutationMap(order, type.getShape()), type.getElementType(), filter.get(),
-      {inversePermutation(order)}, [](ValueRange elements) { return elements.front(); });
-  turned->setAttr(kPackAttr, builder.getUnitAttr());
-
-  filter.set(turned.getResult(0));
-  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
-  maps[filter.getOperandNumber()] = order.compose(map);
-  generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
+  permuteOperand(filter, withInnermost(filter.get(), *features), generic.getLoc())
+      ->setAttr(kPackAttr, UnitAttr::get(generic.getContext()));
 }
 
 class WeightPacker {
@@ -113,7 +99,7 @@ public:
       builder.setInsertionPointAfterValue(weights);
       packed = pack(builder, weights, layout);
     }
-    use.set(unpack(builder, packed, cast<RankedTensorType>(weights.getType()), layout));
+    use.set(unpack(builder, packed, tensorType(weights), layout));
   }
 
   /// A table that is both multiplied with and gathered from, a tied embedding, is stored once.

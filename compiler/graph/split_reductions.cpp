@@ -49,12 +49,6 @@ bool followsRows(linalg::GenericOp generic) {
   return false;
 }
 
-std::optional<unsigned> dimensionAlong(linalg::GenericOp generic, OpOperand &operand,
-                                       unsigned loop) {
-  return generic.getMatchingIndexingMap(&operand).getResultPosition(
-      getAffineDimExpr(loop, generic.getContext()));
-}
-
 /// Nothing for an op that must stay whole.
 std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
                                   const llvm::DenseSet<Value> &constants) {
@@ -80,7 +74,7 @@ std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
   if (!constants.contains(weights.get()))
     return facts;
 
-  std::optional<unsigned> depth = dimensionAlong(generic, weights, contraction->depthLoops.back());
+  std::optional<unsigned> depth = dimensionAlong(weights, contraction->depthLoops.back());
   if (!depth || generic.hasDynamicShape())
     return std::nullopt;
   facts.kind = SplitFacts::Kind::Weights;
@@ -96,7 +90,7 @@ Values sliceOperands(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, u
                      OpFoldResult first, OpFoldResult count, int depth = 0) {
   return llvm::map_to_vector(generic->getOpOperands(), [&](OpOperand &operand) -> Value {
     Value tensor = operand.get();
-    std::optional<unsigned> dimension = dimensionAlong(generic, operand, loop);
+    std::optional<unsigned> dimension = dimensionAlong(operand, loop);
     if (!dimension)
       return tensor;
 
@@ -127,12 +121,12 @@ ValueRange reduceParts(ImplicitLocOpBuilder &builder, linalg::GenericOp generic,
   for (OpOperand *input : generic.getDpsInputOperands()) {
     inputs.push_back(whole[input->getOperandNumber()]);
     maps.push_back(generic.getMatchingIndexingMap(input).shiftDims(1));
-    if (std::optional<unsigned> dimension = dimensionAlong(generic, *input, loop)) {
+    if (std::optional<unsigned> dimension = dimensionAlong(*input, loop)) {
       SmallVector<OpFoldResult> sizes = sizesOf(builder, inputs.back());
       sizes[*dimension] = builder.getIndexAttr(length);
       sizes.insert(sizes.begin() + *dimension, parts);
       auto [shape, dynamic] = decomposeMixedValues(sizes);
-      Type type = cast<RankedTensorType>(input->get().getType()).clone(shape);
+      Type type = tensorType(input->get()).clone(shape);
       inputs.back() = tg::ReshapeOp::create(builder, type, inputs.back(), dynamic);
       maps.back() = maps.back().insertResult(part, *dimension);
     }

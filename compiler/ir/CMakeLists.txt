@@ -42,8 +42,6 @@ tegula_compiler_library(ir SOURCES ${generated}
   index/index_maps.cpp
   index/views.cpp
   verify/verification.cpp
-  verify/verify_dispatched.cpp
-  verify/verify_graph.cpp
   verify/verify_kernel.cpp
   verify/verify_planned.cpp
 )

@@ -22,10 +22,6 @@ constexpr size_t kMostNodes = 48;
 /// begins.
 constexpr int64_t kLongestGroupOfBundles = 128;
 
-RankedTensorType typeOf(Value tensor) {
-  return cast<RankedTensorType>(tensor.getType());
-}
-
 double bitsOf(Value tensor) {
   Type element = getElementTypeOrSelf(tensor);
   return static_cast<double>(encodingOfCodes(element, kBundleBits).codeBits);
@@ -61,7 +57,7 @@ public:
       return std::nullopt;
 
     std::optional<Dequantization> best;
-    int64_t size = typeOf(weights_).getDimSize(depth_);
+    int64_t size = tensorType(weights_).getDimSize(depth_);
     auto consider = [&](int64_t group) {
       std::optional<Dequantization> split = splitInto(group);
       if (split && (!best || rank(*split) < rank(*best)))
@@ -88,8 +84,8 @@ private:
 
     double bits = 0;
     for (OpOperand *input : mappedOperands(op)) {
-      double share = static_cast<double>(typeOf(input->get()).getNumElements()) /
-                     static_cast<double>(typeOf(tensor).getNumElements());
+      double share = static_cast<double>(tensorType(input->get()).getNumElements()) /
+                     static_cast<double>(tensorType(tensor).getNumElements());
       bits += storedBits(input->get(), distance + 1) * std::min(share, 1.0);
     }
     return storedBits_[tensor] = std::min(bits, bitsOf(tensor));
@@ -119,7 +115,7 @@ private:
 
   /// Nothing if some leaf does not move evenly with groups of this size.
   std::optional<Dequantization> splitInto(int64_t group) {
-    Dequantization split{nodes_, llvm::to_vector(typeOf(weights_).getShape()), depth_};
+    Dequantization split{nodes_, llvm::to_vector(tensorType(weights_).getShape()), depth_};
     Position counters = position_;
     Position position = position_;
     if (group != split.shape[depth_]) {

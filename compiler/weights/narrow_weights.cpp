@@ -3,7 +3,6 @@
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/builders.h"
 #include "compiler/ir/dialect/decoder.h"
-#include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 

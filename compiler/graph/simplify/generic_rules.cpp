@@ -1,4 +1,3 @@
-#include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/rules.h"
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/ir/analysis/reductions.h"

@@ -39,13 +39,6 @@ struct Window {
   bool hasNewConstants = false;
 };
 
-/// The operand whose type `result` must have.
-Value destinationOf(OpResult result) {
-  if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(result.getOwner()))
-    return destinationStyle.getTiedOpOperand(result)->get();
-  return result.getOwner()->getOperand(result.getResultNumber());
-}
-
 /// A part or another view of `source`, if all of its elements are undefined or the same. Else null.
 Value remakeIfFeatureless(Value source, RankedTensorType type, ArrayRef<OpFoldResult> sizes,
                           Location location, Sweep &sweep) {
@@ -85,9 +78,8 @@ bool absorbCasts(Operation *op, Sweep &sweep) {
     return false;
 
   for (OpResult result : op->getResults())
-    if (isa<RankedTensorType>(result.getType()) &&
-        result.getType() != destinationOf(result).getType())
-      tighten(sweep, result, tensorType(destinationOf(result)));
+    if (Value like = operandOfSameShape(result); like && like.getType() != result.getType())
+      tighten(sweep, result, tensorType(like));
   return true;
 }
 

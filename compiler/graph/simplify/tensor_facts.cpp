@@ -30,11 +30,17 @@ Attribute constantScalar(Value scalar) {
   return nullptr;
 }
 
-} // namespace
-
-RankedTensorType tensorType(Value tensor) {
-  return cast<RankedTensorType>(tensor.getType());
+/// Those of `sizes` that `type` leaves dynamic.
+SmallVector<Value> dynamicSizes(OpBuilder &builder, Location location, RankedTensorType type,
+                                ArrayRef<OpFoldResult> sizes) {
+  SmallVector<Value> values;
+  for (auto [dimension, size] : llvm::enumerate(sizes))
+    if (type.isDynamicDim(dimension))
+      values.push_back(getValueOrCreateConstantIndexOp(builder, location, size));
+  return values;
 }
+
+} // namespace
 
 RankedTensorType tightType(ArrayRef<OpFoldResult> sizes, Type element) {
   SmallVector<int64_t> shape;
@@ -47,15 +53,6 @@ RankedTensorType tightType(ArrayRef<OpFoldResult> sizes, Type element) {
 
   auto type = RankedTensorType::get(shape, element);
   return !type.hasStaticShape() || staticSizeBytes(type) ? type : nullptr;
-}
-
-SmallVector<Value> dynamicSizes(OpBuilder &builder, Location location, RankedTensorType type,
-                                ArrayRef<OpFoldResult> sizes) {
-  SmallVector<Value> values;
-  for (auto [dimension, size] : llvm::enumerate(sizes))
-    if (type.isDynamicDim(dimension))
-      values.push_back(getValueOrCreateConstantIndexOp(builder, location, size));
-  return values;
 }
 
 bool hasSize(const Sweep &sweep, Value tensor, int64_t dimension, OpFoldResult size) {

@@ -7,20 +7,12 @@
 #pragma once
 
 #include "compiler/graph/simplify/sweep.h"
-
-#include <mlir/IR/BuiltinTypes.h>
+#include "compiler/ir/dialect/shapes.h"
 
 namespace tegula {
 
-mlir::RankedTensorType tensorType(mlir::Value tensor);
-
 /// The type that has the constants among `sizes`, or null if no such tensor can exist.
 mlir::RankedTensorType tightType(llvm::ArrayRef<mlir::OpFoldResult> sizes, mlir::Type element);
-
-/// Those of `sizes` that `type` leaves dynamic.
-llvm::SmallVector<mlir::Value> dynamicSizes(mlir::OpBuilder &builder, mlir::Location location,
-                                            mlir::RankedTensorType type,
-                                            llvm::ArrayRef<mlir::OpFoldResult> sizes);
 
 /// These are false where it cannot be proved.
 bool hasSize(const Sweep &sweep, mlir::Value tensor, int64_t dimension, mlir::OpFoldResult size);

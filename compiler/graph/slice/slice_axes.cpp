@@ -1,7 +1,6 @@
 #include "compiler/graph/slice/slice_axes.h"
 
 #include "compiler/ir/analysis/placement.h"
-#include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
@@ -44,26 +43,8 @@ bool canCut(linalg::GenericOp generic, unsigned loop) {
 } // namespace
 
 bool hasKnownSizes(Value tensor) {
-  return llvm::all_of(llvm::seq(cast<RankedTensorType>(tensor.getType()).getRank()),
+  return llvm::all_of(llvm::seq(tensorType(tensor).getRank()),
                       [&](int64_t dimension) { return bool(knownSize(tensor, dimension)); });
-}
-
-Index exactQuotient(Index dividend, Index divisor) {
-  if (dividend.terms().size() != 1 || divisor.terms().size() != 1)
-    return {};
-  Term quotient = dividend.terms().front();
-  const Term &factor = divisor.terms().front();
-  if (factor.coefficient <= 0 || quotient.coefficient % factor.coefficient != 0)
-    return {};
-
-  quotient.coefficient /= factor.coefficient;
-  for (const Atom *atom : factor.atoms) {
-    auto *found = llvm::find(quotient.atoms, atom);
-    if (found == quotient.atoms.end())
-      return {};
-    quotient.atoms.erase(found);
-  }
-  return dividend.space().sum({quotient});
 }
 
 SmallVector<Read> wholeReadsOf(Operation *op) {

@@ -40,9 +40,6 @@ struct Read {
 /// False for a dynamic argument or result of control flow, which is only read through a reshape.
 bool hasKnownSizes(mlir::Value tensor);
 
-/// Both are products of sizes. Null unless the one provably divides the other.
-Index exactQuotient(Index dividend, Index divisor);
-
 /// All uses of values from outside `op`, each of the whole value.
 llvm::SmallVector<Read> wholeReadsOf(mlir::Operation *op);
 

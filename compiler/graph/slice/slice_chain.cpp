@@ -28,6 +28,14 @@ OptionalAxis lookUp(const llvm::MapVector<Operation *, Axis> &cuts, Operation *o
   return found == cuts.end() ? std::nullopt : std::optional(found->second);
 }
 
+/// Whether `op` only puts the dimensions of one tensor in another order.
+bool isPlainTranspose(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && generic.isSingleInputOutput() && viewedOperand(op->getResult(0)) &&
+         llvm::all_of(generic.getIndexingMapsArray(),
+                      [](AffineMap map) { return map.isPermutation(); });
+}
+
 } // namespace
 
 int64_t largestBytesOf(Value value, const SizeBounds &bounds) {
@@ -44,21 +52,10 @@ int64_t largestBytesOf(Value value, const SizeBounds &bounds) {
   return staticSizeBytes(type.clone(shape)).value_or(0);
 }
 
-bool isPlainTranspose(Operation *op) {
-  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
-  return generic && generic.isSingleInputOutput() && viewedOperand(op->getResult(0)) &&
-         llvm::all_of(generic.getIndexingMapsArray(),
-                      [](AffineMap map) { return map.isPermutation(); });
-}
-
-ChainFinder::ChainFinder(Block &block, const SizeBounds &bounds, bool recomputesTransposes)
-    : block_(block) {
-  findRecomputed(bounds, recomputesTransposes);
-}
-
 /// An op is recomputed if it is much larger than what has to be kept to compute it. Arguments,
 /// constants, globals and what comes from around the block are there anyway.
-void ChainFinder::findRecomputed(const SizeBounds &bounds, bool recomputesTransposes) {
+ChainFinder::ChainFinder(Block &block, const SizeBounds &bounds, bool recomputesTransposes)
+    : block_(block) {
   struct Recipe {
     int64_t ops = 0;
     double keptBytes = 0;

@@ -31,9 +31,6 @@ struct Chain {
 /// The bytes of a tensor at its largest. 0 for a scalar, or where there is no bound.
 int64_t largestBytesOf(mlir::Value value, const SizeBounds &bounds);
 
-/// Whether `op`, which may be null, only puts the dimensions of one tensor in another order.
-bool isPlainTranspose(mlir::Operation *op);
-
 /// Good until the block changes.
 class ChainFinder {
 public:
@@ -51,7 +48,6 @@ private:
   using Cuts = llvm::MapVector<mlir::Operation *, Axis>;
   using VisitSource = llvm::function_ref<void(mlir::OpResult, OptionalAxis)>;
 
-  void findRecomputed(const SizeBounds &bounds, bool recomputesTransposes);
   /// Visits the stored values of the block that `op` reads, seen through recomputed ops.
   void forEachSource(mlir::Operation *op, OptionalAxis cut, VisitSource visit);
   void followToReaders(mlir::Operation *op, Axis cut, Cuts &cuts);

@@ -13,6 +13,7 @@
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/Matchers.h>
+#include <mlir/IR/TypeUtilities.h>
 
 #include <map>
 
@@ -22,10 +23,6 @@ namespace tegula {
 namespace {
 
 using Sizes = SmallVector<OpFoldResult>;
-
-Type elementOf(Value tensor) {
-  return cast<RankedTensorType>(tensor.getType()).getElementType();
-}
 
 /// Where a slice lies in a tensor whose axis is the outermost part of its dimension.
 struct Window {
@@ -49,7 +46,7 @@ public:
     SmallVector<Value> initial;
     for (Value output : chain_.outputs)
       initial.push_back(tensor::EmptyOp::create(outside_, expandedSizes(output, axisOf(output)),
-                                                elementOf(output)));
+                                                getElementTypeOrSelf(output)));
 
     loop_ = scf::ForOp::create(outside_, number(0), steps, number(1), initial,
                                [](OpBuilder &, Location, Value, ValueRange) {});
@@ -161,7 +158,7 @@ private:
 
   Value reshape(Value tensor, const Sizes &sizes) {
     auto [shape, dynamic] = decomposeMixedValues(sizes);
-    auto type = RankedTensorType::get(shape, elementOf(tensor));
+    auto type = RankedTensorType::get(shape, getElementTypeOrSelf(tensor));
     if (type == tensor.getType() && dynamic.empty())
       return tensor;
     return tg::ReshapeOp::create(inside_, type, tensor, dynamic);
@@ -231,7 +228,8 @@ private:
     Sizes sizes;
     for (auto [result, slice] : llvm::zip_equal(op->getResults(), copied->getResults())) {
       sizes = sliceSizes(result, axisOfResult(result, cut));
-      slice.setType(RankedTensorType::get(decomposeMixedValues(sizes).first, elementOf(result)));
+      slice.setType(
+          RankedTensorType::get(decomposeMixedValues(sizes).first, getElementTypeOrSelf(result)));
     }
 
     auto [shape, dynamic] = decomposeMixedValues(sizes);

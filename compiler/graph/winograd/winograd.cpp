@@ -14,8 +14,6 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/winograd/fallback.h"
 #include "compiler/ir/analysis/placement.h"
-#include "compiler/ir/analysis/reductions.h"
-#include "compiler/ir/dialect/ops.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
@@ -221,14 +219,14 @@ private:
     auto type = cast<RankedTensorType>(generic_.getResult(0).getType());
     SmallVector<int64_t> whole{convolution_.images, convolution_.patches[0] * kOutput,
                                convolution_.patches[1] * kOutput, convolution_.outputFeatures};
-    outputs = tg::ReshapeOp::create(builder_, type.clone(whole), outputs, ValueRange());
+    outputs = reshape(builder_, outputs, whole);
 
     SmallVector<int64_t> kept{convolution_.images, convolution_.size[0], convolution_.size[1],
                               convolution_.outputFeatures};
     outputs = tensor::ExtractSliceOp::create(builder_, type.clone(kept), outputs, ValueRange(),
                                              ValueRange(), ValueRange(), SmallVector<int64_t>(4, 0),
                                              kept, SmallVector<int64_t>(4, 1));
-    return tg::ReshapeOp::create(builder_, type, outputs, ValueRange());
+    return reshape(builder_, outputs, type.getShape());
   }
 
   const Convolution &convolution_;

@@ -85,16 +85,13 @@ SmallVector<Operation *> opsBefore(ArrayRef<Operation *> ops, Operation *last) {
 
 /// The rows' values are gone by the time of the second product, so only its weights may be one.
 bool isReadOnlyAsWeights(const Attention &attention, ArrayRef<Operation *> ops) {
+  auto readsRows = [&](Operation *inner) {
+    return llvm::any_of(inner->getOpOperands(), [&](OpOperand &operand) {
+      return &operand != attention.weights.operand && attention.rows.placeOf(operand.get());
+    });
+  };
   return llvm::none_of(ops, [&](Operation *op) {
-    if (attention.rows.places().contains(op))
-      return false;
-    auto readsRows = [&](Operation *inner) {
-      bool reads = llvm::any_of(inner->getOpOperands(), [&](OpOperand &operand) {
-        return &operand != attention.weights.operand && attention.rows.placeOf(operand.get());
-      });
-      return reads ? WalkResult::interrupt() : WalkResult::advance();
-    };
-    return op->walk(readsRows).wasInterrupted();
+    return !attention.rows.places().contains(op) && anyOpIn(op, readsRows);
   });
 }
 

@@ -1,6 +1,5 @@
 #include "compiler/ir/analysis/costs.h"
 
-#include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/index/index_maps.h"
 
@@ -30,13 +29,13 @@ Cost costOfScalarOp(Operation &op) {
 
 } // namespace
 
+bool anyOpIn(Operation *op, function_ref<bool(Operation *)> test) {
+  auto visit = [&](Operation *inner) { return WalkResult(failure(test(inner))); };
+  return op->walk(visit).wasInterrupted();
+}
+
 bool hasScalarLoops(Operation *op) {
-  return op
-      ->walk([](Operation *inner) {
-        return isa<scf::ForOp, scf::WhileOp>(inner) ? WalkResult::interrupt()
-                                                    : WalkResult::advance();
-      })
-      .wasInterrupted();
+  return anyOpIn(op, llvm::IsaPred<scf::ForOp, scf::WhileOp>);
 }
 
 bool isPadding(Operation *op) {

@@ -16,6 +16,9 @@ enum class Cost : uint8_t {
 /// For a reduction, the cost of one step.
 Cost costOf(mlir::Operation *op);
 
+/// Whether `test` holds for `op`, or for some op in its regions.
+bool anyOpIn(mlir::Operation *op, llvm::function_ref<bool(mlir::Operation *)> test);
+
 /// Whether the regions under `op` hold a loop, which rules out vectors.
 bool hasScalarLoops(mlir::Operation *op);
 

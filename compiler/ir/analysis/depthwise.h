@@ -7,19 +7,23 @@
 
 namespace tegula {
 
-/// The filter, if `generic` is such a convolution, and else null.
-inline mlir::OpOperand *depthwiseFilter(mlir::linalg::GenericOp generic) {
-  if (generic.getNumDpsInputs() != 2 || parallelLoops(generic).empty() || !onlyCombiner(generic) ||
-      matchContraction(generic))
-    return nullptr;
+/// The input without a window, if `generic` is a reducer of that and one with a window. Else null.
+inline mlir::OpOperand *convolutionFilter(mlir::linalg::GenericOp generic) {
   auto hasWindow = [&](unsigned input) {
     return llvm::any_of(
         generic.getMatchingIndexingMap(generic.getDpsInputOperand(input)).getResults(),
         [](mlir::AffineExpr result) { return result.getKind() == mlir::AffineExprKind::Add; });
   };
-  mlir::OpOperand *filter = generic.getDpsInputOperand(hasWindow(0) ? 1 : 0);
-  bool isFilter = hasWindow(0) != hasWindow(1) && generic.payloadUsesValueFromOperand(filter);
-  return isFilter ? filter : nullptr;
+  if (generic.getNumDpsInputs() != 2 || !onlyCombiner(generic) || hasWindow(0) == hasWindow(1))
+    return nullptr;
+  return generic.getDpsInputOperand(hasWindow(0) ? 1 : 0);
+}
+
+/// The filter, if `generic` is a depthwise convolution, and else null.
+inline mlir::OpOperand *depthwiseFilter(mlir::linalg::GenericOp generic) {
+  mlir::OpOperand *filter = convolutionFilter(generic);
+  bool isDepthwise = filter && !parallelLoops(generic).empty() && !matchContraction(generic);
+  return isDepthwise && generic.payloadUsesValueFromOperand(filter) ? filter : nullptr;
 }
 
 } // namespace tegula

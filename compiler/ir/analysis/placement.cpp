@@ -1,5 +1,6 @@
 #include "compiler/ir/analysis/placement.h"
 
+#include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/ops.h"
@@ -70,12 +71,8 @@ bool Placement::extend(ArrayRef<Operation *> ops) {
 
 bool Placement::readsPlacedOp(Operation *op) const {
   auto isPlaced = [&](Value value) { return placeOf(value) != nullptr; };
-  return op
-      ->walk([&](Operation *inner) {
-        return llvm::any_of(inner->getOperands(), isPlaced) ? WalkResult::interrupt()
-                                                            : WalkResult::advance();
-      })
-      .wasInterrupted();
+  return anyOpIn(op,
+                 [&](Operation *inner) { return llvm::any_of(inner->getOperands(), isPlaced); });
 }
 
 std::optional<Placement::Place> Placement::findPlace(Operation *op) const {

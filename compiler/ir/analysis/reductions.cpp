@@ -1,6 +1,7 @@
 #include "compiler/ir/analysis/reductions.h"
 
 #include "compiler/ir/analysis/reducer.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -18,17 +19,14 @@ AffineExpr innermostExpression(linalg::GenericOp generic, OpOperand &operand) {
   return nullptr;
 }
 
-std::optional<Contraction::Side> matchSide(linalg::GenericOp generic, Value factor) {
+std::optional<Contraction::Side> matchSide(Value factor) {
   Value element = factor;
   while (isa_and_nonnull<arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp, arith::SIToFPOp,
                          arith::UIToFPOp>(element.getDefiningOp()))
     element = element.getDefiningOp()->getOperand(0);
 
-  auto argument = dyn_cast<BlockArgument>(element);
-  if (!argument || argument.getOwner() != generic.getBody())
-    return std::nullopt;
-  OpOperand *operand = generic.getMatchingOpOperand(argument);
-  if (!isa<RankedTensorType>(operand->get().getType()))
+  OpOperand *operand = operandOf(element);
+  if (!operand || !isa<RankedTensorType>(operand->get().getType()))
     return std::nullopt;
   return Contraction::Side{operand, factor, {}};
 }
@@ -71,8 +69,8 @@ std::optional<Contraction> matchContraction(linalg::GenericOp generic) {
   if (!product)
     return std::nullopt;
 
-  std::optional<Contraction::Side> first = matchSide(generic, product->getOperand(0));
-  std::optional<Contraction::Side> second = matchSide(generic, product->getOperand(1));
+  std::optional<Contraction::Side> first = matchSide(product->getOperand(0));
+  std::optional<Contraction::Side> second = matchSide(product->getOperand(1));
   auto innermost =
       dyn_cast_or_null<AffineDimExpr>(innermostExpression(generic, *generic.getDpsInitOperand(0)));
   if (!first || !second || !innermost)
@@ -111,6 +109,11 @@ std::optional<int64_t> staticExtent(linalg::GenericOp generic, ArrayRef<unsigned
     if (ShapedType::isDynamic(sizes[loop]) || llvm::MulOverflow(extent, sizes[loop], extent))
       return std::nullopt;
   return extent;
+}
+
+std::optional<unsigned> dimensionAlong(OpOperand &operand, unsigned loop) {
+  AffineMap map = cast<linalg::GenericOp>(operand.getOwner()).getMatchingIndexingMap(&operand);
+  return map.getResultPosition(getAffineDimExpr(loop, map.getContext()));
 }
 
 bool isReducedInnermost(linalg::GenericOp generic, OpOperand &operand) {

@@ -37,6 +37,9 @@ std::optional<Contraction> matchContraction(mlir::linalg::GenericOp generic);
 std::optional<int64_t> staticExtent(mlir::linalg::GenericOp generic,
                                     llvm::ArrayRef<unsigned> loops);
 
+/// The dimension of `operand`, of a generic, that has `loop` by itself as its index.
+std::optional<unsigned> dimensionAlong(mlir::OpOperand &operand, unsigned loop);
+
 /// Whether a reduction loop runs along the innermost dimension of `operand`, ones aside.
 bool isReducedInnermost(mlir::linalg::GenericOp generic, mlir::OpOperand &operand);
 

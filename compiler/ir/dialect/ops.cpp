@@ -15,12 +15,6 @@ SmallVector<Type> elementTypes(ValueRange tensors) {
   return llvm::map_to_vector(tensors, [](Value tensor) { return getElementTypeOrSelf(tensor); });
 }
 
-SmallVector<Type> twice(ArrayRef<Type> types) {
-  SmallVector<Type> both(types);
-  llvm::append_range(both, types);
-  return both;
-}
-
 int64_t rankOf(Value tensor) {
   return cast<RankedTensorType>(tensor.getType()).getRank();
 }
@@ -98,7 +92,9 @@ LogicalResult ScanOp::verifyRegions() {
     return failure();
 
   SmallVector<Type> elements = elementTypes(getInputs());
-  return verifySignature(getCombiner(), "combiner", twice(elements), elements);
+  SmallVector<Type> combined = elements;
+  combined.append(elements);
+  return verifySignature(getCombiner(), "combiner", combined, elements);
 }
 
 LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -12,23 +12,9 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-RankedTensorType typeOf(Value tensor) {
-  return cast<RankedTensorType>(tensor.getType());
-}
-
-/// The operand that has the shape of `result`, if there is one.
-Value operandOfSameShape(OpResult result) {
-  Operation *op = result.getOwner();
-  if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
-    return destinationStyle.getTiedOpOperand(result)->get();
-  if (isa<tg::ScatterOp, tg::SortOp, tg::ScanOp>(op))
-    return op->getOperand(result.getResultNumber());
-  return nullptr;
-}
-
 OpFoldResult sizeOperand(OpResult result, int64_t dimension) {
   Operation *op = result.getOwner();
-  size_t position = typeOf(result).getDynamicDimIndex(dimension);
+  size_t position = tensorType(result).getDynamicDimIndex(dimension);
   if (auto empty = dyn_cast<tensor::EmptyOp>(op))
     return empty.getDynamicSizes()[position];
   if (auto reshape = dyn_cast<tg::ReshapeOp>(op))
@@ -37,7 +23,7 @@ OpFoldResult sizeOperand(OpResult result, int64_t dimension) {
     return slice.getMixedSizes()[dimension];
   if (auto dispatch = dyn_cast<tg::DispatchOp>(op)) {
     for (Value earlier : dispatch.getResults().take_front(result.getResultNumber()))
-      position += typeOf(earlier).getNumDynamicDims();
+      position += tensorType(earlier).getNumDynamicDims();
     return dispatch.getSizes()[position];
   }
   return nullptr;
@@ -67,6 +53,15 @@ std::optional<int64_t> staticSizeBytes(RankedTensorType type) {
   return bytes;
 }
 
+Value operandOfSameShape(OpResult result) {
+  Operation *op = result.getOwner();
+  if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
+    return destinationStyle.getTiedOpOperand(result)->get();
+  if (isa<tg::ScatterOp, tg::SortOp, tg::ScanOp>(op))
+    return op->getOperand(result.getResultNumber());
+  return nullptr;
+}
+
 Value originOfShape(Value tensor) {
   while (auto result = dyn_cast<OpResult>(tensor)) {
     Value operand = operandOfSameShape(result);
@@ -78,15 +73,15 @@ Value originOfShape(Value tensor) {
 }
 
 OpFoldResult knownSize(Value tensor, int64_t dimension) {
-  if (!typeOf(tensor).isDynamicDim(dimension))
-    return Builder(tensor.getContext()).getIndexAttr(typeOf(tensor).getDimSize(dimension));
+  if (!tensorType(tensor).isDynamicDim(dimension))
+    return Builder(tensor.getContext()).getIndexAttr(tensorType(tensor).getDimSize(dimension));
   auto origin = dyn_cast<OpResult>(originOfShape(tensor));
   return origin ? sizeOperand(origin, dimension) : nullptr;
 }
 
 SmallVector<OpFoldResult> sizesOf(OpBuilder &builder, Value tensor) {
   SmallVector<OpFoldResult> sizes;
-  for (int64_t dimension = 0; dimension < typeOf(tensor).getRank(); ++dimension) {
+  for (int64_t dimension = 0; dimension < tensorType(tensor).getRank(); ++dimension) {
     OpFoldResult size = knownSize(tensor, dimension);
     if (!size)
       size = tensor::DimOp::create(builder, tensor.getLoc(), originOfShape(tensor), dimension)
@@ -99,7 +94,7 @@ SmallVector<OpFoldResult> sizesOf(OpBuilder &builder, Value tensor) {
 SmallVector<Value> dynamicSizesOf(OpBuilder &builder, Value tensor) {
   SmallVector<Value> dynamic;
   for (auto [dimension, size] : llvm::enumerate(sizesOf(builder, tensor)))
-    if (typeOf(tensor).isDynamicDim(dimension))
+    if (tensorType(tensor).isDynamicDim(dimension))
       dynamic.push_back(getValueOrCreateConstantIndexOp(builder, tensor.getLoc(), size));
   return dynamic;
 }

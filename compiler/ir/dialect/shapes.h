@@ -10,12 +10,19 @@
 
 namespace tegula {
 
+inline mlir::RankedTensorType tensorType(mlir::Value tensor) {
+  return mlir::cast<mlir::RankedTensorType>(tensor.getType());
+}
+
 /// The bytes that one element takes in memory. Types of under 8 bits take a whole byte, whose
 /// upper bits are written as zeros.
 int64_t elementSizeBytes(mlir::Type element);
 
 /// Nothing for a dynamic shape, or for a size that 63 bits do not hold.
 std::optional<int64_t> staticSizeBytes(mlir::RankedTensorType type);
+
+/// The operand that has the shape of `result`, if there is one.
+mlir::Value operandOfSameShape(mlir::OpResult result);
 
 /// The earliest tensor that `tensor` took its shape from, through destinations and updates.
 mlir::Value originOfShape(mlir::Value tensor);

@@ -146,6 +146,9 @@ Index min(Index left, Index right);
 Index min(Index left, int64_t right);
 Index max(Index left, int64_t right);
 
+/// Both are products of sizes. Null unless the one provably divides the other.
+Index exactQuotient(Index dividend, Index divisor);
+
 /// `index`, with the promise that it lies in [0, limit) in every lane that is not masked off.
 Index bounded(Index index, Index limit);
 /// Takes those promises off the varying parts of `index`, which shows how it depends on the lane.

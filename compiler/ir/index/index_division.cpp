@@ -205,6 +205,14 @@ Index mod(Index dividend, int64_t divisor) {
   return mod(dividend, dividend.space().constant(divisor));
 }
 
+Index exactQuotient(Index dividend, Index divisor) {
+  if (dividend.terms().size() != 1 || divisor.terms().size() != 1 ||
+      divisor.terms().front().coefficient <= 0)
+    return {};
+  std::optional<Term> quotient = divideExactly(dividend.terms().front(), divisor.terms().front());
+  return quotient ? dividend.space().sum({*quotient}) : Index();
+}
+
 Index exposeLanes(Index index) {
   return replaceAtoms(index, [&](const Atom *atom) {
     bool hidesLanes = atom->kind == Atom::Kind::Bounded && atom->isVarying;

@@ -1,7 +1,10 @@
+// The verifiers of the graph form and the dispatched form, and what they share with the planned
+// one.
 #include "compiler/ir/verify/verification.h"
 
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/verify/forms.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Complex/IR/Complex.h>
@@ -69,6 +72,34 @@ LogicalResult verifySlice(Operation *op, RankedTensorType part, RankedTensorType
   return success();
 }
 
+LogicalResult verifyTypes(Operation *op) {
+  SmallVector<Type> types(op->getResultTypes());
+  for (Region &region : op->getRegions())
+    llvm::append_range(types, region.getArgumentTypes());
+
+  for (Type type : types)
+    if (!isValueType(type))
+      return op->emitOpError() << "needs ranked tensors and scalars, all signless, got " << type;
+  return success();
+}
+
+/// Checks an op for which `isTensorArithmetic` holds, and the scalar code in its regions.
+LogicalResult verifyTensorArithmetic(Operation *op) {
+  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
+    return verifySlice(op, slice.getType(), slice.getSourceType());
+  if (auto slice = dyn_cast<tensor::InsertSliceOp>(op))
+    return verifySlice(op, slice.getSourceType(), slice.getType());
+  if (auto generic = dyn_cast<linalg::GenericOp>(op); generic && failed(verifyWrites(generic)))
+    return failure();
+
+  WalkResult walk = op->walk([&](Operation *inner) -> WalkResult {
+    if (inner == op || isScalarCode(inner))
+      return success();
+    return inner->emitOpError() << "is not scalar code, so it cannot be inside " << op->getName();
+  });
+  return failure(walk.wasInterrupted());
+}
+
 LogicalResult verifyBlock(Block &block, function_ref<LogicalResult(Operation *)> verifyOp) {
   for (Operation &op : block) {
     if (failed(verifyTypes(&op)) || failed(verifyOp(&op)))
@@ -105,67 +136,8 @@ LogicalResult verifyKernelOp(Operation *op) {
   return op->emitOpError("is not allowed in a kernel of the dispatched form");
 }
 
-} // namespace
-
-bool isHostArithmetic(Operation *op) {
-  return isa_and_present<arith::ArithDialect>(op->getDialect()) &&
-         hasOnlyTypes(op, [](Type type) { return type.isSignlessIntOrIndex(); });
-}
-
-bool isTensorArithmetic(Operation *op) {
-  return isa<linalg::GenericOp, tensor::ExtractSliceOp, tensor::InsertSliceOp, tg::ScatterOp,
-             tg::SortOp, tg::ScanOp>(op);
-}
-
-bool isHostOp(Operation *op) {
-  if (isa<arith::ConstantOp>(op) && isa<RankedTensorType>(op->getResult(0).getType()))
-    return true;
-  return isHostArithmetic(op) || isControlFlow(op) ||
-         isa<func::ReturnOp, ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp,
-             ml_program::GlobalStoreOp, tensor::DimOp, tensor::EmptyOp, tensor::ExtractOp,
-             tg::CheckOp, tg::ReshapeOp>(op);
-}
-
-LogicalResult verifyTypes(Operation *op) {
-  SmallVector<Type> types(op->getResultTypes());
-  for (Region &region : op->getRegions())
-    llvm::append_range(types, region.getArgumentTypes());
-
-  for (Type type : types)
-    if (!isValueType(type))
-      return op->emitOpError() << "needs ranked tensors and scalars, all signless, got " << type;
-  return success();
-}
-
-LogicalResult verifyTensorArithmetic(Operation *op) {
-  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
-    return verifySlice(op, slice.getType(), slice.getSourceType());
-  if (auto slice = dyn_cast<tensor::InsertSliceOp>(op))
-    return verifySlice(op, slice.getSourceType(), slice.getType());
-  if (auto generic = dyn_cast<linalg::GenericOp>(op); generic && failed(verifyWrites(generic)))
-    return failure();
-
-  WalkResult walk = op->walk([&](Operation *inner) -> WalkResult {
-    if (inner == op || isScalarCode(inner))
-      return success();
-    return inner->emitOpError() << "is not scalar code, so it cannot be inside " << op->getName();
-  });
-  return failure(walk.wasInterrupted());
-}
-
-LogicalResult verifyDispatchedKernel(func::FuncOp kernel) {
-  if (!kernel.isPrivate())
-    return kernel.emitOpError("is a kernel, so it must be private");
-
-  for (unsigned result = 0; result < kernel.getNumResults(); ++result) {
-    std::optional<unsigned> updated = updatedArgument(kernel, result);
-    if (updated && (*updated >= kernel.getNumArguments() ||
-                    !isa<RankedTensorType>(kernel.getArgumentTypes()[*updated])))
-      return kernel.emitOpError() << "updates argument " << *updated << ", which is no tensor";
-  }
-  return verifyFunction(kernel, verifyKernelOp);
-}
-
+/// Checks that the module holds only globals and functions of one block, and runs `verifyOp` on the
+/// host code. It is not run on the ops inside tensor arithmetic.
 LogicalResult verifyHostCode(ModuleOp module, function_ref<LogicalResult(Operation *)> verifyOp) {
   for (Operation &op : *module.getBody()) {
     if (auto global = dyn_cast<ml_program::GlobalOp>(op)) {
@@ -185,6 +157,83 @@ LogicalResult verifyHostCode(ModuleOp module, function_ref<LogicalResult(Operati
       return failure();
   }
   return success();
+}
+
+/// Whether `op` is one that host code may hold in both the graph form and the dispatched form.
+bool isHostOp(Operation *op) {
+  if (isa<arith::ConstantOp>(op) && isa<RankedTensorType>(op->getResult(0).getType()))
+    return true;
+  return isHostArithmetic(op) || isControlFlow(op) ||
+         isa<func::ReturnOp, ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp,
+             ml_program::GlobalStoreOp, tensor::DimOp, tensor::EmptyOp, tensor::ExtractOp,
+             tg::CheckOp, tg::ReshapeOp>(op);
+}
+
+LogicalResult verifyDispatchedHostOp(Operation *op, const SymbolTable &symbols) {
+  if (auto dispatch = dyn_cast<tg::DispatchOp>(op)) {
+    auto kernel = symbols.lookup<func::FuncOp>(dispatch.getKernel());
+    if (!kernel || !kernelKind(kernel))
+      return op->emitOpError("must name a kernel of a known kind");
+    return success();
+  }
+
+  if (auto dim = dyn_cast<tensor::DimOp>(op); dim && !isFunctionArgument(dim.getSource()))
+    return op->emitOpError("in the dispatched form must ask an argument of the function");
+  if (isHostOp(op))
+    return success();
+  return op->emitOpError("is not allowed in the host code of the dispatched form");
+}
+
+} // namespace
+
+bool isFunctionArgument(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  return argument && isa<func::FuncOp>(argument.getOwner()->getParentOp());
+}
+
+bool isHostArithmetic(Operation *op) {
+  return isa_and_present<arith::ArithDialect>(op->getDialect()) &&
+         hasOnlyTypes(op, [](Type type) { return type.isSignlessIntOrIndex(); });
+}
+
+bool isTensorArithmetic(Operation *op) {
+  return isa<linalg::GenericOp, tensor::ExtractSliceOp, tensor::InsertSliceOp, tg::ScatterOp,
+             tg::SortOp, tg::ScanOp>(op);
+}
+
+LogicalResult verifyDispatchedKernel(func::FuncOp kernel) {
+  if (!kernel.isPrivate())
+    return kernel.emitOpError("is a kernel, so it must be private");
+
+  for (unsigned result = 0; result < kernel.getNumResults(); ++result) {
+    std::optional<unsigned> updated = updatedArgument(kernel, result);
+    if (updated && (*updated >= kernel.getNumArguments() ||
+                    !isa<RankedTensorType>(kernel.getArgumentTypes()[*updated])))
+      return kernel.emitOpError() << "updates argument " << *updated << ", which is no tensor";
+  }
+  return verifyFunction(kernel, verifyKernelOp);
+}
+
+LogicalResult verifyGraphForm(ModuleOp module) {
+  if (SmallVector<func::FuncOp> kernels = kernelsOf(module); !kernels.empty())
+    return kernels.front().emitOpError("is a kernel, and the graph form has none");
+
+  return verifyHostCode(module, [](Operation *op) -> LogicalResult {
+    if (isTensorArithmetic(op))
+      return verifyTensorArithmetic(op);
+    if (isHostOp(op))
+      return success();
+    return op->emitOpError("is not allowed in the host code of the graph form");
+  });
+}
+
+LogicalResult verifyDispatchedForm(ModuleOp module) {
+  for (func::FuncOp kernel : kernelsOf(module))
+    if (failed(verifyDispatchedKernel(kernel)))
+      return failure();
+
+  SymbolTable symbols(module);
+  return verifyHostCode(module, [&](Operation *op) { return verifyDispatchedHostOp(op, symbols); });
 }
 
 } // namespace tegula

@@ -23,20 +23,15 @@ bool isBuffer(Value value) {
   return isa<tg::BufferType>(value.getType());
 }
 
-bool isArgument(Value value) {
-  auto argument = dyn_cast<BlockArgument>(value);
-  return argument && isa<func::FuncOp>(argument.getOwner()->getParentOp());
-}
-
 /// Control flow carries nothing but allocations.
 bool isAllocation(Value buffer) {
   if (Operation *op = buffer.getDefiningOp())
     return isa<tg::AllocateOp, scf::IfOp, scf::ForOp, scf::WhileOp>(op);
-  return !isArgument(buffer);
+  return !isFunctionArgument(buffer);
 }
 
 LogicalResult verifyWritable(Operation *op, Value buffer) {
-  if (!isBuffer(buffer) || isArgument(buffer) || buffer.getDefiningOp<tg::ConstantOp>())
+  if (!isBuffer(buffer) || isFunctionArgument(buffer) || buffer.getDefiningOp<tg::ConstantOp>())
     return op->emitOpError("writes to an argument or a constant");
   return success();
 }
@@ -120,7 +115,7 @@ LogicalResult verifyHostOp(Operation *op, const SymbolTable &symbols) {
   if (auto fill = dyn_cast<tg::FillOp>(op))
     return verifyWritable(op, fill.getDestination());
 
-  if (auto size = dyn_cast<tg::ArgumentSizeOp>(op); size && !isArgument(size.getArgument()))
+  if (auto size = dyn_cast<tg::ArgumentSizeOp>(op); size && !isFunctionArgument(size.getArgument()))
     return op->emitOpError("expected an argument of the function");
   if (auto state = dyn_cast<tg::StateOp>(op))
     if (!symbols.lookup<ml_program::GlobalOp>(state.getGlobal()))
