@@ -4,7 +4,6 @@ tegula_compiler_library(kernel
   SOURCES
     accesses.cpp
     attention_shortcuts.cpp
-    complex_registers.cpp
     element_generator.cpp
     emitter.cpp
     kernel.cpp

@@ -92,7 +92,7 @@ Value ElementGenerator::splatElement(ElementsAttr splat) {
   return arith::ConstantOp::create(builder_, builder_.getIntegerAttr(packed, bits));
 }
 
-ElementGenerator::Values ElementGenerator::compute(Operation *op, Position loops) {
+Values ElementGenerator::compute(Operation *op, Position loops) {
   IndexSpace &space = builder_.space();
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)
@@ -110,8 +110,8 @@ ElementGenerator::Values ElementGenerator::compute(Operation *op, Position loops
 }
 
 /// Plain loops in the program's own order, with one reduction in each lane.
-ElementGenerator::Values ElementGenerator::reduce(linalg::GenericOp generic, Position &loops,
-                                                  ArrayRef<unsigned> remaining, ValueRange totals) {
+Values ElementGenerator::reduce(linalg::GenericOp generic, Position &loops,
+                                ArrayRef<unsigned> remaining, ValueRange totals) {
   if (remaining.empty()) {
     if (Operation *product = fusedProduct(generic); product && isVarying(totals.front())) {
       Values factors = runBody(generic, loops, {}, product->getOperands());
@@ -152,8 +152,8 @@ Value ElementGenerator::bodyValue(linalg::GenericOp generic, ArrayRef<Index> loo
   return runBody(generic, loops, {}, wanted).front();
 }
 
-ElementGenerator::Values ElementGenerator::runBody(linalg::GenericOp generic, ArrayRef<Index> loops,
-                                                   ValueRange totals, ValueRange wanted) {
+Values ElementGenerator::runBody(linalg::GenericOp generic, ArrayRef<Index> loops,
+                                 ValueRange totals, ValueRange wanted) {
   RegionEvaluator evaluator(*this, loops);
   evaluator.run(*generic.getBody(), wanted, [&](BlockArgument argument) {
     OpOperand &operand = *generic.getMatchingOpOperand(argument);

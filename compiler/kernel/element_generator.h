@@ -20,8 +20,6 @@ namespace tegula {
 
 class ElementGenerator {
 public:
-  using Values = VectorBuilder::Values;
-
   explicit ElementGenerator(VectorBuilder &builder) : builder_(builder) {}
 
   VectorBuilder &builder() const { return builder_; }

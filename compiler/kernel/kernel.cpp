@@ -7,34 +7,29 @@
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/math/math.h"
 
+#include <array>
+
 using namespace mlir;
 
 namespace tegula {
 namespace {
 
-using EmitFunction = void (*)(Emitter &);
+struct Emitters {
+  void (*onCpu)(Emitter &);
+  void (*onGpu)(Emitter &);
+};
 
-EmitFunction emitterFor(KernelKind kind, bool isGpu) {
-  switch (kind) {
-  case KernelKind::Map:
-    return isGpu ? gpu::emitMap : cpu::emitMap;
-  case KernelKind::Update:
-    return isGpu ? gpu::emitUpdate : cpu::emitUpdate;
-  case KernelKind::Row:
-    return isGpu ? gpu::emitRow : cpu::emitRow;
-  case KernelKind::Attention:
-    return isGpu ? gpu::emitAttention : cpu::emitAttention;
-  case KernelKind::Contraction:
-    return isGpu ? gpu::emitContraction : cpu::emitContraction;
-  case KernelKind::Scatter:
-    return isGpu ? gpu::emitScatter : cpu::emitScatter;
-  case KernelKind::Sort:
-    return isGpu ? gpu::emitSort : cpu::emitSort;
-  case KernelKind::Scan:
-    return isGpu ? gpu::emitScan : cpu::emitScan;
-  }
-  llvm_unreachable("every kind of kernel is handled above");
-}
+/// In the order of `KernelKind`.
+constexpr auto kEmitters = std::to_array<Emitters>({
+    {cpu::emitMap, gpu::emitMap},
+    {cpu::emitRow, gpu::emitRow},
+    {cpu::emitContraction, gpu::emitContraction},
+    {cpu::emitAttention, gpu::emitAttention},
+    {cpu::emitUpdate, gpu::emitUpdate},
+    {cpu::emitScatter, gpu::emitScatter},
+    {cpu::emitSort, gpu::emitSort},
+    {cpu::emitScan, gpu::emitScan},
+});
 
 /// The host works out the tiles and the scratch from the same scalars that the kernel gets.
 void completeLaunch(tg::LaunchOp launch, Emitter &emitter) {
@@ -54,7 +49,8 @@ LogicalResult emitKernel(func::FuncOp kernel, ArrayRef<tg::LaunchOp> launches,
   Emitter emitter(kernel, machine);
   if (!emitter.seed())
     return kernel.emitError("the kernel has no seed");
-  emitterFor(*kernelKind(kernel), machine.isGpu())(emitter);
+  auto [onCpu, onGpu] = kEmitters.at(static_cast<size_t>(*kernelKind(kernel)));
+  (machine.isGpu() ? onGpu : onCpu)(emitter);
   for (tg::LaunchOp launch : launches)
     completeLaunch(launch, emitter);
 

@@ -40,7 +40,7 @@ SmallVector<Type> LineSort::columnTypes() const {
   return types;
 }
 
-LineSort::Values LineSort::entryAt(ArrayRef<Index> line, Index along) {
+Values LineSort::entryAt(ArrayRef<Index> line, Index along) {
   ElementGenerator &generator = emitter_.generator();
   Values wanted = llvm::map_to_vector(keys_, [](const SortKey &key) { return key.left; });
   RegionEvaluator evaluator(generator);
@@ -78,9 +78,7 @@ Index LineSort::countDoublings() {
   Value none = builder_.zero(builder_.getIndexType());
   Values count =
       builder_.loop(space.constant(kMostDoublings), none, [&](Index done, ValueRange before) {
-        Value reach = builder_.valueOf(powerOfTwo(done));
-        Value isShort = arith::CmpIOp::create(builder_, arith::CmpIPredicate::slt, reach,
-                                              builder_.valueOf(lines_.length()));
+        Value isShort = builder_.isLess(powerOfTwo(done), lines_.length());
         return Values{
             arith::SelectOp::create(builder_, isShort, builder_.valueOf(done + 1), before[0])};
       });

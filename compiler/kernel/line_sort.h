@@ -12,8 +12,6 @@ namespace tegula {
 
 class LineSort {
 public:
-  using Values = VectorBuilder::Values;
-
   /// The seed of `emitter` is a sort.
   explicit LineSort(Emitter &emitter);
 

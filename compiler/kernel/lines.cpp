@@ -38,7 +38,6 @@ void storeSeedResult(Emitter &emitter, unsigned number, ArrayRef<Index> position
 }
 
 void scanLine(Emitter &emitter, const Lines &lines, Index outer, Index inner) {
-  using Values = VectorBuilder::Values;
   VectorBuilder &builder = emitter.builder();
   auto scan = cast<tg::ScanOp>(emitter.seed());
   Index length = lines.length();

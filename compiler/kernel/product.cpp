@@ -8,6 +8,40 @@
 using namespace mlir;
 
 namespace tegula {
+namespace {
+
+Attention attentionOf(Emitter &emitter) {
+  SmallVector<Operation *> ops(llvm::make_pointer_range(emitter.kernel().front()));
+  std::optional<Attention> attention = matchAttention(emitter.space(), ops, emitter.seed());
+  if (!attention)
+    llvm::reportFatalInternalError("a kernel was fused as attention and is none");
+  return std::move(*attention);
+}
+
+/// The second product, with the batches and rows of the first. `attention` must outlive it.
+Product mixingProduct(IndexSpace &space, const Attention &attention, const Product &scores) {
+  Position sizes = loopSizes(space, attention.mixing);
+  Position valueSizes = pick(sizes, attention.values.loops);
+  Index columns = product(space, valueSizes);
+
+  auto loopsAt = [=, &space, &attention](Index batch, Index row, Index column,
+                                         ArrayRef<Index> key) {
+    Position query = scores.positionAt(batch, row, space.constant(0));
+    Position loops = mixingLoops(space, attention, query, key);
+    assign(loops, attention.values.loops, delinearize(bounded(column, columns), valueSizes));
+    return loops;
+  };
+  return {attention.mixing,
+          attention.weights,
+          attention.values,
+          scores.batches,
+          scores.rows,
+          columns,
+          Position(attention.rows.innerSizes()),
+          loopsAt};
+}
+
+} // namespace
 
 Position Product::positionAt(Index batch, Index row, Index column) const {
   IndexSpace &space = batch.space();
@@ -49,34 +83,15 @@ Product productOf(IndexSpace &space, linalg::GenericOp generic, const Contractio
           loopsAt};
 }
 
-Attention attentionOf(Emitter &emitter) {
-  SmallVector<Operation *> ops(llvm::make_pointer_range(emitter.kernel().front()));
-  std::optional<Attention> attention = matchAttention(emitter.space(), ops, emitter.seed());
-  if (!attention)
-    llvm::reportFatalInternalError("a kernel was fused as attention and is none");
-  return std::move(*attention);
-}
+AttentionKernel::AttentionKernel(Emitter &emitter)
+    : emitter_(emitter), builder_(emitter.builder()), generator_(emitter.generator()),
+      space_(emitter.space()), attention_(attentionOf(emitter)), epilogue_(emitter.placeOps()),
+      first_(productOf(space_, attention_.scores, attention_.scoring)),
+      second_(mixingProduct(space_, attention_, first_)) {}
 
-Product mixingProduct(IndexSpace &space, const Attention &attention, const Product &scores) {
-  Position sizes = loopSizes(space, attention.mixing);
-  Position valueSizes = pick(sizes, attention.values.loops);
-  Index columns = product(space, valueSizes);
-
-  auto loopsAt = [=, &space, &attention](Index batch, Index row, Index column,
-                                         ArrayRef<Index> key) {
-    Position query = scores.positionAt(batch, row, space.constant(0));
-    Position loops = mixingLoops(space, attention, query, key);
-    assign(loops, attention.values.loops, delinearize(bounded(column, columns), valueSizes));
-    return loops;
-  };
-  return {attention.mixing,
-          attention.weights,
-          attention.values,
-          scores.batches,
-          scores.rows,
-          columns,
-          Position(attention.rows.innerSizes()),
-          loopsAt};
+Value AttentionKernel::factorAt(ArrayRef<Index> row, ArrayRef<Index> key) {
+  return generator_.bodyValue(attention_.mixing, mixingLoops(space_, attention_, row, key),
+                              attention_.weights.factor);
 }
 
 } // namespace tegula

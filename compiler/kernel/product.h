@@ -32,10 +32,26 @@ struct Product {
 Product productOf(IndexSpace &space, mlir::linalg::GenericOp generic,
                   const Contraction &contraction);
 
-/// Of a kernel that was fused as attention.
-Attention attentionOf(Emitter &emitter);
+/// What both emitters of attention start from.
+class AttentionKernel {
+public:
+  /// The kernel of `emitter` was fused as attention.
+  explicit AttentionKernel(Emitter &emitter);
+  AttentionKernel(const AttentionKernel &) = delete;
+  AttentionKernel &operator=(const AttentionKernel &) = delete;
 
-/// The second product, with the batches and rows of the first. `attention` must outlive it.
-Product mixingProduct(IndexSpace &space, const Attention &attention, const Product &scores);
+protected:
+  /// The weight that the second product multiplies the values of `key` with.
+  mlir::Value factorAt(llvm::ArrayRef<Index> row, llvm::ArrayRef<Index> key);
+
+  Emitter &emitter_;
+  VectorBuilder &builder_;
+  ElementGenerator &generator_;
+  IndexSpace &space_;
+  Attention attention_;
+  Placement epilogue_;
+  Product first_;
+  Product second_;
+};
 
 } // namespace tegula

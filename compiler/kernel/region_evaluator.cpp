@@ -1,7 +1,6 @@
 #include "compiler/kernel/region_evaluator.h"
 
 #include "compiler/ir/index/index_maps.h"
-#include "compiler/kernel/complex_registers.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Complex/IR/Complex.h>
@@ -48,7 +47,7 @@ void RegionEvaluator::run(Block &block, ValueRange wanted,
     evaluate(op);
 }
 
-RegionEvaluator::Values RegionEvaluator::run(Block &block, ValueRange arguments) {
+Values RegionEvaluator::run(Block &block, ValueRange arguments) {
   ValueRange yielded = block.getTerminator()->getOperands();
   run(block, yielded,
       [&](BlockArgument argument) { return Element{arguments[argument.getArgNumber()], {}}; });
@@ -77,7 +76,7 @@ Value RegionEvaluator::valueOf(Value value) {
   return element.value ? element.value : builder_.valueOf(element.index);
 }
 
-RegionEvaluator::Values RegionEvaluator::valuesOf(ValueRange values) {
+Values RegionEvaluator::valuesOf(ValueRange values) {
   return llvm::map_to_vector(values, [&](Value value) { return valueOf(value); });
 }
 
@@ -190,7 +189,7 @@ Value RegionEvaluator::evaluateComplex(Operation *op) {
                                 : imaginaryPart(builder_, operands[0], part);
 }
 
-RegionEvaluator::Values RegionEvaluator::evaluateBranch(scf::IfOp branch) {
+Values RegionEvaluator::evaluateBranch(scf::IfOp branch) {
   Value condition = valueOf(branch.getCondition());
   if (std::optional<int64_t> known = getConstantIntValue(condition))
     return run(*known ? *branch.thenBlock() : *branch.elseBlock(), {});
@@ -209,7 +208,7 @@ RegionEvaluator::Values RegionEvaluator::evaluateBranch(scf::IfOp branch) {
   return results;
 }
 
-RegionEvaluator::Values RegionEvaluator::evaluateUnderMask(Block &block, Value condition) {
+Values RegionEvaluator::evaluateUnderMask(Block &block, Value condition) {
   if (block.without_terminator().empty())
     return run(block, {});
 
@@ -223,7 +222,7 @@ RegionEvaluator::Values RegionEvaluator::evaluateUnderMask(Block &block, Value c
   return builder_.branch(any, [&] { return run(block, {}); }, zeros);
 }
 
-RegionEvaluator::Values RegionEvaluator::copyLoop(Operation *loop) {
+Values RegionEvaluator::copyLoop(Operation *loop) {
   Operation *copy = loop->cloneWithoutRegions();
   copy->setOperands(valuesOf(loop->getOperands()));
   for (Value result : copy->getResults())
@@ -241,7 +240,7 @@ RegionEvaluator::Values RegionEvaluator::copyLoop(Operation *loop) {
   return copy->getResults();
 }
 
-RegionEvaluator::Values RegionEvaluator::evaluateElementwise(Operation *op) {
+Values RegionEvaluator::evaluateElementwise(Operation *op) {
   Values operands = valuesOf(op->getOperands());
   // A lane that is off holds anything, and must not divide by it.
   if (isIntegerDivision(op) && builder_.mask() && isVarying(operands[1]))

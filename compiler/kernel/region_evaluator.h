@@ -19,8 +19,6 @@ struct Element {
 
 class RegionEvaluator {
 public:
-  using Values = VectorBuilder::Values;
-
   /// `loops` are what `linalg.index` gives.
   explicit RegionEvaluator(ElementGenerator &generator, llvm::ArrayRef<Index> loops = {})
       : generator_(generator), builder_(generator.builder()), loops_(loops) {}

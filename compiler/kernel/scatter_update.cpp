@@ -14,7 +14,7 @@ void combineAt(ElementGenerator &generator, tg::ScatterOp scatter, ArrayRef<Inde
   // The targets change as the kernel runs, so they are read past the generator and its cache.
   VectorBuilder &builder = generator.builder();
   Index offset = generator.offsetOf(scatter.getTargets().front(), target);
-  VectorBuilder::Values values;
+  Values values;
   for (Value tensor : scatter.getTargets())
     values.push_back(builder.load(generator.bufferOf(tensor), offset));
   for (Value tensor : scatter.getUpdates())
@@ -42,11 +42,7 @@ void applyUpdate(ElementGenerator &generator, tg::ScatterOp scatter, ArrayRef<In
   VectorBuilder::Scope scope(builder, isVarying(isKept) ? isKept : nullptr);
   if (isVarying(isKept))
     isKept = vector::ReductionOp::create(builder, vector::CombiningKind::OR, builder.mask());
-  auto combine = [&] {
-    combineAt(generator, scatter, update, target);
-    return VectorBuilder::Values();
-  };
-  builder.branch(isKept, combine, [] { return VectorBuilder::Values(); });
+  builder.when(isKept, [&] { combineAt(generator, scatter, update, target); });
 }
 
 } // namespace tegula

@@ -1,6 +1,5 @@
 #include "compiler/kernel/sum_loop.h"
 
-#include "compiler/kernel/complex_registers.h"
 #include "compiler/kernel/math/float_pair.h"
 
 using namespace mlir;
@@ -62,8 +61,7 @@ int64_t SumLoop::termsOf(Index count, int64_t terms) const {
   return most && *most <= 2 * blockTerms_ / terms ? std::max<int64_t>(*most * terms, 1) : 1;
 }
 
-SumLoop::Values SumLoop::run(Index count, int64_t terms, ValueRange initial,
-                             VectorBuilder::LoopBody body) {
+Values SumLoop::run(Index count, int64_t terms, ValueRange initial, VectorBuilder::LoopBody body) {
   if (!isLong(count, 2 * blockTerms_ / terms))
     return builder_.loop(count, initial, body);
 
@@ -76,8 +74,8 @@ SumLoop::Values SumLoop::run(Index count, int64_t terms, ValueRange initial,
   return inBlocks(count, std::max<int64_t>(blockTerms_ / terms, 1), initial, runBlock);
 }
 
-SumLoop::Values SumLoop::runBlocks(VectorBuilder::Span span, int64_t stride, ValueRange initial,
-                                   BlockBody body) {
+Values SumLoop::runBlocks(VectorBuilder::Span span, int64_t stride, ValueRange initial,
+                          BlockBody body) {
   if (!isLong(span.count, 2 * blockTerms_ * stride))
     return body(span, initial);
   return inBlocks(span.count, blockTerms_ * stride, initial,
@@ -86,8 +84,7 @@ SumLoop::Values SumLoop::runBlocks(VectorBuilder::Span span, int64_t stride, Val
                   });
 }
 
-SumLoop::Values SumLoop::inBlocks(Index count, int64_t blockSteps, ValueRange initial,
-                                  BlockBody body) {
+Values SumLoop::inBlocks(Index count, int64_t blockSteps, ValueRange initial, BlockBody body) {
   SmallVector<size_t> numbers = llvm::filter_to_vector(
       llvm::seq(sums_.size()), [&](size_t number) { return sums_[number] != nullptr; });
 

@@ -16,7 +16,6 @@ void bank(VectorBuilder &builder, mlir::Type type, mlir::Value &banked, mlir::Va
 
 class SumLoop {
 public:
-  using Values = VectorBuilder::Values;
   using BlockBody = llvm::function_ref<Values(VectorBuilder::Span, mlir::ValueRange carried)>;
 
   /// Banking takes 8 instructions. A sum of this many equal terms, the worst kind, is within 1e-6.

@@ -6,13 +6,13 @@ using namespace mlir;
 
 namespace tegula {
 
-Totals::Values Totals::start() const {
+Values Totals::start() const {
   return llvm::map_to_vector(reducer_.identities, [&](TypedAttr identity) {
     return builder_.spread(arith::ConstantOp::create(builder_, identity));
   });
 }
 
-Totals::Values Totals::step(ValueRange totals, ArrayRef<Index> loops) const {
+Values Totals::step(ValueRange totals, ArrayRef<Index> loops) const {
   auto termAt = [&](Value term) { return generator_.bodyValue(reduction_, loops, term); };
   Values merged = merge(totals, llvm::map_to_vector(reducer_.terms, termAt));
   if (builder_.mask())
@@ -21,13 +21,13 @@ Totals::Values Totals::step(ValueRange totals, ArrayRef<Index> loops) const {
   return merged;
 }
 
-Totals::Values Totals::merge(ValueRange left, ValueRange right) const {
+Values Totals::merge(ValueRange left, ValueRange right) const {
   return reducer_.merge(left, right, [&](Operation *op, ValueRange operands) {
     return builder_.apply(op, operands).front();
   });
 }
 
-Totals::Values Totals::mergeWith(ValueRange own, function_ref<Value(Value)> fetch) const {
+Values Totals::mergeWith(ValueRange own, function_ref<Value(Value)> fetch) const {
   return merge(own, llvm::map_to_vector(own, fetch));
 }
 
@@ -39,7 +39,7 @@ void Totals::finish(ValueRange totals, ArrayRef<Index> position) const {
     generator_.bind(result, value);
 }
 
-Row::Values Row::start(const RowPass &pass, size_t copies) const {
+Values Row::start(const RowPass &pass, size_t copies) const {
   Values totals;
   for (linalg::GenericOp reduction : pass.reductions) {
     Values identities = Totals(emitter_.generator(), reduction).start();

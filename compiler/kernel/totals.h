@@ -10,8 +10,6 @@ namespace tegula {
 /// The totals of one reduction.
 class Totals {
 public:
-  using Values = VectorBuilder::Values;
-
   Totals(ElementGenerator &generator, mlir::linalg::GenericOp reduction)
       : generator_(generator), builder_(generator.builder()), reduction_(reduction),
         reducer_(*matchReducer(reduction)) {}
@@ -36,7 +34,6 @@ private:
 /// `copies` of each reduction's in turn.
 class Row {
 public:
-  using Values = VectorBuilder::Values;
   /// Gives the whole row's totals for those of a lane or a thread.
   using MergeShares = llvm::function_ref<Values(const Totals &, Values)>;
 

@@ -4,7 +4,6 @@
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Utils/StaticValueUtils.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
-#include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
 
@@ -41,7 +40,7 @@ Value VectorBuilder::spread(Value value) {
   return createOrFold<vector::BroadcastOp>(vectorOf(value.getType()), value);
 }
 
-VectorBuilder::Values VectorBuilder::apply(Operation *op, ValueRange operands) {
+Values VectorBuilder::apply(Operation *op, ValueRange operands) {
   bool varies = llvm::any_of(operands, isVarying);
   Values inputs(operands);
   if (varies)
@@ -70,7 +69,7 @@ std::pair<Value, Value> VectorBuilder::swapBlocks(Value first, Value second, int
           vector::ShuffleOp::create(*this, first, second, lower)};
 }
 
-VectorBuilder::Values VectorBuilder::transpose(ValueRange square) {
+Values VectorBuilder::transpose(ValueRange square) {
   Values rows = llvm::map_to_vector(square, [&](Value row) { return spread(row); });
   for (int64_t block = width_ / 2; block > 0; block /= 2)
     for (int64_t row = 0; row < width_; ++row)
@@ -103,6 +102,11 @@ Index VectorBuilder::indexOf(Value value) {
   if (std::optional<int64_t> number = getConstantIntValue(value))
     return space_.constant(*number);
   return space_.variable(value);
+}
+
+Value VectorBuilder::isLess(Index left, Index right) {
+  Value first = valueOf(left);
+  return arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, first, valueOf(right));
 }
 
 template <typename Op>

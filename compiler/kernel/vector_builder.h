@@ -17,6 +17,8 @@
 
 namespace tegula {
 
+using Values = llvm::SmallVector<mlir::Value>;
+
 /// A flat array of `element`. The type of the memref's elements is `memoryType(element)`.
 struct Buffer {
   mlir::Value memref;
@@ -28,9 +30,16 @@ mlir::Type registerType(mlir::Type element);
 /// As `registerType`, but narrow floats are integers, and nothing is less than a byte.
 mlir::Type memoryType(mlir::Type element);
 
+/// For complex numbers in registers, scalars or vectors. `part` is the type of a number's two
+/// floats.
+mlir::Value realPart(mlir::ImplicitLocOpBuilder &builder, mlir::Value packed, mlir::Type part);
+mlir::Value imaginaryPart(mlir::ImplicitLocOpBuilder &builder, mlir::Value packed, mlir::Type part);
+mlir::Value packComplex(mlir::ImplicitLocOpBuilder &builder, mlir::Value real,
+                        mlir::Value imaginary);
+
 class VectorBuilder : public mlir::ImplicitLocOpBuilder {
 public:
-  using Values = llvm::SmallVector<mlir::Value>;
+  using Values = tegula::Values;
   using LoopBody = llvm::function_ref<Values(Index, mlir::ValueRange carried)>;
   /// `copy` tells which of the unrolled copies of the body this is.
   using VectorBody = llvm::function_ref<void(Index, int64_t copy, Values &carried)>;
@@ -69,7 +78,6 @@ public:
   int64_t width() const { return width_; }
   void setWidth(int64_t width) { width_ = width; }
   /// Whether a strided access is a scalar one for each lane, or else a gather or a scatter.
-  bool unrollsLanes() const { return unrollsLanes_; }
   void setUnrollsLanes(bool unrolls) { unrollsLanes_ = unrolls; }
   Index lane() const { return space_.lane(width_); }
   /// Null if all lanes are on.
@@ -78,6 +86,7 @@ public:
 
   mlir::Value valueOf(Index index);
   Index indexOf(mlir::Value value);
+  mlir::Value isLess(Index left, Index right);
   mlir::VectorType vectorOf(mlir::Type scalar) const;
   mlir::Value zero(mlir::Type type);
   /// A uniform value as a vector. With a width of one it stays a scalar.
@@ -103,6 +112,7 @@ public:
   /// An `scf.if`. A result is varying if either side makes it so.
   Values branch(mlir::Value condition, llvm::function_ref<Values()> thenBody,
                 llvm::function_ref<Values()> elseBody);
+  void when(mlir::Value condition, llvm::function_ref<void()> body);
 
   /// A stretch of a dimension. It starts at a multiple of the width, and ends at one or at `size`.
   struct Span {

@@ -10,7 +10,7 @@ using namespace mlir;
 
 namespace tegula {
 
-VectorBuilder::Values VectorBuilder::loop(Index count, ValueRange initial, LoopBody body) {
+Values VectorBuilder::loop(Index count, ValueRange initial, LoopBody body) {
   if (count.constant().value_or(1) <= 0)
     return initial;
   if (count.is(1)) {
@@ -34,8 +34,8 @@ void VectorBuilder::loop(Index count, function_ref<void(Index)> body) {
   });
 }
 
-VectorBuilder::Values VectorBuilder::branch(Value condition, function_ref<Values()> thenBody,
-                                            function_ref<Values()> elseBody) {
+Values VectorBuilder::branch(Value condition, function_ref<Values()> thenBody,
+                             function_ref<Values()> elseBody) {
   // The types of the results are only known once both sides are built.
   std::array<Region, 2> regions;
   std::array<Values, 2> yielded;
@@ -63,8 +63,15 @@ VectorBuilder::Values VectorBuilder::branch(Value condition, function_ref<Values
   return choice.getResults();
 }
 
-VectorBuilder::Values VectorBuilder::whenAny(Index count, ValueRange otherwise,
-                                             function_ref<Values()> body) {
+void VectorBuilder::when(Value condition, function_ref<void()> body) {
+  auto run = [&] {
+    body();
+    return Values();
+  };
+  branch(condition, run, [] { return Values(); });
+}
+
+Values VectorBuilder::whenAny(Index count, ValueRange otherwise, function_ref<Values()> body) {
   if (count.is(0))
     return otherwise;
   if (count.constant()) {
@@ -76,8 +83,7 @@ VectorBuilder::Values VectorBuilder::whenAny(Index count, ValueRange otherwise,
   return branch(any, body, [&] { return Values(otherwise); });
 }
 
-VectorBuilder::Values VectorBuilder::vectorLoop(Span span, int64_t copies, ValueRange initial,
-                                                VectorBody body) {
+Values VectorBuilder::vectorLoop(Span span, int64_t copies, ValueRange initial, VectorBody body) {
   auto run = [&](Index firstVector, int64_t count, Values carried) {
     for (int64_t copy = 0; copy < count; ++copy) {
       Index index = span.begin + (firstVector + copy) * width_ + lane();

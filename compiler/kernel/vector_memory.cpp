@@ -1,8 +1,9 @@
-// The loads and stores of a VectorBuilder.
+// How elements lie in registers and in memory, and the loads and stores of a VectorBuilder.
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/vector_builder.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Arith/Utils/Utils.h>
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -36,6 +37,12 @@ Value toMemory(VectorBuilder &builder, Value value, Type element) {
   return exact == stored ? bits : arith::ExtUIOp::create(builder, stored, bits);
 }
 
+/// The shift from one part of `packed` to the other.
+Value halfWidthOf(ImplicitLocOpBuilder &builder, Value packed) {
+  int64_t bits = getElementTypeOrSelf(packed).getIntOrFloatBitWidth();
+  return createScalarOrSplatConstant(builder, builder.getLoc(), packed.getType(), bits / 2);
+}
+
 } // namespace
 
 Type registerType(Type element) {
@@ -48,6 +55,30 @@ Type memoryType(Type element) {
   if (element.isF32() || element.isF64() || element.isIndex())
     return element;
   return IntegerType::get(element.getContext(), 8 * elementSizeBytes(element));
+}
+
+Value realPart(ImplicitLocOpBuilder &builder, Value packed, Type part) {
+  Type half = shapedLike(packed, builder.getIntegerType(part.getIntOrFloatBitWidth()));
+  Value bits = arith::TruncIOp::create(builder, half, packed);
+  return arith::BitcastOp::create(builder, shapedLike(packed, part), bits);
+}
+
+Value imaginaryPart(ImplicitLocOpBuilder &builder, Value packed, Type part) {
+  Value lowered = arith::ShRUIOp::create(builder, packed, halfWidthOf(builder, packed));
+  return realPart(builder, lowered, part);
+}
+
+Value packComplex(ImplicitLocOpBuilder &builder, Value real, Value imaginary) {
+  unsigned bits = getElementTypeOrSelf(real).getIntOrFloatBitWidth();
+  auto extend = [&](Value part) -> Value {
+    part = arith::BitcastOp::create(builder, shapedLike(part, builder.getIntegerType(bits)), part);
+    return arith::ExtUIOp::create(builder, shapedLike(part, builder.getIntegerType(2 * bits)),
+                                  part);
+  };
+  Value lower = extend(real);
+  Value upper = extend(imaginary);
+  upper = arith::ShLIOp::create(builder, upper, halfWidthOf(builder, upper));
+  return arith::OrIOp::create(builder, lower, upper);
 }
 
 VectorBuilder::LaneSplit VectorBuilder::splitLanes(Index offset) {

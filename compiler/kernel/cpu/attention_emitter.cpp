@@ -10,10 +10,8 @@
 //
 // A softmax's division is put off until after the second product. A tile for which that leaves the
 // range of its floats is mixed again, with divided weights.
-#include "compiler/ir/analysis/attention.h"
 #include "compiler/ir/dialect/formula.h"
 #include "compiler/ir/dialect/shapes.h"
-#include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/attention_shortcuts.h"
 #include "compiler/kernel/cpu/emitters.h"
 #include "compiler/kernel/cpu/product/loop_nest.h"
@@ -42,20 +40,16 @@ AttentionSchedule scheduleFor(const Machine &machine, const Attention &attention
        .isSoftmax = findNormalization(attention).has_value()});
 }
 
-class AttentionEmitter {
+class AttentionEmitter : AttentionKernel {
 public:
-  AttentionEmitter(Emitter &emitter, const Attention &attention)
-      : emitter_(emitter), builder_(emitter.builder()), generator_(emitter.generator()),
-        space_(emitter.space()), attention_(attention), epilogue_(emitter.placeOps()),
-        first_(productOf(space_, attention.scores, attention.scoring)),
-        second_(mixingProduct(space_, attention, first_)),
-        schedule_(scheduleFor(emitter.machine(), attention, first_)),
-        normalization_(schedule_.defersDivision ? findNormalization(attention) : std::nullopt),
-        masking_(schedule_.skipsKeys ? findMasking(attention) : std::nullopt),
-        weights_(normalization_ ? normalization_->exponentials : attention.weights.operand->get()),
+  explicit AttentionEmitter(Emitter &emitter)
+      : AttentionKernel(emitter), schedule_(scheduleFor(emitter.machine(), attention_, first_)),
+        normalization_(schedule_.defersDivision ? findNormalization(attention_) : std::nullopt),
+        masking_(schedule_.skipsKeys ? findMasking(attention_) : std::nullopt),
+        weights_(normalization_ ? normalization_->exponentials : attention_.weights.operand->get()),
         scoring_(emitter, first_, schedule_.blockQueries), scores_(scoring_),
         mixing_(emitter, second_, schedule_.blockQueries, scores_.sums().rowStride),
-        mixed_(mixing_, scores_.sums()), passes_(emitter, attention.rows, weights_),
+        mixed_(mixing_, scores_.sums()), passes_(emitter, attention_.rows, weights_),
         keys_(first_.columns) {
     schedule_.rowWidth = scoring_.facts.epilogueWidth;
     schedule_.scores = scoring_.schedule;
@@ -177,10 +171,7 @@ private:
   }
 
   Value weightAt(ArrayRef<Index> row, ArrayRef<Index> inner) {
-    if (normalization_)
-      return elementAt(weights_, row, inner);
-    return generator_.bodyValue(attention_.mixing, mixingLoops(space_, attention_, row, inner),
-                                attention_.weights.factor);
+    return normalization_ ? elementAt(weights_, row, inner) : factorAt(row, inner);
   }
 
   Value maskValue(Value wanted, ArrayRef<Index> row, ArrayRef<Index> inner) {
@@ -258,14 +249,6 @@ private:
 
   Index asCount(Value value) { return space_.variable(value, /*isNonNegative=*/true); }
 
-  Emitter &emitter_;
-  VectorBuilder &builder_;
-  ElementGenerator &generator_;
-  IndexSpace &space_;
-  const Attention &attention_;
-  Placement epilogue_;
-  Product first_;
-  Product second_;
   AttentionSchedule schedule_;
   std::optional<Normalization> normalization_;
   std::optional<Masking> masking_;
@@ -289,8 +272,7 @@ private:
 } // namespace
 
 void emitAttention(Emitter &emitter) {
-  Attention attention = attentionOf(emitter);
-  AttentionEmitter(emitter, attention).run();
+  AttentionEmitter(emitter).run();
 }
 
 } // namespace tegula::cpu

@@ -10,7 +10,7 @@ using namespace mlir;
 namespace tegula::cpu {
 namespace {
 
-Totals::Values mergeLanes(VectorBuilder &builder, const Totals &code, Totals::Values totals) {
+Values mergeLanes(VectorBuilder &builder, const Totals &code, Values totals) {
   for (int64_t distance = builder.width() / 2; distance > 0; distance /= 2) {
     SmallVector<int64_t> partners = llvm::map_to_vector(
         llvm::seq(builder.width()), [&](int64_t lane) { return lane ^ distance; });
@@ -48,9 +48,9 @@ void RowPasses::emitPass(const Row &row, const RowPass &pass, StoreResult storeR
   bool waitsForTotals = !pass.isCostly && !pass.reductions.empty();
   int64_t copies = waitsForTotals ? interleavedTotals(rowLength_.constant(), builder_.width()) : 1;
 
-  VectorBuilder::Values totals = row.start(pass, copies);
+  Values totals = row.start(pass, copies);
   for (const Stretch &stretch : stretches) {
-    auto visit = [&](Index column, int64_t copy, VectorBuilder::Values &partial) {
+    auto visit = [&](Index column, int64_t copy, Values &partial) {
       VectorBuilder::Scope scope(builder_);
       Position inner = delinearize(column, placement_.innerSizes());
       if (stretch.bind)

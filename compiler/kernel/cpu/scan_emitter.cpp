@@ -18,7 +18,7 @@ void emitScan(Emitter &emitter) {
   forEachRow(emitter, schedule, lines.outer(), lines.inner(), [&](Index outer, auto columns) {
     builder.whenAny(lines.length(), {}, [&] {
       builder.vectorLoop(columns, [&](Index inner) { scanLine(emitter, lines, outer, inner); });
-      return VectorBuilder::Values();
+      return Values();
     });
   });
 }

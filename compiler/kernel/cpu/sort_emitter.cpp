@@ -16,8 +16,6 @@ namespace {
 
 class SortEmitter {
 public:
-  using Values = VectorBuilder::Values;
-
   explicit SortEmitter(Emitter &emitter)
       : emitter_(emitter), space_(emitter.space()), builder_(emitter.builder()), sort_(emitter),
         lines_(sort_.lines()), length_(lines_.length()) {}
@@ -40,12 +38,6 @@ public:
   }
 
 private:
-  Value isLess(Index left, Index right) {
-    Value first = builder_.valueOf(left);
-    return arith::CmpIOp::create(builder_, arith::CmpIPredicate::slt, first,
-                                 builder_.valueOf(right));
-  }
-
   Index oneIf(Value condition) {
     return space_.variable(
         arith::IndexCastUIOp::create(builder_, builder_.getIndexType(), condition),
@@ -84,8 +76,8 @@ private:
       Values lefts = loadColumns(from + min(left, end - 1));
       Values rights = loadColumns(from + min(right, end - 1));
       Value isAhead = sort_.goesFirst(rights, lefts);
-      Value wins = arith::OrIOp::create(builder_, isAhead, isLess(middle - 1, left));
-      Value takesRight = arith::AndIOp::create(builder_, wins, isLess(right, end));
+      Value wins = arith::OrIOp::create(builder_, isAhead, builder_.isLess(middle - 1, left));
+      Value takesRight = arith::AndIOp::create(builder_, wins, builder_.isLess(right, end));
 
       for (auto [column, ofLeft, ofRight] : llvm::zip_equal(columns_, lefts, rights))
         builder_.store(column, to + begin + step,

@@ -19,7 +19,7 @@ void turnBlock(VectorBuilder &builder, Buffer block, int64_t stride, Span rows, 
   builder.loop(ceilDiv(columns.count, width), [&](Index vector) {
     builder.vectorLoop(rows, [&](Index row) {
       // Columns past the end repeat the last one, and land in the room that the block has left.
-      VectorBuilder::Values square;
+      Values square;
       for (int64_t lane = 0; lane < width; ++lane) {
         Index column = columns.begin + vector * width + lane;
         if (!mod(columns.size, width).is(0))

@@ -1,11 +1,10 @@
-// Kernels for two products with work on rows between them (see ir/attention.h).
+// Kernels for two products with work on rows between them (see ir/analysis/attention.h).
 //
 // A tile is a block of queries, whose scores against all keys would not fit in shared memory. So
 // each pass over the rows walks the keys in blocks, and computes their scores anew. The pass that
 // yields the weights leaves them in the place of the scores, and multiplies them with the values at
 // once. A softmax takes three passes. No score ever reaches the device's memory, and since the
 // passes run the program's own ops, any mask, bias or kind of softmax means just what it did.
-#include "compiler/ir/analysis/attention.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/team.h"
 #include "compiler/kernel/gpu/tile_product.h"
@@ -16,14 +15,10 @@ using namespace mlir;
 namespace tegula::gpu {
 namespace {
 
-class AttentionEmitter {
+class AttentionEmitter : AttentionKernel {
 public:
-  AttentionEmitter(Emitter &emitter, const Attention &attention)
-      : emitter_(emitter), builder_(emitter.builder()), generator_(emitter.generator()),
-        space_(emitter.space()), attention_(attention), epilogue_(emitter.placeOps()),
-        first_(productOf(space_, attention.scores, attention.scoring)),
-        second_(mixingProduct(space_, attention, first_)),
-        type_(attention.weights.factor.getType()),
+  explicit AttentionEmitter(Emitter &emitter)
+      : AttentionKernel(emitter), type_(attention_.weights.factor.getType()),
         schedule_(emitter.follow(
             scheduleAttention(emitter.machine(), blockFacts(first_), blockFacts(second_)))),
         workgroup_(emitter, kBlockThreads), team_(workgroup_, schedule_.rows),
@@ -92,7 +87,7 @@ private:
                                          builder_.load(scores_, place)));
       row.step(pass, inner, sums);
       if (!pass.results.empty())
-        builder_.store(scores_, place, weightAt(inner));
+        builder_.store(scores_, place, factorAt(position_, inner));
     };
     Values after = team_.loop(keys.count, carried.take_front(totals), pass.sums(), visitKey);
     workgroup_.barrier();
@@ -112,12 +107,6 @@ private:
     workgroup_.barrier();
   }
 
-  Value weightAt(ArrayRef<Index> inner) {
-    return generator_.bodyValue(attention_.mixing,
-                                mixingLoops(space_, attention_, position_, inner),
-                                attention_.weights.factor);
-  }
-
   Values mixValues(ValueRange sums, VectorBuilder::Span keys) {
     Factors factors = factorsOf(emitter_, second_, batch_, keys.begin, keys.count);
     auto weight = [&](Index query, Index key) {
@@ -127,14 +116,6 @@ private:
     return mixing_->accumulate(sums, factors, space_.constant(0), firstColumn_);
   }
 
-  Emitter &emitter_;
-  VectorBuilder &builder_;
-  ElementGenerator &generator_;
-  IndexSpace &space_;
-  const Attention &attention_;
-  Placement epilogue_;
-  Product first_;
-  Product second_;
   /// Of the scores and the weights.
   Type type_;
 
@@ -158,8 +139,7 @@ private:
 } // namespace
 
 void emitAttention(Emitter &emitter) {
-  Attention attention = attentionOf(emitter);
-  AttentionEmitter(emitter, attention).run();
+  AttentionEmitter(emitter).run();
 }
 
 } // namespace tegula::gpu

@@ -13,7 +13,7 @@ namespace {
 
 /// Gives each position among `sizes` to a team. `body` also learns whether its position is its own.
 void forEachTeam(Emitter &emitter, ArrayRef<Index> sizes, Index length, bool isAlongRows,
-                 function_ref<void(Workgroup &, Team &, Position, Value isOwn)> body) {
+                 function_ref<void(Team &, Position, Value isOwn)> body) {
   Index count = product(emitter.space(), sizes);
   TeamSchedule schedule = emitter.follow(
       scheduleTeams(emitter.machine(), count.constant(), length.constant(), isAlongRows));
@@ -22,8 +22,7 @@ void forEachTeam(Emitter &emitter, ArrayRef<Index> sizes, Index length, bool isA
 
   emitter.forEachTile({ceilDiv(count, schedule.teams)}, [&](Position tile) {
     Index number = tile[0] * schedule.teams + team.number();
-    body(workgroup, team, delinearize(clampBelow(number, count), sizes),
-         workgroup.isBelow(number, count));
+    body(team, delinearize(clampBelow(number, count), sizes), workgroup.isBelow(number, count));
   });
 }
 
@@ -54,7 +53,7 @@ void emitRow(Emitter &emitter) {
   Placement placement = emitter.placeOps(reductionLoops(cast<linalg::GenericOp>(emitter.seed())));
   Index length = product(emitter.space(), placement.innerSizes());
 
-  auto emitOneRow = [&](Workgroup &workgroup, Team &team, const Position &outer, Value isOwn) {
+  auto emitOneRow = [&](Team &team, const Position &outer, Value isOwn) {
     Row row(emitter, placement, outer);
     auto store = [&](unsigned result, ArrayRef<Index> inner) {
       emitter.storeResult(result, row.positionOf(emitter.results()[result], inner));
@@ -64,7 +63,7 @@ void emitRow(Emitter &emitter) {
       auto visit = [&](Index column, Values &totals) {
         Position inner = delinearize(column, placement.innerSizes());
         row.step(pass, inner, totals);
-        workgroup.when(isOwn, [&] {
+        emitter.builder().when(isOwn, [&] {
           for (unsigned result : pass.results)
             store(result, inner);
         });
@@ -94,7 +93,7 @@ bool emitSharedReduction(Emitter &emitter) {
   Value seed = generic.getResult(0);
   Totals code(emitter.generator(), generic);
 
-  auto reduceOne = [&](Workgroup &, Team &team, const Position &outer, Value isOwn) {
+  auto reduceOne = [&](Team &team, const Position &outer, Value isOwn) {
     Position position = emitter.positionAt(placement, seed, outer);
     Position loops = loopsOfResult(cast<OpResult>(seed), position);
     SmallVector<Type> sums = findSums(generic.getRegionOutputArgs());

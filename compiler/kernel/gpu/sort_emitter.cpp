@@ -4,7 +4,6 @@
 // fit, and otherwise in scratch. Ties go by that index, which makes the sort stable. In this form
 // of the network every exchange puts the earlier element lower, so a line of any length sorts as if
 // it were filled up with elements that never move.
-#include "compiler/ir/dialect/ops.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/workgroup.h"
 #include "compiler/kernel/line_sort.h"
@@ -94,7 +93,7 @@ private:
     Value overtakes = sort_.goesFirst(later, choose(low, high));
     Value swaps =
         arith::CmpIOp::create(builder_, arith::CmpIPredicate::eq, overtakes, wasHighLater);
-    workgroup_.when(swaps, [&] {
+    builder_.when(swaps, [&] {
       store(lower, high);
       store(upper, low);
     });

@@ -61,7 +61,8 @@ Values Team::merge(const Totals &code, Values totals) {
 
 void Team::once(Value condition, function_ref<void()> body) {
   Value isFirst = workgroup_.isBelow(member(), member().space().constant(1));
-  workgroup_.when(workgroup_.builder().createOrFold<arith::AndIOp>(condition, isFirst), body);
+  VectorBuilder &builder = workgroup_.builder();
+  builder.when(builder.createOrFold<arith::AndIOp>(condition, isFirst), body);
 }
 
 } // namespace tegula::gpu

@@ -26,13 +26,9 @@ Workgroup::Workgroup(Emitter &emitter, int64_t threads)
   setWorkgroupSize(first_->getParentOfType<func::FuncOp>(), threads);
 }
 
-Value Workgroup::declareShared(Type element, int64_t count) {
-  OpBuilder top(first_);
-  return tg::SharedMemoryOp::create(top, first_->getLoc(), flatMemref(element), count);
-}
-
 Buffer Workgroup::shared(Type element, int64_t count) {
-  return {declareShared(element, count), element};
+  OpBuilder top(first_);
+  return {tg::SharedMemoryOp::create(top, first_->getLoc(), flatMemref(element), count), element};
 }
 
 Buffer Workgroup::exchange(Type element) {
@@ -44,7 +40,7 @@ Buffer Workgroup::exchange(Type element) {
 
 Buffer Workgroup::pooled(Type element, int64_t offsetBytes, int64_t count) {
   if (!pool_)
-    pool_ = declareShared(builder().getI8Type(), 0);
+    pool_ = shared(builder().getI8Type(), 0).memref;
   auto pool = pool_.getDefiningOp<tg::SharedMemoryOp>();
   pool.setCount(
       std::max<uint64_t>(pool.getCount(), offsetBytes + count * elementSizeBytes(element)));
@@ -86,17 +82,7 @@ Value Workgroup::shuffle(Value value, int64_t distance) {
 Value Workgroup::isBelow(Index index, Index limit) {
   if (isSurelyBelow(index, limit))
     return arith::ConstantOp::create(builder(), builder().getBoolAttr(true));
-  Value left = builder().valueOf(index);
-  return arith::CmpIOp::create(builder(), arith::CmpIPredicate::slt, left,
-                               builder().valueOf(limit));
-}
-
-void Workgroup::when(Value condition, function_ref<void()> body) {
-  auto run = [&] {
-    body();
-    return Values();
-  };
-  builder().branch(condition, run, [] { return Values(); });
+  return builder().isLess(index, limit);
 }
 
 Values Workgroup::ifBelow(Index index, Index limit, ValueRange otherwise,

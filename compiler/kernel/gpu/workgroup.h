@@ -12,8 +12,6 @@
 
 namespace tegula::gpu {
 
-using Values = VectorBuilder::Values;
-
 class Workgroup {
 public:
   /// Make it before `Emitter::forEachTile`.
@@ -37,7 +35,6 @@ public:
   mlir::Value shuffle(mlir::Value value, int64_t distance);
 
   mlir::Value isBelow(Index index, Index limit);
-  void when(mlir::Value condition, llvm::function_ref<void()> body);
   /// Runs `body` if `index`, which is not negative, is below `limit`. It gets `index` as bounded.
   Values ifBelow(Index index, Index limit, mlir::ValueRange otherwise,
                  llvm::function_ref<Values(Index)> body);
@@ -50,8 +47,6 @@ public:
   mlir::Value choose(mlir::ValueRange values, Index index);
 
 private:
-  mlir::Value declareShared(mlir::Type element, int64_t count);
-
   Emitter &emitter_;
   int64_t threads_;
   mlir::Operation *first_;

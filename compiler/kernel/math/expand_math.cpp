@@ -151,63 +151,50 @@ LogicalResult checkSupported(Operation *op) {
   return success();
 }
 
+/// The results of `op`, given operands that are at least f32 where they are floats.
+Terms compute(formula::Builder &builder, Operation *op, const Terms &operands,
+              const Machine &machine) {
+  if (isa<arith::ExtFOp, arith::TruncFOp>(op))
+    return operands;
+
+  // What is normal depends on the type that the number had.
+  if (isa<math::IsNormalOp>(op)) {
+    Term original(builder, op->getOperand(0));
+    double smallest = APFloat::getSmallestNormalized(original.semantics()).convertToDouble();
+    return {isFinite(operands[0]) & (abs(operands[0]) >= smallest)};
+  }
+
+  if (Expansion expansion = expansionOf(op, machine))
+    return expansion(operands);
+
+  Operation *clone = builder.clone(*op);
+  for (auto [index, operand] : llvm::enumerate(operands))
+    clone->setOperand(index, operand.value());
+
+  Term result(builder, clone->getResult(0));
+  if (isNarrowFloat(result.type()))
+    result.value().setType(result.typeWith(builder.getF32Type()));
+  return {result};
+}
+
 /// Replaces one op, which may be on narrow floats, may lack an instruction, or both.
-class OpExpander {
-public:
-  OpExpander(Operation *op, const Machine &machine)
-      : op_(op), machine_(machine),
-        builder_(op->getLoc(), OpBuilder(op), machine.hasFusedMultiplyAdd) {}
-
-  void run() {
-    Terms operands;
-    for (Value operand : op_->getOperands())
-      operands.push_back(widen({builder_, operand}));
-
-    for (auto [result, term] : llvm::zip_equal(op_->getResults(), compute(operands)))
-      result.replaceAllUsesWith(convertTo(term, result.getType()).value());
-    op_->erase();
+void expand(Operation *op, const Machine &machine) {
+  formula::Builder builder(op->getLoc(), OpBuilder(op), machine.hasFusedMultiplyAdd);
+  Terms operands;
+  for (Value operand : op->getOperands()) {
+    Term x(builder, operand);
+    operands.push_back(isNarrowFloat(x.type()) ? widenToF32(x, machine) : x);
   }
 
-private:
-  Term widen(Term x) { return isNarrowFloat(x.type()) ? widenToF32(x, machine_) : x; }
-
-  Term convertTo(Term x, Type type) {
-    Type element = getElementTypeOrSelf(type);
-    return isNarrowFloat(type) ? roundToNarrow(x, cast<FloatType>(element), machine_)
-                               : convert(x, element);
+  for (auto [result, x] :
+       llvm::zip_equal(op->getResults(), compute(builder, op, operands, machine))) {
+    Type element = getElementTypeOrSelf(result);
+    Term converted = isNarrowFloat(element) ? roundToNarrow(x, cast<FloatType>(element), machine)
+                                            : convert(x, element);
+    result.replaceAllUsesWith(converted.value());
   }
-
-  Terms compute(const Terms &operands) {
-    if (isa<arith::ExtFOp, arith::TruncFOp>(op_))
-      return operands;
-
-    // What is normal depends on the type that the number had.
-    if (isa<math::IsNormalOp>(op_)) {
-      Term original(builder_, op_->getOperand(0));
-      double smallest = APFloat::getSmallestNormalized(original.semantics()).convertToDouble();
-      return {isFinite(operands[0]) & (abs(operands[0]) >= smallest)};
-    }
-
-    if (Expansion expansion = expansionOf(op_, machine_))
-      return expansion(operands);
-    return {cloneInF32(operands)};
-  }
-
-  Term cloneInF32(const Terms &operands) {
-    Operation *clone = builder_.clone(*op_);
-    for (auto [index, operand] : llvm::enumerate(operands))
-      clone->setOperand(index, operand.value());
-
-    Term result(builder_, clone->getResult(0));
-    if (isNarrowFloat(result.type()))
-      result.value().setType(result.typeWith(builder_.getF32Type()));
-    return result;
-  }
-
-  Operation *op_;
-  const Machine &machine_;
-  formula::Builder builder_;
-};
+  op->erase();
+}
 
 } // namespace
 
@@ -222,7 +209,7 @@ LogicalResult expandMath(func::FuncOp kernel, const Machine &machine) {
     if (failed(checkSupported(op)))
       return failure();
     if (hasType(op, isNarrowFloat) || expansionOf(op, machine) || isa<math::IsNormalOp>(op))
-      OpExpander(op, machine).run();
+      expand(op, machine);
   }
 
   formula::carryNarrowFloatsAsBits(kernel);
