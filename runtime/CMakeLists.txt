@@ -6,7 +6,7 @@ find_library(TEGULA_STATIC_ZLIB libz.a REQUIRED)
 find_package(ZLIB REQUIRED)
 
 set(gpu_sources api/executable.cpp api/transfers.cpp
-  device/device_name.cpp device/gpu_code.cpp device/gpu_launcher.cpp device/mirroring_launcher.cpp)
+  device/gpu_code.cpp device/gpu_launcher.cpp device/mirroring_launcher.cpp)
 if(TEGULA_GPUS)
   # Only Vulkan's headers are needed. Both drivers are looked for at run time.
   find_path(TEGULA_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
@@ -29,7 +29,7 @@ add_library(tegula_runtime STATIC
   io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp
   module/disassemble.cpp module/dispatches.cpp module/module.cpp module/verify_program.cpp
   module/vmvx_code.cpp
-  vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp vm/seeding.cpp vm/states.cpp
+  vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp vm/states.cpp
   device/cpu/cpu_code.cpp device/cpu/cpu_device.cpp device/cpu/cpu_launcher.cpp
   device/cpu/tile_board.cpp device/cpu/vmvx_interpreter.cpp device/cpu/vmvx_matmul.cpp
   api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp ${gpu_sources})

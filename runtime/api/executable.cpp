@@ -1,7 +1,9 @@
 #include "runtime/api/executable.h"
 
+#include "format/gpu_abi.h"
 #include "runtime/api/tracer.h"
 #include "runtime/api/weights.h"
+#include "runtime/base/text.h"
 
 namespace tegula::runtime {
 namespace {
@@ -51,6 +53,23 @@ Status chooseVariant(Executable &executable, const DeviceOptions &device) {
 }
 
 } // namespace
+
+Result<DeviceName> DeviceName::parse(std::string_view text) {
+  size_t colon = text.find(':');
+  DeviceName name{std::string(text.substr(0, colon))};
+  bool isSound = name.kind == kCpuDevice || format::isGpuArchitecture(name.kind);
+  if (colon != std::string_view::npos) {
+    name.index = numberIn<uint32_t>(text.substr(colon + 1));
+    isSound &= name.index && (name.kind != kCpuDevice || name.index == 0);
+  }
+  if (!isSound)
+    return badInput("expected the device cpu, cuda[:INDEX] or vulkan[:INDEX], got '", text, "'");
+  return name;
+}
+
+std::string_view deviceKindOf(const format::VariantT &variant) {
+  return format::isGpuArchitecture(variant.architecture) ? variant.architecture : kCpuDevice;
+}
 
 Result<std::shared_ptr<const Executable>>
 Executable::load(Module module, std::span<const std::string> parameterPaths,

@@ -2,10 +2,23 @@
 #pragma once
 
 #include "runtime/device/cpu/cpu_launcher.h"
-#include "runtime/device/device_name.h"
 #include "runtime/device/gpu_code.h"
 
 namespace tegula::runtime {
+
+constexpr std::string_view kCpuDevice = "cpu";
+
+/// How a user names a device: "cpu", "cuda" or "vulkan", and perhaps ":INDEX".
+struct DeviceName {
+  static Result<DeviceName> parse(std::string_view text);
+
+  /// Empty for any that the module can use.
+  std::string kind;
+  std::optional<uint32_t> index = std::nullopt;
+};
+
+/// The kind of device that runs a variant.
+std::string_view deviceKindOf(const format::VariantT &variant);
 
 struct DeviceOptions {
   DeviceName name = {};

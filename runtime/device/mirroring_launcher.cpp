@@ -66,15 +66,4 @@ Status MirroringLauncher::copyOut(Bytes mirror, std::span<std::byte> buffer) {
   return {};
 }
 
-Status MirroringLauncher::copy(std::span<std::byte> to, Bytes from) {
-  if (!to.empty())
-    std::memmove(to.data(), from.data(), to.size());
-  return {};
-}
-
-Status MirroringLauncher::fill(std::span<std::byte> to, Bytes pattern) {
-  repeatInto(to, pattern);
-  return {};
-}
-
 } // namespace tegula::runtime

@@ -13,8 +13,6 @@ public:
   explicit MirroringLauncher(GpuCode code) : code_(std::move(code)), device_(code_) {}
 
   Status launch(const Launch &launch) override;
-  Status copy(std::span<std::byte> to, Bytes from) override;
-  Status fill(std::span<std::byte> to, Bytes pattern) override;
 
 private:
   /// `mirror` has the margins too.

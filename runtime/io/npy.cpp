@@ -162,7 +162,9 @@ Result<Bytes> take(Bytes &file, uint64_t sizeBytes, std::string_view what) {
   return front;
 }
 
-Result<Header> readHeader(Bytes &file) {
+} // namespace
+
+Result<StoredArray> readNpyHeader(Bytes &file, std::optional<ElementType> expected) {
   if (!textOf(file).starts_with(kMagic))
     return badInput("expected a .npy file, found ", describeContent(file));
 
@@ -176,13 +178,7 @@ Result<Header> readHeader(Bytes &file) {
   uint32_t length = 0;
   std::memcpy(&length, lengthField.data(), lengthField.size());
   TEGULA_ASSIGN(Bytes text, take(file, length, "header"));
-  return HeaderParser(textOf(text)).parse();
-}
-
-} // namespace
-
-Result<StoredArray> readNpyHeader(Bytes &file, std::optional<ElementType> expected) {
-  TEGULA_ASSIGN(Header header, readHeader(file));
+  TEGULA_ASSIGN(Header header, HeaderParser(textOf(text)).parse());
   bool hasByteOrder = header.descr.find_first_of("<>|=") == 0;
 
   StoredArray array;

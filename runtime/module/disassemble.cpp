@@ -17,70 +17,57 @@ bool setsScalar(const format::OpcodeInfo &info) {
          info.opcode != Opcode::Branch && info.opcode != Opcode::Check;
 }
 
-class Disassembler {
-public:
-  Disassembler(const format::VariantT &variant, size_t function)
-      : variant_(variant), program_(*variant.programs[function]),
-        instructions_(format::decode(program_.code)), isVariable_(program_.scalars.size()) {
-    for (const Instruction &instruction : instructions_)
-      if (setsScalar(*instruction.info))
-        isVariable_[instruction.operands[0]] = true;
+std::string operandAsText(const format::VariantT &variant, const format::ProgramT &program,
+                          const std::vector<bool> &isVariable, OperandKind kind, uint32_t word) {
+  if (kind == OperandKind::Register) {
+    kind = word & format::kBufferFlag ? OperandKind::Buffer : OperandKind::Scalar;
+    word &= ~format::kBufferFlag;
   }
 
-  [[nodiscard]] std::string text() const {
-    constexpr size_t kPositionColumns = 6;
-    std::string text;
-    for (const Instruction &instruction : instructions_)
-      text += concat(rightAligned(concat(instruction.position), kPositionColumns), "  ",
-                     line(instruction), "\n");
-    return text;
+  switch (kind) {
+  case OperandKind::Scalar:
+    return isVariable[word] ? concat("s", word) : concat(program.scalars[word]);
+  case OperandKind::Buffer:
+    return concat("b", word);
+  case OperandKind::Target:
+    return concat("^", word);
+  case OperandKind::State:
+    return "@" + variant.states[word]->name;
+  case OperandKind::Kernel:
+    return "@" + variant.kernels[word]->name;
+  case OperandKind::Message:
+    return concat('"', program.messages[word], '"');
+  default:
+    return concat("#", word);
   }
-
-private:
-  [[nodiscard]] std::string line(const Instruction &instruction) const {
-    const format::OpcodeInfo &info = *instruction.info;
-    std::string text(info.name);
-    for (size_t index = 0; index < info.operands.size(); ++index)
-      text +=
-          (index == 0 ? " " : ", ") + operand(info.operands[index], instruction.operands[index]);
-
-    for (size_t index = 0; index < instruction.list.size(); ++index)
-      text += (index == 0 ? " (" : ", ") + operand(info.list, instruction.list[index]);
-    return instruction.list.empty() ? text : text + ")";
-  }
-
-  [[nodiscard]] std::string operand(OperandKind kind, uint32_t word) const {
-    switch (kind) {
-    case OperandKind::Scalar:
-      return isVariable_[word] ? concat("s", word) : concat(program_.scalars[word]);
-    case OperandKind::Buffer:
-      return concat("b", word);
-    case OperandKind::Register:
-      return word & format::kBufferFlag ? operand(OperandKind::Buffer, word - format::kBufferFlag)
-                                        : operand(OperandKind::Scalar, word);
-    case OperandKind::Target:
-      return concat("^", word);
-    case OperandKind::State:
-      return "@" + variant_.states[word]->name;
-    case OperandKind::Kernel:
-      return "@" + variant_.kernels[word]->name;
-    case OperandKind::Message:
-      return concat('"', program_.messages[word], '"');
-    default:
-      return concat("#", word);
-    }
-  }
-
-  const format::VariantT &variant_;
-  const format::ProgramT &program_;
-  std::vector<Instruction> instructions_;
-  std::vector<bool> isVariable_;
-};
+}
 
 } // namespace
 
 std::string disassemble(const format::VariantT &variant, size_t function) {
-  return Disassembler(variant, function).text();
+  constexpr size_t kPositionColumns = 6;
+  const format::ProgramT &program = *variant.programs[function];
+  std::vector<Instruction> instructions = format::decode(program.code);
+  std::vector<bool> isVariable(program.scalars.size());
+  for (const Instruction &instruction : instructions)
+    if (setsScalar(*instruction.info))
+      isVariable[instruction.operands[0]] = true;
+  auto operand = [&](OperandKind kind, uint32_t word) {
+    return operandAsText(variant, program, isVariable, kind, word);
+  };
+
+  std::string text;
+  for (const Instruction &instruction : instructions) {
+    const format::OpcodeInfo &info = *instruction.info;
+    text += concat(rightAligned(concat(instruction.position), kPositionColumns), "  ", info.name);
+    for (size_t index = 0; index < info.operands.size(); ++index)
+      text +=
+          (index == 0 ? " " : ", ") + operand(info.operands[index], instruction.operands[index]);
+    for (size_t index = 0; index < instruction.list.size(); ++index)
+      text += (index == 0 ? " (" : ", ") + operand(info.list, instruction.list[index]);
+    text += instruction.list.empty() ? "\n" : ")\n";
+  }
+  return text;
 }
 
 size_t countLaunches(const format::ProgramT &program) {

@@ -60,12 +60,9 @@ Result<std::span<const TensorView>> Interpreter::call(size_t function,
   Status finished = launcher_.finish();
   buffers_.clear();
 
-  if (!status.ok())
-    return status;
-  if (!settled.ok())
-    return settled;
-  if (!finished.ok())
-    return finished;
+  TEGULA_TRY(status);
+  TEGULA_TRY(settled);
+  TEGULA_TRY(finished);
   return frame_.finish();
 }
 

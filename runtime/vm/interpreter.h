@@ -7,7 +7,7 @@
 
 #include "format/bytecode.h"
 #include "runtime/vm/call_frame.h"
-#include "runtime/vm/seeding.h"
+#include "runtime/vm/states.h"
 
 namespace tegula::runtime {
 

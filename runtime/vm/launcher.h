@@ -10,6 +10,7 @@
 #include "runtime/base/tensor_type.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace tegula::runtime {
 
@@ -42,20 +43,21 @@ public:
   virtual Status launch(const Launch &launch) = 0;
 
   /// The two have the same size, and may overlap.
-  virtual Status copy(std::span<std::byte> to, Bytes from) = 0;
+  virtual Status copy(std::span<std::byte> to, Bytes from) {
+    if (!to.empty())
+      std::memmove(to.data(), from.data(), to.size());
+    return {};
+  }
 
   /// The pattern has 1, 2, 4 or 8 bytes, and `to` a multiple of that.
-  virtual Status fill(std::span<std::byte> to, Bytes pattern) = 0;
+  virtual Status fill(std::span<std::byte> to, Bytes pattern) {
+    repeatInto(to, pattern);
+    return {};
+  }
 
   /// From the device to the host, and back.
-  virtual Status read(std::span<std::byte> host, Bytes from) {
-    std::ranges::copy(from, host.begin());
-    return {};
-  }
-  virtual Status write(std::span<std::byte> to, Bytes host) {
-    std::ranges::copy(host, to.begin());
-    return {};
-  }
+  virtual Status read(std::span<std::byte> host, Bytes from) { return Launcher::copy(host, from); }
+  virtual Status write(std::span<std::byte> to, Bytes host) { return Launcher::copy(to, host); }
 
   /// Returns when all work is done.
   virtual Status finish() { return {}; }

@@ -1,9 +1,12 @@
 #include "runtime/vm/states.h"
 
 #include "format/preamble.h"
+#include "runtime/base/forks.h"
 
 #include <array>
+#include <cerrno>
 #include <map>
+#include <unistd.h>
 
 namespace tegula::runtime {
 namespace {
@@ -77,6 +80,18 @@ Status States::seed(uint64_t seed) {
   }
   // On a GPU, this keeps the seed out of the call's own recording, which can then be run again.
   return launcher_->finish();
+}
+
+Status Seeding::prepareCall(States &states) {
+  if (!isChosen_ && forksWhenSeeded_ != forkCount) {
+    uint64_t seed = 0;
+    if (getentropy(&seed, sizeof(seed)) != 0)
+      return resourceFailure(systemError(errno, "cannot get a random seed").message());
+    pending_ = seed;
+    forksWhenSeeded_ = forkCount;
+  }
+  std::optional<uint64_t> seed = std::exchange(pending_, std::nullopt);
+  return seed ? states.seed(*seed) : Status();
 }
 
 } // namespace tegula::runtime

@@ -3,8 +3,8 @@
 #include "runtime/io/write_results.h"
 #include "runtime/module/disassemble.h"
 #include "runtime/module/vmvx_code.h"
-#include "tools/tegula/commands.h"
 #include "tools/tegula/memory_summary.h"
+#include "tools/tegula/options.h"
 #include "tools/tegula/report.h"
 
 #include <nlohmann/json.hpp>

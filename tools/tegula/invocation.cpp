@@ -180,10 +180,7 @@ Status Invocation::readExpectedResults() {
 Status Invocation::deliver(Results results) const {
   if (!options_->outputs.empty())
     TEGULA_TRY(writeResults(results, options_->outputs));
-  return compare(results);
-}
 
-Status Invocation::compare(Results results) const {
   std::string differences;
   for (size_t index = 0; index < expectedResults_.size(); ++index) {
     Status status =

@@ -41,7 +41,6 @@ private:
   Status donateArguments();
   Status readExpectedResults();
   Status checkOutputs() const;
-  Status compare(Results results) const;
 
   const Options *options_;
   runtime::Session session_;

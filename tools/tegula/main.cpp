@@ -1,7 +1,7 @@
 // The `tegula` command. docs/commands.md is its manual.
 #include "runtime/io/write_results.h"
-#include "tools/tegula/commands.h"
 #include "tools/tegula/compiler_process.h"
+#include "tools/tegula/options.h"
 #include "tools/tegula/process_setup.h"
 
 #include <cstdio>

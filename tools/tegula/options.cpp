@@ -15,12 +15,8 @@ namespace {
 using runtime::badInput;
 using runtime::concat;
 
-struct CompilerCommand {
-  const char *name;
-  const char *summary;
-};
-
-constexpr auto kCompilerCommands = std::to_array<CompilerCommand>({
+/// Each with its summary.
+constexpr auto kCompilerCommands = std::to_array<std::pair<const char *, const char *>>({
     {"compile", "Compile models into a module"},
     {"verify", "Run a model beside a reference, and name what is wrong"},
     {"opt", "Read a model, run steps of the compiler on it and print it"},
@@ -109,8 +105,8 @@ void describeCommands(CLI::App &app, Options &options) {
   app.set_version_flag("--version", concat("tegula ", tegula_version()));
   app.footer(kExitCodeHelp);
   app.require_subcommand(1);
-  for (const CompilerCommand &command : kCompilerCommands)
-    app.add_subcommand(command.name, command.summary);
+  for (auto [name, summary] : kCompilerCommands)
+    app.add_subcommand(name, summary);
 
   CLI::App &run = addCommand(app, options, Command::Run, "run", "Call a function once");
   addCallOptions(run, options);
@@ -184,7 +180,7 @@ Result<Options> parseOptions(std::span<const std::string> tokens) {
 
 bool isCompilerCommand(std::string_view name) {
   return std::ranges::any_of(kCompilerCommands,
-                             [&](const CompilerCommand &command) { return name == command.name; });
+                             [&](auto command) { return name == command.first; });
 }
 
 } // namespace tegula::tool

@@ -1,8 +1,7 @@
-// What the command line asks for.
+// What the command line asks for, and the commands that do it.
 #pragma once
 
-#include "runtime/device/cpu/cpu_launcher.h"
-#include "runtime/device/device_name.h"
+#include "runtime/api/executable.h"
 #include "runtime/io/compare.h"
 
 namespace tegula::tool {
@@ -51,5 +50,10 @@ Result<Options> parseOptions(std::span<const std::string> tokens);
 
 /// Whether `tegula-compile` carries out the command of that name.
 bool isCompilerCommand(std::string_view name);
+
+/// The commands that need only the runtime.
+Status run(const Options &options);
+Status bench(const Options &options);
+Status inspect(const Options &options);
 
 } // namespace tegula::tool

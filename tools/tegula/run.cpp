@@ -1,6 +1,5 @@
 #include "runtime/base/memory_use.h"
 #include "runtime/io/write_results.h"
-#include "tools/tegula/commands.h"
 #include "tools/tegula/invocation.h"
 
 #include <cstdio>

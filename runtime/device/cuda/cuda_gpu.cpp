@@ -32,8 +32,6 @@ public:
     explicit Turn(CudaGpu &gpu) : lock_(gpu.mutex_), driver_(gpu.driver_) {
       driver_.pushContext(gpu.context_);
     }
-    Turn(const Turn &) = delete;
-    Turn &operator=(const Turn &) = delete;
     ~Turn() {
       Handle popped = nullptr;
       driver_.popContext(&popped);
@@ -45,8 +43,6 @@ public:
   };
 
   explicit CudaGpu(const cuda::Driver &driver) : driver_(driver) {}
-  CudaGpu(const CudaGpu &) = delete;
-  CudaGpu &operator=(const CudaGpu &) = delete;
 
   ~CudaGpu() override {
     if (!context_)

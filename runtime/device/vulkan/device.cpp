@@ -10,14 +10,9 @@ namespace {
 
 /// Lower is better.
 int rankOf(VkPhysicalDeviceType type) {
-  switch (type) {
-  case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU:
+  if (type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU)
     return 0;
-  case VK_PHYSICAL_DEVICE_TYPE_CPU:
-    return 2;
-  default:
-    return 1;
-  }
+  return type == VK_PHYSICAL_DEVICE_TYPE_CPU ? 2 : 1;
 }
 
 std::string describe(VkResult result) {

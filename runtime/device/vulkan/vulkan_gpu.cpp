@@ -15,10 +15,6 @@ constexpr size_t kStagingBytes = size_t{8} << 20;
 
 class VulkanGpu final : public Gpu {
 public:
-  VulkanGpu() = default;
-  VulkanGpu(const VulkanGpu &) = delete;
-  VulkanGpu &operator=(const VulkanGpu &) = delete;
-
   ~VulkanGpu() override {
     if (layout_)
       device_.functions().vkDestroyPipelineLayout(device_.handle(), layout_, nullptr);

@@ -1,27 +1,8 @@
 #include "runtime/base/output_file.h"
 #include "runtime/io/write_results.h"
 #include "tools/tegula/bench/bench_report.h"
-#include "tools/tegula/commands.h"
 
 namespace tegula::tool {
-namespace {
-
-/// Reading the clock around each launch takes time, so a profile has calls of its own.
-Status profileAndTrace(const Options &options, Invocation &invocation,
-                       std::optional<runtime::OutputFile> &trace, BenchReport &report) {
-  TEGULA_ASSIGN(Profile profile, profileCalls(invocation, options.seconds));
-  if (trace) {
-    TEGULA_TRY(trace->write(reportAsTrace(report, profile)));
-    TEGULA_TRY(trace->commit());
-  }
-  if (options.profile) {
-    TEGULA_TRY(addLimits(profile, invocation, options.cpu.cpus));
-    report.profile = std::move(profile);
-  }
-  return {};
-}
-
-} // namespace
 
 Status bench(const Options &options) {
   std::optional<runtime::OutputFile> trace;
@@ -44,8 +25,18 @@ Status bench(const Options &options) {
   report.summary = summarize(report.measurement.samples);
   report.verdict = judge(report.measurement.conditions);
 
-  if (options.profile || trace)
-    TEGULA_TRY(profileAndTrace(options, invocation, trace, report));
+  // Reading the clock around each launch takes time, so a profile has calls of its own.
+  if (options.profile || trace) {
+    TEGULA_ASSIGN(Profile profile, profileCalls(invocation, options.seconds));
+    if (trace) {
+      TEGULA_TRY(trace->write(reportAsTrace(report, profile)));
+      TEGULA_TRY(trace->commit());
+    }
+    if (options.profile) {
+      TEGULA_TRY(addLimits(profile, invocation, options.cpu.cpus));
+      report.profile = std::move(profile);
+    }
+  }
   return runtime::print(options.json ? reportAsJson(report) : reportAsText(report));
 }
 
