@@ -2,8 +2,7 @@
 find_package(nlohmann_json REQUIRED)
 
 add_library(tegula_iree STATIC
-  benchmark_rows.cpp calls.cpp compiler_flags.cpp flags.cpp results.cpp targets.cpp
-  tuning_flags.cpp)
+  benchmark_rows.cpp calls.cpp compiler_flags.cpp flags.cpp results.cpp tuning_flags.cpp)
 target_link_libraries(tegula_iree PUBLIC tegula_tool PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(iree-benchmark-module benchmark_module.cpp)

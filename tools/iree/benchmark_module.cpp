@@ -3,7 +3,6 @@
 #include "runtime/io/write_results.h"
 #include "tools/iree/benchmark_rows.h"
 #include "tools/iree/calls.h"
-#include "tools/iree/results.h"
 #include "tools/tegula/bench/machine_watch.h"
 #include "tools/tegula/bench/measurement.h"
 
@@ -159,43 +158,21 @@ Rows shownRows(Rows rows, bool onlyAggregates) {
   return rows;
 }
 
-/// Where the rows go. It is made first, so that a bad flag or path shows before any timing.
-class RowOutputs {
-public:
-  static Result<RowOutputs> open(const Flags &flags) {
-    RowOutputs outputs;
-    std::string unit = flags.value("time_unit").value_or("ms");
-    TEGULA_ASSIGN(outputs.shown_,
-                  parseRowFormat(flags.value("benchmark_format").value_or("console"), unit));
-    TEGULA_ASSIGN(outputs.filed_,
-                  parseRowFormat(flags.value("benchmark_out_format").value_or("json"), unit));
-    if (std::optional<std::string> path = flags.value("benchmark_out")) {
-      TEGULA_ASSIGN(OutputFile file, OutputFile::create(*path));
-      outputs.file_.emplace(std::move(file));
-    }
-    return outputs;
-  }
-
-  Status write(const Rows &rows, const Flags &flags) {
-    bool filesFew = flags.isOn("benchmark_report_aggregates_only");
-    bool showsFew = filesFew || flags.isOn("benchmark_display_aggregates_only");
-    TEGULA_TRY(print(formatRows(shownRows(rows, showsFew), shown_)));
-    if (!file_)
-      return {};
-    TEGULA_TRY(file_->write(formatRows(shownRows(rows, filesFew), filed_)));
-    return file_->commit();
-  }
-
-private:
-  RowFormat shown_;
-  RowFormat filed_;
-  std::optional<OutputFile> file_;
-};
-
 Status timeFunctions(const Flags &flags, tool::Options &options, Bytes moduleBytes,
                      std::span<const std::string> functions) {
   TEGULA_ASSIGN(Plan plan, planFor(flags));
-  TEGULA_ASSIGN(RowOutputs outputs, RowOutputs::open(flags));
+
+  // These come first, so that a bad flag or path shows before any timing.
+  std::string unit = flags.value("time_unit").value_or("ms");
+  TEGULA_ASSIGN(RowFormat shown,
+                parseRowFormat(flags.value("benchmark_format").value_or("console"), unit));
+  TEGULA_ASSIGN(RowFormat filed,
+                parseRowFormat(flags.value("benchmark_out_format").value_or("json"), unit));
+  std::optional<OutputFile> file;
+  if (std::optional<std::string> path = flags.value("benchmark_out")) {
+    TEGULA_ASSIGN(OutputFile created, OutputFile::create(*path));
+    file.emplace(std::move(created));
+  }
 
   Rows rows;
   std::optional<tool::Invocation> last;
@@ -210,7 +187,14 @@ Status timeFunctions(const Flags &flags, tool::Options &options, Bytes moduleByt
     rows.insert(rows.end(), timed.begin(), timed.end());
     last.emplace(std::move(invocation));
   }
-  TEGULA_TRY(outputs.write(rows, flags));
+
+  bool filesFew = flags.isOn("benchmark_report_aggregates_only");
+  bool showsFew = filesFew || flags.isOn("benchmark_display_aggregates_only");
+  TEGULA_TRY(print(formatRows(shownRows(rows, showsFew), shown)));
+  if (file) {
+    TEGULA_TRY(file->write(formatRows(shownRows(rows, filesFew), filed)));
+    TEGULA_TRY(file->commit());
+  }
 
   if (!last || !flags.isOn("enable_output_processing"))
     return {};

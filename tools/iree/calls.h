@@ -1,4 +1,4 @@
-// What `iree-run-module` and `iree-benchmark-module` have in common: everything before the call.
+// What `iree-run-module` and `iree-benchmark-module` have in common: all but the calls themselves.
 #pragma once
 
 #include "tools/iree/flags.h"
@@ -20,6 +20,11 @@ Result<tool::Invocation> prepareCall(const Flags &flags, runtime::Module module,
 /// apart by their sign.
 std::vector<std::string> translateValues(std::vector<std::string> tokens,
                                          std::span<const runtime::Parameter> parameters);
+
+/// Compares the results if the flags expect any. Otherwise writes them to their outputs, or prints
+/// them. A comparison that fails has said so, and gives a status with no message.
+Status deliverResults(const Flags &flags, const runtime::Signature &signature,
+                      tool::Results results);
 
 /// On standard error, if the flags ask for it. IREE prints them once everything is freed.
 void printStatistics(const Flags &flags);

@@ -1,5 +1,4 @@
-#include "tools/iree/results.h"
-
+// Results as IREE prints and compares them.
 #include "runtime/io/element_text.h"
 #include "runtime/io/float_codec.h"
 #include "runtime/io/read_values.h"
@@ -48,44 +47,28 @@ std::string elementText(ElementType type, const std::byte *element) {
 }
 
 /// Every row keeps its brackets, and shows "..." for the elements that are over the limit.
-class ElementPrinter {
-public:
-  ElementPrinter(const TensorView &tensor, uint64_t mostElements)
-      : type_(tensor.element), next_(tensor.data), remaining_(mostElements) {}
-
-  void append(Shape shape, std::string &text) {
-    if (shape.size() <= 1) {
-      appendRow(shape.empty() ? 1 : shape.front(), text);
-      return;
+std::string elementsText(const TensorView &tensor, uint64_t &remaining) {
+  std::string text;
+  if (tensor.shape.size() > 1) {
+    TensorView part{tensor.element, tensor.shape.subspan(1), tensor.data};
+    for (int64_t index = 0; index < tensor.shape.front(); ++index) {
+      text += concat("[", elementsText(part, remaining), "]");
+      part.data += part.bytes().size();
     }
-    for (int64_t index = 0; index < shape.front(); ++index) {
-      text += '[';
-      append(shape.subspan(1), text);
-      text += ']';
-    }
+    return text;
   }
 
-private:
-  void appendRow(uint64_t length, std::string &text) {
-    size_t elementBytes = infoOf(type_).sizeBytes();
-    uint64_t shown = std::min(length, remaining_);
-    for (uint64_t index = 0; index < shown; ++index)
-      text += concat(index == 0 ? "" : " ", elementText(type_, next_ + index * elementBytes));
-    if (shown < length)
-      text += "...";
-    remaining_ -= shown;
-    next_ += length * elementBytes;
-  }
-
-  ElementType type_;
-  const std::byte *next_;
-  uint64_t remaining_;
-};
+  size_t elementBytes = infoOf(tensor.element).sizeBytes();
+  uint64_t shown = std::min(tensor.elementCount(), remaining);
+  for (uint64_t index = 0; index < shown; ++index)
+    text += concat(index == 0 ? "" : " ",
+                   elementText(tensor.element, tensor.data + index * elementBytes));
+  remaining -= shown;
+  return shown < tensor.elementCount() ? text + "..." : text;
+}
 
 std::string tensorLine(const TensorView &tensor, uint64_t mostElements = kMostElementsShown) {
-  std::string text = typeText(tensor) + "=";
-  ElementPrinter(tensor, mostElements).append(tensor.shape, text);
-  return text + "\n";
+  return concat(typeText(tensor), "=", elementsText(tensor, mostElements), "\n");
 }
 
 /// Nothing where the bytes must be equal.

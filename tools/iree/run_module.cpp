@@ -1,7 +1,6 @@
 // `iree-run-module`, as `tegula run`. docs/from-iree.md is its manual.
 #include "runtime/io/write_results.h"
 #include "tools/iree/calls.h"
-#include "tools/iree/results.h"
 
 namespace tegula::iree {
 namespace {
