@@ -1,8 +1,8 @@
 // The extension module `tegula._native`. _native.pyi states its types.
-#include "python/native/device_arrays.h"
 #include "python/native/function.h"
 #include "python/native/memory_watch.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -111,6 +111,53 @@ void bindFunctions(nb::module_ &native) {
   nb::class_<Function>(native, "Function", nb::type_slots(slots))
       .def(nb::init<Session &, size_t, std::vector<Parameter>, Node, object>(), "session"_a,
            "number"_a, "parameters"_a, "result"_a, "draw_seed"_a.none(), nb::keep_alive<1, 2>());
+}
+
+using HostBytes = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using ReadOnlyBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using ForeignTensor = nb::ndarray<nb::ro, nb::device::cuda>;
+
+ResultMemory upload(const Module &module, const ReadOnlyBytes &bytes) {
+  tegula_device_memory *memory = nullptr;
+  check(tegula_device_memory_create(module.handle(), bytes.size(), &memory));
+  Block block{{tegula_device_memory_address(memory), {memory, nullptr}}, bytes.size()};
+  check(tegula_device_memory_write(memory, 0, bytes.data(), bytes.size()));
+  return {std::move(block), {}};
+}
+
+void download(const ResultMemory &memory, const HostBytes &bytes) {
+  check(tegula_device_memory_read(memory.block().onDevice(), 0, bytes.data(), bytes.size()));
+}
+
+uintptr_t addressOf(const ResultMemory &memory) {
+  return reinterpret_cast<uintptr_t>(memory.block().data.get());
+}
+
+/// Its owner, address, shape and strides, and DLPack's code and bits for its type.
+nb::tuple importDlpack(const ForeignTensor &tensor) {
+  nb::capsule owner(new ForeignTensor(tensor),
+                    [](void *held) noexcept { delete static_cast<ForeignTensor *>(held); });
+  return nb::make_tuple(owner, reinterpret_cast<uintptr_t>(tensor.data()),
+                        std::vector(tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim()),
+                        std::vector(tensor.stride_ptr(), tensor.stride_ptr() + tensor.ndim()),
+                        tensor.dtype().code, tensor.dtype().bits);
+}
+
+nb::object exportDlpack(nb::handle memory, const std::vector<size_t> &shape, uint8_t code,
+                        uint8_t bits, int index) {
+  void *data = nb::cast<const ResultMemory &>(memory).block().data.get();
+  nb::ndarray<> tensor(data, shape.size(), shape.data(), memory, nullptr, {code, bits, 1},
+                       nb::device::cuda::value, index);
+  return nb::cast(tensor, nb::rv_policy::reference);
+}
+
+/// What _device.py needs for arrays on a GPU: copies, and both directions of DLPack.
+void bindDeviceArrays(nb::module_ &native) {
+  native.def("upload", upload);
+  native.def("download", download);
+  native.def("address_of", addressOf);
+  native.def("import_dlpack", importDlpack);
+  native.def("export_dlpack", exportDlpack);
 }
 
 } // namespace

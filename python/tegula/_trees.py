@@ -104,6 +104,10 @@ def arrays_in(tree: Tree) -> Iterator[Array]:
             yield from arrays_in(child)
 
 
+def arrays_of(parameters: Sequence[Parameter]) -> list[Array]:
+    return [array for each in parameters for array in arrays_in(each.tree)]
+
+
 def child_paths(container: Container, path: str) -> list[str]:
     if container.kind in ("namedtuple", "record"):
         return [f"{path}.{key}" for key in container.keys]

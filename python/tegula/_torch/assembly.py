@@ -22,7 +22,7 @@ from tegula._torch.questions import Name, size_named
 from tegula._torch.rules.table import shape_of
 from tegula._torch.sizes import scalar_type
 from tegula._torch.translation import Translation
-from tegula._trees import Array, Constant, Interface, Parameter, Tree, arrays_in
+from tegula._trees import Array, Constant, Interface, Parameter, Tree, arrays_of
 
 _HELD = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
 
@@ -239,7 +239,7 @@ def assemble(
 
     updates = dict(zip(function.state, values[len(places) :], strict=True))
     text = function.text(values[: len(places)], updates)
-    arrays = [array for each in parameters for array in arrays_in(each.tree)]
+    arrays = arrays_of(parameters)
     names = {size_named(name) for array in arrays for name in array.dimensions.values()}
     result = _with_dimensions(main.result, shapes, names)
     return Program(text, Interface(parameters, result), function.weights)

@@ -137,14 +137,11 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     """Sizes that are not known to be 1 must agree. The module checks those that may not."""
 
     def common(sizes: Sequence[Size]) -> Size:
-        return min((size for size in sizes if size != 1), key=_is_dynamic, default=1)
+        others = (size for size in sizes if size != 1)
+        return min(others, key=lambda size: not isinstance(size, int), default=1)
 
     columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
     return tuple(map(common, columns))[::-1]
-
-
-def _is_dynamic(size: Size) -> bool:
-    return not isinstance(size, int)
 
 
 def broadcast_together(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -21,7 +21,7 @@ from tegula._torch import layouts
 from tegula._torch.paths import Assumption, Path, all_hold
 from tegula._torch.questions import SMALL, Name, Questions, Sizes, may_hold
 from tegula._torch.tracing import ROOT, Request, Tracer, UntraceableError, quietly
-from tegula._trees import arrays_in
+from tegula._trees import arrays_of
 
 # It stands in for an example's size of 0 or 1. At 2, PyTorch would also fix what it finds of
 # `size - 1` or `size // 2`.
@@ -55,9 +55,8 @@ class Case:
 class Explorer:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._sizes = (
-            tracer.call.example_sizes()
-        )  # Later, those that the general path is traced at.
+        # Later, those that the general path is traced at.
+        self._sizes = tracer.call.example_sizes()
         self._fixed: dict[Path, Collection[Name]] = {}
         self._assumptions: dict[Path, list[Assumption]] = {}
         # For each path that was traced as if its sizes were others, the one that it varies.
@@ -123,8 +122,7 @@ class Explorer:
             doubts = _doubts(answers, request.sizes, request.sizes.keys() - request.fixed)
             return Refusal(error, doubts | questions.last_subjects())
 
-        arrays = [array for each in call.parameters for array in arrays_in(each.tree)]
-        path = Path(program, arrays, result, ROOT, questions.asked)
+        path = Path(program, arrays_of(call.parameters), result, ROOT, questions.asked)
         # PyTorch does not hold the stand-ins to what it leaves for the program to check.
         if broken := [each for each in path.conditions if not may_hold(each, request.sizes)]:
             needs = UntraceableError(f"the model needs {' and '.join(sorted(map(str, broken)))}")

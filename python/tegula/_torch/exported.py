@@ -11,7 +11,7 @@ from torch.export.graph_signature import ConstantArgument
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tegula._program import Dimension, Example, Program
-from tegula._torch import layouts, saved_guards, trees
+from tegula._torch import guards, layouts, trees
 from tegula._torch.assembly import assemble
 from tegula._torch.calls import Argument, Call
 from tegula._torch.cases import TYPICAL_SIZE, Case, Explorer
@@ -21,7 +21,7 @@ from tegula._torch.rules.table import shape_of
 from tegula._torch.sizes import simplest
 from tegula._torch.slices import exact_slices
 from tegula._torch.tracing import Tracer, retraced, with_rules_only, without_guards
-from tegula._trees import Array, Constant, Container, Interface, Parameter, Tree, arrays_in
+from tegula._trees import Array, Constant, Container, Interface, Parameter, Tree, arrays_of
 
 
 def _interface_of(program: Any) -> Interface:
@@ -78,13 +78,9 @@ def _call_of(program: Any, parameters: Sequence[Parameter]) -> Call | None:
     if not all(isinstance(x, torch.Tensor) and x.layout == torch.strided for x in examples):
         return None
     names: dict[Any, Dimension] = {}
-    pairs = zip(_arrays_of(parameters), examples, strict=True)
+    pairs = zip(arrays_of(parameters), examples, strict=True)
     arguments = [_argument_of(a.name, x, program.range_constraints, names) for a, x in pairs]
     return Call(parameters, arguments)
-
-
-def _arrays_of(parameters: Sequence[Parameter]) -> list[Array]:
-    return [array for each in parameters for array in arrays_in(each.tree)]
 
 
 def _with_names(call: Call) -> Call:
@@ -114,9 +110,9 @@ def _path_of(program: Any, parameters: Sequence[Parameter], result: Tree) -> Pat
     else:
         prepared = with_rules_only(program)
 
-    path = Path(prepared, _arrays_of(parameters), result, "")
+    path = Path(prepared, arrays_of(parameters), result, "")
     if is_loaded:
-        path.guards += saved_guards.of_program(program, path.arguments)
+        path.guards += guards.of_saved_program(program, path.arguments)
     return path
 
 

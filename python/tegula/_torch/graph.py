@@ -54,14 +54,17 @@ def needed_nodes(module: GraphModule, results: Iterable[Any]) -> set[Node]:
     return needed
 
 
-def has_rules(module: GraphModule) -> bool:
-    """Whether each op can be translated as it is, also in the subgraphs."""
+def calls_in(module: GraphModule) -> list[Node]:
+    """The nodes that call something, also in the subgraphs."""
     graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    return [node for graph in graphs for node in graph.nodes if node.op == "call_function"]
+
+
+def has_rules(module: GraphModule) -> bool:
+    """Whether each op can be translated as it is."""
     return all(
         find_rule(node.target) or node.target is operator.getitem or _is_size_arithmetic(node)
-        for graph in graphs
-        for node in graph.nodes
-        if node.op == "call_function"
+        for node in calls_in(module)
     )
 
 

@@ -15,6 +15,7 @@ from torch.fx import GraphModule, Node
 from tegula._errors import InputError
 from tegula._torch import trees
 from tegula._torch.calls import Argument, Call
+from tegula._torch.graph import calls_in
 from tegula._torch.paths import Path
 from tegula._torch.rules.table import name_of
 from tegula._trees import Array, Constant, Parameter, Tree
@@ -24,9 +25,7 @@ _KEEPING = "copy", "_like", "_scatter", "index_put", "flip", "fill"
 
 
 def _nodes_named(module: GraphModule, *words: str) -> list[Node]:
-    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
-    nodes = [node for graph in graphs for node in graph.nodes if node.op == "call_function"]
-    return [node for node in nodes if any(word in name_of(node.target) for word in words)]
+    return [node for node in calls_in(module) if any(w in name_of(node.target) for w in words)]
 
 
 def are_unusual(call: Call) -> bool:

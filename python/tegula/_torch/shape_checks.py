@@ -5,15 +5,15 @@ ops is needed: each op is run on tensors that have those sizes and no data.
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import sympy
 import torch
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import GraphModule, map_arg
 from torch.utils import _pytree as pytree
 
-from tegula._torch.graph import traced
+from tegula._torch.graph import calls_in, traced
 from tegula._torch.questions import Name, Sizes, at
 from tegula._torch.sizes import simplest
 
@@ -74,18 +74,14 @@ def _check(
     return {names[symbol] for symbol in named}, holds
 
 
-def _ops_in(module: GraphModule) -> Iterator[Node]:
-    for each in module.modules():
-        if isinstance(each, GraphModule):
-            yield from (n for n in each.graph.nodes if isinstance(n.target, torch._ops.OpOverload))
-
-
 def of_module(
     module: GraphModule, names: Mapping[sympy.Symbol, Name]
 ) -> list[tuple[set[Name], Callable[[Sizes], bool]]]:
     """For each distinct op on dynamic sizes, its names and a test of whether it holds for some."""
     checks = {}
-    for node in _ops_in(module):
+    for node in calls_in(module):
+        if not isinstance(node.target, torch._ops.OpOverload):
+            continue
         given = map_arg((node.args, node.kwargs), traced)
         arguments, results = pytree.tree_map(_described, (given, traced(node)))
         if (key := repr((node.target, arguments))) not in checks:

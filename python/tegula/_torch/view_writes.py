@@ -45,11 +45,8 @@ class _View:
 
 
 def _reads_alike(view: torch.Tensor, root: torch.Tensor) -> bool:
-    return (view.dtype, view.is_conj(), view.is_neg()) == (
-        root.dtype,
-        root.is_conj(),
-        root.is_neg(),
-    )
+    has_same_signs = view.is_conj() == root.is_conj() and view.is_neg() == root.is_neg()
+    return bool(view.dtype == root.dtype and has_same_signs)
 
 
 def _is_expanded(x: torch.Tensor) -> bool:

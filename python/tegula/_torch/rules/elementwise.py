@@ -36,12 +36,8 @@ def _sign(x: Tensor) -> Tensor:
 def _sign_bit(x: Tensor) -> Tensor:
     if not _is_real_float(x):
         return x.to(torch.int64) < 0
-    return (
-        x.apply(
-            "bitcast_convert", {2: torch.int16, 4: torch.int32}.get(x.dtype.itemsize, torch.int64)
-        )
-        < 0
-    )
+    bits = {2: torch.int16, 4: torch.int32}.get(x.dtype.itemsize, torch.int64)
+    return x.apply("bitcast_convert", bits) < 0
 
 
 def _copy_sign(x: Tensor, sign: Tensor) -> Tensor:
@@ -317,15 +313,12 @@ def _polygamma(op: Op, order: int, x: Tensor) -> Tensor:
     if order == 0:
         return _digamma(x)
     if order > 1:
-        return _with_poles(
-            x, elementwise("chlo.polygamma", order, x), (-1) ** (order + 1) * math.inf
-        )
+        at_pole = (-1) ** (order + 1) * math.inf
+        return _with_poles(x, elementwise("chlo.polygamma", order, x), at_pole)
 
     # PyTorch reflects with a rounded sine, so that the poles below 0 are large and finite.
-    value, sine = (
-        elementwise("chlo.polygamma", 1, (x < 0.5).select(1 - x, x)),
-        (x * math.pi).apply("sine"),
-    )
+    value = elementwise("chlo.polygamma", 1, (x < 0.5).select(1 - x, x))
+    sine = (x * math.pi).apply("sine")
     return (x < 0.5).select(math.pi**2 / (sine * sine) - value, value)
 
 

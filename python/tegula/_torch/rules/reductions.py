@@ -164,10 +164,8 @@ def _median(op: Op, x: Tensor, dimension: int, keepdim: bool = False) -> list[Te
 def _median_of_numbers(op: Op, x: Tensor, dimension: int, keepdim: bool = False) -> list[Tensor]:
     x, dimension = x if x.rank else arrange.flatten(x), axis(x, dimension)
     count = reduce((~x.is_nan()).to(torch.int64), SUM, [dimension])
-    middle, batch = (
-        arrange.unsqueeze((count - 1) / 2, dimension),
-        arrange.others(x.rank, [dimension]),
-    )
+    middle = arrange.unsqueeze((count - 1) / 2, dimension)
+    batch = arrange.others(x.rank, [dimension])
     ordered = combine.sort(x, dimension)
     return [arrange.gather(each, {dimension: middle}, 0, batch) for each in ordered]
 
@@ -212,10 +210,8 @@ def _search(
         return [(is_after & (place < size)).select(count + bit, count), bit / 2]
 
     highest = 1 << (size if isinstance(size, int) else 2**31 - 1).bit_length() >> 1
-    initial = [
-        op.builder.full(values.shape, 0, torch.int64),
-        op.builder.tensor(highest, torch.int64),
-    ]
+    zeros = op.builder.full(values.shape, 0, torch.int64)
+    initial = [zeros, op.builder.tensor(highest, torch.int64)]
     return combine.loop(initial, lambda _, bit: [bit > 0], step)[0]
 
 
