@@ -200,8 +200,7 @@ private:
 
     // What overwrites a tensor in place must not read that tensor as it goes.
     MutableArrayRef<OpOperand> updated = updatedOperands(root);
-    bool mayReadTarget =
-        llvm::any_of(updated, [](OpOperand &use) { return !use.get().hasOneUse(); });
+    bool mayReadTarget = llvm::any_of(updated, [&](OpOperand &use) { return mayReadAgain(use); });
     for (OpOperand &operand : root->getOpOperands()) {
       bool isTarget = &operand >= updated.begin() && &operand < updated.end();
       if (isTarget || mayReadTarget)
@@ -210,6 +209,22 @@ private:
         readAnywhere(operand.get(), expression, false);
     }
     readExtracts(root, expression, false);
+  }
+
+  /// Whether the other operands of the op of `use` could read its tensor, if they were inlined.
+  bool mayReadAgain(OpOperand &use) const {
+    llvm::SetVector<Value> sources;
+    for (OpOperand &other : use.getOwner()->getOpOperands())
+      if (&other != &use)
+        sources.insert(other.get());
+    for (size_t next = 0; next < sources.size() && !use.get().hasOneUse(); ++next) {
+      Operation *op = sources[next].getDefiningOp();
+      if (sources[next] == use.get() || next > kMostOpsInKernel)
+        return true;
+      if (isInlinable(sources[next]) && hasIndexMaps(op) && !isReduction(op))
+        forEachInput(op, [&](Value input) { sources.insert(input); });
+    }
+    return false;
   }
 
   void readOperands(Operation *op, const Read &read, bool repeats) {

@@ -93,6 +93,7 @@ std::vector<Stage> makeStages() {
       {"defer-constants", "Leave calls on external parameters to the loader", deferConstants},
       unless<kNoEvaluation>(
           {"evaluate-constants", "Replace calls by their results", evaluateConstants}),
+      {"split-weights", "Share the depth of thin products among cores", forTarget<splitWeights>},
       unless<&DebugSwitches::noFusion>({"fuse-multiply-adds", "Round a product and its sum once",
                                         forAnyTarget<fuseMultiplyAdds>}),
       simplify,

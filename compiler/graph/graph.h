@@ -25,6 +25,9 @@ mlir::LogicalResult orderTies(mlir::ModuleOp module);
 /// Cuts a long reduction with few results into parts that run side by side.
 mlir::LogicalResult splitReductions(mlir::ModuleOp module, const Machine &machine);
 
+/// The same for the depth of a few rows times packed weights.
+mlir::LogicalResult splitWeights(mlir::ModuleOp module, const Machine &machine);
+
 /// Stores the tensors around convolutions with their features innermost, and has a product whose
 /// result is only transposed write it that way.
 mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);

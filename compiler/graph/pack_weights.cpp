@@ -2,7 +2,6 @@
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/depthwise.h"
-#include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/shapes.h"
@@ -33,13 +32,6 @@ bool isGenerated(Value weights) {
          });
 }
 
-/// Whether all that happens to the result is a sum along its first dimension.
-bool isSummedOverParts(linalg::GenericOp generic) {
-  auto sum = generic->hasOneUse() ? dyn_cast<linalg::GenericOp>(*generic->user_begin()) : nullptr;
-  return termOf<arith::AddFOp, arith::AddIOp>(sum) && sum.getNumDpsInputs() == 1 &&
-         llvm::equal(reductionLoops(sum), ArrayRef(0U));
-}
-
 std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction &contraction,
                                    const Machine &machine) {
   OpOperand *weights = contraction.columns.operand;
@@ -48,15 +40,10 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   if (!map.isProjectedPermutation() || !type.hasStaticShape() || type.getNumElements() == 0)
     return std::nullopt;
 
-  // The parts of a split depth lie within their panel, so that they are the same bytes as the
-  // weights of a function in which it is whole.
-  std::array<ArrayRef<unsigned>, 3> order = {contraction.batchLoops, contraction.columns.loops,
-                                             contraction.depthLoops};
-  if (contraction.batchLoops.size() == 1 && isSummedOverParts(generic))
-    std::swap(order[0], order[1]);
-
   Layout layout;
-  for (ArrayRef<unsigned> loops : order)
+  for (ArrayRef<unsigned> loops :
+       {ArrayRef(contraction.batchLoops), ArrayRef(contraction.columns.loops),
+        ArrayRef(contraction.depthLoops)})
     for (unsigned loop : loops)
       if (auto dimension = dimensionAlong(*weights, loop))
         layout.order.push_back(*dimension);

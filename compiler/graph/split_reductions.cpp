@@ -10,7 +10,7 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/schedule/split.h"
-#include "compiler/weights/dequantization.h"
+#include "compiler/weights/encoding.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Arith/Utils/Utils.h>
@@ -66,22 +66,31 @@ std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
   if (!contraction)
     return facts;
 
-  // Attention over any number of keys is to be one kernel.
-  if (generic.hasDynamicShape() && followsRows(generic))
+  // Weights are split once they are packed, and attention over any number of keys is to be one
+  // kernel.
+  if (constants.contains(contraction->columns.operand->get()) ||
+      (generic.hasDynamicShape() && followsRows(generic)))
     return std::nullopt;
   facts.kind = SplitFacts::Kind::Product;
-  OpOperand &weights = *contraction->columns.operand;
-  if (!constants.contains(weights.get()))
-    return facts;
-
-  std::optional<unsigned> depth = dimensionAlong(weights, contraction->depthLoops.back());
-  if (!depth || generic.hasDynamicShape())
-    return std::nullopt;
-  facts.kind = SplitFacts::Kind::Weights;
-  facts.columns = *staticExtent(generic, contraction->columns.loops);
-  if (std::optional<Dequantization> narrow = findDequantization(weights.get(), *depth))
-    facts.groupSteps = narrow->steps == *depth ? 1 : narrow->shape.back();
   return facts;
+}
+
+/// The dimension of `operand` whose outermost part `loop` counts, if the loop is nowhere else. The
+/// inner part may be the steps of a group of weights.
+std::optional<unsigned> dimensionLedBy(OpOperand &operand, unsigned loop) {
+  auto generic = cast<linalg::GenericOp>(operand.getOwner());
+  AffineMap map = generic.getMatchingIndexingMap(&operand);
+  auto usesLoop = [&](AffineExpr index) { return index.isFunctionOfDim(loop); };
+  if (llvm::count_if(map.getResults(), usesLoop) != 1)
+    return std::nullopt;
+
+  unsigned dimension = llvm::find_if(map.getResults(), usesLoop) - map.getResults().begin();
+  SmallVector<int64_t> sizes = generic.getStaticLoopRanges();
+  AffineExpr group = getAffineDimExpr(loop, map.getContext());
+  AffineExpr step = getAffineDimExpr(sizes.size() - 1, map.getContext());
+  bool isGrouped = map.getResult(dimension) == group * sizes.back() + step &&
+                   generic.getShape(&operand)[dimension] == sizes[loop] * sizes.back();
+  return isGrouped || map.getResult(dimension) == group ? std::optional(dimension) : std::nullopt;
 }
 
 /// The operands of `generic` for `count` steps of `loop`, from `first`. One that is computed for it
@@ -121,9 +130,10 @@ ValueRange reduceParts(ImplicitLocOpBuilder &builder, linalg::GenericOp generic,
   for (OpOperand *input : generic.getDpsInputOperands()) {
     inputs.push_back(whole[input->getOperandNumber()]);
     maps.push_back(generic.getMatchingIndexingMap(input).shiftDims(1));
-    if (std::optional<unsigned> dimension = dimensionAlong(*input, loop)) {
+    if (std::optional<unsigned> dimension = dimensionLedBy(*input, loop)) {
       SmallVector<OpFoldResult> sizes = sizesOf(builder, inputs.back());
-      sizes[*dimension] = builder.getIndexAttr(length);
+      int64_t steps = dimensionAlong(*input, loop) ? 1 : generic.getStaticLoopRanges().back();
+      sizes[*dimension] = builder.getIndexAttr(length * steps);
       sizes.insert(sizes.begin() + *dimension, parts);
       auto [shape, dynamic] = decomposeMixedValues(sizes);
       Type type = tensorType(input->get()).clone(shape);
@@ -194,7 +204,45 @@ void split(linalg::GenericOp generic, Split schedule) {
       sliceOperands(builder, generic, loop, getAsOpFoldResult(taken), getAsOpFoldResult(left)));
 }
 
+/// The parts are views of the packed weights, which other products may read whole.
+void splitWeightsOf(linalg::GenericOp generic, const Contraction &contraction,
+                    const Machine &machine) {
+  unsigned loop = contraction.depthLoops.front();
+  std::optional<Decoder> decoder = decoderOf(contraction.columns.operand->get());
+  if (!decoder || generic.hasDynamicShape() || generic.hasIndexSemantics() ||
+      generic.getNumDpsInputs() != 2 || !generic->getDiscardableAttrs().empty() ||
+      !generic.getIndexingMapsArray().back().isProjectedPermutation() ||
+      !dimensionLedBy(*contraction.rows.operand, loop))
+    return;
+
+  auto extentOf = [&](ArrayRef<unsigned> loops) {
+    return staticExtent(generic, loops).value_or(0);
+  };
+  int64_t parts = partsOfWeights(
+      machine, {.rows = extentOf(contraction.batchLoops) * extentOf(contraction.rows.loops),
+                .columns = extentOf(contraction.columns.loops),
+                .groups = extentOf(loop),
+                .groupSteps = extentOf(ArrayRef(contraction.depthLoops).drop_front()),
+                .panelColumns = decoder->encoding.panelColumns});
+  if (parts == 1)
+    return;
+
+  ImplicitLocOpBuilder builder(generic.getLoc(), generic);
+  ValueRange partial = reduceParts(builder, generic, generic.getInputs(), loop,
+                                   builder.getIndexAttr(parts), extentOf(loop) / parts);
+  generic->replaceAllUsesWith(mergeParts(builder, generic, partial));
+  generic.erase();
+}
+
 } // namespace
+
+LogicalResult splitWeights(ModuleOp module, const Machine &machine) {
+  module.walk([&](linalg::GenericOp generic) {
+    if (std::optional<Contraction> contraction = matchContraction(generic))
+      splitWeightsOf(generic, *contraction, machine);
+  });
+  return success();
+}
 
 LogicalResult splitReductions(ModuleOp module, const Machine &machine) {
   llvm::DenseSet<Value> constants = findConstantTensors(module);

@@ -7,6 +7,7 @@
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 #include "compiler/kernel/region_evaluator.h"
 #include "compiler/kernel/sum_loop.h"
 
@@ -32,9 +33,7 @@ Operation *fusedProduct(linalg::GenericOp generic) {
 } // namespace
 
 Buffer ElementGenerator::bufferOf(Value tensor) const {
-  while (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
-    tensor = reshape.getSource();
-  return buffers_.lookup(tensor);
+  return buffers_.lookup(withoutReshapes(tensor));
 }
 
 Index ElementGenerator::offsetOf(Value tensor, ArrayRef<Index> position) const {

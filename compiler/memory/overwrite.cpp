@@ -4,6 +4,7 @@
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/views.h"
 #include "compiler/ir/verify/forms.h"
 #include "compiler/memory/liveness.h"
 #include "compiler/memory/prepare.h"

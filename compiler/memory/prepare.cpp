@@ -2,6 +2,7 @@
 
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/views.h"
 #include "compiler/memory/liveness.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -130,12 +131,6 @@ StoredGlobals deferGlobalStores(func::FuncOp function) {
   for (StringAttr global : globals.returned)
     returnOp->insertOperands(returnOp->getNumOperands(), current[global]);
   return globals;
-}
-
-Value withoutReshapes(Value tensor) {
-  while (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
-    tensor = reshape.getSource();
-  return tensor;
 }
 
 } // namespace tegula

@@ -23,7 +23,4 @@ struct StoredGlobals {
 
 StoredGlobals deferGlobalStores(mlir::func::FuncOp function);
 
-/// The tensor whose memory `tensor` is an alias of.
-mlir::Value withoutReshapes(mlir::Value tensor);
-
 } // namespace tegula

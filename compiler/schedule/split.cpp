@@ -1,13 +1,10 @@
 // The constants here are guesses.
 #include "compiler/schedule/split.h"
 
-#include "compiler/schedule/register_tile.h"
-
 #include <llvm/ADT/STLExtras.h>
 
 #include <array>
 #include <cmath>
-#include <numeric>
 
 namespace tegula {
 namespace {
@@ -15,7 +12,7 @@ namespace {
 /// Less is done in tens of microseconds.
 constexpr int64_t kLeastWork = int64_t{1} << 20;
 constexpr int64_t kLeastLength = 8192;
-/// For the first three kinds. More results make enough tiles.
+/// For each kind. More results make enough tiles.
 constexpr std::array<int64_t, 3> kMostResults = {4, 256, 4096};
 constexpr int64_t kFewestParts = 4;
 /// Of a dynamic length, a part is worth a tile, and far longer than the merging of its totals.
@@ -34,31 +31,9 @@ Split splitStatic(const std::vector<StaticSize> &lengths, int64_t mostParts) {
           std::max<int64_t>(longest->value_or(0) / mostParts, 1)};
 }
 
-/// Weights are split only where half of the cores would have no panel. Parts are all alike and cut
-/// no group or bundle, so the weights are stored as they would be whole.
-std::optional<Split> splitWeights(const Machine &machine, const SplitFacts &facts) {
-  constexpr int64_t kRowsInTile = 12;
-  constexpr int64_t kShortestPart = 256;
-  if (machine.isGpu() || facts.lengths.size() != 1 || facts.results == 0)
-    return std::nullopt;
-  int64_t length = facts.lengths.front().value_or(0);
-  int64_t tiles = llvm::divideCeilSigned(facts.results / facts.columns, kRowsInTile) *
-                  llvm::divideCeilSigned(facts.columns, panelColumns(machine, 4, facts.columns));
-  if (2 * tiles > machine.cores || length * facts.columns < kLeastWork / 4)
-    return std::nullopt;
-
-  for (int64_t parts = std::min(2 * machine.cores / tiles, length / kShortestPart); parts > 1;
-       --parts)
-    if (length % (parts * std::lcm<int64_t>(facts.groupSteps, 32)) == 0)
-      return Split{0, length / parts};
-  return std::nullopt;
-}
-
 } // namespace
 
 std::optional<Split> scheduleSplit(const Machine &machine, const SplitFacts &facts) {
-  if (facts.kind == SplitFacts::Kind::Weights)
-    return splitWeights(machine, facts);
   int64_t mostResults = kMostResults[static_cast<size_t>(facts.kind)];
   if (facts.results == 0 || facts.results > mostResults || llvm::is_contained(facts.lengths, 0))
     return std::nullopt;
@@ -81,6 +56,35 @@ std::optional<Split> scheduleSplit(const Machine &machine, const SplitFacts &fac
   auto terms = static_cast<double>(std::max(kPartTerms, kPartWork / facts.results));
   return Split{static_cast<size_t>(dynamic - facts.lengths.begin()),
                static_cast<int64_t>(std::ceil(terms * kAssumedSize / assumed))};
+}
+
+int64_t partsOfWeights(const Machine &machine, const ThinProduct &product) {
+  // More rows are cut into tiles themselves.
+  constexpr int64_t kMostRows = 12;
+  // Merging the parts takes a launch, which is as long as reading kMergeWeights on one core. That
+  // must be little beside the whole product, and less than the parts save on many cores.
+  constexpr int64_t kMergeWeights = 12000;
+  constexpr int64_t kFewestWeights = 40 * kMergeWeights;
+  // A part is long beside its start, and cuts no bundle.
+  constexpr int64_t kShortestPart = 256;
+  constexpr int64_t kStepMultiple = 32;
+
+  int64_t depth = product.groups * product.groupSteps;
+  int64_t weights = depth * product.columns;
+  if (machine.isGpu() || product.rows > kMostRows || weights < kFewestWeights)
+    return 1;
+
+  int64_t panels = llvm::divideCeilSigned(product.columns, product.panelColumns);
+  auto costOf = [&](int64_t parts) {
+    int64_t rounds = llvm::divideCeilSigned(panels * parts, machine.cores);
+    return weights / (panels * parts) * rounds + (parts > 1 ? kMergeWeights : 0);
+  };
+  int64_t best = 1;
+  for (int64_t parts = 2; parts <= depth / kShortestPart; ++parts)
+    if (panels * parts <= (kTilesPerCore + 1) * machine.cores && product.groups % parts == 0 &&
+        depth % (parts * kStepMultiple) == 0 && costOf(parts) < costOf(best))
+      best = parts;
+  return best;
 }
 
 } // namespace tegula

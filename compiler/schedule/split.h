@@ -7,15 +7,12 @@
 namespace tegula {
 
 struct SplitFacts {
-  enum class Kind : uint8_t { AlongRows, DownColumns, Product, Weights };
+  enum class Kind : uint8_t { AlongRows, DownColumns, Product };
 
   Kind kind = Kind::AlongRows;
   int64_t results = 1;
   /// Of each loop that is reduced.
   std::vector<StaticSize> lengths;
-  /// Of a product with weights: its columns, and the steps that share a scale.
-  int64_t columns = 1;
-  int64_t groupSteps = 1;
 };
 
 /// One of those loops is cut into as many whole parts as it holds, and a remainder.
@@ -28,5 +25,17 @@ struct Split {
 
 /// Nothing if the reduction is better left whole.
 std::optional<Split> scheduleSplit(const Machine &machine, const SplitFacts &facts);
+
+/// Of a product with packed weights, whose depth can be cut between any two of its `groups`.
+struct ThinProduct {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t groups = 1;
+  int64_t groupSteps = 1;
+  int64_t panelColumns = 1;
+};
+
+/// The equal parts to cut its depth into, or 1.
+int64_t partsOfWeights(const Machine &machine, const ThinProduct &product);
 
 } // namespace tegula

@@ -1,6 +1,7 @@
 #include "compiler/verify/examine.h"
 
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/index/views.h"
 #include "compiler/memory/prepare.h"
 #include "compiler/verify/lockstep.h"
 

@@ -33,6 +33,7 @@ VerifyOptions resuming(const VerifyOptions &options, StringRef form) {
   VerifyOptions resumed;
   resumed.output = "-";
   resumed.targets = options.targets;
+  resumed.allowTf32 = options.allowTf32;
   resumed.threadCount = options.threadCount;
   resumed.compileFrom = form;
   if (form == "imported" || form == options.compileFrom) {

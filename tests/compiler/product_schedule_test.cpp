@@ -128,14 +128,15 @@ TEST(ProductSchedule, HasTilesForManyCoresInBlocksForOne) {
 }
 
 TEST(ProductSchedule, ThinWeightsSplitTheirDepthBetweenGroups) {
-  auto partOf = [](int64_t depth, int64_t columns, int64_t group) {
-    SplitFacts facts{SplitFacts::Kind::Weights, columns, {depth}, columns, group};
-    return scheduleSplit(avx512(), facts).value_or(Split{0, depth}).partLength;
+  auto partsOf = [](int64_t rows, int64_t depth, int64_t columns, int64_t group = 1) {
+    return partsOfWeights(avx512(), {rows, columns, depth / group, group, 32});
   };
-  EXPECT_EQ(partOf(4096, 128, 1), 256);
-  EXPECT_EQ(partOf(3072, 128, 192), 384);
-  EXPECT_EQ(partOf(4096, 4096, 1), 4096);
-  EXPECT_EQ(partOf(512, 128, 1), 512);
+  EXPECT_EQ(partsOf(1, 4096, 128), 8);
+  EXPECT_EQ(partsOf(1, 3072, 768), 4);
+  EXPECT_EQ(partsOf(1, 3072, 768, /*group=*/1024), 1);
+  EXPECT_EQ(partsOf(1, 4096, 4096), 1);
+  EXPECT_EQ(partsOf(1, 512, 128), 1);
+  EXPECT_EQ(partsOf(128, 4096, 128), 1);
 }
 
 TEST(ProductSchedule, SmallWeightsLeaveEachCoreItsRows) {

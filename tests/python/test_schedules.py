@@ -114,7 +114,7 @@ def test_a_tiny_bfloat16_factor_slows_only_its_own_strip(tmp_path, rng):
 
 @pytest.mark.parametrize("group", [None, 32, 192])
 def test_thin_weights_split_their_depth_and_keep_their_bytes(tmp_path, rng, group):
-    depth, columns = 3072, 96
+    depth, columns = 6144, 96
     if group:
         codes = integers(rng, jnp.int4, (columns, depth // group, group))
         scales = floats(rng, columns, depth // group, 1, scale=0.002)
@@ -130,7 +130,9 @@ def test_thin_weights_split_their_depth_and_keep_their_bytes(tmp_path, rng, grou
 
     flags = (*module.input_flags(inputs), "--seconds=0.01", "--profile", "--json")
     kernels = json.loads(tegula("bench", module.path, *flags).stdout)["profile"]["kernels"]
-    assert min(row["tiles"] for row in kernels if row["name"].startswith("contraction")) >= 12
+    assert min(row["tiles"] for row in kernels if row["name"].startswith("contraction")) >= 24
+    if group:
+        assert "right=unscaled" in " ".join(schedules_of(module).values())
     function = json.loads(tegula("inspect", module.path, "--json").stdout)["functions"][0]
     assert function["weight_and_state_bytes"] <= 1.1 * depth * columns * (5 / 8 if group else 4)
 

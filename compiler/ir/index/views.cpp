@@ -1,5 +1,6 @@
 #include "compiler/ir/index/views.h"
 
+#include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
 
 using namespace mlir;
@@ -31,6 +32,12 @@ OpOperand *viewedOperand(Value tensor) {
 Value originOf(Value tensor) {
   while (OpOperand *viewed = tensor ? viewedOperand(tensor) : nullptr)
     tensor = viewed->get();
+  return tensor;
+}
+
+Value withoutReshapes(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
+    tensor = reshape.getSource();
   return tensor;
 }
 

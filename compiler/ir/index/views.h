@@ -20,5 +20,7 @@ mlir::OpOperand *viewedOperand(mlir::Value tensor);
 
 /// The tensor behind any number of views.
 mlir::Value originOf(mlir::Value tensor);
+/// The same for reshapes alone, which leave each element where it is in memory.
+mlir::Value withoutReshapes(mlir::Value tensor);
 
 } // namespace tegula

@@ -14,7 +14,7 @@ ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t>
                          Index leftRowStride)
     : emitter(emitter), product(std::move(whole)),
       sumType(getElementTypeOrSelf(product.generic.getResult(0))),
-      decoder(decoderOf(product.right.operand->get())), space_(emitter.space()) {
+      decoder(decoderOf(withoutReshapes(product.right.operand->get()))), space_(emitter.space()) {
   unsigned sumBits = sumType.getIntOrFloatBitWidth();
   facts = {.batch = product.batches.constant(),
            .rows = product.rows.constant(),
@@ -111,6 +111,13 @@ AccessFinder ProductPlan::accessesOf(const Contraction::Side &side, ArrayRef<Ind
   return finder;
 }
 
+Position ProductPlan::positionInDecoder(ArrayRef<Index> loops) const {
+  Value weights = product.right.operand->get();
+  Position position = operandPosition(space_, *product.right.operand, loops);
+  Value decoded = withoutReshapes(weights);
+  return decoded == weights ? position : reshapePosition(space_, position, weights, decoded);
+}
+
 /// The accesses of one side, in any batch, row and run.
 AccessFinder ProductPlan::probe(const Contraction::Side &side, Index column, Index step) const {
   Position any = space_.counters({product.batches, product.rows, runCount});
@@ -198,8 +205,8 @@ bool ProductPlan::hasSteadyScale() const {
   if (!decoder->scale || !isa<BlockArgument>(product.right.factor))
     return false;
   Position any = space_.counters({product.batches, product.columns, runCount, runLength});
-  Position position = operandPosition(space_, *product.right.operand,
-                                      loopsAt(any[0], space_.constant(0), any[1], any[2], any[3]));
+  Position position =
+      positionInDecoder(loopsAt(any[0], space_.constant(0), any[1], any[2], any[3]));
   return llvm::none_of(llvm::seq(position.size()), [&](size_t dimension) {
     return llvm::is_contained(decoder->encoding.groupDimensions, dimension) &&
            position[dimension].dependsOn(any[3]);

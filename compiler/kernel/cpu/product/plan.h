@@ -25,6 +25,7 @@ public:
 
   Position loopsAt(Index batch, Index row, Index column, Index run, Index step) const;
   AccessFinder accessesOf(const Contraction::Side &side, llvm::ArrayRef<Index> loops) const;
+  Position positionInDecoder(llvm::ArrayRef<Index> loops) const;
   Strides stridesOf(const Contraction::Side &side) const;
 
   Emitter &emitter;

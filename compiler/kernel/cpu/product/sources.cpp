@@ -1,7 +1,5 @@
 #include "compiler/kernel/cpu/product/sources.h"
 
-#include "compiler/ir/index/index_maps.h"
-
 using namespace mlir;
 
 namespace tegula::cpu {
@@ -147,8 +145,7 @@ public:
 private:
   Value decode(Value part, const Strip &strip, int64_t vector, Depth depth) {
     VectorBuilder::Scope masked(block_.builder, strip.maskOf(vector));
-    Position position =
-        operandPosition(block_.space, *block_.product.right.operand, loopsAt(strip, vector, depth));
+    Position position = block_.plan.positionInDecoder(loopsAt(strip, vector, depth));
     return block_.emitter.generator().bodyValue(decoder_.generic, position, part);
   }
 
