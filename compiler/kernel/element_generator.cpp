@@ -5,7 +5,6 @@
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/analysis/sums.h"
 #include "compiler/ir/dialect/constants.h"
-#include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/kernel/region_evaluator.h"

@@ -7,7 +7,6 @@
 #include "compiler/ir/index/views.h"
 #include "compiler/ir/verify/forms.h"
 #include "compiler/memory/liveness.h"
-#include "compiler/memory/prepare.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>

@@ -2,7 +2,6 @@
 
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/views.h"
-#include "compiler/memory/prepare.h"
 #include "compiler/verify/lockstep.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>

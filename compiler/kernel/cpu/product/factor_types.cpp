@@ -1,5 +1,4 @@
 // How narrow the factors of a product really are. They reach it widened to the type of its sums.
-#include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/kernel/cpu/product/plan.h"
 
