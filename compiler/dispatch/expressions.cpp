@@ -7,6 +7,7 @@
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -211,7 +212,8 @@ private:
     readExtracts(root, expression, false);
   }
 
-  /// Whether the other operands of the op of `use` could read its tensor, if they were inlined.
+  /// Whether the other operands of the op of `use` could read its tensor, or an earlier state of
+  /// that, if they were inlined.
   bool mayReadAgain(OpOperand &use) const {
     llvm::SetVector<Value> sources;
     for (OpOperand &other : use.getOwner()->getOpOperands())
@@ -219,7 +221,8 @@ private:
         sources.insert(other.get());
     for (size_t next = 0; next < sources.size() && !use.get().hasOneUse(); ++next) {
       Operation *op = sources[next].getDefiningOp();
-      if (sources[next] == use.get() || next > kMostOpsInKernel)
+      if (sources[next].getType() == withoutReshapes(use.get()).getType() ||
+          next > kMostOpsInKernel)
         return true;
       if (isInlinable(sources[next]) && hasIndexMaps(op) && !isReduction(op))
         forEachInput(op, [&](Value input) { sources.insert(input); });

@@ -115,9 +115,9 @@ void Prefetcher::requestStream(Index run, Index round) {
   Index laterRun = counter(plan.runCount, mod(floorDiv(later, rounds), plan.runCount));
   Index laterColumn =
       block_.columns.begin + strip_.first + floorDiv(later, rounds * plan.runCount) * width;
-  Index column = counter(ceilDiv(plan.product.columns, encoding.panelColumns),
-                         floorDiv(laterColumn, encoding.panelColumns)) *
-                 encoding.panelColumns;
+  Index firstPanels = max(floorDiv(plan.product.columns - width, encoding.panelColumns), 0) + 1;
+  Index column =
+      counter(firstPanels, floorDiv(laterColumn, encoding.panelColumns)) * encoding.panelColumns;
 
   SmallVector<Access> requested;
   auto isNew = [&](const Access &access) {
