@@ -15,8 +15,7 @@ from test_narrow_weights import floats, integers, widened
 
 def schedules_of(module):
     variant = json.loads(tegula("inspect", module.path, "--json").stdout)["variants"][0]
-    assert list(variant["schedules"]) == variant["kernels"]
-    return variant["schedules"]
+    return dict(zip(variant["kernels"], variant["schedules"], strict=True))
 
 
 def every_kind(x):
@@ -130,7 +129,8 @@ def test_thin_weights_split_their_depth_and_keep_their_bytes(tmp_path, rng, grou
 
     flags = (*module.input_flags(inputs), "--seconds=0.01", "--profile", "--json")
     kernels = json.loads(tegula("bench", module.path, *flags).stdout)["profile"]["kernels"]
-    assert min(row["tiles"] for row in kernels if row["name"].startswith("contraction")) >= 24
+    (thin,) = (row for row in kernels if row["tensors"].startswith(f"1x{depth}x"))
+    assert thin["tiles"] >= 24
     if group:
         assert "right=unscaled" in " ".join(schedules_of(module).values())
     function = json.loads(tegula("inspect", module.path, "--json").stdout)["functions"][0]

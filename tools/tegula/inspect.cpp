@@ -75,7 +75,7 @@ Json functionAsJson(const Module &module, size_t function, const MemorySummary &
 Json variantAsJson(const Module &module, const format::VariantT &variant, bool withPrograms) {
   Json json = {{"target", variant.target},     {"architecture", variant.architecture},
                {"features", variant.features}, {"code_bytes", module.codeOf(variant).size()},
-               {"kernels", Json::array()},     {"schedules", Json::object()},
+               {"kernels", Json::array()},     {"schedules", Json::array()},
                {"states", Json::array()}};
   for (const auto &parameter : variant.parameters)
     json["parameters"].push_back(
@@ -83,7 +83,7 @@ Json variantAsJson(const Module &module, const format::VariantT &variant, bool w
          {"type", toString(static_cast<ElementType>(parameter->element_type), parameter->shape)}});
   for (const auto &kernel : variant.kernels) {
     json["kernels"].push_back(kernel->name);
-    json["schedules"][kernel->name] = kernel->schedule;
+    json["schedules"].push_back(kernel->schedule);
   }
   for (const auto &state : variant.states)
     json["states"].push_back({{"name", state->name}, {"size_bytes", state->size_bytes}});
