@@ -20,6 +20,8 @@ constexpr int64_t kProductBlockTerms = 512;
 
 /// A launch with enough work has this many tiles for each core, so that all end at about one time.
 constexpr int64_t kTilesPerCore = 4;
+/// With this many, one more on some cores adds under a tenth to a launch.
+constexpr int64_t kMostTilesPerCore = 12;
 
 /// At least 1, so that it can be divided by.
 inline int64_t estimate(StaticSize size) {

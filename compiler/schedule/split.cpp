@@ -81,7 +81,7 @@ int64_t partsOfWeights(const Machine &machine, const ThinProduct &product) {
   };
   int64_t best = 1;
   for (int64_t parts = 2; parts <= depth / kShortestPart; ++parts)
-    if (panels * parts <= (kTilesPerCore + 1) * machine.cores && product.groups % parts == 0 &&
+    if (panels * parts <= kMostTilesPerCore * machine.cores && product.groups % parts == 0 &&
         depth % (parts * kStepMultiple) == 0 && costOf(parts) < costOf(best))
       best = parts;
   return best;

@@ -116,6 +116,7 @@ TEST(ProductSchedule, HasTilesForManyCoresInBlocksForOne) {
       EXPECT_GE(tilesOf(each, rows, depth, columns), 3 * each.cores) << rows << "x" << columns;
     EXPECT_EQ(tilesOf(each, 1, 768, 768), 768 / panelColumns(each, 4, 768));
     EXPECT_EQ(tilesOf(each, 1, 64, 64), 1);
+    EXPECT_GE(tilesOf(each, 1, 1024, 100000), 12 * each.cores);
 
     Machine single = each;
     single.cores = 1;

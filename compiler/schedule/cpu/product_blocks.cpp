@@ -119,12 +119,13 @@ void chooseTiles(const Machine &machine, const ProductFacts &facts, ProductSched
            static_cast<double>(sizeOrGuess(facts.runs) * sizeOrGuess(facts.runLength));
   };
 
-  // Columns are cut first, since then no two cores fetch the same weights.
+  // Columns are cut first, since then no two cores fetch the same weights. That costs so little
+  // that it goes further: the last round of tiles leaves cores idle for as long as one lasts.
   int64_t wanted = kTilesPerCore * machine.cores;
   int64_t strip = schedule.registers.columns();
   for (int64_t width = schedule.blockColumns - strip; width > 0; width -= strip)
-    if (tilesOf(schedule.tileColumns) < wanted && schedule.blockColumns % width == 0 &&
-        workOf(schedule.blockRows, width) >= kLeastTileWork)
+    if (tilesOf(schedule.tileColumns) < kMostTilesPerCore * machine.cores &&
+        schedule.blockColumns % width == 0 && workOf(schedule.blockRows, width) >= kLeastTileWork)
       schedule.tileColumns = width;
 
   // A wide strip of few rows falls apart into its panels.
