@@ -223,7 +223,8 @@ void splitWeightsOf(linalg::GenericOp generic, const Contraction &contraction,
                 .columns = extentOf(contraction.columns.loops),
                 .groups = extentOf(loop),
                 .groupSteps = extentOf(ArrayRef(contraction.depthLoops).drop_front()),
-                .panelColumns = decoder->encoding.panelColumns});
+                .panelColumns = decoder->encoding.panelColumns,
+                .codeBits = decoder->encoding.codeBits});
   if (parts == 1)
     return;
 

@@ -61,26 +61,28 @@ std::optional<Split> scheduleSplit(const Machine &machine, const SplitFacts &fac
 int64_t partsOfWeights(const Machine &machine, const ThinProduct &product) {
   // More rows are cut into tiles themselves.
   constexpr int64_t kMostRows = 12;
-  // Merging the parts takes a launch, which is as long as reading kMergeWeights on one core. That
+  // Merging the parts takes a launch, which is as long as reading kMergeBytes on one core. That
   // must be little beside the whole product, and less than the parts save on many cores.
-  constexpr int64_t kMergeWeights = 12000;
-  constexpr int64_t kFewestWeights = 40 * kMergeWeights;
-  // A part is long beside its start, and cuts no bundle.
-  constexpr int64_t kShortestPart = 256;
+  constexpr int64_t kMergeBytes = 48000;
+  constexpr int64_t kFewestBytes = 40 * kMergeBytes;
+  // A column of a part is long beside its start (chosen on gpt2-decode-int8), and cuts no bundle.
+  constexpr int64_t kShortestPartBytes = 1024;
   constexpr int64_t kStepMultiple = 32;
 
+  // Decoding a weight of under a byte takes about as long as reading one of a byte.
   int64_t depth = product.groups * product.groupSteps;
-  int64_t weights = depth * product.columns;
-  if (machine.isGpu() || product.rows > kMostRows || weights < kFewestWeights)
+  int64_t columnBytes = depth * llvm::divideCeilSigned(product.codeBits, 8);
+  int64_t bytes = columnBytes * product.columns;
+  if (machine.isGpu() || product.rows > kMostRows || bytes < kFewestBytes)
     return 1;
 
   int64_t panels = llvm::divideCeilSigned(product.columns, product.panelColumns);
   auto costOf = [&](int64_t parts) {
     int64_t rounds = llvm::divideCeilSigned(panels * parts, machine.cores);
-    return weights / (panels * parts) * rounds + (parts > 1 ? kMergeWeights : 0);
+    return bytes / (panels * parts) * rounds + (parts > 1 ? kMergeBytes : 0);
   };
   int64_t best = 1;
-  for (int64_t parts = 2; parts <= depth / kShortestPart; ++parts)
+  for (int64_t parts = 2; parts <= columnBytes / kShortestPartBytes; ++parts)
     if (panels * parts <= kMostTilesPerCore * machine.cores && product.groups % parts == 0 &&
         depth % (parts * kStepMultiple) == 0 && costOf(parts) < costOf(best))
       best = parts;

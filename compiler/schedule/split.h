@@ -33,6 +33,7 @@ struct ThinProduct {
   int64_t groups = 1;
   int64_t groupSteps = 1;
   int64_t panelColumns = 1;
+  int64_t codeBits = 32;
 };
 
 /// The equal parts to cut its depth into, or 1.

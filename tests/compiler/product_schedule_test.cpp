@@ -137,6 +137,8 @@ TEST(ProductSchedule, ThinWeightsSplitTheirDepthBetweenGroups) {
   EXPECT_EQ(partsOf(1, 3072, 768, /*group=*/1024), 1);
   EXPECT_EQ(partsOf(1, 4096, 4096), 1);
   EXPECT_EQ(partsOf(1, 512, 128), 1);
+  EXPECT_EQ(partsOfWeights(avx512(), {1, 768, 3072, 1, 32, /*codeBits=*/8}), 1);
+  EXPECT_EQ(partsOfWeights(avx512(), {1, 512, 8192, 1, 32, /*codeBits=*/8}), 2);
   EXPECT_EQ(partsOf(128, 4096, 128), 1);
 }
 

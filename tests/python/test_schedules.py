@@ -113,11 +113,11 @@ def test_a_tiny_bfloat16_factor_slows_only_its_own_strip(tmp_path, rng):
 
 @pytest.mark.parametrize("group", [None, 32, 192])
 def test_thin_weights_split_their_depth_and_keep_their_bytes(tmp_path, rng, group):
-    depth, columns = 6144, 96
+    depth, columns = 24576, 96
     if group:
         codes = integers(rng, jnp.int4, (columns, depth // group, group))
-        scales = floats(rng, columns, depth // group, 1, scale=0.002)
-    matrix = floats(rng, depth, columns, scale=0.02)
+        scales = floats(rng, columns, depth // group, 1, scale=0.001)
+    matrix = floats(rng, depth, columns, scale=0.01)
 
     def product(x):
         return x @ ((widened(codes) * scales).reshape(columns, depth).T if group else matrix)

@@ -86,11 +86,16 @@ Status CpuLauncher::launch(const Launch &launch) {
       return status.at("the scratch of " + place());
 
   // Few workers get the tiles in whole grains. Many need them one by one, to have enough.
-  uint32_t grain = std::max<uint32_t>(code_.variant().kernels[launch.kernel]->tile_grain, 1);
-  int64_t grains = launch.tileCount / grain;
-  auto workers = static_cast<int64_t>(scratch_.size());
-  if (grains < workers || (grains < kGrainsForEachWorker * workers && grains % workers != 0))
-    grain = 1;
+  uint32_t grain = 1;
+  int64_t grains = launch.tileCount;
+  if (auto workers = static_cast<int64_t>(scratch_.size()); launch.tileCount > workers) {
+    uint32_t wanted = std::max<uint32_t>(code_.variant().kernels[launch.kernel]->tile_grain, 1);
+    int64_t whole = launch.tileCount / wanted;
+    if (whole >= kGrainsForEachWorker * workers || (whole > 0 && whole % workers == 0)) {
+      grain = wanted;
+      grains = (launch.tileCount - 1) / grain + 1;
+    }
+  }
 
   static Interruption never;
   std::atomic<int32_t> failure = 0;
@@ -98,8 +103,7 @@ Status CpuLauncher::launch(const Launch &launch) {
                   grain,           launch.arguments,
                   scratch_.data(), launch.interruption ? *launch.interruption : never,
                   failure,         launch.tileCount};
-  team_.run(launch.tileCount > 0 ? (launch.tileCount - 1) / grain + 1 : 0, call,
-            launch.interruption);
+  team_.run(grains, call, launch.interruption);
 
   if (failure != 0)
     return internalError(place(), " failed with status ", failure.load());
