@@ -4,8 +4,8 @@
 
 Each launch is timed on one thread. On W workers, one of T equal tiles is taken to last
 ceil(T / W) / T of that time, and what is outside kernels to last as long as before. So this shows
-whether the schedules have enough tiles. It leaves out memory bandwidth, the hand-off to the workers,
-and that a tile alone is slower than its share of a block.
+whether the schedules have enough tiles. It leaves out memory bandwidth, the hand-off to the
+workers, and that a tile alone is slower than its share of a block.
 """
 
 import argparse
