@@ -14,16 +14,20 @@ tegula_compiler_library(onnx_lowering
   SOURCES
     element_types.cpp
     lowering/attention.cpp
+    lowering/block_quantization.cpp
     lowering/casts.cpp
     lowering/control_flow.cpp
     lowering/convolution.cpp
     lowering/elementwise.cpp
     lowering/indexing.cpp
     lowering/microsoft.cpp
+    lowering/microsoft_attention.cpp
     lowering/node.cpp
     lowering/normalization.cpp
     lowering/products.cpp
+    lowering/qlinear.cpp
     lowering/quantization.cpp
+    lowering/quantized_arithmetic.cpp
     lowering/recurrent.cpp
     lowering/reductions.cpp
     lowering/resize.cpp

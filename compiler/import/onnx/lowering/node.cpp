@@ -29,7 +29,7 @@ constexpr Letter kLetters[] = {
 
 Node::Node(Translator &translator, const Rule &rule, Operation *op, Tensors inputs)
     : builder(translator.builder()), rule(rule), inputs(std::move(inputs)), translator_(translator),
-      op_(op) {}
+      op_(op), attributes_(op->getAttrDictionary()) {}
 
 Tensors Node::lower() {
   checkInputs();
@@ -37,10 +37,28 @@ Tensors Node::lower() {
     return {};
   Tensors outputs = rule.lower(*this);
   get(kOpsetAttr);
-  for (NamedAttribute attribute : op_->getAttrs())
+  for (NamedAttribute attribute : attributes_)
     require(asked_.contains(attribute.getName().data()),
             "the attribute '" + attribute.getName().strref() + "' is not supported");
   return outputs;
+}
+
+Tensors Node::lowerAs(StringRef name, Tensors arguments) {
+  Node inner(translator_, *findRule(name), op_, std::move(arguments));
+  inner.attributes_ = attributes_;
+  inner.checkInputs();
+  if (hasFailed())
+    return {};
+  Tensors outputs = inner.rule.lower(inner);
+  asked_.insert_range(inner.asked_);
+  return hasFailed() ? Tensors() : outputs;
+}
+
+Tensors Node::lowerAs(StringRef name, Tensors arguments, ArrayRef<NamedAttribute> attributes) {
+  Node inner(translator_, *findRule(name), op_, std::move(arguments));
+  inner.attributes_ = builder.getDictionaryAttr(attributes);
+  Tensors outputs = inner.lower();
+  return hasFailed() ? Tensors() : outputs;
 }
 
 void Node::checkInputs() {
@@ -84,7 +102,7 @@ void Node::checkInput(size_t number, StringRef token, Type &shared) {
 }
 
 int64_t Node::opset() const {
-  auto version = op_->getAttrOfType<IntegerAttr>(kOpsetAttr);
+  auto version = attributes_.getAs<IntegerAttr>(kOpsetAttr);
   return version ? version.getValue().getSExtValue() : kNewestOpset;
 }
 
@@ -140,7 +158,7 @@ Sizes Node::integersIn(size_t input, StringRef attribute) {
 
 Attribute Node::get(StringRef name) {
   asked_.insert(builder.getStringAttr(name).data());
-  return op_->getAttr(name);
+  return attributes_.get(name);
 }
 
 template <typename Kind>

@@ -44,6 +44,12 @@ public:
 
   /// Checks the inputs, applies the rule and checks that it knew every attribute.
   Tensors lower();
+  /// For an operator that has another inside: applies the rule of that name to `arguments`, with
+  /// this node's attributes. Gives nothing after a failure.
+  Tensors lowerAs(llvm::StringRef name, Tensors arguments);
+  /// The same with the given attributes instead.
+  Tensors lowerAs(llvm::StringRef name, Tensors arguments,
+                  llvm::ArrayRef<mlir::NamedAttribute> attributes);
 
   bool require(bool condition, const llvm::Twine &message) const {
     return builder.require(condition, message);
@@ -106,6 +112,7 @@ private:
 
   Translator &translator_;
   mlir::Operation *op_;
+  mlir::DictionaryAttr attributes_;
   Tensor absent_;
   llvm::SmallPtrSet<const char *, 8> asked_;
 };
@@ -114,14 +121,17 @@ using Rules = std::initializer_list<Rule>;
 
 // The families, each in the file of its name.
 extern const Rules kAttentionRules;
+extern const Rules kBlockQuantizationRules;
 extern const Rules kCastRules;
 extern const Rules kControlFlowRules;
 extern const Rules kConvolutionRules;
 extern const Rules kElementwiseRules;
 extern const Rules kIndexingRules;
+extern const Rules kMicrosoftAttentionRules;
 extern const Rules kMicrosoftRules;
 extern const Rules kNormalizationRules;
 extern const Rules kProductRules;
+extern const Rules kQLinearRules;
 extern const Rules kQuantizationRules;
 extern const Rules kRecurrentRules;
 extern const Rules kReductionRules;
@@ -131,5 +141,8 @@ extern const Rules kSelectionRules;
 extern const Rules kShapeRules;
 extern const Rules kSignalRules;
 extern const Rules kSlicingRules;
+
+/// Null if no operator has that name.
+const Rule *findRule(llvm::StringRef name);
 
 } // namespace tegula::onnx

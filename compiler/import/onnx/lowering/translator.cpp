@@ -17,19 +17,8 @@ namespace {
 /// A loop's body may be translated twice, so nested loops multiply the work.
 constexpr int64_t kMostNodes = 2'000'000;
 
-const Rule *findRule(Operation *op) {
-  static const llvm::StringMap<const Rule *> kRules = [] {
-    llvm::StringMap<const Rule *> rules;
-    for (Rules family :
-         {kAttentionRules, kCastRules, kControlFlowRules, kConvolutionRules, kElementwiseRules,
-          kIndexingRules, kMicrosoftRules, kNormalizationRules, kProductRules, kQuantizationRules,
-          kRecurrentRules, kReductionRules, kResizeRules, kSamplingRules, kSelectionRules,
-          kShapeRules, kSignalRules, kSlicingRules})
-      for (const Rule &rule : family)
-        rules[(kOpPrefix + rule.name).str()] = &rule;
-    return rules;
-  }();
-  return kRules.lookup(op->getName().getStringRef());
+const Rule *ruleOf(Operation *op) {
+  return findRule(op->getName().getStringRef().drop_front(kOpPrefix.size()));
 }
 
 bool isNode(Operation *op) {
@@ -39,7 +28,7 @@ bool isNode(Operation *op) {
 
 std::string unsupportedName(Operation *op) {
   StringRef name = op->getName().getStringRef();
-  return isNode(op) && !findRule(op) ? "op " + name.drop_front(kOpPrefix.size()).str() : "";
+  return isNode(op) && !ruleOf(op) ? "op " + name.drop_front(kOpPrefix.size()).str() : "";
 }
 
 bool requireCanExist(GraphBuilder &builder, Type type) {
@@ -64,6 +53,23 @@ bool isPlaceholder(StringRef name) {
 }
 
 } // namespace
+
+const Rule *findRule(StringRef name) {
+  static const llvm::StringMap<const Rule *> kRules = [] {
+    llvm::StringMap<const Rule *> rules;
+    for (Rules family :
+         {kAttentionRules,    kBlockQuantizationRules, kCastRules,      kControlFlowRules,
+          kConvolutionRules,  kElementwiseRules,       kIndexingRules,  kMicrosoftAttentionRules,
+          kMicrosoftRules,    kNormalizationRules,     kProductRules,   kQLinearRules,
+          kQuantizationRules, kRecurrentRules,         kReductionRules, kResizeRules,
+          kSamplingRules,     kSelectionRules,         kShapeRules,     kSignalRules,
+          kSlicingRules})
+      for (const Rule &rule : family)
+        rules[rule.name] = &rule;
+    return rules;
+  }();
+  return kRules.lookup(name);
+}
 
 LogicalResult Translator::translate(func::FuncOp function, ArrayAttr dimensionNames) {
   Region body;
@@ -167,7 +173,7 @@ void Translator::translateOp(Operation *op) {
   if (!isNode(op))
     return;
 
-  const Rule &rule = *findRule(op);
+  const Rule &rule = *ruleOf(op);
   builder_.setLoc(op->getLoc());
   builder_.setSubject(rule.name);
   builder_.require(++nodeCount_ <= kMostNodes, "the model's loops are nested too deeply");
