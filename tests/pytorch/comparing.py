@@ -46,3 +46,8 @@ def check(model, *calls, tolerance=1e-4, **options):
         with torch.no_grad():
             assert_close(actual, model(*args, **kwargs), tolerance)
     return compiled
+
+
+def bits_a_weight(compiled, count=2**20):
+    """Of all that a module holds for a model with that many weights."""
+    return 8 * compiled.inspect()["functions"][0]["weight_and_state_bytes"] / count

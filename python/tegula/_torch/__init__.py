@@ -2,11 +2,14 @@
 
 calls, tracing  a module and an example call, through torch.export, to an ExportedProgram
                 (corrected by slices, fidelity and view_writes; checked by attributes and layouts)
+subclasses      weights that wrap others, as torchao's do, are traced as their parts
+quantized/      quantized tensors and modules are traced as arithmetic on plain tensors
 decompositions  PyTorch removes mutation, and rewrites the ops that have no rule, with corrections
 cases           the traces that sizes of 0 and 1 need, each one of `paths`
                 (found by questions, rehearsal, guards and shape_checks)
 exported        the same for an ExportedProgram of the user's
 assembly        the `function` around the paths, with its weights and state, after `merging`
+                (integer weights get the width that their `codes` need)
 translation     one graph, with the checks of its sizes
 graph, rules/   each node to ops, which are built with builder, arrange and combine
 backend         the same from `translation` on, for the graphs of torch.compile
@@ -18,19 +21,21 @@ import torch
 
 from tegula._errors import InputError
 from tegula._program import Example, Program
-from tegula._torch import exported, layouts
+from tegula._torch import exported, layouts, subclasses
 from tegula._torch.assembly import assemble
 from tegula._torch.calls import call_of
 from tegula._torch.cases import Explorer
 from tegula._torch.paths import Path
+from tegula._torch.quantized.packed import unpacked
 from tegula._torch.tracing import Tracer
 
 
 def _export_module(module: torch.nn.Module, example: Example) -> Program:
     call = call_of(module, example)
-    tracer = Tracer(module, call)
-    explorer = Explorer(tracer)
-    cases = explorer.cases()
+    with unpacked(module), subclasses.unwrapped(module) as wrappers:
+        tracer = Tracer(module, call, wrappers)
+        explorer = Explorer(tracer)
+        cases = explorer.cases()
 
     # A model that asks for the strides reads the same elements whatever they are.
     paths = [path for _, path in cases if isinstance(path, Path) and not tracer.has_read_strides]

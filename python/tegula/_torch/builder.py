@@ -59,7 +59,9 @@ class Tensor:
             return self.differs(0)
         if dtype == torch.uint8 and self.dtype.is_floating_point:
             return self.to(torch.int64).to(dtype)  # So that it wraps, and does not saturate.
-        return self.apply("convert", dtype)
+        converted = self.apply("convert", dtype)
+        self.builder.converted_from[converted.name] = self
+        return converted
 
     def broadcast(self, shape: Sequence[Size], dimensions: Sequence[int] | None = None) -> Tensor:
         """`dimensions` says where this tensor's own go. By default they are the last."""
@@ -176,6 +178,9 @@ class Builder:
         self.subject = ""  # Opens the message of each check.
         # Under what condition the ops run. A check that is plainly false would fail to compile.
         self.premise: Tensor | None = None
+        # By a tensor's name: its elements if it is a weight, and its operand if it is a conversion.
+        self.data: dict[str, torch.Tensor] = {}
+        self.converted_from: dict[str, Tensor] = {}
         self._numbers = itertools.count()
         self._written: dict[str, list[Tensor]] = {}
 
@@ -260,7 +265,9 @@ class Builder:
         return self.op("constant", [], ((), dtype), value=value)
 
     def constant(self, data: torch.Tensor) -> Tensor:
-        return self.op("constant", [], (data.shape, data.dtype), value=spelling.dense(data))
+        tensor = self.op("constant", [], (data.shape, data.dtype), value=spelling.dense(data))
+        self.data[tensor.name] = data
+        return tensor
 
     def full(self, shape: Sequence[Size], value: Operand, dtype: torch.dtype) -> Tensor:
         return self.tensor(value, dtype).broadcast(shape)

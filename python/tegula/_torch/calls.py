@@ -42,6 +42,11 @@ class Argument:
         example, shape = self.example, [sizes.get(size, size) for size in self.shape]
         if example.layout != torch.strided:
             raise InputError(f"{self.name}: sparse tensors are not supported")
+        if example.is_quantized:
+            raise InputError(
+                f"{self.name}: an argument cannot be a quantized tensor; let the model quantize "
+                "it, as a QuantStub does"
+            )
         if not keeps_layout:
             return example.new_empty(shape)
         if self.dimensions:

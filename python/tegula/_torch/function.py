@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tegula._arrays import as_numpy
 from tegula._errors import InputError
-from tegula._torch import spelling
+from tegula._torch import codes, spelling
 from tegula._torch.builder import Builder, Tensor
 from tegula._torch.spelling import quoted
 
@@ -19,8 +19,8 @@ def identity_of(data: torch.Tensor) -> Hashable:
 
 
 def require_plain(name: str, data: torch.Tensor) -> None:
-    if data.layout != torch.strided or data.is_nested or data.is_quantized:
-        raise InputError(f"{name}: sparse, nested and quantized tensors are not supported")
+    if data.layout != torch.strided or data.is_nested:
+        raise InputError(f"{name}: sparse and nested tensors are not supported")
     if data.dtype not in spelling.ELEMENT_TYPES:
         raise InputError(f"{name}: the element type {data.dtype} is not supported")
 
@@ -49,13 +49,14 @@ class Function:
             return self._held[identity_of(data)]
 
         # The compiler folds single numbers, and safetensors has no complex128.
-        if data.numel() <= 1 or data.dtype == torch.complex128:
+        if data.numel() <= 1 or data.dtype == torch.complex128 or codes.are_all_equal(data):
             tensor = self.builder.constant(data)
         else:
             while name in self.weights:  # Each graph numbers the constants that it makes anew.
                 name += "_"
-            tensor = self.argument(name, data.shape, data.dtype)
+            tensor = codes.narrowed(self.argument(name, data.shape, data.dtype), data)
             self.weights[name] = as_numpy(data)
+        self.builder.data[tensor.name] = data
         self._held[identity_of(data)] = tensor
         return tensor
 

@@ -32,6 +32,8 @@ ELEMENT_TYPES = {
     torch.complex64: "complex<f32>",
     torch.complex128: "complex<f64>",
 }
+# PyTorch names these but cannot compute with them, so they occur only inside a program.
+_SUB_BYTE_TYPES = {torch.int2: "i2", torch.uint2: "ui2", torch.int4: "i4", torch.uint4: "ui4"}
 
 
 class UnsupportedError(Exception):
@@ -43,10 +45,11 @@ def is_static(sizes: Iterable[Size]) -> bool:
 
 
 def tensor_type(shape: Sequence[Size], dtype: torch.dtype) -> str:
-    if dtype not in ELEMENT_TYPES:
+    element = ELEMENT_TYPES.get(dtype) or _SUB_BYTE_TYPES.get(dtype)
+    if element is None:
         raise UnsupportedError(f"the element type {dtype} is not supported")
     sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in shape)
-    return f"tensor<{sizes}{ELEMENT_TYPES[dtype]}>"
+    return f"tensor<{sizes}{element}>"
 
 
 def literal(number: Number, dtype: torch.dtype) -> str:

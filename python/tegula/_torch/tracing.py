@@ -13,14 +13,16 @@ from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_p
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from tegula._errors import Error, InputError
-from tegula._torch import attributes, decompositions, trees
+from tegula._torch import attributes, decompositions, subclasses, trees
 from tegula._torch.calls import Call
 from tegula._torch.fidelity import as_eager, kept_whole
 from tegula._torch.graph import has_rules
+from tegula._torch.quantized.tensors import QuantizedAsCodes
 from tegula._torch.questions import Name, Questions, Sizes
 from tegula._torch.recurrent_layers import KeepRecurrentLayers
 from tegula._torch.rehearsal import Recording, excuse_idle_questions
 from tegula._torch.slices import exact_slices
+from tegula._torch.subclasses import Wrapper
 from tegula._trees import Constant, Tree
 
 # The wrapper's name for the module, which so starts the path of each weight and submodule.
@@ -83,7 +85,10 @@ def with_rules_only(program: Any) -> Any:
     """An ExportedProgram with no mutation, and each op that has no rule decomposed if it can be."""
     # Only that tracing leads an `as_strided` of a view to the tensor that is viewed.
     reads_memory = program.graph.find_nodes(op="call_function", target=aten.as_strided.default)
-    return program if has_rules(program.graph_module) and not reads_memory else retraced(program)
+    # It also shows what an op does with a weight that wraps other tensors.
+    has_wrappers = any(map(subclasses.is_wrapper, program.state_dict.values()))
+    is_ready = has_rules(program.graph_module) and not reads_memory and not has_wrappers
+    return program if is_ready else retraced(program)
 
 
 def without_guards(program: Any) -> Any:
@@ -164,8 +169,11 @@ class _Run:
 
 
 class Tracer:
-    def __init__(self, module: torch.nn.Module, call: Call) -> None:
-        self.module, self.call = module, call
+    def __init__(
+        self, module: torch.nn.Module, call: Call, wrappers: Sequence[Wrapper] = ()
+    ) -> None:
+        """`wrappers` are the weights that `subclasses.unwrapped` has taken out of the module."""
+        self.module, self.call, self._wrappers = module, call, wrappers
         self.keeps_layouts = False  # Whether the stand-ins have the example's strides.
         self.has_read_strides = False  # Whether the model has.
         self._is_free_of_memory = False
@@ -211,8 +219,15 @@ class Tracer:
             self._constrain(tensors, questions)
             # With a size of 1, `torch.cond` fails on the strides of sizes that it has made dynamic.
             options = {"assume_static_by_default": True} if request.fixed else {}
-            with KeepRecurrentLayers(), torch._dynamo.config.patch(options):
-                return run(module, tensors)
+            with (
+                subclasses.rebuilt(self._wrappers),
+                KeepRecurrentLayers(),
+                QuantizedAsCodes() as quantized,
+                torch._dynamo.config.patch(options),
+            ):
+                results = run(module, tensors)
+            quantized.require_none(results)
+            return results
 
         arguments, hints = self.call.arguments, torch.export.Dim
         hint = hints.DYNAMIC if request.must_stay_dynamic else hints.AUTO

@@ -11,6 +11,8 @@ from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rul
     linear_algebra,
     normalization,
     products,
+    quantization,
+    quantized_products,
     recurrent,
     reductions,
     resampling,
