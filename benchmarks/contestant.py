@@ -29,6 +29,9 @@ MAX_WARM_UP_SECONDS = 0.05
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
+# Takes the results and those expected. Returns their error, or raises if it is too large.
+Judge = Callable[[Sequence[Any], list[NDArray[Any]]], float]
+
 
 def largest_error(results: Sequence[Any], expected: list[NDArray[Any]]) -> float:
     """As a share of the largest expected value of the same result. Raises if it is too large."""
@@ -79,7 +82,13 @@ class Contestant(Child):
     """Starts loading at once. Call check(), then take_turn() any number of times."""
 
     def __init__(
-        self, engine: Engine, export: Export, setting: str, folder: Path, cpus: list[int]
+        self,
+        engine: Engine,
+        export: Export,
+        setting: str,
+        folder: Path,
+        cpus: list[int],
+        judge: Judge = largest_error,
     ) -> None:
         def serve(connection: Connection) -> None:
             gc.disable()  # A collection of all that PyTorch imports would spoil a sample.
@@ -88,7 +97,7 @@ class Contestant(Child):
             keep_freed_memory()
             returned = loaded.call()
             peak_bytes = peak_resident_bytes(os.getpid()) - baseline_bytes
-            error = largest_error(loaded.read(returned), export.arrays("expected"))
+            error = judge(loaded.read(returned), export.arrays("expected"))
             del returned
 
             connection.send(Check(error, peak_bytes))

@@ -18,10 +18,17 @@ def mib(size_bytes: float) -> str:
     return f"{size_bytes / 2**20:,.1f} MiB"
 
 
-def run_probe(name: str, cpus: list[int]) -> float:
-    """Runs `fma-peak` (GFLOP/s) or `read-bandwidth` (GB/s) on some CPUs."""
+def run_probe(name: str, cpus: list[int], *arguments: str) -> float:
+    """Runs `fma-peak` or `dot-peak` (G operations/s) or `read-bandwidth` (GB/s) on some CPUs."""
     command = ["taskset", "--cpu-list", ",".join(map(str, cpus)), str(BIN / name)]
-    return float(subprocess.check_output(command))
+    return float(subprocess.check_output([*command, *arguments]))
+
+
+def cpu_features() -> set[str]:
+    """As Linux names them."""
+    information = Path("/proc/cpuinfo").read_text()
+    listed = re.search(r"^(?:flags|Features)\s*:(.*)$", information, re.MULTILINE)
+    return set(listed[1].split()) if listed else set()
 
 
 @dataclass

@@ -15,8 +15,9 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from benchmarks.contestant import Contestant
+from benchmarks.contestant import Contestant, Judge, largest_error
 from benchmarks.engines import find_engine
+from benchmarks.engines.engine import Engine
 from benchmarks.export import Export
 from benchmarks.measure import Cost
 from benchmarks.process import ChildError, run_in_child
@@ -39,9 +40,16 @@ def time_turn(contestant: Contestant) -> float:
 
 
 class Tuning:
-    def __init__(self, engine_name: str, export: Export) -> None:
-        self.engine_name = engine_name
-        self.engine, self.export = find_engine(engine_name), export
+    def __init__(
+        self,
+        engine_name: str,
+        export: Export,
+        engine: Engine | None = None,
+        judge: Judge = largest_error,
+    ) -> None:
+        """Without an `engine`, it is the one that is listed under that name."""
+        self.engine_name, self._judge = engine_name, judge
+        self.engine, self.export = engine or find_engine(engine_name), export
         self.trials: list[Trial] = []
         self._folder = export.folder / engine_name
         self._record = self._folder / "trials.json"
@@ -60,7 +68,8 @@ class Tuning:
         return min(trials, key=lambda trial: (bool(trial.failure), trial.call_seconds))
 
     def start(self, trial: Trial, cpus: list[int]) -> Contestant:
-        return Contestant(self.engine, self.export, trial.setting, self.folder_of(trial), cpus)
+        folder = self.folder_of(trial)
+        return Contestant(self.engine, self.export, trial.setting, folder, cpus, self._judge)
 
     def folder_of(self, trial: Trial) -> Path:
         return self._folder / str(self.trials.index(trial))

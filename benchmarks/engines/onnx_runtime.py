@@ -77,6 +77,17 @@ def open_session(path: Path) -> Any:
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
+def bind_session(session: Any, inputs: dict[str, Any]) -> Loaded:
+    """With its inputs and outputs bound, a call allocates and converts nothing."""
+    binding = session.io_binding()
+    outputs = session.run(None, inputs)
+    for name, array in inputs.items():
+        binding.bind_cpu_input(name, array)
+    for output, array in zip(session.get_outputs(), outputs, strict=True):
+        binding.bind_output(output.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+    return Loaded(lambda: session.run_with_iobinding(binding), lambda _: outputs)
+
+
 class OnnxRuntime(Engine):
     def version(self) -> str:
         return str(onnxruntime.__version__)
@@ -108,14 +119,4 @@ class OnnxRuntime(Engine):
         return cost
 
     def load(self, export: Export, setting: str, folder: Path) -> Loaded:
-        session = open_session(folder / MODEL)
-
-        # With its inputs and outputs bound, a call allocates and converts nothing.
-        binding = session.io_binding()
-        inputs = dict(np.load(folder / INPUTS))
-        outputs = session.run(None, inputs)
-        for name, array in inputs.items():
-            binding.bind_cpu_input(name, array)
-        for output, array in zip(session.get_outputs(), outputs, strict=True):
-            binding.bind_output(output.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-        return Loaded(lambda: session.run_with_iobinding(binding), lambda _: outputs)
+        return bind_session(open_session(folder / MODEL), dict(np.load(folder / INPUTS)))
