@@ -2,7 +2,13 @@ find_package(Threads REQUIRED)
 
 add_executable(fma-peak fma_peak.cpp)
 add_executable(read-bandwidth read_bandwidth.cpp)
-foreach(probe fma-peak read-bandwidth)
+set(probes fma-peak read-bandwidth)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  add_executable(dot-peak dot_peak.cpp)
+  list(APPEND probes dot-peak)
+endif()
+
+foreach(probe IN LISTS probes)
   target_link_libraries(${probe} PRIVATE Threads::Threads)
   # Built for this very CPU, because they measure it.
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
