@@ -7,7 +7,7 @@ FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
 .PHONY: test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
-.PHONY: test-pytorch check-models check-onnx check-same
+.PHONY: test-pytorch check-models check-onnx check-same bench-published
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -77,6 +77,9 @@ check-models: all build/peers/installed
 
 bench: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.run $(BENCH_FLAGS)
+
+bench-published: all build/peers/installed
+	$(PEERS_PYTHON) -m benchmarks.published $(BENCH_FLAGS)
 
 check-gpu-models: all .venv/installed
 	PYTHONPATH=.:tests/python $(PYTHON) tests/python/gpu_models.py

@@ -1,0 +1,1 @@
+"""The engines, as they run a published model. Each is made for one Contender."""
