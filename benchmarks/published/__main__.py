@@ -59,18 +59,20 @@ def parse_options() -> argparse.Namespace:
 
 
 def choose_contenders(options: argparse.Namespace) -> tuple[list[Contender], list[str]]:
-    """Also returns why any that were asked for are left out."""
+    """Also returns notes for the report, such as why some that were asked for are left out."""
     precisions = [x for x in PRECISIONS if x in options.precisions]
     engines = [x for x in ENGINES if x in options.engines]
-    reasons = []
+    notes = []
     if "bf16" in precisions and not has_bf16(options.target):
         precisions.remove("bf16")
-        reasons.append("bf16 is left out: the target has no instructions for it.")
+        notes.append("bf16 is left out: the target has no instructions for it.")
     if options.target == AVX2:
         for engine in [x for x in engines if not ENGINES[x].can_be_held_to_avx2]:
             engines.remove(engine)
-            reasons.append(f"{ENGINES[engine].title} is left out: no switch holds it to AVX2.")
-    return list_contenders(engines, precisions, options.target), reasons
+            notes.append(f"{ENGINES[engine].title} is left out: no switch holds it to AVX2.")
+        if "openvino" in engines:
+            notes.append("OpenVINO gives some f32 matmuls to MLAS, which no switch holds to AVX2.")
+    return list_contenders(engines, precisions, options.target), notes
 
 
 def export_model(export: Export) -> None:
@@ -111,11 +113,11 @@ def main() -> int:
     if options.target == AVX2:
         os.environ.update(AVX2_SWITCHES)
 
-    contenders, omissions = choose_contenders(options)
+    contenders, notes = choose_contenders(options)
     precisions = {x.precision for x in contenders} & set(options.precisions)
     models = [model for model in options.models if precisions & set(MODELS[model].precisions)]
     if not models:
-        sys.exit("\n".join([*omissions, "None of these engines and models has such a precision."]))
+        sys.exit("\n".join([*notes, "None of these engines and models has such a precision."]))
 
     versions = {x.engine: x.make_engine().version() for x in contenders}
     tunings = {model: prepare(model, contenders, options) for model in models}
@@ -126,7 +128,7 @@ def main() -> int:
     for model in tunings:
         benchmark(tunings[model], run, options)
         save_runs([run], options.output or options.cache / "results.json")
-    print(describe_run(run, contenders), *omissions, sep="\n\n")
+    print(describe_run(run, contenders), *notes, sep="\n\n")
 
     ours = {x.name for x in contenders if not x.listing.is_peer}
     return 1 if any(x.failure and x.engine in ours for x in run.measurements) else 0

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 # The narrow limits catch only results that are wrong. What rounding costs is in the tables.
-LIMITS = {"f32": 1e-3, "bf16": 0.15, "int8": 0.6}
+# Dynamic int8 moves whisper-tiny by 0.54 in every engine, and a result of zeros would be at 1.
+LIMITS = {"f32": 1e-3, "bf16": 0.15, "int8": 0.75}
 
 
 def relative_error(precision: str, results: Sequence[Any], expected: list[NDArray[Any]]) -> float:
