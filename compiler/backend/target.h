@@ -16,7 +16,7 @@ struct Target : Machine {
   std::string cpu;
 
   /// The flags that ask for this target.
-  std::string flags() const { return "--target=" + name + (allowsTf32 ? " --allow-tf32" : ""); }
+  std::string flags() const { return "--target=" + name + precision.flags(); }
 };
 
 } // namespace tegula

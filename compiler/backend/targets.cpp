@@ -84,13 +84,13 @@ LogicalResult checkInstructions(ModuleOp module, const Target &target) {
 
 } // namespace
 
-FailureOr<Target> targetNamed(StringRef name, bool allowsTf32, MLIRContext &context) {
+FailureOr<Target> targetNamed(StringRef name, const Precision &precision, MLIRContext &context) {
   FailureOr<Target> target = name == "vulkan"           ? vulkanTarget()
                              : name.starts_with("cuda") ? cudaTarget(name, context)
                                                         : cpuTarget(name, context);
   if (succeeded(target)) {
     target->name = name;
-    target->allowsTf32 = allowsTf32;
+    target->precision = precision;
   }
   return target;
 }

@@ -9,7 +9,7 @@
 namespace tegula {
 
 /// `name` is "vulkan", "cuda:sm_NN", or what `cpuTarget` takes. Any other is bad input.
-mlir::FailureOr<Target> targetNamed(llvm::StringRef name, bool allowsTf32,
+mlir::FailureOr<Target> targetNamed(llvm::StringRef name, const Precision &precision,
                                     mlir::MLIRContext &context);
 
 /// Compiles the kernels of a module in the kernel form, which it leaves as it is.

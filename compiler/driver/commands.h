@@ -1,6 +1,8 @@
 // The compiler's commands, as plain functions of plain options.
 #pragma once
 
+#include "compiler/schedule/precision.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -37,7 +39,7 @@ struct CommonOptions {
   std::string output;
   /// None stands for "host".
   std::vector<std::string> targets;
-  bool allowTf32 = false;
+  Precision precision;
   /// Each as ARG=1x128.
   std::vector<std::string> inputShapes;
 

@@ -50,7 +50,7 @@ FailureOr<SmallVector<Target>> parseTargets(const CompileOptions &options, MLIRC
 
   SmallVector<Target> targets;
   for (StringRef name : distinct) {
-    FailureOr<Target> target = targetNamed(name, options.allowTf32, context);
+    FailureOr<Target> target = targetNamed(name, options.precision, context);
     if (failed(target))
       return failure();
     targets.push_back(std::move(*target));
@@ -98,6 +98,8 @@ std::optional<StringRef> conflictIn(const Request &request, const CompileOptions
     return "--break-dispatch and --dump-forms are for one target, but there are several";
   if (resumes && (options.demoteFloats || options.demoteIntegers))
     return "--compile-from takes no --demote-f64 and no --demote-i64";
+  if (request.from >= Form::Graph && options.precision.quantizes())
+    return "--compile-from resumes after the step that quantizes";
   if (isTooLateFor(options.debug, request.from))
     return "--compile-from resumes after the step that a debugging switch is meant for";
   if (request.to == Form::Module && options.output.empty())

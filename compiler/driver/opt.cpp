@@ -52,7 +52,7 @@ LogicalResult opt(const OptOptions &options, Monitor &monitor, MLIRContext &cont
     return badInput(UnknownLoc::get(&context)) << "--target: opt takes one target";
 
   auto target = targetNamed(options.targets.empty() ? "host" : options.targets.front(),
-                            options.allowTf32, context);
+                            options.precision, context);
   FailureOr<ImportOptions> importOptions = parseInputShapes(options.inputShapes, context);
   if (failed(target) || failed(importOptions))
     return failure();

@@ -6,6 +6,7 @@
 #include "compiler/driver/defer_constants.h"
 #include "compiler/driver/evaluate_constants.h"
 #include "compiler/graph/graph.h"
+#include "compiler/ir/dialect/narrowed.h"
 #include "compiler/ir/verify/forms.h"
 #include "compiler/kernel/kernel.h"
 #include "compiler/memory/memory.h"
@@ -82,6 +83,10 @@ std::vector<Stage> makeStages() {
       simplify,
       unless<kNoTiling>({"choose-layouts", "Put the features of convolutions innermost",
                          forAnyTarget<chooseLayouts>}),
+      simplify,
+      {kNarrowingStep, "Apply --quantize and its kin", forTarget<narrowProducts>},
+      {"use-integers", "Multiply quantized tensors as integers", forTarget<useIntegers>},
+      {"gather-codes", "Dequantize only what is gathered", forAnyTarget<gatherCodes>},
       simplify,
       unless<kNoTiling, kNoEvaluation>(
           {"use-winograd", "Do 3x3 convolutions in fewer multiplications", forCpus<useWinograd>}),

@@ -8,8 +8,16 @@ tegula_compiler_library(graph
     multiply_adds.cpp
     order_ties.cpp
     pack_weights.cpp
+    pad_features.cpp
     split_reductions.cpp
     widen_totals.cpp
+    quantized/copied_views.cpp
+    quantized/factors.cpp
+    quantized/gathers.cpp
+    quantized/integer_products.cpp
+    quantized/narrow_products.cpp
+    quantized/quantize.cpp
+    quantized/shared.cpp
     simplify/control_flow_rules.cpp
     simplify/extract_rules.cpp
     simplify/generic_rules.cpp

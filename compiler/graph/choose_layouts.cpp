@@ -9,13 +9,17 @@
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/depthwise.h"
+#include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
+#include <mlir/IR/IRMapping.h>
 
 using namespace mlir;
 
@@ -77,6 +81,26 @@ void permuteDepthwiseFilter(linalg::GenericOp generic, unsigned features) {
       ->setAttr(kPackAttr, UnitAttr::get(generic.getContext()));
 }
 
+/// An image that is copied to be padded may as well get its features innermost.
+void permuteImage(linalg::GenericOp generic) {
+  OpOperand &image = *generic.getDpsInputOperand(1 - convolutionFilter(generic)->getOperandNumber());
+  auto padding = image.get().getDefiningOp<linalg::GenericOp>();
+  if (!padding || !isPadding(padding) || !padding->hasOneUse() || !matchContraction(generic))
+    return;
+  for (unsigned loop : reductionLoops(generic)) {
+    std::optional<unsigned> features = dimensionAlong(image, loop);
+    if (!features || shapeOf(padding.getResult(0))[*features] == 1 ||
+        isInnermost(padding.getResult(0), *features))
+      continue;
+    permuteResult(padding, withInnermost(padding.getResult(0), *features));
+    ArrayRef<int64_t> shape = shapeOf(padding.getResult(0));
+    if (shape.back() > 0 && shape.back() < kFewestFeatures)
+      padding->setAttr(kUnrolledAttr,
+                       DenseI64ArrayAttr::get(generic.getContext(), std::ssize(shape) - 1));
+    return;
+  }
+}
+
 /// The vectors of a product run along the innermost dimension of its result, which should be the
 /// one that is innermost in the end. Constant weights outweigh that: they must stay the columns.
 void absorbTranspose(linalg::GenericOp generic) {
@@ -92,6 +116,69 @@ void absorbTranspose(linalg::GenericOp generic) {
   AffineMap written = user.getIndexingMapsArray().back();
   if (read.isPermutation() && written.isPermutation() && read != written)
     permuteResult(generic, written.compose(inversePermutation(read)));
+}
+
+/// The one operand of an elementwise generic that is more than a single number, or null.
+OpOperand *onlyTensorOf(linalg::GenericOp generic) {
+  SmallVector<OpOperand *> inputs = generic.getDpsInputOperands();
+  llvm::erase_if(inputs, [](OpOperand *input) {
+    auto type = dyn_cast<RankedTensorType>(originOf(input->get()).getType());
+    return type && type.getRank() == 0;
+  });
+  bool isPlain = inputs.size() == 1 && !isReduction(generic) && generic.getNumResults() == 1 &&
+                 generic->getDiscardableAttrs().empty() && !generic.hasIndexSemantics() &&
+                 !viewedOperand(generic.getResult(0)) && mappedOperands(generic).size() ==
+                                                            static_cast<size_t>(generic.getNumDpsInputs());
+  return isPlain && generic.getMatchingIndexingMap(inputs[0]).isPermutation() ? inputs[0] : nullptr;
+}
+
+/// A product reads a transposed matrix where it lies, but only if nothing comes between. So an op
+/// such as the scaling of attention's keys moves to before the views that it reads.
+void moveBeforeTransposes(linalg::GenericOp generic) {
+  OpOperand *input = onlyTensorOf(generic);
+  if (!input || !generic->hasOneUse() || !isa<linalg::GenericOp>(*generic->user_begin()) ||
+      !matchContraction(cast<linalg::GenericOp>(*generic->user_begin())))
+    return;
+
+  SmallVector<OpOperand *> views{input};
+  auto isTranspose = [](OpOperand *view) {
+    return isa<linalg::GenericOp>(view->getOwner()) && !mapFromResult(*view).isIdentity();
+  };
+  while (OpOperand *viewed = viewedOperand(views.back()->get())) {
+    if (!views.back()->get().hasOneUse() || isa<tensor::ExtractSliceOp>(viewed->getOwner()) ||
+        (isTranspose(viewed) && !mapFromResult(*viewed).isPermutation()))
+      break;
+    views.push_back(viewed);
+  }
+  while (!views.empty() && !isTranspose(views.back()))
+    views.pop_back();
+  if (views.empty())
+    return;
+
+  ImplicitLocOpBuilder builder(generic.getLoc(), generic);
+  Value source = views.back()->get();
+  int64_t rank = tensorType(source).getRank();
+  SmallVector<Value> inputs;
+  SmallVector<AffineMap> maps;
+  for (OpOperand *operand : generic.getDpsInputOperands()) {
+    inputs.push_back(operand == input ? source : originOf(operand->get()));
+    maps.push_back(operand == input ? builder.getMultiDimIdentityMap(rank)
+                                    : AffineMap::get(rank, 0, builder.getContext()));
+  }
+  auto body = [&](ValueRange arguments) {
+    IRMapping copies;
+    copies.map(generic.getBody()->getArguments(), arguments);
+    for (Operation &op : generic.getBody()->without_terminator())
+      builder.clone(op, copies);
+    return copies.lookupOrDefault(yieldedFor(generic.getResult(0)));
+  };
+  Value moved = makeElementwise(builder, sizesOf(builder, source),
+                                tensorType(generic.getResult(0)).getElementType(), inputs, maps, body)
+                    .getResult(0);
+  for (OpOperand *view : llvm::reverse(views))
+    moved = copyView(builder, *view, moved);
+  generic.getResult(0).replaceAllUsesWith(moved);
+  generic.erase();
 }
 
 class LayoutChooser {
@@ -157,8 +244,10 @@ private:
     bool stays = isView || isInnermost(result, *dimension);
     features_[stays ? result : permuteResult(generic, withInnermost(result, *dimension))] =
         *dimension;
-    if (isConvolution)
-      permuteDepthwiseFilter(generic, *loop);
+    if (!isConvolution)
+      return;
+    permuteDepthwiseFilter(generic, *loop);
+    permuteImage(generic);
   }
 
   /// For each tensor that has features, their dimension.
@@ -168,6 +257,7 @@ private:
 } // namespace
 
 LogicalResult chooseLayouts(ModuleOp module) {
+  module.walk(moveBeforeTransposes);
   module.walk(absorbTranspose);
 
   SmallVector<Operation *> ops;

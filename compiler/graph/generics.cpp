@@ -78,6 +78,26 @@ linalg::GenericOp permuteOperand(OpOperand &operand, AffineMap order, Location l
   return transpose;
 }
 
+AffineMap mapFromResult(OpOperand &operand) {
+  auto generic = cast<linalg::GenericOp>(operand.getOwner());
+  return generic.getMatchingIndexingMap(&operand).compose(
+      inversePermutation(generic.getIndexingMapsArray().back()));
+}
+
+Value copyView(ImplicitLocOpBuilder &builder, OpOperand &operand, Value source) {
+  Operation *view = operand.getOwner();
+  Type element = tensorType(source).getElementType();
+  if (isa<linalg::GenericOp>(view))
+    return makeElementwise(builder, sizesOf(builder, view->getResults().back()), element, source,
+                           {mapFromResult(operand)}, [](ValueRange x) { return x.front(); })
+        .getResult(0);
+
+  Operation *copy = builder.clone(*view);
+  copy->setOperand(0, source);
+  copy->getResult(0).setType(tensorType(view->getResult(0)).clone(element));
+  return copy->getResult(0);
+}
+
 Operation *onlyOperation(linalg::GenericOp generic) {
   if (!generic || isReduction(generic) || generic.getNumResults() != 1 ||
       !generic->getDiscardableAttrs().empty() ||

@@ -32,6 +32,15 @@ mlir::LogicalResult splitWeights(mlir::ModuleOp module, const Machine &machine);
 /// result is only transposed write it that way.
 mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);
 
+/// Quantizes or rounds the factors of products, and tables, as far as the machine's precision allows.
+mlir::LogicalResult narrowProducts(mlir::ModuleOp module, const Machine &machine);
+
+/// Multiplies the codes of quantized tensors, and applies their scales and zero points to the sums.
+mlir::LogicalResult useIntegers(mlir::ModuleOp module, const Machine &machine);
+
+/// Dequantizes the rows that are gathered from a constant table, and not the table.
+mlir::LogicalResult gatherCodes(mlir::ModuleOp module);
+
 /// Rewrites 3x3 convolutions with constant filters to do fewer multiplications, where that pays.
 mlir::LogicalResult useWinograd(mlir::ModuleOp module);
 

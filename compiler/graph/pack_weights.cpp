@@ -1,11 +1,12 @@
 // Chooses which operands of contractions are stored in panels (panels.h), and how.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
+#include "compiler/graph/pad_features.h"
 #include "compiler/ir/analysis/depthwise.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/shapes.h"
-#include "compiler/schedule/register_tile.h"
+#include "compiler/schedule/cpu/product.h"
 #include "compiler/weights/narrow_weights.h"
 #include "compiler/weights/panels.h"
 
@@ -62,6 +63,32 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   if (2 * columns <= layout.width)
     return std::nullopt;
   return layout;
+}
+
+/// Of the best instruction for any number of rows, so that all functions share their weights.
+int64_t stepsAtOnce(linalg::GenericOp generic, const Contraction &contraction,
+                    const Machine &machine) {
+  int64_t innermost = 1;
+  for (unsigned loop : contraction.depthLoops)
+    if (int64_t size = staticExtent(generic, loop).value_or(1); size != 1)
+      innermost = size;
+  std::optional<cpu::Dot> dot = cpu::chooseDot(
+      machine, {typesThatHold(contraction.rows.factor), typesThatHold(contraction.columns.factor),
+                std::nullopt, innermost});
+  return dot ? dot->instruction().steps() : 1;
+}
+
+/// The constant tables of codes under a byte that are still gathered from as they are.
+llvm::SetVector<Value> findNarrowTables(ModuleOp module, const llvm::DenseSet<Value> &constants) {
+  llvm::SetVector<Value> tables;
+  module.walk([&](tensor::ExtractOp extract) {
+    RankedTensorType type = extract.getTensor().getType();
+    if (constants.contains(extract.getTensor()) && type.hasStaticShape() && type.getRank() > 0 &&
+        type.getNumElements() > 0 &&
+        encodingOfCodes(type.getElementType(), kBundleBits).codeBits < 8)
+      tables.insert(extract.getTensor());
+  });
+  return tables;
 }
 
 /// Stores a depthwise filter that has its window innermost with its features there instead.
@@ -126,11 +153,15 @@ LogicalResult packWeights(ModuleOp module, const Machine &machine) {
     OpOperand &weights = *contraction->columns.operand;
     if (!constants.contains(weights.get()) || isGenerated(weights.get()))
       continue;
+    int64_t steps = stepsAtOnce(generic, *contraction, machine);
+    padFeatures(generic, *contraction, steps);
     std::optional<Layout> layout = chooseLayout(generic, *contraction, machine);
-    if (layout && !narrowPacker.redirect(weights, *layout))
+    if (layout && !narrowPacker.redirect(weights, *layout, steps))
       packer.redirect(weights, *layout, weights.getOwner());
   }
   packer.redirectGathers();
+  for (Value table : findNarrowTables(module, constants))
+    narrowPacker.redirectTable(table);
   return success();
 }
 

@@ -19,6 +19,7 @@ endforeach()
 tegula_compiler_library(ir SOURCES ${generated}
   analysis/attention.cpp
   analysis/costs.cpp
+  analysis/factor_types.cpp
   analysis/live_ranges.cpp
   analysis/placement.cpp
   analysis/reducer.cpp

@@ -23,7 +23,6 @@ tegula_compiler_library(kernel
                     cpu/contraction_emitter.cpp
       cpu/map_emitter.cpp
       cpu/nibble_lookup.cpp
-  cpu/product/factor_types.cpp
   cpu/product/loop_nest.cpp
   cpu/product/microkernel.cpp
   cpu/product/multiplier.cpp

@@ -29,10 +29,10 @@ void AccessFinder::read(Value tensor, ArrayRef<Index> position) {
     read(operand->get(), operandPosition(space, *operand, loops));
 }
 
-bool AccessFinder::areContiguous(Index lane) const {
+bool AccessFinder::areContiguous(Index lane, int64_t elements) const {
   return llvm::all_of(accesses_, [&](const Access &access) {
     Index stride = access.offset.strideAlong(lane);
-    return stride && (stride.is(0) || stride.is(1));
+    return stride && (stride.is(0) || stride.is(elements));
   });
 }
 

@@ -26,8 +26,9 @@ public:
 
   llvm::ArrayRef<Access> accesses() const { return accesses_; }
 
-  /// Whether every access is uniform or contiguous over the lanes of `lane`.
-  bool areContiguous(Index lane) const;
+  /// Whether every access is uniform or contiguous over the lanes of `lane`, each of which takes
+  /// `elements` neighbours.
+  bool areContiguous(Index lane, int64_t elements = 1) const;
   /// Whether some load is contiguous over them.
   bool hasContiguousLoad(Index lane) const;
   /// Whether every address moves in equal steps along `variable`.

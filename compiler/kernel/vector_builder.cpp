@@ -23,6 +23,15 @@ VectorBuilder::Scope::~Scope() {
   builder_.mask_ = outerMask_;
 }
 
+VectorBuilder::Widened::Widened(VectorBuilder &builder, int64_t lanes, int64_t copies)
+    : Scope(builder), widened_(builder), outerWidth_(builder.width_) {
+  builder.width_ = lanes * copies;
+  auto owners =
+      llvm::map_to_vector(llvm::seq(builder.width_), [&](int64_t lane) { return lane / copies; });
+  if (builder.mask_)
+    builder.mask_ = vector::ShuffleOp::create(builder, builder.mask_, builder.mask_, owners);
+}
+
 VectorBuilder::VectorBuilder(Location location, IndexSpace &space, const IRMapping &variables)
     : ImplicitLocOpBuilder(location, location.getContext()), space_(space), variables_(variables) {}
 

@@ -66,6 +66,19 @@ public:
     explicit Unmasked(VectorBuilder &builder) : Scope(builder) { builder.mask_ = nullptr; }
   };
 
+  /// Turns each of the first `lanes` lanes into `copies` neighbours, which are on if it was.
+  class Widened : Scope {
+  public:
+    Widened(VectorBuilder &builder, int64_t lanes, int64_t copies);
+    Widened(const Widened &) = delete;
+    Widened &operator=(const Widened &) = delete;
+    ~Widened() { widened_.width_ = outerWidth_; }
+
+  private:
+    VectorBuilder &widened_;
+    int64_t outerWidth_;
+  };
+
   /// The variables of indices go through `variables`, where they are in it.
   VectorBuilder(mlir::Location location, IndexSpace &space, const mlir::IRMapping &variables);
 

@@ -1,6 +1,9 @@
 // The facts about a CPU or a GPU that schedules are made from.
 #pragma once
 
+#include "compiler/ir/analysis/factor_types.h"
+#include "compiler/schedule/precision.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <span>
@@ -22,9 +25,6 @@ enum class MultiplierKind : uint8_t {
   HalfDot,
   MatrixDot,
 };
-
-/// The factors that dot-product instructions take.
-enum class FactorType : uint8_t { Signed8, Unsigned8, Signed16, BFloat16, Float16 };
 
 /// An instruction that multiplies *bundles*: several neighbours along the depth, in one integer.
 struct DotInstruction {
@@ -83,8 +83,8 @@ struct Machine {
   /// Whether the driver's compiler unrolls loops as suits the device.
   bool driverUnrolls = false;
   bool hasTensorCores = false;
-  /// Whether a product of f32 may round its factors to TF32, where that is faster.
-  bool allowsTf32 = false;
+
+  Precision precision = {};
 
   bool isGpu() const { return device != Device::Cpu; }
 

@@ -7,6 +7,7 @@ tegula_compiler_library(verify
     guarded_launches.cpp
     inputs.cpp
     lockstep.cpp
+    losses.cpp
     oddities.cpp
     reproducer.cpp
     verify.cpp

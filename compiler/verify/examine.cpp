@@ -1,8 +1,11 @@
 #include "compiler/verify/examine.h"
 
+#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/dialect/narrowed.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/verify/lockstep.h"
+#include "compiler/verify/losses.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -19,8 +22,10 @@ using reference::Interpreter;
 /// docs/numerics.md lets it spread a NaN or an infinity to neighbours.
 constexpr StringLiteral kSpreadingStep = "use-winograd";
 
-Result<Tensors> interpret(const Snapshot &snapshot, const Build &build, const Call &call) {
+Result<Tensors> interpret(const Snapshot &snapshot, const Build &build, const Call &call,
+                          Interpreter::Observer observer = {}) {
   Interpreter interpreter(*snapshot.program, build.weights, ErrorModel::Likely);
+  interpreter.setObserver(std::move(observer));
   Tensors all;
   for (int number = 0; number < call.count; ++number) {
     TEGULA_ASSIGN(Tensors results,
@@ -47,9 +52,18 @@ size_t lastComparable(const Build &build, bool hasOddities) {
   return snapshots.size() - 1;
 }
 
-/// The first step, up to snapshot `last`, after which the reference no longer gives `expected`.
+/// The snapshot in which something has just been narrowed, or else 0.
+size_t findNarrowing(const Build &build) {
+  auto isOriginal = [](Operation *op) { return op->hasAttr(kNarrowedAttr); };
+  for (auto [number, snapshot] : llvm::enumerate(build.snapshots))
+    if (snapshot.step == kNarrowingStep && anyOpIn(*snapshot.program, isOriginal))
+      return number;
+  return 0;
+}
+
+/// The first step, from snapshot `first` to `last`, after which the reference no longer gives `expected`.
 std::optional<Finding> findFaultyStep(const Build &build, const Call &call, const Tensors &expected,
-                                      size_t last) {
+                                      size_t first, size_t last) {
   auto differenceAt = [&](size_t number) -> std::optional<std::string> {
     Result<Tensors> results = interpret(build.snapshots[number], build, call);
     Coverage ignored;
@@ -57,7 +71,7 @@ std::optional<Finding> findFaultyStep(const Build &build, const Call &call, cons
                         : "the call fails: " + results.status().message();
   };
 
-  size_t right = 0;
+  size_t right = first;
   size_t wrong = last;
   std::optional<std::string> difference = differenceAt(wrong);
   if (!difference)
@@ -159,6 +173,20 @@ Result<Report> examine(const Build &build, const std::string &function, const Te
   TEGULA_ASSIGN(Tensors expected, interpret(source, build, call));
 
   Report report;
+  size_t narrowing = findNarrowing(build);
+  if (narrowing > 0) {
+    report.finding = findFaultyStep(build, call, expected, 0, narrowing - 1);
+    if (report.finding)
+      return report;
+
+    Losses losses;
+    TEGULA_ASSIGN(Tensors narrowed, interpret(build.snapshots[narrowing], build, call,
+                                              std::bind_front(&Losses::observe, &losses)));
+    losses.compareResults(narrowed, expected);
+    report.losses = losses.describe();
+    expected = std::move(narrowed);
+  }
+
   Result<Tensors> results = runInLockstep(build, call, threadCount, report);
   if (report.finding)
     return report;
@@ -174,7 +202,7 @@ Result<Report> examine(const Build &build, const std::string &function, const Te
     return report;
 
   report.finding =
-      findFaultyStep(build, call, expected, lastComparable(build, !report.oddities.empty()));
+      findFaultyStep(build, call, expected, narrowing, lastComparable(build, !report.oddities.empty()));
   if (!report.finding && !results.ok())
     return results.status();
 

@@ -41,6 +41,8 @@ struct Report {
   std::vector<Remark> oddities;
   /// The module's, from its first call.
   Tensors results;
+  /// What narrowing has cost, in lines of text.
+  std::string losses;
 
   int64_t launchCount = 0;
   Coverage launchCoverage;

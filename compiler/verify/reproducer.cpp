@@ -33,7 +33,11 @@ VerifyOptions resuming(const VerifyOptions &options, StringRef form) {
   VerifyOptions resumed;
   resumed.output = "-";
   resumed.targets = options.targets;
-  resumed.allowTf32 = options.allowTf32;
+  resumed.precision = options.precision;
+  if (form != "imported") {
+    resumed.precision.weightBits = 0;
+    resumed.precision.allowsInt8Activations = false;
+  }
   resumed.threadCount = options.threadCount;
   resumed.compileFrom = form;
   if (form == "imported" || form == options.compileFrom) {
@@ -188,7 +192,7 @@ std::string commandFor(const Case &small) {
     command += " --target=" + target;
   if (options.memoryBudget)
     command += " --memory-budget=" + llvm::join(llvm::split(*options.memoryBudget, ' '), "");
-  command += options.allowTf32 ? " --allow-tf32" : "";
+  command += options.precision.flags();
   command += options.debug.noFusion ? " --no-fusion" : "";
   command += options.debug.noDataTiling ? " --no-data-tiling" : "";
   command += options.debug.noConstantEvaluation ? " --no-constant-evaluation" : "";

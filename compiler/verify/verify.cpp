@@ -173,7 +173,8 @@ private:
                    report.launchCount, report.launchCount == 1 ? " launch and " : " launches and ",
                    counted(report.results.size(), "result"), "\n",
                    describeUndecided(report.launchCoverage, "elements that the launches wrote"),
-                   describeUndecided(report.resultCoverage, "elements of the results"))))))
+                   describeUndecided(report.resultCoverage, "elements of the results"),
+                   report.losses)))))
       return failure();
     for (const std::string &difference :
          compareWithExpected(report.results, inputs, signature, options_)) {

@@ -43,21 +43,45 @@ bool isTraceable(Operation *op) {
   });
 }
 
-class Tracer {
+/// The fewest bits that the module must hold for each element of a tensor.
+class StoredBits {
 public:
-  Tracer(Value weights, unsigned depth)
-      : weights_(weights), depth_(depth), position_(space_.counters(tensorSizes(space_, weights))) {
+  double of(Value tensor, int64_t distance = 0) {
+    if (auto known = known_.find(tensor); known != known_.end())
+      return known->second;
+    Operation *op = tensor.getDefiningOp();
+    if (distance >= kLongestPath || !isTraceable(op))
+      return bitsOf(tensor);
+
+    double bits = 0;
+    for (OpOperand *input : mappedOperands(op)) {
+      double share = static_cast<double>(tensorType(input->get()).getNumElements()) /
+                     static_cast<double>(tensorType(tensor).getNumElements());
+      bits += of(input->get(), distance + 1) * std::min(share, 1.0);
+    }
+    return known_[tensor] = std::min(bits, bitsOf(tensor));
   }
 
+private:
+  DenseMap<Value, double> known_;
+};
+
+class Tracer {
+public:
+  Tracer(Value weights, unsigned depth, int64_t stepsAtOnce)
+      : weights_(weights), depth_(depth), stepsAtOnce_(stepsAtOnce),
+        position_(space_.counters(tensorSizes(space_, weights))) {}
+
   std::optional<Dequantization> run() {
-    if (storedBits(weights_, 0) >= bitsOf(weights_))
+    int64_t size = tensorType(weights_).getDimSize(depth_);
+    if (storedBits_.of(weights_) >= bitsOf(weights_) &&
+        encodingOfCodes(getElementTypeOrSelf(weights_), size, stepsAtOnce_).codesInBundle == 1)
       return std::nullopt;
     trace(weights_, position_, 0);
     if (nodes_.size() > kMostNodes)
       return std::nullopt;
 
     std::optional<Dequantization> best;
-    int64_t size = tensorType(weights_).getDimSize(depth_);
     auto consider = [&](int64_t group) {
       std::optional<Dequantization> split = splitInto(group);
       if (split && (!best || rank(*split) < rank(*best)))
@@ -74,23 +98,6 @@ public:
   }
 
 private:
-  /// The fewest bits that the module must hold for each element of `tensor`.
-  double storedBits(Value tensor, int64_t distance) {
-    if (auto known = storedBits_.find(tensor); known != storedBits_.end())
-      return known->second;
-    Operation *op = tensor.getDefiningOp();
-    if (distance >= kLongestPath || !isTraceable(op))
-      return bitsOf(tensor);
-
-    double bits = 0;
-    for (OpOperand *input : mappedOperands(op)) {
-      double share = static_cast<double>(tensorType(input->get()).getNumElements()) /
-                     static_cast<double>(tensorType(tensor).getNumElements());
-      bits += storedBits(input->get(), distance + 1) * std::min(share, 1.0);
-    }
-    return storedBits_[tensor] = std::min(bits, bitsOf(tensor));
-  }
-
   size_t trace(Value tensor, const Position &position, int64_t distance) {
     std::pair key(tensor.getAsOpaquePointer(), position);
     if (auto known = numbers_.find(key); known != numbers_.end())
@@ -100,7 +107,7 @@ private:
     node.tensor = tensor;
     Operation *op = tensor.getDefiningOp();
     if (distance < kLongestPath && nodes_.size() <= kMostNodes && isTraceable(op) &&
-        (viewedOperand(tensor) || storedBits(tensor, distance) < bitsOf(tensor))) {
+        (viewedOperand(tensor) || storedBits_.of(tensor, distance) < bitsOf(tensor))) {
       Position loops = loopsOfResult(cast<OpResult>(tensor), position);
       llvm::replace(loops, Index(), space_.constant(0));
       for (OpOperand *input : mappedOperands(op))
@@ -115,7 +122,7 @@ private:
 
   /// Nothing if some leaf does not move evenly with groups of this size.
   std::optional<Dequantization> splitInto(int64_t group) {
-    Dequantization split{nodes_, llvm::to_vector(tensorType(weights_).getShape()), depth_};
+    Dequantization split{nodes_, llvm::to_vector(tensorType(weights_).getShape()), depth_, stepsAtOnce_};
     Position counters = position_;
     Position position = position_;
     if (group != split.shape[depth_]) {
@@ -158,32 +165,42 @@ private:
     for (const Dequantization::Node &node : split.nodes) {
       if (!node.inputs.empty() || node.strides[split.steps] == 0)
         continue;
-      bits += split.encodingOf(node).codeBits;
-      isTooLong |= split.encodingOf(node).codesInBundle > 1 && group > kLongestGroupOfBundles;
+      Encoding encoding = split.encodingOf(node);
+      bits += encoding.codeBits;
+      isTooLong |= encoding.codeBits < 8 && group > kLongestGroupOfBundles;
     }
     return {bits, isTooLong, -group};
   }
 
   Value weights_;
   unsigned depth_;
+  int64_t stepsAtOnce_;
   IndexSpace space_;
   /// Any position in the weights.
   Position position_;
   SmallVector<Dequantization::Node> nodes_;
   Position offsets_;
   std::map<std::pair<void *, Position>, size_t> numbers_;
-  DenseMap<Value, double> storedBits_;
+  StoredBits storedBits_;
 };
 
 } // namespace
 
 Encoding Dequantization::encodingOf(const Node &leaf) const {
   return encodingOfCodes(getElementTypeOrSelf(leaf.tensor),
-                         leaf.strides[steps] == 0 ? 1 : shape[steps]);
+                         leaf.strides[steps] == 0 ? 1 : shape[steps], stepsAtOnce);
 }
 
-std::optional<Dequantization> findDequantization(Value weights, unsigned depth) {
-  return Tracer(weights, depth).run();
+std::optional<Dequantization> findDequantization(Value weights, unsigned depth, int64_t stepsAtOnce) {
+  return Tracer(weights, depth, stepsAtOnce).run();
+}
+
+double storedBitsOf(Value tensor) {
+  return StoredBits().of(tensor);
+}
+
+bool isMadeOfLess(Value tensor) {
+  return storedBitsOf(tensor) < bitsOf(tensor);
 }
 
 } // namespace tegula

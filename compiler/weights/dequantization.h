@@ -33,6 +33,8 @@ struct Dequantization {
   llvm::SmallVector<int64_t> shape;
   /// The dimension of `shape` that is innermost in the depth.
   unsigned steps = 0;
+  /// How many of them one instruction multiplies.
+  int64_t stepsAtOnce = 1;
 
   /// How `leaf` is stored. Only one that changes from step to step is in bundles.
   Encoding encodingOf(const Node &leaf) const;
@@ -40,6 +42,12 @@ struct Dequantization {
 
 /// `weights` are constant and of a static shape, and `depth` is the dimension that may be split.
 /// Gives nothing if they are best stored as they are.
-std::optional<Dequantization> findDequantization(mlir::Value weights, unsigned depth);
+std::optional<Dequantization> findDequantization(mlir::Value weights, unsigned depth,
+                                                 int64_t stepsAtOnce = 1);
+
+/// The fewest bits that a module must hold for each element of the constant `tensor`.
+double storedBitsOf(mlir::Value tensor);
+/// Whether they are fewer than an element has.
+bool isMadeOfLess(mlir::Value tensor);
 
 } // namespace tegula

@@ -24,11 +24,14 @@ constexpr auto kNumbers = std::to_array<std::pair<StringLiteral, int64_t Encodin
 
 } // namespace
 
-Encoding encodingOfCodes(Type code, int64_t depth) {
+Encoding encodingOfCodes(Type code, int64_t depth, int64_t stepsAtOnce) {
   for (int bits : kBundledBits)
     if (code.isInteger(bits) && depth % (kBundleBits / bits) == 0)
       return {.codeBits = bits, .codesInBundle = kBundleBits / bits};
-  return {.codeBits = 8 * elementSizeBytes(code)};
+  int64_t bits = 8 * elementSizeBytes(code);
+  bool isBundled = bits <= 16 && code.isIntOrFloat() && bits == code.getIntOrFloatBitWidth() &&
+                   bits * stepsAtOnce <= 2 * kBundleBits && depth % stepsAtOnce == 0;
+  return {.codeBits = bits, .codesInBundle = isBundled ? stepsAtOnce : 1};
 }
 
 void setEncoding(linalg::GenericOp decoder, const Encoding &encoding) {
@@ -38,6 +41,8 @@ void setEncoding(linalg::GenericOp decoder, const Encoding &encoding) {
     fields.set(name, builder.getI64IntegerAttr(encoding.*member));
   if (encoding.isPlain)
     fields.set("plain", builder.getUnitAttr());
+  if (encoding.isBare)
+    fields.set("bare", builder.getUnitAttr());
   if (encoding.scaleOperand) {
     fields.set("scale_operand", builder.getI64IntegerAttr(*encoding.scaleOperand));
     fields.set("group_dimensions", builder.getDenseI64ArrayAttr(encoding.groupDimensions));
@@ -58,6 +63,10 @@ std::optional<Decoder> decoderOf(Value weights) {
     decoder.encoding.*member = std::max<int64_t>(
         number ? static_cast<int64_t>(number.getValue().getLimitedValue(INT16_MAX)) : 1, 1);
   }
+
+  decoder.encoding.isBare =
+      fields.contains("bare") && generic.getNumDpsInputs() == 1 &&
+      generic.getBody()->getArgument(0).getType().isInteger(decoder.encoding.bundleBits());
 
   auto operand = fields.getAs<IntegerAttr>("scale_operand");
   auto dimensions = fields.getAs<DenseI64ArrayAttr>("group_dimensions");

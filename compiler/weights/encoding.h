@@ -8,7 +8,8 @@
 //
 // Codes of less than a byte are stored in *bundles*: neighbours along the depth share one 32-bit
 // integer, the first in its lowest bits. A vector of bundles then yields its vectors of codes by
-// shifts alone, and no lane ever changes its place.
+// shifts alone, and no lane ever changes its place. Bytes and 16-bit floats are bundled too where a
+// dot-product instruction multiplies them, as many as it takes at once.
 #pragma once
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
@@ -27,6 +28,8 @@ struct Encoding {
   int64_t panelColumns = 1;
   /// Whether the codes are the weights, and only their order has changed.
   bool isPlain = false;
+  /// Whether the codes are the weights but for their width, and are in bundles.
+  bool isBare = false;
 
   /// The decoder may end in a multiplication that can wait until the codes of a group are summed.
   /// This is then the number of the operand that they share.
@@ -34,11 +37,13 @@ struct Encoding {
   /// A group is the weights at one position in these dimensions of the decoder.
   llvm::SmallVector<int64_t> groupDimensions = {};
 
+  int64_t bundleBits() const { return codeBits * codesInBundle; }
   bool operator==(const Encoding &) const = default;
 };
 
-/// How codes of this type are stored, if `depth` of them follow each other.
-Encoding encodingOfCodes(mlir::Type code, int64_t depth);
+/// How codes of this type are stored, if `depth` of them follow each other, and an instruction
+/// multiplies `stepsAtOnce` of them.
+Encoding encodingOfCodes(mlir::Type code, int64_t depth, int64_t stepsAtOnce = 1);
 
 void setEncoding(mlir::linalg::GenericOp decoder, const Encoding &encoding);
 

@@ -1,8 +1,10 @@
 #include "compiler/weights/narrow_weights.h"
 
+#include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/builders.h"
 #include "compiler/ir/dialect/decoder.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 
@@ -18,8 +20,8 @@ namespace {
 
 using Node = Dequantization::Node;
 
-Value integer(ImplicitLocOpBuilder &builder, int64_t number) {
-  return arith::ConstantIntOp::create(builder, number, kBundleBits);
+Value integer(ImplicitLocOpBuilder &builder, int64_t number, int64_t bits = kBundleBits) {
+  return arith::ConstantIntOp::create(builder, number, bits);
 }
 
 Value copyElement(ValueRange arguments) {
@@ -41,6 +43,23 @@ SmallVector<int64_t> storedShape(const Dequantization &found, const Node &leaf) 
   return shape;
 }
 
+/// `leaf` as a vector that ends with the last element in use. An operand that is read at a bare
+/// loop index must be as long as that loop.
+Value flattenAsFarAsRead(ImplicitLocOpBuilder &builder, const Dequantization &found,
+                         const Node &leaf) {
+  int64_t end = leaf.base + 1;
+  for (auto [size, stride] : llvm::zip_equal(found.shape, leaf.strides))
+    end += (size - 1) * std::max<int64_t>(stride, 0);
+  int64_t length = tensorType(leaf.tensor).getNumElements();
+  Value flat = reshape(builder, leaf.tensor, length);
+  if (end == length)
+    return flat;
+  auto only = [&](int64_t number) {
+    return SmallVector<OpFoldResult>{builder.getIndexAttr(number)};
+  };
+  return tensor::ExtractSliceOp::create(builder, flat, only(0), only(end), only(1));
+}
+
 /// A copy of `leaf` in its stored shape. The first step of a bundle is in its lowest bits.
 Value arrange(ImplicitLocOpBuilder &builder, const Dequantization &found, const Node &leaf) {
   auto type = cast<RankedTensorType>(leaf.tensor.getType());
@@ -57,20 +76,23 @@ Value arrange(ImplicitLocOpBuilder &builder, const Dequantization &found, const 
   }
 
   auto joinCodes = [&](ValueRange arguments) {
-    Value joined = integer(builder, 0);
+    Value joined = integer(builder, 0, encoding.bundleBits());
     for (int64_t part = 0; part < count; ++part) {
-      Value code = arith::ExtUIOp::create(builder, joined.getType(), arguments[part]);
-      code = arith::ShLIOp::create(builder, code, integer(builder, part * encoding.codeBits));
+      Value code = builder.createOrFold<arith::BitcastOp>(builder.getIntegerType(encoding.codeBits),
+                                                          arguments[part]);
+      code = arith::ExtUIOp::create(builder, joined.getType(), code);
+      code = arith::ShLIOp::create(
+          builder, code, integer(builder, part * encoding.codeBits, encoding.bundleBits()));
       joined = arith::OrIOp::create(builder, joined, code);
     }
     return joined;
   };
-  SmallVector<Value> inputs(count, reshape(builder, leaf.tensor, type.getNumElements()));
+  SmallVector<Value> inputs(count, flattenAsFarAsRead(builder, found, leaf));
   SmallVector<int64_t> shape = storedShape(found, leaf);
   if (count == 1)
     return makeElementwise(builder, shape, type.getElementType(), inputs, maps, copyElement)
         .getResult(0);
-  return makeElementwise(builder, shape, builder.getI32Type(), inputs, maps, joinCodes)
+  return makeElementwise(builder, shape, builder.getIntegerType(encoding.bundleBits()), inputs, maps, joinCodes)
       .getResult(0);
 }
 
@@ -101,13 +123,15 @@ public:
     Value shift = arith::RemUIOp::create(builder_, step, index(encoding.codesInBundle));
     shift = arith::MulIOp::create(builder_, shift, index(encoding.codeBits));
     shift = arith::IndexCastOp::create(builder_, stored.getType(), shift);
+    Value code = arith::TruncIOp::create(builder_, builder_.getIntegerType(encoding.codeBits),
+                                         arith::ShRUIOp::create(builder_, stored, shift));
+    elements_[number] = builder_.createOrFold<arith::BitcastOp>(
+        getElementTypeOrSelf(found_.nodes[number].tensor), code);
+    if (encoding.bundleBits() != kBundleBits)
+      return;
     Value rest =
         arith::SubIOp::create(builder_, integer(builder_, kBundleBits - encoding.codeBits), shift);
-    Value atTop = arith::ShLIOp::create(builder_, stored, rest);
-    elements_[number] =
-        arith::TruncIOp::create(builder_, builder_.getIntegerType(encoding.codeBits),
-                                arith::ShRUIOp::create(builder_, stored, shift));
-    atTop_[elements_[number]] = atTop;
+    atTop_[code] = arith::ShLIOp::create(builder_, stored, rest);
   }
 
   Value elementOf(size_t number) {
@@ -256,7 +280,7 @@ void splitDepth(OpOperand &weights, unsigned dimension, int64_t group) {
 Value NarrowWeightPacker::readLeaf(ImplicitLocOpBuilder &builder, const Dequantization &found,
                                    const Node &leaf, const Layout &layout) {
   SmallVector<int64_t> shape = storedShape(found, leaf);
-  bool hasPanels = leaf.strides[layout.columns] != 0;
+  bool hasPanels = !layout.order.empty() && leaf.strides[layout.columns] != 0;
   Value &stored =
       stored_[{leaf.tensor.getAsOpaquePointer(), leaf.base, leaf.strides, shape, layout}];
   if (!stored) {
@@ -279,6 +303,10 @@ Value NarrowWeightPacker::decode(ImplicitLocOpBuilder &builder, const Dequantiza
   needed.insert(wanted);
   for (size_t next = 0; next < needed.size(); ++next)
     needed.insert_range(found.nodes[needed[next]].inputs);
+  bool onlyWidens = llvm::all_of(needed, [&](size_t number) {
+    const Node &node = found.nodes[number];
+    return node.inputs.empty() || costOf(node.tensor.getDefiningOp()) == Cost::Free;
+  });
   needed.remove_if([&](size_t number) { return !found.nodes[number].inputs.empty(); });
 
   SmallVector<Value> inputs;
@@ -293,6 +321,7 @@ Value NarrowWeightPacker::decode(ImplicitLocOpBuilder &builder, const Dequantiza
       encoding.codeBits += found.encodingOf(leaf).codeBits;
     encoding.codesInBundle = std::max(encoding.codesInBundle, found.encodingOf(leaf).codesInBundle);
   }
+  encoding.isBare = onlyWidens && needed.size() == 1 && encoding.codesInBundle > 1;
 
   Type element = getElementTypeOrSelf(found.nodes[wanted].tensor);
   linalg::GenericOp decoder =
@@ -339,7 +368,7 @@ void NarrowWeightPacker::redirectGathers(const Dequantization &found, size_t num
   }
 }
 
-bool NarrowWeightPacker::redirect(OpOperand &weights, Layout layout) {
+bool NarrowWeightPacker::redirect(OpOperand &weights, Layout layout, int64_t stepsAtOnce) {
   auto generic = cast<linalg::GenericOp>(weights.getOwner());
   AffineMap map = generic.getMatchingIndexingMap(&weights);
   ArrayRef<int64_t> shape = generic.getShape(&weights);
@@ -348,7 +377,7 @@ bool NarrowWeightPacker::redirect(OpOperand &weights, Layout layout) {
            llvm::is_contained(reductionLoops(generic), map.getDimPosition(dimension));
   });
   std::optional<Dequantization> found =
-      depths.empty() ? std::nullopt : findDequantization(weights.get(), depths.back());
+      depths.empty() ? std::nullopt : findDequantization(weights.get(), depths.back(), stepsAtOnce);
   if (!found)
     return false;
 
@@ -361,6 +390,11 @@ bool NarrowWeightPacker::redirect(OpOperand &weights, Layout layout) {
   for (size_t number = 0; number < found->nodes.size(); ++number)
     redirectGathers(*found, number, layout);
   return true;
+}
+
+void NarrowWeightPacker::redirectTable(Value table) {
+  if (auto found = findDequantization(table, tensorType(table).getRank() - 1))
+    redirectGathers(*found, found->nodes.size() - 1, Layout());
 }
 
 } // namespace tegula

@@ -21,8 +21,12 @@ public:
       : constants_(constants) {}
 
   /// Makes a contraction read its operand `weights` through a decoder, and so too the gathers that
-  /// share its constants. Changes nothing, and says so, unless they are made of narrower data.
-  bool redirect(mlir::OpOperand &weights, Layout layout);
+  /// share its constants. Changes nothing, and says so, unless they are made of narrower data, or
+  /// are to be in bundles of `stepsAtOnce`.
+  bool redirect(mlir::OpOperand &weights, Layout layout, int64_t stepsAtOnce);
+
+  /// Does the same for the gathers from a `table` that no contraction reads. It gets no panels.
+  void redirectTable(mlir::Value table);
 
 private:
   /// A leaf, then its base and strides, its shape and its layout.

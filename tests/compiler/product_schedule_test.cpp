@@ -155,7 +155,7 @@ TEST(ProductSchedule, NarrowWeightsStreamPastFewRowsAndArePackedForMany) {
   auto forRows = [](int64_t rows) {
     ProductFacts facts = layer(rows, 32, 768);
     facts.runs = 24;
-    facts.right = {.hasSumType = false, .liesAcrossDepth = true, .isOneBuffer = false};
+    facts.right = {.isReady = false, .liesAcrossDepth = true, .isOneBuffer = false};
     facts.weights = {.isPlain = false, .stepsInBundle = 8, .hasSteadyScale = true};
     return scheduleProduct(avx2(), facts);
   };

@@ -197,7 +197,7 @@ TEST(GpuBlocks, TensorCoresWhereTheyAreAllowed) {
   expectText(*gpu::scheduleContraction(machine, halves),
              "block rows=32 columns=64 multiplier=half unrolled");
   EXPECT_EQ(gpu::scheduleContraction(machine, singles)->multiplier, gpu::Multiplier::Scalar);
-  machine.allowsTf32 = true;
+  machine.precision.allowsTf32 = true;
   EXPECT_EQ(gpu::scheduleContraction(machine, singles)->multiplier, gpu::Multiplier::Tf32);
 }
 

@@ -155,18 +155,7 @@ def test_quantized_attention_with_a_past(tmp_path, normal, codes, columns):
     check_node(tmp_path, "com.microsoft.QAttention", *inputs, tolerance=1e-4, **options)
 
 
-@pytest.mark.parametrize(
-    "per_channel",
-    [
-        False,
-        pytest.param(
-            True,
-            marks=pytest.mark.xfail(
-                reason="packing fails on the first slice of a tensor of scales"
-            ),
-        ),
-    ],
-)
+@pytest.mark.parametrize("per_channel", [False, True])
 def test_a_quantized_lstm(tmp_path, normal, per_channel):
     model = parse(
         """main (float[t, 2, 256] x) => (float[t, 2, 2, 256] y) {
@@ -382,7 +371,6 @@ def test_dequantized_blocks_stay_narrow(tmp_path, normal, codes, has_zeros):
     assert size_bytes(module) < 6 / 8 * 1024 * 1024
 
 
-@pytest.mark.xfail(reason="a gather does not inline the arithmetic that makes its table")
 def test_only_gathered_rows_are_dequantized(tmp_path, normal, codes):
     model = parse(
         """main (int64[3] i) => (float[3, 64] y) {

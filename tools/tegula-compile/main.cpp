@@ -34,6 +34,25 @@ void addDebugSwitches(CLI::App &command, DebugSwitches &debug) {
                    "Have each dispatch print its tensors as it runs");
 }
 
+void addPrecisionOptions(CLI::App &command, Precision &precision) {
+  auto quantize = [&precision](const std::string &type) {
+    precision.weightBits = type == "int4" ? 4 : 8;
+    precision.allowsInt8Activations = true;
+  };
+  command
+      .add_option_function<std::string>(
+          "--quantize", quantize,
+          "Store the weights of matmuls, convolutions and embeddings as such integers; implies "
+          "--allow-int8-activations")
+      ->check(CLI::IsMember({"int8", "int4"}));
+  command.add_flag("--allow-int8-activations", precision.allowsInt8Activations,
+                   "Let a product with integer weights quantize its other factor");
+  command.add_flag("--allow-bf16", precision.allowsBf16,
+                   "Let a product of f32 round its factors to bf16, where that is faster");
+  command.add_flag("--allow-tf32", precision.allowsTf32,
+                   "Let CUDA's tensor cores round the f32 factors of a matmul to TF32");
+}
+
 /// Options that are added after these are listed with the ones for debugging.
 void addCommonOptions(CLI::App &command, CommonOptions &options) {
   command.add_option("-o,--output", options.output, "Where to write; - is standard output")
@@ -42,8 +61,7 @@ void addCommonOptions(CLI::App &command, CommonOptions &options) {
           "host (the default), x86-64-v2|v3|v4 or aarch64, then any +features; or vmvx, "
           "vulkan or cuda:sm_NN")
       ->type_name("TARGET");
-  command.add_flag("--allow-tf32", options.allowTf32,
-                   "Let CUDA's tensor cores round the f32 factors of a matmul to TF32");
+  addPrecisionOptions(command, options.precision);
   addList(command, "--input-shape", options.inputShapes,
           "Fix the sizes of an argument, given by its index or name")
       ->type_name("ARG=1x128");

@@ -52,6 +52,15 @@ Scalar floatToInteger(Scalar number, Type type) {
   // The bounds are powers of two, which are exact where the largest integer is not.
   number = widen(number);
   Scalar lowest = number.constant(isSigned ? -end : 0);
+  if (width <= 16) {
+    // Here the largest integer is exact too, and each bound takes one instruction.
+    Scalar highest = number.constant(end - 1);
+    Scalar within = select(number > lowest, number, lowest);
+    within = select(within < highest, within, highest);
+    if (isSigned)
+      within = select(notEqual(number, number), number.constant(0), within);
+    return convert(emit<arith::FPToSIOp>(within, builder.getI32Type()), type);
+  }
   Scalar isTooLarge = number >= number.constant(end);
   Scalar safe = select(number < lowest, lowest, number);
   safe = select(number < number.constant(end), safe, number.constant(0));

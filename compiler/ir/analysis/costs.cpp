@@ -55,7 +55,7 @@ bool isPadding(Operation *op) {
 Cost costOf(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   // A matmul decodes its weights as it goes, however long that takes.
-  if (!generic || isDecoder(op))
+  if (!generic || isDecoder(op) || op->hasAttr(kWideningAttr))
     return Cost::Free;
 
   Cost cost = Cost::Free;

@@ -7,6 +7,10 @@
 
 namespace tegula {
 
+/// On a generic that widens what it reads by so much that each reader had better do that again than
+/// load the result. It counts as free.
+constexpr llvm::StringLiteral kWideningAttr = "tg.widening";
+
 enum class Cost : uint8_t {
   Free,   ///< It picks an element, and perhaps widens it. Reading it is no slower than a load.
   Cheap,  ///< A few instructions.

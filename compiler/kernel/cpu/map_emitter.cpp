@@ -9,6 +9,7 @@
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/kernel/cpu/emitters.h"
 
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
@@ -55,6 +56,42 @@ void forEachElement(Emitter &emitter, ArrayRef<Index> sizes, StaticSize steps,
                emitter.builder().vectorLoop(
                    span, [&](Index column) { body(positionInMatrix(sizes, split, row, column)); });
              });
+}
+
+/// Stores the `copies` elements along the innermost dimension at `first`, for a vector of places
+/// along the next one, as one longer vector. Does nothing, and says so, if they do not lie so.
+bool storeInterleaved(Emitter &emitter, const Placement &placement, ArrayRef<Index> first,
+                      int64_t copies) {
+  VectorBuilder &builder = emitter.builder();
+  Value result = emitter.results().front();
+  auto positionOf = [&](int64_t copy) {
+    Position outer(first);
+    outer.back() = outer.back() + copy;
+    return emitter.positionAt(placement, result, outer);
+  };
+  auto offsetOf = [&](int64_t copy) {
+    return exposeLanes(emitter.generator().offsetOf(result, positionOf(copy)));
+  };
+  int64_t lanes = builder.width();
+  Index start = offsetOf(0) - builder.lane() * copies;
+  if (emitter.results().size() != 1 || lanes == 1 || start.isVarying() ||
+      !(offsetOf(copies - 1) - offsetOf(0)).is(copies - 1))
+    return false;
+
+  Value joined;
+  for (int64_t copy = 0; copy < copies; ++copy) {
+    Value next = builder.spread(emitter.generator().element(result, positionOf(copy)));
+    joined = joined ? vector::ShuffleOp::create(builder, joined, next,
+                                                llvm::to_vector(llvm::seq((copy + 1) * lanes)))
+                    : next;
+  }
+  auto order = llvm::map_to_vector(llvm::seq(copies * lanes), [&](int64_t place) {
+    return place % copies * lanes + place / copies;
+  });
+  joined = vector::ShuffleOp::create(builder, joined, joined, order);
+  VectorBuilder::Widened wide(builder, lanes, copies);
+  builder.store(emitter.resultBuffer(0), start + builder.lane(), joined);
+  return true;
 }
 
 } // namespace
@@ -116,6 +153,8 @@ void emitMap(Emitter &emitter) {
   forEachElement(emitter, looped, steps, findAccesses, [&](ArrayRef<Index> first) {
     if (copies == 1)
       return emitter.storeElements(placement, first);
+    if (unrolled.back().is(copies) && storeInterleaved(emitter, placement, first, copies))
+      return;
     for (int64_t copy = 0; copy < copies; ++copy) {
       Position outer = delinearize(emitter.space().constant(copy), unrolled);
       for (auto [index, start] : llvm::zip_equal(outer, first))

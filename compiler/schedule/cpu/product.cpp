@@ -17,6 +17,7 @@ constexpr int64_t kFewestRowsToPackFor = 8;
 constexpr int64_t kMostRowsAlongDepth = 4;
 /// Vectors of more lanes are of small integers, which have no multiply-add by lane.
 constexpr int64_t kMostLanesByLane = 4;
+constexpr int64_t kLongestShortRun = 128;
 /// Adding up this many blocks rounds far less than adding up the steps of each.
 constexpr int64_t kBlocksForEachBanking = 32;
 
@@ -36,14 +37,9 @@ bool isDecoded(const ProductFacts &facts) {
   return facts.weights && !facts.weights->isPlain;
 }
 
-/// For an instruction that takes denormals as zeros, every factor is looked at as it is packed.
-bool mustSeeFactors(const ProductFacts &facts) {
-  return facts.dot && facts.dot->instruction().flushesDenormals();
-}
-
 LeftSourceKind chooseLeft(const ProductFacts &facts, const ProductSchedule &schedule) {
-  if (facts.isLeftGiven)
-    return LeftSourceKind::Given;
+  if (facts.isLeftGiven && schedule.multiplier != MultiplierKind::MatrixDot)
+    return facts.dot ? LeftSourceKind::PackedByRow : LeftSourceKind::Given;
   if (schedule.multiplier == MultiplierKind::BytecodeTile)
     return facts.left.isStrided ? LeftSourceKind::InPlace : LeftSourceKind::PackedByRow;
 
@@ -55,7 +51,7 @@ LeftSourceKind chooseLeft(const ProductFacts &facts, const ProductSchedule &sche
     return LeftSourceKind::PackedByStep;
 
   // Converting it would be scalar work in the innermost loop.
-  bool isPlain = !facts.dot && facts.left.isLinear && facts.left.hasSumType;
+  bool isPlain = facts.left.isLinear && facts.left.isReady;
   return isPlain ? LeftSourceKind::InPlace : LeftSourceKind::PackedByRow;
 }
 
@@ -74,14 +70,14 @@ void chooseRight(const Machine &machine, const ProductFacts &facts, ProductSched
     bool isDense = right.stride.value_or(INT64_MAX) <= schedule.registers.columns();
     if (right.isOneBuffer)
       schedule.prefetch = isDense ? Prefetch::Dense : Prefetch::ByStep;
-    isDirect = isDense && right.hasSumType;
+    isDirect = isDense && right.isReady;
   } else if (isDirect && isDecoded(facts)) {
     schedule.prefetch = Prefetch::Stream;
   }
 
   bool turns = !right.liesAcrossDepth && right.liesAlongDepth &&
                facts.runLength.value_or(INT64_MAX) >= schedule.registers.lanes;
-  if (isDirect && !mustSeeFactors(facts)) {
+  if (isDirect) {
     if (facts.weights && facts.weights->hasSteadyScale && facts.runLength >= 2)
       schedule.right = RightSourceKind::Unscaled;
   } else if (!turns) {
@@ -115,6 +111,11 @@ int64_t chooseUnroll(const ProductFacts &facts, const ProductSchedule &schedule)
 void chooseRounds(const Machine &machine, const ProductFacts &facts, ProductSchedule &schedule) {
   schedule.stepUnroll = chooseUnroll(facts, schedule);
   schedule.packUnroll = isDecoded(facts) ? schedule.stepUnroll : 1;
+  // Narrow factors would be loaded one by one under a mask, so short runs get short vectors.
+  if (schedule.left > LeftSourceKind::Given)
+    schedule.packWidth = schedule.registers.lanes;
+  if (facts.dot && facts.runLength && !facts.isLeftGiven && facts.runLength < kLongestShortRun)
+    schedule.packWidth = std::gcd(schedule.packWidth, *facts.runLength);
   if (!machine.multipliesByLane || schedule.registers.lanes > kMostLanesByLane)
     return;
   if (schedule.stepUnroll == 1)
@@ -135,9 +136,10 @@ bool hasManyBlocksOfDepth(const ProductFacts &facts, const ProductSchedule &sche
 
 std::optional<Dot> chooseDot(const Machine &machine, const FactorFacts &factors) {
   for (auto [number, instruction] : llvm::enumerate(dotInstructions())) {
-    bool needsPacking =
-        instruction.takesFloats() || instruction.multiplier == MultiplierKind::MatrixDot;
-    if (!machine.has(instruction) || factors.depthDivisor % instruction.steps() != 0 ||
+    bool isRagged = factors.depthDivisor % instruction.steps() != 0;
+    bool isMatrix = instruction.multiplier == MultiplierKind::MatrixDot;
+    bool needsPacking = instruction.takesFloats() || isMatrix || isRagged;
+    if (!machine.has(instruction) || (isMatrix && isRagged) ||
         (needsPacking && factors.rows.value_or(INT64_MAX) < kFewestRowsToPackFor))
       continue;
     for (bool swaps : {false, true})
@@ -158,6 +160,8 @@ ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &fact
     schedule.bankedBlocks = kBlocksForEachBanking;
 
   schedule.dot = facts.dot;
+  schedule.guardsDenormals =
+      facts.dot && facts.dot->instruction().flushesDenormals() && !machine.precision.allowsBf16;
   if (facts.dot)
     schedule.multiplier = facts.dot->instruction().multiplier;
   else if (machine.isInterpreted && facts.hasUsualSums)
@@ -194,6 +198,7 @@ void ProductSchedule::describe(Fields &fields) {
     };
     fields.choice("instruction", dot->number, llvm::map_to_vector(dotInstructions(), nameOf));
     fields.flag("swaps_sides", dot->swapsSides);
+    fields.flag("guards_denormals", guardsDenormals);
   }
   fields.numbers("registers", {&registers.rows, &registers.vectors, &registers.lanes});
   fields.numbers("block", {&blockRows, &blockColumns, &blockRuns, &blockSteps});
@@ -204,6 +209,8 @@ void ProductSchedule::describe(Fields &fields) {
   fields.numbers("unroll", {&stepUnroll, &packUnroll});
 
   fields.choice("left", left, {"in_place", "given", "packed_by_row", "packed_by_step"});
+  if (left > LeftSourceKind::Given)
+    fields.number("pack_width", packWidth);
   fields.choice("left_lanes", leftLanes, {"one", "steps", "rows"});
   fields.choice("right", right, {"in_place", "unscaled", "packed", "turned"});
   fields.choice("prefetch", prefetch, {"none", "dense", "by_step", "by_column", "stream"});

@@ -52,15 +52,15 @@ struct FactorFacts {
 };
 
 /// The best instruction for these factors, if any. It is chosen first, because the other facts then
-/// count the depth in its bundles.
+/// count the depth in its bundles. Zeros fill up the last of them.
 std::optional<Dot> chooseDot(const Machine &machine, const FactorFacts &factors);
 
 /// How one of the two matrices lies in memory.
 struct MatrixFacts {
   /// Whether its addresses move in equal steps through a run.
   bool isLinear = true;
-  /// Whether it is stored in the type of the sums.
-  bool hasSumType = true;
+  /// Whether it is stored as the multiplier takes it: in the type of the sums, or in bundles.
+  bool isReady = true;
   /// Whether neighbouring rows of the left matrix, or columns of the right, are so in memory.
   bool liesAcrossDepth = false;
   bool liesAlongDepth = false;
@@ -68,7 +68,7 @@ struct MatrixFacts {
   bool isStrided = false;
   /// Whether it is read from one buffer alone.
   bool isOneBuffer = true;
-  /// In elements: from row to row of the left matrix, or from step to step of the right.
+  /// In elements or bundles: from row to row of the left matrix, or from step to step of the right.
   std::optional<int64_t> stride = std::nullopt;
 };
 
@@ -137,9 +137,13 @@ struct ProductSchedule {
 
   MultiplierKind multiplier = MultiplierKind::MultiplyAdd;
   std::optional<Dot> dot;
+  /// Whether factors that the instruction would flush to zero are looked for.
+  bool guardsDenormals = false;
   /// The steps in one round of the innermost loop, and of the loop that packs a strip.
   int64_t stepUnroll = 1;
   int64_t packUnroll = 1;
+  /// The lanes with which the left matrix is packed along the depth.
+  int64_t packWidth = 1;
 
   LeftSourceKind left = LeftSourceKind::InPlace;
   LeftLanes leftLanes = LeftLanes::One;

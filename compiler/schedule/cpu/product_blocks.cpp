@@ -34,7 +34,7 @@ constexpr int64_t kMostRowsInOneSet = 7;
 /// multiplies by lanes loads several steps at once, and depends less on that.
 RegisterTile shortenIfCrowded(const Machine &machine, const ProductFacts &facts,
                               RegisterTile registers) {
-  int64_t strideBytes = facts.dot ? 0 : facts.left.stride.value_or(0) * facts.sumBytes;
+  int64_t strideBytes = facts.left.stride.value_or(0) * facts.sumBytes;
   if (strideBytes != 0 && strideBytes % kCacheWayBytes == 0 && !machine.multipliesByLane)
     registers.rows = std::min(registers.rows, evenBlock(facts.rows, kMostRowsInOneSet, 1));
   return registers;
@@ -53,7 +53,7 @@ int64_t rowLimit(const ProductFacts &facts, RegisterTile registers) {
 /// Where the weights are small beside the rows, every core can have them all and keep its own rows,
 /// which the kernels before and after also leave to it. Gives the rows of a block then.
 std::optional<int64_t> rowsIfLight(const Machine &machine, const ProductFacts &facts) {
-  if (!facts.weights || !facts.weights->isPlain || facts.dot || facts.wholeRows || !facts.batch ||
+  if (!facts.weights || !facts.weights->isPlain || facts.wholeRows || !facts.batch ||
       !facts.rows || !facts.columns || !facts.runs || !facts.runLength)
     return std::nullopt;
   auto columns = static_cast<double>(*facts.columns);
@@ -135,7 +135,7 @@ void chooseTiles(const Machine &machine, const ProductFacts &facts, ProductSched
     schedule.tileColumns = panel;
 
   // An instruction that flushes is used or not for all the rows in hand, so those must be fixed.
-  if (schedule.dot && schedule.dot->instruction().flushesDenormals())
+  if (schedule.guardsDenormals)
     return;
   int64_t fewestRows = schedule.registers.rows * (schedule.right == RightSourceKind::InPlace
                                                       ? kFewestRegisterTiles

@@ -13,7 +13,7 @@ BlockSchedule blockWithin(const Machine &machine, const BlockFacts &facts, int64
   int64_t rows = powerOfTwoFor(facts.rows, kSmallestSide, mostRows);
   int64_t columns = powerOfTwoFor(facts.columns, kSmallestSide, mostColumns);
   if (!machine.hasTensorCores || facts.multiplier == Multiplier::Scalar ||
-      (facts.multiplier == Multiplier::Tf32 && !machine.allowsTf32))
+      (facts.multiplier == Multiplier::Tf32 && !machine.precision.allowsTf32))
     return {rows, columns, Multiplier::Scalar, !machine.driverUnrolls};
 
   // Each of the four warps across a block loads its columns 16 at a time.

@@ -186,6 +186,8 @@ Status Interpreter::runOps(Block &block, Operation *end, Scope &scope, bool keep
   auto lastUses = lastUsesIn(block);
   for (Operation &op : llvm::make_range(block.begin(), end->getIterator())) {
     TEGULA_TRY(execute(&op, scope));
+    if (observer_)
+      observer_(&op, scope);
     if (!keepsAll)
       for (Value value : lastUses.lookup(&op))
         scope.forget(value);

@@ -48,6 +48,10 @@ public:
   using Launcher = std::function<runtime::Status(tg::LaunchOp, const Scope &)>;
   void setLauncher(Launcher launcher) { launcher_ = std::move(launcher); }
 
+  /// Is called after each op, while the scope still has its operands and its results.
+  using Observer = std::function<void(mlir::Operation *, const Scope &)>;
+  void setObserver(Observer observer) { observer_ = std::move(observer); }
+
   /// Whether a branch, a trip count or a size was in doubt, so that no result can be relied on.
   bool isAdrift() const { return isAdrift_; }
 
@@ -75,6 +79,7 @@ private:
   const Weights &weights_;
   ErrorModel model_;
   Launcher launcher_;
+  Observer observer_;
   llvm::StringMap<SharedBuffer> globals_;
   bool isAdrift_ = false;
 };

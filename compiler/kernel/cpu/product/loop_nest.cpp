@@ -34,7 +34,7 @@ void LoopNest::multiply(Index batch, Span rows, Span columns, const Placement *e
   block_.columns = columns;
 
   // Even an empty depth takes one round, which zeroes the sums.
-  Index length = steps ? steps : plan.runLength;
+  Index length = steps ? ceilDiv(steps, plan.stepsAtOnce()) : plan.runLength;
   block_.depthGrid = {max(ceilDiv(plan.runCount, schedule_.blockRuns), 1),
                       max(ceilDiv(length, schedule_.blockSteps), 1)};
   builder_.loop(product(block_.space, block_.depthGrid), [&](Index number) {
@@ -44,8 +44,8 @@ void LoopNest::multiply(Index batch, Span rows, Span columns, const Placement *e
     block_.steps = blockOf(length, schedule_.blockSteps, place[1]);
     block_.steps.size = plan.runLength;
 
-    multiplier_->startBlock();
     left_->prepare();
+    multiplier_->startBlock(*left_);
     forEachStrip([&](const Strip &strip) {
       right_->prepare(strip);
       multiplier_->multiply(strip, *left_, *right_);

@@ -22,9 +22,7 @@ constexpr std::array kMakers = {makeMultiplyAdd, makeAlongDepth, makeBytecodeTil
 
 std::unique_ptr<Multiplier> makeMultiplier(ProductBlock &block) {
   std::unique_ptr<Multiplier> made = kMakers[llvm::to_underlying(block.schedule.multiplier)](block);
-  const std::optional<Dot> &dot = block.schedule.dot;
-  return dot && dot->instruction().flushesDenormals() ? guardDenormals(block, std::move(made))
-                                                      : std::move(made);
+  return block.schedule.guardsDenormals ? guardDenormals(block, std::move(made)) : std::move(made);
 }
 
 Value RegisterMultiplier::multiplyAdd(LeftFactor left, Value right, Value sums) {

@@ -12,8 +12,8 @@ class Multiplier : public FactorReader {
 public:
   using FactorReader::FactorReader;
 
-  /// Called before anything of a block of depth is read.
-  virtual void startBlock() {}
+  /// Called for each block of depth, once its rows can be read.
+  virtual void startBlock(LeftSource &) {}
   virtual void multiply(const Strip &strip, LeftSource &left, RightSource &right) = 0;
 };
 

@@ -28,12 +28,14 @@ ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t>
   emitter.builder().setWidth(lanes);
   facts.epilogueWidth = interleavedWidth(emitter.runOf(lanes, product.columns));
 
-  if (!product.depthSizes.empty() && !facts.isLeftGiven)
-    bundleSteps();
+  bundleSteps();
   if (decoder) {
-    int64_t steps = facts.dot ? facts.dot->instruction().steps() : 1;
-    facts.weights = {decoder->encoding.isPlain,
-                     llvm::divideCeilSigned(decoder->encoding.codesInBundle, steps)};
+    const Encoding &encoding = decoder->encoding;
+    areBundlesStored = facts.dot && encoding.isBare && encoding.codeBits >= 8 &&
+                       encoding.codeBits <= facts.dot->instruction().factorBits() && !isRagged() &&
+                       encoding.codesInBundle % stepsAtOnce() == 0;
+    int64_t steps = llvm::divideCeilSigned(encoding.codesInBundle, stepsAtOnce());
+    facts.weights = {encoding.isPlain || (areBundlesStored && steps == 1), steps};
   }
 
   findRuns();
@@ -47,19 +49,27 @@ ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t>
 }
 
 void ProductPlan::bundleSteps() {
-  Index &depth = product.depthSizes.back();
+  SmallVector<unsigned> depthLoops = matchContraction(product.generic)->depthLoops;
+  if (product.depthSizes.empty() ||
+      (facts.isLeftGiven &&
+       (!facts.sumsFloats || product.depthSizes.size() != 1 || depthLoops.size() != 1)))
+    return;
+
+  size_t dimension = product.depthSizes.size() - 1;
+  while (dimension > 0 && product.depthSizes[dimension].is(1))
+    --dimension;
+  bundledLoop = depthLoops[dimension];
+  bundledSize = product.depthSizes[dimension];
   FactorFacts factors{typesThatHold(product.left.factor), typesThatHold(product.right.factor),
                       facts.wholeRows ? facts.wholeRows : facts.rows, kBundleBits};
-  while (!mod(depth, factors.depthDivisor).is(0))
+  while (!mod(bundledSize, factors.depthDivisor).is(0))
     factors.depthDivisor /= 2;
-  facts.dot = chooseDot(emitter.machine(), factors);
+  facts.dot = bundledSize.is(1) ? std::nullopt : chooseDot(emitter.machine(), factors);
   if (!facts.dot)
     return;
 
-  int64_t steps = facts.dot->instruction().steps();
-  bundledLoop = matchContraction(product.generic)->depthLoops.back();
-  depth = floorDiv(depth, steps);
-  product.loopsAt = [steps, loop = bundledLoop, single = product.loopsAt](
+  product.depthSizes[dimension] = ceilDiv(bundledSize, stepsAtOnce());
+  product.loopsAt = [steps = stepsAtOnce(), loop = bundledLoop, single = product.loopsAt](
                         Index batch, Index row, Index column, ArrayRef<Index> bundles) {
     Position loops = single(batch, row, column, bundles);
     loops[loop] = loops[loop] * steps;
@@ -76,11 +86,14 @@ void ProductPlan::findRuns() {
     runLength = tegula::product(space_, sizes.drop_front(dimension));
   };
 
+  // A run ends with the bundle that lacks steps.
+  auto spansBundles = [&] { return runLength != ceilDiv(bundledSize, stepsAtOnce()); };
+
   for (size_t dimension = 0; dimension < sizes.size() && !facts.isLeftGiven; ++dimension) {
     splitAt(dimension);
     Index step = space_.counter(runLength);
-    if (!runLength.is(1) && probe(product.left, space_.constant(0), step).areLinear(step) &&
-        isDecodedEvenly())
+    if ((facts.dot || !runLength.is(1)) && !(isRagged() && spansBundles()) &&
+        probe(product.left, space_.constant(0), step).areLinear(step) && isDecodedEvenly())
       return;
   }
   splitAt(0);
@@ -107,7 +120,13 @@ Position ProductPlan::loopsAt(Index batch, Index row, Index column, Index run, I
 
 AccessFinder ProductPlan::accessesOf(const Contraction::Side &side, ArrayRef<Index> loops) const {
   AccessFinder finder(emitter.generator());
-  finder.read(side.operand->get(), operandPosition(space_, *side.operand, loops));
+  OpOperand *read = side.operand;
+  Position position(loops);
+  if (&side == &product.right && decoder && areBundlesStored) {
+    read = &decoder->generic->getOpOperand(0);
+    position = positionInDecoder(loops);
+  }
+  finder.read(read->get(), operandPosition(space_, *read, position));
   return finder;
 }
 
@@ -129,9 +148,24 @@ Index ProductPlan::anyVector(Index size) const {
   return space_.counter(ceilDiv(size, builder.width())) * builder.width() + builder.lane();
 }
 
-bool ProductPlan::hasSumType(const AccessFinder &finder) const {
-  return llvm::all_of(finder.accesses(),
-                      [&](const Access &access) { return access.buffer.element == sumType; });
+/// Whether all that is read is stored in so many bits, or with 0 in the type of the sums.
+bool ProductPlan::hasWidth(const AccessFinder &finder, int64_t bits) const {
+  return llvm::all_of(finder.accesses(), [&](const Access &access) {
+    Type element = access.buffer.element;
+    return bits == 0 ? element == sumType
+                     : element && element.isIntOrFloat() && element.getIntOrFloatBitWidth() == bits;
+  });
+}
+
+bool ProductPlan::isLeftReady(const AccessFinder &finder, Index step) const {
+  if (!facts.dot)
+    return hasWidth(finder, 0);
+  Position loops = loopsAt(space_.counter(product.batches), space_.counter(product.rows),
+                           space_.constant(0), space_.counter(runCount), step);
+  Index within = space_.counter(space_.constant(stepsAtOnce()));
+  loops[bundledLoop] = loops[bundledLoop] + within;
+  return !isRagged() && hasWidth(finder, facts.dot->instruction().factorBits()) &&
+         accessesOf(product.left, loops).areContiguous(within);
 }
 
 ProductPlan::Strides ProductPlan::stridesOf(const Contraction::Side &side) const {
@@ -163,9 +197,10 @@ std::optional<int64_t> ProductPlan::rowStride() const {
   };
   AccessFinder first = readRow(0);
   AccessFinder second = readRow(1);
-  if (first.accesses().size() != 1 || second.accesses().size() != 1 || !hasSumType(first))
+  if (first.accesses().size() != 1 || second.accesses().size() != 1 || !isLeftReady(first, any[2]))
     return std::nullopt;
-  return (second.accesses().front().offset - first.accesses().front().offset).constant();
+  Index distance = second.accesses().front().offset - first.accesses().front().offset;
+  return floorDiv(distance, stepsAtOnce()).constant();
 }
 
 MatrixFacts ProductPlan::describeLeft() const {
@@ -174,9 +209,9 @@ MatrixFacts ProductPlan::describeLeft() const {
       accessesOf(product.left, loopsAt(any[0], any[1], space_.constant(0), any[2], any[3]));
   Strides strides = emitter.machine().isInterpreted ? stridesOf(product.left) : Strides();
   return {.isLinear = left.areLinear(any[3]),
-          .hasSumType = hasSumType(left),
+          .isReady = isLeftReady(left, any[3]),
           .liesAcrossDepth = left.areContiguous(any[1]),
-          .liesAlongDepth = left.areContiguous(any[3]),
+          .liesAlongDepth = left.areContiguous(any[3], stepsAtOnce()),
           .isStrided = strides.across && strides.step,
           .stride = rowStride()};
 }
@@ -189,13 +224,17 @@ MatrixFacts ProductPlan::describeRight() const {
   Index stride = isOneBuffer ? right.accesses().front().offset.strideAlong(step) : Index();
   bool isDecoded = facts.weights && !facts.weights->isPlain;
   bool liesAcross = right.areContiguous(lane);
+  bool isReady = facts.dot ? areBundlesStored && facts.weights->isPlain &&
+                                 facts.dot->instruction().multiplier != MultiplierKind::HalfDot &&
+                                 hasWidth(right, facts.dot->instruction().bundleBits())
+                           : hasWidth(right, 0);
   Strides strides = emitter.machine().isInterpreted ? stridesOf(product.right) : Strides();
   return {.isLinear = isDecoded ? isDecodedEvenly() : right.areLinear(step),
-          .hasSumType = hasSumType(right),
+          .isReady = isReady,
           .liesAcrossDepth = liesAcross,
           .liesAlongDepth = !liesAcross && probe(product.right, space_.counter(product.columns),
                                                  anyVector(runLength))
-                                               .areContiguous(lane),
+.areContiguous(lane, stepsAtOnce()),
           .isStrided = strides.step && strides.across && strides.across.is(1),
           .isOneBuffer = isOneBuffer,
           .stride = stride ? stride.constant() : std::nullopt};

@@ -27,6 +27,9 @@ public:
   AccessFinder accessesOf(const Contraction::Side &side, llvm::ArrayRef<Index> loops) const;
   Position positionInDecoder(llvm::ArrayRef<Index> loops) const;
   Strides stridesOf(const Contraction::Side &side) const;
+  int64_t stepsAtOnce() const { return facts.dot ? facts.dot->instruction().steps() : 1; }
+  /// Whether the last bundle may lack some of its steps.
+  bool isRagged() const { return facts.dot && !mod(bundledSize, stepsAtOnce()).is(0); }
 
   Emitter &emitter;
   Product product;
@@ -34,8 +37,11 @@ public:
   /// Of the right matrix.
   std::optional<Decoder> decoder;
   ProductFacts facts;
-  /// The contraction's loop whose steps are bundled.
+  /// The contraction's loop whose steps are bundled, and its size.
   unsigned bundledLoop = 0;
+  Index bundledSize;
+  /// Whether the decoder's operand has the bundles of the right matrix.
+  bool areBundlesStored = false;
   Index runCount;
   Index runLength;
   ProductSchedule schedule;
@@ -46,7 +52,8 @@ private:
   bool isDecodedEvenly() const;
   AccessFinder probe(const Contraction::Side &side, Index column, Index step) const;
   Index anyVector(Index size) const;
-  bool hasSumType(const AccessFinder &finder) const;
+  bool hasWidth(const AccessFinder &finder, int64_t bits) const;
+  bool isLeftReady(const AccessFinder &finder, Index step) const;
   std::optional<int64_t> rowStride() const;
   MatrixFacts describeLeft() const;
   MatrixFacts describeRight() const;
@@ -56,8 +63,5 @@ private:
   /// The dimensions of the depth before this one count runs, and the others the steps of a run.
   size_t firstStepDimension_ = 0;
 };
-
-/// The types that are sure to hold `factor`, a value in the body of a generic, exactly.
-llvm::SmallVector<FactorType> typesThatHold(mlir::Value factor);
 
 } // namespace tegula::cpu

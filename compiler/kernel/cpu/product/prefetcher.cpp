@@ -99,7 +99,7 @@ void Prefetcher::requestStream(Index run, Index round) {
   int64_t unroll = plan.schedule.stepUnroll;
   int64_t width = strip_.vectors * builder.width();
   Encoding encoding = plan.decoder.value_or(Decoder()).encoding;
-  int64_t steps = plan.facts.dot ? plan.facts.dot->instruction().steps() : 1;
+  int64_t steps = plan.stepsAtOnce();
   int64_t roundBytes = llvm::divideCeilSigned(unroll * steps * width * encoding.codeBits, 8);
 
   // As plain variables, the parts of the later place give addresses that differ by constants.

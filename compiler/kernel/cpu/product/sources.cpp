@@ -23,18 +23,20 @@ public:
     return storedMatrix(block_, block_.product.left, block_.zero(), run);
   }
 
-protected:
+private:
   ProductBlock &block_;
   FactorReader &reader_;
 };
 
 class GivenLeft : public LeftSource {
 public:
-  GivenLeft(ProductBlock &block, ScratchMatrix given) : block_(block), given_(given) {}
+  GivenLeft(ProductBlock &block, FactorReader &reader, ScratchMatrix given)
+      : block_(block), reader_(reader), given_(given) {}
 
   Value element(Index row, Depth depth) override {
-    return block_.builder.load(given_.buffer,
-                               row * given_.rowStride + block_.steps.begin + depth.step);
+    return reader_.readGiven(block_.steps.begin + depth.step, [&](Index step) {
+      return block_.builder.load(given_.buffer, row * given_.rowStride + step);
+    });
   }
 
   StridedMatrix inMemory(Index) override {
@@ -43,12 +45,14 @@ public:
 
 private:
   ProductBlock &block_;
+  FactorReader &reader_;
   ScratchMatrix given_;
 };
 
-class PackedLeft : public LeftInPlace {
+class PackedLeft : public LeftSource {
 public:
-  PackedLeft(ProductBlock &block, FactorReader &reader) : LeftInPlace(block, reader) {
+  PackedLeft(ProductBlock &block, FactorReader &reader, std::unique_ptr<LeftSource> original)
+      : block_(block), original_(std::move(original)) {
     const ProductSchedule &schedule = block.schedule;
     int64_t lanes = schedule.registers.lanes;
     bool isByStep = schedule.left == LeftSourceKind::PackedByStep;
@@ -65,11 +69,13 @@ public:
     VectorBuilder &builder = block_.builder;
     auto copy = [&](Index row, Depth depth) {
       Index place = placeOf(row, depth);
-      builder.store(packed_, place, LeftInPlace::element(row, depth));
+      builder.store(packed_, place, original_->element(row, depth));
     };
 
     // A matrix instruction has any matrix packed by step, and most lie along the depth.
     bool followsDepth = stepStride_ == 1 || block_.schedule.multiplier == MultiplierKind::MatrixDot;
+    if (followsDepth)
+      builder.setWidth(block_.schedule.packWidth);
     builder.loop(block_.runs.count, [&](Index run) {
       if (followsDepth) {
         builder.loop(block_.rows.count, [&](Index row) {
@@ -83,6 +89,7 @@ public:
                            [&](Index row) { copy(row, {run, step}); });
       });
     });
+    builder.setWidth(block_.schedule.registers.lanes);
   }
 
   Value element(Index row, Depth depth) override {
@@ -99,6 +106,8 @@ private:
     return row * rowStride_ + block_.placeOf(depth) * stepStride_;
   }
 
+  ProductBlock &block_;
+  std::unique_ptr<LeftSource> original_;
   Buffer packed_;
   int64_t rowStride_ = 1;
   int64_t stepStride_ = 1;
@@ -233,11 +242,14 @@ Value FactorReader::read(const Contraction::Side &side, const Position &loops) {
 
 std::unique_ptr<LeftSource> makeLeftSource(ProductBlock &block, FactorReader &reader,
                                            ScratchMatrix given) {
-  if (block.schedule.left == LeftSourceKind::Given)
-    return std::make_unique<GivenLeft>(block, given);
-  if (block.schedule.left == LeftSourceKind::InPlace)
-    return std::make_unique<LeftInPlace>(block, reader);
-  return std::make_unique<PackedLeft>(block, reader);
+  std::unique_ptr<LeftSource> original;
+  if (block.plan.facts.isLeftGiven)
+    original = std::make_unique<GivenLeft>(block, reader, given);
+  else
+    original = std::make_unique<LeftInPlace>(block, reader);
+  if (block.schedule.left <= LeftSourceKind::Given)
+    return original;
+  return std::make_unique<PackedLeft>(block, reader, std::move(original));
 }
 
 std::unique_ptr<RightSource> makeRightSource(ProductBlock &block, FactorReader &reader) {

@@ -20,6 +20,10 @@ public:
   virtual mlir::Type elementType() const { return block_.plan.sumType; }
   /// One step of `side`, in the iteration `loops`.
   virtual mlir::Value read(const Contraction::Side &side, const Position &loops);
+  /// The same for one step of a left matrix that is given, whose elements `elementAt` loads.
+  virtual mlir::Value readGiven(Index step, llvm::function_ref<mlir::Value(Index)> elementAt) {
+    return elementAt(step);
+  }
   /// Reorders a vector of columns that `read` gave.
   virtual mlir::Value arrange(mlir::Value columns) { return columns; }
 

@@ -15,26 +15,108 @@ Type DotMultiplier::elementType() const {
 }
 
 Value DotMultiplier::read(const Contraction::Side &side, const Position &loops) {
-  int64_t steps = instruction_.steps();
-  Index step = loops[block_.plan.bundledLoop];
-  auto readAt = [&](Index index) {
-    Position moved = loops;
-    moved[block_.plan.bundledLoop] = index;
-    return narrow(FactorReader::read(side, moved));
-  };
+  if (&side == &block_.product.right && block_.plan.areBundlesStored)
+    return readStored(loops);
 
-  // Where the lanes run along the depth, one longer vector already holds the bundles in order.
-  Index start = exposeLanes(step) - builder_.lane() * steps;
-  if (!builder_.mask() && !start.isVarying() &&
-      llvm::count_if(loops, std::mem_fn(&Index::isVarying)) == 1) {
-    int64_t lanes = builder_.width();
-    builder_.setWidth(lanes * steps);
-    Value factors = builder_.spread(readAt(start + builder_.lane()));
-    builder_.setWidth(lanes);
-    return recast(factors, elementType());
+  Position moved = loops;
+  Index &step = moved[block_.plan.bundledLoop];
+  bool variesAcross =
+      llvm::count_if(loops, std::mem_fn(&Index::isVarying)) > (step.isVarying() ? 1 : 0);
+  return readBundle(step, variesAcross, [&](Index later) {
+    step = later;
+    return FactorReader::read(side, moved);
+  });
+}
+
+/// What is given has not been rounded yet.
+Value DotMultiplier::readGiven(Index step, function_ref<Value(Index)> elementAt) {
+  return readBundle(step * instruction_.steps(), /*variesAcross=*/false, [&](Index later) -> Value {
+    Value element = elementAt(later);
+    if (instruction_.first != FactorType::BFloat16)
+      return element;
+    Value rounded =
+        arith::TruncFOp::create(builder_, shapedLike(element, builder_.getBF16Type()), element);
+    return arith::ExtFOp::create(builder_, element.getType(), rounded);
+  });
+}
+
+/// Takes weights from under their decoder, which would only take their bundles apart.
+Value DotMultiplier::readStored(const Position &loops) {
+  const ProductPlan &plan = block_.plan;
+  Decoder decoder = plan.decoder.value_or(Decoder());
+  int64_t codeBits = decoder.encoding.codeBits;
+  int64_t steps = instruction_.steps();
+  Value bundles = builder_.spread(block_.emitter.generator().bodyValue(
+      decoder.generic, plan.positionInDecoder(loops), decoder.generic.getBody()->getArgument(0)));
+
+  if (decoder.encoding.codesInBundle > steps) {
+    Index bits = mod(loops[plan.bundledLoop], decoder.encoding.codesInBundle) * codeBits;
+    Value shift = builder_.createOrFold<arith::IndexCastOp>(getElementTypeOrSelf(bundles),
+                                                            builder_.valueOf(bits));
+    bundles = arith::ShRUIOp::create(builder_, bundles, builder_.spread(shift));
+    bundles = arith::TruncIOp::create(
+        builder_, shapedLike(bundles, builder_.getIntegerType(steps * codeBits)), bundles);
   }
-  return join(
-      llvm::map_to_vector(llvm::seq(steps), [&](int64_t later) { return readAt(step + later); }));
+  if (codeBits == instruction_.factorBits())
+    return bundles;
+
+  Value codes = recast(bundles, builder_.getIntegerType(codeBits));
+  Type wide = shapedLike(codes, builder_.getIntegerType(instruction_.factorBits()));
+  bool isUnsigned = llvm::is_contained(typesThatHold(block_.product.right.factor),
+                                       FactorType::Unsigned8);
+  return recast(isUnsigned ? Value(arith::ExtUIOp::create(builder_, wide, codes))
+                           : Value(arith::ExtSIOp::create(builder_, wide, codes)),
+                elementType());
+}
+
+/// `variesAcross` says whether the lanes differ in anything but their depth.
+Value DotMultiplier::readBundle(Index first, bool variesAcross, FactorAt factorAt) {
+  int64_t steps = instruction_.steps();
+  if (!variesAcross && !first.isVarying()) {
+    VectorBuilder::Unmasked oneBundle(builder_);
+    return vector::ExtractOp::create(builder_, readAlongDepth(first, 1, factorAt), 0);
+  }
+  if (Index start = exposeLanes(first) - builder_.lane() * steps;
+      !variesAcross && !start.isVarying())
+    return readAlongDepth(start, builder_.width(), factorAt);
+
+  Index size = block_.plan.bundledSize;
+  return join(llvm::map_to_vector(llvm::seq(steps), [&](int64_t later) {
+    if (later == 0 || !block_.plan.isRagged())
+      return narrow(factorAt(first + later));
+    Value bits = narrow(factorAt(bounded(min(first + later, size - 1), size)));
+    return orZero(builder_.valueOf(size - first - later), builder_.spread(bits));
+  }));
+}
+
+/// One longer vector holds neighbouring bundles in order.
+Value DotMultiplier::readAlongDepth(Index start, int64_t bundles, FactorAt factorAt) {
+  int64_t steps = instruction_.steps();
+  VectorBuilder::Widened wide(builder_, bundles, steps);
+  Index size = block_.plan.bundledSize;
+  auto readAll = [&] {
+    return Values{builder_.spread(narrow(factorAt(bounded(start + builder_.lane(), size))))};
+  };
+  auto readSome = [&] {
+    Value isInside = builder_.firstLanes(size - start);
+    VectorBuilder::Scope inside(builder_, isInside);
+    Value bits = readAll().front();
+    return Values{
+        arith::SelectOp::create(builder_, isInside, bits, builder_.zero(bits.getType()))};
+  };
+  Values bits = !block_.plan.isRagged()
+                    ? readAll()
+                    : builder_.branch(builder_.isLess(size - start,
+                                                      block_.space.constant(bundles * steps)),
+                                      readSome, readAll);
+  return recast(bits.front(), elementType());
+}
+
+/// `bits` where `remaining` is positive.
+Value DotMultiplier::orZero(Value remaining, Value bits) {
+  Value isInside = arith::CmpIOp::create(builder_, arith::CmpIPredicate::sgt, remaining,
+                                         builder_.zero(remaining.getType()));
+  return arith::SelectOp::create(builder_, isInside, bits, builder_.zero(bits.getType()));
 }
 
 /// The bits of a factor, which undoes its extension.

@@ -19,6 +19,7 @@ public:
   mlir::Type elementType() const override;
   /// The bundle that starts at `loops`.
   mlir::Value read(const Contraction::Side &side, const Position &loops) override;
+  mlir::Value readGiven(Index step, llvm::function_ref<mlir::Value(Index)> elementAt) override;
 
 protected:
   /// The same bits, as a vector of `element`.
@@ -35,6 +36,12 @@ protected:
   const DotInstruction &instruction_;
 
 private:
+  using FactorAt = llvm::function_ref<mlir::Value(Index step)>;
+
+  mlir::Value readStored(const Position &loops);
+  mlir::Value readBundle(Index first, bool variesAcross, FactorAt factorAt);
+  mlir::Value readAlongDepth(Index start, int64_t bundles, FactorAt factorAt);
+  mlir::Value orZero(mlir::Value remaining, mlir::Value bits);
   mlir::Value narrow(mlir::Value factor);
   mlir::Value join(llvm::ArrayRef<mlir::Value> factors);
 };

@@ -1,15 +1,16 @@
-// How narrow the factors of a product really are. They reach it widened to the type of its sums.
+#include "compiler/ir/analysis/factor_types.h"
+
 #include "compiler/ir/index/views.h"
-#include "compiler/kernel/cpu/product/plan.h"
 
 #include <llvm/IR/ConstantRange.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/IR/Matchers.h>
 #include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
 
-namespace tegula::cpu {
+namespace tegula {
 namespace {
 
 using llvm::ConstantRange;
@@ -78,4 +79,4 @@ SmallVector<FactorType> typesThatHold(Value factor) {
   return types;
 }
 
-} // namespace tegula::cpu
+} // namespace tegula

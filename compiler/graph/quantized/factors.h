@@ -1,0 +1,45 @@
+// Finds the integers behind the factors of a product.
+//
+// Front ends write a quantized tensor as `(code - zero point) * scale`, spread over several ops,
+// with views and padding after them. This follows a factor back to its codes, and repeats the views
+// on those. The ops that it adds are dead unless the caller uses them.
+#pragma once
+
+#include "compiler/graph/quantized/shared.h"
+
+namespace tegula::quantized {
+
+struct Quantized {
+  /// Bytes.
+  mlir::Value codes;
+  bool isUnsigned = false;
+  /// Both are shared, and may be null. A zero point is a byte like the codes.
+  mlir::Value zero = nullptr;
+  mlir::Value scale = nullptr;
+};
+
+/// One factor of a sum of products: a matmul, or any kind of convolution.
+struct Factor {
+  mlir::OpOperand *operand = nullptr;
+  /// In the body, as it is multiplied.
+  mlir::Value element;
+};
+
+/// Nothing unless `generic` is such a sum, in f32 or i32, of two tensors.
+std::optional<std::array<Factor, 2>> factorsOf(mlir::linalg::GenericOp generic);
+
+/// What it gives has the shape of the factor's operand.
+std::optional<Quantized> findQuantized(Builder &builder, const Factor &factor);
+/// For a tensor of floats.
+std::optional<Quantized> findQuantized(Builder &builder, mlir::Value tensor);
+
+/// Whether the scale and the zero point stay the same throughout each sum.
+bool isSteady(const Quantized &quantized, const Factor &factor);
+
+/// A byte as a number of another type.
+Term widenByte(Term byte, bool isUnsigned, mlir::Type element);
+
+/// The tensor of f32 that `quantized` stands for.
+mlir::Value dequantize(Builder &builder, const Quantized &quantized);
+
+} // namespace tegula::quantized

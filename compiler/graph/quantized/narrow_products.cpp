@@ -1,0 +1,301 @@
+// Decides what `--quantize`, `--allow-int8-activations` and `--allow-bf16` do to each product and
+// each table, and says so. This is the only step that changes what a program means.
+//
+// It writes quantized tensors as any front end would, and leaves it to later steps to keep them
+// narrow and to multiply them as integers.
+#include "compiler/graph/generics.h"
+#include "compiler/graph/graph.h"
+#include "compiler/graph/quantized/copied_views.h"
+#include "compiler/graph/quantized/factors.h"
+#include "compiler/graph/quantized/integer_products.h"
+#include "compiler/graph/quantized/quantize.h"
+#include "compiler/graph/winograd/convolution.h"
+#include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/dialect/narrowed.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/schedule/cpu/product.h"
+#include "compiler/weights/dequantization.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/IR/TypeUtilities.h>
+
+#include <map>
+
+using namespace mlir;
+
+namespace tegula {
+namespace {
+
+using namespace quantized;
+
+// Small layers take little room and little time, and their errors average out least. So these stay
+// as they are. All are guesses.
+constexpr int64_t kFewestWeights = 4096;
+/// Along the innermost dimension of the depth. The first layer of a network has 1 to 4 channels.
+constexpr int64_t kFewestFeatures = 16;
+/// Smaller tables hold positions and types, which every token reads.
+constexpr int64_t kFewestTableRows = 1024;
+
+/// Finding its range and rounding an activation take as long as this many multiply-adds save.
+constexpr int64_t kLeastUseOfActivation = 64;
+constexpr int64_t kShallowestToQuantize = 64;
+/// With fewer rows the time goes to fetching and decoding the weights.
+constexpr int64_t kFewRows = 8;
+
+/// Whether the constant `tensor` is stored in floats of 16 or 32 bits. What is made of less is
+/// quantized already, or is no weight.
+bool isFloatWeight(Value tensor) {
+  auto element = dyn_cast<FloatType>(getElementTypeOrSelf(tensor));
+  return element && element.getWidth() <= 32 && !numberIn(tensor) && storedBitsOf(tensor) >= 16;
+}
+
+/// The dimensions of `operand` along which a sum runs.
+SmallVector<unsigned> depthDimensions(OpOperand &operand) {
+  auto product = cast<linalg::GenericOp>(operand.getOwner());
+  AffineMap map = product.getMatchingIndexingMap(&operand);
+  return llvm::filter_to_vector(llvm::seq(map.getNumResults()), [&](unsigned dimension) {
+    return product.getShape(&operand)[dimension] != 1 &&
+           llvm::any_of(reductionLoops(product), [&](unsigned loop) {
+             return map.getResult(dimension).isFunctionOfDim(loop);
+           });
+  });
+}
+
+Operation *keepOriginal(linalg::GenericOp generic) {
+  return OpBuilder(generic->getNextNode()).clone(*generic);
+}
+
+class Narrower {
+public:
+  Narrower(ModuleOp module, const Machine &machine)
+      : machine_(machine), precision_(machine.precision), constants_(findConstantTensors(module)) {}
+
+  void narrow(func::FuncOp function) {
+    SmallVector<linalg::GenericOp> products;
+    SmallVector<tensor::ExtractOp> gathers;
+    function.walk([&](linalg::GenericOp generic) {
+      if (constants_.contains(generic.getResult(0)))
+        return;
+      if (factorsOf(generic) && matchContraction(generic) &&
+          getElementTypeOrSelf(generic.getResult(0)).isF32())
+        products.push_back(generic);
+      generic.walk([&](tensor::ExtractOp extract) { gathers.push_back(extract); });
+    });
+
+    for (tensor::ExtractOp gather : gathers)
+      if (isTable(gather.getTensor()))
+        tables_.insert(gather.getTensor());
+    for (linalg::GenericOp product : products)
+      narrow(product, /*isLast=*/products.size() > 1 && product == products.back());
+    for (tensor::ExtractOp gather : gathers)
+      if (tables_.contains(gather.getTensor()))
+        quantizeTable(gather);
+  }
+
+  void report(Location location) const {
+    for (const auto &[what, count] : counts_)
+      emitRemark(location) << what << ": " << count;
+  }
+
+private:
+  void narrow(linalg::GenericOp product, bool isLast) {
+    Contraction contraction = *matchContraction(product);
+    Contraction::Side *weights = &contraction.columns;
+    Contraction::Side *other = &contraction.rows;
+    if (constants_.contains(other->operand->get()))
+      std::swap(weights, other);
+    bool hasWeights = constants_.contains(weights->operand->get());
+    bool isFewRows = staticExtent(product, other->loops).value_or(kFewRows) < kFewRows;
+    Builder builder(product.getLoc(), OpBuilder(product));
+    Operation *original = keepOriginal(product);
+
+    bool mayUseIntegers = hasWeights && precision_.allowsInt8Activations &&
+                          paysToQuantize(product, *other, *weights);
+    std::string done;
+    if (hasWeights && isWorthQuantizing(contraction, *weights->operand)) {
+      SmallVector<unsigned> depth = depthDimensions(*weights->operand);
+      bool takesNibbles = precision_.weightBits == 4 && !isLast && depth.size() == 1 &&
+                          product.getNumReductionLoops() == 1 &&
+                          product.getShape(weights->operand)[depth[0]] % kNibbleGroup == 0 &&
+                          !tables_.contains(weights->operand->get());
+      mayUseIntegers &= !(takesNibbles && isFewRows);
+      weights->operand->set(quantizeWeights(weights->operand->get(), depth, takesNibbles,
+                                            takesNibbles && mayUseIntegers));
+      retype(*weights->operand);
+      done = takesNibbles ? "int4 weights" : "int8 weights";
+    }
+
+    if (mayUseIntegers && quantizeActivations(builder, product, *other->operand))
+      done += done.empty() ? "int8 activations" : " and int8 activations";
+    else if (done.empty() && roundToBf16(builder, product, contraction, hasWeights, isFewRows))
+      done = "bf16 factors";
+    if (done.empty())
+      original->erase();
+    else
+      original->setAttr(kNarrowedAttr, builder.getStringAttr(done));
+    ++counts_[done.empty() ? "products left as they are" : "products with " + done];
+  }
+
+  bool isWorthQuantizing(const Contraction &contraction, OpOperand &weights) const {
+    auto product = cast<linalg::GenericOp>(weights.getOwner());
+    RankedTensorType type = tensorType(weights.get());
+    auto isLong = [&](unsigned loop) { return staticExtent(product, loop) >= kFewestFeatures; };
+    return precision_.weightBits != 0 && type.hasStaticShape() &&
+           type.getNumElements() >= kFewestWeights && isFloatWeight(weights.get()) &&
+           product.getMatchingIndexingMap(&weights).isProjectedPermutation() &&
+           llvm::any_of(contraction.depthLoops, isLong);
+  }
+
+  bool isTable(Value tensor) const {
+    RankedTensorType type = tensorType(tensor);
+    return precision_.weightBits != 0 && constants_.contains(tensor) && type.hasStaticShape() &&
+           type.getRank() == 2 && type.getDimSize(0) >= kFewestTableRows &&
+           type.getDimSize(1) >= kFewestFeatures && isFloatWeight(tensor);
+  }
+
+  /// Readers that ask for the same get the same.
+  Value quantizeWeights(Value weights, const SmallVector<unsigned> &depth, bool takesNibbles,
+                        bool isForIntegers) {
+    Value &quantized =
+        quantized_[{weights.getAsOpaquePointer(), depth, takesNibbles, isForIntegers}];
+    if (!quantized) {
+      Builder builder(weights.getLoc(), OpBuilder(weights.getContext()));
+      builder.setInsertionPointAfterValue(weights);
+      quantized = takesNibbles ? quantizeToNibbles(builder, weights, depth[0], isForIntegers)
+                               : quantizeToBytes(builder, weights, depth);
+    }
+    return quantized;
+  }
+
+  void quantizeTable(tensor::ExtractOp gather) {
+    Builder builder(gather.getLoc(), OpBuilder(gather));
+    if (auto generic = gather->getParentOfType<linalg::GenericOp>();
+        !generic->getNextNode()->hasAttr(kNarrowedAttr))
+      keepOriginal(generic)->setAttr(kNarrowedAttr, builder.getStringAttr("an int8 table"));
+    Value table = quantizeWeights(gather.getTensor(), {1}, false, false);
+    Term element(builder, tensor::ExtractOp::create(builder, table, gather.getIndices()));
+    gather.replaceAllUsesWith(convert(element, gather.getType()).value());
+    gather.erase();
+    ++counts_["gathers from int8 tables"];
+  }
+
+  /// Has a product take an operand whose element type has changed to another float.
+  static void retype(OpOperand &operand) {
+    auto product = cast<linalg::GenericOp>(operand.getOwner());
+    BlockArgument element = product.getMatchingBlockArgument(&operand);
+    Builder builder(product.getLoc(), OpBuilder::atBlockBegin(product.getBody()));
+    std::array<Factor, 2> factors = *factorsOf(product);
+    Value factor = factors[factors[0].operand == &operand ? 0 : 1].element;
+    SmallVector<OpOperand *> uses(llvm::make_pointer_range(factor.getUses()));
+    Operation *conversion = factor.getDefiningOp();
+
+    element.setType(getElementTypeOrSelf(operand.get()));
+    Value widened = convert(Term(builder, element), builder.getF32Type()).value();
+    for (OpOperand *use : uses)
+      use->set(widened);
+    if (conversion)
+      conversion->erase();
+  }
+
+  bool paysToQuantize(linalg::GenericOp product, const Contraction::Side &activations,
+                      const Contraction::Side &weights) const {
+    int64_t depth = staticExtent(product, reductionLoops(product)).value_or(0);
+    int64_t features = 1;
+    for (unsigned loop : reductionLoops(product))
+      if (dimensionAlong(*activations.operand, loop))
+        features *= staticExtent(product, loop).value_or(1);
+    return multipliesBytes(machine_) && canSumAsIntegers(product) &&
+           depth >= kShallowestToQuantize &&
+           staticExtent(product, weights.loops).value_or(0) * (depth / std::max<int64_t>(features, 1)) >=
+               kLeastUseOfActivation;
+  }
+
+  static bool quantizeActivations(Builder &builder, linalg::GenericOp product,
+                                  OpOperand &activations) {
+    std::array<Factor, 2> factors = *factorsOf(product);
+    for (const Factor &factor : factors) {
+      std::optional<Quantized> found = findQuantized(builder, factor);
+      bool isReady = found && isSteady(*found, factor);
+      if (isReady == (factor.operand == &activations))
+        return false;
+    }
+    if (!isa<FloatType>(getElementTypeOrSelf(activations.get())))
+      return false;
+
+    // Windows overlap, so all of an image has one range.
+    Value whole = activations.get();
+    SmallVector<unsigned> depth = depthDimensions(activations);
+    activations.set(changeBeforePadding(builder, whole, [&](Value source) {
+      if (source == whole)
+        return quantizeByRange(builder, source, depth);
+      bool hasImages = !llvm::is_contained(depth, 0) &&
+                       tensorType(source).getDimSize(0) == tensorType(whole).getDimSize(0);
+      auto image = llvm::seq<unsigned>(hasImages ? 1 : 0, tensorType(source).getRank());
+      return quantizeByRange(builder, source, llvm::to_vector(image));
+    }));
+    retype(activations);
+    return true;
+  }
+
+  /// With few rows only the weights are rounded, which halves the time to fetch them.
+  bool roundToBf16(Builder &builder, linalg::GenericOp product, const Contraction &contraction,
+                   bool hasWeights, bool isFewRows) const {
+    bool isFaster = machine_.isGpu() ? machine_.hasTensorCores
+                                     : cpu::chooseDot(machine_, {{FactorType::BFloat16},
+                                                                 {FactorType::BFloat16},
+                                                                 std::nullopt})
+                                           .has_value();
+    if (!precision_.allowsBf16 || !isFaster || (isFewRows && !hasWeights) ||
+        staticExtent(product, contraction.depthLoops).value_or(INT64_MAX) < kFewestFeatures)
+      return false;
+
+    // What is narrow already stays so, and keeps the other factor as it is unless that makes a pair.
+    SmallVector<OpOperand *> wide;
+    std::array<Factor, 2> factors = *factorsOf(product);
+    for (const Factor &factor : factors) {
+      Value tensor = factor.operand->get();
+      if (llvm::is_contained(typesThatHold(factor.element), FactorType::BFloat16))
+        continue;
+      if (!getElementTypeOrSelf(tensor).isF32() || findQuantized(builder, factor) ||
+          (constants_.contains(tensor) && !isFloatWeight(tensor)))
+        return false;
+      if (!isFewRows || constants_.contains(tensor))
+        wide.push_back(factor.operand);
+    }
+
+    Type bf16 = builder.getBF16Type();
+    auto round = [&](Terms x) {
+      auto rounding = arith::TruncFOp::create(builder, bf16, x[0].value());
+      rounding.setFastmath(arith::FastMathFlags::contract);
+      return x[0].with(rounding);
+    };
+    for (OpOperand *operand : wide) {
+      operand->set(changeBeforePadding(builder, operand->get(), [&](Value source) {
+        return combine(builder, source, bf16, round);
+      }));
+      retype(*operand);
+    }
+    return !wide.empty();
+  }
+
+  const Machine &machine_;
+  const Precision &precision_;
+  llvm::DenseSet<Value> constants_;
+  llvm::DenseSet<Value> tables_;
+  std::map<std::tuple<void *, SmallVector<unsigned>, bool, bool>, Value> quantized_;
+  std::map<std::string, int64_t> counts_;
+};
+
+} // namespace
+
+LogicalResult narrowProducts(ModuleOp module, const Machine &machine) {
+  if (!machine.precision.quantizes() && !machine.precision.allowsBf16)
+    return success();
+  Narrower narrower(module, machine);
+  for (auto function : module.getOps<func::FuncOp>())
+    narrower.narrow(function);
+  narrower.report(UnknownLoc::get(module.getContext()));
+  return success();
+}
+
+} // namespace tegula
