@@ -55,8 +55,11 @@ Target vulkanTarget() {
 
 /// What a target must be or have to run `op`. Empty if it can.
 std::string lackFor(Operation *op, const Target &target) {
-  if (auto intrinsic = dyn_cast<tg::IntrinsicOp>(op))
-    return target.has(intrinsic.getFeature()) ? "" : intrinsic.getFeature().str();
+  if (auto intrinsic = dyn_cast<tg::IntrinsicOp>(op)) {
+    // Every AArch64 has NEON, so no module lists it.
+    StringRef feature = intrinsic.getFeature();
+    return (feature == "neon" ? target.multipliesByLane : target.has(feature)) ? "" : feature.str();
+  }
   if (isa<tg::TileMatmulOp>(op))
     return target.isInterpreted ? "" : "vmvx";
   if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp>(op))

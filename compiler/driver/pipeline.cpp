@@ -80,6 +80,7 @@ std::vector<Stage> makeStages() {
       {"batch-steps", "Do the products of a loop's steps at once", forAnyTarget<batchSteps>},
       {"order-ties", "Let an argmax run in any order", forAnyTarget<orderTies>},
       {"split-reductions", "Share long reductions among cores", forTarget<splitReductions>},
+      unless<kNoEvaluation>({"use-tables", "Look up functions of a byte", forTarget<useTables>}),
       simplify,
       unless<kNoTiling>({"choose-layouts", "Put the features of convolutions innermost",
                          forAnyTarget<chooseLayouts>}),

@@ -16,8 +16,10 @@ tegula_compiler_library(graph
     quantized/gathers.cpp
     quantized/integer_products.cpp
     quantized/narrow_products.cpp
+    quantized/pooling.cpp
     quantized/quantize.cpp
     quantized/shared.cpp
+    quantized/tables.cpp
     simplify/control_flow_rules.cpp
     simplify/extract_rules.cpp
     simplify/generic_rules.cpp

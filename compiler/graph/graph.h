@@ -32,6 +32,9 @@ mlir::LogicalResult splitWeights(mlir::ModuleOp module, const Machine &machine);
 /// result is only transposed write it that way.
 mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);
 
+/// Looks up in a table each byte that takes long to compute from one other.
+mlir::LogicalResult useTables(mlir::ModuleOp module, const Machine &machine);
+
 /// Quantizes or rounds the factors of products, and tables, as far as the machine's precision allows.
 mlir::LogicalResult narrowProducts(mlir::ModuleOp module, const Machine &machine);
 

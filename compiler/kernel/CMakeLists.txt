@@ -22,7 +22,7 @@ tegula_compiler_library(kernel
     cpu/attention_emitter.cpp
                     cpu/contraction_emitter.cpp
       cpu/map_emitter.cpp
-      cpu/nibble_lookup.cpp
+      cpu/lookups.cpp
   cpu/product/loop_nest.cpp
   cpu/product/microkernel.cpp
   cpu/product/multiplier.cpp
@@ -42,6 +42,7 @@ tegula_compiler_library(kernel
     cpu/scatter_emitter.cpp
     cpu/sort_emitter.cpp
     cpu/transposing_map.cpp
+      cpu/window_map.cpp
       gpu/attention_emitter.cpp
     gpu/contraction_emitter.cpp
     gpu/map_emitter.cpp

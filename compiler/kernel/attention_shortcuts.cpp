@@ -41,14 +41,14 @@ Value unroundedWeights(const Attention &attention) {
   return isa<BlockArgument>(attention.weights.factor) ? weights : nullptr;
 }
 
-/// Whether `element`, in the body of a generic, is a score less the maximum of the scores.
-bool isBelowMaximum(Value element) {
+/// The maximum of the scores, if `element` in the body of a generic is a score less that. Else null.
+linalg::GenericOp maximumAbove(Value element) {
   Value yielded = yieldedFor(sourceOf(element));
   auto difference = yielded ? yielded.getDefiningOp<arith::SubFOp>() : nullptr;
   auto isLowest = [](const APFloat &least) { return least.isNegative() && least.isLargest(); };
-  Value term =
-      difference ? termOf<arith::MaximumFOp>(totalBehind(difference.getRhs(), isLowest)) : nullptr;
-  return sourceOf(term) && sourceOf(term) == sourceOf(difference.getLhs());
+  linalg::GenericOp maximum = difference ? totalBehind(difference.getRhs(), isLowest) : nullptr;
+  Value term = termOf<arith::MaximumFOp>(maximum);
+  return sourceOf(term) && sourceOf(term) == sourceOf(difference.getLhs()) ? maximum : nullptr;
 }
 
 /// The argument of `generic` for its one operand that depends on the scores. Null if it has
@@ -79,7 +79,9 @@ std::optional<Normalization> findNormalization(const Attention &attention) {
   if (!power || !power.getDefiningOp<math::ExpOp>() || sourceOf(term) != exponentials)
     return std::nullopt;
   Operation *exp = power.getDefiningOp();
-  return Normalization{exponentials, sum, isBelowMaximum(exp->getOperand(0)) ? exp : nullptr};
+  linalg::GenericOp maximum = maximumAbove(exp->getOperand(0));
+  return Normalization{exponentials, sum, maximum ? exp : nullptr,
+                       maximum ? onlyCombiner(maximum) : nullptr};
 }
 
 std::optional<Masking> findMasking(const Attention &attention) {

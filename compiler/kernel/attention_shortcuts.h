@@ -15,6 +15,9 @@ struct Normalization {
   mlir::Value sum;
   /// The op that makes an exponential, if the largest of each row is 1. Null otherwise.
   mlir::Operation *boundedExp = nullptr;
+  /// With that, the op that finds the largest score. It need not mind a NaN, whose exponential
+  /// spoils the row's sum anyway.
+  mlir::Operation *maximum = nullptr;
 };
 
 std::optional<Normalization> findNormalization(const Attention &attention);

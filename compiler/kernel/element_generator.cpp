@@ -97,43 +97,68 @@ Values ElementGenerator::compute(Operation *op, Position loops) {
     return {element(op->getOperand(0), operandPosition(space, op->getOpOperand(0), loops))};
   if (!isReduction(generic))
     return runBody(generic, loops, {}, generic.getBody()->getTerminator()->getOperands());
+  return reduce(generic, loops);
+}
 
+Values ElementGenerator::reduceTogether(Value tensor, ArrayRef<Position> positions) {
+  SmallVector<Position> points;
+  for (const Position &position : positions)
+    points.push_back(loopsOfResult(cast<OpResult>(tensor), position));
+  return reduce(tensor.getDefiningOp<linalg::GenericOp>(), points);
+}
+
+/// `points` have the parallel loops. The totals of one come after those of another.
+Values ElementGenerator::reduce(linalg::GenericOp generic, MutableArrayRef<Position> points) {
   Values totals;
-  bool varies = llvm::any_of(loops, [](Index loop) { return loop && loop.isVarying(); });
-  for (OpOperand &initial : generic.getDpsInitsMutable()) {
-    Value value = element(initial.get(), operandPosition(space, initial, loops));
-    totals.push_back(varies ? builder_.spread(value) : value);
+  for (const Position &loops : points) {
+    bool varies = llvm::any_of(loops, [](Index loop) { return loop && loop.isVarying(); });
+    for (OpOperand &initial : generic.getDpsInitsMutable()) {
+      Value value = element(initial.get(), operandPosition(builder_.space(), initial, loops));
+      totals.push_back(varies ? builder_.spread(value) : value);
+    }
   }
-  return reduce(generic, loops, reductionLoops(generic), totals);
+  return reduce(generic, points, reductionLoops(generic), totals);
+}
+
+Values ElementGenerator::takeStep(linalg::GenericOp generic, ArrayRef<Index> loops,
+                                  ValueRange totals) {
+  if (Operation *product = fusedProduct(generic); product && isVarying(totals.front())) {
+    Values factors = runBody(generic, loops, {}, product->getOperands());
+    Value left = builder_.spread(factors[0]);
+    return {vector::FMAOp::create(builder_, left, builder_.spread(factors[1]), totals.front())};
+  }
+  Values next = runBody(generic, loops, totals, generic.getBody()->getTerminator()->getOperands());
+  for (auto [value, total] : llvm::zip_equal(next, totals))
+    if (isVarying(total))
+      value = builder_.spread(value);
+  return next;
 }
 
 /// Plain loops in the program's own order, with one reduction in each lane.
-Values ElementGenerator::reduce(linalg::GenericOp generic, Position &loops,
+Values ElementGenerator::reduce(linalg::GenericOp generic, MutableArrayRef<Position> points,
                                 ArrayRef<unsigned> remaining, ValueRange totals) {
+  size_t results = generic.getNumResults();
   if (remaining.empty()) {
-    if (Operation *product = fusedProduct(generic); product && isVarying(totals.front())) {
-      Values factors = runBody(generic, loops, {}, product->getOperands());
-      Value left = builder_.spread(factors[0]);
-      return {vector::FMAOp::create(builder_, left, builder_.spread(factors[1]), totals.front())};
-    }
-    Values next =
-        runBody(generic, loops, totals, generic.getBody()->getTerminator()->getOperands());
-    for (auto [value, total] : llvm::zip_equal(next, totals))
-      if (isVarying(total))
-        value = builder_.spread(value);
+    Values next;
+    for (const Position &loops : points)
+      next.append(takeStep(generic, loops, totals.slice(next.size(), results)));
     return next;
   }
 
   Position sizes = loopSizes(builder_.space(), generic);
   Index count = sizes[remaining.front()];
   auto step = [&](Index index, ValueRange carried) {
-    loops[remaining.front()] = index;
-    return reduce(generic, loops, remaining.drop_front(), carried);
+    for (Position &loops : points)
+      loops[remaining.front()] = index;
+    return reduce(generic, points, remaining.drop_front(), carried);
   };
   if (!count.constant() ||
       staticExtent(generic, remaining).value_or(INT64_MAX) > kLargestUnrolledWindow ||
       costOf(generic) == Cost::Costly) {
-    SumLoop loop(builder_, findSums(generic.getRegionOutputArgs()));
+    SmallVector<Type> sums;
+    while (sums.size() < totals.size())
+      llvm::append_range(sums, findSums(generic.getRegionOutputArgs()));
+    SumLoop loop(builder_, sums);
     int64_t terms = 1;
     for (unsigned inner : llvm::reverse(remaining.drop_front()))
       terms = loop.termsOf(sizes[inner], terms);

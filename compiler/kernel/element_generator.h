@@ -33,6 +33,10 @@ public:
 
   mlir::Value element(mlir::Value tensor, llvm::ArrayRef<Index> position);
 
+  /// The elements of a reduction at several positions. They take their steps together, and so share
+  /// what their windows have in common.
+  Values reduceTogether(mlir::Value tensor, llvm::ArrayRef<Position> positions);
+
   /// Makes `value` the element of the placed `tensor`, until the current scope ends.
   void bind(mlir::Value tensor, mlir::Value value);
 
@@ -50,8 +54,11 @@ private:
   };
 
   Values compute(mlir::Operation *op, Position loops);
-  Values reduce(mlir::linalg::GenericOp generic, Position &loops,
+  Values reduce(mlir::linalg::GenericOp generic, llvm::MutableArrayRef<Position> points);
+  Values reduce(mlir::linalg::GenericOp generic, llvm::MutableArrayRef<Position> points,
                 llvm::ArrayRef<unsigned> remaining, mlir::ValueRange totals);
+  Values takeStep(mlir::linalg::GenericOp generic, llvm::ArrayRef<Index> loops,
+                  mlir::ValueRange totals);
   Values runBody(mlir::linalg::GenericOp generic, llvm::ArrayRef<Index> loops,
                  mlir::ValueRange totals, mlir::ValueRange wanted);
   mlir::Value splatElement(mlir::ElementsAttr splat);

@@ -3,7 +3,7 @@
 #include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/kernel/cpu/emitters.h"
-#include "compiler/kernel/cpu/nibble_lookup.h"
+#include "compiler/kernel/cpu/lookups.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/math/math.h"
 
@@ -57,7 +57,7 @@ LogicalResult emitKernel(func::FuncOp kernel, ArrayRef<tg::LaunchOp> launches,
   func::FuncOp emitted = emitter.finish().release();
   OpBuilder(kernel).insert(emitted);
   kernel.erase();
-  cpu::lookUpNibbles(emitted, machine);
+  cpu::lookUpInRegisters(emitted, machine);
   return expandMath(emitted, machine);
 }
 

@@ -91,6 +91,11 @@ void RegionEvaluator::evaluate(Operation *op) {
     Position position =
         llvm::map_to_vector<4>(extract.getIndices(), [&](Value index) { return indexOf(index); });
     results = {generator_.element(extract.getTensor(), position)};
+    auto gather = results[0].getDefiningOp<vector::GatherOp>();
+    if (Buffer table = generator_.bufferOf(extract.getTensor());
+        gather && table.memref && table.element.isInteger(8) &&
+        extract.getTensor().getType().getShape() == ArrayRef(kByteTableSize))
+      gather->setAttr(kByteTableAttr, builder_.getUnitAttr());
   } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
     results = evaluateBranch(branch);
   } else if (op->getNumRegions() > 0) {
@@ -157,6 +162,9 @@ Value RegionEvaluator::compareUniformly(Operation *op) {
                                           APInt(64, *right.constant(), true));
     return arith::ConstantOp::create(builder_, builder_.getBoolAttr(holds));
   }
+  if (predicate == Predicate::ult && left.isNonNegative() &&
+      (right - upperBound(left) - 1).isNonNegative())
+    return arith::ConstantOp::create(builder_, builder_.getBoolAttr(true));
   if (predicate == Predicate::eq || predicate == Predicate::ne || !left.isNonNegative() ||
       !right.isNonNegative() || !(left - right).isVarying())
     return nullptr;

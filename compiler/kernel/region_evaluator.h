@@ -11,6 +11,10 @@
 
 namespace tegula {
 
+/// On a gather from a buffer that has a byte for each value of a byte.
+constexpr llvm::StringLiteral kByteTableAttr = "tg.byte_table";
+constexpr int64_t kByteTableSize = 256;
+
 /// A value, or for the index type perhaps only its symbolic form.
 struct Element {
   mlir::Value value;

@@ -91,6 +91,8 @@ struct Machine {
   bool has(std::string_view feature) const {
     return std::ranges::find(features, feature) != features.end();
   }
+  /// Whether a register of bytes can be indexed by another.
+  bool permutesBytes() const { return has("ssse3") || multipliesByLane; }
   bool has(const DotInstruction &dot) const {
     return has(dot.feature) && (dot.vectorBytes == 0 || dot.vectorBytes == vectorBytes);
   }

@@ -179,21 +179,25 @@ TEST(Dot, TheBestThatFitsIsChosen) {
   EXPECT_EQ(dotFor(arm, Signed8, Signed8), "smmla");
   EXPECT_EQ(dotFor(arm, Signed8, Signed8, /*rows=*/1), "sdot");
   EXPECT_EQ(dotFor(arm, Signed8, Signed8, 64, /*depthDivisor=*/4), "sdot");
-  EXPECT_EQ(dotFor(arm, Signed8, Signed8, 64, /*depthDivisor=*/2), "none");
+  EXPECT_EQ(dotFor(arm, Signed8, Signed8, 64, /*depthDivisor=*/2), "sdot");
+  EXPECT_EQ(dotFor(arm, Signed8, Signed8, /*rows=*/1, /*depthDivisor=*/2), "none");
   EXPECT_EQ(dotFor(avx512(), Signed8, Unsigned8), "vpdpbusd512 swapped");
   EXPECT_EQ(dotFor(avx2(), Signed16, Signed16), "pmaddwd");
   EXPECT_EQ(dotFor(avx2(), BFloat16, BFloat16), "none");
 }
 
-TEST(Dot, OneThatFlushesPacksBothSidesAndKeepsItsRowsTogether) {
+TEST(Dot, OneThatFlushesIsGuardedAndKeepsItsRowsTogether) {
   ProductFacts facts = layer(128, 384, 768);
   facts.dot = chooseDot(avx512(), {{BFloat16}, {BFloat16}, 128, 32});
   ProductSchedule schedule = scheduleProduct(avx512(), facts);
   EXPECT_EQ(schedule.multiplier, MultiplierKind::LaneDot);
-  EXPECT_EQ(schedule.left, LeftSourceKind::PackedByRow);
-  EXPECT_EQ(schedule.right, RightSourceKind::Packed);
+  EXPECT_TRUE(schedule.guardsDenormals);
   EXPECT_EQ(schedule.rowParts, 1);
   EXPECT_EQ(parseSchedule<ProductSchedule>(printSchedule(schedule)), schedule);
+
+  Machine allowing = avx512();
+  allowing.precision.allowsBf16 = true;
+  EXPECT_FALSE(scheduleProduct(allowing, facts).guardsDenormals);
 }
 
 TEST(AttentionSchedule, MaskedKeysAreSkippedByShorterTiles) {

@@ -237,8 +237,8 @@ def test_integer_product_with_a_zero_point(tmp_path, rng):
     [
         ("x86-64-v2", "pmaddwd"),
         ("x86-64-v3", "vpmaddwd"),
-        ("x86-64-v3+avxvnni", "vpdpwssd"),
-        ("x86-64-v4+avx512vnni", "vpdpwssd"),
+        ("x86-64-v3+avxvnni", "vpdpbusd"),
+        ("x86-64-v4+avx512vnni", "vpdpbusd"),
     ],
 )
 def test_integer_dot_instructions(tmp_path, rng, target, instruction):

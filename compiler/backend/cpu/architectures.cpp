@@ -11,7 +11,7 @@ namespace {
 constexpr auto kX86Features = std::to_array<llvm::StringLiteral>(
     {"sse3",     "ssse3",    "sse4.1",   "sse4.2",   "popcnt",     "avx",       "avx2",
      "fma",      "f16c",     "bmi",      "bmi2",     "lzcnt",      "avxvnni",   "avx512f",
-     "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni", "avx512bf16"});
+     "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni", "avx512bf16", "avx512vbmi"});
 
 constexpr auto kArmFeatures =
     std::to_array<llvm::StringLiteral>({"dotprod", "fullfp16", "fp16fml", "i8mm", "bf16"});

@@ -52,8 +52,11 @@ void takeRuns(ArrayRef<OpFoldResult> from, ArrayRef<OpFoldResult> to, ReshapedRu
   }
 }
 
-bool isZero(Value scalar) {
-  return matchPattern(scalar, m_AnyZeroFloat()) || matchPattern(scalar, m_Zero());
+bool isConstant(Value scalar, double number) {
+  APFloat real(0.0);
+  return matchPattern(scalar, m_ConstantFloat(&real))
+             ? real.convertToDouble() == number
+             : number == 0 && matchPattern(scalar, m_Zero());
 }
 
 /// Whether the loop does nothing but index the extract, so that no test of bounds depends on it.
@@ -94,19 +97,19 @@ SmallVector<ReshapedRun> reshapedRuns(ArrayRef<OpFoldResult> from, ArrayRef<OpFo
   return runs;
 }
 
-std::optional<ZeroPadding> matchZeroPadding(Value tensor) {
+std::optional<Padding> matchPadding(Value tensor, double filler) {
   Value yielded = yieldedFor(tensor);
   auto branch = yielded ? yielded.getDefiningOp<scf::IfOp>() : nullptr;
   auto generic = tensor.getDefiningOp<linalg::GenericOp>();
   if (!branch || branch.getNumResults() != 1 || generic.getNumResults() != 1 ||
-      !isPadding(generic) || !isZero(branch.elseYield().getOperand(0)))
+      !isPadding(generic) || !isConstant(branch.elseYield().getOperand(0), filler))
     return std::nullopt;
   auto extract = branch.thenYield().getOperand(0).getDefiningOp<tensor::ExtractOp>();
   bool isOnlyRead = extract && extract->hasOneUse() && yielded.hasOneUse();
-  return isOnlyRead ? std::optional(ZeroPadding{generic, extract}) : std::nullopt;
+  return isOnlyRead ? std::optional(Padding{generic, extract}) : std::nullopt;
 }
 
-Value ZeroPadding::share(Builder &builder, Value shared) const {
+Value Padding::share(Builder &builder, Value shared) const {
   linalg::GenericOp padding = generic;
   tensor::ExtractOp read = extract;
   SmallVector<int64_t> loopSizes = padding.getStaticLoopRanges();
@@ -125,7 +128,7 @@ Value ZeroPadding::share(Builder &builder, Value shared) const {
                       map.compose(inversePermutation(padding.getIndexingMapsArray().back())));
 }
 
-Value ZeroPadding::copy(Builder &builder, Value source, Value filler) const {
+Value Padding::copy(Builder &builder, Value source, Value filler) const {
   Type element = tensorType(source).getElementType();
   RankedTensorType type = tensorType(generic->getResult(0)).clone(element);
   Value destination =
@@ -160,7 +163,7 @@ Value ZeroPadding::copy(Builder &builder, Value source, Value filler) const {
 }
 
 Value changeBeforePadding(Builder &builder, Value tensor, function_ref<Value(Value)> change) {
-  std::optional<ZeroPadding> padding = matchZeroPadding(originOf(tensor));
+  std::optional<Padding> padding = matchPadding(originOf(tensor));
   if (!padding)
     return change(tensor);
   if (OpOperand *viewed = viewedOperand(tensor))

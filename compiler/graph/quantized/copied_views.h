@@ -19,8 +19,8 @@ struct ReshapedRun {
 llvm::SmallVector<ReshapedRun> reshapedRuns(llvm::ArrayRef<mlir::OpFoldResult> from,
                                             llvm::ArrayRef<mlir::OpFoldResult> to);
 
-/// A generic that surrounds a tensor with zeros, or puts them between its elements.
-struct ZeroPadding {
+/// A generic that surrounds a tensor with a constant, or puts that between its elements.
+struct Padding {
   mlir::linalg::GenericOp generic;
   mlir::tensor::ExtractOp extract;
 
@@ -30,7 +30,8 @@ struct ZeroPadding {
   mlir::Value copy(Builder &builder, mlir::Value source, mlir::Value filler) const;
 };
 
-std::optional<ZeroPadding> matchZeroPadding(mlir::Value tensor);
+/// Nothing unless the constant is `filler`.
+std::optional<Padding> matchPadding(mlir::Value tensor, double filler = 0);
 
 /// Has `change` make another tensor of the one that `tensor` pads, as that lies in memory, or of
 /// `tensor` itself if there is none. Gives what `tensor` then becomes.

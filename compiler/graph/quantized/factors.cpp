@@ -68,7 +68,7 @@ public:
       return Quantized{tensor};
     if (budget == 0)
       return std::nullopt;
-    if (std::optional<ZeroPadding> padding = matchZeroPadding(tensor))
+    if (std::optional<Padding> padding = matchPadding(tensor))
       return ofPadding(*padding, stage, budget - 1);
     if (Value yielded = yieldedFor(tensor))
       return ownerOf(yielded) == tensor.getDefiningOp() ? ofElement(yielded, stage, budget - 1)
@@ -235,7 +235,7 @@ private:
   }
 
   /// The code for zero is the zero point.
-  std::optional<Quantized> ofPadding(ZeroPadding padding, Stage stage, int budget) {
+  std::optional<Quantized> ofPadding(Padding padding, Stage stage, int budget) {
     std::optional<Quantized> found = ofTensor(padding.extract.getTensor(), stage, budget);
     if (found)
       found = withShared(*found, [&](Value shared) { return padding.share(builder_, shared); });

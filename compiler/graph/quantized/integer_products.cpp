@@ -294,6 +294,7 @@ LogicalResult useIntegers(ModuleOp module, const Machine &machine) {
   });
   for (linalg::GenericOp generic : generics)
     quantized::multiplyAsIntegers(generic, constants, machine);
+  llvm::for_each(generics, quantized::poolCodes);
   llvm::for_each(generics, quantized::dequantizeInReaders);
   return success();
 }

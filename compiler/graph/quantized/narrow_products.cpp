@@ -249,6 +249,11 @@ private:
         staticExtent(product, contraction.depthLoops).value_or(INT64_MAX) < kFewestFeatures)
       return false;
 
+    constexpr double kSpeedOfBf16 = 2;
+    if (auto convolution = winograd::matchConvolution(product);
+        convolution && hasWeights && !machine_.isGpu() && convolution->isWorthIt(kSpeedOfBf16))
+      return false;
+
     // What is narrow already stays so, and keeps the other factor as it is unless that makes a pair.
     SmallVector<OpOperand *> wide;
     std::array<Factor, 2> factors = *factorsOf(product);

@@ -117,7 +117,7 @@ void ChainFinder::followToReaders(Operation *op, Axis cut, Cuts &cuts) {
     });
 
     for (auto [reader, use] : uses) {
-      if (cuts.contains(reader))
+      if (cuts.contains(reader) || whole_.contains(reader))
         continue;
       OptionalAxis next = tracker_.cutForUse(reader, *use, axisOfResult(result, cut));
       if (!next || !tracker_.readsOf(reader, *next))
@@ -138,7 +138,7 @@ ChainFinder::Cuts ChainFinder::follow(Operation *seed, Axis cut) {
     auto [op, opCut] = *(cuts.begin() + next);
     forEachSource(op, opCut, [&](OpResult source, OptionalAxis axis) {
       OptionalAxis earlier = axis ? cutForResult(source, *axis) : std::nullopt;
-      if (earlier && !cuts.contains(source.getOwner()) &&
+      if (earlier && !cuts.contains(source.getOwner()) && !whole_.contains(source.getOwner()) &&
           tracker_.readsOf(source.getOwner(), *earlier))
         cuts.insert({source.getOwner(), *earlier});
     });

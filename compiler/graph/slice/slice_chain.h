@@ -41,6 +41,9 @@ public:
   mlir::Block &block() const { return block_; }
   bool isRecomputed(mlir::Operation *op) const { return recomputed_.contains(op); }
 
+  /// Has all chains go around `op`.
+  void keepWhole(mlir::Operation *op) { whole_.insert(op); }
+
   /// Empty if `seed` cannot be cut that way.
   Chain chainThrough(mlir::Operation *seed, Axis cut);
 
@@ -58,6 +61,7 @@ private:
   mlir::Block &block_;
   AxisTracker tracker_;
   llvm::DenseSet<mlir::Operation *> recomputed_;
+  llvm::DenseSet<mlir::Operation *> whole_;
 };
 
 /// The other ops, up to the chain's last, that need one of its results. In program order.

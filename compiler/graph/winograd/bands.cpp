@@ -21,6 +21,15 @@ int64_t bytesOf(Value tensor) {
   return staticSizeBytes(cast<RankedTensorType>(tensor.getType())).value_or(0);
 }
 
+/// Whether each of so many bands would wait for the weights of `op`.
+bool isHeavy(Operation *op, int64_t bands, const Machine &machine) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  std::optional<Contraction> contraction = generic ? matchContraction(generic) : std::nullopt;
+  return contraction && bytesOf(contraction->columns.operand->get()) > 4 * machine.level2CacheBytes &&
+         staticExtent(generic, contraction->rows.loops).value_or(INT64_MAX) <
+             bands * kFewestPatches / 2;
+}
+
 void band(linalg::GenericOp patches, const Machine &machine,
           function_ref<void(Operation *)> willErase) {
   Value tensor = patches.getResult(0);
@@ -36,6 +45,10 @@ void band(linalg::GenericOp patches, const Machine &machine,
 
   SizeBounds bounds(patches->getParentOfType<func::FuncOp>());
   ChainFinder finder(*patches->getBlock(), bounds, /*recomputesTransposes=*/true);
+  int64_t sliceCount = llvm::divideCeilSigned(shape[dimension], bands);
+  for (Operation &op : *patches->getBlock())
+    if (isHeavy(&op, llvm::divideCeilSigned(shape[dimension], sliceCount), machine))
+      finder.keepWhole(&op);
   IndexSpace &space = finder.tracker().space();
   Chain chain = finder.chainThrough(
       patches, {dimension, space.constant(shape[dimension]), space.constant(1)});
@@ -43,7 +56,7 @@ void band(linalg::GenericOp patches, const Machine &machine,
     return;
 
   scf::ForOp loop =
-      sliceChain(chain, llvm::divideCeilSigned(shape[dimension], bands), finder, willErase);
+      sliceChain(chain, sliceCount, finder, willErase);
   copyViewsInto(*loop.getBody());
 }
 

@@ -67,6 +67,24 @@ std::optional<Convolution> matchConvolution(linalg::GenericOp generic) {
   return found;
 }
 
+/// In multiply-adds. The constants are estimates, from profiles of ResNet-50 and the U-Net of the
+/// benchmarks.
+bool Convolution::isWorthIt(double directSpeed) const {
+  constexpr double kPatchesToHideWeights = 18; // With fewer, fetching the weights takes the time.
+  constexpr double kTransformCost = 24;        // For each element, with its trip through memory.
+  auto inputs = static_cast<double>(inputFeatures);
+  auto outputs = static_cast<double>(outputFeatures);
+  auto count = static_cast<double>(patchCount());
+
+  double direct = static_cast<double>(images * size[0] *
+                                      size[1] * kFilter * kFilter) *
+                  inputs * outputs;
+  double minimal = kPatch * kPatch *
+                   (std::max(count, kPatchesToHideWeights) * inputs * outputs +
+                    count * (inputs + outputs) * kTransformCost);
+  return minimal < 0.85 * direct / directSpeed;
+}
+
 AffineMap Convolution::imageMap(unsigned loops, AffineExpr image, std::array<AffineExpr, 2> pixel,
                                 AffineExpr input) const {
   AffineMap own = mapOf(contraction.rows);

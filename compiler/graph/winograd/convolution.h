@@ -30,6 +30,8 @@ struct Convolution {
   unsigned inputLoop = 0;
 
   int64_t patchCount() const { return images * patches[0] * patches[1]; }
+  /// Whether the method beats direct sums whose multiply-adds are so many times as fast as its own.
+  bool isWorthIt(double directSpeed = 1) const;
 
   /// The maps of the image and the filters, in terms of `loops` other loops. Each pair has the
   /// index down and the one across.

@@ -42,24 +42,6 @@ constexpr std::array<double, kPatch * kFilter> kFilterTransform = {
     1.0 / 4,  0,        0,       -1.0 / 6, -1.0 / 6,  -1.0 / 6, -1.0 / 6, 1.0 / 6, -1.0 / 6,
     1.0 / 24, 1.0 / 12, 1.0 / 6, 1.0 / 24, -1.0 / 12, 1.0 / 6,  0,        0,       1};
 
-/// In multiply-adds. The constants are estimates, from profiles of ResNet-50 and the U-Net of the
-/// benchmarks.
-bool isWorthIt(const Convolution &convolution) {
-  constexpr double kPatchesToHideWeights = 18; // With fewer, fetching the weights takes the time.
-  constexpr double kTransformCost = 24;        // For each element, with its trip through memory.
-  auto inputs = static_cast<double>(convolution.inputFeatures);
-  auto outputs = static_cast<double>(convolution.outputFeatures);
-  auto patches = static_cast<double>(convolution.patchCount());
-
-  double direct = static_cast<double>(convolution.images * convolution.size[0] *
-                                      convolution.size[1] * kFilter * kFilter) *
-                  inputs * outputs;
-  double minimal = kPatch * kPatch *
-                   (std::max(patches, kPatchesToHideWeights) * inputs * outputs +
-                    patches * (inputs + outputs) * kTransformCost);
-  return minimal < 0.85 * direct;
-}
-
 class Rewriter {
 public:
   explicit Rewriter(const Convolution &convolution)
@@ -242,7 +224,7 @@ LogicalResult useWinograd(ModuleOp module) {
   module.walk([&](linalg::GenericOp generic) {
     std::optional<Convolution> convolution = matchConvolution(generic);
     if (!convolution || !constants.contains(convolution->contraction.columns.operand->get()) ||
-        constants.contains(generic.getResult(0)) || !isWorthIt(*convolution))
+        constants.contains(generic.getResult(0)) || !convolution->isWorthIt())
       return;
     generic.getResult(0).replaceAllUsesWith(Rewriter(*convolution).rewrite());
     generic.erase();

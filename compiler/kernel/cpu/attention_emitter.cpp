@@ -62,8 +62,10 @@ public:
       rowSums_ =
           emitter_.scratch(getElementTypeOrSelf(weights_), space_.constant(schedule_.blockQueries));
       mixed_.divideRowsBy(rowSums_);
-      if (normalization_->boundedExp)
+      if (normalization_->boundedExp) {
         normalization_->boundedExp->setAttr(kMayFlushAttr, builder_.getUnitAttr());
+        normalization_->maximum->setAttr(kMayIgnoreNaNAttr, builder_.getUnitAttr());
+      }
     }
     emitter_.forEachTile({first_.batches, ceilDiv(first_.rows, schedule_.blockQueries)},
                          [&](Position tile) {

@@ -28,4 +28,7 @@ size_t innermostDimension(llvm::ArrayRef<Index> sizes);
 /// Emits a map that reads some operand across its rows, if it is one, by turning blocks of that.
 bool emitTransposingMap(Emitter &emitter, const Placement &placement);
 
+/// The same for a map whose seed reduces overlapping windows, by doing several of them at once.
+bool emitWindowMap(Emitter &emitter, const Placement &placement);
+
 } // namespace tegula::cpu

@@ -132,7 +132,7 @@ size_t innermostDimension(ArrayRef<Index> sizes) {
 
 void emitMap(Emitter &emitter) {
   Placement placement = emitter.placeOps();
-  if (emitTransposingMap(emitter, placement))
+  if (emitWindowMap(emitter, placement) || emitTransposingMap(emitter, placement))
     return;
 
   // The loops see the unrolled dimensions as of size 1.

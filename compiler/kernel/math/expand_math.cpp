@@ -1,3 +1,4 @@
+#include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/multiply_add.h"
 #include "compiler/kernel/math/functions.h"
 #include "compiler/kernel/math/math.h"
@@ -71,6 +72,8 @@ Terms clampPassingNaN(const Terms &x) {
 }
 
 Expansion expansionOf(Operation *op, const Machine &machine) {
+  if (op->hasAttr(kMayIgnoreNaNAttr) && machine.has("sse4.1"))
+    return [](const Terms &x) { return Terms{atLeast(x[0], x[1])}; };
   if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && machine.has("sse4.1") &&
       isa<VectorType>(op->getResult(0).getType()))
     return isa<arith::MinimumFOp>(op) ? minimumOnX86 : maximumOnX86;
@@ -177,9 +180,40 @@ Terms compute(formula::Builder &builder, Operation *op, const Terms &operands,
   return {result};
 }
 
+/// The rounding of a factor that `--allow-bf16` has asked for, in one instruction. Like the one that
+/// multiplies, that takes denormals as zeros. Null for any other op.
+Value roundFactor(formula::Builder &builder, Operation *op, const Machine &machine) {
+  constexpr int64_t kLanes = 16;
+  auto rounding = dyn_cast<arith::TruncFOp>(op);
+  auto type = rounding ? dyn_cast<VectorType>(rounding.getType()) : nullptr;
+  if (!type || !machine.precision.allowsBf16 || !machine.has("avx512bf16") ||
+      rounding.getFastmath() != arith::FastMathFlags::contract || !type.getElementType().isBF16() ||
+      !getElementTypeOrSelf(rounding.getIn()).isF32())
+    return nullptr;
+
+  Value wide = rounding.getIn();
+  auto from = [&](int64_t first) -> Value {
+    return vector::ShuffleOp::create(builder, wide, wide,
+                                     llvm::to_vector(llvm::seq(first, first + kLanes)));
+  };
+  if (type.getNumElements() == kLanes)
+    return tg::IntrinsicOp::create(builder, type, "llvm.x86.avx512bf16.cvtneps2bf16.512",
+                                   "avx512bf16", wide);
+  if (type.getNumElements() == 2 * kLanes)
+    return tg::IntrinsicOp::create(builder, type, "llvm.x86.avx512bf16.cvtne2ps2bf16.512",
+                                   "avx512bf16", ValueRange{from(kLanes), from(0)});
+  return nullptr;
+}
+
 /// Replaces one op, which may be on narrow floats, may lack an instruction, or both.
 void expand(Operation *op, const Machine &machine) {
   formula::Builder builder(op->getLoc(), OpBuilder(op), machine.hasFusedMultiplyAdd);
+  if (Value rounded = roundFactor(builder, op, machine)) {
+    op->getResult(0).replaceAllUsesWith(rounded);
+    op->erase();
+    return;
+  }
+
   Terms operands;
   for (Value operand : op->getOperands()) {
     Term x(builder, operand);

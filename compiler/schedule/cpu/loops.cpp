@@ -97,6 +97,27 @@ LoopSchedule scheduleMap(const Machine &machine, const LoopFacts &facts) {
   return cutMatrix(machine, facts, width, kFewestColumns, facts.isStrided && facts.rows != 1);
 }
 
+std::optional<WindowSchedule> scheduleWindows(const Machine &machine, const LoopFacts &facts,
+                                              StaticSize length) {
+  // Each pixel takes a register for its total, and about one for what it reads.
+  constexpr int64_t kFewestPixels = 4;
+  int64_t most = std::min<int64_t>(machine.vectorRegisters / 2 - 1, 8);
+  int64_t width = plainWidth(facts.run);
+  if (machine.isInterpreted || length.value_or(most) < 2 || facts.rows == 0 ||
+      2 * width < facts.run.nativeWidth || width == 1 || !facts.steps)
+    return std::nullopt;
+
+  int64_t pixels = std::min(length.value_or(kFewestPixels), most);
+  while (length && *length % pixels != 0 && pixels > kFewestPixels)
+    --pixels;
+  LoopFacts together = facts;
+  if (facts.rows)
+    together.rows = llvm::divideCeilSigned(*facts.rows, pixels);
+  together.steps = std::max<int64_t>(*facts.steps * pixels / 4, 1);
+  return WindowSchedule{cutMatrix(machine, together, width, kFewestColumns, /*isNarrow=*/false),
+                        pixels};
+}
+
 LoopSchedule scheduleRow(const Machine &machine, const LoopFacts &facts) {
   int64_t width = powerOfTwoFor(estimate(facts.run.length), 1, interleavedWidth(facts.run));
   Work work{facts.rows, 1, facts.run.length, cyclesOf(facts, width)};

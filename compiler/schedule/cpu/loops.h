@@ -65,6 +65,22 @@ LoopSchedule scheduleScan(const Machine &machine, const LoopFacts &facts);
 LoopSchedule scheduleSort(const Machine &machine, const LoopFacts &facts);
 LoopSchedule scheduleScatter(const Machine &machine, const LoopFacts &facts);
 
+struct WindowSchedule : LoopSchedule {
+  /// The neighbours that are reduced together. A row of the matrix is so many of them.
+  int64_t pixels = 1;
+
+  bool operator==(const WindowSchedule &) const = default;
+  void describe(Fields &fields) {
+    LoopSchedule::describe(fields, "windows");
+    fields.number("pixels", pixels);
+  }
+};
+
+/// For a reduction of windows that slide along a dimension of `length`, whose columns are features.
+/// Nothing if there are too few of either.
+std::optional<WindowSchedule> scheduleWindows(const Machine &machine, const LoopFacts &facts,
+                                              StaticSize length);
+
 struct TransposingSchedule : LoopSchedule {
   void describe(Fields &fields) { LoopSchedule::describe(fields, "transposing"); }
 };

@@ -224,13 +224,16 @@ bool isNormal(double x, const FloatFormat &format) {
   return std::isfinite(x) && std::abs(x) >= format.smallestNormal();
 }
 
-/// A kernel may leave out a rounding that has the flag `contract`.
+/// A kernel may leave out a rounding that has the flag `contract`, do it before a scaling, or have it
+/// flush a denormal.
 ScalarFunction convert(const ScalarOp &op) {
   bool isWidening = isa<arith::ExtFOp>(op.op) && op.to.bits() >= 32;
   auto rounding = dyn_cast<arith::TruncFOp>(op.op);
   bool isOptional = rounding && rounding.getFastmath() == arith::FastMathFlags::contract;
   return lanewise([=, format = &op.to.format(), model = op.model](const Number &x) {
-    double step = format->unit() * std::max(std::abs(x.real), format->smallestNormal());
+    double step = 2 * format->unit() * std::max(std::abs(x.real), format->smallestNormal());
+    if (std::abs(x.real) < std::numeric_limits<float>::min())
+      step += std::abs(x.real);
     return isWidening ? x
                       : format->result(x.real, x.error + (isOptional ? step : 0), kExact, model);
   });

@@ -62,11 +62,18 @@ Type byteType(GraphBuilder &builder) {
 
 Tensors quantizeDynamically(GraphBuilder &builder, const Tensor &input) {
   constexpr double kSteps = 255;
-  Tensor zero = filled(builder, {}, input.element, 0);
-  Tensors range = reduce(builder, input.shape, readInOrder(input), {zero, zero}, {},
-                         [](Elements running, Elements next) -> Scalars {
-                           return {minimum(running[0], next[0]), maximum(running[1], next[0])};
-                         });
+  auto widen = [&](ArrayRef<Tensor> bounds, int64_t keptRank) {
+    const Shape &shape = bounds[0].shape;
+    Tensor zero = filled(builder, ArrayRef(shape).take_front(keptRank), input.element, 0);
+    return reduce(builder, shape, {readInOrder(bounds.front()), readInOrder(bounds.back())},
+                  {zero, zero}, dimensionsBelow(keptRank),
+                  [](Elements running, Elements next) -> Scalars {
+                    return {minimum(running[0], next[0]), maximum(running[1], next[1])};
+                  });
+  };
+  // The ranges of a matrix's rows come first, which the kernel that makes the rows can find.
+  bool hasRows = input.rank() == 2 || input.rank() == 3;
+  Tensors range = widen(hasRows ? widen(input, input.rank() - 1) : Tensors{input}, 0);
   Tensor scale = apply(builder, range, [](Elements x) {
     return select(equal(x[0], x[1]), x[0].constant(1), (x[1] - x[0]) / kSteps);
   });

@@ -34,9 +34,10 @@ Value DotMultiplier::readGiven(Index step, function_ref<Value(Index)> elementAt)
     Value element = elementAt(later);
     if (instruction_.first != FactorType::BFloat16)
       return element;
-    Value rounded =
+    auto rounded =
         arith::TruncFOp::create(builder_, shapedLike(element, builder_.getBF16Type()), element);
-    return arith::ExtFOp::create(builder_, element.getType(), rounded);
+    rounded.setFastmath(arith::FastMathFlags::contract);
+    return arith::ExtFOp::create(builder_, element.getType(), rounded.getResult());
   });
 }
 
