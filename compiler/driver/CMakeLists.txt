@@ -14,6 +14,8 @@ tegula_compiler_library(driver
     parameter_names.cpp
     pipeline.cpp
     progress.cpp
+    tune.cpp
+    tuning_file.cpp
   DEPENDS
     tegula_backend
     tegula_dispatch

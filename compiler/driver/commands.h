@@ -69,6 +69,10 @@ struct CompileOptions : CommonOptions {
   std::optional<std::string> memoryBudget;
   std::vector<std::string> largestInputShapes;
 
+  /// Whether to time schedules, and the file that has the best, or is to get them.
+  bool tunes = false;
+  std::string tuningFile;
+
   /// A file of text for the module to carry.
   std::string metadataFile;
 

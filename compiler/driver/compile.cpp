@@ -8,6 +8,8 @@
 #include "compiler/driver/modules.h"
 #include "compiler/driver/output.h"
 #include "compiler/driver/pipeline.h"
+#include "compiler/driver/tune.h"
+#include "compiler/driver/tuning_file.h"
 #include "compiler/ir/dialect/dialect.h"
 
 #include <llvm/Support/FileSystem.h>
@@ -27,6 +29,8 @@ struct Request {
   ImportOptions importOptions;
   std::optional<int64_t> budgetBytes = std::nullopt;
   std::string metadata = {};
+  /// What all targets point to. Null without `--tune` and `--tuning`.
+  std::unique_ptr<Tuning> tuning = nullptr;
 };
 
 FailureOr<Form> parseForm(StringRef flag, StringRef name, MLIRContext &context) {
@@ -69,6 +73,13 @@ bool replacesInput(const CompileOptions &options) {
          llvm::any_of(options.parameterFiles, isOutput);
 }
 
+/// Where `--tune` writes. Empty for nowhere.
+std::string tuningOutput(const CompileOptions &options) {
+  bool isFile = !options.output.empty() && options.output != "-" &&
+                (llvm::sys::fs::is_regular_file(options.output) || !llvm::sys::fs::exists(options.output));
+  return options.tuningFile.empty() && isFile ? options.output + ".tuning" : options.tuningFile;
+}
+
 bool isTooLateFor(const DebugSwitches &debug, Form from) {
   return (from >= Form::Graph && (debug.noDataTiling || debug.noConstantEvaluation)) ||
          (from >= Form::Dispatched &&
@@ -106,7 +117,40 @@ std::optional<StringRef> conflictIn(const Request &request, const CompileOptions
     return "say where to write the module, as -o FILE";
   if (request.to == Form::Module && replacesInput(options))
     return "-o names a model or a file of parameters, which the module would replace";
+  if (!options.tuningFile.empty() && (options.tuningFile == options.output ||
+                                      llvm::sys::fs::equivalent(options.tuningFile, options.output)))
+    return "-o names the file of --tuning";
+  if (options.tunes && llvm::any_of(request.targets, std::mem_fn(&Target::isGpu)))
+    return "--tune times only the kernels of a CPU";
+  if (options.tunes && (request.from > Form::Planned || request.to < Form::Kernel))
+    return "--tune works between the planned form and the kernel form";
   return std::nullopt;
+}
+
+/// `--tune` adds to a file that exists, and so never replaces one of another kind.
+LogicalResult prepareTuning(const CompileOptions &options, Request &request, MLIRContext &context) {
+  if (!options.tunes && options.tuningFile.empty())
+    return success();
+  request.tuning = std::make_unique<Tuning>();
+  for (Target &target : request.targets)
+    target.tuning = request.tuning.get();
+  std::string path = options.tunes ? tuningOutput(options) : options.tuningFile;
+  if (options.tunes && !llvm::sys::fs::exists(path))
+    return success();
+  return readTuning(path, *request.tuning, context);
+}
+
+/// Says so if the file has nothing for some kernels, as after a change of model, machine or release.
+void reportUntuned(const Tuning &tuning, MLIRContext &context) {
+  auto isTuned = [&](const Tuning::Offer &offer) {
+    auto chosen = tuning.chosen.find(offer.key);
+    return chosen != tuning.chosen.end() && llvm::is_contained(offer.candidates, chosen->second);
+  };
+  size_t tuned = llvm::count_if(llvm::make_second_range(tuning.offers), isTuned);
+  if (tuned < tuning.offers.size())
+    emitWarning(UnknownLoc::get(&context))
+        << "--tuning: the file has a schedule for only " << tuned << " of " << tuning.offers.size()
+        << " products; the others get their usual ones";
 }
 
 LogicalResult parseLimits(const CompileOptions &options, Request &request, MLIRContext &context) {
@@ -155,6 +199,8 @@ FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &cont
     return failure();
   if (std::optional<StringRef> conflict = conflictIn(request, options))
     return badInput(UnknownLoc::get(&context)) << *conflict;
+  if (failed(prepareTuning(options, request, context)))
+    return failure();
   return request;
 }
 
@@ -195,6 +241,11 @@ LogicalResult advance(ModuleOp module, const Request &request, const CompileOpti
       if (failed(fitBudget(module, *request.budgetBytes, trials)))
         return failure();
     }
+    if (form == Form::Planned && options.tunes &&
+        failed(tune(module, compilation,
+                    options.externalParameters ? std::span(options.parameterFiles)
+                                               : std::span<const std::string>())))
+      return failure();
     if (!options.dumpFolder.empty() && failed(dumpForm(module, stage, options)))
       return failure();
   }
@@ -259,12 +310,26 @@ LogicalResult compile(const CompileOptions &options, Monitor &monitor, MLIRConte
   if (!output)
     return failure();
 
+  std::unique_ptr<Output> tuned;
+  if (options.tunes && !tuningOutput(options).empty()) {
+    tuned = Output::open(tuningOutput(options), context);
+    if (!tuned)
+      return failure();
+  }
+
   OwningOpRef<ModuleOp> source = read(*request, options, monitor, context);
   if (!source)
     return failure();
   auto programs = compileForTargets(std::move(source), *request, options, monitor);
   if (failed(programs))
     return failure();
+  if (request->tuning)
+    reportUntuned(*request->tuning, context);
+  if (tuned) {
+    printTuning(*request->tuning, *tuned);
+    if (failed(tuned->commit()))
+      return failure();
+  }
 
   if (request->to != Form::Module) {
     monitor.stopProgress();

@@ -89,6 +89,9 @@ std::vector<Stage> makeStages() {
       {"use-integers", "Multiply quantized tensors as integers", forTarget<useIntegers>},
       {"gather-codes", "Dequantize only what is gathered", forAnyTarget<gatherCodes>},
       simplify,
+      unless<kNoEvaluation>({"shorten-requantizing", "Go from sums to bytes in few instructions",
+                             forCpus<shortenRequantizing>}),
+      simplify,
       unless<kNoTiling, kNoEvaluation>(
           {"use-winograd", "Do 3x3 convolutions in fewer multiplications", forCpus<useWinograd>}),
       // Packing is written as ops on the weights, which the next steps run ahead of any call.

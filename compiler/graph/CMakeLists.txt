@@ -15,9 +15,11 @@ tegula_compiler_library(graph
     quantized/factors.cpp
     quantized/gathers.cpp
     quantized/integer_products.cpp
+    quantized/linear_forms.cpp
     quantized/narrow_products.cpp
     quantized/pooling.cpp
     quantized/quantize.cpp
+    quantized/requantize.cpp
     quantized/shared.cpp
     quantized/tables.cpp
     simplify/control_flow_rules.cpp

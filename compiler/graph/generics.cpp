@@ -4,6 +4,7 @@
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -76,6 +77,18 @@ linalg::GenericOp permuteOperand(OpOperand &operand, AffineMap order, Location l
   maps[operand.getOperandNumber()] = order.compose(maps[operand.getOperandNumber()]);
   generic.setIndexingMapsAttr(builder.getAffineMapArrayAttr(maps));
   return transpose;
+}
+
+linalg::GenericOp ownerOf(Value element) {
+  auto generic = dyn_cast<linalg::GenericOp>(element.getParentBlock()->getParentOp());
+  return generic && generic.getNumResults() == 1 ? generic : nullptr;
+}
+
+OpOperand *inputOf(Value element) {
+  OpOperand *operand = ownerOf(element) ? operandOf(element) : nullptr;
+  bool isInput = operand && ownerOf(element).isDpsInput(operand) &&
+                 isa<RankedTensorType>(operand->get().getType());
+  return isInput ? operand : nullptr;
 }
 
 AffineMap mapFromResult(OpOperand &operand) {

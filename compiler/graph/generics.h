@@ -23,6 +23,11 @@ mlir::linalg::GenericOp makeTranspose(mlir::ImplicitLocOpBuilder &builder, mlir:
 mlir::linalg::GenericOp permuteOperand(mlir::OpOperand &operand, mlir::AffineMap order,
                                        mlir::Location location);
 
+/// The generic of one result that has `element` in its body, or null.
+mlir::linalg::GenericOp ownerOf(mlir::Value element);
+/// The tensor among the inputs of that generic which `element` is read from, or null.
+mlir::OpOperand *inputOf(mlir::Value element);
+
 /// Where an elementwise generic reads `operand`, from a position in its result.
 mlir::AffineMap mapFromResult(mlir::OpOperand &operand);
 

@@ -41,6 +41,9 @@ mlir::LogicalResult narrowProducts(mlir::ModuleOp module, const Machine &machine
 /// Multiplies the codes of quantized tensors, and applies their scales and zero points to the sums.
 mlir::LogicalResult useIntegers(mlir::ModuleOp module, const Machine &machine);
 
+/// Brings together the constants between an integer product and the bytes that are made of it.
+mlir::LogicalResult shortenRequantizing(mlir::ModuleOp module);
+
 /// Dequantizes the rows that are gathered from a constant table, and not the table.
 mlir::LogicalResult gatherCodes(mlir::ModuleOp module);
 

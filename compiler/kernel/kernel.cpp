@@ -58,6 +58,8 @@ LogicalResult emitKernel(func::FuncOp kernel, ArrayRef<tg::LaunchOp> launches,
   OpBuilder(kernel).insert(emitted);
   kernel.erase();
   cpu::lookUpInRegisters(emitted, machine);
+  if (!machine.isInterpreted)
+    shortenConversions(emitted);
   return expandMath(emitted, machine);
 }
 

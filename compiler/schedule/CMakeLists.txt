@@ -3,6 +3,7 @@ tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
   cpu/loops.cpp
   cpu/product.cpp
   cpu/product_blocks.cpp
+  cpu/product_candidates.cpp
   gpu/blocks.cpp
   gpu/threads.cpp
   machine.cpp

@@ -13,6 +13,8 @@
 
 namespace tegula {
 
+class Tuning;
+
 enum class Device : uint8_t { Cpu, Cuda, Vulkan };
 
 /// The ways to multiply a block of a product. Each has a file in kernel/cpu/product/multipliers/.
@@ -85,6 +87,8 @@ struct Machine {
   bool hasTensorCores = false;
 
   Precision precision = {};
+  /// Null unless schedules are being timed, or were.
+  Tuning *tuning = nullptr;
 
   bool isGpu() const { return device != Device::Cpu; }
 

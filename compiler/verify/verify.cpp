@@ -53,6 +53,8 @@ std::optional<StringRef> conflictIn(const VerifyOptions &options) {
   if (options.compileFrom == "kernel")
     return "verify needs the kernels as they were on tensors, so it cannot resume from the kernel "
            "form";
+  if (options.tunes)
+    return "verify times nothing; give it the file that compile --tune wrote, with --tuning";
   if (options.debug.breakDispatch)
     return "verify looks at every dispatch, so it takes no --break-dispatch";
   if (options.output == "-")

@@ -84,7 +84,7 @@ def compile_cached(
 ) -> Module:
     """`tegula.compile`, unless the same has been compiled before."""
     job, placement = Job({None: program}, options), Placement(threads, cpus, device, seed)
-    if isinstance(program.model, Path) or options.get("parameters"):
+    if isinstance(program.model, Path) or options.get("parameters") or options.get("tuning"):
         return _compile.run(job, placement)  # Files can name other files, which no key would cover.
 
     folder = cache_folder()

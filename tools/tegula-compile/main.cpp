@@ -101,6 +101,12 @@ void addCompileOptions(CLI::App &command, CompileOptions &options) {
   addList(command, "--max-input-shape", options.largestInputShapes,
           "Bound the dynamic sizes of an argument, and refuse larger ones")
       ->type_name("ARG=8x2048");
+  command.add_flag("--tune", options.tunes,
+                   "Time other schedules for the products on this machine, and keep the best");
+  command
+      .add_option("--tuning", options.tuningFile,
+                  "Use the schedules in this file; --tune writes it, by default as OUTPUT.tuning")
+      ->type_name("FILE");
   command.add_option("--metadata", options.metadataFile, "A file of text for the module to carry")
       ->type_name("FILE");
   addCommonOptions(command, options);

@@ -36,19 +36,6 @@ bool takesUnsigned(Operation *op) {
   return isa<arith::ExtUIOp, arith::UIToFPOp>(op);
 }
 
-/// The elementwise generic of one result that has `element` in its body, or null.
-linalg::GenericOp ownerOf(Value element) {
-  auto generic = dyn_cast<linalg::GenericOp>(element.getParentBlock()->getParentOp());
-  return generic && generic.getNumResults() == 1 ? generic : nullptr;
-}
-
-OpOperand *inputOf(Value element) {
-  OpOperand *operand = ownerOf(element) ? operandOf(element) : nullptr;
-  bool isInput = operand && ownerOf(element).isDpsInput(operand) &&
-                 isa<RankedTensorType>(operand->get().getType());
-  return isInput ? operand : nullptr;
-}
-
 /// A scale or a zero point, before its conversions.
 struct Parameter {
   Value shared;
@@ -97,6 +84,19 @@ public:
         if (auto found = ofElement(op->getOperand(side), Stage::Centered, budget - 1))
           return scaled(*found, op->getOperand(1 - side));
     return std::nullopt;
+  }
+
+  /// Looks through what only repeats or converts it.
+  Parameter parameterIn(Value tensor, int budget) {
+    Value yielded = yieldedFor(tensor);
+    Parameter found;
+    if (budget > 0 && yielded && ownerOf(yielded) == tensor.getDefiningOp()) {
+      found = parameterOf(yielded, budget);
+    } else if (OpOperand *viewed = budget > 0 && !yielded ? viewedOperand(tensor) : nullptr) {
+      found = parameterIn(viewed->get(), budget - 1);
+      found.shared = shareThrough(builder_, found.shared, *viewed);
+    }
+    return found.shared ? found : Parameter{tensor};
   }
 
 private:
@@ -184,7 +184,7 @@ private:
       return {sharedByAll(builder_, number, owner.getNumLoops())};
     if (OpOperand *input = inputOf(element)) {
       Parameter found = parameterIn(input->get(), budget - 1);
-      return {shareThrough(builder_, found.shared, mapFromResult(*input)), found.isUnsigned};
+      return {shareThrough(builder_, found.shared, *input), found.isUnsigned};
     }
 
     Operation *op = element.getDefiningOp();
@@ -195,19 +195,6 @@ private:
     if (isFirst)
       found.isUnsigned = takesUnsigned(op);
     return !isFirst && takesUnsigned(op) && !found.isUnsigned ? Parameter() : found;
-  }
-
-  /// Looks through what only repeats or converts it.
-  Parameter parameterIn(Value tensor, int budget) {
-    Value yielded = yieldedFor(tensor);
-    Parameter found;
-    if (budget > 0 && yielded && ownerOf(yielded) == tensor.getDefiningOp()) {
-      found = parameterOf(yielded, budget);
-    } else if (OpOperand *viewed = budget > 0 && !yielded ? viewedOperand(tensor) : nullptr) {
-      found = parameterIn(viewed->get(), budget - 1);
-      found.shared = shareThrough(builder_, found.shared, viewed->getOwner());
-    }
-    return found.shared ? found : Parameter{tensor};
   }
 
   /// Nothing if `share` gives null for the scale or the zero point.
@@ -227,11 +214,7 @@ private:
     if (!found)
       return std::nullopt;
     found->codes = copyView(builder_, operand, found->codes);
-    return withShared(*found, [&](Value shared) {
-      return isa<linalg::GenericOp>(operand.getOwner())
-                 ? shareThrough(builder_, shared, mapFromResult(operand))
-                 : shareThrough(builder_, shared, operand.getOwner());
-    });
+    return withShared(*found, [&](Value shared) { return shareThrough(builder_, shared, operand); });
   }
 
   /// The code for zero is the zero point.
@@ -273,6 +256,20 @@ std::optional<Quantized> findQuantized(Builder &builder, const Factor &factor) {
 
 std::optional<Quantized> findQuantized(Builder &builder, Value tensor) {
   return Finder(builder).ofTensor(tensor, Stage::Scaled, kLongestPath);
+}
+
+Value findShared(Builder &builder, Value tensor, Type element) {
+  Parameter found = Finder(builder).parameterIn(tensor, kLongestPath);
+  if (!isa<FloatType>(getElementTypeOrSelf(found.shared)))
+    found.shared = combine(builder, found.shared, getElementTypeOrSelf(tensor), [&](Terms x) {
+      Type type = getElementTypeOrSelf(tensor);
+      return found.isUnsigned ? x[0].with(arith::UIToFPOp::create(builder, type, x[0].value()))
+                              : convert(x[0], type);
+    });
+  if (auto number = dyn_cast_if_present<FloatAttr>(numberIn(found.shared)))
+    return sharedByAll(builder, FloatAttr::get(element, number.getValueAsDouble()),
+                       tensorType(tensor).getRank());
+  return combine(builder, found.shared, element, [&](Terms x) { return convert(x[0], element); });
 }
 
 bool isSteady(const Quantized &quantized, const Factor &factor) {

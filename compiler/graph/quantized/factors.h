@@ -33,6 +33,9 @@ std::optional<Quantized> findQuantized(Builder &builder, const Factor &factor);
 /// For a tensor of floats.
 std::optional<Quantized> findQuantized(Builder &builder, mlir::Value tensor);
 
+/// A `tensor` of floats as a shared one of a wider `element`: without what only repeats it.
+mlir::Value findShared(Builder &builder, mlir::Value tensor, mlir::Type element);
+
 /// Whether the scale and the zero point stay the same throughout each sum.
 bool isSteady(const Quantized &quantized, const Factor &factor);
 

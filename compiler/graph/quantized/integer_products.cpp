@@ -13,6 +13,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/quantized/factors.h"
 #include "compiler/graph/quantized/integer_products.h"
+#include "compiler/graph/quantized/linear_forms.h"
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reductions.h"
@@ -215,7 +216,11 @@ private:
       scales = {pick(0), pick(1)};
     }
 
-    Value real = combine(builder_, sums, f32, [&](Terms x) { return convert(x[0], f32); });
+    Value real = combine(builder_, sums, f32, [&](Terms x) {
+      Term sum = convert(x[0], f32);
+      sum.value().getDefiningOp()->setAttr(kInexactAttr, builder_.getUnitAttr());
+      return sum;
+    });
     for (Value scale : scales)
       real = combine(builder_, {real, scale}, f32, [](Terms x) { return x[0] * x[1]; });
     return real;

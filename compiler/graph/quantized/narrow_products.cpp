@@ -10,9 +10,11 @@
 #include "compiler/graph/quantized/integer_products.h"
 #include "compiler/graph/quantized/quantize.h"
 #include "compiler/graph/winograd/convolution.h"
+#include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/narrowed.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/index/views.h"
 #include "compiler/schedule/cpu/product.h"
 #include "compiler/weights/dequantization.h"
 
@@ -276,7 +278,10 @@ private:
     };
     for (OpOperand *operand : wide) {
       operand->set(changeBeforePadding(builder, operand->get(), [&](Value source) {
-        return combine(builder, source, bf16, round);
+        Value rounded = combine(builder, source, bf16, round);
+        if (source != operand->get() && originOf(source).getDefiningOp())
+          rounded.getDefiningOp()->setAttr(kNarrowingAttr, builder.getUnitAttr());
+        return rounded;
       }));
       retype(*operand);
     }

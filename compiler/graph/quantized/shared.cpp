@@ -158,7 +158,10 @@ Value shareThrough(Builder &builder, Value shared, AffineMap map) {
       .getResult(0);
 }
 
-Value shareThrough(Builder &builder, Value shared, Operation *view) {
+Value shareThrough(Builder &builder, Value shared, OpOperand &operand) {
+  Operation *view = operand.getOwner();
+  if (isa<linalg::GenericOp>(view))
+    return shareThrough(builder, shared, mapFromResult(operand));
   if (TypedAttr number = numberIn(shared))
     return sharedByAll(builder, number, tensorType(view->getResult(0)).getRank());
   auto slice = dyn_cast<tensor::ExtractSliceOp>(view);

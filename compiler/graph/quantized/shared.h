@@ -33,7 +33,7 @@ reduceShared(Builder &builder, llvm::ArrayRef<mlir::Value> tensors,
 /// rank of that other, or is null if it changes along an index that is no plain dimension.
 mlir::Value shareThrough(Builder &builder, mlir::Value shared, mlir::AffineMap map);
 
-/// The same from the source of a reshape or a slice to its result.
-mlir::Value shareThrough(Builder &builder, mlir::Value shared, mlir::Operation *view);
+/// The same from an operand of a view or of an elementwise generic to its result.
+mlir::Value shareThrough(Builder &builder, mlir::Value shared, mlir::OpOperand &operand);
 
 } // namespace tegula::quantized

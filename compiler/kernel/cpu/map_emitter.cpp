@@ -39,7 +39,8 @@ bool isContiguous(Emitter &emitter, ArrayRef<Index> sizes, size_t split,
 }
 
 void forEachElement(Emitter &emitter, ArrayRef<Index> sizes, StaticSize steps,
-                    FindAccesses findAccesses, function_ref<void(ArrayRef<Index>)> body) {
+                    FindAccesses findAccesses, function_ref<void(ArrayRef<Index>)> body,
+                    bool interleaves = false) {
   // The dimensions from `split` on are the columns.
   size_t innermost = innermostDimension(sizes);
   size_t contiguous = 0;
@@ -50,7 +51,7 @@ void forEachElement(Emitter &emitter, ArrayRef<Index> sizes, StaticSize steps,
   Index rows = product(emitter.space(), sizes.take_front(split));
   Index columns = product(emitter.space(), sizes.drop_front(split));
   LoopFacts facts = loopFacts(emitter, rows, columns, steps);
-  facts.isStrided = contiguous > innermost;
+  facts.isStrided = contiguous > innermost && !interleaves;
   forEachRow(emitter, scheduleMap(emitter.machine(), facts), rows, columns,
              [&](Index row, VectorBuilder::Span span) {
                emitter.builder().vectorLoop(
@@ -150,10 +151,11 @@ void emitMap(Emitter &emitter) {
   auto findAccesses = [&](AccessFinder &finder, ArrayRef<Index> outer) {
     emitter.findAccesses(finder, placement, outer);
   };
-  forEachElement(emitter, looped, steps, findAccesses, [&](ArrayRef<Index> first) {
+  bool interleaves = copies > 1 && unrolled.back().is(copies);
+  auto store = [&](ArrayRef<Index> first) {
     if (copies == 1)
       return emitter.storeElements(placement, first);
-    if (unrolled.back().is(copies) && storeInterleaved(emitter, placement, first, copies))
+    if (interleaves && storeInterleaved(emitter, placement, first, copies))
       return;
     for (int64_t copy = 0; copy < copies; ++copy) {
       Position outer = delinearize(emitter.space().constant(copy), unrolled);
@@ -161,7 +163,8 @@ void emitMap(Emitter &emitter) {
         index = index + start;
       emitter.storeResults(placement, outer);
     }
-  });
+  };
+  forEachElement(emitter, looped, steps, findAccesses, store, interleaves);
 }
 
 void emitUpdate(Emitter &emitter) {

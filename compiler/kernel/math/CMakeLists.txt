@@ -13,5 +13,6 @@ tegula_compiler_library(kernel_math DEPENDS tegula_schedule SOURCES
   narrow_floats.cpp
   power.cpp
   remainder.cpp
+  small_integers.cpp
   trigonometric.cpp
 )

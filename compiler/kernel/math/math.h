@@ -21,6 +21,9 @@ constexpr llvm::StringLiteral kMayIgnoreNaNAttr = "tg.may_ignore_nan";
 /// `re` and `im` remain. Values of complex type are otherwise only selected, carried and stored.
 mlir::LogicalResult expandComplex(mlir::func::FuncOp kernel);
 
+/// Rewrites the conversions of numbers whose bounds are noted (ir/dialect/bounded.h) as additions.
+void shortenConversions(mlir::func::FuncOp kernel);
+
 /// Rewrites scalar and one-dimensional vector arithmetic as what `machine` has instructions for.
 ///
 /// The `math` ops that remain are `absf`, `copysign`, `sqrt`, `floor`, `ceil`, `trunc`,

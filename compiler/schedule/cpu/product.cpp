@@ -150,11 +150,11 @@ std::optional<Dot> chooseDot(const Machine &machine, const FactorFacts &factors)
   return std::nullopt;
 }
 
-ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts) {
+ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts, const Leaning &leaning) {
   ProductFacts block = facts;
   if (facts.wholeRows)
     block.rows = facts.wholeRows;
-  ProductSchedule schedule = chooseBlocks(machine, block);
+  ProductSchedule schedule = chooseBlocks(machine, block, leaning);
   schedule.blockRows = facts.wholeRows.value_or(schedule.blockRows);
   if (facts.sumsFloats && hasManyBlocksOfDepth(facts, schedule))
     schedule.bankedBlocks = kBlocksForEachBanking;

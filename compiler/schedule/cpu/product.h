@@ -164,10 +164,27 @@ struct ProductSchedule {
   bool operator==(const ProductSchedule &) const = default;
 };
 
-ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts);
+/// How a candidate for tuning departs from the rules.
+struct Leaning {
+  /// Factors for the limits of a block.
+  double rows = 1;
+  double columns = 1;
+  double depth = 1;
+  /// For a register tile of half the height and twice the width.
+  bool isWide = false;
+  /// Whether light weights are treated as any others.
+  bool ignoresLightness = false;
+};
+
+ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts,
+                                const Leaning &leaning = {});
+
+/// The same, unless the machine's tuning has another for this product.
+ProductSchedule scheduleTuned(const Machine &machine, const ProductFacts &facts,
+                              llvm::StringRef kernel);
 
 /// Its first step, which gives a schedule with only the registers and the blocks, and its last.
-ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts);
+ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts, const Leaning &leaning);
 void chooseTiles(const Machine &machine, const ProductFacts &facts, ProductSchedule &schedule);
 
 } // namespace tegula::cpu

@@ -72,12 +72,19 @@ std::optional<int64_t> rowsIfLight(const Machine &machine, const ProductFacts &f
 
 } // namespace
 
-ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts) {
+ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts, const Leaning &leaning) {
+  auto times = [](int64_t limit, double factor) {
+    return std::max<int64_t>(std::llround(static_cast<double>(limit) * factor), 1);
+  };
   ProductSchedule schedule;
-  std::optional<int64_t> lightRows = rowsIfLight(machine, facts);
+  std::optional<int64_t> lightRows = leaning.ignoresLightness ? std::nullopt : rowsIfLight(machine, facts);
+  if (lightRows)
+    lightRows = std::min(times(*lightRows, leaning.rows), *facts.rows);
   schedule.isByRows = lightRows.has_value();
   RegisterTile registers = chooseRegisterTile(machine, facts.sumBytes,
                                               lightRows ? lightRows : facts.rows, facts.columns);
+  if (leaning.isWide && registers.rows > 3 && facts.columns.value_or(0) >= 2 * registers.columns() && !machine.multipliesByLane)
+    registers = {registers.rows / 2, 2 * registers.vectors, registers.lanes};
   registers = shortenIfCrowded(machine, facts, registers);
   schedule.registers = registers;
   bool isOneTileHigh = facts.rows && *facts.rows <= registers.rows;
@@ -86,10 +93,10 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts) 
   // tile of rows a strip is read once, and need not stay. It streams best uncut, so there the
   // microkernel sums in blocks by itself.
   schedule.blockRows =
-      lightRows.value_or(evenBlock(facts.rows, rowLimit(facts, registers), registers.rows));
+      lightRows.value_or(evenBlock(facts.rows, times(rowLimit(facts, registers), leaning.rows), registers.rows));
   int64_t eighth = machine.level2CacheBytes / 8 / facts.sumBytes;
   int64_t depthLimit =
-      std::min({kProductBlockTerms, 3 * eighth / schedule.blockRows, eighth / registers.columns()});
+      std::min(kProductBlockTerms, times(std::min({kProductBlockTerms, 3 * eighth / schedule.blockRows, eighth / registers.columns()}), leaning.depth));
   if (isOneTileHigh && !machine.isInterpreted)
     depthLimit = kLongestStream;
   schedule.blockSteps =
@@ -104,7 +111,7 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts) 
                       sizeOrGuess(facts.runLength);
   int64_t mostStrips = eighth / (schedule.blockRows * registers.columns());
   int64_t blockStrips = std::min(strips * otherBlocks / kWantedBlocks, mostStrips);
-  blockStrips = std::clamp<int64_t>(std::max(blockStrips, kLeastTileWork / stripWork), 1, strips);
+  blockStrips = std::min(times(std::max(blockStrips, kLeastTileWork / stripWork), leaning.columns), strips);
   schedule.blockColumns = blockStrips * registers.columns();
   return schedule;
 }

@@ -45,7 +45,7 @@ ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t>
   facts.right = describeRight();
   if (facts.weights)
     facts.weights->hasSteadyScale = hasSteadyScale();
-  schedule = scheduleProduct(emitter.machine(), facts);
+  schedule = scheduleTuned(emitter.machine(), facts, emitter.kernel().getName());
 }
 
 void ProductPlan::bundleSteps() {
