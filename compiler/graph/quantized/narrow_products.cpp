@@ -11,6 +11,7 @@
 #include "compiler/graph/quantized/quantize.h"
 #include "compiler/graph/winograd/convolution.h"
 #include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/depthwise.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/narrowed.h"
 #include "compiler/ir/dialect/shapes.h"
@@ -74,6 +75,7 @@ public:
 
   void narrow(func::FuncOp function) {
     SmallVector<linalg::GenericOp> products;
+    SmallVector<linalg::GenericOp> depthwise;
     SmallVector<tensor::ExtractOp> gathers;
     function.walk([&](linalg::GenericOp generic) {
       if (constants_.contains(generic.getResult(0)))
@@ -81,6 +83,8 @@ public:
       if (factorsOf(generic) && matchContraction(generic) &&
           getElementTypeOrSelf(generic.getResult(0)).isF32())
         products.push_back(generic);
+      else if (factorsOf(generic) && depthwiseFilter(generic))
+        depthwise.push_back(generic);
       generic.walk([&](tensor::ExtractOp extract) { gathers.push_back(extract); });
     });
 
@@ -89,6 +93,8 @@ public:
         tables_.insert(gather.getTensor());
     for (linalg::GenericOp product : products)
       narrow(product, /*isLast=*/products.size() > 1 && product == products.back());
+    for (linalg::GenericOp product : depthwise)
+      roundImage(product);
     for (tensor::ExtractOp gather : gathers)
       if (tables_.contains(gather.getTensor()))
         quantizeTable(gather);
@@ -131,11 +137,10 @@ private:
       done += done.empty() ? "int8 activations" : " and int8 activations";
     else if (done.empty() && roundToBf16(builder, product, contraction, hasWeights, isFewRows))
       done = "bf16 factors";
-    if (done.empty())
-      original->erase();
-    else
-      original->setAttr(kNarrowedAttr, builder.getStringAttr(done));
-    ++counts_[done.empty() ? "products left as they are" : "products with " + done];
+    if (!done.empty())
+      return note(original, done);
+    original->erase();
+    ++counts_["products left as they are"];
   }
 
   bool isWorthQuantizing(const Contraction &contraction, OpOperand &weights) const {
@@ -242,12 +247,7 @@ private:
   /// With few rows only the weights are rounded, which halves the time to fetch them.
   bool roundToBf16(Builder &builder, linalg::GenericOp product, const Contraction &contraction,
                    bool hasWeights, bool isFewRows) const {
-    bool isFaster = machine_.isGpu() ? machine_.hasTensorCores
-                                     : cpu::chooseDot(machine_, {{FactorType::BFloat16},
-                                                                 {FactorType::BFloat16},
-                                                                 std::nullopt})
-                                           .has_value();
-    if (!precision_.allowsBf16 || !isFaster || (isFewRows && !hasWeights) ||
+    if (!mayRoundToBf16() || (isFewRows && !hasWeights) ||
         staticExtent(product, contraction.depthLoops).value_or(INT64_MAX) < kFewestFeatures)
       return false;
 
@@ -270,22 +270,48 @@ private:
         wide.push_back(factor.operand);
     }
 
-    Type bf16 = builder.getBF16Type();
-    auto round = [&](Terms x) {
-      auto rounding = arith::TruncFOp::create(builder, bf16, x[0].value());
-      rounding.setFastmath(arith::FastMathFlags::contract);
-      return x[0].with(rounding);
-    };
-    for (OpOperand *operand : wide) {
-      operand->set(changeBeforePadding(builder, operand->get(), [&](Value source) {
-        Value rounded = combine(builder, source, bf16, round);
-        if (source != operand->get() && originOf(source).getDefiningOp())
-          rounded.getDefiningOp()->setAttr(kNarrowingAttr, builder.getUnitAttr());
-        return rounded;
-      }));
-      retype(*operand);
-    }
+    for (OpOperand *operand : wide)
+      round(builder, *operand);
     return !wide.empty();
+  }
+
+  /// A depthwise convolution waits for its image, which is then half the size.
+  void roundImage(linalg::GenericOp product) {
+    Builder builder(product.getLoc(), OpBuilder(product));
+    OpOperand &image = *product.getDpsInputOperand(1 - depthwiseFilter(product)->getOperandNumber());
+    std::optional<Padding> padding = matchPadding(originOf(image.get()));
+    Value source = originOf(padding ? Value(padding->extract.getTensor()) : image.get());
+    if (!mayRoundToBf16() || machine_.isGpu() || !getElementTypeOrSelf(source).isF32() ||
+        !source.getDefiningOp() || findQuantized(builder, source))
+      return;
+    note(keepOriginal(product), "a bf16 image");
+    round(builder, image);
+  }
+
+  bool mayRoundToBf16() const {
+    cpu::FactorFacts halves{{FactorType::BFloat16}, {FactorType::BFloat16}, std::nullopt};
+    return precision_.allowsBf16 &&
+           (machine_.isGpu() ? machine_.hasTensorCores : cpu::chooseDot(machine_, halves).has_value());
+  }
+
+  static void round(Builder &builder, OpOperand &operand) {
+    Type bf16 = builder.getBF16Type();
+    operand.set(changeBeforePadding(builder, operand.get(), [&](Value source) {
+      Value rounded = combine(builder, source, bf16, [&](Terms x) {
+        auto rounding = arith::TruncFOp::create(builder, bf16, x[0].value());
+        rounding.setFastmath(arith::FastMathFlags::contract);
+        return x[0].with(rounding);
+      });
+      if (source != operand.get() && originOf(source).getDefiningOp())
+        rounded.getDefiningOp()->setAttr(kNarrowingAttr, builder.getUnitAttr());
+      return rounded;
+    }));
+    retype(operand);
+  }
+
+  void note(Operation *original, const std::string &done) {
+    original->setAttr(kNarrowedAttr, StringAttr::get(original->getContext(), done));
+    ++counts_["products with " + done];
   }
 
   const Machine &machine_;

@@ -22,6 +22,10 @@ constexpr int64_t kFewestRegisterTilesToPackFor = 4;
 
 /// Enough multiply-adds for each weight to hide its fetch from memory several times over.
 constexpr int64_t kMostBlockRows = 256;
+/// A shallow product spends much of its time storing and loading its sums, which in so few rows stay
+/// near level 1. From `--tune` on MobileNetV2 and ResNet-50.
+constexpr int64_t kMostShallowRows = 60;
+constexpr double kDeepestShallow = 160;
 /// Bounds the scratch for the left matrix, where the cache sets no limit to the depth.
 constexpr int64_t kLongestStream = 4096;
 
@@ -67,7 +71,8 @@ std::optional<int64_t> rowsIfLight(const Machine &machine, const ProductFacts &f
     return std::nullopt;
 
   blocks = std::min<int64_t>(llvm::bit_floor<uint64_t>(blocks), kWantedBlocks);
-  return ceilDivide(*facts.rows, blocks * ceilDivide(*facts.rows, blocks * kMostBlockRows));
+  int64_t most = depth <= kDeepestShallow ? kMostShallowRows : kMostBlockRows;
+  return ceilDivide(*facts.rows, blocks * ceilDivide(*facts.rows, blocks * most));
 }
 
 } // namespace
