@@ -2,6 +2,7 @@ tegula_compiler_library(graph
   SOURCES
     batch_steps.cpp
     choose_layouts.cpp
+    feature_groups.cpp
     fold_scales.cpp
     generics.cpp
     hoist_constants.cpp

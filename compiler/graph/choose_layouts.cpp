@@ -5,6 +5,7 @@
 // whose features are not innermost writes its result with them moved there, and a transposing view
 // gives its users the shape that they had. Fusion inlines the views, and they cancel in the index
 // arithmetic, so a whole network changes its layout without a single copy.
+#include "compiler/graph/feature_groups.h"
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/costs.h"
@@ -19,7 +20,6 @@
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
-#include <mlir/IR/IRMapping.h>
 
 using namespace mlir;
 
@@ -165,13 +165,7 @@ void moveBeforeTransposes(linalg::GenericOp generic) {
     maps.push_back(operand == input ? builder.getMultiDimIdentityMap(rank)
                                     : AffineMap::get(rank, 0, builder.getContext()));
   }
-  auto body = [&](ValueRange arguments) {
-    IRMapping copies;
-    copies.map(generic.getBody()->getArguments(), arguments);
-    for (Operation &op : generic.getBody()->without_terminator())
-      builder.clone(op, copies);
-    return copies.lookupOrDefault(yieldedFor(generic.getResult(0)));
-  };
+  auto body = [&](ValueRange arguments) { return copyBody(builder, generic, arguments); };
   Value moved = makeElementwise(builder, sizesOf(builder, source),
                                 tensorType(generic.getResult(0)).getElementType(), inputs, maps, body)
                     .getResult(0);
@@ -181,9 +175,16 @@ void moveBeforeTransposes(linalg::GenericOp generic) {
   generic.erase();
 }
 
+bool isGroupReduction(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && isReduction(generic) && generic.getNumDpsInputs() == 1;
+}
+
 class LayoutChooser {
 public:
   void visit(Operation *op) {
+    if (groups_.replace(op))
+      return;
     if (auto reshape = dyn_cast<tg::ReshapeOp>(op))
       followReshape(reshape);
     else if (isa<tensor::ExtractSliceOp>(op) && features_.contains(op->getOperand(0)))
@@ -204,10 +205,13 @@ private:
       return std::pair(shape[dimension],
                        ShapedType::isDynamicShape(inner) ? -1 : ShapedType::getNumElements(inner));
     };
-    auto wanted = placeOf(shapeOf(reshape.getSource()), found->second);
+    unsigned features = found->second;
+    auto wanted = placeOf(shapeOf(reshape.getSource()), features);
     for (size_t dimension = 0; dimension < shapeOf(reshape).size(); ++dimension)
       if (placeOf(shapeOf(reshape), dimension) == wanted)
         features_[reshape] = dimension;
+    if (!features_.contains(reshape) && llvm::any_of(reshape->getUsers(), isGroupReduction))
+      groups_.note(reshape, features);
   }
 
   std::optional<unsigned> inheritedFeatures(linalg::GenericOp generic) {
@@ -252,6 +256,7 @@ private:
 
   /// For each tensor that has features, their dimension.
   DenseMap<Value, unsigned> features_;
+  FeatureGroups groups_{[this](linalg::GenericOp generic) { visitGeneric(generic); }};
 };
 
 } // namespace

@@ -79,6 +79,14 @@ linalg::GenericOp permuteOperand(OpOperand &operand, AffineMap order, Location l
   return transpose;
 }
 
+Value copyBody(OpBuilder &builder, linalg::GenericOp generic, ValueRange arguments) {
+  IRMapping copies;
+  copies.map(generic.getBody()->getArguments(), arguments);
+  for (Operation &op : generic.getBody()->without_terminator())
+    builder.clone(op, copies);
+  return copies.lookupOrDefault(generic.getBody()->getTerminator()->getOperand(0));
+}
+
 linalg::GenericOp ownerOf(Value element) {
   auto generic = dyn_cast<linalg::GenericOp>(element.getParentBlock()->getParentOp());
   return generic && generic.getNumResults() == 1 ? generic : nullptr;

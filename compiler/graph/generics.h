@@ -23,6 +23,10 @@ mlir::linalg::GenericOp makeTranspose(mlir::ImplicitLocOpBuilder &builder, mlir:
 mlir::linalg::GenericOp permuteOperand(mlir::OpOperand &operand, mlir::AffineMap order,
                                        mlir::Location location);
 
+/// Writes the body of `generic` again, for these first arguments. Gives what it yields.
+mlir::Value copyBody(mlir::OpBuilder &builder, mlir::linalg::GenericOp generic,
+                     mlir::ValueRange arguments);
+
 /// The generic of one result that has `element` in its body, or null.
 mlir::linalg::GenericOp ownerOf(mlir::Value element);
 /// The tensor among the inputs of that generic which `element` is read from, or null.

@@ -10,7 +10,6 @@
 #include "compiler/weights/dequantization.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
-#include <mlir/IR/IRMapping.h>
 
 using namespace mlir;
 
@@ -48,19 +47,17 @@ Value elementOf(ImplicitLocOpBuilder &builder, tg::ReshapeOp reshape, ArrayRef<V
 }
 
 Value elementOf(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, ArrayRef<Value> position) {
-  IRMapping copies;
-  for (OpOperand *input : mappedOperands(generic)) {
+  SmallVector<Value> elements;
+  for (OpOperand *input : generic.getDpsInputOperands()) {
     SmallVector<Value> source;
     for (AffineExpr index : mapFromResult(*input).getResults()) {
       auto dimension = dyn_cast<AffineDimExpr>(index);
       source.push_back(dimension ? position[dimension.getPosition()]
                                  : arith::ConstantIndexOp::create(builder, 0));
     }
-    copies.map(generic.getMatchingBlockArgument(input), elementAt(builder, input->get(), source));
+    elements.push_back(elementAt(builder, input->get(), source));
   }
-  for (Operation &op : generic.getBody()->without_terminator())
-    builder.clone(op, copies);
-  return copies.lookupOrDefault(yieldedFor(generic.getResult(0)));
+  return copyBody(builder, generic, elements);
 }
 
 Value elementAt(ImplicitLocOpBuilder &builder, Value tensor, ArrayRef<Value> position) {
@@ -68,7 +65,7 @@ Value elementAt(ImplicitLocOpBuilder &builder, Value tensor, ArrayRef<Value> pos
     if (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
       return elementOf(builder, reshape, position);
     auto generic = tensor.getDefiningOp<linalg::GenericOp>();
-    if (generic && llvm::all_of(generic.getIndexingMapsArray(), [](AffineMap map) {
+    if (generic && std::ssize(mappedOperands(generic)) == generic.getNumDpsInputs() && generic.getRegionOutputArgs().front().use_empty() && llvm::all_of(generic.getIndexingMapsArray(), [](AffineMap map) {
           return map.isProjectedPermutation(/*allowZeroInResults=*/true);
         }))
       return elementOf(builder, generic, position);

@@ -303,7 +303,7 @@ private:
         return x[0].with(rounding);
       });
       if (source != operand.get() && originOf(source).getDefiningOp())
-        rounded.getDefiningOp()->setAttr(kNarrowingAttr, builder.getUnitAttr());
+        rounded.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
       return rounded;
     }));
     retype(operand);

@@ -84,7 +84,7 @@ Value requantize(Builder &builder, const LinearForm &form, Value asWritten) {
   });
   Value bytes = combine(builder, codes, builder.getI8Type(),
                         [&](Terms x) { return convert(x[0], builder.getI8Type()); });
-  bytes.getDefiningOp()->setAttr(kNarrowingAttr, builder.getUnitAttr());
+  bytes.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
   return bytes;
 }
 

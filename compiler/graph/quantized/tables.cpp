@@ -53,11 +53,10 @@ bool isPointwise(linalg::GenericOp generic) {
 Value elementOf(Builder &builder, Value tensor, IRMapping &elements) {
   if (!elements.contains(tensor)) {
     auto generic = tensor.getDefiningOp<linalg::GenericOp>();
-    for (auto [input, argument] : llvm::zip_first(generic.getInputs(), generic.getRegionInputArgs()))
-      elements.map(argument, elementOf(builder, input, elements));
-    for (Operation &op : generic.getBody()->without_terminator())
-      builder.clone(op, elements);
-    elements.map(tensor, elements.lookup(yieldedFor(tensor)));
+    SmallVector<Value> arguments;
+    for (Value input : generic.getInputs())
+      arguments.push_back(elementOf(builder, input, elements));
+    elements.map(tensor, copyBody(builder, generic, arguments));
   }
   return elements.lookup(tensor);
 }

@@ -11,9 +11,9 @@ namespace tegula {
 /// load the result. It counts as free.
 constexpr llvm::StringLiteral kWideningAttr = "tg.widening";
 
-/// On a generic that narrows what it reads. It is inlined into no reader, so that it joins the kernel
-/// that feeds it, and what goes through memory is its result.
-constexpr llvm::StringLiteral kNarrowingAttr = "tg.narrowing";
+/// On a generic whose result is the best thing to go through memory, as when it narrows what it
+/// reads. It is inlined into no reader, and so joins the kernel that feeds it.
+constexpr llvm::StringLiteral kStoredAttr = "tg.stored";
 
 enum class Cost : uint8_t {
   Free,   ///< It picks an element, and perhaps widens it. Reading it is no slower than a load.
