@@ -33,6 +33,10 @@ LogicalResult forTarget(ModuleOp module, const Compilation &compilation) {
   return Function(module, compilation.target);
 }
 
+LogicalResult winogradOnCpus(ModuleOp module, const Compilation &compilation) {
+  return compilation.target.isGpu() ? success() : useWinograd(module, compilation.target);
+}
+
 LogicalResult import(ModuleOp module, const Compilation &compilation) {
   if (failed(demoteTypes(module, compilation.demotions)))
     return failure();
@@ -93,7 +97,7 @@ std::vector<Stage> makeStages() {
                              forCpus<shortenRequantizing>}),
       simplify,
       unless<kNoTiling, kNoEvaluation>(
-          {"use-winograd", "Do 3x3 convolutions in fewer multiplications", forCpus<useWinograd>}),
+          {"use-winograd", "Do 3x3 convolutions in fewer multiplications", winogradOnCpus}),
       // Packing is written as ops on the weights, which the next steps run ahead of any call.
       unless<kNoTiling, kNoEvaluation>(
           {"pack-weights", "Lay out weights for the target's tiles", forTarget<packWeights>}),

@@ -38,6 +38,8 @@ tegula_compiler_library(graph
     winograd/bands.cpp
     winograd/convolution.cpp
     winograd/fallback.cpp
+    winograd/integers.cpp
+    winograd/transforms.cpp
     winograd/winograd.cpp
   DEPENDS tegula_schedule tegula_weights
 )

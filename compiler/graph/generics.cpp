@@ -5,6 +5,7 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
+#include "compiler/schedule/cpu/product.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -133,6 +134,18 @@ Operation *onlyOperation(linalg::GenericOp generic) {
     return nullptr;
   Type type = last->getResult(0).getType();
   return type.isF32() || type.isF64() ? last : nullptr;
+}
+
+int64_t stepsAtOnce(linalg::GenericOp generic, const Contraction &contraction,
+                    const Machine &machine) {
+  int64_t innermost = 1;
+  for (unsigned loop : contraction.depthLoops)
+    if (int64_t size = staticExtent(generic, loop).value_or(1); size != 1)
+      innermost = size;
+  std::optional<cpu::Dot> dot = cpu::chooseDot(
+      machine, {typesThatHold(contraction.rows.factor), typesThatHold(contraction.columns.factor),
+                std::nullopt, innermost});
+  return dot ? dot->instruction().steps() : 1;
 }
 
 llvm::DenseSet<Value> findConstantTensors(ModuleOp module) {

@@ -2,7 +2,9 @@
 // compile time.
 #pragma once
 
+#include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/builders.h"
+#include "compiler/schedule/machine.h"
 
 #include <mlir/IR/BuiltinOps.h>
 
@@ -40,6 +42,11 @@ mlir::Value copyView(mlir::ImplicitLocOpBuilder &builder, mlir::OpOperand &opera
 
 /// The op of an elementwise generic that does one operation on f32 or f64. Null for any other.
 mlir::Operation *onlyOperation(mlir::linalg::GenericOp generic);
+
+/// The steps of depth that the best instruction for a contraction takes at once. That is for any
+/// number of rows, so that all functions share their weights.
+int64_t stepsAtOnce(mlir::linalg::GenericOp generic, const Contraction &contraction,
+                    const Machine &machine);
 
 /// The tensors that depend on constants alone.
 llvm::DenseSet<mlir::Value> findConstantTensors(mlir::ModuleOp module);

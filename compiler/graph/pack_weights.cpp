@@ -6,7 +6,7 @@
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/shapes.h"
-#include "compiler/schedule/cpu/product.h"
+#include "compiler/schedule/register_tile.h"
 #include "compiler/weights/narrow_weights.h"
 #include "compiler/weights/panels.h"
 
@@ -63,19 +63,6 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   if (2 * columns <= layout.width)
     return std::nullopt;
   return layout;
-}
-
-/// Of the best instruction for any number of rows, so that all functions share their weights.
-int64_t stepsAtOnce(linalg::GenericOp generic, const Contraction &contraction,
-                    const Machine &machine) {
-  int64_t innermost = 1;
-  for (unsigned loop : contraction.depthLoops)
-    if (int64_t size = staticExtent(generic, loop).value_or(1); size != 1)
-      innermost = size;
-  std::optional<cpu::Dot> dot = cpu::chooseDot(
-      machine, {typesThatHold(contraction.rows.factor), typesThatHold(contraction.columns.factor),
-                std::nullopt, innermost});
-  return dot ? dot->instruction().steps() : 1;
 }
 
 /// The constant tables of codes under a byte that are still gathered from as they are.

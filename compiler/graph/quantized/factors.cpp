@@ -250,6 +250,27 @@ std::optional<std::array<Factor, 2>> factorsOf(linalg::GenericOp generic) {
   return areTwo ? std::optional(factors) : std::nullopt;
 }
 
+void replaceFactor(OpOperand &operand, Value tensor) {
+  auto product = cast<linalg::GenericOp>(operand.getOwner());
+  BlockArgument element = product.getMatchingBlockArgument(&operand);
+  Value factor = element;
+  SmallVector<Operation *> conversions;
+  while (factor.hasOneUse() && isWidening(*factor.user_begin())) {
+    conversions.push_back(*factor.user_begin());
+    factor = conversions.back()->getResult(0);
+  }
+  SmallVector<OpOperand *> uses(llvm::make_pointer_range(factor.getUses()));
+
+  operand.set(tensor);
+  element.setType(getElementTypeOrSelf(tensor));
+  Builder builder(product.getLoc(), OpBuilder::atBlockBegin(product.getBody()));
+  Value widened = convert(Term(builder, element), builder.getF32Type()).value();
+  for (OpOperand *use : uses)
+    use->set(widened);
+  for (Operation *conversion : llvm::reverse(conversions))
+    conversion->erase();
+}
+
 std::optional<Quantized> findQuantized(Builder &builder, const Factor &factor) {
   return Finder(builder).ofElement(factor.element, Stage::Scaled, kLongestPath);
 }

@@ -28,6 +28,9 @@ struct Factor {
 /// Nothing unless `generic` is such a sum, in f32 or i32, of two tensors.
 std::optional<std::array<Factor, 2>> factorsOf(mlir::linalg::GenericOp generic);
 
+/// Gives a sum of products in f32 another tensor of floats, of any type, for a factor's `operand`.
+void replaceFactor(mlir::OpOperand &operand, mlir::Value tensor);
+
 /// What it gives has the shape of the factor's operand.
 std::optional<Quantized> findQuantized(Builder &builder, const Factor &factor);
 /// For a tensor of floats.

@@ -41,7 +41,7 @@ FactorType typeOf(bool isUnsigned) {
 }
 
 /// How many steps of depth the best instruction takes at once.
-int64_t stepsAtOnce(const Machine &machine, bool isLeftUnsigned, bool isRightUnsigned) {
+int64_t bytesAtOnce(const Machine &machine, bool isLeftUnsigned, bool isRightUnsigned) {
   constexpr int64_t kAnyDivisor = 32;
   std::optional<cpu::Dot> dot =
       cpu::chooseDot(machine, {{typeOf(isLeftUnsigned), FactorType::Signed16},
@@ -87,8 +87,8 @@ public:
     bool isWorthIt = hasWeights || left.zero ||
                      staticExtent(product_, contraction->rows.loops).value_or(INT64_MAX) >=
                          kFewestRowsToFlipFor;
-    if (isWorthIt && stepsAtOnce(machine, !left.isUnsigned, right.isUnsigned) >
-                         stepsAtOnce(machine, left.isUnsigned, right.isUnsigned))
+    if (isWorthIt && bytesAtOnce(machine, !left.isUnsigned, right.isUnsigned) >
+                         bytesAtOnce(machine, left.isUnsigned, right.isUnsigned))
       flip(left);
   }
 
@@ -275,7 +275,7 @@ void dequantizeInReaders(linalg::GenericOp generic) {
 } // namespace
 
 bool multipliesBytes(const Machine &machine) {
-  return stepsAtOnce(machine, false, false) > 1;
+  return bytesAtOnce(machine, false, false) > 1;
 }
 
 bool canSumAsIntegers(linalg::GenericOp product) {

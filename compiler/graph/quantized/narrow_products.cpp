@@ -127,9 +127,8 @@ private:
                           product.getShape(weights->operand)[depth[0]] % kNibbleGroup == 0 &&
                           !tables_.contains(weights->operand->get());
       mayUseIntegers &= !(takesNibbles && isFewRows);
-      weights->operand->set(quantizeWeights(weights->operand->get(), depth, takesNibbles,
+      replaceFactor(*weights->operand, quantizeWeights(weights->operand->get(), depth, takesNibbles,
                                             takesNibbles && mayUseIntegers));
-      retype(*weights->operand);
       done = takesNibbles ? "int4 weights" : "int8 weights";
     }
 
@@ -186,24 +185,6 @@ private:
     ++counts_["gathers from int8 tables"];
   }
 
-  /// Has a product take an operand whose element type has changed to another float.
-  static void retype(OpOperand &operand) {
-    auto product = cast<linalg::GenericOp>(operand.getOwner());
-    BlockArgument element = product.getMatchingBlockArgument(&operand);
-    Builder builder(product.getLoc(), OpBuilder::atBlockBegin(product.getBody()));
-    std::array<Factor, 2> factors = *factorsOf(product);
-    Value factor = factors[factors[0].operand == &operand ? 0 : 1].element;
-    SmallVector<OpOperand *> uses(llvm::make_pointer_range(factor.getUses()));
-    Operation *conversion = factor.getDefiningOp();
-
-    element.setType(getElementTypeOrSelf(operand.get()));
-    Value widened = convert(Term(builder, element), builder.getF32Type()).value();
-    for (OpOperand *use : uses)
-      use->set(widened);
-    if (conversion)
-      conversion->erase();
-  }
-
   bool paysToQuantize(linalg::GenericOp product, const Contraction::Side &activations,
                       const Contraction::Side &weights) const {
     int64_t depth = staticExtent(product, reductionLoops(product)).value_or(0);
@@ -232,7 +213,7 @@ private:
     // Windows overlap, so all of an image has one range.
     Value whole = activations.get();
     SmallVector<unsigned> depth = depthDimensions(activations);
-    activations.set(changeBeforePadding(builder, whole, [&](Value source) {
+    replaceFactor(activations, changeBeforePadding(builder, whole, [&](Value source) {
       if (source == whole)
         return quantizeByRange(builder, source, depth);
       bool hasImages = !llvm::is_contained(depth, 0) &&
@@ -240,7 +221,6 @@ private:
       auto image = llvm::seq<unsigned>(hasImages ? 1 : 0, tensorType(source).getRank());
       return quantizeByRange(builder, source, llvm::to_vector(image));
     }));
-    retype(activations);
     return true;
   }
 
@@ -296,7 +276,7 @@ private:
 
   static void round(Builder &builder, OpOperand &operand) {
     Type bf16 = builder.getBF16Type();
-    operand.set(changeBeforePadding(builder, operand.get(), [&](Value source) {
+    replaceFactor(operand, changeBeforePadding(builder, operand.get(), [&](Value source) {
       Value rounded = combine(builder, source, bf16, [&](Terms x) {
         auto rounding = arith::TruncFOp::create(builder, bf16, x[0].value());
         rounding.setFastmath(arith::FastMathFlags::contract);
@@ -306,7 +286,6 @@ private:
         rounded.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
       return rounded;
     }));
-    retype(operand);
   }
 
   void note(Operation *original, const std::string &done) {

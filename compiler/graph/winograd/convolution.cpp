@@ -15,13 +15,11 @@ AffineMap mapOf(const Contraction::Side &side) {
 
 } // namespace
 
-std::optional<Convolution> matchConvolution(linalg::GenericOp generic) {
+std::optional<Convolution> matchConvolution(linalg::GenericOp generic, int64_t outputs) {
   std::optional<Contraction> contraction = matchContraction(generic);
-  auto isPlain = [](Type type) {
-    return cast<ShapedType>(type).hasStaticShape() && getElementTypeOrSelf(type).isF32();
-  };
-  if (!contraction || !llvm::all_of(generic->getOperandTypes(), isPlain) ||
-      !matchPattern(generic.getDpsInits().front(), m_AnyZeroFloat()) ||
+  if (!contraction || generic.hasDynamicShape() || generic.getNumDpsInputs() != 2 ||
+      !(matchPattern(generic.getDpsInits().front(), m_AnyZeroFloat()) ||
+        matchPattern(generic.getDpsInits().front(), m_Zero())) ||
       !contraction->batchLoops.empty() || contraction->depthLoops.size() != 3 ||
       contraction->columns.loops.size() != 1 || contraction->rows.loops.size() < 2 ||
       contraction->rows.loops.size() > 3 ||
@@ -29,7 +27,7 @@ std::optional<Convolution> matchConvolution(linalg::GenericOp generic) {
       !generic.getMatchingIndexingMap(contraction->columns.operand).isProjectedPermutation())
     return std::nullopt;
 
-  Convolution found{generic, *contraction};
+  Convolution found{generic, *contraction, outputs};
   SmallVector<int64_t> sizes = generic.getStaticLoopRanges();
   ArrayRef<AffineExpr> reads =
       generic.getMatchingIndexingMap(contraction->rows.operand).getResults();
@@ -46,7 +44,7 @@ std::optional<Convolution> matchConvolution(linalg::GenericOp generic) {
     found.placeLoops[axis] = place;
     found.windowLoops[axis] = *window;
     found.size[axis] = sizes[place];
-    found.patches[axis] = llvm::divideCeilSigned(sizes[place], kOutput);
+    found.patches[axis] = llvm::divideCeilSigned(sizes[place], outputs);
     depth.erase(window);
   }
 
@@ -73,15 +71,15 @@ bool Convolution::isWorthIt(double directSpeed) const {
   constexpr double kPatchesToHideWeights = 18; // With fewer, fetching the weights takes the time.
   constexpr double kTransformCost = 24;        // For each element, with its trip through memory.
   auto inputs = static_cast<double>(inputFeatures);
-  auto outputs = static_cast<double>(outputFeatures);
+  auto filters = static_cast<double>(outputFeatures);
   auto count = static_cast<double>(patchCount());
 
   double direct = static_cast<double>(images * size[0] *
                                       size[1] * kFilter * kFilter) *
-                  inputs * outputs;
+                  inputs * filters;
   double minimal = kPatch * kPatch *
-                   (std::max(count, kPatchesToHideWeights) * inputs * outputs +
-                    count * (inputs + outputs) * kTransformCost);
+                   (std::max(count, kPatchesToHideWeights) * inputs * filters +
+                    count * (inputs + filters) * kTransformCost);
   return minimal < 0.85 * direct / directSpeed;
 }
 
@@ -111,9 +109,9 @@ Value Convolution::indexInPatch(ImplicitLocOpBuilder &builder, unsigned axis, Va
                                 int64_t length) const {
   auto index = [&](int64_t number) { return arith::ConstantIndexOp::create(builder, number); };
   Value patch = linalg::IndexOp::create(builder, 1 + axis);
-  Value corner = arith::MulIOp::create(builder, patch, index(kOutput));
+  Value corner = arith::MulIOp::create(builder, patch, index(outputs));
   Value pixel = arith::AddIOp::create(builder, corner, offset);
-  if (size[axis] % kOutput == 0)
+  if (size[axis] % outputs == 0)
     return pixel;
   return arith::MinSIOp::create(builder, pixel, index(length - 1));
 }

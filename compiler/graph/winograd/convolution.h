@@ -19,6 +19,8 @@ constexpr llvm::StringLiteral kPatchesAttr = "tg.patches";
 struct Convolution {
   mlir::linalg::GenericOp generic;
   Contraction contraction;
+  /// The side of the outputs of a patch.
+  int64_t outputs = kOutput;
   int64_t images = 1;
   std::array<int64_t, 2> size{};
   std::array<int64_t, 2> patches{};
@@ -49,6 +51,6 @@ struct Convolution {
   mlir::Value readPatch(mlir::ImplicitLocOpBuilder &builder, mlir::Value y, mlir::Value x) const;
 };
 
-std::optional<Convolution> matchConvolution(mlir::linalg::GenericOp generic);
+std::optional<Convolution> matchConvolution(mlir::linalg::GenericOp generic, int64_t outputs = kOutput);
 
 } // namespace tegula::winograd

@@ -114,7 +114,8 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts, 
       facts.batch.value_or(1) * ceilDivide(sizeOrGuess(facts.rows), schedule.blockRows);
   int64_t stripWork = schedule.blockRows * registers.columns() * sizeOrGuess(facts.runs) *
                       sizeOrGuess(facts.runLength);
-  int64_t mostStrips = eighth / (schedule.blockRows * registers.columns());
+  // Rows that are packed anew for each block are worth more room for sums.
+  int64_t mostStrips = (facts.left.isReady ? eighth : 3 * eighth) / (schedule.blockRows * registers.columns());
   int64_t blockStrips = std::min(strips * otherBlocks / kWantedBlocks, mostStrips);
   blockStrips = std::min(times(std::max(blockStrips, kLeastTileWork / stripWork), leaning.columns), strips);
   schedule.blockColumns = blockStrips * registers.columns();
