@@ -28,8 +28,9 @@ bool isGenerated(Value weights) {
     return true;
   auto generic = weights.getDefiningOp<linalg::GenericOp>();
   return generic && !isReduction(generic) &&
-         llvm::none_of(generic.getDpsInputOperands(), [&](OpOperand *input) {
-           return generic.getMatchingIndexingMap(input).isPermutation();
+         llvm::all_of(generic.getDpsInputOperands(), [&](OpOperand *input) {
+           AffineMap map = generic.getMatchingIndexingMap(input);
+           return !map.isPermutation() && map.isProjectedPermutation(/*allowZeroInResults=*/true);
          });
 }
 

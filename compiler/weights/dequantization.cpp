@@ -53,11 +53,15 @@ public:
     if (distance >= kLongestPath || !isTraceable(op))
       return bitsOf(tensor);
 
+    // An input may be read several times, each at other elements.
+    llvm::SmallMapVector<Value, double, 4> reads;
+    for (OpOperand *input : mappedOperands(op))
+      ++reads[input->get()];
     double bits = 0;
-    for (OpOperand *input : mappedOperands(op)) {
-      double share = static_cast<double>(tensorType(input->get()).getNumElements()) /
+    for (auto [input, count] : reads) {
+      double share = static_cast<double>(tensorType(input).getNumElements()) /
                      static_cast<double>(tensorType(tensor).getNumElements());
-      bits += of(input->get(), distance + 1) * std::min(share, 1.0);
+      bits += of(input, distance + 1) * std::min(share, count);
     }
     return known_[tensor] = std::min(bits, bitsOf(tensor));
   }

@@ -1,6 +1,5 @@
 #include "compiler/backend/cpu/architectures.h"
 
-#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 
 #include <array>
@@ -33,9 +32,6 @@ const llvm::Target &Architecture::backEnd() const {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
-    // It would add a tile's integer products to each other first, which takes more registers than
-    // there are.
-    llvm::cl::getRegisteredOptions()["x86-machine-combiner"]->addOccurrence(0, "", "false");
     LLVMInitializeAArch64TargetInfo();
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();

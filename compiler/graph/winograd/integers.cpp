@@ -30,8 +30,8 @@ constexpr std::array<std::array<int16_t, kFilter>, kSide> kFilterRows = {
 
 /// In multiply-adds. The constants are estimates, from profiles of ResNet-18.
 bool isWorthIt(const Convolution &convolution) {
-  constexpr double kPatchesForTransformingWeights = 30;
-  constexpr double kTransformCost = 32;
+  constexpr double kPatchesForTransformingWeights = 40;
+  constexpr double kTransformCost = 14;
   auto inputs = static_cast<double>(convolution.inputFeatures);
   auto filters = static_cast<double>(convolution.outputFeatures);
   auto patches = static_cast<double>(convolution.patchCount());
