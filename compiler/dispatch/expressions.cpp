@@ -118,7 +118,8 @@ private:
   bool canInline(Operation *op, const Reads &reads) {
     if (reads.empty())
       return true;
-    if (!hasIndexMaps(op) || isReduction(op) || hasScalarLoops(op) || op->hasAttr(kUnrolledAttr) || op->hasAttr(kStoredAttr))
+    if (!hasIndexMaps(op) || isReduction(op) || hasScalarLoops(op) || op->hasAttr(kUnrolledAttr) ||
+        op->hasAttr(kStoredAttr))
       return false;
 
     if (!fuses_ && costOf(op) != Cost::Free)

@@ -75,8 +75,9 @@ bool replacesInput(const CompileOptions &options) {
 
 /// Where `--tune` writes. Empty for nowhere.
 std::string tuningOutput(const CompileOptions &options) {
-  bool isFile = !options.output.empty() && options.output != "-" &&
-                (llvm::sys::fs::is_regular_file(options.output) || !llvm::sys::fs::exists(options.output));
+  bool isFile =
+      !options.output.empty() && options.output != "-" &&
+      (llvm::sys::fs::is_regular_file(options.output) || !llvm::sys::fs::exists(options.output));
   return options.tuningFile.empty() && isFile ? options.output + ".tuning" : options.tuningFile;
 }
 
@@ -117,8 +118,9 @@ std::optional<StringRef> conflictIn(const Request &request, const CompileOptions
     return "say where to write the module, as -o FILE";
   if (request.to == Form::Module && replacesInput(options))
     return "-o names a model or a file of parameters, which the module would replace";
-  if (!options.tuningFile.empty() && (options.tuningFile == options.output ||
-                                      llvm::sys::fs::equivalent(options.tuningFile, options.output)))
+  if (!options.tuningFile.empty() &&
+      (options.tuningFile == options.output ||
+       llvm::sys::fs::equivalent(options.tuningFile, options.output)))
     return "-o names the file of --tuning";
   if (options.tunes && llvm::any_of(request.targets, std::mem_fn(&Target::isGpu)))
     return "--tune times only the kernels of a CPU";
@@ -140,7 +142,8 @@ LogicalResult prepareTuning(const CompileOptions &options, Request &request, MLI
   return readTuning(path, *request.tuning, context);
 }
 
-/// Says so if the file has nothing for some kernels, as after a change of model, machine or release.
+/// Says so if the file has nothing for some kernels, as after a change of model, machine or
+/// release.
 void reportUntuned(const Tuning &tuning, MLIRContext &context) {
   auto isTuned = [&](const Tuning::Offer &offer) {
     auto chosen = tuning.chosen.find(offer.key);

@@ -145,7 +145,8 @@ private:
     FailureOr<Ratios> ratios = winners.empty() ? Ratios() : compete(winners);
     if (failed(ratios))
       return failure();
-    std::erase_if(winners, [&](const auto &winner) { return (*ratios)[winner.first] >= kWinningRatio; });
+    std::erase_if(winners,
+                  [&](const auto &winner) { return (*ratios)[winner.first] >= kWinningRatio; });
 
     double before = 0;
     double after = 0;
@@ -189,7 +190,8 @@ private:
 
     std::map<std::string, std::vector<double>> samples;
     Clock::time_point end = Clock::now() + kTrialTime;
-    for (size_t turn = 0; turn < kMostTurns && (turn < kFewestTurns || Clock::now() < end); ++turn) {
+    for (size_t turn = 0; turn < kMostTurns && (turn < kFewestTurns || Clock::now() < end);
+         ++turn) {
       if (failed(check(rules_->takeTurn(calls_))) || failed(check(challenger->takeTurn(calls_))))
         return failure();
       for (const auto &[key, seconds] : rules_->seconds)

@@ -11,7 +11,8 @@ namespace tegula {
 
 LogicalResult readTuning(const std::string &path, Tuning &tuning, MLIRContext &context) {
   auto refuse = [&](const Twine &reason) {
-    return badInput(UnknownLoc::get(&context)) << "--tuning: cannot read " << path << ": " << reason;
+    return badInput(UnknownLoc::get(&context))
+           << "--tuning: cannot read " << path << ": " << reason;
   };
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file)

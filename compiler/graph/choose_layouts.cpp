@@ -83,7 +83,8 @@ void permuteDepthwiseFilter(linalg::GenericOp generic, unsigned features) {
 
 /// An image that is copied to be padded may as well get its features innermost.
 void permuteImage(linalg::GenericOp generic) {
-  OpOperand &image = *generic.getDpsInputOperand(1 - convolutionFilter(generic)->getOperandNumber());
+  OpOperand &image =
+      *generic.getDpsInputOperand(1 - convolutionFilter(generic)->getOperandNumber());
   auto padding = image.get().getDefiningOp<linalg::GenericOp>();
   if (!padding || !isPadding(padding) || !padding->hasOneUse() || !matchContraction(generic))
     return;
@@ -127,8 +128,8 @@ OpOperand *onlyTensorOf(linalg::GenericOp generic) {
   });
   bool isPlain = inputs.size() == 1 && !isReduction(generic) && generic.getNumResults() == 1 &&
                  generic->getDiscardableAttrs().empty() && !generic.hasIndexSemantics() &&
-                 !viewedOperand(generic.getResult(0)) && mappedOperands(generic).size() ==
-                                                            static_cast<size_t>(generic.getNumDpsInputs());
+                 !viewedOperand(generic.getResult(0)) &&
+                 mappedOperands(generic).size() == static_cast<size_t>(generic.getNumDpsInputs());
   return isPlain && generic.getMatchingIndexingMap(inputs[0]).isPermutation() ? inputs[0] : nullptr;
 }
 
@@ -166,9 +167,10 @@ void moveBeforeTransposes(linalg::GenericOp generic) {
                                     : AffineMap::get(rank, 0, builder.getContext()));
   }
   auto body = [&](ValueRange arguments) { return copyBody(builder, generic, arguments); };
-  Value moved = makeElementwise(builder, sizesOf(builder, source),
-                                tensorType(generic.getResult(0)).getElementType(), inputs, maps, body)
-                    .getResult(0);
+  Value moved =
+      makeElementwise(builder, sizesOf(builder, source),
+                      tensorType(generic.getResult(0)).getElementType(), inputs, maps, body)
+          .getResult(0);
   for (OpOperand *view : llvm::reverse(views))
     moved = copyView(builder, *view, moved);
   generic.getResult(0).replaceAllUsesWith(moved);

@@ -25,8 +25,8 @@ Value reshapeTo(Builder &builder, Value tensor, ArrayRef<OpFoldResult> sizes) {
   return tegula::reshapeTo(builder, tensor, tightType(sizes, getElementTypeOrSelf(tensor)), sizes);
 }
 
-/// `shared` has a number for each group or for all. Gives one for each feature of `image`, or null if
-/// it has more.
+/// `shared` has a number for each group or for all. Gives one for each feature of `image`, or null
+/// if it has more.
 Value forEachFeature(Builder &builder, Value shared, Value image) {
   ArrayRef<int64_t> shape = tensorType(shared).getShape();
   if (llvm::any_of(shape.drop_front(kFeatures + 1), [](int64_t size) { return size != 1; }))
@@ -94,7 +94,8 @@ bool FeatureGroups::replaceElementwise(linalg::GenericOp generic, Operation *gro
   for (Value input : generic.getInputs()) {
     Type element = getElementTypeOrSelf(input);
     Operation *source = input.getDefiningOp();
-    if (groupings_.contains(source) && sizesOf(builder, source->getOperand(0)) == sizesOf(builder, image))
+    if (groupings_.contains(source) &&
+        sizesOf(builder, source->getOperand(0)) == sizesOf(builder, image))
       inputs.push_back(source->getOperand(0));
     else if (isa<FloatType>(element) && isa<RankedTensorType>(input.getType()))
       inputs.push_back(forEachFeature(builder, findShared(builder, input, element), image));

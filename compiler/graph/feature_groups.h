@@ -1,8 +1,9 @@
 // A group norm reshapes [images, features, pixels...] to [images, groups, all the rest]. With the
 // features innermost, that would take a transposed copy on the way in and another on the way out.
 //
-// So the ops on the grouped tensor are done on the image instead. A sum over a group becomes one for
-// each feature and then one over those, and what a group shares is repeated for each of its features.
+// So the ops on the grouped tensor are done on the image instead. A sum over a group becomes one
+// for each feature and then one over those, and what a group shares is repeated for each of its
+// features.
 #pragma once
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>

@@ -142,9 +142,9 @@ int64_t stepsAtOnce(linalg::GenericOp generic, const Contraction &contraction,
   for (unsigned loop : contraction.depthLoops)
     if (int64_t size = staticExtent(generic, loop).value_or(1); size != 1)
       innermost = size;
-  std::optional<cpu::Dot> dot = cpu::chooseDot(
-      machine, {typesThatHold(contraction.rows.factor), typesThatHold(contraction.columns.factor),
-                std::nullopt, innermost});
+  std::optional<cpu::Dot> dot =
+      cpu::chooseDot(machine, {typesThatHold(contraction.rows.factor),
+                               typesThatHold(contraction.columns.factor), std::nullopt, innermost});
   return dot ? dot->instruction().steps() : 1;
 }
 

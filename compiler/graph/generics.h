@@ -38,7 +38,8 @@ mlir::OpOperand *inputOf(mlir::Value element);
 mlir::AffineMap mapFromResult(mlir::OpOperand &operand);
 
 /// What the op of `operand` reads of it, read of `source` instead. The result has that op's shape.
-mlir::Value copyView(mlir::ImplicitLocOpBuilder &builder, mlir::OpOperand &operand, mlir::Value source);
+mlir::Value copyView(mlir::ImplicitLocOpBuilder &builder, mlir::OpOperand &operand,
+                     mlir::Value source);
 
 /// The op of an elementwise generic that does one operation on f32 or f64. Null for any other.
 mlir::Operation *onlyOperation(mlir::linalg::GenericOp generic);

@@ -35,7 +35,8 @@ mlir::LogicalResult chooseLayouts(mlir::ModuleOp module);
 /// Looks up in a table each byte that takes long to compute from one other.
 mlir::LogicalResult useTables(mlir::ModuleOp module, const Machine &machine);
 
-/// Quantizes or rounds the factors of products, and tables, as far as the machine's precision allows.
+/// Quantizes or rounds the factors of products, and tables, as far as the machine's precision
+/// allows.
 mlir::LogicalResult narrowProducts(mlir::ModuleOp module, const Machine &machine);
 
 /// Multiplies the codes of quantized tensors, and applies their scales and zero points to the sums.

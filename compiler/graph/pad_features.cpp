@@ -43,9 +43,11 @@ Value padFurther(formula::Builder &builder, Value padded, unsigned dimension, in
   scf::IfOp branch = branchOf(padding.getResult(0));
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPoint(branch);
-  Value isFeature = isBelow(builder, padding.getIndexingMapsArray().back().getDimPosition(dimension),
-                            tensorType(padded).getDimSize(dimension));
-  branch.getConditionMutable().set(arith::AndIOp::create(builder, branch.getCondition(), isFeature));
+  Value isFeature =
+      isBelow(builder, padding.getIndexingMapsArray().back().getDimPosition(dimension),
+              tensorType(padded).getDimSize(dimension));
+  branch.getConditionMutable().set(
+      arith::AndIOp::create(builder, branch.getCondition(), isFeature));
   return padding.getResult(0);
 }
 
@@ -55,7 +57,8 @@ Value padWithZeros(formula::Builder &builder, Value weights, unsigned dimension,
   shape[dimension] = size;
   SmallVector<Value> position;
   auto weight = [&](OpBuilder &, Location) {
-    scf::YieldOp::create(builder, tensor::ExtractOp::create(builder, weights, position).getResult());
+    scf::YieldOp::create(builder,
+                         tensor::ExtractOp::create(builder, weights, position).getResult());
   };
   auto zero = [&](OpBuilder &, Location) {
     Value number = arith::ConstantOp::create(builder, builder.getZeroAttr(type.getElementType()));

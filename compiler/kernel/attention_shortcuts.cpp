@@ -41,7 +41,8 @@ Value unroundedWeights(const Attention &attention) {
   return isa<BlockArgument>(attention.weights.factor) ? weights : nullptr;
 }
 
-/// The maximum of the scores, if `element` in the body of a generic is a score less that. Else null.
+/// The maximum of the scores, if `element` in the body of a generic is a score less that. Else
+/// null.
 linalg::GenericOp maximumAbove(Value element) {
   Value yielded = yieldedFor(sourceOf(element));
   auto difference = yielded ? yielded.getDefiningOp<arith::SubFOp>() : nullptr;

@@ -1,7 +1,7 @@
 // Schedules that were timed, in place of those that the rules would give.
 //
-// A kind of schedule that can be tuned lists *candidates*, the rules' own first. Only one of those is
-// ever followed, whatever a file says, so tuning cannot make a kernel wrong.
+// A kind of schedule that can be tuned lists *candidates*, the rules' own first. Only one of those
+// is ever followed, whatever a file says, so tuning cannot make a kernel wrong.
 #pragma once
 
 #include "compiler/schedule/schedule.h"

@@ -61,7 +61,8 @@ size_t findNarrowing(const Build &build) {
   return 0;
 }
 
-/// The first step, from snapshot `first` to `last`, after which the reference no longer gives `expected`.
+/// The first step, from snapshot `first` to `last`, after which the reference no longer gives
+/// `expected`.
 std::optional<Finding> findFaultyStep(const Build &build, const Call &call, const Tensors &expected,
                                       size_t first, size_t last) {
   auto differenceAt = [&](size_t number) -> std::optional<std::string> {
@@ -201,8 +202,8 @@ Result<Report> examine(const Build &build, const std::string &function, const Te
       (results.ok() && !findDifference(*results, expected, report.resultCoverage)))
     return report;
 
-  report.finding =
-      findFaultyStep(build, call, expected, narrowing, lastComparable(build, !report.oddities.empty()));
+  report.finding = findFaultyStep(build, call, expected, narrowing,
+                                  lastComparable(build, !report.oddities.empty()));
   if (!report.finding && !results.ok())
     return results.status();
 

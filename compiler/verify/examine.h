@@ -4,8 +4,8 @@
 // 2. Each constant that was computed ahead of the call, against the reference of that work.
 // 3. The results, against the reference of the program as it was imported.
 //
-// Where a flag has narrowed the program, the third takes it as that step left it, and the report says
-// what was lost (losses.h).
+// Where a flag has narrowed the program, the third takes it as that step left it, and the report
+// says what was lost (losses.h).
 //
 // The errors of the third are estimates, so a mismatch is not yet a finding. The reference then
 // runs the program as later steps left it, and bisects for the first that changes the answer. If

@@ -170,13 +170,12 @@ private:
       return failure();
     }
 
-    if (failed(check(runtime::print(
-            concat(signature.name, " on ", options_.targets.front(), ": no fault in ",
-                   report.launchCount, report.launchCount == 1 ? " launch and " : " launches and ",
-                   counted(report.results.size(), "result"), "\n",
-                   describeUndecided(report.launchCoverage, "elements that the launches wrote"),
-                   describeUndecided(report.resultCoverage, "elements of the results"),
-                   report.losses)))))
+    if (failed(check(runtime::print(concat(
+            signature.name, " on ", options_.targets.front(), ": no fault in ", report.launchCount,
+            report.launchCount == 1 ? " launch and " : " launches and ",
+            counted(report.results.size(), "result"), "\n",
+            describeUndecided(report.launchCoverage, "elements that the launches wrote"),
+            describeUndecided(report.resultCoverage, "elements of the results"), report.losses)))))
       return failure();
     for (const std::string &difference :
          compareWithExpected(report.results, inputs, signature, options_)) {

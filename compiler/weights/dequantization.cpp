@@ -126,7 +126,8 @@ private:
 
   /// Nothing if some leaf does not move evenly with groups of this size.
   std::optional<Dequantization> splitInto(int64_t group) {
-    Dequantization split{nodes_, llvm::to_vector(tensorType(weights_).getShape()), depth_, stepsAtOnce_};
+    Dequantization split{nodes_, llvm::to_vector(tensorType(weights_).getShape()), depth_,
+                         stepsAtOnce_};
     Position counters = position_;
     Position position = position_;
     if (group != split.shape[depth_]) {
@@ -195,7 +196,8 @@ Encoding Dequantization::encodingOf(const Node &leaf) const {
                          leaf.strides[steps] == 0 ? 1 : shape[steps], stepsAtOnce);
 }
 
-std::optional<Dequantization> findDequantization(Value weights, unsigned depth, int64_t stepsAtOnce) {
+std::optional<Dequantization> findDequantization(Value weights, unsigned depth,
+                                                 int64_t stepsAtOnce) {
   return Tracer(weights, depth, stepsAtOnce).run();
 }
 

@@ -92,7 +92,8 @@ Value arrange(ImplicitLocOpBuilder &builder, const Dequantization &found, const 
   if (count == 1)
     return makeElementwise(builder, shape, type.getElementType(), inputs, maps, copyElement)
         .getResult(0);
-  return makeElementwise(builder, shape, builder.getIntegerType(encoding.bundleBits()), inputs, maps, joinCodes)
+  return makeElementwise(builder, shape, builder.getIntegerType(encoding.bundleBits()), inputs,
+                         maps, joinCodes)
       .getResult(0);
 }
 

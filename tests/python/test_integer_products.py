@@ -66,7 +66,11 @@ def scales_of_rows_as_arguments(rng):
     def function(x, zero, scale):
         return real(x, zero, scale).reshape(-1, 64) @ real_w(w).T
 
-    return function, [codes(rng, "int8", 3, 9, 64), codes(rng, "int8", 3, 9, 1), scales(rng, 3, 9, 1)]
+    return function, [
+        codes(rng, "int8", 3, 9, 64),
+        codes(rng, "int8", 3, 9, 1),
+        scales(rng, 3, 9, 1),
+    ]
 
 
 def two_arguments(rng):

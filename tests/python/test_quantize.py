@@ -96,7 +96,9 @@ def test_products_become_integer(tmp_path, rng, make, kind):
 @pytest.mark.parametrize("make", [perceptron, convolutions, attention])
 def test_products_become_bf16_only_where_that_is_faster(tmp_path, rng, make):
     program = export(*make(rng))
-    schedules = schedules_of(compile_program(tmp_path, program, ["--allow-bf16", f"--target={BF16}"]))
+    schedules = schedules_of(
+        compile_program(tmp_path, program, ["--allow-bf16", f"--target={BF16}"])
+    )
     assert "vdpbf16ps" in schedules
     assert "multiply_add" not in schedules
 
@@ -181,7 +183,9 @@ def test_parameters_from_a_file(tmp_path, rng, is_external):
 def test_any_number_of_rows(tmp_path, rng):
     function, _ = perceptron(rng)
     rows = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("b, n"), WIDTH), np.float32)
-    module = compile_program(tmp_path, export(function, rows, route="exported"), ["--quantize=int8"])
+    module = compile_program(
+        tmp_path, export(function, rows, route="exported"), ["--quantize=int8"]
+    )
     assert "_dot" in schedules_of(module)
     for x in (normal(rng, 1, 1, WIDTH), normal(rng, 3, 50, WIDTH)):
         assert error_of(module.run([x], [x])[0], function(x)) < 0.03

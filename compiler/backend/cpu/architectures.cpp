@@ -9,8 +9,8 @@ namespace tegula {
 namespace {
 
 constexpr auto kX86Features = std::to_array<llvm::StringLiteral>(
-    {"sse3",     "ssse3",    "sse4.1",   "sse4.2",   "popcnt",     "avx",       "avx2",
-     "fma",      "f16c",     "bmi",      "bmi2",     "lzcnt",      "avxvnni",   "avx512f",
+    {"sse3",     "ssse3",    "sse4.1",   "sse4.2",   "popcnt",     "avx",        "avx2",
+     "fma",      "f16c",     "bmi",      "bmi2",     "lzcnt",      "avxvnni",    "avx512f",
      "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni", "avx512bf16", "avx512vbmi"});
 
 constexpr auto kArmFeatures =

@@ -153,10 +153,10 @@ Value Padding::copy(Builder &builder, Value source, Value filler) const {
   }
   SmallVector<Value> position;
   for (auto [dimension, size] : llvm::enumerate(tensorType(filler).getShape()))
-    position.push_back(size == 1 ? Value(arith::ConstantIndexOp::create(builder, 0))
-                                 : linalg::IndexOp::create(
-                                       builder, padding.getIndexingMapsArray().back().getDimPosition(
-                                                    dimension)));
+    position.push_back(
+        size == 1 ? Value(arith::ConstantIndexOp::create(builder, 0))
+                  : linalg::IndexOp::create(
+                        builder, padding.getIndexingMapsArray().back().getDimPosition(dimension)));
   builder.setInsertionPoint(branch.elseYield());
   branch.elseYield().setOperand(0, tensor::ExtractOp::create(builder, filler, position));
   return padding.getResult(0);

@@ -130,10 +130,10 @@ private:
     Type byte = builder_.getI8Type();
     if (TypedAttr number = numberIn(zero.shared)) {
       int64_t value = wholeNumber(number, zero.isUnsigned).value_or(0);
-      found->zero = value == 0 ? nullptr
-                               : sharedByAll(builder_,
-                                             builder_.getI8IntegerAttr(static_cast<int8_t>(value)),
-                                             tensorType(zero.shared).getRank());
+      found->zero =
+          value == 0 ? nullptr
+                     : sharedByAll(builder_, builder_.getI8IntegerAttr(static_cast<int8_t>(value)),
+                                   tensorType(zero.shared).getRank());
     } else {
       found->zero = combine(builder_, zero.shared, byte, [&](Terms x) {
         return x[0].bitWidth() < 8 ? widenByte(x[0], zero.isUnsigned, byte) : convert(x[0], byte);
@@ -214,7 +214,8 @@ private:
     if (!found)
       return std::nullopt;
     found->codes = copyView(builder_, operand, found->codes);
-    return withShared(*found, [&](Value shared) { return shareThrough(builder_, shared, operand); });
+    return withShared(*found,
+                      [&](Value shared) { return shareThrough(builder_, shared, operand); });
   }
 
   /// The code for zero is the zero point.
@@ -246,7 +247,8 @@ std::optional<std::array<Factor, 2>> factorsOf(linalg::GenericOp generic) {
       read = read.getDefiningOp()->getOperand(0);
     factor = {inputOf(read), element};
   }
-  bool areTwo = factors[0].operand && factors[1].operand && factors[0].operand != factors[1].operand;
+  bool areTwo =
+      factors[0].operand && factors[1].operand && factors[0].operand != factors[1].operand;
   return areTwo ? std::optional(factors) : std::nullopt;
 }
 
@@ -322,7 +324,8 @@ Value dequantize(Builder &builder, const Quantized &quantized) {
   llvm::copy_if(std::array{quantized.zero, quantized.scale}, std::back_inserter(inputs), isRead);
   return combine(builder, inputs, f32, [&](Terms x) {
     auto elementOf = [&](Value shared, Term read) {
-      return isRead(shared) ? read : read.with(arith::ConstantOp::create(builder, numberIn(shared)));
+      return isRead(shared) ? read
+                            : read.with(arith::ConstantOp::create(builder, numberIn(shared)));
     };
     Term number = widenByte(x[0], quantized.isUnsigned, f32);
     if (quantized.zero)

@@ -30,8 +30,8 @@ Value elementOf(ImplicitLocOpBuilder &builder, tg::ReshapeOp reshape, ArrayRef<V
   auto index = [&](int64_t number) { return arith::ConstantIndexOp::create(builder, number); };
 
   SmallVector<Value> source(from.size(), index(0));
-  for (const ReshapedRun &run : reshapedRuns(sizesOf(builder, reshape.getSource()),
-                                             sizesOf(builder, reshape.getResult()))) {
+  for (const ReshapedRun &run :
+       reshapedRuns(sizesOf(builder, reshape.getSource()), sizesOf(builder, reshape.getResult()))) {
     Value offset = position[run.to.front()];
     for (unsigned dimension : llvm::drop_begin(run.to)) {
       offset = arith::MulIOp::create(builder, offset, index(to[dimension]));
@@ -46,7 +46,8 @@ Value elementOf(ImplicitLocOpBuilder &builder, tg::ReshapeOp reshape, ArrayRef<V
   return elementAt(builder, reshape.getSource(), source);
 }
 
-Value elementOf(ImplicitLocOpBuilder &builder, linalg::GenericOp generic, ArrayRef<Value> position) {
+Value elementOf(ImplicitLocOpBuilder &builder, linalg::GenericOp generic,
+                ArrayRef<Value> position) {
   SmallVector<Value> elements;
   for (OpOperand *input : generic.getDpsInputOperands()) {
     SmallVector<Value> source;
@@ -65,7 +66,9 @@ Value elementAt(ImplicitLocOpBuilder &builder, Value tensor, ArrayRef<Value> pos
     if (auto reshape = tensor.getDefiningOp<tg::ReshapeOp>())
       return elementOf(builder, reshape, position);
     auto generic = tensor.getDefiningOp<linalg::GenericOp>();
-    if (generic && std::ssize(mappedOperands(generic)) == generic.getNumDpsInputs() && generic.getRegionOutputArgs().front().use_empty() && llvm::all_of(generic.getIndexingMapsArray(), [](AffineMap map) {
+    if (generic && std::ssize(mappedOperands(generic)) == generic.getNumDpsInputs() &&
+        generic.getRegionOutputArgs().front().use_empty() &&
+        llvm::all_of(generic.getIndexingMapsArray(), [](AffineMap map) {
           return map.isProjectedPermutation(/*allowZeroInResults=*/true);
         }))
       return elementOf(builder, generic, position);

@@ -9,10 +9,11 @@
 //
 // An instruction may want one factor signed and the other not. To flip the top bit of a byte is to
 // move it by 128, which only changes the zero point.
+#include "compiler/graph/quantized/integer_products.h"
+
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/graph/quantized/factors.h"
-#include "compiler/graph/quantized/integer_products.h"
 #include "compiler/graph/quantized/linear_forms.h"
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/ir/analysis/costs.h"
@@ -46,7 +47,8 @@ int64_t bytesAtOnce(const Machine &machine, bool isLeftUnsigned, bool isRightUns
   std::optional<cpu::Dot> dot =
       cpu::chooseDot(machine, {{typeOf(isLeftUnsigned), FactorType::Signed16},
                                {typeOf(isRightUnsigned), FactorType::Signed16},
-                               std::nullopt, kAnyDivisor});
+                               std::nullopt,
+                               kAnyDivisor});
   return dot ? dot->instruction().steps() : 1;
 }
 
@@ -84,9 +86,9 @@ public:
     if (hasWeights && right.isUnsigned && right.zero)
       flip(right);
 
-    bool isWorthIt = hasWeights || left.zero ||
-                     staticExtent(product_, contraction->rows.loops).value_or(INT64_MAX) >=
-                         kFewestRowsToFlipFor;
+    bool isWorthIt =
+        hasWeights || left.zero ||
+        staticExtent(product_, contraction->rows.loops).value_or(INT64_MAX) >= kFewestRowsToFlipFor;
     if (isWorthIt && bytesAtOnce(machine, !left.isUnsigned, right.isUnsigned) >
                          bytesAtOnce(machine, left.isUnsigned, right.isUnsigned))
       flip(left);
@@ -95,8 +97,8 @@ public:
   void replace() {
     Value old = product_.getResult(0);
     bool isInteger = tensorType(old).getElementType() == i32_;
-    Value sums = multiplyCodes(isInteger ? product_.getOutputs().front()
-                                         : zeros(sizesOf(builder_, old)));
+    Value sums =
+        multiplyCodes(isInteger ? product_.getOutputs().front() : zeros(sizesOf(builder_, old)));
     if (sides_[0].zero)
       sums = subtract(sums, 0, sumAlongDepth(1, widened(sides_[1], sides_[1].zero)));
     if (sides_[1].zero)
@@ -107,7 +109,8 @@ public:
 private:
   void flip(Quantized &side) {
     auto flipped = [&](Value bytes) {
-      return combine(builder_, bytes, builder_.getI8Type(), [](Terms x) { return x[0] ^ INT8_MIN; });
+      return combine(builder_, bytes, builder_.getI8Type(),
+                     [](Terms x) { return x[0] ^ INT8_MIN; });
     };
     int64_t rank = tensorType(side.codes).getRank();
     auto known = dyn_cast_if_present<IntegerAttr>(side.zero ? numberIn(side.zero)
@@ -144,10 +147,11 @@ private:
   }
 
   Value multiplyCodes(Value start) {
-    return sum({sides_[0].codes, sides_[1].codes}, {mapOf(0), mapOf(1)}, start, [&](Term a, Term b) {
-      Term left = widenByte(a, sides_[0].isUnsigned, i32_);
-      return left * widenByte(b, sides_[1].isUnsigned, i32_);
-    });
+    return sum({sides_[0].codes, sides_[1].codes}, {mapOf(0), mapOf(1)}, start,
+               [&](Term a, Term b) {
+                 Term left = widenByte(a, sides_[0].isUnsigned, i32_);
+                 return left * widenByte(b, sides_[1].isUnsigned, i32_);
+               });
   }
 
   /// The codes less `zero`, which may be null.
@@ -187,7 +191,8 @@ private:
 
   /// From the operand of `side` to the product's result.
   Value shareWithResult(size_t side, Value shared) {
-    AffineMap loops = inverseAndBroadcastProjectedPermutation(product_.getIndexingMapsArray().back());
+    AffineMap loops =
+        inverseAndBroadcastProjectedPermutation(product_.getIndexingMapsArray().back());
     return shareThrough(builder_, shared, mapOf(side).compose(loops));
   }
 

@@ -1,5 +1,5 @@
-// Parts of `useIntegers`: what it asks of a product of floats besides that its factors are quantized,
-// and what it does for a pooling.
+// Parts of `useIntegers`: what it asks of a product of floats besides that its factors are
+// quantized, and what it does for a pooling.
 #pragma once
 
 #include "compiler/schedule/machine.h"

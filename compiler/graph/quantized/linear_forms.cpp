@@ -103,12 +103,14 @@ private:
       return LinearForm{.shift = uniform(number.roundToDouble(!isUnsigned), result)};
 
     OpOperand *input = inputOf(integer);
-    if (!input || !(integer.getType().isInteger(8) || (integer.getType().isInteger(32) && !isUnsigned)))
+    if (!input ||
+        !(integer.getType().isInteger(8) || (integer.getType().isInteger(32) && !isUnsigned)))
       return std::nullopt;
     return LinearForm{
         .parts = {{copyView(builder_, *input, input->get()), isUnsigned, uniform(1, result)}},
         .shift = uniform(0, result),
-        .isInexact = conversion->hasAttr(kInexactAttr) || inexact_.contains(originOf(input->get()))};
+        .isInexact =
+            conversion->hasAttr(kInexactAttr) || inexact_.contains(originOf(input->get()))};
   }
 
   Form ofArithmetic(Operation *op) {
@@ -153,7 +155,8 @@ private:
 
   /// Does `op` to the bounds too, if its other operand is one number that keeps their order.
   static bool moveBounds(LinearForm &form, Operation *op, std::optional<double> number) {
-    if (!number || !std::isfinite(*number) || (isa<arith::MulFOp, arith::DivFOp>(op) && *number <= 0))
+    if (!number || !std::isfinite(*number) ||
+        (isa<arith::MulFOp, arith::DivFOp>(op) && *number <= 0))
       return false;
     auto other = static_cast<float>(*number);
     for (double *bound : {&form.lowest, &form.highest}) {

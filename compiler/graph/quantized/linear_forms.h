@@ -10,7 +10,8 @@
 
 namespace tegula::quantized {
 
-/// On the conversion of an integer that stands for a sum of floats, whose last bits were never fixed.
+/// On the conversion of an integer that stands for a sum of floats, whose last bits were never
+/// fixed.
 constexpr llvm::StringLiteral kInexactAttr = "tg.inexact";
 
 struct LinearForm {

@@ -117,8 +117,8 @@ private:
     Builder builder(product.getLoc(), OpBuilder(product));
     Operation *original = keepOriginal(product);
 
-    bool mayUseIntegers = hasWeights && precision_.allowsInt8Activations &&
-                          paysToQuantize(product, *other, *weights);
+    bool mayUseIntegers =
+        hasWeights && precision_.allowsInt8Activations && paysToQuantize(product, *other, *weights);
     std::string done;
     if (hasWeights && isWorthQuantizing(contraction, *weights->operand)) {
       SmallVector<unsigned> depth = depthDimensions(*weights->operand);
@@ -128,7 +128,7 @@ private:
                           !tables_.contains(weights->operand->get());
       mayUseIntegers &= !(takesNibbles && isFewRows);
       replaceFactor(*weights->operand, quantizeWeights(weights->operand->get(), depth, takesNibbles,
-                                            takesNibbles && mayUseIntegers));
+                                                       takesNibbles && mayUseIntegers));
       done = takesNibbles ? "int4 weights" : "int8 weights";
     }
 
@@ -194,7 +194,8 @@ private:
         features *= staticExtent(product, loop).value_or(1);
     return multipliesBytes(machine_) && canSumAsIntegers(product) &&
            depth >= kShallowestToQuantize &&
-           staticExtent(product, weights.loops).value_or(0) * (depth / std::max<int64_t>(features, 1)) >=
+           staticExtent(product, weights.loops).value_or(0) *
+                   (depth / std::max<int64_t>(features, 1)) >=
                kLeastUseOfActivation;
   }
 
@@ -214,13 +215,15 @@ private:
     Value whole = activations.get();
     SmallVector<unsigned> depth = depthDimensions(activations);
     replaceFactor(activations, changeBeforePadding(builder, whole, [&](Value source) {
-      if (source == whole)
-        return quantizeByRange(builder, source, depth);
-      bool hasImages = !llvm::is_contained(depth, 0) &&
-                       tensorType(source).getDimSize(0) == tensorType(whole).getDimSize(0);
-      auto image = llvm::seq<unsigned>(hasImages ? 1 : 0, tensorType(source).getRank());
-      return quantizeByRange(builder, source, llvm::to_vector(image));
-    }));
+                    if (source == whole)
+                      return quantizeByRange(builder, source, depth);
+                    bool hasImages =
+                        !llvm::is_contained(depth, 0) &&
+                        tensorType(source).getDimSize(0) == tensorType(whole).getDimSize(0);
+                    auto image =
+                        llvm::seq<unsigned>(hasImages ? 1 : 0, tensorType(source).getRank());
+                    return quantizeByRange(builder, source, llvm::to_vector(image));
+                  }));
     return true;
   }
 
@@ -231,12 +234,12 @@ private:
         staticExtent(product, contraction.depthLoops).value_or(INT64_MAX) < kFewestFeatures)
       return false;
 
-    constexpr double kSpeedOfBf16 = 2;
     if (auto convolution = winograd::matchConvolution(product);
-        convolution && hasWeights && !machine_.isGpu() && convolution->isWorthIt(kSpeedOfBf16))
+        convolution && hasWeights && !machine_.isGpu() && convolution->isWorthIt(/*stepsAtOnce=*/2))
       return false;
 
-    // What is narrow already stays so, and keeps the other factor as it is unless that makes a pair.
+    // What is narrow already stays so, and keeps the other factor as it is unless that makes a
+    // pair.
     SmallVector<OpOperand *> wide;
     std::array<Factor, 2> factors = *factorsOf(product);
     for (const Factor &factor : factors) {
@@ -258,7 +261,8 @@ private:
   /// A depthwise convolution waits for its image, which is then half the size.
   void roundImage(linalg::GenericOp product) {
     Builder builder(product.getLoc(), OpBuilder(product));
-    OpOperand &image = *product.getDpsInputOperand(1 - depthwiseFilter(product)->getOperandNumber());
+    OpOperand &image =
+        *product.getDpsInputOperand(1 - depthwiseFilter(product)->getOperandNumber());
     std::optional<Padding> padding = matchPadding(originOf(image.get()));
     Value source = originOf(padding ? Value(padding->extract.getTensor()) : image.get());
     if (!mayRoundToBf16() || machine_.isGpu() || !getElementTypeOrSelf(source).isF32() ||
@@ -271,21 +275,22 @@ private:
   bool mayRoundToBf16() const {
     cpu::FactorFacts halves{{FactorType::BFloat16}, {FactorType::BFloat16}, std::nullopt};
     return precision_.allowsBf16 &&
-           (machine_.isGpu() ? machine_.hasTensorCores : cpu::chooseDot(machine_, halves).has_value());
+           (machine_.isGpu() ? machine_.hasTensorCores
+                             : cpu::chooseDot(machine_, halves).has_value());
   }
 
   static void round(Builder &builder, OpOperand &operand) {
     Type bf16 = builder.getBF16Type();
     replaceFactor(operand, changeBeforePadding(builder, operand.get(), [&](Value source) {
-      Value rounded = combine(builder, source, bf16, [&](Terms x) {
-        auto rounding = arith::TruncFOp::create(builder, bf16, x[0].value());
-        rounding.setFastmath(arith::FastMathFlags::contract);
-        return x[0].with(rounding);
-      });
-      if (source != operand.get() && originOf(source).getDefiningOp())
-        rounded.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
-      return rounded;
-    }));
+                    Value rounded = combine(builder, source, bf16, [&](Terms x) {
+                      auto rounding = arith::TruncFOp::create(builder, bf16, x[0].value());
+                      rounding.setFastmath(arith::FastMathFlags::contract);
+                      return x[0].with(rounding);
+                    });
+                    if (source != operand.get() && originOf(source).getDefiningOp())
+                      rounded.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
+                    return rounded;
+                  }));
   }
 
   void note(Operation *original, const std::string &done) {

@@ -26,7 +26,8 @@ void poolCodes(linalg::GenericOp pooling) {
   std::optional<Padding> padding = matchPadding(window->get(), -formula::kInfinity);
   std::optional<Quantized> found =
       findQuantized(builder, padding ? Value(padding->extract.getTensor()) : window->get());
-  auto scale = dyn_cast_if_present<FloatAttr>(found && found->scale ? numberIn(found->scale) : nullptr);
+  auto scale =
+      dyn_cast_if_present<FloatAttr>(found && found->scale ? numberIn(found->scale) : nullptr);
   if (!scale || !scale.getValue().isNormal() || scale.getValue().isNegative() ||
       (found->zero && !numberIn(found->zero)))
     return;
@@ -36,7 +37,8 @@ void poolCodes(linalg::GenericOp pooling) {
   Value codes = combine(builder, found->codes, i16,
                         [&](Terms x) { return widenByte(x[0], found->isUnsigned, i16); });
   if (padding)
-    codes = padding->copy(builder, codes, sharedByAll(builder, lowest, tensorType(codes).getRank()));
+    codes =
+        padding->copy(builder, codes, sharedByAll(builder, lowest, tensorType(codes).getRank()));
 
   Value old = pooling.getResult(0);
   SmallVector<Value> inputs = pooling.getInputs();
@@ -47,10 +49,10 @@ void poolCodes(linalg::GenericOp pooling) {
     Value larger = arith::MaxSIOp::create(builder, x.back(), x[window->getOperandNumber()]);
     linalg::YieldOp::create(builder, larger);
   };
-  Value largest =
-      linalg::GenericOp::create(builder, starts.getType(), inputs, starts,
-                                pooling.getIndexingMapsArray(), pooling.getIteratorTypesArray(), step)
-          .getResult(0);
+  Value largest = linalg::GenericOp::create(builder, starts.getType(), inputs, starts,
+                                            pooling.getIndexingMapsArray(),
+                                            pooling.getIteratorTypesArray(), step)
+                      .getResult(0);
 
   int64_t rank = tensorType(old).getRank();
   found->codes = combine(builder, largest, builder.getI8Type(),

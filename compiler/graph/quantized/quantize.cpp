@@ -35,9 +35,10 @@ Term toCode(Term whole, unsigned bits) {
 
 /// The scale at which the largest magnitude is `steps`.
 Value scaleFor(Builder &builder, Value weights, ArrayRef<unsigned> dimensions, double steps) {
-  Value largest = reduceShared(builder, weights, dimensions, {builder.getF32FloatAttr(0)}, [](Terms x) {
-    return SmallVector<Term>{x[1].apply<arith::MaximumFOp>(abs(asFloat(x[0])))};
-  })[0];
+  Value largest =
+      reduceShared(builder, weights, dimensions, {builder.getF32FloatAttr(0)}, [](Terms x) {
+        return SmallVector<Term>{x[1].apply<arith::MaximumFOp>(abs(asFloat(x[0])))};
+      })[0];
   return combine(builder, largest, builder.getF32Type(),
                  [&](Terms x) { return atLeast(x[0] / steps, kSmallestScale); });
 }
@@ -70,7 +71,8 @@ Value findMultiple(Builder &builder, Value weights, Value scale, ArrayRef<unsign
   shape.front() = search.candidates;
   auto count = llvm::to_vector(llvm::seq(static_cast<int32_t>(search.candidates)));
   Value numbers = arith::ConstantOp::create(
-      builder, DenseIntElementsAttr::get(RankedTensorType::get(shape, builder.getI32Type()), count));
+      builder,
+      DenseIntElementsAttr::get(RankedTensorType::get(shape, builder.getI32Type()), count));
 
   Value inverse = combine(builder, scale, builder.getF32Type(), [](Terms x) { return 1 / x[0]; });
   auto later = llvm::map_to_vector(dimensions, [](unsigned dimension) { return dimension + 1; });
@@ -83,11 +85,11 @@ Value findMultiple(Builder &builder, Value weights, Value scale, ArrayRef<unsign
                               })[0];
 
   // Floats that are not negative are in the order of their bits.
-  Value best = reduceShared(builder, {errors, numbers}, 0, {builder.getI32IntegerAttr(-1)},
-                            [](Terms x) {
-                              Term key = (toBits(x[0]) & -kMostCandidates) | x[1];
-                              return SmallVector<Term>{x[2].apply<arith::MinUIOp>(key)};
-                            })[0];
+  Value best =
+      reduceShared(builder, {errors, numbers}, 0, {builder.getI32IntegerAttr(-1)}, [](Terms x) {
+        Term key = (toBits(x[0]) & -kMostCandidates) | x[1];
+        return SmallVector<Term>{x[2].apply<arith::MinUIOp>(key)};
+      })[0];
   return combine(builder, reshape(builder, best, tensorType(best).getShape().drop_front()),
                  builder.getF32Type(),
                  [&](Terms x) { return search.multipleOf(x[0] & (kMostCandidates - 1)); });
@@ -130,7 +132,8 @@ Value quantizeToNibbles(Builder &builder, Value weights, unsigned depth, bool is
   Value scale = scaleFor(builder, weights, {depth, depth + 1}, kSearch.lowest * kSearch.first);
   Value multiple = findMultiple(builder, weights, scale, depth + 1, kSearch);
   Value codes = findCodes(builder, weights, scale, multiple, kSearch, 4);
-  multiple = combine(builder, multiple, builder.getI8Type(), [](Terms x) { return toCode(x[0], 8); });
+  multiple =
+      combine(builder, multiple, builder.getI8Type(), [](Terms x) { return toCode(x[0], 8); });
 
   Type f32 = builder.getF32Type();
   Quantized result{.codes = codes, .scale = scale};
@@ -153,7 +156,8 @@ Value quantizeByRange(Builder &builder, Value activations, ArrayRef<unsigned> di
   // A large range is found in rows first, which cores can share.
   size_t inner = 0;
   for (int64_t length = 1; inner < dimensions.size() && length > 0 && length < kShortestRow;)
-    length *= std::max<int64_t>(tensorType(activations).getDimSize(dimensions.rbegin()[inner++]), 0);
+    length *=
+        std::max<int64_t>(tensorType(activations).getDimSize(dimensions.rbegin()[inner++]), 0);
   SmallVector<Value> range =
       reduceShared(builder, activations, dimensions.take_back(inner), zeros,
                    [&](Terms x) { return widen(x[0], x[0], x.drop_front(1)); });

@@ -1,5 +1,5 @@
-// Between an integer product and the bytes of the next layer, a program dequantizes, adds a bias and
-// perhaps a residual, divides by the next scale, rounds, adds a zero point and saturates. For a
+// Between an integer product and the bytes of the next layer, a program dequantizes, adds a bias
+// and perhaps a residual, divides by the next scale, rounds, adds a zero point and saturates. For a
 // shallow product that takes longer than the sums. All the constants come together here into one
 // multiply-add for each integer (linear_forms.h).
 //
@@ -35,8 +35,9 @@ bool isWorthIt(const LinearForm &form) {
     return tensorType(part.integers).getElementType().isInteger(32);
   };
   bool isExact = form.parts.size() == 1 && form.roundings <= 1 && isSum(form.parts.front());
-  return form.isRounded && std::abs(form.offset) <= UINT8_MAX && form.lowest + form.offset >= INT8_MIN &&
-         form.highest + form.offset <= UINT8_MAX && (form.isInexact || isExact);
+  return form.isRounded && std::abs(form.offset) <= UINT8_MAX &&
+         form.lowest + form.offset >= INT8_MIN && form.highest + form.offset <= UINT8_MAX &&
+         (form.isInexact || isExact);
 }
 
 /// A shared tensor of one element: the largest of the constants, each as a share of its limit.

@@ -99,7 +99,8 @@ Value combine(Builder &builder, ArrayRef<Value> tensors, Type element,
               function_ref<Term(Terms)> body) {
   auto scalarBody = [&](ValueRange x) { return body(termsOf(builder, x.drop_back())).value(); };
   Sizes sizes = commonSizes(builder, tensors);
-  return makeElementwise(builder, sizes, element, tensors, repeatingMaps(tensors, sizes), scalarBody)
+  return makeElementwise(builder, sizes, element, tensors, repeatingMaps(tensors, sizes),
+                         scalarBody)
       .getResult(0);
 }
 

@@ -99,8 +99,8 @@ LogicalResult useTables(ModuleOp module, const Machine &machine) {
     for (Value input : generic.getInputs()) {
       Source other = sourceOf(input);
       if (!other.bytes || other.bytes != source.bytes || other.length >= kLongestChain ||
-          other.bytes.getType() != tensorType(generic.getResult(0)).clone(
-                                       tensorType(other.bytes).getElementType()))
+          other.bytes.getType() !=
+              tensorType(generic.getResult(0)).clone(tensorType(other.bytes).getElementType()))
         return;
       source.length = std::max(source.length, other.length + 1);
       source.isCostly |= other.isCostly || costOf(generic) == Cost::Costly;

@@ -25,7 +25,8 @@ int64_t bytesOf(Value tensor) {
 bool isHeavy(Operation *op, int64_t bands, const Machine &machine) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   std::optional<Contraction> contraction = generic ? matchContraction(generic) : std::nullopt;
-  return contraction && bytesOf(contraction->columns.operand->get()) > 4 * machine.level2CacheBytes &&
+  return contraction &&
+         bytesOf(contraction->columns.operand->get()) > 4 * machine.level2CacheBytes &&
          staticExtent(generic, contraction->rows.loops).value_or(INT64_MAX) <
              bands * kFewestPatches / 2;
 }
@@ -55,8 +56,7 @@ void band(linalg::GenericOp patches, const Machine &machine,
   if (chain.outputs.empty())
     return;
 
-  scf::ForOp loop =
-      sliceChain(chain, sliceCount, finder, willErase);
+  scf::ForOp loop = sliceChain(chain, sliceCount, finder, willErase);
   copyViewsInto(*loop.getBody());
 }
 

@@ -32,8 +32,8 @@ struct Convolution {
   unsigned inputLoop = 0;
 
   int64_t patchCount() const { return images * patches[0] * patches[1]; }
-  /// Whether the method beats direct sums whose multiply-adds are so many times as fast as its own.
-  bool isWorthIt(double directSpeed = 1) const;
+  /// Whether the method beats direct sums whose instruction takes so many steps of depth.
+  bool isWorthIt(int64_t stepsAtOnce) const;
 
   /// The maps of the image and the filters, in terms of `loops` other loops. Each pair has the
   /// index down and the one across.
@@ -51,6 +51,7 @@ struct Convolution {
   mlir::Value readPatch(mlir::ImplicitLocOpBuilder &builder, mlir::Value y, mlir::Value x) const;
 };
 
-std::optional<Convolution> matchConvolution(mlir::linalg::GenericOp generic, int64_t outputs = kOutput);
+std::optional<Convolution> matchConvolution(mlir::linalg::GenericOp generic,
+                                            int64_t outputs = kOutput);
 
 } // namespace tegula::winograd

@@ -2,7 +2,8 @@
 //
 // With patches of 4x4 for 2x2 outputs, the transforms need only additions once the filter's is
 // doubled each way. The transformed pixels and weights then fit in 16 bits, and each output comes
-// out as four times itself. So this is exact, and needs no guard. It takes 16 multiplications for 36.
+// out as four times itself. So this is exact, and needs no guard. It takes 16 multiplications
+// for 36.
 //
 // The transformed weights are plain arithmetic on the bytes, so those are what the module stores,
 // and a product transforms each strip as it packs it (weights/encoding.h).
@@ -24,7 +25,8 @@ constexpr int64_t kOutputs = 2;
 constexpr int64_t kSide = 4;
 constexpr std::array<std::array<float, kSide>, kSide> kPatchRows = {
     {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}};
-constexpr std::array<std::array<float, kSide>, kOutputs> kOutputRows = {{{1, 1, 1, 0}, {0, 1, -1, -1}}};
+constexpr std::array<std::array<float, kSide>, kOutputs> kOutputRows = {
+    {{1, 1, 1, 0}, {0, 1, -1, -1}}};
 constexpr std::array<std::array<int16_t, kFilter>, kSide> kFilterRows = {
     {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}}};
 
@@ -36,8 +38,9 @@ bool isWorthIt(const Convolution &convolution) {
   auto filters = static_cast<double>(convolution.outputFeatures);
   auto patches = static_cast<double>(convolution.patchCount());
   auto pixels = static_cast<double>(convolution.images * convolution.size[0] * convolution.size[1]);
-  double minimal = kSide * kSide * ((patches + kPatchesForTransformingWeights) * inputs * filters +
-                                    patches * (inputs + filters) * kTransformCost);
+  double minimal = kSide * kSide *
+                   ((patches + kPatchesForTransformingWeights) * inputs * filters +
+                    patches * (inputs + filters) * kTransformCost);
   return minimal < 0.85 * pixels * kFilter * kFilter * inputs * filters;
 }
 

@@ -73,7 +73,8 @@ Value Transformer::transform(Transform matrix, ValueRange square, unsigned down,
   });
 }
 
-Value Transformer::transformPatches(Transform matrix, Type element, function_ref<Value(Value)> widen) {
+Value Transformer::transformPatches(Transform matrix, Type element,
+                                    function_ref<Value(Value)> widen) {
   auto [down, across] = convolution_.patches;
   auto body = [&](ValueRange) {
     SmallVector<Value> patch;

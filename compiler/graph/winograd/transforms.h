@@ -25,15 +25,18 @@ public:
   /// The maps of a product of those and filters of [side, side, input features, output features].
   llvm::SmallVector<mlir::AffineMap> productMaps();
 
-  /// Makes the convolution's result of the `products`. `finish` gets each output and the elements of
-  /// the `others`, which are read by the loops [images, down, outputs, across, outputs, features].
-  mlir::Value transformOutputs(Transform matrix, mlir::Value products, mlir::ValueRange others,
-                               llvm::ArrayRef<mlir::AffineMap> otherMaps,
-                               llvm::function_ref<mlir::Value(mlir::Value, mlir::ValueRange)> finish);
+  /// Makes the convolution's result of the `products`. `finish` gets each output and the elements
+  /// of the `others`, which are read by the loops [images, down, outputs, across, outputs,
+  /// features].
+  mlir::Value
+  transformOutputs(Transform matrix, mlir::Value products, mlir::ValueRange others,
+                   llvm::ArrayRef<mlir::AffineMap> otherMaps,
+                   llvm::function_ref<mlir::Value(mlir::Value, mlir::ValueRange)> finish);
 
 private:
   mlir::Value index(int64_t number);
-  mlir::Value combine(llvm::ArrayRef<float> weights, llvm::function_ref<mlir::Value(int64_t)> values);
+  mlir::Value combine(llvm::ArrayRef<float> weights,
+                      llvm::function_ref<mlir::Value(int64_t)> values);
   mlir::Value choose(mlir::Value selector, int64_t first, int64_t count,
                      llvm::function_ref<mlir::Value(int64_t)> cases);
   mlir::Value transform(Transform matrix, mlir::ValueRange square, unsigned down, unsigned across);

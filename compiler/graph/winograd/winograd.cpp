@@ -45,31 +45,33 @@ constexpr std::array<double, kPatch * kFilter> kFilterTransform = {
     1.0 / 4,  0,        0,       -1.0 / 6, -1.0 / 6,  -1.0 / 6, -1.0 / 6, 1.0 / 6, -1.0 / 6,
     1.0 / 24, 1.0 / 12, 1.0 / 6, 1.0 / 24, -1.0 / 12, 1.0 / 6,  0,        0,       1};
 
-  /// [6, 6, input features, output features], summed in f64.
-  Value transformFilters(Transformer &transformer, const Convolution &convolution) {
- ImplicitLocOpBuilder &builder = transformer.builder();
- auto dim = [&](unsigned number) { return transformer.dim(number); };
-    OpOperand *filter = convolution.contraction.columns.operand;
-    AffineMap filterMap = convolution.filterMap(6, {dim(4), dim(5)}, dim(2), dim(3));
+/// [6, 6, input features, output features], summed in f64.
+Value transformFilters(Transformer &transformer, const Convolution &convolution) {
+  ImplicitLocOpBuilder &builder = transformer.builder();
+  auto dim = [&](unsigned number) { return transformer.dim(number); };
+  OpOperand *filter = convolution.contraction.columns.operand;
+  AffineMap filterMap = convolution.filterMap(6, {dim(4), dim(5)}, dim(2), dim(3));
 
-    Type f64 = builder.getF64Type();
-    Value matrix = arith::ConstantOp::create(
-        builder, DenseElementsAttr::get(RankedTensorType::get({kPatch, kFilter}, f64),
-                                         ArrayRef(kFilterTransform)));
-    SmallVector<int64_t> shape{kPatch, kPatch, convolution.inputFeatures,
-                               convolution.outputFeatures};
-    Value sums = makeSum(builder, shape, f64, {filter->get(), matrix, matrix},
-                         {filterMap, transformer.map(6, {dim(0), dim(4)}), transformer.map(6, {dim(1), dim(5)})},
-                         [&](ValueRange factors) {
-                           Value weight = arith::MulFOp::create(builder, factors[1], factors[2]);
-                           return arith::MulFOp::create(
-                               builder, weight, arith::ExtFOp::create(builder, f64, factors[0]));
-                         });
-    return makeElementwise(
-               builder, shape, builder.getF32Type(), sums, {builder.getMultiDimIdentityMap(4)},
-               [&](ValueRange sum) { return arith::TruncFOp::create(builder, builder.getF32Type(), sum[0]); })
-        .getResult(0);
-  }
+  Type f64 = builder.getF64Type();
+  Value matrix = arith::ConstantOp::create(
+      builder, DenseElementsAttr::get(RankedTensorType::get({kPatch, kFilter}, f64),
+                                      ArrayRef(kFilterTransform)));
+  SmallVector<int64_t> shape{kPatch, kPatch, convolution.inputFeatures, convolution.outputFeatures};
+  Value sums = makeSum(
+      builder, shape, f64, {filter->get(), matrix, matrix},
+      {filterMap, transformer.map(6, {dim(0), dim(4)}), transformer.map(6, {dim(1), dim(5)})},
+      [&](ValueRange factors) {
+        Value weight = arith::MulFOp::create(builder, factors[1], factors[2]);
+        return arith::MulFOp::create(builder, weight,
+                                     arith::ExtFOp::create(builder, f64, factors[0]));
+      });
+  return makeElementwise(builder, shape, builder.getF32Type(), sums,
+                         {builder.getMultiDimIdentityMap(4)},
+                         [&](ValueRange sum) {
+                           return arith::TruncFOp::create(builder, builder.getF32Type(), sum[0]);
+                         })
+      .getResult(0);
+}
 
 Value rewrite(const Convolution &convolution) {
   Transformer transformer(convolution);
@@ -97,9 +99,10 @@ Value rewrite(const Convolution &convolution) {
     auto keep = [&](OpBuilder &, Location) { scf::YieldOp::create(builder, output); };
     return scf::IfOp::create(builder, isNeeded.front(), takeDirect, keep).getResult(0);
   };
-  AffineMap ofPatch = transformer.map(6, {transformer.dim(0), transformer.dim(1), transformer.dim(3)});
-  return transformer.transformOutputs(llvm::to_vector_of<ArrayRef<float>>(kOutputTransform), products,
-                                      fallback.isNeeded, ofPatch, orDirect);
+  AffineMap ofPatch =
+      transformer.map(6, {transformer.dim(0), transformer.dim(1), transformer.dim(3)});
+  return transformer.transformOutputs(llvm::to_vector_of<ArrayRef<float>>(kOutputTransform),
+                                      products, fallback.isNeeded, ofPatch, orDirect);
 }
 
 /// Factors of 16 bits are widened for it, where that beats their own instruction.
@@ -110,18 +113,19 @@ Value rewriteFloats(linalg::GenericOp generic, int64_t stepsAtOnce) {
   };
   std::optional<Convolution> convolution = matchConvolution(generic);
   if (!convolution || !quantized::factorsOf(generic) ||
-      !llvm::all_of(generic->getOperandTypes(), isFloat) ||
-      !convolution->isWorthIt(static_cast<double>(stepsAtOnce)))
+      !llvm::all_of(generic->getOperandTypes(), isFloat) || !convolution->isWorthIt(stepsAtOnce))
     return nullptr;
 
   quantized::Builder builder(generic.getLoc(), OpBuilder(generic));
   Type f32 = builder.getF32Type();
   auto widen = [&](Value tensor) {
-    return quantized::combine(builder, tensor, f32, [&](quantized::Terms x) { return convert(x[0], f32); });
+    return quantized::combine(builder, tensor, f32,
+                              [&](quantized::Terms x) { return convert(x[0], f32); });
   };
   for (OpOperand *operand : generic.getDpsInputOperands())
     if (getElementTypeOrSelf(operand->get()) != f32)
-      quantized::replaceFactor(*operand, quantized::changeBeforePadding(builder, operand->get(), widen));
+      quantized::replaceFactor(*operand,
+                               quantized::changeBeforePadding(builder, operand->get(), widen));
   return rewrite(*matchConvolution(generic));
 }
 

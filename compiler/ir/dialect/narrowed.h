@@ -8,8 +8,8 @@ namespace tegula {
 /// The one step that changes what a program means.
 constexpr llvm::StringLiteral kNarrowingStep = "narrow-products";
 
-/// After each generic that it changes, that step leaves a dead copy of it as it was, for `verify` to
-/// compare with. The copy has this attribute, which says in words what was done.
+/// After each generic that it changes, that step leaves a dead copy of it as it was, for `verify`
+/// to compare with. The copy has this attribute, which says in words what was done.
 constexpr llvm::StringLiteral kNarrowedAttr = "tg.narrowed";
 
 } // namespace tegula

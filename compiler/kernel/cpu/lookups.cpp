@@ -120,7 +120,8 @@ private:
     for (int64_t first = 0; first < kByteTableSize; first += 16) {
       Value entries = part(first, 16);
       entries = vector::ShuffleOp::create(builder_, entries, entries, repeated);
-      found.push_back(call(keys, lanes == 16 ? "llvm.x86.ssse3.pshuf.b.128" : "llvm.x86.avx2.pshuf.b",
+      found.push_back(call(keys,
+                           lanes == 16 ? "llvm.x86.ssse3.pshuf.b.128" : "llvm.x86.avx2.pshuf.b",
                            lanes == 16 ? "ssse3" : "avx2", {entries, low.value()}));
     }
     for (size_t half = found.size() / 2; half > 0; half /= 2, keys = keys + keys)

@@ -1,6 +1,6 @@
 // Depthwise convolutions and poolings. Vectors run along the features, and several pixels of a row
-// are reduced together. Each load of a pixel then serves all the windows that overlap there, and each
-// load of a weight all of those pixels.
+// are reduced together. Each load of a pixel then serves all the windows that overlap there, and
+// each load of a weight all of those pixels.
 #include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/index/index_maps.h"

@@ -180,8 +180,8 @@ Terms compute(formula::Builder &builder, Operation *op, const Terms &operands,
   return {result};
 }
 
-/// The rounding of a factor that `--allow-bf16` has asked for, in one instruction. Like the one that
-/// multiplies, that takes denormals as zeros. Null for any other op.
+/// The rounding of a factor that `--allow-bf16` has asked for, in one instruction. Like the one
+/// that multiplies, that takes denormals as zeros. Null for any other op.
 Value roundFactor(formula::Builder &builder, Operation *op, const Machine &machine) {
   constexpr int64_t kLanes = 16;
   auto rounding = dyn_cast<arith::TruncFOp>(op);

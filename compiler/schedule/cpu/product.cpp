@@ -150,7 +150,8 @@ std::optional<Dot> chooseDot(const Machine &machine, const FactorFacts &factors)
   return std::nullopt;
 }
 
-ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts, const Leaning &leaning) {
+ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &facts,
+                                const Leaning &leaning) {
   ProductFacts block = facts;
   if (facts.wholeRows)
     block.rows = facts.wholeRows;

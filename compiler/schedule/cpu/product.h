@@ -184,7 +184,8 @@ ProductSchedule scheduleTuned(const Machine &machine, const ProductFacts &facts,
                               llvm::StringRef kernel);
 
 /// Its first step, which gives a schedule with only the registers and the blocks, and its last.
-ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts, const Leaning &leaning);
+ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts,
+                             const Leaning &leaning);
 void chooseTiles(const Machine &machine, const ProductFacts &facts, ProductSchedule &schedule);
 
 } // namespace tegula::cpu

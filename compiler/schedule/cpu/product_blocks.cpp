@@ -22,8 +22,8 @@ constexpr int64_t kFewestRegisterTilesToPackFor = 4;
 
 /// Enough multiply-adds for each weight to hide its fetch from memory several times over.
 constexpr int64_t kMostBlockRows = 256;
-/// A shallow product spends much of its time storing and loading its sums, which in so few rows stay
-/// near level 1. From `--tune` on MobileNetV2 and ResNet-50.
+/// A shallow product spends much of its time storing and loading its sums, which in so few rows
+/// stay near level 1. From `--tune` on MobileNetV2 and ResNet-50.
 constexpr int64_t kMostShallowRows = 60;
 constexpr double kDeepestShallow = 160;
 /// Bounds the scratch for the left matrix, where the cache sets no limit to the depth.
@@ -57,8 +57,8 @@ int64_t rowLimit(const ProductFacts &facts, RegisterTile registers) {
 /// Where the weights are small beside the rows, every core can have them all and keep its own rows,
 /// which the kernels before and after also leave to it. Gives the rows of a block then.
 std::optional<int64_t> rowsIfLight(const Machine &machine, const ProductFacts &facts) {
-  if (!facts.weights || !facts.weights->isPlain || facts.wholeRows || !facts.batch ||
-      !facts.rows || !facts.columns || !facts.runs || !facts.runLength)
+  if (!facts.weights || !facts.weights->isPlain || facts.wholeRows || !facts.batch || !facts.rows ||
+      !facts.columns || !facts.runs || !facts.runLength)
     return std::nullopt;
   auto columns = static_cast<double>(*facts.columns);
   auto depth = static_cast<double>(*facts.runs * *facts.runLength);
@@ -77,18 +77,21 @@ std::optional<int64_t> rowsIfLight(const Machine &machine, const ProductFacts &f
 
 } // namespace
 
-ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts, const Leaning &leaning) {
+ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts,
+                             const Leaning &leaning) {
   auto times = [](int64_t limit, double factor) {
     return std::max<int64_t>(std::llround(static_cast<double>(limit) * factor), 1);
   };
   ProductSchedule schedule;
-  std::optional<int64_t> lightRows = leaning.ignoresLightness ? std::nullopt : rowsIfLight(machine, facts);
+  std::optional<int64_t> lightRows =
+      leaning.ignoresLightness ? std::nullopt : rowsIfLight(machine, facts);
   if (lightRows)
     lightRows = std::min(times(*lightRows, leaning.rows), *facts.rows);
   schedule.isByRows = lightRows.has_value();
   RegisterTile registers = chooseRegisterTile(machine, facts.sumBytes,
                                               lightRows ? lightRows : facts.rows, facts.columns);
-  if (leaning.isWide && registers.rows > 3 && facts.columns.value_or(0) >= 2 * registers.columns() && !machine.multipliesByLane)
+  if (leaning.isWide && registers.rows > 3 &&
+      facts.columns.value_or(0) >= 2 * registers.columns() && !machine.multipliesByLane)
     registers = {registers.rows / 2, 2 * registers.vectors, registers.lanes};
   registers = shortenIfCrowded(machine, facts, registers);
   schedule.registers = registers;
@@ -97,11 +100,13 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts, 
   // The block of rows takes 3/8 of level 2, and this strip and the next an eighth each. With one
   // tile of rows a strip is read once, and need not stay. It streams best uncut, so there the
   // microkernel sums in blocks by itself.
-  schedule.blockRows =
-      lightRows.value_or(evenBlock(facts.rows, times(rowLimit(facts, registers), leaning.rows), registers.rows));
+  schedule.blockRows = lightRows.value_or(
+      evenBlock(facts.rows, times(rowLimit(facts, registers), leaning.rows), registers.rows));
   int64_t eighth = machine.level2CacheBytes / 8 / facts.sumBytes;
-  int64_t depthLimit =
-      std::min(kProductBlockTerms, times(std::min({kProductBlockTerms, 3 * eighth / schedule.blockRows, eighth / registers.columns()}), leaning.depth));
+  int64_t depthLimit = std::min(kProductBlockTerms,
+                                times(std::min({kProductBlockTerms, 3 * eighth / schedule.blockRows,
+                                                eighth / registers.columns()}),
+                                      leaning.depth));
   if (isOneTileHigh && !machine.isInterpreted)
     depthLimit = kLongestStream;
   schedule.blockSteps =
@@ -115,9 +120,11 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts, 
   int64_t stripWork = schedule.blockRows * registers.columns() * sizeOrGuess(facts.runs) *
                       sizeOrGuess(facts.runLength);
   // Rows that are packed anew for each block are worth more room for sums.
-  int64_t mostStrips = (facts.left.isReady ? eighth : 3 * eighth) / (schedule.blockRows * registers.columns());
+  int64_t mostStrips =
+      (facts.left.isReady ? eighth : 3 * eighth) / (schedule.blockRows * registers.columns());
   int64_t blockStrips = std::min(strips * otherBlocks / kWantedBlocks, mostStrips);
-  blockStrips = std::min(times(std::max(blockStrips, kLeastTileWork / stripWork), leaning.columns), strips);
+  blockStrips =
+      std::min(times(std::max(blockStrips, kLeastTileWork / stripWork), leaning.columns), strips);
   schedule.blockColumns = blockStrips * registers.columns();
   return schedule;
 }

@@ -224,8 +224,8 @@ bool isNormal(double x, const FloatFormat &format) {
   return std::isfinite(x) && std::abs(x) >= format.smallestNormal();
 }
 
-/// A kernel may leave out a rounding that has the flag `contract`, do it before a scaling, or have it
-/// flush a denormal.
+/// A kernel may leave out a rounding that has the flag `contract`, do it before a scaling, or have
+/// it flush a denormal.
 ScalarFunction convert(const ScalarOp &op) {
   bool isWidening = isa<arith::ExtFOp>(op.op) && op.to.bits() >= 32;
   auto rounding = dyn_cast<arith::TruncFOp>(op.op);

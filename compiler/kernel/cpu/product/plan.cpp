@@ -234,7 +234,7 @@ MatrixFacts ProductPlan::describeRight() const {
           .liesAcrossDepth = liesAcross,
           .liesAlongDepth = !liesAcross && probe(product.right, space_.counter(product.columns),
                                                  anyVector(runLength))
-.areContiguous(lane, stepsAtOnce()),
+                                               .areContiguous(lane, stepsAtOnce()),
           .isStrided = strides.step && strides.across && strides.across.is(1),
           .isOneBuffer = isOneBuffer,
           .stride = stride ? stride.constant() : std::nullopt};

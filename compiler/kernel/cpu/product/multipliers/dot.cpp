@@ -63,8 +63,8 @@ Value DotMultiplier::readStored(const Position &loops) {
 
   Value codes = recast(bundles, builder_.getIntegerType(codeBits));
   Type wide = shapedLike(codes, builder_.getIntegerType(instruction_.factorBits()));
-  bool isUnsigned = llvm::is_contained(typesThatHold(block_.product.right.factor),
-                                       FactorType::Unsigned8);
+  bool isUnsigned =
+      llvm::is_contained(typesThatHold(block_.product.right.factor), FactorType::Unsigned8);
   return recast(isUnsigned ? Value(arith::ExtUIOp::create(builder_, wide, codes))
                            : Value(arith::ExtSIOp::create(builder_, wide, codes)),
                 elementType());
@@ -102,14 +102,13 @@ Value DotMultiplier::readAlongDepth(Index start, int64_t bundles, FactorAt facto
     Value isInside = builder_.firstLanes(size - start);
     VectorBuilder::Scope inside(builder_, isInside);
     Value bits = readAll().front();
-    return Values{
-        arith::SelectOp::create(builder_, isInside, bits, builder_.zero(bits.getType()))};
+    return Values{arith::SelectOp::create(builder_, isInside, bits, builder_.zero(bits.getType()))};
   };
-  Values bits = !block_.plan.isRagged()
-                    ? readAll()
-                    : builder_.branch(builder_.isLess(size - start,
-                                                      block_.space.constant(bundles * steps)),
-                                      readSome, readAll);
+  Values bits =
+      !block_.plan.isRagged()
+          ? readAll()
+          : builder_.branch(builder_.isLess(size - start, block_.space.constant(bundles * steps)),
+                            readSome, readAll);
   return recast(bits.front(), elementType());
 }
 
