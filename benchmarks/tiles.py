@@ -41,7 +41,7 @@ TILES = [
     Tile("aarch64+bf16", "neoverse-v1", "bf16", "bf16", "bfmmla"),
     Tile("aarch64+fp16fml", "neoverse-v1", "f16", "f16", "fmlal"),
     Tile("x86-64-v4", "icelake-server", "f32", "f32", "vfmadd"),
-    Tile("x86-64-v4+avx512vnni", "icelake-server", "i8", "i8", "vpdpwssd"),
+    Tile("x86-64-v4+avx512vnni", "icelake-server", "i16", "i16", "vpdpwssd"),
     Tile("x86-64-v4+avx512vnni", "icelake-server", "ui8", "i8", "vpdpbusd"),
 ]
 

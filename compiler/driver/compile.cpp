@@ -266,7 +266,10 @@ FailureOr<std::vector<TargetedProgram>> compileForTargets(OwningOpRef<ModuleOp> 
   programs.push_back({std::move(source), request.targets.back()});
 
   for (TargetedProgram &program : programs) {
-    Compilation compilation{.monitor = monitor, .target = program.target, .debug = options.debug};
+    Compilation compilation{.monitor = monitor,
+                            .target = program.target,
+                            .debug = options.debug,
+                            .hasMemoryBudget = request.budgetBytes.has_value()};
     for (TargetedProgram &other : programs)
       if (&other != &program)
         compilation.otherPrograms.push_back(*other.module);

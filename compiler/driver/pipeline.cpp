@@ -34,7 +34,9 @@ LogicalResult forTarget(ModuleOp module, const Compilation &compilation) {
 }
 
 LogicalResult winogradOnCpus(ModuleOp module, const Compilation &compilation) {
-  return compilation.target.isGpu() ? success() : useWinograd(module, compilation.target);
+  return compilation.target.isGpu()
+             ? success()
+             : useWinograd(module, compilation.target, compilation.hasMemoryBudget);
 }
 
 LogicalResult import(ModuleOp module, const Compilation &compilation) {

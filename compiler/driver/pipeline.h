@@ -26,6 +26,7 @@ struct Compilation {
   ImportOptions importOptions = {};
   Demotions demotions = {};
   DebugSwitches debug = {};
+  bool hasMemoryBudget = false;
   /// The other programs in the same context, whose constants must stay.
   std::vector<mlir::Operation *> otherPrograms = {};
 };

@@ -49,7 +49,8 @@ mlir::LogicalResult shortenRequantizing(mlir::ModuleOp module);
 mlir::LogicalResult gatherCodes(mlir::ModuleOp module);
 
 /// Rewrites 3x3 convolutions with constant filters to do fewer multiplications, where that pays.
-mlir::LogicalResult useWinograd(mlir::ModuleOp module, const Machine &machine);
+/// Quantized filters are transformed as they are read, and with `savesMemory` those of 16 bits too.
+mlir::LogicalResult useWinograd(mlir::ModuleOp module, const Machine &machine, bool savesMemory);
 
 /// Runs each large convolution of `useWinograd` in a loop, on a band of its image at a time.
 mlir::LogicalResult bandWinograd(mlir::ModuleOp module, const Machine &machine);

@@ -15,9 +15,9 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// Both are a few times what the longest spelling needs.
+/// A few times what the longest spelling needs. Winograd's transform reads nine such.
 constexpr int64_t kLongestPath = 24;
-constexpr size_t kMostNodes = 48;
+constexpr size_t kMostNodes = 128;
 /// A kernel's block of depth never cuts a group of this length, so it knows where each bundle
 /// begins.
 constexpr int64_t kLongestGroupOfBundles = 128;

@@ -42,6 +42,8 @@ TEST(CpuLoops, PrintAndParse) {
   expectText(cpu::LoopSchedule{8, 21, 1024}, "loops width=8 tile_rows=21 tile_columns=1024");
   expectText(cpu::TransposingSchedule{{8, 32, 64}},
              "transposing width=8 tile_rows=32 tile_columns=64");
+  expectText(cpu::WindowSchedule{{8, 3, 64}, 7},
+             "windows width=8 tile_rows=3 tile_columns=64 pixels=7");
 }
 
 TEST(CpuLoops, VectorsFitTheRun) {

@@ -4,6 +4,7 @@ import os
 import zlib
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import pytest

@@ -154,6 +154,71 @@ def test_winograd_takes_a_large_image_in_bands(tmp_path, rng, shape):
     check_against_jax(tmp_path, layers, image, tolerance=2e-4)
 
 
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+def test_winograd_takes_narrow_floats(tmp_path, rng, dtype):
+    image = normal(rng, 2, 128, 31, 40).astype(dtype)
+    kernel = (normal(rng, 128, 128, 3, 3) / 30).astype(dtype)
+
+    def layer(x):
+        return jax.lax.conv(x, kernel, (1, 1), "SAME", preferred_element_type=np.float32)
+
+    assert "6x6x128xf32" in dispatched(tmp_path, layer, image)
+    check_against_jax(tmp_path, layer, image, tolerance=2e-4)
+    check_against_jax(tmp_path, layer, image, tolerance=2e-4, compile_flags=["--memory-budget=1GB"])
+    assert (tmp_path / "program.tgm").stat().st_size < 2 * kernel.nbytes + 150_000
+
+
+def test_winograd_leaves_quantized_filters_narrow(tmp_path, rng):
+    image, scales = normal(rng, 2, 128, 31, 40), normal(rng, 128, 1, 1, 1) / 2000
+    codes = rng.integers(0, 256, (128, 128, 3, 3), np.uint8)
+
+    def layer(x):
+        kernel = (jnp.asarray(codes).astype(np.float32) - 120) * scales
+        return jax.lax.conv(x, kernel, (1, 1), "SAME")
+
+    assert "6x6x128xf32" in dispatched(tmp_path, layer, image)
+    check_against_jax(tmp_path, layer, image, tolerance=2e-4)
+    assert (tmp_path / "program.tgm").stat().st_size < 2 * codes.nbytes + 150_000
+
+
+@pytest.mark.parametrize(("features", "groups"), [(48, 8), (32, 1), (32, 32)])
+def test_features_stay_innermost_through_a_group_norm(tmp_path, rng, features, groups):
+    first, second = normal(rng, features, 16, 1, 1), normal(rng, 16, features, 1, 1) / 5
+    weight = normal(rng, features, 1, 1)
+
+    def network(x):
+        x = jax.lax.conv(x, first, (1, 1), "SAME")
+        normed = jax.nn.standardize(x.reshape(2, groups, -1), algorithm="stable")
+        return jax.lax.conv(normed.reshape(x.shape) * weight, second, (1, 1), "SAME")
+
+    image = normal(rng, 2, 16, 9, 21)
+    host = dispatched(tmp_path, network, image).partition("func.func private")[0]
+    assert f"2x9x21x{features}xf32" in host
+    assert f"2x{features}x9x21xf32" not in host
+    check_against_jax(tmp_path, network, image, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("features", [1, 3, 7])
+def test_an_image_gets_its_features_innermost_as_it_is_padded(tmp_path, rng, features):
+    kernel = normal(rng, 40, features, 5, 5) / 8
+
+    def layer(x):
+        return jax.lax.conv(x, kernel, (2, 2), [(2, 2), (2, 2)])
+
+    image = normal(rng, 2, features, 21, 37)
+    assert features == 1 or f"2x25x41x{features}xf32" in dispatched(tmp_path, layer, image)
+    check_against_jax(tmp_path, layer, image, tolerance=1e-4)
+
+
+def test_scaled_keys_are_not_copied_to_be_turned(tmp_path, rng):
+    def scores(queries, keys):
+        return queries @ (keys.reshape(40, 3, 16).transpose(1, 2, 0) * 0.25)
+
+    arguments = normal(rng, 3, 50, 16), normal(rng, 40, 48)
+    assert "3x16x40xf32" not in dispatched(tmp_path, scores, *arguments).split("private")[0]
+    check_against_jax(tmp_path, scores, *arguments, tolerance=1e-4)
+
+
 def test_a_channels_first_network_is_stored_channels_last(tmp_path, rng):
     first, second = normal(rng, 24, 3, 5, 5) / 8, normal(rng, 24, 24, 1, 1) / 4
     depthwise = normal(rng, 24, 1, 3, 3)

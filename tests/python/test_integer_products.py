@@ -168,9 +168,9 @@ def test_both_matrices_are_read_in_place(tmp_path, rng, name):
     assert "left=in_place left_lanes=one right=in_place" in schedules_of(module)
 
 
-def form_of(folder, program, form):
+def form_of(folder, program, form, *flags):
     (folder / "program.mlir").write_bytes(program)
-    return tegula("compile", folder / "program.mlir", f"--compile-to={form}").stdout
+    return tegula("compile", folder / "program.mlir", f"--compile-to={form}", *flags).stdout
 
 
 @pytest.mark.parametrize("name", DEPTHWISE)
@@ -179,6 +179,25 @@ def test_depthwise_sums_are_integers(tmp_path, rng, name):
     graph = form_of(tmp_path, export(function, *arguments), "graph")
     assert "arith.muli" in graph
     assert "arith.addf" not in graph
+
+
+@pytest.mark.parametrize("extreme", [None, -128, 127])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_winograd_is_exact_in_16_bits(tmp_path, rng, dtype, extreme):
+    x, w = codes(rng, dtype, 2, 96, 27, 30), codes(rng, "int8", 80, 96, 3, 3)
+    if extreme:
+        x[:, :, :20], w[:40] = np.iinfo(dtype).max, extreme
+
+    def function(x):
+        weights = jnp.asarray(w).astype(np.int32)
+        return jax.lax.conv(x.astype(np.int32) - 3, weights, (1, 1), "SAME")
+
+    module = V2.compile(tmp_path, export(function, x))
+    expected = flatten(function(x))
+    np.testing.assert_array_equal(module.run([x], expected), expected)
+    assert "4x4x96xi16" in form_of(tmp_path, export(function, x), "graph", f"--target={V2}")
+    # The transformed filters would take 3.5 times the room of the bytes.
+    assert module.path.stat().st_size < w.size + 100_000
 
 
 def test_activations_stay_bytes_between_layers(tmp_path, rng):
@@ -199,6 +218,33 @@ def test_activations_stay_bytes_between_layers(tmp_path, rng):
     assert len(kernels) >= 3
     assert not any("48x48x16xf32>," in line.partition("->")[0] for line in kernels)
     assert sum("48xf32" in line or "48x16xf32" in line for line in kernels) <= 2
+
+
+@pytest.mark.parametrize("op", ["dot_general", "convolution"])
+def test_quantized_types_of_stablehlo(tmp_path, rng, op):
+    x, w = codes(rng, "int8", 1, 6, 7, 64), codes(rng, "int8", 1, 1, 64, 40)
+    ones = "1x1x" * (op == "convolution")
+    left = "tensor<1x6x7x64x!quant.uniform<i8:f32, 0.5:-3>>"
+    right = f"tensor<{ones}64x40x!quant.uniform<i8:f32, 0.25>>"
+    result = "tensor<1x6x7x40x!quant.uniform<i8:f32, 256.0:5>>"
+    product = {
+        "dot_general": "%x, %w, contracting_dims = [3] x [0]",
+        "convolution": """(%x, %w) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f],
+            window = {} {batch_group_count = 1 : i64, feature_group_count = 1 : i64}""",
+    }
+    program = f"""func.func @main(%a: tensor<1x6x7x64xf32>) -> tensor<1x6x7x40xf32> {{
+      %x = stablehlo.uniform_quantize %a : (tensor<1x6x7x64xf32>) -> {left}
+      %w = stablehlo.constant() {{value = dense<"0x{w.tobytes().hex()}"> : tensor<{ones}64x40xi8>}}
+        : () -> {right}
+      %y = stablehlo.{op} {product[op]} : ({left}, {right}) -> {result}
+      %r = stablehlo.uniform_dequantize %y : ({result}) -> tensor<1x6x7x40xf32>
+      return %r : tensor<1x6x7x40xf32>
+    }}"""
+    a = np.asarray(real(x, -3, 0.5))
+    expected = np.clip(np.round(a @ (w[0, 0] * np.float32(0.25)) / 256), -133, 122) * 256
+    module = compile_program(tmp_path, program)
+    assert "_dot" in schedules_of(module)
+    assert np.mean(module.run([a], [expected])[0] != expected) < 0.002
 
 
 def test_any_number_of_rows(tmp_path, rng):

@@ -23,6 +23,7 @@ from onnx_harness import (
     save,
     single_node,
 )
+from test_integer_products import schedules_of
 
 FLOAT, INT32, UINT8 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.UINT8
 SCALE, OTHER_SCALE = np.array(0.0317, np.float32), np.array(0.0713, np.float32)
@@ -208,6 +209,25 @@ def test_a_classifier_in_the_operator_format(tmp_path, normal, activations):
     kinds = ["LeakyRelu", "Sigmoid", "Where", "Concat", "AveragePool", "Softmax"]
     assert {"QGemm", *(f"QLinear{kind}" for kind in kinds)} <= operators(model)
     check(tmp_path, model, [x], tolerance=2e-2)
+
+
+@pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_products_are_of_bytes(tmp_path, normal, form, activations):
+    if form == "dynamic":
+        weights = quantization.QuantType[activations]
+        model = quantized_dynamically(tmp_path, classifier(normal), weight_type=weights)
+    else:
+        model = quantized_statically(
+            tmp_path,
+            classifier(normal),
+            normal(16, 4, 8, 8),
+            quant_format=quantization.QuantFormat[form],
+            activation_type=quantization.QuantType[activations],
+        )
+    schedules = schedules_of(compile_model(tmp_path, model))
+    assert schedules.count("_dot") == 3
+    assert "multiply_add" not in schedules
 
 
 def test_a_classifier_after_the_optimizer(tmp_path, normal):

@@ -140,6 +140,7 @@ def test_scales_beat_those_of_the_largest_weight(tmp_path, rng, kind, steps, gro
     assert 0 < error_of(actual, w) < 0.99 * naive
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_rows_keep_their_own_ranges_and_oddities(tmp_path, rng):
     w, x = normal(rng, WIDTH, 64), normal(rng, 16, WIDTH)
     w[:, 5] = 0

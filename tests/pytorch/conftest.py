@@ -1,6 +1,7 @@
 """These tests need PyTorch, so they run in the peers' environment: `make test-pytorch`."""
 
 import gc
+import os
 import subprocess
 import tomllib
 from importlib.metadata import EntryPoint
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def current_commit():

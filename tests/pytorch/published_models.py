@@ -4,6 +4,9 @@ Each is compiled once, unedited and at its default configuration, and called at 
 tensor of the result is compared, caches too, and the largest difference is printed.
 """
 
+import pydoc_data.topics
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -91,6 +94,33 @@ def test_matches_onnx_runtime(capsys):
     calls = [{key: x.numpy() for key, x in text(*sizes).items()} for sizes in SIZES]
     calls = [call | {"token_type_ids": call["input_ids"] % 2} for call in calls]
     report(capsys, name, [largest_difference([compiled(**x)], session.run(None, x)) for x in calls])
+
+
+@pytest.mark.parametrize(("quantize", "least"), [("int8", 0.995), ("int4", 0.9)])
+@pytest.mark.parametrize("route", ["pytorch", "onnx"])
+def test_quantized_embeddings_stay_close(route, quantize, least, capsys):
+    """On the first 200 sentences of 6 words or more in Python's language reference."""
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    prose = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
+    sentences = re.findall(r"(?<=\. )[A-Z][a-z]*(?:,? [A-Za-z]+){5,}\.", prose)
+    sentences = list(dict.fromkeys(sentences))[:200]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    batch = dict(tokenizer(sentences, padding=True, return_tensors="pt"))
+    model = transformers.AutoModel.from_pretrained(name)
+    if route == "onnx":
+        path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        states = tegula.compile(path, quantize=quantize)(**batch)
+    else:
+        states = tegula.compile(model, kwargs=batch, quantize=quantize)(**batch).last_hidden_state
+
+    mask = batch["attention_mask"][..., None]
+    with torch.no_grad():
+        exact = (model(**batch).last_hidden_state * mask).sum(1)
+    cosines = torch.cosine_similarity((torch.as_tensor(states) * mask).sum(1), exact)
+    with capsys.disabled():
+        print(f"\n{route}, {quantize}: cosine {cosines.mean():.4f}, at least {cosines.min():.4f}")
+    assert len(cosines) == 200
+    assert cosines.min() >= least
 
 
 @pytest.mark.parametrize(("example", "word"), [(classify, "uniform"), (translate, "Dach")])

@@ -33,7 +33,7 @@ struct Convolution {
 
   int64_t patchCount() const { return images * patches[0] * patches[1]; }
   /// Whether the method beats direct sums whose instruction takes so many steps of depth.
-  bool isWorthIt(int64_t stepsAtOnce) const;
+  bool isWorthIt(int64_t stepsAtOnce, bool hasNarrowFilters = false) const;
 
   /// The maps of the image and the filters, in terms of `loops` other loops. Each pair has the
   /// index down and the one across.

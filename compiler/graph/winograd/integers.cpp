@@ -4,9 +4,6 @@
 // doubled each way. The transformed pixels and weights then fit in 16 bits, and each output comes
 // out as four times itself. So this is exact, and needs no guard. It takes 16 multiplications
 // for 36.
-//
-// The transformed weights are plain arithmetic on the bytes, so those are what the module stores,
-// and a product transforms each strip as it packs it (weights/encoding.h).
 #include "compiler/graph/generics.h"
 #include "compiler/graph/quantized/factors.h"
 #include "compiler/graph/winograd/transforms.h"
@@ -27,8 +24,7 @@ constexpr std::array<std::array<float, kSide>, kSide> kPatchRows = {
     {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}};
 constexpr std::array<std::array<float, kSide>, kOutputs> kOutputRows = {
     {{1, 1, 1, 0}, {0, 1, -1, -1}}};
-constexpr std::array<std::array<int16_t, kFilter>, kSide> kFilterRows = {
-    {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}}};
+constexpr std::array<double, kSide * kFilter> kFilterRows = {2, 0, 0, 1, 1, 1, 1, -1, 1, 0, 0, 2};
 
 /// In multiply-adds. The constants are estimates, from profiles of ResNet-18.
 bool isWorthIt(const Convolution &convolution) {
@@ -58,41 +54,6 @@ Term widen(formula::Builder &builder, Value number, bool isUnsigned, unsigned bi
   return quantized::widenByte(Term(builder, number), isUnsigned, builder.getIntegerType(bits));
 }
 
-/// [4, 4, input features, output features]
-Value transformFilters(Transformer &transformer, const Convolution &convolution, bool isUnsigned) {
-  ImplicitLocOpBuilder &builder = transformer.builder();
-  SmallVector<Value> inputs;
-  SmallVector<AffineMap> maps;
-  for (int64_t tap = 0; tap < kFilter * kFilter; ++tap) {
-    SmallVector<int16_t> factors;
-    for (int64_t place = 0; place < kSide * kSide; ++place)
-      factors.push_back(static_cast<int16_t>(kFilterRows[place / kSide][tap / kFilter] *
-                                             kFilterRows[place % kSide][tap % kFilter]));
-    auto type = RankedTensorType::get({kSide, kSide}, builder.getI16Type());
-    inputs.append({convolution.contraction.columns.operand->get(),
-                   arith::ConstantOp::create(builder, DenseIntElementsAttr::get(type, factors))});
-    std::array<AffineExpr, 2> position{builder.getAffineConstantExpr(tap / kFilter),
-                                       builder.getAffineConstantExpr(tap % kFilter)};
-    maps.append({convolution.filterMap(4, position, transformer.dim(2), transformer.dim(3)),
-                 transformer.map(4, {transformer.dim(0), transformer.dim(1)})});
-  }
-
-  auto body = [&](ValueRange x) {
-    formula::Builder formulas(builder.getLoc(), builder);
-    auto termOf = [&](int64_t tap) {
-      return widen(formulas, x[2 * tap], isUnsigned, 16) * Term(formulas, x[2 * tap + 1]);
-    };
-    Term sum = termOf(0);
-    for (int64_t tap = 1; tap < kFilter * kFilter; ++tap)
-      sum = sum + termOf(tap);
-    return sum.value();
-  };
-  return makeElementwise(builder,
-                         {kSide, kSide, convolution.inputFeatures, convolution.outputFeatures},
-                         builder.getI16Type(), inputs, maps, body)
-      .getResult(0);
-}
-
 } // namespace
 
 Value rewriteIntegers(linalg::GenericOp generic) {
@@ -109,12 +70,17 @@ Value rewriteIntegers(linalg::GenericOp generic) {
   Transformer transformer(*convolution);
   ImplicitLocOpBuilder &builder = transformer.builder();
   auto rowsOf = [](const auto &matrix) { return llvm::to_vector_of<ArrayRef<float>>(matrix); };
+  auto widening = [&](bool isUnsigned) {
+    return [&builder, isUnsigned](Value byte) {
+      formula::Builder formulas(builder.getLoc(), builder);
+      return widen(formulas, byte, isUnsigned, 16).value();
+    };
+  };
+  Type i16 = builder.getI16Type();
   Value patches =
-      transformer.transformPatches(rowsOf(kPatchRows), builder.getI16Type(), [&](Value pixel) {
-        formula::Builder formulas(builder.getLoc(), builder);
-        return widen(formulas, pixel, *arePixelsUnsigned, 16).value();
-      });
-  Value filters = transformFilters(transformer, *convolution, *areWeightsUnsigned);
+      transformer.transformPatches(rowsOf(kPatchRows), i16, widening(*arePixelsUnsigned));
+  Value filters =
+      transformer.transformNarrowFilters(kFilterRows, i16, widening(*areWeightsUnsigned));
 
   SmallVector<int64_t> shape(tensorType(patches).getShape());
   shape.back() = convolution->outputFeatures;

@@ -91,6 +91,44 @@ Value Transformer::transformPatches(Transform matrix, Type element,
   return patches.getResult(0);
 }
 
+Value Transformer::transformNarrowFilters(ArrayRef<double> matrix, Type element,
+                                          function_ref<Value(Value)> widen) {
+  SmallVector<Value> inputs;
+  SmallVector<AffineMap> maps;
+  for (int64_t tap = 0; tap < kFilter * kFilter; ++tap) {
+    SmallVector<Attribute> factors;
+    for (int64_t place = 0; place < side_ * side_; ++place) {
+      double factor = matrix[place / side_ * kFilter + tap / kFilter] *
+                      matrix[place % side_ * kFilter + tap % kFilter];
+      factors.push_back(element.isInteger()
+                            ? Attribute(builder_.getIntegerAttr(element, std::lround(factor)))
+                            : builder_.getFloatAttr(element, factor));
+    }
+    auto type = RankedTensorType::get({side_, side_}, element);
+    inputs.append({convolution_.contraction.columns.operand->get(),
+                   arith::ConstantOp::create(builder_, DenseElementsAttr::get(type, factors))});
+    std::array<AffineExpr, 2> position{builder_.getAffineConstantExpr(tap / kFilter),
+                                       builder_.getAffineConstantExpr(tap % kFilter)};
+    maps.append({convolution_.filterMap(4, position, dim(2), dim(3)), map(4, {dim(0), dim(1)})});
+  }
+
+  auto body = [&](ValueRange x) {
+    formula::Builder formulas(builder_.getLoc(), builder_);
+    auto termOf = [&](int64_t tap) {
+      formula::Term weight(formulas, widen(x[2 * tap]));
+      return weight * weight.with(x[2 * tap + 1]);
+    };
+    formula::Term sum = termOf(0);
+    for (int64_t tap = 1; tap < kFilter * kFilter; ++tap)
+      sum = sum + termOf(tap);
+    return sum.value();
+  };
+  return makeElementwise(builder_,
+                         {side_, side_, convolution_.inputFeatures, convolution_.outputFeatures},
+                         element, inputs, maps, body)
+      .getResult(0);
+}
+
 SmallVector<AffineMap> Transformer::productMaps() {
   return {map(7, {dim(0), dim(1), dim(2), dim(3), dim(4), dim(6)}),
           map(7, {dim(3), dim(4), dim(6), dim(5)})};

@@ -22,7 +22,14 @@ public:
   mlir::Value transformPatches(Transform matrix, mlir::Type element,
                                llvm::function_ref<mlir::Value(mlir::Value)> widen);
 
-  /// The maps of a product of those and filters of [side, side, input features, output features].
+  /// [side, side, input features, output features], of what `widen` makes of the weights. `matrix`
+  /// has a row of three for each place along a side. The result is plain arithmetic on the weights,
+  /// so the module stores those, and a product transforms each strip as it packs it
+  /// (weights/dequantization.h).
+  mlir::Value transformNarrowFilters(llvm::ArrayRef<double> matrix, mlir::Type element,
+                                     llvm::function_ref<mlir::Value(mlir::Value)> widen);
+
+  /// The maps of a product of such patches and filters.
   llvm::SmallVector<mlir::AffineMap> productMaps();
 
   /// Makes the convolution's result of the `products`. `finish` gets each output and the elements

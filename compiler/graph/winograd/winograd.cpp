@@ -17,6 +17,7 @@
 #include "compiler/graph/winograd/fallback.h"
 #include "compiler/graph/winograd/transforms.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/weights/dequantization.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
@@ -73,14 +74,17 @@ Value transformFilters(Transformer &transformer, const Convolution &convolution)
       .getResult(0);
 }
 
-Value rewrite(const Convolution &convolution) {
+Value rewrite(const Convolution &convolution, bool hasNarrowFilters) {
   Transformer transformer(convolution);
   ImplicitLocOpBuilder &builder = transformer.builder();
   Type f32 = builder.getF32Type();
   Fallback fallback = makeFallback(builder, convolution);
+  auto asItIs = [](Value element) { return element; };
   Value patches = transformer.transformPatches(llvm::to_vector_of<ArrayRef<float>>(kPatchTransform),
-                                               f32, [](Value pixel) { return pixel; });
-  Value filters = transformFilters(transformer, convolution);
+                                               f32, asItIs);
+  Value filters = hasNarrowFilters
+                      ? transformer.transformNarrowFilters(kFilterTransform, f32, asItIs)
+                      : transformFilters(transformer, convolution);
 
   SmallVector<int64_t> shape(tensorType(patches).getShape());
   shape.back() = convolution.outputFeatures;
@@ -106,14 +110,18 @@ Value rewrite(const Convolution &convolution) {
 }
 
 /// Factors of 16 bits are widened for it, where that beats their own instruction.
-Value rewriteFloats(linalg::GenericOp generic, int64_t stepsAtOnce) {
+Value rewriteFloats(linalg::GenericOp generic, int64_t stepsAtOnce, bool savesMemory) {
   auto isFloat = [](Type type) {
     Type element = getElementTypeOrSelf(type);
     return element.isF32() || element.isF16() || element.isBF16();
   };
   std::optional<Convolution> convolution = matchConvolution(generic);
   if (!convolution || !quantized::factorsOf(generic) ||
-      !llvm::all_of(generic->getOperandTypes(), isFloat) || !convolution->isWorthIt(stepsAtOnce))
+      !llvm::all_of(generic->getOperandTypes(), isFloat))
+    return nullptr;
+  bool hasNarrowFilters =
+      storedBitsOf(convolution->contraction.columns.operand->get()) < (savesMemory ? 32 : 16);
+  if (!convolution->isWorthIt(stepsAtOnce, hasNarrowFilters))
     return nullptr;
 
   quantized::Builder builder(generic.getLoc(), OpBuilder(generic));
@@ -126,12 +134,12 @@ Value rewriteFloats(linalg::GenericOp generic, int64_t stepsAtOnce) {
     if (getElementTypeOrSelf(operand->get()) != f32)
       quantized::replaceFactor(*operand,
                                quantized::changeBeforePadding(builder, operand->get(), widen));
-  return rewrite(*matchConvolution(generic));
+  return rewrite(*matchConvolution(generic), hasNarrowFilters);
 }
 
 } // namespace
 
-LogicalResult useWinograd(ModuleOp module, const Machine &machine) {
+LogicalResult useWinograd(ModuleOp module, const Machine &machine, bool savesMemory) {
   llvm::DenseSet<Value> constants = findConstantTensors(module);
   module.walk([&](linalg::GenericOp generic) {
     std::optional<Contraction> contraction = matchContraction(generic);
@@ -139,7 +147,7 @@ LogicalResult useWinograd(ModuleOp module, const Machine &machine) {
         constants.contains(generic.getResult(0)))
       return;
     int64_t steps = stepsAtOnce(generic, *contraction, machine);
-    Value result = rewriteFloats(generic, steps);
+    Value result = rewriteFloats(generic, steps, savesMemory);
     if (!result && steps == 2)
       result = rewriteIntegers(generic);
     if (!result)
