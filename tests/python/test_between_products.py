@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from harness import compile_program, export, flatten, tegula
-from machines import ARM, HOST, V2, VMVX, Machine
+from machines import ARM, GPUS, HOST, V2, VMVX, Machine
 from test_integer_products import codes, form_of, quantized, real, schedules_of, together
 
 V3 = Machine("x86-64-v3")
-MACHINES = [HOST, V2, V3, ARM, VMVX]
+MACHINES = [HOST, V2, V3, ARM, VMVX, *GPUS]
 
 
 def quantize(x, scale, zero, dtype):

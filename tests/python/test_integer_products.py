@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import assert_matches, compile_program, export, flatten, tegula
-from machines import ARM, ARM_DOTPROD, ARM_LATEST, HOST, V2, VMVX
+from machines import ARM, ARM_DOTPROD, ARM_LATEST, GPUS, HOST, V2, VMVX
 
 VNNI = "x86-64-v4+avx512vnni"
 
@@ -145,7 +145,7 @@ def together(rng, cases):
     return program, [arguments for _, arguments in made]
 
 
-@pytest.mark.parametrize("machine", [HOST, V2, ARM, ARM_DOTPROD, ARM_LATEST, VMVX], ids=str)
+@pytest.mark.parametrize("machine", [HOST, V2, ARM, ARM_DOTPROD, ARM_LATEST, VMVX, *GPUS], ids=str)
 def test_results(tmp_path, rng, machine):
     program, arguments = together(rng, (PRODUCTS | DEPTHWISE).values())
     expected = flatten(program(arguments))

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from harness import compile_program, export, flatten, input_flag, tegula
-from machines import ARM_LATEST, HOST, V2, VMVX
+from machines import ARM_LATEST, GPUS, HOST, V2, VMVX
 from test_integer_products import VNNI, schedules_of
 
 BF16 = "x86-64-v4+avx512bf16"
@@ -63,7 +63,7 @@ def run(folder, function, x, *flags, machine=HOST):
     return module, module.run([x], expected)[0], expected[0]
 
 
-@pytest.mark.parametrize("machine", [HOST, V2, ARM_LATEST, VMVX], ids=str)
+@pytest.mark.parametrize("machine", [HOST, V2, ARM_LATEST, VMVX, *GPUS], ids=str)
 @pytest.mark.parametrize("make", [perceptron, convolutions, attention])
 @pytest.mark.parametrize(
     ("flag", "bound"), [("--quantize=int8", 0.03), ("--quantize=int4", 0.2), ("--allow-bf16", 0.01)]

@@ -52,7 +52,7 @@ bool emitWindowMap(Emitter &emitter, const Placement &placement) {
 
   VectorBuilder &builder = emitter.builder();
   int64_t pixels = schedule->pixels;
-  auto doPixels = [&](Position first, int64_t count) {
+  auto doPixels = [&](const Position &first, int64_t count) {
     SmallVector<Position> positions(count, first);
     for (auto [pixel, position] : llvm::enumerate(positions))
       position[*along] = position[*along] + static_cast<int64_t>(pixel);
