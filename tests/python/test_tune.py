@@ -20,6 +20,7 @@ def model(tmp_path, rng):
 
 
 def compile_to(path, model, *flags, exit_code=0):
+    flags = ["--target=x86-64-v2", *flags]  # Its schedules are the same on any machine.
     return tegula("compile", model[0], "-o", path, *flags, exit_code=exit_code).stderr
 
 
