@@ -98,7 +98,8 @@ def test_matches_onnx_runtime(capsys):
 
 @pytest.mark.parametrize(("quantize", "least"), [("int8", 0.995), ("int4", 0.9)])
 @pytest.mark.parametrize("route", ["pytorch", "onnx"])
-def test_quantized_embeddings_stay_close(route, quantize, least, capsys):
+@pytest.mark.parametrize("target", ["host", "x86-64-v3"])
+def test_quantized_embeddings_stay_close(target, route, quantize, least, capsys):
     """On the first 200 sentences of 6 words or more in Python's language reference."""
     name = "sentence-transformers/all-MiniLM-L6-v2"
     prose = " ".join(" ".join(pydoc_data.topics.topics.values()).split())
@@ -109,16 +110,17 @@ def test_quantized_embeddings_stay_close(route, quantize, least, capsys):
     model = transformers.AutoModel.from_pretrained(name)
     if route == "onnx":
         path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-        states = tegula.compile(path, quantize=quantize)(**batch)
+        states = tegula.compile(path, quantize=quantize, target=target)(**batch)
     else:
-        states = tegula.compile(model, kwargs=batch, quantize=quantize)(**batch).last_hidden_state
+        compiled = tegula.compile(model, kwargs=batch, quantize=quantize, target=target)
+        states = compiled(**batch).last_hidden_state
 
     mask = batch["attention_mask"][..., None]
     with torch.no_grad():
         exact = (model(**batch).last_hidden_state * mask).sum(1)
     cosines = torch.cosine_similarity((torch.as_tensor(states) * mask).sum(1), exact)
     with capsys.disabled():
-        print(f"\n{route}, {quantize}: cosine {cosines.mean():.4f}, at least {cosines.min():.4f}")
+        print(f"\n{target}, {route}, {quantize}: {cosines.mean():.4f}, least {cosines.min():.4f}")
     assert len(cosines) == 200
     assert cosines.min() >= least
 
