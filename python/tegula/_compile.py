@@ -59,7 +59,7 @@ def compile(
         "parameters": parameters,
         "external_parameters": external_parameters,
     }
-    programs = export_all(_calls_of(model, args, kwargs or {}), dynamic, max_input_shape)
+    programs = export_all(_calls_of(model, args, kwargs or {}), dynamic, max_input_shape, donate)
     return run(Job(programs, options | flags), placement)
 
 
@@ -98,7 +98,10 @@ def _calls_of(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dic
 
 
 def export_all(
-    calls: Mapping[str | None, Call], dynamic: Dynamic | None, max_input_shape: Shapes | None
+    calls: Mapping[str | None, Call],
+    dynamic: Dynamic | None,
+    max_input_shape: Shapes | None,
+    donate: Argument | Sequence[Argument] = (),
 ) -> dict[str | None, Program]:
     dynamic = dynamic or {}
     for argument, names in dynamic.items():
@@ -115,6 +118,7 @@ def export_all(
     for number, (name, (model, args, kwargs)) in enumerate(calls.items()):
         prefix = f"weights{number}"
         example = Example(args, kwargs, dynamic, max_input_shape or {}, prefix, used, held)
+        example.donated = [donate] if isinstance(donate, int | str) else donate or ()
         programs[name] = _export(model, example)
     if unused := [argument for argument in dynamic if argument not in used]:
         raise InputError(f"dynamic: no example has an argument {unused[0]!r} that holds an array")

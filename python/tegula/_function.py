@@ -62,7 +62,8 @@ class Function(_native.Function):
         self.name, arguments, results = module.signature(number)
         interface = interface or _flat_interface(arguments, results)
         argument_leaves = _remaining_arguments(interface, [name for name, _, _ in arguments])
-        result_leaves = {leaf.index: leaf for leaf in arrays_in(interface.result)}
+        written = list(interface.written.values())
+        result_leaves = {leaf.index: leaf for leaf in (*written, *arrays_in(interface.result))}
         if len(argument_leaves) != len(arguments) or set(result_leaves) != set(range(len(results))):
             raise InputError(f"function {self.name}: its metadata does not fit its signature")
 
@@ -80,11 +81,22 @@ class Function(_native.Function):
                     _native.Parameter(each.name, node, each.is_positional, is_required)
                 )
         result = _node_of(interface.result, "out", {index: index for index in range(len(results))})
+        if written:
+            result = _followed_by(result, written)
         super().__init__(session, number, parameters, result, interface.draw_seed)
 
     def __repr__(self) -> str:
         arguments, results = (", ".join(map(str, each)) for each in (self.arguments, self.results))
         return f"{self.name}({arguments}) -> ({results})"
+
+
+def _followed_by(result: _native.Node, others: Sequence[Array]) -> _native.Node:
+    """A tuple of the result and those arrays. `out=` still has the structure of the result."""
+    arrays = [_native.Node(_native.Kind.ARRAY, each.index or 0, each.name) for each in others]
+    absent = [None] * len(arrays)
+    return _native.Node(
+        _native.Kind.OTHER, children=[result, *arrays], split=lambda out: (out, *absent), join=tuple
+    )
 
 
 def _flat_interface(arguments: _Described, results: _Described) -> Interface:

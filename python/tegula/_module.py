@@ -19,6 +19,7 @@ from tegula._commands import run_command
 from tegula._device import DeviceArray
 from tegula._errors import Error, InputError, ResourceError
 from tegula._function import Function
+from tegula._writes import WritingFunction
 
 StrPath = str | os.PathLike[str]
 
@@ -104,7 +105,11 @@ class Module:
             for number in range(file.loaded.function_count()):
                 name = file.loaded.signature(number)[0]
                 interface = file.interfaces.get(name)
-                self._functions[name] = Function(file.loaded, session, number, interface)
+                self._functions[name] = (
+                    WritingFunction(file.loaded, session, number, interface)
+                    if interface and interface.written
+                    else Function(file.loaded, session, number, interface)
+                )
 
         only = list(self._functions.values()) if len(self._functions) == 1 else [None]
         self._default = self._functions.get("main", only[0])

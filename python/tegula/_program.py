@@ -46,6 +46,8 @@ class Example:
     used: set[Argument] = field(default_factory=set)
     # The tensors that the module's earlier functions hold, and whether each is written to.
     held: dict[Hashable, bool] = field(default_factory=dict)
+    # The arguments that the model may write to.
+    donated: Sequence[Argument] = ()
 
     def positional_names(self, function: Callable[..., Any]) -> list[str]:
         """A name for each of `args`, such as "ids", or "args[1]" for one of `*args`."""

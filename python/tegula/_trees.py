@@ -84,6 +84,8 @@ class Interface:
     result: Tree
     # In the process that traced the model: a seed for each call, from its framework's generator.
     draw_seed: Callable[[], int] | None = None
+    # By the index of each argument that the model writes to: the result that has its new value.
+    written: Mapping[int, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -220,6 +222,7 @@ def encode(interfaces: Mapping[str, Interface]) -> bytes:
                 for each in interface.parameters
             ],
             "result": _encode_tree(interface.result),
+            "written": [[index, _encode_tree(leaf)] for index, leaf in interface.written.items()],
         }
         for name, interface in interfaces.items()
     }
@@ -243,7 +246,8 @@ def _decode_interface(saved: Any) -> Interface:
         Parameter(each["name"], _decode_tree(each), each["positional"])
         for each in saved["parameters"]
     ]
-    return Interface(parameters, _decode_tree(saved["result"]))
+    written = {index: _decode_array(leaf) for index, leaf in saved.get("written", ())}
+    return Interface(parameters, _decode_tree(saved["result"]), written=written)
 
 
 def _encode_tree(tree: Tree) -> Any:
@@ -262,9 +266,13 @@ def _encode_tree(tree: Tree) -> Any:
     }
 
 
+def _decode_array(saved: Any) -> Array:
+    return Array(saved["index"], saved["path"], dict(saved["dimensions"]))
+
+
 def _decode_tree(saved: Any) -> Tree:
     if saved["kind"] == "array":
-        return Array(saved["index"], saved["path"], dict(saved["dimensions"]))
+        return _decode_array(saved)
     if saved["kind"] == "constant":
         return Constant(_decode_value(saved["value"]))
     children = [_decode_tree(child) for child in saved["children"]]

@@ -2,6 +2,7 @@
 
 calls, tracing  a module and an example call, through torch.export, to an ExportedProgram
                 (corrected by slices, fidelity and view_writes; checked by attributes and layouts)
+caches          transformers' caches are traced without their branches
 subclasses      weights that wrap others, as torchao's do, are traced as their parts
 quantized/      quantized tensors and modules are traced as arithmetic on plain tensors
 decompositions  PyTorch removes mutation, and rewrites the ops that have no rule, with corrections

@@ -1,7 +1,7 @@
 """Puts a model's paths together in one function, which chooses among them by its sizes."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from tegula._errors import InputError
-from tegula._program import Example, Program
+from tegula._program import Example, Program, selects
 from tegula._torch import trees
 from tegula._torch.builder import Tensor, TensorType
 from tegula._torch.cases import Case, Refusal
@@ -22,7 +22,7 @@ from tegula._torch.questions import Name, size_named
 from tegula._torch.rules.table import shape_of
 from tegula._torch.sizes import scalar_type
 from tegula._torch.translation import Translation
-from tegula._trees import Array, Constant, Interface, Parameter, Tree, arrays_of
+from tegula._trees import Array, Constant, Interface, Parameter, Tree, arrays_in, arrays_of
 
 _HELD = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
 
@@ -93,15 +93,65 @@ def _places_of_arrays(path: Path) -> list[int]:
     return [place for place, leaf in enumerate(path.leaves) if isinstance(leaf, Node)]
 
 
-def _common_shapes(conditions: Mapping[Path, Any], places: Sequence[int]) -> list[list[Any]]:
-    """The shape of each of some results. A size that the paths disagree on is a new symbol."""
-    main, *others = conditions
-    shapes = [main.shape_of(main.leaves[place]) for place in places]
+def _buffer_updates(path: Path) -> dict[str, Node]:
+    arguments = {node.name for node in path.arguments}
+    return {target: node for target, node in path.updates.items() if target not in arguments}
+
+
+def _final_values(path: Path) -> list[Node]:
+    """What each argument holds after a call."""
+    updates = path.updates
+    return [updates.get(node.name, node) for node in path.arguments]
+
+
+def _written_arguments(paths: Collection[Path]) -> list[int]:
+    pairs = (zip(path.arguments, _final_values(path), strict=True) for path in paths)
+    return sorted({at for each in pairs for at, (old, new) in enumerate(each) if new is not old})
+
+
+def _require_donated(
+    written: Collection[int], parameters: Sequence[Parameter], example: Example
+) -> None:
+    for number, parameter in enumerate(parameters):
+        position = number if parameter.is_positional else None
+        for array in arrays_in(parameter.tree):
+            is_donated = any(selects(each, position, array.name) for each in example.donated)
+            if array.index in written and not is_donated:
+                raise InputError(
+                    f"the model writes to its argument {array.name}, which is not donated. Give "
+                    f"donate={parameter.name!r}, or let it write to a clone"
+                )
+
+
+def _results(paths: Collection[Path]) -> tuple[dict[Path, list[Any]], dict[int, int]]:
+    """Those of each path, and which is the new value of each argument that is written to.
+
+    Such a value follows the model's own results, unless it is one of them on every path.
+    """
+    places = _places_of_arrays(next(iter(paths)))
+    leaves = [path.leaves for path in paths]
+    finals = [_final_values(path) for path in paths]
+    rows = [tuple(each[place] for each in leaves) for place in places]
+    written: dict[int, int] = {}
+    for argument in _written_arguments(paths):
+        row = tuple(values[argument] for values in finals)
+        # Two arguments may end up with one value, but each needs a result of its own.
+        free = (at for at, each in enumerate(rows) if each == row and at not in written.values())
+        written[argument] = next(free, len(rows))
+        if written[argument] == len(rows):
+            rows.append(row)
+    return {path: [row[at] for row in rows] for at, path in enumerate(paths)}, written
+
+
+def _common_shapes(results: Mapping[Path, Sequence[Any]]) -> list[list[Any]]:
+    """The shape of each result. A size that the paths disagree on is a new symbol."""
+    main, *others = results
+    shapes = list(map(main.shape_of, results[main]))
     for path in others:
-        leaves, equalities = path.leaves, [e for e in path.conditions if isinstance(e, sympy.Eq)]
+        equalities = [each for each in path.conditions if isinstance(each, sympy.Eq)]
         fixed = {each.lhs: each.rhs for each in equalities if isinstance(each.lhs, Name)}
-        for shape, place in zip(shapes, places, strict=True):
-            for axis, size in enumerate(path.shape_of(leaves[place])):
+        for shape, result in zip(shapes, results[path], strict=True):
+            for axis, size in enumerate(path.shape_of(result)):
                 is_named = all(isinstance(each, Name) for each in shape[axis].free_symbols)
                 if not is_named or shape[axis].xreplace(fixed) != size:
                     shape[axis] = sympy.Dummy(integer=True, nonnegative=True)
@@ -113,7 +163,7 @@ class _Assembler:
         self.function, self._example = Function(), example
         self._builder, self._main = self.function.builder, next(iter(conditions))
         self._earlier = dict(example.held)
-        self._written = {_name_of(target, path) for path in conditions for target in path.updates}
+        self._written = {_name_of(x, path) for path in conditions for x in _buffer_updates(path)}
         self._declare_arguments()
         self._translations = {path: self._translation_of(path) for path in conditions}
 
@@ -133,16 +183,10 @@ class _Assembler:
 
     def _translation_of(self, path: Path) -> Translation:
         translation = Translation(path.module, path.root, self.function)
-        needed, updates = needed_nodes(path.module, results_of(path.module)), path.updates
+        needed, updates = needed_nodes(path.module, results_of(path.module)), _buffer_updates(path)
         held = path.program.state_dict | path.program.constants
         specs = path.program.graph_signature.input_specs
         for spec, node in zip(specs, placeholders_of(path.module), strict=True):
-            if node in path.arguments and node.name in updates:
-                raise InputError(
-                    f"the model writes to its argument {path.arguments[node].name}, and a compiled "
-                    "call does not. Let it write to a clone, and return that if need be, or use a "
-                    "buffer"
-                )
             if node in path.arguments:
                 translation.add_argument(node, path.arguments[node].name)
             elif spec.kind not in _HELD:
@@ -165,14 +209,13 @@ class _Assembler:
             return self.function.variable(name, data)
         return self.function.weight(f"{self._example.weight_prefix}.{name}", data)
 
-    def run(self, path: Path, places: Sequence[int]) -> list[Tensor]:
-        """Some leaves of the result, and then the new value of all state."""
-        updates = {_name_of(target, path): node for target, node in path.updates.items()}
-        leaves, ranges = path.leaves, path.program.range_constraints
-        wanted = [*(leaves[place] for place in places), *updates.values()]
-        values = self._translations[path].run(wanted, ranges, path.guards)
-        state = self.function.state | dict(zip(updates, values[len(places) :], strict=True))
-        return [*values[: len(places)], *state.values()]
+    def run(self, path: Path, results: Sequence[Any]) -> list[Tensor]:
+        """Some nodes or numbers, and then the new value of all state."""
+        updates = {_name_of(target, path): node for target, node in _buffer_updates(path).items()}
+        ranges = path.program.range_constraints
+        values = self._translations[path].run([*results, *updates.values()], ranges, path.guards)
+        state = self.function.state | dict(zip(updates, values[len(results) :], strict=True))
+        return [*values[: len(results)], *state.values()]
 
     def choose(
         self,
@@ -219,27 +262,31 @@ def assemble(
     # A path for small sizes that cannot be compiled costs only its own calls.
     for path in list(conditions)[1:]:
         try:
-            _Assembler({path: sympy.true}, Example()).run(path, _places_of_arrays(path))
+            _Assembler({path: sympy.true}, Example()).run(path, _results([path])[0][path])
         except InputError as error:
             condition = conditions.pop(path)
             checks.append((~condition, f"where {condition}, {_in_brief(error)}"))
 
+    results, written = _results(conditions)
+    _require_donated(written, parameters, example)
     main, assembler = next(iter(conditions)), _Assembler(conditions, example)
     function = assembler.function
     for condition, message in (*required, *checks):
         function.builder.require(condition, message)
 
-    leaves = main.leaves
-    places = _places_of_arrays(main)
-    shapes = _common_shapes(conditions, places)
-    types = [(shape, _kind_of(leaves[at])[1]) for shape, at in zip(shapes, places, strict=True)]
+    shapes = _common_shapes(results)
+    types = [(shape, _kind_of(x)[1]) for shape, x in zip(shapes, results[main], strict=True)]
     types += [(list(tensor.shape), tensor.dtype) for tensor in function.state.values()]
-    branches = [(c, functools.partial(assembler.run, p, places)) for p, c in conditions.items()]
+    branches = [(c, functools.partial(assembler.run, p, results[p])) for p, c in conditions.items()]
     values = assembler.choose(branches, types)
 
-    updates = dict(zip(function.state, values[len(places) :], strict=True))
-    text = function.text(values[: len(places)], updates)
-    arrays = arrays_of(parameters)
+    arrays, new_values = arrays_of(parameters), {}
+    for argument, index in written.items():
+        function.donate(arrays[argument].name, index)
+        new_values[argument] = Array(index, arrays[argument].name, arrays[argument].dimensions)
+
+    updates = dict(zip(function.state, values[len(shapes) :], strict=True))
+    text = function.text(values[: len(shapes)], updates)
     names = {size_named(name) for array in arrays for name in array.dimensions.values()}
     result = _with_dimensions(main.result, shapes, names)
-    return Program(text, Interface(parameters, result), function.weights)
+    return Program(text, Interface(parameters, result, written=new_values), function.weights)

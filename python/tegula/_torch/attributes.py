@@ -5,7 +5,9 @@ a table or to keep a result for a look, and that is no harm. So a model that cha
 twice, and must compute the same expression of its arguments both times.
 """
 
+import contextlib
 import itertools
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -90,6 +92,33 @@ class Snapshot:
             elif id(holder) in changed and isinstance(holder, dict):
                 holder.clear()
                 holder.update(old)
+
+
+class BufferAliases:
+    """The plain attributes that are buffers too, as a `StaticCache`'s are in transformers' export
+    helpers. PyTorch gives stand-ins only to the buffers, and cannot trace a write to the others."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module = module
+        names = {id(buffer): name for name, buffer in module.named_buffers()}
+        self._aliases = [
+            (holder, key, names[id(value)])
+            for _, holder in _holders(module)
+            for key, value in _items(holder).items()
+            if id(value) in names
+        ]
+
+    @contextlib.contextmanager
+    def redirected(self) -> Iterator[None]:
+        """To the stand-ins that the module has now."""
+        earlier = [(holder, key, holder[key]) for holder, key, _ in self._aliases]
+        try:
+            for holder, key, name in self._aliases:
+                holder[key] = operator.attrgetter(name)(self._module)
+            yield
+        finally:
+            for holder, key, value in earlier:
+                holder[key] = value
 
 
 def _watched(number: Any, on_use: Callable[[], None]) -> Any:

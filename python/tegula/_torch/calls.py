@@ -9,7 +9,7 @@ import torch
 
 from tegula._errors import InputError
 from tegula._program import Dimension, Example
-from tegula._torch import trees
+from tegula._torch import caches, trees
 from tegula._torch.questions import Name, Sizes, size_named
 from tegula._trees import Array, Constant, Parameter, Tree
 
@@ -88,7 +88,9 @@ class Call:
                 return Array(len(results) - 1)
             return Constant(leaf)
 
-        result = trees.with_leaves(trees.outline(module(*args, **kwargs)), "out", describe)
+        with caches.traceable([each.tree for each in self.parameters]):
+            returned = module(*args, **kwargs)
+        result = trees.with_leaves(trees.outline(returned), "out", describe)
         for name, value in values.items():
             if not _arrays_in(value) <= before[name] | set(map(id, results)):
                 raise InputError(
@@ -108,6 +110,9 @@ def call_of(module: torch.nn.Module, example: Example) -> Call:
 
     def parameter(name: str, value: Any, position: int | None) -> Parameter:
         def describe(leaf: Any, path: str) -> Tree:
+            if isinstance(leaf, caches.Count):
+                arguments.append(Argument(path, torch.tensor(int(leaf)), {}))
+                return Array(len(arguments) - 1, path)
             if not trees.is_array(leaf):
                 return Constant(leaf)
             tensor = as_tensor(np.array(leaf) if isinstance(leaf, np.ndarray) else leaf)
@@ -116,7 +121,7 @@ def call_of(module: torch.nn.Module, example: Example) -> Call:
             names = {axis: dimension.name for axis, dimension in dimensions.items()}
             return Array(len(arguments) - 1, path, names)
 
-        tree = trees.with_leaves(trees.outline(value), name, describe)
+        tree = trees.with_leaves(caches.with_counts(trees.outline(value)), name, describe)
         return Parameter(name, tree, position is not None)
 
     positional = zip(example.positional_names(module.forward), example.args, strict=True)

@@ -1,5 +1,6 @@
 """From an ExportedProgram of the user's to a `Program`."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.export.graph_signature import ConstantArgument
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from tegula._program import Dimension, Example, Program
@@ -15,7 +16,8 @@ from tegula._torch import guards, layouts, trees
 from tegula._torch.assembly import assemble
 from tegula._torch.calls import Argument, Call
 from tegula._torch.cases import TYPICAL_SIZE, Case, Explorer
-from tegula._torch.graph import traced
+from tegula._torch.function import identity_of
+from tegula._torch.graph import placeholders_of, traced
 from tegula._torch.paths import Path, arguments_of, is_callers
 from tegula._torch.rules.table import shape_of
 from tegula._torch.sizes import simplest
@@ -116,7 +118,53 @@ def _path_of(program: Any, parameters: Sequence[Parameter], result: Tree) -> Pat
     return path
 
 
+def _without_aliases(program: Any) -> Any:
+    """A program that reaches each buffer by one name. PyTorch cannot remove writes through two.
+
+    A buffer may also be a plain attribute, as the tensors of a `StaticCache` are in transformers'
+    export helpers. The other names are left with tensors of their own, which nothing uses.
+    """
+    held = program.state_dict | program.constants
+    specs = program.graph_signature.input_specs
+    tensors = {
+        place: identity_of(data)
+        for place, spec in enumerate(specs)
+        if spec.kind in (InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+        and type(data := held[spec.target]) is torch.Tensor
+        and data.layout == torch.strided
+        and data.numel()
+    }
+    buffers = {
+        key: place for place, key in tensors.items() if specs[place].kind == InputKind.BUFFER
+    }
+    aliases = {
+        place: buffers[key] for place, key in tensors.items() if buffers.get(key, place) != place
+    }
+    if not aliases or not any(map(_is_write, program.graph.nodes)):
+        return program
+
+    graph = copy.deepcopy(program.graph)
+    module = torch.fx.GraphModule(program.graph_module, graph)
+    module.meta = program.graph_module.meta
+    nodes, state, constants = (
+        placeholders_of(module),
+        dict(program.state_dict),
+        dict(program.constants),
+    )
+    for alias, buffer in aliases.items():
+        nodes[alias].replace_all_uses_with(nodes[buffer])
+        name = specs[alias].target
+        (state if name in state else constants)[name] = torch.empty_like(held[name])
+    module.recompile()
+    return program._update(module, program.graph_signature, state_dict=state, constants=constants)
+
+
+def _is_write(node: torch.fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
 def translate(program: Any, example: Example) -> Program:
+    program = _without_aliases(program)
     interface = _interface_of(program)
     call = _call_of(program, interface.parameters)
     sizes = [size.node.expr for size in _symbolic_sizes(program)]

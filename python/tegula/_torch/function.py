@@ -33,6 +33,7 @@ class Function:
         self.weights: dict[str, NDArray[Any]] = {}
         self.state: dict[str, Tensor] = {}  # As it is when a call starts.
         self._arguments: dict[str, Tensor] = {}
+        self._attributes: dict[str, str] = {}  # Of arguments.
         self._held: dict[Hashable, Tensor] = {}
         self._globals: list[str] = []
 
@@ -71,6 +72,10 @@ class Function:
             self.state[name] = self.builder.op("ml_program.global_load", [], result, **attributes)
         return self.state[name]
 
+    def donate(self, name: str, result: int) -> None:
+        """Says which result is to have an argument's memory."""
+        self._attributes[name] = f" {{tf.aliasing_output = {result} : i32}}"
+
     def text(self, results: Sequence[Tensor], updates: Mapping[str, Tensor]) -> str:
         """The whole module. `updates` are the new values of the state."""
         builder = self.builder
@@ -79,7 +84,10 @@ class Function:
             builder.ops("ml_program.global_store", [value], [], is_pure=True, **symbol)
         builder.ops("func.return", results, [])
 
-        arguments = (f"{x.name}: {x.type} loc({quoted(n)})" for n, x in self._arguments.items())
+        arguments = (
+            f"{x.name}: {x.type}{self._attributes.get(name, '')} loc({quoted(name)})"
+            for name, x in self._arguments.items()
+        )
         types = ", ".join(value.type for value in results)
         header = f"func.func @main({', '.join(arguments)}) -> ({types}) {{"
         return "\n".join([*self._globals, *builder.functions, header, *builder.lines, "}\n"])

@@ -177,6 +177,7 @@ class Tracer:
         self.keeps_layouts = False  # Whether the stand-ins have the example's strides.
         self.has_read_strides = False  # Whether the model has.
         self._is_free_of_memory = False
+        self._aliases = attributes.BufferAliases(module)
 
     def trace(self, request: Request, questions: Questions) -> tuple[Any, Tree]:
         """An ExportedProgram of the call's arrays, in order, and the structure of its result."""
@@ -221,6 +222,7 @@ class Tracer:
             options = {"assume_static_by_default": True} if request.fixed else {}
             with (
                 subclasses.rebuilt(self._wrappers),
+                self._aliases.redirected(),
                 KeepRecurrentLayers(),
                 QuantizedAsCodes() as quantized,
                 torch._dynamo.config.patch(options),
