@@ -7,7 +7,7 @@ FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
 .PHONY: test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
-.PHONY: test-pytorch check-models check-onnx check-same bench-published
+.PHONY: test-pytorch check-models check-onnx check-same bench-published bench-language
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -80,6 +80,9 @@ bench: all build/peers/installed
 
 bench-published: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.published $(BENCH_FLAGS)
+
+bench-language: all build/peers/installed
+	$(PEERS_PYTHON) -m benchmarks.language $(BENCH_FLAGS)
 
 check-gpu-models: all .venv/installed
 	PYTHONPATH=.:tests/python $(PYTHON) tests/python/gpu_models.py

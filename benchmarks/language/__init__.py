@@ -1,0 +1,1 @@
+"""Language models from GGUF files, in Tegula and in llama.cpp."""
