@@ -11,7 +11,7 @@ import os
 import platform
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from tegula import _compile
 from tegula._commands import BIN
 from tegula._errors import InputError
 from tegula._job import Job
-from tegula._module import Module, Placement
+from tegula._module import Module, ModuleFile, Placement
 from tegula._program import Program
 
 # Beyond this, the entries that were used longest ago are deleted.
@@ -47,10 +47,16 @@ def _machine() -> list[str]:
     return facts
 
 
-def _key_of(job: Job) -> str:
+def start_key(facts: Any) -> "hashlib._Hash":
+    """A hash of the `repr` of some facts, and of the compiler and the machine."""
     compiler = (BIN / "tegula-compile").stat()
-    facts = (compiler.st_size, compiler.st_mtime_ns, _machine(), job.tokens(Path()))
-    key = hashlib.sha256(repr(facts).encode())
+    return hashlib.sha256(
+        repr((compiler.st_size, compiler.st_mtime_ns, _machine(), facts)).encode()
+    )
+
+
+def _key_of(job: Job) -> str:
+    key = start_key(job.tokens(Path()))
     for name, pieces in job.files():
         content = hashlib.sha256()
         for piece in pieces:
@@ -87,24 +93,38 @@ def compile_cached(
     if isinstance(program.model, Path) or options.get("parameters") or options.get("tuning"):
         return _compile.run(job, placement)  # Files can name other files, which no key would cover.
 
+    def open_module(path: Path, checksum: bool) -> ModuleFile:
+        return job.open(path, checksum=checksum, is_mapped=False, device=device)
+
+    return Module(cached(_key_of(job), job.run, open_module), placement)
+
+
+def cached(
+    key: str, compile_in: Callable[[Path], Path], open_module: Callable[[Path, bool], ModuleFile]
+) -> ModuleFile:
+    """The entry of a key. If there is none, `compile_in` makes it in the folder that it is given.
+
+    `open_module` is told whether to check the file's checksum.
+    """
     folder = cache_folder()
-    entry = folder / f"{_key_of(job)}.tgm"
+    entry = folder / f"{key}.tgm"
     with contextlib.suppress(InputError):  # It is absent or damaged.
-        file = job.open(entry, checksum=True, is_mapped=False, device=device)
+        file = open_module(entry, True)
         with contextlib.suppress(OSError):
             os.utime(entry)
-        return Module(file, placement)
+        return file
 
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         workplace = tempfile.TemporaryDirectory(prefix=".compiling-", dir=folder)
     except OSError as error:
-        warnings.warn(f"cannot cache modules in {folder}: {error.strerror}", stacklevel=2)
-        return _compile.run(job, placement)
+        warnings.warn(f"cannot cache modules in {folder}: {error.strerror}", stacklevel=3)
+        with tempfile.TemporaryDirectory(prefix="tegula-") as elsewhere:
+            return open_module(compile_in(Path(elsewhere)), False)
 
     with workplace:
-        path = job.run(Path(workplace.name))
-        file = job.open(path, checksum=False, is_mapped=False, device=device)
+        path = compile_in(Path(workplace.name))
+        file = open_module(path, False)
         path.replace(entry)
     _trim(folder, entry)
-    return Module(file, placement)
+    return file

@@ -23,6 +23,8 @@ class Job:
     programs: Mapping[str | None, Program]
     # The keywords of `tegula.compile` that are flags of the compiler.
     options: Mapping[str, Any]
+    # What the module carries if no program has an interface.
+    description: bytes = b""
 
     def interfaces(self) -> dict[str, _trees.Interface]:
         return {
@@ -42,6 +44,8 @@ class Job:
             yield "weights", safetensors_pieces(weights)
         if interfaces := self.interfaces():
             yield "metadata", [_trees.encode(interfaces)]
+        elif self.description:
+            yield "metadata", [self.description]
 
     def tokens(self, folder: Path) -> list[str]:
         """The command line, for the files in `folder`."""
@@ -55,7 +59,7 @@ class Job:
                     "takes as arguments can stay in files"
                 )
             tokens.append(f"--parameters={folder / 'weights'}")
-        if self.interfaces():
+        if self.interfaces() or self.description:
             tokens.append(f"--metadata={folder / 'metadata'}")
 
         tokens.append("--")

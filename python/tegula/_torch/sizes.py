@@ -7,9 +7,11 @@ so the compiler sees that the two are the same.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import sympy
@@ -21,10 +23,25 @@ if TYPE_CHECKING:
     from tegula._torch.builder import Builder, Tensor
 
 
+_SUBSTITUTES: ContextVar[Mapping[Any, Any] | None] = ContextVar("substitutes", default=None)
+
+
+@contextlib.contextmanager
+def substituting(substitutes: Mapping[Any, Any]) -> Iterator[None]:
+    """A context to translate a graph in, as if it had been traced with these for its symbols."""
+    token = _SUBSTITUTES.set({symbol: sympy.sympify(x) for symbol, x in substitutes.items()})
+    try:
+        yield
+    finally:
+        _SUBSTITUTES.reset(token)
+
+
 def simplest(scalar: Any) -> Any:
     """A Python number if the scalar is constant, and else a SymPy expression."""
     if isinstance(scalar, torch.SymInt | torch.SymFloat | torch.SymBool):
         scalar = scalar.node.expr
+        if substitutes := _SUBSTITUTES.get():
+            scalar = scalar.xreplace(substitutes)
     if not isinstance(scalar, sympy.Basic) or scalar.free_symbols:
         return scalar
     if scalar in (sympy.true, sympy.false):

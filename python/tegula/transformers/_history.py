@@ -1,0 +1,156 @@
+"""The tokens that a model has read, their keys and values, and the calls that compute those."""
+
+import contextlib
+import math
+import mmap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tegula._errors import InputError, ResourceError
+from tegula._module import Module
+from tegula.transformers._description import Description
+
+Array = NDArray[Any]
+
+
+def _untouched(shape: Sequence[Any], dtype: DTypeLike) -> Array:
+    """Zeros that take memory only where they are written. NumPy's would get huge pages."""
+    size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    try:
+        memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise ResourceError(f"cannot reserve the cache: {error.strerror}") from None
+    with contextlib.suppress(OSError):  # The kernel has none.
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
+class History:
+    """A batch of sequences, each `length` tokens long with its padding.
+
+    Setting `length` back forgets nothing yet: tokens that are appended again are not computed again.
+    """
+
+    def __init__(self, module: Module, description: Description, batch: int) -> None:
+        self.module, self._description = module, description
+        self._prefill, self._decode = module["prefill"], module["decode"]
+        self.length = 0
+        self._computed = 0  # So many tokens have their keys and values in the arrays.
+        self._furthest = 0  # The end of what was ever written. A ring has lost what it wrapped on.
+        self._is_rescaled = False
+        self._sources: Sequence[Array] = ()
+        self._extent: list[Array] = []
+        self._allocate(batch)
+
+    def _allocate(self, batch: int) -> None:
+        self.batch = batch
+        shape = batch, self._description.max_length
+        self.tokens, self.positions = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        self.mask = np.zeros(shape, np.bool_)
+        self._arrays: Sequence[Array] = [
+            _untouched((batch, *argument.shape[1:]), argument.dtype)
+            for argument in self._decode.arguments
+            if argument.name.startswith("cache.")
+        ]
+
+    def attend_to(self, sources: Sequence[Array]) -> None:
+        """Takes the arguments that stand for an encoder's output."""
+        self._sources, self._computed = sources, 0
+
+    def require_room(self, length: int) -> None:
+        if length > (most := self._description.max_length):
+            raise InputError(f"{length} tokens do not fit in the model's max_length of {most}")
+
+    def append(self, tokens: Array, positions: Array, mask: Array, kept: int) -> Array:
+        """The logits of the last `kept` tokens. `mask` covers the earlier ones too."""
+        start, end = self.length, self.length + tokens.shape[1]
+        self.require_room(end)
+        is_same = (self.mask[:, :end] == mask).all(0)
+        is_same[start:] &= (self.tokens[:, start:end] == tokens).all(0)
+        is_same[start:] &= (self.positions[:, start:end] == positions).all(0)
+        self._computed = min(self._computed, end - kept, end if is_same.all() else is_same.argmin())
+
+        self.tokens[:, start:end], self.positions[:, start:end] = tokens, positions
+        self.mask[:, :end] = mask
+        return self._compute(end, kept)
+
+    def step(self, tokens: Array) -> Array:
+        """Appends a token to each sequence, at the position after its last."""
+        place = self.length
+        self.require_room(place + 1)
+        self.tokens[:, place], self.mask[:, place] = tokens, True
+        self.positions[:, place] = self.positions[:, place - 1] + 1
+        self._computed = min(self._computed, place)
+        return self._compute(place + 1, 1)
+
+    def _compute(self, end: int, kept: int) -> Array:
+        description = self._description
+        if description.rescales_after is not None:
+            self._follow_rescaling(end, description.rescales_after)
+        for ring in description.rings:
+            if self._furthest - ring.capacity > max(self._computed - ring.window + 1, 0):
+                self._computed = 0
+        if self._computed == 0:
+            self._furthest = 0
+
+        parts = []
+        while (start := int(self._computed)) < end:
+            stop = min(end, start + description.chunk_length)
+            for ring in description.rings:
+                stop = min(stop, start - start % ring.capacity + ring.capacity)
+            self._furthest = max(self._furthest, stop)
+            wanted = stop - max(start, end - kept)
+            logits = self._call(start, stop, max(wanted, 1))
+            self._computed = stop
+            if wanted > 0:
+                parts.append(logits)
+        self.length = end
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def _follow_rescaling(self, end: int, threshold: int) -> None:
+        """Keys that were rotated with other frequencies are kept only where transformers does."""
+        extent = self.positions[:, :end].max() + 1
+        self._extent, is_rescaled = [np.asarray(extent)], bool(extent > threshold)
+        if self._description.rescales_once:
+            is_stale = is_rescaled != self._is_rescaled
+        else:
+            is_stale = self.length == 0 and (is_rescaled or self._is_rescaled)
+        if is_stale:
+            self._computed = 0
+        self._is_rescaled = is_rescaled
+
+    def _call(self, start: int, stop: int, kept: int) -> Array:
+        new = self.tokens[:, start:stop], self.positions[:, start:stop], self.mask[:, :stop]
+        rest = *self._extent, *self._sources, *self._arrays
+        count = stop - start
+        if count == 1 and self.batch == 1:
+            results = self._decode(*new, *rest)
+        else:
+            results = self._prefill(*new, np.arange(count - kept, count), *rest)
+        logits: Array = results[0]
+        self._arrays = results[1:]
+        return logits
+
+    def select(self, rows: Array) -> None:
+        """Makes the batch that of these rows, which may repeat."""
+        old = [self.tokens, self.positions, self.mask, *self._arrays]
+        places = np.flatnonzero(rows != np.arange(len(rows)))
+        if len(rows) != self.batch:
+            self._allocate(len(rows))
+            places = np.arange(len(rows))
+
+        used = max(self._furthest, self.length)
+        for new, array in zip([self.tokens, self.positions, self.mask], old, strict=False):
+            new[places, :used] = array[rows[places], :used]
+        for new, array in zip(self._arrays, old[3:], strict=True):
+            new[places, :, :used] = array[rows[places], :, :used]
+
+    def copy(self) -> "History":
+        other = object.__new__(History)
+        vars(other).update(vars(self))
+        other.batch = 0
+        other.select(np.arange(self.batch))
+        return other

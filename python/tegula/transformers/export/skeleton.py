@@ -1,0 +1,85 @@
+"""transformers' model with real buffers, and with parameters that have only shapes."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+import transformers
+from transformers.modeling_utils import no_init_weights
+
+from tegula._errors import InputError
+from tegula._torch.builder import Tensor
+from tegula._torch.function import Function
+from tegula.transformers._checkpoint import Checkpoint
+from tegula.transformers.export import attention
+from tegula.transformers.export.rotary import Rotary
+
+# What configs call the number of rows in a decoder's table of positions.
+_POSITION_LIMITS = "max_target_positions", "max_position_embeddings", "max_seq_len"
+
+
+@contextlib.contextmanager
+def _parameters_on_meta() -> Iterator[None]:
+    register = torch.nn.Module.register_parameter
+
+    def register_shape(module: Any, name: str, parameter: Any) -> None:
+        if parameter is not None and not parameter.is_meta:
+            shape = torch.empty(parameter.shape, dtype=torch.float32, device="meta")
+            parameter = torch.nn.Parameter(shape, requires_grad=False)
+        register(module, name, parameter)
+
+    with mock.patch.object(torch.nn.Module, "register_parameter", register_shape):
+        yield
+
+
+def _build(config: Any, auto_class: str, trusts_code: bool) -> Any:
+    with _parameters_on_meta(), no_init_weights():
+        try:
+            model = getattr(transformers, auto_class).from_config(
+                config, attn_implementation="eager", trust_remote_code=trusts_code
+            )
+        except (ValueError, TypeError, RuntimeError, ArithmeticError, AssertionError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"transformers cannot build this {auto_class}: {reason}") from error
+    model.tie_weights()
+    return model.float().eval()
+
+
+class Skeleton:
+    def __init__(self, checkpoint: Checkpoint, config: Any, auto_class: str, trusts: bool) -> None:
+        self._checkpoint = checkpoint
+        self.model = model = _build(config, auto_class, trusts)
+        if not model._supports_default_dynamic_cache():
+            raise InputError(
+                f"{type(model).__name__} keeps another state than keys and values, which "
+                "tegula.transformers does not support"
+            )
+        checkpoint.adapt(model)
+        attention.install(model)
+        self.rotary = Rotary(model)
+
+        self._names: dict[torch.Tensor, list[str]] = defaultdict(list)
+        for name, parameter in model.named_parameters(remove_duplicate=False):
+            self._names[parameter].append(name)
+        self._stacks: dict[torch.Tensor, list[str]] = {}
+
+    def _stack(self, parameters: Sequence[torch.Tensor]) -> torch.nn.Parameter:
+        shape = len(parameters), *parameters[0].shape
+        stack = torch.nn.Parameter(torch.empty(shape, device="meta"), requires_grad=False)
+        self._stacks[stack] = [self._names[parameter][0] for parameter in parameters]
+        return stack
+
+    def weight(self, function: Function, parameter: torch.Tensor) -> Tensor:
+        if parameter in self._stacks:
+            return self._checkpoint.experts(function, self._stacks[parameter], parameter.shape)
+        return self._checkpoint.weight(function, self._names[parameter], parameter.shape)
+
+    def bounded(self, max_length: int) -> int:
+        """Rotary positions go on for ever, and a table of them ends."""
+        if any(name.endswith("inv_freq") for name, _ in self.model.named_buffers()):
+            return max_length
+        limits = (getattr(self.model.config, name, None) for name in _POSITION_LIMITS)
+        return min(max_length, next((limit for limit in limits if limit), max_length))
