@@ -6,7 +6,7 @@ GPT2 := build/gpt2
 FUZZ_SECONDS := 600
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
-.PHONY: test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
+.PHONY: demo-gpt2 test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
 .PHONY: test-pytorch check-models check-onnx check-same bench-published bench-language
 .DELETE_ON_ERROR:
 
@@ -20,7 +20,11 @@ wheel: .venv/can-build
 aarch64: build/aarch64/build.ninja
 	cmake --build --preset aarch64
 
-demo: $(GPT2)/gpt2.tgm
+demo: all build/peers/installed
+	$(PEERS_PYTHON) -m tegula.chat HuggingFaceTB/SmolLM2-360M-Instruct --quantize int4 --temperature 0 \
+		$(or $(DEMO_FLAGS),--prompt "What is a compiler? Answer in two sentences.")
+
+demo-gpt2: $(GPT2)/gpt2.tgm
 	$(PYTHON) -m examples.gpt2.generate $< $(DEMO_FLAGS)
 
 test: all aarch64 .venv/installed
@@ -73,7 +77,7 @@ check-iree: all build/peers/installed
 	$(PEERS_PYTHON) tests/peers/compare_with_iree.py
 
 check-models: all build/peers/installed
-	$(PEERS_PYTHON) -m pytest --quiet tests/pytorch/published_models.py
+	$(PEERS_PYTHON) -m pytest --quiet tests/pytorch/published_*models.py
 
 bench: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.run $(BENCH_FLAGS)

@@ -9,3 +9,6 @@ target_link_libraries(embed PRIVATE Tegula::shared)
 
 add_executable(embed-static embed.c)
 target_link_libraries(embed-static PRIVATE Tegula::static)
+
+add_executable(generate generate.c)
+target_link_libraries(generate PRIVATE Tegula::shared)

@@ -4,6 +4,7 @@ calls, tracing  a module and an example call, through torch.export, to an Export
                 (corrected by slices, fidelity and view_writes; checked by attributes and layouts)
 caches          transformers' caches are traced without their branches
 subclasses      weights that wrap others, as torchao's do, are traced as their parts
+experts         a loop over the experts of a mixture is traced as one product for each layer
 quantized/      quantized tensors and modules are traced as arithmetic on plain tensors
 decompositions  PyTorch removes mutation, and rewrites the ops that have no rule, with corrections
 cases           the traces that sizes of 0 and 1 need, each one of `paths`
@@ -22,7 +23,7 @@ import torch
 
 from tegula._errors import InputError
 from tegula._program import Example, Program
-from tegula._torch import exported, layouts, subclasses
+from tegula._torch import experts, exported, layouts, subclasses
 from tegula._torch.assembly import assemble
 from tegula._torch.calls import call_of
 from tegula._torch.cases import Explorer
@@ -33,7 +34,7 @@ from tegula._torch.tracing import Tracer
 
 def _export_module(module: torch.nn.Module, example: Example) -> Program:
     call = call_of(module, example)
-    with unpacked(module), subclasses.unwrapped(module) as wrappers:
+    with experts.batched(module), unpacked(module), subclasses.unwrapped(module) as wrappers:
         tracer = Tracer(module, call, wrappers)
         explorer = Explorer(tracer)
         cases = explorer.cases()

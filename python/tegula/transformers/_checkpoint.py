@@ -17,6 +17,7 @@ import transformers
 from transformers.utils import cached_file
 
 from tegula._errors import InputError
+from tegula._module import StrPath
 
 if TYPE_CHECKING:
     from tegula._torch.builder import Tensor
@@ -35,7 +36,7 @@ _FLOAT_TYPES = {
 Finder = Callable[[str], Path | None]
 
 
-def finder(name_or_folder: str | os.PathLike[str], hub_options: Mapping[str, Any]) -> Finder:
+def finder(name_or_folder: StrPath, hub_options: Mapping[str, Any]) -> Finder:
     """Gives the path of a file of a folder or of a model on the hub, which it downloads."""
 
     def find(file: str) -> Path | None:
@@ -116,7 +117,7 @@ def _weight_files(source: object, find: Finder) -> list[Path]:
 class Pretrained(Checkpoint):
     """What transformers' `save_pretrained` writes."""
 
-    def __init__(self, source: object, find: Finder, config: Path, trusts_code: bool) -> None:
+    def __init__(self, source: StrPath, find: Finder, config: Path, trusts_code: bool) -> None:
         self._source, self._config_file, self._trusts_code = source, config, trusts_code
         self._weight_files = _weight_files(source, find)
         self._generation_file = find("generation_config.json")
@@ -134,6 +135,8 @@ class Pretrained(Checkpoint):
             )
         except (OSError, ValueError) as error:
             raise InputError(f"{self._config_file}: {error}") from None
+        is_folder = os.path.isdir(self._source)
+        config.name_or_path = os.path.abspath(self._source) if is_folder else self._source
         if getattr(config, "quantization_config", None):
             raise InputError(
                 f"{self._source}: a checkpoint with a quantization_config is not supported; use a "
@@ -152,7 +155,7 @@ class Pretrained(Checkpoint):
     @functools.cached_property
     def _tensors(self) -> dict[str, torch.Tensor]:
         """Those of safetensors files are on the meta device, and the others are mapped."""
-        tensors = {}
+        tensors: dict[str, torch.Tensor] = {}
         for path in self._weight_files:
             try:
                 if path not in self.parameter_files:

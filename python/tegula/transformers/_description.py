@@ -22,8 +22,6 @@ class Ring:
 class Description:
     auto_class: str
     architecture: str  # The name of transformers' class.
-    config: dict[str, Any]
-    generation_config: dict[str, Any]
     max_length: int
     chunk_length: int  # The most tokens in a call.
     vocabulary_size: int
@@ -34,6 +32,9 @@ class Description:
     rescales_once: bool
     # The keywords that it was compiled with.
     options: dict[str, Any]
+    # These come last, so that a reader with no JSON parser finds the numbers above first.
+    config: dict[str, Any]
+    generation_config: dict[str, Any]
 
     def encode(self) -> bytes:
         return json.dumps({_KEY: dataclasses.asdict(self)}, default=str).encode()

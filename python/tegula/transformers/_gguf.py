@@ -6,7 +6,7 @@ is which parameter. What either leaves out, and would change the results, is add
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # transformers' name for an architecture, where it is not the file's.
 _MODEL_TYPES = {"qwen2moe": "qwen2_moe", "qwen3moe": "qwen3_moe", "gemma3": "gemma3_text"}
 
-# Fields that mean the same in every architecture, and the attributes that a config may have for one.
+# Fields that mean the same in all architectures, with the names that a config may have for each.
 _COMMON_FIELDS = {
     "context_length": ["max_position_embeddings"],
     "feed_forward_length": ["n_inner"],
@@ -41,6 +41,10 @@ _COMMON_FIELDS = {
     "rope.freq_base_swa": ["rope_local_base_freq"],
     "rope.scaling.original_context_length": ["original_max_position_embeddings"],
 }
+
+# How the names of the fields end that no file may leave out.
+_REQUIRED_FIELDS = "block_count", "embedding_length", "head_count", "epsilon"
+_SIZE_FIELDS = "block_count", "embedding_length", "attention.key_length", "expert_count"
 
 # The file holds the factor of these architectures' norms, and the model what it adds to 1.
 _NORMS_FROM_ONE = {"gemma2", "gemma3", "nemotron"}
@@ -91,6 +95,7 @@ class Gguf(Checkpoint):
             model_type = "mixtral"
 
         try:
+            self._check_fields(renamings)
             defaults = transformers.AutoConfig.for_model(model_type)
             settings = {name: self._field(key) for key, name in renamings.items() if name}
             for key, names in _COMMON_FIELDS.items():
@@ -102,6 +107,18 @@ class Gguf(Checkpoint):
             raise
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise self._refusal(f"its fields do not describe a model: {error!r}") from None
+
+    def _check_fields(self, keys: Iterable[str]) -> None:
+        """A config has defaults for all, and building an absurd model would not end."""
+        for key in keys:
+            if key.endswith(_REQUIRED_FIELDS) and self._field(key) is None:
+                raise self._refusal(f"it lacks the field {self._architecture}.{key}")
+        tensors = self._file.tensors
+        largest = max(size for tensor in tensors.values() for size in tensor.shape)
+        for key in _SIZE_FIELDS:
+            most = len(tensors) if key == "block_count" else largest
+            if not 0 <= (self._field(key) or 0) <= most:
+                raise self._refusal(f"its tensors do not fit a {key} of {self._field(key)}")
 
     def _token_settings(self) -> dict[str, Any]:
         fields = self._file.fields
@@ -175,7 +192,7 @@ class Gguf(Checkpoint):
         return gguf.get_tensor_name_map(numbers[self._architecture], self._field("block_count"))
 
     def _stored_name(self, name: str) -> str | None:
-        """All experts of a layer are one tensor. The map has some names without their first part."""
+        """A layer's experts are one tensor. The map has some names without their first part."""
         name = re.sub(r"\.experts\.\d+\.", ".experts.", name)
         if "block_sparse_moe.experts" in name:
             name = name.removeprefix("model.").replace("block_sparse_moe", "feed_forward")
@@ -227,7 +244,7 @@ class Gguf(Checkpoint):
         return reshape(transpose(split, [*order, *range(len(order), split.rank)]), shape)
 
     def _rows_as_stored(self, name: str, count: int) -> tuple[list[int], list[int]] | None:
-        """If the rows are in another order: the axes that they split into, and the model's order."""
+        """For rows in another order: the axes that they split into, and the order wanted."""
         config = self._model.config
         if self._architecture in _ROTATES_NEIGHBOURS and re.search(r"\.attn_[qk]\.", name):
             heads = config.num_attention_heads if ".attn_q." in name else config.num_key_value_heads

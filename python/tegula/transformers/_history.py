@@ -31,7 +31,7 @@ def _untouched(shape: Sequence[Any], dtype: DTypeLike) -> Array:
 class History:
     """A batch of sequences, each `length` tokens long with its padding.
 
-    Setting `length` back forgets nothing yet: tokens that are appended again are not computed again.
+    Setting `length` back forgets nothing yet: the same tokens are not computed again.
     """
 
     def __init__(self, module: Module, description: Description, batch: int) -> None:

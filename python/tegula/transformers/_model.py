@@ -161,7 +161,7 @@ class CausalModel(torch.nn.Module, GenerationMixin):
         return tokens
 
     def _read(self, history: History, tokens: Array, mask: Any, positions: Any, keep: Any) -> Any:
-        """The logits of new tokens. `keep` is a number of last ones, 0 for all, or their indices."""
+        """The logits of new tokens. `keep` counts the last ones, is 0 for all, or has indices."""
         (batch, count), past = tokens.shape, history.length
         mask = np.ones((batch, past + count)) if mask is None else as_matrix("attention_mask", mask)
         if mask.shape != (batch, past + count):
@@ -207,11 +207,20 @@ class CausalModel(torch.nn.Module, GenerationMixin):
             return super().generate(*args, **kwargs)
 
     def _validate_generated_length(self, config: Any, length: int, is_default: bool) -> None:
-        if length >= self.max_length:
+        """A length that the caller has asked for must fit. The checkpoint's default is cut."""
+        usual = self.generation_config
+        is_asked = config.max_new_tokens != usual.max_new_tokens or (
+            config.max_new_tokens is None
+            and not is_default
+            and config.max_length != usual.max_length
+        )
+        if length >= self.max_length or (is_asked and config.max_length > self.max_length):
+            answer = max(config.max_length - length, 1)
             raise InputError(
-                f"a prompt of {length} tokens leaves no room for an answer in the model's "
+                f"a prompt of {length} tokens and an answer of {answer} do not fit in the model's "
                 f"max_length of {self.max_length}"
             )
+        config.max_length = min(config.max_length, self.max_length)
         super()._validate_generated_length(config, length, is_default)
 
     def _prepare_cache_for_generation(self, config: Any, keywords: Any, *_: Any, **__: Any) -> None:

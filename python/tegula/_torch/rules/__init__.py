@@ -5,6 +5,7 @@ from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rul
     creation,
     data_dependent,
     elementwise,
+    experts,
     fourier,
     grid_sampling,
     indexing,

@@ -11,6 +11,7 @@ import transformers
 from transformers.modeling_utils import no_init_weights
 
 from tegula._errors import InputError
+from tegula._torch import experts
 from tegula._torch.builder import Tensor
 from tegula._torch.function import Function
 from tegula.transformers._checkpoint import Checkpoint
@@ -35,7 +36,7 @@ def _parameters_on_meta() -> Iterator[None]:
         yield
 
 
-def _build(config: Any, auto_class: str, trusts_code: bool) -> Any:
+def _build(source: object, config: Any, auto_class: str, trusts_code: bool) -> Any:
     with _parameters_on_meta(), no_init_weights():
         try:
             model = getattr(transformers, auto_class).from_config(
@@ -43,7 +44,9 @@ def _build(config: Any, auto_class: str, trusts_code: bool) -> Any:
             )
         except (ValueError, TypeError, RuntimeError, ArithmeticError, AssertionError) as error:
             reason = str(error).partition("\n")[0]
-            raise InputError(f"transformers cannot build this {auto_class}: {reason}") from error
+            raise InputError(
+                f"{source}: transformers cannot build this {auto_class}: {reason}"
+            ) from error
     model.tie_weights()
     return model.float().eval()
 
@@ -51,7 +54,7 @@ def _build(config: Any, auto_class: str, trusts_code: bool) -> Any:
 class Skeleton:
     def __init__(self, checkpoint: Checkpoint, config: Any, auto_class: str, trusts: bool) -> None:
         self._checkpoint = checkpoint
-        self.model = model = _build(config, auto_class, trusts)
+        self.model = model = _build(checkpoint.files[0], config, auto_class, trusts)
         if not model._supports_default_dynamic_cache():
             raise InputError(
                 f"{type(model).__name__} keeps another state than keys and values, which "
@@ -65,6 +68,16 @@ class Skeleton:
         for name, parameter in model.named_parameters(remove_duplicate=False):
             self._names[parameter].append(name)
         self._stacks: dict[torch.Tensor, list[str]] = {}
+        for block in experts.blocks_in(model):
+            self._stack_experts(block)
+
+    def _stack_experts(self, block: Any) -> None:
+        """One parameter stands for a matrix of all experts. Only the first one's code is needed."""
+        names = [name for name, _ in block.experts[0].named_parameters()]
+        stacks = [self._stack(experts.parameters_named(block.experts, name)) for name in names]
+        block.expert_stacks = torch.nn.ParameterList(stacks)
+        block.experts = block.experts[:1]
+        block.forward = experts.in_one_turn(block, lambda n: block.expert_stacks[names.index(n)])
 
     def _stack(self, parameters: Sequence[torch.Tensor]) -> torch.nn.Parameter:
         shape = len(parameters), *parameters[0].shape

@@ -1,0 +1,214 @@
+"""Traces a mixture of experts whose code loops over the experts, as transformers' does:
+
+    mask = one_hot(chosen).permute(2, 1, 0)
+    for expert in mask.sum((1, 2)).nonzero():
+        slots, tokens = torch.where(mask[expert])
+        result.index_add_(0, tokens, self.experts[expert](x[tokens]) * weights[tokens, slots, None])
+
+The block's own code runs, router and all. But its mask says that every choice went to one expert,
+so the loop has one turn, and that expert multiplies each row by the weights that the row has really
+chosen. A block is traced so only if a trial gives what it gives unchanged.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from tegula._torch import attributes
+
+_TRIAL_TOKENS = 5
+
+_LIBRARY = torch.library.Library("tegula", "FRAGMENT")
+_LIBRARY.define("expert_linear(Tensor x, Tensor weights, Tensor chosen) -> Tensor")
+
+
+def _row_by_row(x: Tensor, weights: Any, chosen: Tensor) -> Tensor:
+    rows = [weights[expert] @ row for row, expert in zip(x, chosen.tolist(), strict=True)]
+    return torch.stack(rows)
+
+
+def _empty_product(x: Tensor, weights: Tensor, _: Tensor) -> Tensor:
+    return x.new_empty((x.shape[0], weights.shape[1]))
+
+
+_LIBRARY.impl("expert_linear", _row_by_row, "CPU")
+torch.library.register_fake("tegula::expert_linear", _empty_product, lib=_LIBRARY)
+
+
+class _Mask:
+    """Stands for the one-hot mask. `axes` numbers the tokens 0, the slots 1 and the experts 2."""
+
+    def __init__(self, axes: Sequence[int]) -> None:
+        self.axes = list(axes)
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> Any:
+        return NotImplemented  # Having this gets it past PyTorch's checks, to `_OneTurn`.
+
+    def permute(self, *order: int) -> "_Mask":
+        return _Mask([self.axes[axis] for axis in order])
+
+    def __getitem__(self, _: int) -> "_Mask":
+        return _Mask(self.axes[1:])
+
+    def squeeze(self, *_: Any) -> "_Mask":
+        return self
+
+    def sum(self, *_: Any, **__: Any) -> "_Mask":
+        return self
+
+    def nonzero(self) -> list[int]:
+        return [0]
+
+
+class _OneTurn(TorchFunctionMode):
+    """Rows are in the order of the tokens, so selecting them is a broadcast and adding a sum."""
+
+    def __init__(self, block: Any, stack: Callable[[str], Any]) -> None:
+        super().__init__()
+        self._block, self._stack, self._first = block, stack, block.experts[0]
+        self._names = {id(x): name for name, x in self._first.named_parameters()}
+        self._chosen: Any = None
+        self._indices: list[Tensor] = []  # The token and the slot of each row.
+
+    def expert(self, rows: Tensor) -> Tensor:
+        if self._chosen is None:
+            raise TypeError("it calls an expert before it has chosen any")
+        return self._first(rows)
+
+    def __torch_function__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is functional.one_hot and self._chosen is None:
+            return self._choose(args[0])
+        if args and isinstance(args[0], _Mask):
+            return [self._indices[axis] for axis in args[0].axes] if op is torch.where else args[0]
+        if op is functional.linear and id(args[1]) in self._names:
+            return self._linear(*args)
+        if op is Tensor.__getitem__ and (rows := self._selected(*args)) is not None:
+            return rows
+        is_by_token = op is Tensor.index_add_ and self._indices and args[2] is self._indices[0]
+        if is_by_token and args[1] == 0 and not kwargs:
+            return args[0].add_(args[3].unflatten(0, self._chosen.shape).sum(1))
+        return op(*args, **(kwargs or {}))
+
+    def _choose(self, chosen: Tensor) -> _Mask:
+        self._chosen, (tokens, slots) = chosen, chosen.shape
+        rows = torch.arange(tokens * slots, device=chosen.device)
+        self._indices = [rows // slots, rows % slots]
+        if "num_experts" in vars(self._block):
+            vars(self._block)["num_experts"] = 1
+        return _Mask([0, 1, 2])
+
+    def _selected(self, x: Tensor, index: Any) -> Tensor | None:
+        roles = {id(None): "new"} | dict(
+            zip(map(id, self._indices), ("token", "slot"), strict=False)
+        )
+        match [roles.get(id(part)) for part in (index if isinstance(index, tuple) else [index])]:
+            case ["token"] | ["new", "token"] as parts:
+                rows = x.unsqueeze(1).expand(*self._chosen.shape, *x.shape[1:]).flatten(0, 1)
+                return rows.unsqueeze(0) if len(parts) == 2 else rows
+            case ["token", "slot"] | ["token", "slot", "new"] as parts:
+                return x.flatten(0, 1).unsqueeze(1) if len(parts) == 3 else x.flatten(0, 1)
+        return None
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        weights, chosen = self._stack(self._names[id(weight)]), self._chosen.flatten()
+        multiply = torch.ops.tegula.expert_linear if isinstance(weights, Tensor) else _row_by_row
+        product = multiply(x, weights, chosen)
+        if bias is None:
+            return product
+        biases = self._stack(self._names[id(bias)])
+        return product + (biases if isinstance(biases, Tensor) else torch.stack(biases))[chosen]
+
+
+def parameters_named(experts: Sequence[Any], name: str) -> list[Tensor]:
+    return [functools.reduce(getattr, name.split("."), expert) for expert in experts]
+
+
+def in_one_turn(block: Any, stack: Callable[[str], Any]) -> Callable[..., Any]:
+    """A `forward` for the block. `stack` gives all experts' parameters of a name."""
+    forward = block.forward
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        mode = _OneTurn(block, stack)
+        with mock.patch.dict(vars(block), experts=[mode.expert]), mode:
+            return forward(*args, **kwargs)
+
+    return run
+
+
+def _random_like(parameters: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:
+    """They overlap, so that all take the memory of the largest."""
+    count = max(x.numel() for x in parameters.values()) + len(parameters)
+    pool = torch.randn(count, generator=torch.Generator().manual_seed(0)).mul_(scale)
+    numbered = enumerate(parameters.items())
+    return {name: pool[at : at + x.numel()].view(x.shape) for at, (name, x) in numbered}
+
+
+def _passes_trial(block: Any) -> bool:
+    width = next(block.experts[0].parameters()).shape[-1]
+    x = torch.randn(1, _TRIAL_TOKENS, width, generator=torch.Generator().manual_seed(1))
+    held = _random_like(dict(block.named_parameters()), 1 / math.sqrt(width))
+    held |= {name: buffer.clone() for name, buffer in block.named_buffers()}
+
+    def stack(name: str) -> list[Tensor]:
+        return [held[f"experts.{number}.{name}"] for number in range(expert_count)]
+
+    snapshot, expert_count = attributes.Snapshot(block), len(block.experts)
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            expected = torch.func.functional_call(block, held, x.clone())
+            with mock.patch.dict(vars(block), forward=in_one_turn(block, stack)):
+                actual = torch.func.functional_call(block, held, x.clone())
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4)
+    except Exception:  # The block's code may do anything with what stands for its mask.
+        return False
+    finally:
+        snapshot.restore()
+    return True
+
+
+def _has_loop(block: torch.nn.Module) -> bool:
+    """Whether it is worth a trial."""
+    experts = getattr(block, "experts", None)
+    if not isinstance(experts, torch.nn.ModuleList) or len(experts) < 2:
+        return False
+    methods = (each for base in type(block).__mro__ for each in vars(base).values())
+    codes = (method.__code__ for method in methods if hasattr(method, "__code__"))
+    layouts = {(type(e), *(x.shape for x in e.parameters())) for e in experts}
+    is_uniform = len(layouts) == 1 and len(layouts.pop()) > 1
+    return is_uniform and any("one_hot" in code.co_names for code in codes)
+
+
+def blocks_in(model: torch.nn.Module) -> list[Any]:
+    """Those that `in_one_turn` is right for. Blocks of one class and shape share their trial."""
+    verdicts: dict[Any, bool] = {}
+    blocks = []
+    for block in filter(_has_loop, model.modules()):
+        kind = type(block), block.training, *(x.shape for x in block.parameters())
+        if kind not in verdicts:
+            verdicts[kind] = _passes_trial(block)
+        if verdicts[kind]:
+            blocks.append(block)
+    return blocks
+
+
+@contextlib.contextmanager
+def batched(model: torch.nn.Module) -> Iterator[None]:
+    """A context to trace a model in. The compiler folds the stacking of the weights."""
+
+    def stack(experts: Sequence[Any], name: str) -> Tensor:
+        return torch.stack(parameters_named(experts, name))
+
+    with contextlib.ExitStack() as patches:
+        for block in blocks_in(model):
+            forward = in_one_turn(block, functools.partial(stack, list(block.experts)))
+            patches.enter_context(mock.patch.object(block, "forward", forward))
+        yield
