@@ -34,12 +34,12 @@ SEEDED_SIZES = {
 def download(repository: str) -> Path:
     import huggingface_hub
 
-    patterns = ["model.safetensors", "*config.json", "*token*.json", "vocab.json", "merges.txt"]
-    try:
-        folder = huggingface_hub.snapshot_download(repository, local_files_only=True)
-    except FileNotFoundError:
-        folder = huggingface_hub.snapshot_download(repository, allow_patterns=patterns)
-    return Path(folder)
+    needed = ["config.json", "generation_config.json", "model.safetensors", "merges.txt"]
+    needed += ["special_tokens_map.json", "tokenizer.json", "tokenizer_config.json", "vocab.json"]
+    cached = [huggingface_hub.try_to_load_from_cache(repository, name) for name in needed]
+    if all(isinstance(path, str) for path in cached):
+        return Path(str(cached[0])).parent
+    return Path(huggingface_hub.snapshot_download(repository, allow_patterns=needed))
 
 
 def write_seeded(folder: Path) -> None:

@@ -9,11 +9,11 @@ TOPICS = ["objects", "naming", "types", "import"]
 
 def tokens_of(checkpoint: Path) -> list[list[int]]:
     """Those of each topic, with its lines joined into paragraphs."""
-    import tokenizers
+    import transformers
 
-    tokenizer = tokenizers.Tokenizer.from_file(str(checkpoint / "tokenizer.json"))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
     paragraphs = ([" ".join(x.split()) for x in topics[name].split("\n\n")] for name in TOPICS)
-    return [tokenizer.encode("\n\n".join(each)).ids for each in paragraphs]
+    return [tokenizer.encode("\n\n".join(each), verbose=False) for each in paragraphs]
 
 
 def long_text(checkpoint: Path) -> list[int]:
