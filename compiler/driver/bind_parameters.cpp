@@ -8,6 +8,7 @@
 #include "compiler/ir/dialect/external_weights.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/verify/forms.h"
+#include "compiler/weights/block_formats.h"
 
 #include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -76,7 +77,7 @@ private:
 
     TEGULA_ASSIGN(std::vector<const StoredParameter *> matches, matchParameters(names, files_));
     BitVector bound(names.size());
-    OpBuilder builder = OpBuilder::atBlockBegin(&function.front());
+    auto builder = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
     for (auto [index, stored] : llvm::enumerate(matches)) {
       if (!stored)
         continue;
@@ -89,7 +90,7 @@ private:
   }
 
   runtime::Status bindArgument(func::FuncOp function, unsigned index, const StoredParameter &stored,
-                               OpBuilder &builder) {
+                               ImplicitLocOpBuilder &builder) {
     BlockArgument argument = function.getArgument(index);
     auto seen = cast<RankedTensorType>(
         function.getArgAttrOfType<TypeAttr>(index, kCallerTypeAttr).getValue());
@@ -99,25 +100,40 @@ private:
                                llvm::formatv("{0}", seen.getElementType()).str());
     TEGULA_ASSIGN(runtime::TensorType storedType, stored.check(*expected));
 
-    Location location = argument.getLoc();
+    builder.setLoc(argument.getLoc());
     auto oldType = cast<RankedTensorType>(argument.getType());
     RankedTensorType type = oldType.clone(storedType.shape);
     seen = seen.clone(storedType.shape);
 
+    Value weight;
+    if (stored.blocks) {
+      const StoredParameter &blocks = *files_.find(runtime::nameOfBlocks(stored));
+      TEGULA_ASSIGN(runtime::TensorType bytes, blocks.typeAs(runtime::ElementType::U8));
+      auto plain = RankedTensorType::get(bytes.shape, builder.getI8Type());
+      TEGULA_ASSIGN(weight,
+                    read(builder, blocks, bytes,
+                         plain.clone(builder.getIntegerType(8, /*isSigned=*/false)), plain));
+      weight = readBlocks(builder, weight, *stored.blocks, type);
+    } else {
+      TEGULA_ASSIGN(weight, read(builder, stored, storedType, seen, type));
+    }
+    argument.replaceAllUsesWith(reshapeTo(builder, weight, oldType));
+    return {};
+  }
+
+  /// `seen` is the `type` as a caller would see it, with the signs of its integers.
+  runtime::Result<Value> read(ImplicitLocOpBuilder &builder, const StoredParameter &stored,
+                              const runtime::TensorType &storedType, RankedTensorType seen,
+                              RankedTensorType type) {
     Attribute &weight = weights_[{&stored, seen}];
     if (!weight && areExternal_) {
-      weight = declareExternal(stored.name, seen, type, location);
+      weight = declareExternal(stored.name, seen, type, builder.getLoc());
     } else if (!weight) {
       TEGULA_ASSIGN(weight, loadConstant(stored, storedType, type));
     }
-
-    Value value;
     if (auto global = dyn_cast<SymbolRefAttr>(weight))
-      value = ml_program::GlobalLoadConstOp::create(builder, location, type, global);
-    else
-      value = arith::ConstantOp::create(builder, location, cast<TypedAttr>(weight));
-    argument.replaceAllUsesWith(reshapeTo(builder, value, oldType));
-    return {};
+      return Value(ml_program::GlobalLoadConstOp::create(builder, type, global));
+    return Value(arith::ConstantOp::create(builder, cast<TypedAttr>(weight)));
   }
 
   SymbolRefAttr declareExternal(StringRef name, Type seen, Type type, Location location) {

@@ -15,6 +15,7 @@ tegula_compiler_library(graph
     quantized/copied_views.cpp
     quantized/factors.cpp
     quantized/gathers.cpp
+    quantized/grouped_products.cpp
     quantized/integer_products.cpp
     quantized/linear_forms.cpp
     quantized/narrow_products.cpp

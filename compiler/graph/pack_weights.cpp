@@ -144,7 +144,8 @@ LogicalResult packWeights(ModuleOp module, const Machine &machine) {
     int64_t steps = stepsAtOnce(generic, *contraction, machine);
     padFeatures(generic, *contraction, steps);
     std::optional<Layout> layout = chooseLayout(generic, *contraction, machine);
-    if (layout && !narrowPacker.redirect(weights, *layout, steps))
+    std::optional<RoundedGroups> activations = roundedGroupsOf(contraction->rows.operand->get());
+    if (layout && !narrowPacker.redirect(weights, *layout, steps, activations))
       packer.redirect(weights, *layout, weights.getOwner());
   }
   packer.redirectGathers();

@@ -20,30 +20,32 @@ tegula_compiler_library(kernel
     vector_loops.cpp
     vector_memory.cpp
     cpu/attention_emitter.cpp
-                    cpu/contraction_emitter.cpp
-      cpu/map_emitter.cpp
-      cpu/lookups.cpp
-  cpu/product/loop_nest.cpp
-  cpu/product/microkernel.cpp
-  cpu/product/multiplier.cpp
-  cpu/product/multipliers/along_depth.cpp
-  cpu/product/multipliers/bytecode_tile.cpp
-  cpu/product/multipliers/denormal_guard.cpp
-  cpu/product/multipliers/dot.cpp
-  cpu/product/multipliers/half_dot.cpp
-  cpu/product/multipliers/lane_dot.cpp
-  cpu/product/multipliers/matrix_dot.cpp
-  cpu/product/plan.cpp
-  cpu/product/prefetcher.cpp
-  cpu/product/sources.cpp
-  cpu/row_emitter.cpp
+    cpu/contraction_emitter.cpp
+    cpu/map_emitter.cpp
+    cpu/lookups.cpp
+    cpu/product/group_source.cpp
+    cpu/product/loop_nest.cpp
+    cpu/product/microkernel.cpp
+    cpu/product/multiplier.cpp
+    cpu/product/multipliers/along_depth.cpp
+    cpu/product/multipliers/bytecode_tile.cpp
+    cpu/product/multipliers/denormal_guard.cpp
+    cpu/product/multipliers/dot.cpp
+    cpu/product/multipliers/group_dot.cpp
+    cpu/product/multipliers/half_dot.cpp
+    cpu/product/multipliers/lane_dot.cpp
+    cpu/product/multipliers/matrix_dot.cpp
+    cpu/product/plan.cpp
+    cpu/product/prefetcher.cpp
+    cpu/product/sources.cpp
+    cpu/row_emitter.cpp
     cpu/row_passes.cpp
     cpu/scan_emitter.cpp
     cpu/scatter_emitter.cpp
     cpu/sort_emitter.cpp
     cpu/transposing_map.cpp
-      cpu/window_map.cpp
-      gpu/attention_emitter.cpp
+    cpu/window_map.cpp
+    gpu/attention_emitter.cpp
     gpu/contraction_emitter.cpp
     gpu/map_emitter.cpp
     gpu/reduction_emitter.cpp

@@ -22,6 +22,7 @@ enum class MultiplierKind : uint8_t {
   MultiplyAdd,
   AlongDepth,
   BytecodeTile,
+  GroupDot,
   LaneDot,
   PairDot,
   HalfDot,

@@ -9,6 +9,7 @@
 #include <mlir/IR/TypeUtilities.h>
 
 #include <map>
+#include <numeric>
 
 using namespace mlir;
 
@@ -70,35 +71,73 @@ private:
   DenseMap<Value, double> known_;
 };
 
+/// `index` with a dimension for each of `counters`. Null if an affine map cannot say it.
+AffineExpr asAffine(Index index, ArrayRef<Index> counters, MLIRContext *context) {
+  auto convert = [&](const Atom &atom) -> AffineExpr {
+    if (atom.kind == Atom::Kind::Variable) {
+      const auto *found = llvm::find_if(counters, [&](Index counter) {
+        return !counter.constant() && counter.terms().front().atoms.front() == &atom;
+      });
+      return found == counters.end() ? nullptr
+                                     : getAffineDimExpr(found - counters.begin(), context);
+    }
+    AffineExpr left = atom.left ? asAffine(atom.left, counters, context) : nullptr;
+    if (!left || atom.kind == Atom::Kind::Bounded)
+      return left;
+    if (atom.kind == Atom::Kind::Minimum || !atom.right.constant())
+      return nullptr;
+    return atom.kind == Atom::Kind::Quotient ? left.floorDiv(*atom.right.constant())
+                                             : left % *atom.right.constant();
+  };
+
+  AffineExpr sum = getAffineConstantExpr(0, context);
+  for (const Term &term : index.terms()) {
+    AffineExpr factor =
+        term.atoms.empty() ? getAffineConstantExpr(1, context) : convert(*term.atoms.front());
+    if (!factor || term.atoms.size() > 1)
+      return nullptr;
+    sum = sum + factor * term.coefficient;
+  }
+  return sum;
+}
+
+/// The largest first.
+SmallVector<int64_t> divisorsOf(int64_t number) {
+  SmallVector<int64_t> divisors;
+  for (int64_t factor = 1; factor <= number / factor; ++factor)
+    if (number % factor == 0)
+      divisors.append({factor, number / factor});
+  llvm::sort(divisors, std::greater());
+  divisors.erase(llvm::unique(divisors), divisors.end());
+  return divisors;
+}
+
 class Tracer {
 public:
   Tracer(Value weights, unsigned depth, int64_t stepsAtOnce)
       : weights_(weights), depth_(depth), stepsAtOnce_(stepsAtOnce),
+        size_(tensorType(weights).getDimSize(depth)),
         position_(space_.counters(tensorSizes(space_, weights))) {}
 
   std::optional<Dequantization> run() {
-    int64_t size = tensorType(weights_).getDimSize(depth_);
     if (storedBits_.of(weights_) >= bitsOf(weights_) &&
-        encodingOfCodes(getElementTypeOrSelf(weights_), size, stepsAtOnce_).codesInBundle == 1)
+        encodingOfCodes(getElementTypeOrSelf(weights_), size_, stepsAtOnce_).codesInBundle == 1)
       return std::nullopt;
     trace(weights_, position_, 0);
     if (nodes_.size() > kMostNodes)
       return std::nullopt;
 
-    std::optional<Dequantization> best;
-    auto consider = [&](int64_t group) {
-      std::optional<Dequantization> split = splitInto(group);
-      if (split && (!best || rank(*split) < rank(*best)))
-        best = std::move(split);
-    };
-    for (int64_t factor = 1; factor <= size / factor; ++factor) {
-      if (size % factor != 0)
-        continue;
-      consider(size / factor);
-      if (factor > 1)
-        consider(factor);
-    }
-    return best;
+    SmallVector<int64_t> divisors = divisorsOf(size_);
+    for (auto [node, offset] : llvm::zip_equal(nodes_, offsets_))
+      for (int64_t period : divisors)
+        if (describe(node, offset, period))
+          break;
+
+    Dequantization found{std::move(nodes_), depth_, size_, stepsAtOnce_};
+    if (!isWorthStoring(found))
+      return std::nullopt;
+    chooseGroup(found);
+    return found;
   }
 
 private:
@@ -124,62 +163,69 @@ private:
     return numbers_[key] = nodes_.size() - 1;
   }
 
-  /// Nothing if some leaf does not move evenly with groups of this size.
-  std::optional<Dequantization> splitInto(int64_t group) {
-    Dequantization split{nodes_, llvm::to_vector(tensorType(weights_).getShape()), depth_,
-                         stepsAtOnce_};
+  /// Says how `node` moves, if it stays where it is for `period` steps at a time.
+  bool describe(Dequantization::Node &node, Index offset, int64_t period) {
     Position counters = position_;
-    Position position = position_;
-    if (group != split.shape[depth_]) {
-      split.shape[depth_] /= group;
-      split.steps = split.shape.size();
-      split.shape.push_back(group);
-      counters[depth_] = space_.counter(space_.constant(split.shape[depth_]));
-      counters.push_back(space_.counter(space_.constant(group)));
-      position[depth_] = counters[depth_] * group + counters.back();
-    }
-
-    Position offsets = substitute(offsets_, position_, position);
-    for (auto [node, offset] : llvm::zip_equal(split.nodes, offsets))
-      if (!findStrides(node, offset, counters) && node.inputs.empty())
-        return std::nullopt;
-    return split;
-  }
-
-  static bool findStrides(Dequantization::Node &node, Index offset, ArrayRef<Index> counters) {
-    SmallVector<int64_t> strides;
-    for (Index counter : counters) {
-      Index stride = counter.constant() ? counter : offset.strideAlong(counter);
-      if (!stride || !stride.constant())
-        return false;
-      strides.push_back(*stride.constant());
-      offset = offset - stride * counter;
-    }
-    if (!offset.constant())
+    counters[depth_] = space_.counter(space_.constant(size_ / period));
+    Index step = space_.counter(space_.constant(period));
+    Position position = counters;
+    position[depth_] = counters[depth_] * period + step;
+    offset = substitute(offset, position_, position).front();
+    if (!step.constant() && offset.dependsOn(step))
       return false;
-    node.base = *offset.constant();
-    node.strides = std::move(strides);
+
+    node.period = period;
+    node.offset = asAffine(offset, counters, weights_.getContext());
+    node.shape.assign(tensorType(weights_).getShape());
+    node.shape[depth_] /= period;
+    for (auto [size, counter] : llvm::zip_equal(node.shape, counters)) {
+      if (counter.constant() || !offset.dependsOn(counter))
+        size = 1;
+      Index stride = size == 1 ? space_.constant(0) : offset.strideAlong(counter);
+      if (stride && stride.constant())
+        node.strides.push_back(*stride.constant());
+    }
+    if (node.strides.size() != counters.size() || !offset.isPolynomial())
+      node.strides.clear();
     return true;
   }
 
-  /// Lower is better. Few bits read in each step count most, and long groups least.
-  static std::tuple<int64_t, bool, int64_t> rank(const Dequantization &split) {
-    int64_t group = split.shape[split.steps];
-    int64_t bits = 0;
-    bool isTooLong = false;
-    for (const Dequantization::Node &node : split.nodes) {
-      if (!node.inputs.empty() || node.strides[split.steps] == 0)
+  /// A leaf that does not move evenly may be stored many times over, as a scale is whose groups lie
+  /// along the outputs.
+  bool isWorthStoring(const Dequantization &found) const {
+    double bits = 0;
+    bool areEven = true;
+    for (const Dequantization::Node &node : found.nodes) {
+      if (!node.isLeaf())
         continue;
-      Encoding encoding = split.encodingOf(node);
-      bits += encoding.codeBits;
-      isTooLong |= encoding.codeBits < 8 && group > kLongestGroupOfBundles;
+      if (!node.offset)
+        return false;
+      bits += bitsOf(node.tensor) * static_cast<double>(llvm::product_of(node.shape));
+      areEven &= !node.strides.empty();
     }
-    return {bits, isTooLong, -group};
+    return areEven ||
+           bits <= bitsOf(weights_) * static_cast<double>(tensorType(weights_).getNumElements());
+  }
+
+  static void chooseGroup(Dequantization &found) {
+    int64_t bundle = 1;
+    for (const Dequantization::Node &node : found.nodes) {
+      if (node.isLeaf() && node.period > 1)
+        found.groupSteps = std::gcd(found.groupSteps, node.period);
+      else if (node.isLeaf() && found.encodingOf(node).codeBits < 8)
+        bundle = std::max(bundle, found.encodingOf(node).codesInBundle);
+    }
+    if (found.groupSteps == 1)
+      found.groupSteps = found.shape()[found.depth];
+    for (int64_t steps : divisorsOf(found.groupSteps))
+      if (bundle > 1 && steps % bundle == 0 && found.groupSteps > kLongestGroupOfBundles)
+        found.groupSteps = steps;
   }
 
   Value weights_;
   unsigned depth_;
   int64_t stepsAtOnce_;
+  int64_t size_;
   IndexSpace space_;
   /// Any position in the weights.
   Position position_;
@@ -191,9 +237,31 @@ private:
 
 } // namespace
 
+ArrayRef<int64_t> Dequantization::shape() const {
+  return tensorType(nodes.back().tensor).getShape();
+}
+
 Encoding Dequantization::encodingOf(const Node &leaf) const {
-  return encodingOfCodes(getElementTypeOrSelf(leaf.tensor),
-                         leaf.strides[steps] == 0 ? 1 : shape[steps], stepsAtOnce);
+  Type code = getElementTypeOrSelf(leaf.tensor);
+  if (leaf.period == 1) {
+    Encoding encoding =
+        encodingOfCodes(code, leaf.shape[depth], slots > 1 ? kBundleBits / 8 : stepsAtOnce);
+    encoding.slots = encoding.bundleBits() == kBundleBits ? slots : 1;
+    return encoding;
+  }
+
+  // What groups share is little, so its bundles may be short.
+  Encoding encoding = encodingOfCodes(code, kBundleBits);
+  encoding.codesInBundle = std::gcd(encoding.codesInBundle, leaf.shape[depth]);
+  return encoding.bundleBits() < 8 ? encodingOfCodes(code, 1) : encoding;
+}
+
+SmallVector<size_t> Dequantization::nodesBehind(size_t wanted) const {
+  llvm::SetVector<size_t> found;
+  found.insert(wanted);
+  for (size_t next = 0; next < found.size(); ++next)
+    found.insert_range(nodes[found[next]].inputs);
+  return llvm::to_vector(found);
 }
 
 std::optional<Dequantization> findDequantization(Value weights, unsigned depth,

@@ -5,8 +5,9 @@
 // ops are followed back for as long as that makes the data smaller, and each tensor on the way is
 // described by how its offset moves along the dimensions of the weights.
 //
-// A scale for each group of 32 has the offset n * groups + k / 32, which does not move evenly. It
-// does once k is split into a group and a step within it, so the analysis looks for such a split.
+// A scale for each group of 32 has the offset n * groups + k / 32, and so a *period* of 32 along
+// the depth. A format may have several periods, as when the scales of groups have a scale
+// themselves.
 #pragma once
 
 #include "compiler/weights/encoding.h"
@@ -21,26 +22,36 @@ struct Dequantization {
     mlir::Value tensor;
     /// The nodes that it is computed from. A *leaf* has none, and is what the module stores.
     llvm::SmallVector<size_t> inputs;
-    /// The row-major offset of the element that is read is `base` plus `strides` times the position
-    /// in `shape`. Only a leaf is sure to have strides.
-    int64_t base = 0;
+    /// The steps of depth that read the same element.
+    int64_t period = 1;
+    /// That of the weights, with the depth in periods, and a size of 1 where nothing changes.
+    llvm::SmallVector<int64_t> shape;
+    /// The row-major offset of the element that a position in that shape reads.
+    mlir::AffineExpr offset;
+    /// How much that grows along each dimension. Empty if it does not move evenly.
     llvm::SmallVector<int64_t> strides;
+
+    bool isLeaf() const { return inputs.empty(); }
   };
 
   /// Each comes after its inputs, and the weights come last.
   llvm::SmallVector<Node> nodes;
-  /// That of the weights. If their depth is split, the steps of a group are one more dimension.
-  llvm::SmallVector<int64_t> shape;
-  /// The dimension of `shape` that is innermost in the depth.
-  unsigned steps = 0;
-  /// How many of them one instruction multiplies.
+  /// The innermost dimension of the depth.
+  unsigned depth = 0;
+  /// It divides that dimension, and all periods but those of 1.
+  int64_t groupSteps = 1;
+  /// How many steps one instruction multiplies.
   int64_t stepsAtOnce = 1;
+  /// Of the bundles of the leaves that change from step to step.
+  int64_t slots = 1;
 
-  /// How `leaf` is stored. Only one that changes from step to step is in bundles.
+  llvm::ArrayRef<int64_t> shape() const;
   Encoding encodingOf(const Node &leaf) const;
+  /// `wanted` and all that it is computed from.
+  llvm::SmallVector<size_t> nodesBehind(size_t wanted) const;
 };
 
-/// `weights` are constant and of a static shape, and `depth` is the dimension that may be split.
+/// `weights` are constant and of a static shape, and `depth` is their innermost such dimension.
 /// Gives nothing if they are best stored as they are.
 std::optional<Dequantization> findDequantization(mlir::Value weights, unsigned depth,
                                                  int64_t stepsAtOnce = 1);

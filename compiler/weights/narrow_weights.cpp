@@ -7,11 +7,14 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
+#include "compiler/weights/decoder_body.h"
+#include "compiler/weights/grouped.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
-#include <mlir/IR/IRMapping.h>
 #include <mlir/IR/TypeUtilities.h>
+
+#include <numeric>
 
 using namespace mlir;
 
@@ -20,7 +23,7 @@ namespace {
 
 using Node = Dequantization::Node;
 
-Value integer(ImplicitLocOpBuilder &builder, int64_t number, int64_t bits = kBundleBits) {
+Value integer(ImplicitLocOpBuilder &builder, int64_t number, int64_t bits) {
   return arith::ConstantIntOp::create(builder, number, bits);
 }
 
@@ -28,52 +31,34 @@ Value copyElement(ValueRange arguments) {
   return arguments.front();
 }
 
-/// That of the weights, with a size of 1 where `node` does not change.
-SmallVector<int64_t> shapeOf(const Dequantization &found, const Node &node) {
-  SmallVector<int64_t> shape = found.shape;
-  for (auto [size, stride] : llvm::zip_equal(shape, node.strides))
-    if (stride == 0)
-      size = 1;
-  return shape;
-}
-
 SmallVector<int64_t> storedShape(const Dequantization &found, const Node &leaf) {
-  SmallVector<int64_t> shape = shapeOf(found, leaf);
-  shape[found.steps] /= found.encodingOf(leaf).codesInBundle;
+  SmallVector<int64_t> shape = leaf.shape;
+  shape[found.depth] /= found.encodingOf(leaf).codesInBundle;
   return shape;
 }
 
-/// `leaf` as a vector that ends with the last element in use. An operand that is read at a bare
-/// loop index must be as long as that loop.
-Value flattenAsFarAsRead(ImplicitLocOpBuilder &builder, const Dequantization &found,
-                         const Node &leaf) {
-  int64_t end = leaf.base + 1;
-  for (auto [size, stride] : llvm::zip_equal(found.shape, leaf.strides))
-    end += (size - 1) * std::max<int64_t>(stride, 0);
+/// `leaf` as a vector. An operand that is read at a bare loop index must be as long as that loop.
+Value flattenAsFarAsRead(ImplicitLocOpBuilder &builder, const Node &leaf) {
   int64_t length = tensorType(leaf.tensor).getNumElements();
   Value flat = reshape(builder, leaf.tensor, length);
-  if (end == length)
+  auto loop = dyn_cast<AffineDimExpr>(leaf.offset);
+  if (!loop || leaf.shape[loop.getPosition()] == length)
     return flat;
   auto only = [&](int64_t number) {
     return SmallVector<OpFoldResult>{builder.getIndexAttr(number)};
   };
-  return tensor::ExtractSliceOp::create(builder, flat, only(0), only(end), only(1));
+  return tensor::ExtractSliceOp::create(builder, flat, only(0),
+                                        only(leaf.shape[loop.getPosition()]), only(1));
 }
 
-/// A copy of `leaf` in its stored shape. The first step of a bundle is in its lowest bits.
+/// A copy of `leaf` in its stored shape.
 Value arrange(ImplicitLocOpBuilder &builder, const Dequantization &found, const Node &leaf) {
-  auto type = cast<RankedTensorType>(leaf.tensor.getType());
   Encoding encoding = found.encodingOf(leaf);
   int64_t count = encoding.codesInBundle;
-  SmallVector<AffineMap> maps;
-  for (int64_t part = 0; part < count; ++part) {
-    AffineExpr offset = builder.getAffineConstantExpr(leaf.base);
-    for (auto [dimension, stride] : llvm::enumerate(leaf.strides)) {
-      AffineExpr index = builder.getAffineDimExpr(dimension);
-      offset = offset + (dimension == found.steps ? index * count + part : index) * stride;
-    }
-    maps.push_back(AffineMap::get(found.shape.size(), 0, offset));
-  }
+  AffineExpr depth = builder.getAffineDimExpr(found.depth);
+  SmallVector<AffineMap> maps = llvm::map_to_vector(llvm::seq(count), [&](int64_t part) {
+    return AffineMap::get(leaf.shape.size(), 0, leaf.offset.replace(depth, depth * count + part));
+  });
 
   auto joinCodes = [&](ValueRange arguments) {
     Value joined = integer(builder, 0, encoding.bundleBits());
@@ -81,115 +66,34 @@ Value arrange(ImplicitLocOpBuilder &builder, const Dequantization &found, const 
       Value code = builder.createOrFold<arith::BitcastOp>(builder.getIntegerType(encoding.codeBits),
                                                           arguments[part]);
       code = arith::ExtUIOp::create(builder, joined.getType(), code);
-      code = arith::ShLIOp::create(
-          builder, code, integer(builder, part * encoding.codeBits, encoding.bundleBits()));
+      code = arith::ShLIOp::create(builder, code,
+                                   integer(builder, encoding.shiftOf(part), encoding.bundleBits()));
       joined = arith::OrIOp::create(builder, joined, code);
     }
     return joined;
   };
-  SmallVector<Value> inputs(count, flattenAsFarAsRead(builder, found, leaf));
+  SmallVector<Value> inputs(count, flattenAsFarAsRead(builder, leaf));
   SmallVector<int64_t> shape = storedShape(found, leaf);
   if (count == 1)
-    return makeElementwise(builder, shape, type.getElementType(), inputs, maps, copyElement)
+    return makeElementwise(builder, shape, getElementTypeOrSelf(leaf.tensor), inputs, maps,
+                           copyElement)
         .getResult(0);
   return makeElementwise(builder, shape, builder.getIntegerType(encoding.bundleBits()), inputs,
                          maps, joinCodes)
       .getResult(0);
 }
 
-/// Where a decoder reads the stored form of `leaf`.
-AffineMap mapOf(Builder &builder, const Dequantization &found, const Node &leaf) {
+/// Where a decoder of that `rank` reads the stored form of `leaf`, for the weight at `step`.
+AffineMap mapOf(const Dequantization &found, const Node &leaf, size_t rank, AffineExpr step) {
+  MLIRContext *context = step.getContext();
   SmallVector<AffineExpr> position;
-  for (auto [dimension, stride] : llvm::enumerate(leaf.strides))
-    position.push_back(stride == 0 ? builder.getAffineConstantExpr(0)
-                                   : builder.getAffineDimExpr(dimension));
-  position[found.steps] = position[found.steps].floorDiv(found.encodingOf(leaf).codesInBundle);
-  return AffineMap::get(position.size(), 0, position, builder.getContext());
+  for (auto [dimension, size] : llvm::enumerate(leaf.shape))
+    position.push_back(size == 1 ? getAffineConstantExpr(0, context)
+                                 : getAffineDimExpr(dimension, context));
+  if (leaf.shape[found.depth] != 1)
+    position[found.depth] = step.floorDiv(leaf.period * found.encodingOf(leaf).codesInBundle);
+  return AffineMap::get(rank, 0, position, context);
 }
-
-/// Writes the body of a decoder.
-class DecoderBody {
-public:
-  DecoderBody(ImplicitLocOpBuilder &builder, const Dequantization &found)
-      : builder_(builder), found_(found), elements_(found.nodes.size()) {}
-
-  void addLeaf(size_t number, Value stored) {
-    elements_[number] = stored;
-    Encoding encoding = found_.encodingOf(found_.nodes[number]);
-    if (encoding.codesInBundle == 1)
-      return;
-
-    auto index = [&](int64_t value) { return arith::ConstantIndexOp::create(builder_, value); };
-    Value step = linalg::IndexOp::create(builder_, found_.steps);
-    Value shift = arith::RemUIOp::create(builder_, step, index(encoding.codesInBundle));
-    shift = arith::MulIOp::create(builder_, shift, index(encoding.codeBits));
-    shift = arith::IndexCastOp::create(builder_, stored.getType(), shift);
-    Value code = arith::TruncIOp::create(builder_, builder_.getIntegerType(encoding.codeBits),
-                                         arith::ShRUIOp::create(builder_, stored, shift));
-    elements_[number] = builder_.createOrFold<arith::BitcastOp>(
-        getElementTypeOrSelf(found_.nodes[number].tensor), code);
-    if (encoding.bundleBits() != kBundleBits)
-      return;
-    Value rest =
-        arith::SubIOp::create(builder_, integer(builder_, kBundleBits - encoding.codeBits), shift);
-    atTop_[code] = arith::ShLIOp::create(builder_, stored, rest);
-  }
-
-  Value elementOf(size_t number) {
-    if (elements_[number])
-      return elements_[number];
-    const Node &node = found_.nodes[number];
-    auto generic = node.tensor.getDefiningOp<linalg::GenericOp>();
-    if (!generic)
-      return elementOf(node.inputs.front());
-
-    IRMapping copies;
-    for (auto [operand, input] : llvm::zip_equal(mappedOperands(generic), node.inputs))
-      copies.map(generic.getMatchingBlockArgument(operand), elementOf(input));
-    for (Operation &op : generic.getBody()->without_terminator())
-      if (Value converted = convertFromBundle(op, copies))
-        copies.map(op.getResult(0), converted);
-      else
-        builder_.clone(op, copies);
-    return elements_[number] =
-               copies.lookupOrDefault(generic.getBody()->getTerminator()->getOperand(0));
-  }
-
-private:
-  /// `value` extended to 32 bits, if it is a code from a bundle or an extension of one. Null
-  /// otherwise.
-  Value extended(Value value, bool isSigned) {
-    if (Value atTop = atTop_.lookup(value)) {
-      Value shift = integer(builder_, kBundleBits - value.getType().getIntOrFloatBitWidth());
-      return isSigned ? Value(arith::ShRSIOp::create(builder_, atTop, shift))
-                      : Value(arith::ShRUIOp::create(builder_, atTop, shift));
-    }
-    if (auto extension = value.getDefiningOp<arith::ExtUIOp>())
-      return extended(extension.getIn(), false);
-    auto extension = value.getDefiningOp<arith::ExtSIOp>();
-    return extension && isSigned ? extended(extension.getIn(), true) : nullptr;
-  }
-
-  /// Does the conversion `op` of such a code in 32 bits, or gives null. Vectors of narrower
-  /// integers would be pushed together only to be spread out again.
-  Value convertFromBundle(Operation &op, const IRMapping &copies) {
-    bool isSigned = isa<arith::SIToFPOp, arith::ExtSIOp>(op);
-    if (!isSigned && !isa<arith::UIToFPOp, arith::ExtUIOp>(op))
-      return nullptr;
-    Type type = op.getResult(0).getType();
-    if (type.isInteger() && !type.isInteger(32))
-      return nullptr;
-
-    Value wide = extended(copies.lookupOrDefault(op.getOperand(0)), isSigned);
-    return wide && !type.isInteger() ? arith::SIToFPOp::create(builder_, type, wide) : wide;
-  }
-
-  ImplicitLocOpBuilder &builder_;
-  const Dequantization &found_;
-  SmallVector<Value> elements_;
-  /// For each code from a bundle, an integer that has it in its highest bits.
-  DenseMap<Value, Value> atTop_;
-};
 
 /// Whether a number of `type` can be so small that its product with an ordinary one underflows.
 bool canBeTiny(Type type) {
@@ -200,10 +104,14 @@ bool canBeTiny(Type type) {
 /// Whether any of `sources`, in the body of `decoder`, can change along `dimension`.
 bool changesAlong(linalg::GenericOp decoder, llvm::SetVector<Value> sources, unsigned dimension) {
   for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
     if (OpOperand *operand = operandOf(sources[next])) {
       if (decoder.getMatchingIndexingMap(operand).isFunctionOfDim(dimension))
         return true;
-    } else if (Operation *op = sources[next].getDefiningOp()) {
+    } else if (auto index = dyn_cast_if_present<linalg::IndexOp>(op)) {
+      if (index.getDim() == dimension)
+        return true;
+    } else if (op) {
       sources.insert_range(op->getOperands());
     }
   }
@@ -233,7 +141,7 @@ void findScale(linalg::GenericOp decoder, unsigned steps, Encoding &encoding) {
 
 /// The dimensions along which `node` changes, outermost in its memory first. Nothing unless the
 /// weights read each of its elements at just one position.
-std::optional<SmallVector<unsigned>> memoryOrder(const Dequantization &found, const Node &node) {
+std::optional<SmallVector<unsigned>> memoryOrder(const Node &node) {
   SmallVector<unsigned> order;
   for (auto [dimension, stride] : llvm::enumerate(node.strides))
     if (stride != 0)
@@ -246,7 +154,7 @@ std::optional<SmallVector<unsigned>> memoryOrder(const Dequantization &found, co
   for (unsigned dimension : llvm::reverse(order)) {
     if (node.strides[dimension] != elements)
       return std::nullopt;
-    elements *= found.shape[dimension];
+    elements *= node.shape[dimension];
   }
   if (order.empty() || elements != cast<RankedTensorType>(node.tensor.getType()).getNumElements())
     return std::nullopt;
@@ -281,9 +189,9 @@ void splitDepth(OpOperand &weights, unsigned dimension, int64_t group) {
 Value NarrowWeightPacker::readLeaf(ImplicitLocOpBuilder &builder, const Dequantization &found,
                                    const Node &leaf, const Layout &layout) {
   SmallVector<int64_t> shape = storedShape(found, leaf);
-  bool hasPanels = !layout.order.empty() && leaf.strides[layout.columns] != 0;
-  Value &stored =
-      stored_[{leaf.tensor.getAsOpaquePointer(), leaf.base, leaf.strides, shape, layout}];
+  bool hasPanels = !layout.order.empty() && leaf.shape[layout.columns] != 1;
+  Value &stored = stored_[{leaf.tensor.getAsOpaquePointer(), leaf.offset.getAsOpaquePointer(),
+                           found.encodingOf(leaf).slots, shape, layout}];
   if (!stored) {
     OpBuilder::InsertionGuard guard(builder);
     builder.setInsertionPointAfterValue(leaf.tensor);
@@ -297,42 +205,74 @@ Value NarrowWeightPacker::readLeaf(ImplicitLocOpBuilder &builder, const Dequanti
   return hasPanels ? unpack(builder, stored, type, layout) : stored;
 }
 
-/// The node `wanted`, along the dimensions of the weights.
+/// The node `wanted`, along the dimensions of the weights. Its depth counts groups of `groupSteps`.
+/// If `shape` has one more dimension, that is the steps of a group.
 Value NarrowWeightPacker::decode(ImplicitLocOpBuilder &builder, const Dequantization &found,
-                                 size_t wanted, ArrayRef<int64_t> shape, const Layout &layout) {
-  llvm::SetVector<size_t> needed;
-  needed.insert(wanted);
-  for (size_t next = 0; next < needed.size(); ++next)
-    needed.insert_range(found.nodes[needed[next]].inputs);
-  bool onlyWidens = llvm::all_of(needed, [&](size_t number) {
+                                 size_t wanted, ArrayRef<int64_t> shape, int64_t groupSteps,
+                                 const Layout &layout, std::optional<WholeCodes> whole) {
+  SmallVector<size_t> leaves = found.nodesBehind(wanted);
+  bool onlyWidens = llvm::all_of(leaves, [&](size_t number) {
     const Node &node = found.nodes[number];
-    return node.inputs.empty() || costOf(node.tensor.getDefiningOp()) == Cost::Free;
+    return node.isLeaf() || costOf(node.tensor.getDefiningOp()) == Cost::Free;
   });
-  needed.remove_if([&](size_t number) { return !found.nodes[number].inputs.empty(); });
+  llvm::erase_if(leaves, [&](size_t number) { return !found.nodes[number].isLeaf(); });
+
+  // A leaf that a whole group shares is not told the step, so that it is seen not to change.
+  bool isSplit = shape.size() > found.shape().size();
+  unsigned steps = isSplit ? shape.size() - 1 : found.depth;
+  auto needsStep = [&](const Node &leaf) { return isSplit && leaf.period % groupSteps != 0; };
 
   SmallVector<Value> inputs;
   SmallVector<AffineMap> maps;
-  Encoding encoding;
-  encoding.panelColumns = layout.width;
-  for (size_t number : needed) {
+  Encoding encoding{.slots = found.slots, .panelColumns = layout.width};
+  for (size_t number : leaves) {
     const Node &leaf = found.nodes[number];
+    AffineExpr step = builder.getAffineDimExpr(found.depth) * groupSteps;
     inputs.push_back(readLeaf(builder, found, leaf, layout));
-    maps.push_back(mapOf(builder, found, leaf));
-    if (leaf.strides[found.steps] != 0 && leaf.strides[layout.columns] != 0)
+    maps.push_back(mapOf(found, leaf, shape.size(),
+                         needsStep(leaf) ? step + builder.getAffineDimExpr(steps) : step));
+    if (leaf.period != 1)
+      continue;
+    if (leaf.shape[layout.columns] != 1)
       encoding.codeBits += found.encodingOf(leaf).codeBits;
-    encoding.codesInBundle = std::max(encoding.codesInBundle, found.encodingOf(leaf).codesInBundle);
+    encoding.codesInBundle = std::max(encoding.codesInBundle,
+                                      std::gcd(found.encodingOf(leaf).codesInBundle, shape[steps]));
   }
-  encoding.isBare = onlyWidens && needed.size() == 1 && encoding.codesInBundle > 1;
+  encoding.isBare =
+      onlyWidens && leaves.size() == 1 && encoding.codesInBundle > 1 && found.slots == 1 &&
+      encoding.codesInBundle == found.encodingOf(found.nodes[leaves.front()]).codesInBundle;
 
-  Type element = getElementTypeOrSelf(found.nodes[wanted].tensor);
-  linalg::GenericOp decoder =
-      makeElementwise(builder, shape, element, inputs, maps, [&](ValueRange arguments) {
-        DecoderBody body(builder, found);
-        for (auto [number, argument] : llvm::zip_first(needed, arguments))
-          body.addLeaf(number, argument);
-        return body.elementOf(wanted);
-      });
-  findScale(decoder, found.steps, encoding);
+  auto placeOf = [&](const Node &leaf) -> Value {
+    auto index = [&](int64_t value) { return arith::ConstantIndexOp::create(builder, value); };
+    Value step = linalg::IndexOp::create(builder, found.depth);
+    step = builder.createOrFold<arith::MulIOp>(step, index(groupSteps));
+    if (needsStep(leaf))
+      step = arith::AddIOp::create(builder, step, linalg::IndexOp::create(builder, steps));
+    return builder.createOrFold<arith::DivUIOp>(step, index(leaf.period));
+  };
+  auto writeBody = [&](ValueRange arguments) {
+    DecoderBody body(builder, found);
+    SmallVector<Value> stepwise;
+    SmallVector<Value> shared;
+    for (auto [number, argument] : llvm::zip_first(leaves, arguments)) {
+      const Node &leaf = found.nodes[number];
+      if (found.encodingOf(leaf).codesInBundle == 1)
+        body.addLeaf(number, argument);
+      else
+        body.addBundledLeaf(number, argument, placeOf(leaf));
+      (leaf.period == 1 ? stepwise : shared).push_back(argument);
+    }
+    Value weight = body.elementOf(wanted);
+    return whole ? writeAsGrouped(builder, weight, stepwise, shared) : weight;
+  };
+  linalg::GenericOp decoder = makeElementwise(
+      builder, shape, getElementTypeOrSelf(found.nodes[wanted].tensor), inputs, maps, writeBody);
+
+  findScale(decoder, steps, encoding);
+  encoding.whole = whole;
+  if (encoding.whole)
+    for (int64_t &plane : encoding.whole->planes)
+      plane = llvm::find(leaves, plane) - leaves.begin();
   setEncoding(decoder, encoding);
   return decoder.getResult(0);
 }
@@ -341,7 +281,7 @@ Value NarrowWeightPacker::decode(ImplicitLocOpBuilder &builder, const Dequantiza
 void NarrowWeightPacker::redirectGathers(const Dequantization &found, size_t number,
                                          const Layout &layout) {
   const Node &node = found.nodes[number];
-  std::optional<SmallVector<unsigned>> order = memoryOrder(found, node);
+  std::optional<SmallVector<unsigned>> order = memoryOrder(node);
   if (!order)
     return;
 
@@ -354,12 +294,12 @@ void NarrowWeightPacker::redirectGathers(const Dequantization &found, size_t num
 
     ImplicitLocOpBuilder builder(gather.getLoc(), gather);
     SmallVector<int64_t> shape;
-    SmallVector<AffineExpr> position(found.shape.size(), builder.getAffineConstantExpr(0));
+    SmallVector<AffineExpr> position(node.shape.size(), builder.getAffineConstantExpr(0));
     for (unsigned dimension : *order) {
       position[dimension] = builder.getAffineDimExpr(shape.size());
-      shape.push_back(found.shape[dimension]);
+      shape.push_back(node.shape[dimension]);
     }
-    Value decoded = decode(builder, found, number, shapeOf(found, node), layout);
+    Value decoded = decode(builder, found, number, node.shape, node.period, layout);
     AffineMap map = AffineMap::get(shape.size(), 0, position, builder.getContext());
     linalg::GenericOp view =
         makeElementwise(builder, shape, getElementTypeOrSelf(decoded), decoded, {map}, copyElement);
@@ -369,7 +309,8 @@ void NarrowWeightPacker::redirectGathers(const Dequantization &found, size_t num
   }
 }
 
-bool NarrowWeightPacker::redirect(OpOperand &weights, Layout layout, int64_t stepsAtOnce) {
+bool NarrowWeightPacker::redirect(OpOperand &weights, const Layout &layout, int64_t stepsAtOnce,
+                                  const std::optional<RoundedGroups> &activations) {
   auto generic = cast<linalg::GenericOp>(weights.getOwner());
   AffineMap map = generic.getMatchingIndexingMap(&weights);
   ArrayRef<int64_t> shape = generic.getShape(&weights);
@@ -382,12 +323,24 @@ bool NarrowWeightPacker::redirect(OpOperand &weights, Layout layout, int64_t ste
   if (!found)
     return false;
 
-  if (found->steps != depths.back()) {
-    splitDepth(weights, depths.back(), found->shape.back());
-    layout.order.push_back(found->steps);
+  std::optional<WholeCodes> whole;
+  if (std::optional<GroupedWeights> grouped = activations ? findGroups(*found) : std::nullopt;
+      grouped && grouped->groupSteps == activations->groupSteps) {
+    whole = grouped->codes;
+    found->groupSteps = grouped->groupSteps;
+    found->slots = activations->slots();
+  }
+
+  SmallVector<int64_t> decoded(shape);
+  bool isSplit = found->groupSteps != shape[found->depth];
+  if (isSplit) {
+    splitDepth(weights, found->depth, found->groupSteps);
+    decoded[found->depth] /= found->groupSteps;
+    decoded.push_back(found->groupSteps);
   }
   ImplicitLocOpBuilder builder(generic.getLoc(), generic);
-  weights.set(decode(builder, *found, found->nodes.size() - 1, found->shape, layout));
+  weights.set(decode(builder, *found, found->nodes.size() - 1, decoded,
+                     isSplit ? found->groupSteps : 1, layout, whole));
   for (size_t number = 0; number < found->nodes.size(); ++number)
     redirectGathers(*found, number, layout);
   return true;

@@ -21,7 +21,33 @@ constexpr uint32_t kUint32Value = 4;
 constexpr uint32_t kStringValue = 8;
 constexpr uint32_t kArrayValue = 9;
 
-constexpr size_t kBlockElements = 32;
+constexpr auto kPlainTypes = std::to_array<std::pair<uint32_t, ElementType>>({
+    {0, ElementType::F32},
+    {1, ElementType::F16},
+    {24, ElementType::I8},
+    {25, ElementType::I16},
+    {26, ElementType::I32},
+    {27, ElementType::I64},
+    {28, ElementType::F64},
+    {30, ElementType::BF16},
+});
+
+constexpr auto kRefusedTypes = std::to_array<std::pair<uint32_t, std::string_view>>({
+    {9, "Q8_1"},
+    {15, "Q8_K"},
+    {16, "IQ2_XXS"},
+    {17, "IQ2_XS"},
+    {18, "IQ3_XXS"},
+    {19, "IQ1_S"},
+    {21, "IQ3_S"},
+    {22, "IQ2_S"},
+    {29, "IQ1_M"},
+    {34, "TQ1_0"},
+    {35, "TQ2_0"},
+    {40, "NVFP4"},
+    {41, "Q1_0"},
+});
+
 constexpr size_t kScaleBytes = 2;
 
 /// Gives one element of a block, before it is scaled.
@@ -33,38 +59,25 @@ int unpackByte(const std::byte *packed, size_t index) {
 
 /// The low nibbles are the first half of the block.
 int unpackNibble(const std::byte *packed, size_t index) {
-  constexpr size_t kHalf = kBlockElements / 2;
+  constexpr size_t kHalf = 16;
   return ((static_cast<int>(packed[index % kHalf]) >> (index < kHalf ? 0 : 4)) & 0xF) - 8;
 }
 
-struct Encoding {
-  uint32_t number;
-  /// For a quantized type, the one that holds its values exactly.
-  ElementType element;
-  Unpacker unpack = nullptr;
-  size_t blockBytes = 0;
-};
-
-constexpr auto kEncodings = std::to_array<Encoding>({
-    {0, ElementType::F32},
-    {1, ElementType::F16},
-    {2, ElementType::F32, unpackNibble, kScaleBytes + kBlockElements / 2},
-    {8, ElementType::F32, unpackByte, kScaleBytes + kBlockElements},
-    {24, ElementType::I8},
-    {25, ElementType::I16},
-    {26, ElementType::I32},
-    {27, ElementType::I64},
-    {28, ElementType::F64},
-    {30, ElementType::BF16},
-});
+/// Null for a type that is not expanded.
+Unpacker unpackerOf(const BlockType &type) {
+  if (type.name == "Q8_0")
+    return unpackByte;
+  return type.name == "Q4_0" ? unpackNibble : nullptr;
+}
 
 struct Record {
   std::string name;
   std::vector<int64_t> shape;
   uint32_t type = 0;
   uint64_t offset = 0;
-  /// Null for a type that is not supported.
-  const Encoding *encoding = nullptr;
+  /// Nothing for a type that is not supported. For blocks, the one that holds their values exactly.
+  std::optional<ElementType> element = std::nullopt;
+  const BlockType *blocks = nullptr;
   Bytes data = {};
 };
 
@@ -122,16 +135,27 @@ Result<Record> readRecord(ByteReader &reader) {
   return record;
 }
 
+/// The bytes of a tensor in blocks, which are all in one list.
+TensorType typeOfBlocks(const Record &record) {
+  int64_t count = std::ssize(record.data) / record.blocks->sizeBytes;
+  return {ElementType::U8, {count, record.blocks->sizeBytes}};
+}
+
 Status locate(Record &record, Bytes data, uint32_t alignment) {
-  const auto *encoding = std::ranges::find(kEncodings, record.type, &Encoding::number);
-  if (encoding == kEncodings.end())
+  for (auto [number, element] : kPlainTypes)
+    if (number == record.type)
+      record.element = element;
+  for (const BlockType &type : kBlockTypes)
+    if (type.number == record.type)
+      std::tie(record.element, record.blocks) = std::pair(ElementType::F32, &type);
+  if (!record.element)
     return {};
 
-  TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(encoding->element, record.shape));
-  if (encoding->unpack) {
-    if (record.shape.empty() || record.shape.back() % kBlockElements != 0)
-      return badInput("its rows are not whole blocks of ", kBlockElements);
-    sizeBytes = sizeBytes / (kBlockElements * sizeof(float)) * encoding->blockBytes;
+  TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(*record.element, record.shape));
+  if (const BlockType *type = record.blocks) {
+    if (record.shape.empty() || record.shape.back() % type->weights != 0)
+      return badInput("its rows are not whole blocks of ", type->weights);
+    sizeBytes = sizeBytes / (type->weights * sizeof(float)) * type->sizeBytes;
   }
   if (record.offset % alignment != 0)
     return badInput("its offset of ", record.offset, " is not aligned to ", alignment);
@@ -139,24 +163,30 @@ Status locate(Record &record, Bytes data, uint32_t alignment) {
     return badInput("the file is cut short: expected ", counted(sizeBytes, "byte"), " at offset ",
                     record.offset, " of ", data.size());
 
-  record.encoding = encoding;
   record.data = data.subspan(record.offset, sizeBytes);
   return {};
 }
 
-bool isConverted(const Encoding &encoding, ElementType wanted) {
-  const format::ElementInfo &from = infoOf(encoding.element);
-  const format::ElementInfo &to = infoOf(wanted);
-  return from.kind == format::ElementKind::Float && to.kind == format::ElementKind::Float &&
-         (encoding.unpack || to.bits > from.bits);
+Status refuseType(uint32_t number) {
+  std::string name = std::to_string(number);
+  for (auto [refused, known] : kRefusedTypes)
+    if (refused == number)
+      name = known;
+  std::string supported = "plain numbers";
+  for (const BlockType &type : kBlockTypes)
+    supported += concat(", ", type.name);
+  return badInput("its ggml type ", name, " is not supported; these are: ", supported);
 }
 
 Result<TensorType> typeOf(const Record &record, ElementType wanted) {
-  if (!record.encoding)
-    return badInput("its ggml type ", record.type,
-                    " is not supported; only plain numbers, Q8_0 and Q4_0 are");
-  return TensorType{isConverted(*record.encoding, wanted) ? wanted : record.encoding->element,
-                    record.shape};
+  if (!record.element)
+    return refuseType(record.type);
+  const format::ElementInfo &from = infoOf(*record.element);
+  const format::ElementInfo &to = infoOf(wanted);
+  bool isConverted = from.kind == format::ElementKind::Float &&
+                     to.kind == format::ElementKind::Float &&
+                     (record.blocks || to.bits > from.bits);
+  return TensorType{isConverted ? wanted : *record.element, record.shape};
 }
 
 Result<Tensor> convert(const Record &record, const TensorType &type) {
@@ -174,17 +204,18 @@ Result<Tensor> convert(const Record &record, const TensorType &type) {
     next += elementBytes;
   };
 
-  const Encoding &encoding = *record.encoding;
-  size_t stepBytes = encoding.unpack ? encoding.blockBytes : infoOf(encoding.element).sizeBytes();
+  ElementType element = record.element.value_or(type.element);
+  size_t stepBytes = record.blocks ? record.blocks->sizeBytes : infoOf(element).sizeBytes();
+  Unpacker unpack = record.blocks ? unpackerOf(*record.blocks) : nullptr;
   for (size_t start = 0; start < record.data.size(); start += stepBytes) {
     const std::byte *stored = &record.data[start];
-    if (!encoding.unpack) {
-      append(loadFloat(encoding.element, stored));
+    if (!unpack) {
+      append(loadFloat(element, stored));
       continue;
     }
     double scale = loadFloat(ElementType::F16, stored);
-    for (size_t index = 0; index < kBlockElements; ++index)
-      append(scale * encoding.unpack(stored + kScaleBytes, index));
+    for (int64_t index = 0; index < record.blocks->weights; ++index)
+      append(scale * unpack(stored + kScaleBytes, index));
   }
 
   if (!fits)
@@ -194,7 +225,10 @@ Result<Tensor> convert(const Record &record, const TensorType &type) {
 
 Result<Tensor> load(const Record &record, ElementType wanted, const SharedFile &file) {
   TEGULA_ASSIGN(TensorType type, typeOf(record, wanted));
-  if (!record.encoding->unpack && type.element == record.encoding->element)
+  if (record.blocks && !unpackerOf(*record.blocks))
+    return badInput("it is in blocks of ", record.blocks->name,
+                    ", and the module takes floats; compile the model with this file");
+  if (!record.blocks && type.element == record.element)
     return Tensor::fromStored({type, record.data}, file);
 
   Result<Tensor> converted = convert(record, type);
@@ -231,7 +265,14 @@ Result<StoredParameters> readGguf(const SharedFile &file) {
   for (Record &record : records) {
     TEGULA_TRY(locate(record, reader.rest(), alignment).at("parameter " + record.name));
     parameters.push_back({record.name, [=](ElementType wanted) { return typeOf(record, wanted); },
-                          [=](ElementType wanted) { return load(record, wanted, file); }});
+                          [=](ElementType wanted) { return load(record, wanted, file); },
+                          record.blocks});
+    if (record.blocks)
+      parameters.push_back({nameOfBlocks(parameters.back()),
+                            [=](ElementType) { return typeOfBlocks(record); },
+                            [=](ElementType) {
+                              return Tensor::fromStored({typeOfBlocks(record), record.data}, file);
+                            }});
   }
   return parameters;
 }

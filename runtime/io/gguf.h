@@ -4,8 +4,9 @@
 // offsets. A record lists its sizes innermost first, the reverse of a shape here.
 //
 // A GGUF type says how a tensor is stored, not what the model computes in. So floats are widened to
-// the type that is wanted, and the quantized types are expanded to it. Those come in blocks of 32
-// elements with an f16 scale: Q8_0 as signed bytes, Q4_0 as nibbles that are offset by 8.
+// the type that is wanted. A quantized tensor (block_types.h) is listed twice: as its floats, and
+// as the bytes of its blocks, which is how the compiler takes it. Only Q8_0 and Q4_0 can be loaded
+// as floats, by a module whose external parameters were compiled from another type.
 #pragma once
 
 #include "runtime/io/parameter_files.h"

@@ -37,6 +37,14 @@ Result<Tensor> StoredParameter::load(const TensorType &expected) const {
   return loadAs(expected.element).at(placeOf(*this));
 }
 
+std::string nameOfBlocks(const StoredParameter &stored) {
+  std::string sizes;
+  if (Result<TensorType> type = stored.typeAs(ElementType::F32); type.ok())
+    for (int64_t size : type->shape)
+      sizes += concat(size, "x");
+  return concat(stored.name, " as ", sizes, stored.blocks->name);
+}
+
 std::vector<std::string> partsOfPath(std::string_view name) {
   std::vector<std::string_view> parts = split(name, "./[]'\"\\");
   return {parts.begin(), parts.end()};

@@ -7,6 +7,7 @@
 // is first, and then by the parts of its path.
 #pragma once
 
+#include "runtime/io/block_types.h"
 #include "runtime/io/tensor.h"
 
 #include <functional>
@@ -20,6 +21,8 @@ struct StoredParameter {
   std::string name;
   std::function<Result<TensorType>(ElementType)> typeAs;
   std::function<Result<Tensor>(ElementType)> loadAs;
+  /// Null unless it is stored in blocks.
+  const BlockType *blocks = nullptr;
   /// That of its file, for messages.
   std::string path = {};
 
@@ -27,6 +30,10 @@ struct StoredParameter {
   [[nodiscard]] Result<TensorType> check(const TensorType &expected) const;
   [[nodiscard]] Result<Tensor> load(const TensorType &expected) const;
 };
+
+/// The name of another parameter, which has a row of bytes for each block of `stored`. It says the
+/// type and the shape, so a module that asks for it gets no bytes that mean something else.
+std::string nameOfBlocks(const StoredParameter &stored);
 
 using StoredParameters = std::vector<StoredParameter>;
 using SharedFile = std::shared_ptr<const InputFile>;

@@ -102,7 +102,7 @@ SPELLINGS = {
     "int4 per channel": (per_channel(jnp.int4), 4),
     "int4 groups": (transposed_groups(jnp.int4, 32), 5),
     "int4 long groups": (transposed_groups(jnp.int4, 192), 5),
-    "int4 groups that fill no bundle": (transposed_groups(jnp.int4, 12), 11),
+    "int4 groups that fill no bundle": (transposed_groups(jnp.int4, 12), 7),
     "uint4 zero points": (repeated_scales_and_zero_points, 5),
     "uint4 minima": (groups_with_minima, 5),
     "int4 slice": (sliced, 4),

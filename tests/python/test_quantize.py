@@ -196,7 +196,7 @@ def test_says_what_was_done(tmp_path, rng):
     (tmp_path / "model.mlir").write_bytes(export(*perceptron(rng)))
     flags = ["--quantize=int4", f"--target={VNNI}", "-o", tmp_path / "model.tgm"]
     notes = tegula("compile", tmp_path / "model.mlir", *flags).stderr
-    assert "products with int4 weights and int8 activations: 2" in notes
+    assert "products with int4 weights and int8 activations in groups: 2" in notes
     assert "products with int8 weights and int8 activations: 1" in notes
 
 

@@ -7,6 +7,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/graph/quantized/copied_views.h"
 #include "compiler/graph/quantized/factors.h"
+#include "compiler/graph/quantized/grouped_products.h"
 #include "compiler/graph/quantized/integer_products.h"
 #include "compiler/graph/quantized/quantize.h"
 #include "compiler/graph/winograd/convolution.h"
@@ -19,6 +20,7 @@
 #include "compiler/schedule/cpu/product.h"
 #include "compiler/weights/dequantization.h"
 
+#include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/TypeUtilities.h>
 
@@ -42,7 +44,7 @@ constexpr int64_t kFewestTableRows = 1024;
 /// Finding its range and rounding an activation take as long as this many multiply-adds save.
 constexpr int64_t kLeastUseOfActivation = 64;
 constexpr int64_t kShallowestToQuantize = 64;
-/// With fewer rows the time goes to fetching and decoding the weights.
+/// With fewer rows the time goes to fetching the weights.
 constexpr int64_t kFewRows = 8;
 
 /// Whether the constant `tensor` is stored in floats of 16 or 32 bits. What is made of less is
@@ -71,7 +73,8 @@ Operation *keepOriginal(linalg::GenericOp generic) {
 class Narrower {
 public:
   Narrower(ModuleOp module, const Machine &machine)
-      : machine_(machine), precision_(machine.precision), constants_(findConstantTensors(module)) {}
+      : machine_(machine), precision_(machine.precision), constants_(findConstantTensors(module)),
+        grouped_(machine) {}
 
   void narrow(func::FuncOp function) {
     SmallVector<linalg::GenericOp> products;
@@ -100,7 +103,12 @@ public:
         quantizeTable(gather);
   }
 
-  void report(Location location) const {
+  void finish(Location location) {
+    grouped_.round([&](linalg::GenericOp product, unsigned bits) {
+      auto &[original, done] = awaitingGroups_[product];
+      note(original, llvm::formatv("{0}{1}int{2} activations in groups", done,
+                                   done.empty() ? "" : " and ", bits));
+    });
     for (const auto &[what, count] : counts_)
       emitRemark(location) << what << ": " << count;
   }
@@ -126,12 +134,17 @@ private:
                           product.getNumReductionLoops() == 1 &&
                           product.getShape(weights->operand)[depth[0]] % kNibbleGroup == 0 &&
                           !tables_.contains(weights->operand->get());
-      mayUseIntegers &= !(takesNibbles && isFewRows);
-      replaceFactor(*weights->operand, quantizeWeights(weights->operand->get(), depth, takesNibbles,
-                                                       takesNibbles && mayUseIntegers));
+      replaceFactor(*weights->operand,
+                    quantizeWeights(weights->operand->get(), depth, takesNibbles));
       done = takesNibbles ? "int4 weights" : "int8 weights";
     }
 
+    if (hasWeights && precision_.allowsInt8Activations && weights == &contraction.columns &&
+        staticExtent(product, weights->loops) >= kLeastUseOfActivation &&
+        grouped_.add(product, contraction)) {
+      awaitingGroups_[product] = {original, done};
+      return;
+    }
     if (mayUseIntegers && quantizeActivations(builder, product, *other->operand))
       done += done.empty() ? "int8 activations" : " and int8 activations";
     else if (done.empty() && roundToBf16(builder, product, contraction, hasWeights, isFewRows))
@@ -160,14 +173,12 @@ private:
   }
 
   /// Readers that ask for the same get the same.
-  Value quantizeWeights(Value weights, const SmallVector<unsigned> &depth, bool takesNibbles,
-                        bool isForIntegers) {
-    Value &quantized =
-        quantized_[{weights.getAsOpaquePointer(), depth, takesNibbles, isForIntegers}];
+  Value quantizeWeights(Value weights, const SmallVector<unsigned> &depth, bool takesNibbles) {
+    Value &quantized = quantized_[{weights.getAsOpaquePointer(), depth, takesNibbles}];
     if (!quantized) {
       Builder builder(weights.getLoc(), OpBuilder(weights.getContext()));
       builder.setInsertionPointAfterValue(weights);
-      quantized = takesNibbles ? quantizeToNibbles(builder, weights, depth[0], isForIntegers)
+      quantized = takesNibbles ? quantizeToNibbles(builder, weights, depth[0])
                                : quantizeToBytes(builder, weights, depth);
     }
     return quantized;
@@ -178,7 +189,7 @@ private:
     if (auto generic = gather->getParentOfType<linalg::GenericOp>();
         !generic->getNextNode()->hasAttr(kNarrowedAttr))
       keepOriginal(generic)->setAttr(kNarrowedAttr, builder.getStringAttr("an int8 table"));
-    Value table = quantizeWeights(gather.getTensor(), {1}, false, false);
+    Value table = quantizeWeights(gather.getTensor(), {1}, false);
     Term element(builder, tensor::ExtractOp::create(builder, table, gather.getIndices()));
     gather.replaceAllUsesWith(convert(element, gather.getType()).value());
     gather.erase();
@@ -302,7 +313,10 @@ private:
   const Precision &precision_;
   llvm::DenseSet<Value> constants_;
   llvm::DenseSet<Value> tables_;
-  std::map<std::tuple<void *, SmallVector<unsigned>, bool, bool>, Value> quantized_;
+  std::map<std::tuple<void *, SmallVector<unsigned>, bool>, Value> quantized_;
+  GroupedProducts grouped_;
+  /// For each of those, its original and what was done to its weights.
+  DenseMap<Operation *, std::pair<Operation *, std::string>> awaitingGroups_;
   std::map<std::string, int64_t> counts_;
 };
 
@@ -314,7 +328,7 @@ LogicalResult narrowProducts(ModuleOp module, const Machine &machine) {
   Narrower narrower(module, machine);
   for (auto function : module.getOps<func::FuncOp>())
     narrower.narrow(function);
-  narrower.report(UnknownLoc::get(module.getContext()));
+  narrower.finish(UnknownLoc::get(module.getContext()));
   return success();
 }
 

@@ -16,14 +16,17 @@ constexpr int64_t kNibbleGroup = 32;
 mlir::Value quantizeToBytes(Builder &builder, mlir::Value weights,
                             llvm::ArrayRef<unsigned> dimensions);
 
-/// Four bits each. The scale of a group is a whole multiple of one that holds along all of `depth`,
-/// and is chosen to leave the least squared error. A code times that multiple fits a byte, so these
-/// weights can go to an integer product too. `isForIntegers` writes the arithmetic that way.
-mlir::Value quantizeToNibbles(Builder &builder, mlir::Value weights, unsigned depth,
-                              bool isForIntegers);
+/// Four bits each, which name one of 16 levels. Each group along `depth` has a scale in bf16, the
+/// best of a few.
+mlir::Value quantizeToNibbles(Builder &builder, mlir::Value weights, unsigned depth);
 
 /// Unsigned bytes that cover the range which the elements have in each call, and zero.
 mlir::Value quantizeByRange(Builder &builder, mlir::Value activations,
                             llvm::ArrayRef<unsigned> dimensions);
+
+/// Signed codes of 8 or 16 `bits`, with a scale for each group along the last dimension, which is
+/// static. This is the form that a grouped product takes.
+mlir::Value quantizeByGroups(Builder &builder, mlir::Value activations, int64_t groupSteps,
+                             unsigned bits);
 
 } // namespace tegula::quantized

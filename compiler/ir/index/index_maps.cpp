@@ -1,5 +1,6 @@
 #include "compiler/ir/index/index_maps.h"
 
+#include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 
@@ -99,8 +100,10 @@ SmallVector<OpOperand *> mappedOperands(Operation *op) {
   for (OpOperand &operand : op->getOpOperands()) {
     // A reduction over no elements gives its initial value, whatever its body does.
     bool isInitialValue = generic.isDpsInit(&operand) && generic.getNumReductionLoops() > 0;
+    // A kernel may read under a decoder what its body does not need.
+    bool isStored = isDecoder(op) && generic.isDpsInput(&operand);
     if (isa<RankedTensorType>(operand.get().getType()) &&
-        (isInitialValue || generic.payloadUsesValueFromOperand(&operand)))
+        (isInitialValue || isStored || generic.payloadUsesValueFromOperand(&operand)))
       operands.push_back(&operand);
   }
   return operands;

@@ -1,6 +1,7 @@
 #include "compiler/schedule/cpu/product.h"
 
 #include "compiler/schedule/cpu/blocks.h"
+#include "compiler/schedule/cpu/group_dot.h"
 
 #include <llvm/ADT/SmallVectorExtras.h>
 
@@ -25,6 +26,8 @@ constexpr int64_t kBlocksForEachBanking = 32;
 constexpr double kFewestPrefetchedElements = 64 * 1024;
 /// Chosen on gpt2-decode-int8.
 constexpr int64_t kStreamLeadBytes = 16384;
+/// Chosen on SmolLM2-360M in Q4_0.
+constexpr int64_t kGroupLeadBytes = 4096;
 
 bool isLarge(std::initializer_list<StaticSize> sizes) {
   double elements = 1;
@@ -167,9 +170,17 @@ ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &fact
     schedule.multiplier = facts.dot->instruction().multiplier;
   else if (machine.isInterpreted && facts.hasUsualSums)
     schedule.multiplier = MultiplierKind::BytecodeTile;
-  schedule.left = chooseLeft(facts, schedule);
-  chooseRight(machine, facts, schedule);
-  chooseRounds(machine, facts, schedule);
+
+  if (facts.groupDot) {
+    schedule.multiplier = MultiplierKind::GroupDot;
+    schedule.groupDot = *facts.groupDot;
+    schedule.unpacksGroups = schedule.blockRows > schedule.registers.rows;
+    schedule.prefetch = Prefetch::Stream;
+  } else {
+    schedule.left = chooseLeft(facts, schedule);
+    chooseRight(machine, facts, schedule);
+    chooseRounds(machine, facts, schedule);
+  }
 
   bool hasWholeRounds =
       facts.runs && facts.runLength && *facts.runLength % schedule.stepUnroll == 0;
@@ -177,7 +188,7 @@ ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &fact
       !isLarge({facts.batch, facts.runs, facts.runLength, facts.columns}))
     schedule.prefetch = Prefetch::None;
   if (schedule.prefetch == Prefetch::Stream)
-    schedule.leadBytes = kStreamLeadBytes;
+    schedule.leadBytes = facts.groupDot ? knob("LEAD", kGroupLeadBytes) : kStreamLeadBytes;
   schedule.prefetchesEpilogue = isLarge({facts.batch, facts.rows, facts.columns});
 
   schedule.tileColumns = schedule.blockColumns;
@@ -190,8 +201,8 @@ ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &fact
 void ProductSchedule::describe(Fields &fields) {
   fields.heading("product");
   fields.choice("multiplier", multiplier,
-                {"multiply_add", "along_depth", "bytecode_tile", "lane_dot", "pair_dot", "half_dot",
-                 "matrix_dot"});
+                {"multiply_add", "along_depth", "bytecode_tile", "group_dot", "lane_dot",
+                 "pair_dot", "half_dot", "matrix_dot"});
   if (multiplier >= MultiplierKind::LaneDot) {
     dot = dot.value_or(Dot());
     auto nameOf = [](const DotInstruction &instruction) {
@@ -200,6 +211,13 @@ void ProductSchedule::describe(Fields &fields) {
     fields.choice("instruction", dot->number, llvm::map_to_vector(dotInstructions(), nameOf));
     fields.flag("swaps_sides", dot->swapsSides);
     fields.flag("guards_denormals", guardsDenormals);
+  }
+  if (multiplier == MultiplierKind::GroupDot) {
+    auto nameOf = [](const GroupDotInstruction &instruction) {
+      return llvm::StringRef(instruction.name);
+    };
+    fields.choice("instruction", groupDot, llvm::map_to_vector(groupDotInstructions(), nameOf));
+    fields.flag("unpacks_groups", unpacksGroups);
   }
   fields.numbers("registers", {&registers.rows, &registers.vectors, &registers.lanes});
   fields.numbers("block", {&blockRows, &blockColumns, &blockRuns, &blockSteps});

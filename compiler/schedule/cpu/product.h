@@ -92,6 +92,8 @@ struct ProductFacts {
   /// Whether the sums fill 1, 2, 4 or 8 bytes.
   bool hasUsualSums = true;
   std::optional<Dot> dot = std::nullopt;
+  /// For a grouped product, its number among `groupDotInstructions`. A run is then a group.
+  std::optional<size_t> groupDot = std::nullopt;
   /// The lanes that suit the fused ops.
   int64_t epilogueWidth = 1;
 
@@ -137,6 +139,9 @@ struct ProductSchedule {
 
   MultiplierKind multiplier = MultiplierKind::MultiplyAdd;
   std::optional<Dot> dot;
+  size_t groupDot = 0;
+  /// Whether a grouped product takes a strip out of its bundles once, for all of its rows.
+  bool unpacksGroups = false;
   /// Whether factors that the instruction would flush to zero are looked for.
   bool guardsDenormals = false;
   /// The steps in one round of the innermost loop, and of the loop that packs a strip.

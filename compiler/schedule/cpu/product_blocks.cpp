@@ -1,5 +1,6 @@
 // Cuts a product into blocks that fit the registers and the caches, and those into tiles.
 #include "compiler/schedule/cpu/blocks.h"
+#include "compiler/schedule/cpu/group_dot.h"
 #include "compiler/schedule/cpu/product.h"
 
 #include <llvm/ADT/bit.h>
@@ -94,6 +95,8 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts,
       facts.columns.value_or(0) >= 2 * registers.columns() && !machine.multipliesByLane)
     registers = {registers.rows / 2, 2 * registers.vectors, registers.lanes};
   registers = shortenIfCrowded(machine, facts, registers);
+  if (facts.groupDot)
+    registers = chooseGroupTile(machine, facts.rows, facts.columns);
   schedule.registers = registers;
   bool isOneTileHigh = facts.rows && *facts.rows <= registers.rows;
 
@@ -107,10 +110,17 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts,
                                 times(std::min({kProductBlockTerms, 3 * eighth / schedule.blockRows,
                                                 eighth / registers.columns()}),
                                       leaning.depth));
+  // A grouped product loads its strip four times as fast, so that is to stay in level 1.
+  if (facts.groupDot)
+    depthLimit = times(machine.level1CacheBytes * knob("L1", 6) / registers.columns() /
+                           groupDotInstructions()[*facts.groupDot].factorBits,
+                       leaning.depth);
   if (isOneTileHigh && !machine.isInterpreted)
     depthLimit = kLongestStream;
   schedule.blockSteps =
       evenBlock(facts.runLength, depthLimit, std::max(registers.lanes, kDepthUnroll));
+  if (facts.groupDot)
+    schedule.blockSteps = facts.runLength.value_or(1);
   schedule.blockRuns = evenBlock(facts.runs, depthLimit / schedule.blockSteps, 1);
 
   // Wide blocks fetch the rows less often, but there must be enough of them to share out.
@@ -157,9 +167,10 @@ void chooseTiles(const Machine &machine, const ProductFacts &facts, ProductSched
   // An instruction that flushes is used or not for all the rows in hand, so those must be fixed.
   if (schedule.guardsDenormals)
     return;
-  int64_t fewestRows = schedule.registers.rows * (schedule.right == RightSourceKind::InPlace
-                                                      ? kFewestRegisterTiles
-                                                      : kFewestRegisterTilesToPackFor);
+  int64_t fewestRows = schedule.registers.rows *
+                       (schedule.right == RightSourceKind::InPlace && !schedule.unpacksGroups
+                            ? kFewestRegisterTiles
+                            : kFewestRegisterTilesToPackFor);
   for (int64_t parts = 2; parts * fewestRows <= schedule.blockRows; ++parts)
     if (tilesOf(schedule.tileColumns) * schedule.rowParts < wanted &&
         workOf(schedule.blockRows / parts, schedule.tileColumns) >= kLeastTileWork)

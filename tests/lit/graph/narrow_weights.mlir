@@ -3,9 +3,9 @@
 // One panel of 8 columns has two groups, and each of those one bundle and one scale. The product gets
 // a loop for the steps of a group.
 // CHECK-DAG: affine_map<(d0, d1, d2, d3) -> (d0, d2 * 8 + d3)>
-// CHECK-DAG: outs({{.*}} : tensor<1x2x1x8xi32>) attrs = {tg.pack}
-// CHECK-DAG: outs({{.*}} : tensor<1x2x1x8xf32>) attrs = {tg.pack}
-// CHECK: ins({{.*}} : tensor<2x8x1xi32>, tensor<2x8x1xf32>) {{.*}} {tg.encoding = {code_bits = 4 : i64, codes_in_bundle = 8 : i64, group_dimensions = array<i64: 0, 1>, panel_columns = 8 : i64, scale_operand = 1 : i64}}
+// CHECK-DAG: outs({{.*}} : tensor<1x2x8xi32>) attrs = {tg.pack}
+// CHECK-DAG: outs({{.*}} : tensor<1x2x8xf32>) attrs = {tg.pack}
+// CHECK: ins({{.*}} : tensor<2x8xi32>, tensor<2x8xf32>) {{.*}} {tg.encoding = {code_bits = 4 : i64, codes_in_bundle = 8 : i64, group_dimensions = array<i64: 0, 1>, panel_columns = 8 : i64, scale_operand = 1 : i64, slots = 1 : i64}}
 // CHECK: arith.shrsi
 // CHECK-NEXT: arith.sitofp {{.*}} : i32 to f32
 // CHECK-NEXT: arith.mulf

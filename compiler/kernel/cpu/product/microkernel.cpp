@@ -163,12 +163,13 @@ bool areBlocksCovered(const ProductBlock &block) {
 
 } // namespace
 
-void RegisterMultiplier::multiply(const Strip &strip, LeftSource &left, RightSource &right) {
-  Index count = block_.rows.count;
+void forEachRegisterTile(ProductBlock &block, const Strip &strip,
+                         function_ref<Values(ArrayRef<Index>, Prefetcher &)> sumsOf) {
+  Index count = block.rows.count;
   // Rows that overhang the block repeat its last one, and their sums are never read. Such a tile
   // takes a register for the address of each row.
   auto multiplyTile = [&](Index tile, Index firstRow, int64_t height, bool mayOverhang) {
-    Prefetcher prefetcher(block_, strip, tile);
+    Prefetcher prefetcher(block, strip, tile);
     prefetcher.requestEpilogue(firstRow, height);
 
     Position rows;
@@ -176,21 +177,26 @@ void RegisterMultiplier::multiply(const Strip &strip, LeftSource &left, RightSou
     for (int64_t row = 0; row < height; ++row) {
       rows.push_back(mayOverhang ? min(firstRow + row, count - 1) : firstRow + row);
       for (int64_t vector = 0; vector < strip.vectors; ++vector)
-        places.push_back((firstRow + row) * block_.sums.rowStride + strip.first +
-                         block_.lanesOf(vector));
+        places.push_back((firstRow + row) * block.sums.rowStride + strip.first +
+                         block.lanesOf(vector));
     }
-    Microkernel microkernel{block_, *this, strip, left, right, prefetcher};
-    addToSums(block_, places, microkernel.multiply(rows));
+    addToSums(block, places, sumsOf(rows, prefetcher));
   };
 
-  int64_t height = block_.schedule.registers.rows;
+  int64_t height = block.schedule.registers.rows;
   Index tiles = ceilDiv(count, height);
-  bool isEven = mod(block_.rows.size, height).is(0) && block_.schedule.blockRows % height == 0;
+  bool isEven = mod(block.rows.size, height).is(0) && block.schedule.blockRows % height == 0;
   Index tall = isEven ? tiles : max(count - tiles * (height - 1), 0);
-  builder_.loop(tall, [&](Index tile) { multiplyTile(tile, tile * height, height, false); });
-  builder_.loop(tiles - tall, [&](Index tile) {
-    bool mayOverhang = !areBlocksCovered(block_) && !(count - tall - tiles * (height - 1)).is(0);
+  block.builder.loop(tall, [&](Index tile) { multiplyTile(tile, tile * height, height, false); });
+  block.builder.loop(tiles - tall, [&](Index tile) {
+    bool mayOverhang = !areBlocksCovered(block) && !(count - tall - tiles * (height - 1)).is(0);
     multiplyTile(tall + tile, tall * height + tile * (height - 1), height - 1, mayOverhang);
+  });
+}
+
+void RegisterMultiplier::multiply(const Strip &strip, LeftSource &left, RightSource &right) {
+  forEachRegisterTile(block_, strip, [&](ArrayRef<Index> rows, Prefetcher &prefetcher) {
+    return Microkernel{block_, *this, strip, left, right, prefetcher}.multiply(rows);
   });
 }
 

@@ -15,8 +15,8 @@ std::unique_ptr<Multiplier> makeMultiplyAdd(ProductBlock &block) {
 }
 
 /// In the order of MultiplierKind.
-constexpr std::array kMakers = {makeMultiplyAdd, makeAlongDepth, makeBytecodeTile, makeLaneDot,
-                                makePairDot,     makeHalfDot,    makeMatrixDot};
+constexpr std::array kMakers = {makeMultiplyAdd, makeAlongDepth, makeBytecodeTile, makeGroupDot,
+                                makeLaneDot,     makePairDot,    makeHalfDot,      makeMatrixDot};
 
 } // namespace
 

@@ -8,6 +8,8 @@
 
 namespace tegula::cpu {
 
+class Prefetcher;
+
 class Multiplier : public FactorReader {
 public:
   using FactorReader::FactorReader;
@@ -41,11 +43,18 @@ public:
   }
 };
 
+/// Covers the block's rows with register tiles. `sumsOf` gives the sums of one over the block of
+/// depth, row after row, and they are added to the block's.
+void forEachRegisterTile(
+    ProductBlock &block, const Strip &strip,
+    llvm::function_ref<Values(llvm::ArrayRef<Index> rows, Prefetcher &)> sumsOf);
+
 /// The one that the schedule names.
 std::unique_ptr<Multiplier> makeMultiplier(ProductBlock &block);
 
 std::unique_ptr<Multiplier> makeAlongDepth(ProductBlock &block);
 std::unique_ptr<Multiplier> makeBytecodeTile(ProductBlock &block);
+std::unique_ptr<Multiplier> makeGroupDot(ProductBlock &block);
 std::unique_ptr<Multiplier> makeLaneDot(ProductBlock &block);
 std::unique_ptr<Multiplier> makePairDot(ProductBlock &block);
 std::unique_ptr<Multiplier> makeHalfDot(ProductBlock &block);

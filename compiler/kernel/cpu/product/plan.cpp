@@ -3,6 +3,7 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
+#include "compiler/schedule/cpu/group_dot.h"
 
 #include <mlir/IR/TypeUtilities.h>
 
@@ -28,6 +29,11 @@ ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t>
   emitter.builder().setWidth(lanes);
   facts.epilogueWidth = interleavedWidth(emitter.runOf(lanes, product.columns));
 
+  if (findGroups()) {
+    schedule = scheduleTuned(emitter.machine(), facts, emitter.kernel().getName());
+    return;
+  }
+
   bundleSteps();
   if (decoder) {
     const Encoding &encoding = decoder->encoding;
@@ -39,13 +45,24 @@ ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t>
   }
 
   findRuns();
-  facts.runs = runCount.constant();
-  facts.runLength = runLength.constant();
   facts.left = facts.isLeftGiven ? MatrixFacts{.stride = leftRowStride.constant()} : describeLeft();
   facts.right = describeRight();
   if (facts.weights)
     facts.weights->hasSteadyScale = hasSteadyScale();
   schedule = scheduleTuned(emitter.machine(), facts, emitter.kernel().getName());
+}
+
+bool ProductPlan::findGroups() {
+  rounded = roundedGroupsOf(withoutReshapes(product.left.operand->get()));
+  if (!rounded || !decoder || !decoder->encoding.whole || facts.wholeRows || !sumType.isF32() ||
+      decoder->encoding.slots != rounded->slots() || product.depthSizes.empty() ||
+      !product.depthSizes.back().is(rounded->groupSteps))
+    return false;
+
+  facts.groupDot =
+      chooseGroupDot(emitter.machine(), rounded->codeBits, decoder->encoding.whole->largest);
+  splitRunsAt(product.depthSizes.size() - 1);
+  return facts.groupDot.has_value();
 }
 
 void ProductPlan::bundleSteps() {
@@ -77,28 +94,31 @@ void ProductPlan::bundleSteps() {
   };
 }
 
+void ProductPlan::splitRunsAt(size_t dimension) {
+  ArrayRef<Index> sizes = product.depthSizes;
+  firstStepDimension_ = dimension;
+  runCount = tegula::product(space_, sizes.take_front(dimension));
+  runLength = tegula::product(space_, sizes.drop_front(dimension));
+  facts.runs = runCount.constant();
+  facts.runLength = runLength.constant();
+}
+
 /// Makes runs as long as the left matrix can be read in equal steps. If none can, it is packed.
 void ProductPlan::findRuns() {
   ArrayRef<Index> sizes = product.depthSizes;
-  auto splitAt = [&](size_t dimension) {
-    firstStepDimension_ = dimension;
-    runCount = tegula::product(space_, sizes.take_front(dimension));
-    runLength = tegula::product(space_, sizes.drop_front(dimension));
-  };
-
   // A run ends with the bundle that lacks steps.
   auto spansBundles = [&] { return runLength != ceilDiv(bundledSize, stepsAtOnce()); };
 
   for (size_t dimension = 0; dimension < sizes.size() && !facts.isLeftGiven; ++dimension) {
-    splitAt(dimension);
+    splitRunsAt(dimension);
     Index step = space_.counter(runLength);
     if ((facts.dot || !runLength.is(1)) && !(isRagged() && spansBundles()) &&
         probe(product.left, space_.constant(0), step).areLinear(step) && isDecodedEvenly())
       return;
   }
-  splitAt(0);
+  splitRunsAt(0);
   while (!facts.isLeftGiven && firstStepDimension_ + 1 < sizes.size() && !isDecodedEvenly())
-    splitAt(firstStepDimension_ + 1);
+    splitRunsAt(firstStepDimension_ + 1);
 }
 
 /// Whether narrow weights, if there are any, lie in equal steps from bundle to bundle of a run.
@@ -130,11 +150,12 @@ AccessFinder ProductPlan::accessesOf(const Contraction::Side &side, ArrayRef<Ind
   return finder;
 }
 
-Position ProductPlan::positionInDecoder(ArrayRef<Index> loops) const {
-  Value weights = product.right.operand->get();
-  Position position = operandPosition(space_, *product.right.operand, loops);
-  Value decoded = withoutReshapes(weights);
-  return decoded == weights ? position : reshapePosition(space_, position, weights, decoded);
+Position ProductPlan::positionInDecoder(const Contraction::Side &side,
+                                        ArrayRef<Index> loops) const {
+  Value matrix = side.operand->get();
+  Position position = operandPosition(space_, *side.operand, loops);
+  Value decoded = withoutReshapes(matrix);
+  return decoded == matrix ? position : reshapePosition(space_, position, matrix, decoded);
 }
 
 /// The accesses of one side, in any batch, row and run.

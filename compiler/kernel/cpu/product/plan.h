@@ -25,7 +25,11 @@ public:
 
   Position loopsAt(Index batch, Index row, Index column, Index run, Index step) const;
   AccessFinder accessesOf(const Contraction::Side &side, llvm::ArrayRef<Index> loops) const;
-  Position positionInDecoder(llvm::ArrayRef<Index> loops) const;
+  /// Where the generic behind that side's reshapes is read.
+  Position positionInDecoder(const Contraction::Side &side, llvm::ArrayRef<Index> loops) const;
+  Position positionInDecoder(llvm::ArrayRef<Index> loops) const {
+    return positionInDecoder(product.right, loops);
+  }
   Strides stridesOf(const Contraction::Side &side) const;
   int64_t stepsAtOnce() const { return facts.dot ? facts.dot->instruction().steps() : 1; }
   /// Whether the last bundle may lack some of its steps.
@@ -36,6 +40,8 @@ public:
   mlir::Type sumType;
   /// Of the right matrix.
   std::optional<Decoder> decoder;
+  /// Of the left matrix, in a grouped product.
+  std::optional<RoundedGroups> rounded;
   ProductFacts facts;
   /// The contraction's loop whose steps are bundled, and its size.
   unsigned bundledLoop = 0;
@@ -47,7 +53,9 @@ public:
   ProductSchedule schedule;
 
 private:
+  bool findGroups();
   void bundleSteps();
+  void splitRunsAt(size_t dimension);
   void findRuns();
   bool isDecodedEvenly() const;
   AccessFinder probe(const Contraction::Side &side, Index column, Index step) const;

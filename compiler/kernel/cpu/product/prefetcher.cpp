@@ -140,6 +140,50 @@ void Prefetcher::requestStream(Index run, Index round) {
     request(access, 1);
 }
 
+/// What the group `run` of the strip reads, each with the number of elements in a whole panel.
+SmallVector<std::pair<Access, int64_t>> Prefetcher::streamsOf(Index run) const {
+  IndexSpace &space = block_.space;
+  int64_t width = block_.schedule.registers.columns();
+  Index panel = space.counter(ceilDiv(block_.product.columns, width));
+  AccessFinder any = rightAt(panel * width, space.counter(block_.plan.runCount), block_.zero());
+  AccessFinder here =
+      rightAt(block_.columns.begin + strip_.first, block_.runs.begin + run, block_.zero());
+
+  SmallVector<std::pair<Access, int64_t>> streams;
+  for (auto [general, access] : llvm::zip(any.accesses(), here.accesses())) {
+    Index stride = panel.constant() ? Index() : exposeLanes(general.offset).strideAlong(panel);
+    if (access.buffer.memref && stride && stride.constant() > 0)
+      streams.emplace_back(access, *stride.constant());
+  }
+  return streams;
+}
+
+/// Panels follow each other in memory, so all streams go on into the next strip.
+void Prefetcher::requestGroups(Index run) {
+  if (block_.schedule.prefetch == Prefetch::None)
+    return;
+  int64_t runs = block_.plan.facts.runs.value_or(1);
+  int64_t groupBits = block_.schedule.blockSteps * block_.schedule.registers.columns() *
+                      block_.plan.decoder.value_or(Decoder()).encoding.codeBits;
+  int64_t lead = llvm::divideCeilSigned(8 * block_.schedule.leadBytes, groupBits);
+  for (auto [access, elements] : streamsOf(run))
+    request({access.buffer, access.offset + elements * lead / runs},
+            llvm::divideCeilSigned(elements, runs));
+}
+
+/// The register tiles of a strip share out the next one, a line for each group.
+void Prefetcher::requestNextGroups(Index run) {
+  if (block_.schedule.prefetch == Prefetch::None)
+    return;
+  Index turn = rowTile_ * block_.runs.count + run;
+  int64_t runs = block_.plan.facts.runs.value_or(1);
+  for (auto [access, elements] : streamsOf(block_.zero()))
+    if (int64_t line = lineElements(access); elements / runs >= line)
+      request({access.buffer, access.offset + elements +
+                                  min(turn * line, block_.schedule.blockRuns * elements / runs)},
+              1);
+}
+
 void Prefetcher::requestEpilogue(Index firstRow, int64_t height) {
   if (!block_.epilogue || !block_.schedule.prefetchesEpilogue)
     return;

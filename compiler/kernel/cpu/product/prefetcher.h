@@ -22,7 +22,13 @@ public:
   /// Called in each round of the innermost loop.
   void requestRight(Index run, Index round);
 
+  /// The same for a grouped product: as it reads the weights of `run`, or as it multiplies those
+  /// that it has unpacked.
+  void requestGroups(Index run);
+  void requestNextGroups(Index run);
+
 private:
+  llvm::SmallVector<std::pair<Access, int64_t>> streamsOf(Index run) const;
   void requestNextStrip(Index run, Index round);
   void requestStream(Index run, Index round);
   void request(const Access &start, int64_t elements);

@@ -1,0 +1,69 @@
+#include "compiler/graph/quantized/grouped_products.h"
+
+#include "compiler/graph/quantized/factors.h"
+#include "compiler/graph/quantized/quantize.h"
+#include "compiler/ir/dialect/shapes.h"
+#include "compiler/schedule/cpu/group_dot.h"
+
+#include <mlir/IR/TypeUtilities.h>
+
+using namespace mlir;
+
+namespace tegula::quantized {
+namespace {
+
+constexpr int64_t kFewestFineBits = 6;
+
+bool hasGroups(const Dequantization &found) {
+  return llvm::any_of(found.nodes, [&](const Dequantization::Node &node) {
+    return node.isLeaf() && node.period > 1 && node.shape[found.depth] > 1;
+  });
+}
+
+} // namespace
+
+bool GroupedProducts::add(linalg::GenericOp product, const Contraction &contraction) {
+  OpOperand &activations = *contraction.rows.operand;
+  OpOperand &weights = *contraction.columns.operand;
+  if (contraction.depthLoops.size() != 1 || !tensorType(weights.get()).hasStaticShape() ||
+      !isa<FloatType>(getElementTypeOrSelf(activations.get())) ||
+      !product.getMatchingIndexingMap(&activations).isProjectedPermutation(true) ||
+      !product.getMatchingIndexingMap(&weights).isProjectedPermutation())
+    return false;
+
+  std::optional<unsigned> depth = dimensionAlong(weights, contraction.depthLoops.front());
+  RankedTensorType type = tensorType(activations.get());
+  if (!depth || dimensionAlong(activations, contraction.depthLoops.front()) != type.getRank() - 1 ||
+      type.isDynamicDim(type.getRank() - 1))
+    return false;
+
+  std::optional<Dequantization> found = findDequantization(weights.get(), *depth);
+  std::optional<GroupedWeights> grouped =
+      found && hasGroups(*found) ? findGroups(*found) : std::nullopt;
+  if (!grouped || !(cpu::chooseGroupDot(machine_, 8, grouped->codes.largest) ||
+                    cpu::chooseGroupDot(machine_, 16, grouped->codes.largest)))
+    return false;
+  candidates_.push_back({&activations, *grouped, tensorType(weights.get()).getNumElements()});
+  return true;
+}
+
+void GroupedProducts::round(function_ref<void(linalg::GenericOp, unsigned)> report) {
+  int64_t finesLead = 0;
+  for (const Candidate &candidate : candidates_)
+    finesLead +=
+        (candidate.weights.codes.bits() >= kFewestFineBits ? 1 : -1) * candidate.weightCount;
+
+  for (const Candidate &candidate : candidates_) {
+    unsigned bits = finesLead > 0 ? 16 : 8;
+    if (!cpu::chooseGroupDot(machine_, bits, candidate.weights.codes.largest))
+      bits = bits == 8 ? 16 : 8;
+
+    auto product = cast<linalg::GenericOp>(candidate.activations->getOwner());
+    Builder builder(product.getLoc(), OpBuilder(product));
+    replaceFactor(*candidate.activations, quantizeByGroups(builder, candidate.activations->get(),
+                                                           candidate.weights.groupSteps, bits));
+    report(product, bits);
+  }
+}
+
+} // namespace tegula::quantized

@@ -1,0 +1,164 @@
+// Grouped products (weights/grouped.h). A run is one group. Its products are summed in integers,
+// and each such sum is then scaled and added to a register of floats.
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/kernel/cpu/product/group_source.h"
+#include "compiler/kernel/cpu/product/multiplier.h"
+#include "compiler/kernel/cpu/product/prefetcher.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+
+using namespace mlir;
+
+namespace tegula::cpu {
+namespace {
+
+using Form = GroupDotInstruction::Form;
+using formula::Term;
+
+class GroupDot : public Multiplier {
+public:
+  explicit GroupDot(ProductBlock &block)
+      : Multiplier(block), instruction_(groupDotInstructions()[block.schedule.groupDot]),
+        rounded_(block.plan.rounded.value_or(RoundedGroups())), weights_(block) {}
+
+  void multiply(const Strip &strip, LeftSource &, RightSource &) override {
+    weights_.prepare(strip);
+    forEachRegisterTile(block_, strip, [&](ArrayRef<Index> rows, Prefetcher &prefetcher) {
+      Values zeros(rows.size() * strip.vectors, builder_.zero(builder_.vectorOf(elementType())));
+      return builder_.loop(block_.runs.count, zeros, [&](Index group, ValueRange before) {
+        if (block_.schedule.unpacksGroups)
+          prefetcher.requestNextGroups(group);
+        else
+          prefetcher.requestGroups(group);
+        return addScaled(strip, rows, group, sumGroup(strip, rows, group), before);
+      });
+    });
+  }
+
+private:
+  Value activation(RoundedGroups::Operand operand, Index row, Depth depth) {
+    Position loops = block_.loopsAt(row, block_.zero(), depth);
+    return block_.emitter.generator().bodyValue(
+        rounded_.generic, block_.plan.positionInDecoder(block_.product.left, loops),
+        rounded_.generic.getBody()->getArgument(operand));
+  }
+
+  /// The codes that the weights' operand of that `number` meets, in every lane.
+  Value codesOf(Index row, Index group, int64_t number) {
+    Value codes;
+    {
+      VectorBuilder::Widened bundle(builder_, 1, rounded_.slots());
+      codes = builder_.spread(activation(RoundedGroups::Codes, row,
+                                         {group, builder_.lane() + number * rounded_.slots()}));
+    }
+    codes = vector::ExtractOp::create(builder_, recastLanes(builder_, codes, kBundleBits), 0);
+    return recastLanes(builder_, builder_.spread(codes), instruction_.factorBits);
+  }
+
+  Value call(const GroupDotInstruction &instruction, unsigned resultBits, ValueRange operands) {
+    auto type = VectorType::get({builder_.width() * kBundleBits / resultBits},
+                                builder_.getIntegerType(resultBits));
+    return tg::IntrinsicOp::create(builder_, type, instruction.intrinsic, instruction.feature,
+                                   operands);
+  }
+
+  /// LLVM would add the products of several steps to each other first, which takes more registers
+  /// than there are. Its fence costs no instruction, and is only for floats.
+  Value addInOrder(Value sums, Value products) {
+    Type floats = builder_.vectorOf(builder_.getF32Type());
+    Value total = arith::AddIOp::create(builder_, sums, products);
+    total = tg::IntrinsicOp::create(builder_, floats, "llvm.arithmetic.fence", instruction_.feature,
+                                    Value(vector::BitCastOp::create(builder_, floats, total)));
+    return vector::BitCastOp::create(builder_, sums.getType(), total);
+  }
+
+  /// Adds the products to `sum`, or to `pairs`, which is null at first.
+  void multiplyAdd(Value weights, Value codes, Value &sum, Value &pairs) {
+    if (instruction_.form == Form::SumsPairs) {
+      Value products = call(instruction_, 16, {weights, codes});
+      pairs = pairs ? addInOrder(pairs, products) : products;
+    } else if (instruction_.form == Form::SumsLane) {
+      sum = addInOrder(sum, call(instruction_, kBundleBits, {weights, codes}));
+    } else {
+      sum = call(instruction_, kBundleBits, {sum, weights, codes});
+    }
+  }
+
+  void addPairs(Value &sum, Value &pairs) {
+    formula::Builder formulas(builder_.getLoc(), builder_);
+    size_t widening = chooseGroupDot(block_.emitter.machine(), 16, 1).value_or(0);
+    Value ones = constantLike(Term(formulas, pairs), 1).value();
+    sum = arith::AddIOp::create(builder_, sum,
+                                call(groupDotInstructions()[widening], kBundleBits, {pairs, ones}));
+    pairs = nullptr;
+  }
+
+  /// The sums of a group, with the zero point of the weights taken off.
+  Values sumGroup(const Strip &strip, ArrayRef<Index> rows, Index group) {
+    formula::Builder formulas(builder_.getLoc(), builder_);
+    Values sums;
+    for (Index row : rows) {
+      Value codes = builder_.spread(activation(RoundedGroups::Sums, row, {group, block_.zero()}));
+      sums.append(strip.vectors, (Term(formulas, codes) * -weights_.zero()).value());
+    }
+
+    int64_t count = weights_.operandCount();
+    int64_t inPairs = std::max<int64_t>(INT16_MAX / (2 * INT8_MAX * weights_.largest()), 1);
+    Values pairs(sums.size());
+    for (int64_t number = 0; number < count; ++number) {
+      Values weights = llvm::map_to_vector(llvm::seq(strip.vectors), [&](int64_t vector) {
+        return recastLanes(builder_, weights_.operand(strip, vector, group, number),
+                           instruction_.factorBits);
+      });
+      for (size_t row = 0, place = 0; row < rows.size(); ++row) {
+        Value codes = codesOf(rows[row], group, number);
+        for (Value columns : weights) {
+          multiplyAdd(columns, codes, sums[place], pairs[place]);
+          if (pairs[place] && ((number + 1) % inPairs == 0 || number + 1 == count))
+            addPairs(sums[place], pairs[place]);
+          ++place;
+        }
+      }
+    }
+    return sums;
+  }
+
+  Values addScaled(const Strip &strip, ArrayRef<Index> rows, Index group, const Values &sums,
+                   Values totals) {
+    formula::Builder formulas(builder_.getLoc(), builder_,
+                              block_.emitter.machine().hasFusedMultiplyAdd);
+    auto asFloats = [&](Value value) {
+      return convert(Term(formulas, builder_.spread(value)), builder_.getF32Type());
+    };
+    auto factors = llvm::map_to_vector(llvm::seq(strip.vectors), [&](int64_t vector) {
+      return weights_.factors(strip, vector, group);
+    });
+
+    size_t place = 0;
+    for (Index row : rows) {
+      Term scale = asFloats(activation(RoundedGroups::Scales, row, {group, block_.zero()}));
+      Term codes = asFloats(activation(RoundedGroups::Sums, row, {group, block_.zero()}));
+      for (const GroupSource::Factors &columns : factors) {
+        Term sum = asFloats(sums[place]) * scale.with(columns.scale);
+        if (columns.offset)
+          sum = formula::multiplyAdd(codes, scale.with(columns.offset), sum);
+        totals[place] = formula::multiplyAdd(sum, scale, scale.with(totals[place])).value();
+        ++place;
+      }
+    }
+    return totals;
+  }
+
+  const GroupDotInstruction &instruction_;
+  RoundedGroups rounded_;
+  GroupSource weights_;
+};
+
+} // namespace
+
+std::unique_ptr<Multiplier> makeGroupDot(ProductBlock &block) {
+  return std::make_unique<GroupDot>(block);
+}
+
+} // namespace tegula::cpu
