@@ -53,16 +53,23 @@ def _load_tokenizer(options: argparse.Namespace, model: Any) -> Any:
     if not options.tokenizer:
         path = Path(source)
         if path.is_file():
-            source, keywords = path.parent, {"gguf_file": path.name}
+            source, keywords = path.parent, {"gguf_file": path.name, "legacy": False}
         elif options.gguf_file:
-            keywords = {"gguf_file": options.gguf_file}
+            keywords = {"gguf_file": options.gguf_file, "legacy": False}
         elif path.is_dir() and not any(path.glob("tokenizer*")):
             source = model.config.name_or_path or source
     try:
-        return transformers.AutoTokenizer.from_pretrained(source, **keywords)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **keywords)
     except Exception as error:  # Each kind of tokenizer fails in its own way.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"{source}: cannot load a tokenizer ({reason}); try --tokenizer") from None
+
+    tokenizer.clean_up_tokenization_spaces = False  # It would change answers, and so the prefix.
+    if "gguf_file" in keywords:  # transformers gives a Llama its first token as its last too.
+        for name in ("bos_token", "eos_token"):
+            if (number := getattr(model.config, f"{name}_id")) is not None:
+                setattr(tokenizer, name, tokenizer.convert_ids_to_tokens(number))
+    return tokenizer
 
 
 class _Chat:

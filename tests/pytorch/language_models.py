@@ -6,6 +6,8 @@ from typing import Any
 import torch
 import transformers
 
+import tegula.transformers.export  # noqa: F401 (Else each forked compile would import it again.)
+
 VOCABULARY = 96
 WINDOW = 6
 
@@ -61,6 +63,8 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
     "mixtral": {"num_local_experts": 4},
     "qwen2_moe": {**_EXPERTS, "shared_expert_intermediate_size": 32},
     "olmoe": _EXPERTS,
+    "gpt_oss": {**_MIXED, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "granitemoe": {"num_local_experts": 4},
     "deepseek_v3": {
         "n_routed_experts": 4,
         "num_experts_per_tok": 2,

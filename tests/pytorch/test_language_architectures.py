@@ -6,6 +6,8 @@ import torch
 import tegula
 from language_models import ARCHITECTURES, check_generation, prompts, tiny
 from tegula.transformers import AutoModelForCausalLM
+from tegula.transformers._checkpoint import Pretrained, finder
+from tegula.transformers.export import export
 
 # One with rings, one with experts, one with its own masks, and one with no attention interface.
 _ALWAYS = {"gemma3_text", "qwen3_moe", "gpt2", "bloom"}
@@ -30,12 +32,35 @@ def test_architecture(name, tmp_path):
     check_generation(compiled, model, **prompts(37, 2, 11))
 
 
+@pytest.mark.long
+def test_passing_the_original_length_reads_the_text_again(tmp_path):
+    model = tiny("phi3 longrope", tmp_path)
+    compiled = AutoModelForCausalLM.from_pretrained(tmp_path, max_length=48)
+    expected = model.generate(**prompts(12), max_new_tokens=12, use_cache=False)
+    assert compiled.generate(**prompts(12), max_new_tokens=12).equal(expected)
+
+
 def test_experts_in_plain_compile(tmp_path):
     model = tiny("mixtral", tmp_path, num_hidden_layers=1)
-    ids = prompts(23)["input_ids"]
+    ids = prompts(60)["input_ids"]
     module = tegula.compile(model, ids, kwargs={"use_cache": False})
     torch.testing.assert_close(torch.from_numpy(module(ids).logits), model(ids).logits)
     assert "forward" not in vars(model.model.layers[0].block_sparse_moe)
+
+
+def test_attention_is_named_and_experts_are_gathered(tmp_path):
+    tiny("mixtral", tmp_path, num_hidden_layers=1)
+    checkpoint = Pretrained(tmp_path, finder(tmp_path, {}), tmp_path / "config.json", False)
+    decode = export(checkpoint, "AutoModelForCausalLM", {}, print).programs["decode"].model
+    [attention] = [line for line in decode.splitlines() if "tegula.attention" in line]
+    assert "tensor<1x4x1x8xf32>, tensor<1x2x?x8xf32>, tensor<1x2x?x8xf32>" in attention
+    assert decode.count("(tensor<4x64x32xf32>, tensor<2xi64>) -> (tensor<2x64x32xf32>)") == 2
+
+
+def test_a_branch_on_values_is_refused(tmp_path):
+    tiny("deepseek_v2", tmp_path, **ARCHITECTURES["deepseek_v3"], head_dim=...)
+    with pytest.raises(tegula.InputError, match=r"branches on the values .*modeling_deepseek_v2"):
+        AutoModelForCausalLM.from_pretrained(tmp_path)
 
 
 def test_a_model_with_other_state_is_refused(tmp_path):

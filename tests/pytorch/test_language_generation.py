@@ -131,6 +131,10 @@ def test_other_padding_is_another_prefix(compiled, model):
     check_generation(compiled, model, **inputs)
 
 
+def test_padding_on_the_right(compiled, model):
+    check_generation(compiled, model, **{name: x.flip(1) for name, x in prompts(9, 7).items()})
+
+
 def test_a_returned_cache_is_the_callers(compiled, model):
     ids = prompts(20)["input_ids"]
     expected = model(ids).logits[:, 12:]

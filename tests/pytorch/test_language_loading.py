@@ -2,6 +2,9 @@
 
 import io
 import json
+import os
+import signal
+import time
 
 import gguf
 import numpy as np
@@ -15,6 +18,7 @@ from harness import ROOT
 from language_models import VOCABULARY, check_generation, prompts, tiny
 from tegula import chat
 from tegula.transformers import AutoModelForCausalLM
+from tegula.transformers._compiling import run_apart
 from tegula.transformers._model import CausalModel
 from test_compat_surface import describe_function, flags_in
 
@@ -178,6 +182,29 @@ def test_damaged_checkpoint(tmp_path):
 def test_bad_options(tmp_path, options):
     with pytest.raises(tegula.InputError, match=f"{next(iter(options))}: "):
         AutoModelForCausalLM.from_pretrained(tmp_path, **options)
+
+
+def test_a_compile_that_is_killed():
+    with pytest.raises(tegula.ResourceError, match="killed"):
+        run_apart("title", lambda _: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def test_interrupting_a_compile_ends_its_process(tmp_path):
+    def work(_):
+        try:
+            time.sleep(0.2)
+            os.kill(os.getppid(), signal.SIGINT)
+            time.sleep(60)
+        except KeyboardInterrupt:
+            (tmp_path / "ended").touch()
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run_apart("title", work)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert (tmp_path / "ended").exists()
 
 
 def test_chat(tmp_path, monkeypatch, capsys):

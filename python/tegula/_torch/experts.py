@@ -7,11 +7,13 @@
 
 The block's own code runs, router and all. But its mask says that every choice went to one expert,
 so the loop has one turn, and that expert multiplies each row by the weights that the row has really
-chosen. A block is traced so only if a trial gives what it gives unchanged.
+chosen. The experts are a list of modules, or one module whose parameters have a first dimension
+for them. A block is traced so only if a trial gives what it gives unchanged.
 """
 
 import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -43,6 +45,26 @@ _LIBRARY.impl("expert_linear", _row_by_row, "CPU")
 torch.library.register_fake("tegula::expert_linear", _empty_product, lib=_LIBRARY)
 
 
+class _Expert:
+    """Stands for the number of the loop's expert, which is another in each row."""
+
+    def __index__(self) -> int:
+        return 0
+
+    def __getitem__(self, _: int) -> "_Expert":
+        return self
+
+
+class _Matrices:
+    """Stands for `weights[expert]`, as the right side of a product."""
+
+    def __init__(self, weights: Tensor, chosen: Tensor) -> None:
+        self._weights, self._chosen = weights, chosen
+
+    def __rmatmul__(self, x: Tensor) -> Tensor:
+        return torch.ops.tegula.expert_linear(x, self._weights.transpose(1, 2), self._chosen)
+
+
 class _Mask:
     """Stands for the one-hot mask. `axes` numbers the tokens 0, the slots 1 and the experts 2."""
 
@@ -65,8 +87,8 @@ class _Mask:
     def sum(self, *_: Any, **__: Any) -> "_Mask":
         return self
 
-    def nonzero(self) -> list[int]:
-        return [0]
+    def nonzero(self) -> list[_Expert]:
+        return [_Expert()]
 
 
 class _OneTurn(TorchFunctionMode):
@@ -74,7 +96,8 @@ class _OneTurn(TorchFunctionMode):
 
     def __init__(self, block: Any, stack: Callable[[str], Any]) -> None:
         super().__init__()
-        self._block, self._stack, self._first = block, stack, block.experts[0]
+        self._block, self._stack = block, stack
+        self._first = block.experts[0] if is_listed(block) else torch.nn.Module()
         self._names = {id(x): name for name, x in self._first.named_parameters()}
         self._chosen: Any = None
         self._indices: list[Tensor] = []  # The token and the slot of each row.
@@ -106,11 +129,19 @@ class _OneTurn(TorchFunctionMode):
             vars(self._block)["num_experts"] = 1
         return _Mask([0, 1, 2])
 
-    def _selected(self, x: Tensor, index: Any) -> Tensor | None:
+    def _selected(self, x: Tensor, index: Any) -> Any:
+        """None for an index that needs no help."""
+        index = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(part, _Expert) for part in index):
+            chosen = self._chosen.flatten()
+            if x.ndim == 3 and len(index) == 1:
+                return _Matrices(x, chosen)
+            return x[tuple(chosen if isinstance(part, _Expert) else part for part in index)]
+
         roles = {id(None): "new"} | dict(
             zip(map(id, self._indices), ("token", "slot"), strict=False)
         )
-        match [roles.get(id(part)) for part in (index if isinstance(index, tuple) else [index])]:
+        match [roles.get(id(part)) for part in index]:
             case ["token"] | ["new", "token"] as parts:
                 rows = x.unsqueeze(1).expand(*self._chosen.shape, *x.shape[1:]).flatten(0, 1)
                 return rows.unsqueeze(0) if len(parts) == 2 else rows
@@ -128,6 +159,10 @@ class _OneTurn(TorchFunctionMode):
         return product + (biases if isinstance(biases, Tensor) else torch.stack(biases))[chosen]
 
 
+def is_listed(block: Any) -> bool:
+    return isinstance(block.experts, torch.nn.ModuleList)
+
+
 def parameters_named(experts: Sequence[Any], name: str) -> list[Tensor]:
     return [functools.reduce(getattr, name.split("."), expert) for expert in experts]
 
@@ -138,30 +173,36 @@ def in_one_turn(block: Any, stack: Callable[[str], Any]) -> Callable[..., Any]:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         mode = _OneTurn(block, stack)
-        with mock.patch.dict(vars(block), experts=[mode.expert]), mode:
+        stand_ins = {"experts": [mode.expert]} if is_listed(block) else {}
+        with mock.patch.dict(vars(block), stand_ins), mode:
             return forward(*args, **kwargs)
 
     return run
 
 
 def _random_like(parameters: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:
-    """They overlap, so that all take the memory of the largest."""
-    count = max(x.numel() for x in parameters.values()) + len(parameters)
-    pool = torch.randn(count, generator=torch.Generator().manual_seed(0)).mul_(scale)
-    numbered = enumerate(parameters.items())
-    return {name: pool[at : at + x.numel()].view(x.shape) for at, (name, x) in numbered}
+    """All matrices overlap, so that together they take the memory of the largest."""
+    count = max(x.shape[-2:].numel() + sum(x.shape[:-2]) for x in parameters.values())
+    pool = torch.randn(count + len(parameters), generator=torch.Generator().manual_seed(0))
+    pool *= scale
+
+    def view(x: Tensor, start: int) -> Tensor:
+        strides = [x.shape[-1] if axis == x.ndim - 2 else 1 for axis in range(x.ndim)]
+        return pool.as_strided(x.shape, strides, start)
+
+    return {name: view(x, start) for start, (name, x) in enumerate(parameters.items())}
 
 
 def _passes_trial(block: Any) -> bool:
-    width = next(block.experts[0].parameters()).shape[-1]
+    width = next(x for x in block.experts.parameters() if x.ndim > 1).shape[1]
     x = torch.randn(1, _TRIAL_TOKENS, width, generator=torch.Generator().manual_seed(1))
     held = _random_like(dict(block.named_parameters()), 1 / math.sqrt(width))
     held |= {name: buffer.clone() for name, buffer in block.named_buffers()}
 
     def stack(name: str) -> list[Tensor]:
-        return [held[f"experts.{number}.{name}"] for number in range(expert_count)]
+        return [held[f"experts.{number}.{name}"] for number in range(len(experts))]
 
-    snapshot, expert_count = attributes.Snapshot(block), len(block.experts)
+    snapshot, experts = attributes.Snapshot(block), block.experts
     try:
         with torch.no_grad(), torch.random.fork_rng([]):
             expected = torch.func.functional_call(block, held, x.clone())
@@ -178,13 +219,16 @@ def _passes_trial(block: Any) -> bool:
 def _has_loop(block: torch.nn.Module) -> bool:
     """Whether it is worth a trial."""
     experts = getattr(block, "experts", None)
-    if not isinstance(experts, torch.nn.ModuleList) or len(experts) < 2:
+    if not isinstance(experts, torch.nn.Module) or all(x.ndim < 2 for x in experts.parameters()):
         return False
-    methods = (each for base in type(block).__mro__ for each in vars(base).values())
-    codes = (method.__code__ for method in methods if hasattr(method, "__code__"))
-    layouts = {(type(e), *(x.shape for x in e.parameters())) for e in experts}
-    is_uniform = len(layouts) == 1 and len(layouts.pop()) > 1
-    return is_uniform and any("one_hot" in code.co_names for code in codes)
+    if (
+        is_listed(block)
+        and len({(type(e), *(x.shape for x in e.parameters())) for e in experts}) > 1
+    ):
+        return False
+    classes = *type(block).__mro__, type(experts)
+    methods = (method for each in classes for method in vars(each).values())
+    return any("one_hot" in each.__code__.co_names for each in methods if inspect.isfunction(each))
 
 
 def blocks_in(model: torch.nn.Module) -> list[Any]:
@@ -209,6 +253,6 @@ def batched(model: torch.nn.Module) -> Iterator[None]:
 
     with contextlib.ExitStack() as patches:
         for block in blocks_in(model):
-            forward = in_one_turn(block, functools.partial(stack, list(block.experts)))
+            forward = in_one_turn(block, functools.partial(stack, block.experts))
             patches.enter_context(mock.patch.object(block, "forward", forward))
         yield

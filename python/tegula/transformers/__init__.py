@@ -6,6 +6,7 @@
 No architecture is written here. Loading:
 
 _auto          finds the files, and the module in the cache or else from the compiler
+_compiling     runs a compile in a process of its own, and shows its steps
 _checkpoint    the files' tensors by the model's names; `_gguf` for a `_gguf_file`
 _description   what a module says of itself: its config, and how its cache may be written
 

@@ -1,9 +1,8 @@
 """`from_pretrained`: a saved module, one from the cache, or one that is compiled now."""
 
-import ctypes
-import gc
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,10 +13,11 @@ from tegula import _cache
 from tegula._errors import InputError
 from tegula._module import Module, ModuleFile, Placement, StrPath
 from tegula.transformers._checkpoint import Checkpoint, Finder, Pretrained, finder
+from tegula.transformers._compiling import run_apart
 from tegula.transformers._description import Description
 from tegula.transformers._gguf import Gguf
 from tegula.transformers._model import MODULE_NAME, CausalModel
-from tegula.transformers._progress import progress
+from tegula.transformers._seq2seq import seq2seq_bases
 
 _HUB_OPTIONS = "cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token"
 _CACHE_TYPES = "float32", "float16", "int8"
@@ -88,11 +88,10 @@ class _AutoModel:
         else:
             config = transformers.PretrainedConfig.from_dict(fields)
 
-        if not cls._has_encoder:
-            return CausalModel(module, description, config)
-        from tegula.transformers._seq2seq import seq2seq_model
-
-        return seq2seq_model(module, description, config)
+        # transformers' pipelines know a model by the name of its class.
+        bases = seq2seq_bases(description.architecture) if cls._has_encoder else (CausalModel,)
+        named: type[CausalModel] = type(description.architecture, bases, {})
+        return named(module, description, config)
 
 
 class AutoModelForCausalLM(_AutoModel):
@@ -153,6 +152,9 @@ def _checkpoint_of(
         return Gguf(path)
     if os.path.isfile(source):
         return Gguf(Path(source))
+    is_path = os.path.isabs(source) or os.fspath(source).startswith(".")
+    if (is_path or Path(source).suffix == ".gguf") and not os.path.exists(source):
+        raise InputError(f"{source}: no such file or folder")
     if (config := find("config.json")) is None:
         raise InputError(f"{source}: found no config.json of such a folder or model of the hub")
     return Pretrained(source, find, config, trusts_code)
@@ -180,25 +182,18 @@ def _compiled(
     device: str | None,
     title: StrPath,
 ) -> ModuleFile:
-    def compile_in(folder: Path) -> Path:
+    def work(folder: Path, announce: Callable[[str], None]) -> None:
         from tegula.transformers.export import export
 
-        with progress(f"Compiling {Path(title).name}") as announce:
-            job = export(checkpoint, auto_class, options, announce)
-            _give_back_memory()
-            announce("packing weights and generating code")
-            path = job.run(folder)
-            announce("done")
-        return path
+        job = export(checkpoint, auto_class, options, announce)
+        announce("packing weights and generating code")
+        job.run(folder).rename(folder / MODULE_NAME)
+
+    def compile_in(folder: Path) -> Path:
+        run_apart(f"Compiling {Path(title).name}", functools.partial(work, folder))
+        return folder / MODULE_NAME
 
     def open_module(path: Path, checksum: bool) -> ModuleFile:
         return ModuleFile(path, checksum=checksum, is_mapped=False, device=device)
 
     return _cache.cached(_key_of(checkpoint, auto_class, options), compile_in, open_module)
-
-
-def _give_back_memory() -> None:
-    """A trace leaves cycles behind, and glibc keeps what is freed in the middle of its heap."""
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -13,6 +13,9 @@ import transformers
 
 from tegula.transformers._history import Array, History
 
+# They depend on neither the numbers of the tokens nor those that are out.
+_BLIND_FILTERS = transformers.TopPLogitsWarper, transformers.MinPLogitsWarper
+
 
 class _Stopping:
     def __init__(self, criteria: Sequence[Any]) -> None:
@@ -37,6 +40,32 @@ class _Stopping:
         return [ours or bool(theirs) for ours, theirs in zip(stopped, others, strict=True)]
 
 
+class _Processing:
+    """Once all but the k best tokens are out, filters that sort see only those that are left."""
+
+    def __init__(self, processors: Sequence[Any]) -> None:
+        count = len(processors)
+        while count and type(processors[count - 1]) in _BLIND_FILTERS:
+            count -= 1
+        if not count or type(processors[count - 1]) is not transformers.TopKLogitsWarper:
+            count = len(processors)
+        self._on_all = transformers.LogitsProcessorList(processors[:count])
+        self._on_the_best = processors[count:]
+
+    def __call__(self, sequences: Array, logits: Array) -> Array:
+        if not self._on_all:
+            return logits
+        so_far = torch.from_numpy(sequences)
+        scores: Array = self._on_all(so_far, torch.from_numpy(logits)).numpy()
+        if self._on_the_best:
+            tokens = np.flatnonzero((scores != -np.inf).any(0))
+            best = torch.from_numpy(scores[:, tokens])
+            for processor in self._on_the_best:
+                best = processor(so_far, best)
+            scores[:, tokens] = best.numpy()
+        return scores
+
+
 def decode(
     history: History,
     prompt: torch.Tensor,
@@ -47,7 +76,8 @@ def decode(
     streamer: Any,
 ) -> dict[str, Any]:
     """Goes on from the logits of a prompt that `history` has read. Gives the output's fields."""
-    stopping, (batch, length) = _Stopping(criteria), prompt.shape
+    process, stopping = _Processing(processors), _Stopping(criteria)
+    batch, length = prompt.shape
     sequences = np.empty((batch, history.tokens.shape[1]), np.int64)
     sequences[:, :length] = prompt.numpy()
     is_finished = [False] * batch
@@ -59,9 +89,7 @@ def decode(
         scores = logits[:, -1]
         if all_logits is not None:
             all_logits += (torch.tensor(scores),)
-        if processors:
-            so_far = torch.from_numpy(sequences[:, :length])
-            scores = processors(so_far, torch.from_numpy(scores)).numpy()
+        scores = process(sequences[:, :length], scores)
         if all_scores is not None:
             all_scores += (torch.tensor(scores),)
 

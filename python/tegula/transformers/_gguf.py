@@ -6,7 +6,7 @@ is which parameter. What either leaves out, and would change the results, is add
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,8 @@ _MODEL_TYPES = {"qwen2moe": "qwen2_moe", "qwen3moe": "qwen3_moe", "gemma3": "gem
 # Fields that mean the same in all architectures, with the names that a config may have for each.
 _COMMON_FIELDS = {
     "context_length": ["max_position_embeddings"],
-    "feed_forward_length": ["n_inner"],
+    "feed_forward_length": ["n_inner", "ffn_hidden_size"],
+    "attention.layer_norm_epsilon": ["layer_norm_epsilon"],
     "attention.key_length": ["head_dim"],
     "attention.sliding_window": ["sliding_window"],
     "expert_count": ["num_experts", "num_local_experts"],
@@ -95,7 +96,7 @@ class Gguf(Checkpoint):
             model_type = "mixtral"
 
         try:
-            self._check_fields(renamings)
+            self._check_fields([*renamings, *_COMMON_FIELDS])
             defaults = transformers.AutoConfig.for_model(model_type)
             settings = {name: self._field(key) for key, name in renamings.items() if name}
             for key, names in _COMMON_FIELDS.items():
@@ -108,11 +109,11 @@ class Gguf(Checkpoint):
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise self._refusal(f"its fields do not describe a model: {error!r}") from None
 
-    def _check_fields(self, keys: Iterable[str]) -> None:
+    def _check_fields(self, keys: Sequence[str]) -> None:
         """A config has defaults for all, and building an absurd model would not end."""
-        for key in keys:
-            if key.endswith(_REQUIRED_FIELDS) and self._field(key) is None:
-                raise self._refusal(f"it lacks the field {self._architecture}.{key}")
+        for ending in _REQUIRED_FIELDS:
+            if all(self._field(key) is None for key in keys if key.endswith(ending)):
+                raise self._refusal(f"it lacks the field that gives the model's {ending}")
         tensors = self._file.tensors
         largest = max(size for tensor in tensors.values() for size in tensor.shape)
         for key in _SIZE_FIELDS:

@@ -71,18 +71,19 @@ class History:
         is_same = (self.mask[:, :end] == mask).all(0)
         is_same[start:] &= (self.tokens[:, start:end] == tokens).all(0)
         is_same[start:] &= (self.positions[:, start:end] == positions).all(0)
-        self._computed = min(self._computed, end - kept, end if is_same.all() else is_same.argmin())
+        common = end if is_same.all() else max(start, int(is_same.argmin()))
+        self._computed = min(self._computed, common, end - kept)
 
         self.tokens[:, start:end], self.positions[:, start:end] = tokens, positions
         self.mask[:, :end] = mask
         return self._compute(end, kept)
 
     def step(self, tokens: Array) -> Array:
-        """Appends a token to each sequence, at the position after its last."""
+        """Appends a token to each sequence. Its position counts the earlier ones, not padding."""
         place = self.length
         self.require_room(place + 1)
         self.tokens[:, place], self.mask[:, place] = tokens, True
-        self.positions[:, place] = self.positions[:, place - 1] + 1
+        self.positions[:, place] = self.mask[:, :place].sum(1)
         self._computed = min(self._computed, place)
         return self._compute(place + 1, 1)
 
@@ -97,7 +98,7 @@ class History:
             self._furthest = 0
 
         parts = []
-        while (start := int(self._computed)) < end:
+        while (start := self._computed) < end:
             stop = min(end, start + description.chunk_length)
             for ring in description.rings:
                 stop = min(stop, start - start % ring.capacity + ring.capacity)
@@ -142,6 +143,8 @@ class History:
             self._allocate(len(rows))
             places = np.arange(len(rows))
 
+        if len(places):
+            self._sources = [source[rows] for source in self._sources]
         used = max(self._furthest, self.length)
         for new, array in zip([self.tokens, self.positions, self.mask], old, strict=False):
             new[places, :used] = array[rows[places], :used]

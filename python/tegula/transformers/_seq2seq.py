@@ -143,17 +143,13 @@ class _WithoutCacheInOutput(Seq2SeqModel):
         return type(output)(**{k: v for k, v in output.items() if k != "past_key_values"})
 
 
-def seq2seq_model(module: Module, description: Description, config: Any) -> Seq2SeqModel:
-    architecture = getattr(transformers, description.architecture, object)
+def seq2seq_bases(architecture: str) -> tuple[type, ...]:
+    """Those of the class of a compiled model of this architecture."""
     mixins = [
         base
-        for base in architecture.__mro__
+        for base in getattr(transformers, architecture, object).__mro__
         if issubclass(base, GenerationMixin)
         and base is not GenerationMixin
         and not issubclass(base, torch.nn.Module)
     ]
-    if not mixins:
-        return Seq2SeqModel(module, description, config)
-    joined = type(Seq2SeqModel.__name__, (_WithOwnGenerate, *mixins, _WithoutCacheInOutput), {})
-    model: Seq2SeqModel = joined(module, description, config)
-    return model
+    return (_WithOwnGenerate, *mixins, _WithoutCacheInOutput) if mixins else (Seq2SeqModel,)

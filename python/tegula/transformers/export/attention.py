@@ -17,7 +17,7 @@ from tegula._errors import InputError
 from tegula.transformers.export.cache import TracedCache
 
 _NAME = "tegula"
-_TRIAL_TOKENS = 3
+_TRIAL_TOKENS = 8
 
 
 def _additive(mask: torch.Tensor | None) -> torch.Tensor | None:
@@ -46,7 +46,7 @@ def _is_plain(module: Any, operands: list[torch.Tensor], is_masked: bool, option
     generator = torch.Generator().manual_seed(0)
     shapes = [(1, int(x.shape[1]), _TRIAL_TOKENS, int(x.shape[3])) for x in operands]
     query, key, value = (torch.randn(shape, generator=generator) for shape in shapes)
-    query = torch.cat([query * 0.3, query * 1000])
+    query = torch.cat([query * 0.3, query * 300])
     key, value = key.repeat(2, 1, 1, 1), value.repeat(2, 1, 1, 1)
     mask = torch.ones(2, 1, _TRIAL_TOKENS, _TRIAL_TOKENS).tril().bool() if is_masked else None
 

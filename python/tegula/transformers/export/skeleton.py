@@ -73,10 +73,11 @@ class Skeleton:
 
     def _stack_experts(self, block: Any) -> None:
         """One parameter stands for a matrix of all experts. Only the first one's code is needed."""
-        names = [name for name, _ in block.experts[0].named_parameters()]
-        stacks = [self._stack(experts.parameters_named(block.experts, name)) for name in names]
-        block.expert_stacks = torch.nn.ParameterList(stacks)
-        block.experts = block.experts[:1]
+        if experts.is_listed(block):
+            names = [name for name, _ in block.experts[0].named_parameters()]
+            stacks = [self._stack(experts.parameters_named(block.experts, name)) for name in names]
+            block.expert_stacks = torch.nn.ParameterList(stacks)
+            block.experts = block.experts[:1]
         block.forward = experts.in_one_turn(block, lambda n: block.expert_stacks[names.index(n)])
 
     def _stack(self, parameters: Sequence[torch.Tensor]) -> torch.nn.Parameter:
