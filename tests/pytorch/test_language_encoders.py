@@ -30,8 +30,8 @@ CONFIGS = {
 )
 def test_text(name, tmp_path):
     config = transformers.AutoConfig.for_model(name, **CONFIGS[name], **_TOKENS, eos_token_id=2)
-    model = seeded(config, "AutoModelForSeq2SeqLM")
-    model.save_pretrained(tmp_path)
+    seeded(config, "AutoModelForSeq2SeqLM").save_pretrained(tmp_path)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)  # Marian's lacks a table.
     AutoModelForSeq2SeqLM.from_pretrained(tmp_path, max_length=40).save_pretrained(
         tmp_path / "saved"
     )

@@ -51,6 +51,24 @@ def _build(source: object, config: Any, auto_class: str, trusts_code: bool) -> A
     return model.float().eval()
 
 
+def _compute_unsaved(model: Any) -> None:
+    """A table that the model never saves, such as Marian's sines, becomes a buffer."""
+    parameters = dict(model.named_parameters())
+    for path in parameters.keys() & set(model._keys_to_ignore_on_save or ()):
+        owner_path, _, name = path.rpartition(".")
+        owner = model.get_submodule(owner_path)
+        setattr(owner, name, torch.nn.Parameter(torch.zeros(parameters[path].shape), False))
+        seed = torch.get_rng_state()
+        model._init_weights(owner)
+
+        table = getattr(owner, name).data
+        if table.any() and torch.get_rng_state().equal(seed):
+            delattr(owner, name)
+            owner.register_buffer(name, table)
+        else:  # It is learned, so it must come from the checkpoint after all.
+            setattr(owner, name, parameters[path])
+
+
 class Skeleton:
     def __init__(self, checkpoint: Checkpoint, config: Any, auto_class: str, trusts: bool) -> None:
         self._checkpoint = checkpoint
@@ -60,6 +78,7 @@ class Skeleton:
                 f"{type(model).__name__} keeps another state than keys and values, which "
                 "tegula.transformers does not support"
             )
+        _compute_unsaved(model)
         checkpoint.adapt(model)
         attention.install(model)
         self.rotary = Rotary(model)
