@@ -7,5 +7,6 @@ tegula_compiler_library(dispatch
     form_dispatches.cpp
     fusion_plan.cpp
     kernel_kinds.cpp
-  DEPENDS tegula_ir
+    share_keys.cpp
+  DEPENDS tegula_schedule
 )

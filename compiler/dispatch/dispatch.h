@@ -1,6 +1,8 @@
 // The stage from the graph form to the dispatched form.
 #pragma once
 
+#include "compiler/schedule/machine.h"
+
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/BuiltinOps.h>
 
@@ -18,6 +20,9 @@ struct FusionOptions {
 
 /// Fuses tensor ops into kernels, and leaves a dispatch in the place of each.
 mlir::LogicalResult formDispatches(mlir::ModuleOp module, const FusionOptions &options);
+
+/// Gives attention with few queries the memory in which tiles that share its keys can meet.
+mlir::LogicalResult shareKeys(mlir::ModuleOp module, const Machine &machine);
 
 /// Everything about a function but its name and its locations.
 std::string fingerprint(mlir::func::FuncOp function);

@@ -119,6 +119,7 @@ std::vector<Stage> makeStages() {
       {"skip-fallbacks", "Convolve directly only where needed", forAnyTarget<skipFallbacks>},
       {"carry-sizes", "Pass dynamic sizes through control flow", forAnyTarget<carrySizes>},
       {"form-dispatches", "Fuse tensor ops into kernels", fuse},
+      {"share-keys", "Let cores share the keys of few queries", forTarget<shareKeys>},
       {"deduplicate-kernels", "Keep one of equal kernels", forAnyTarget<deduplicateKernels>},
       {"trace-and-break", "Apply --trace-dispatches and --break-dispatch", traceAndBreak},
   };

@@ -9,6 +9,7 @@
 #include "compiler/schedule/register_tile.h"
 #include "compiler/weights/narrow_weights.h"
 #include "compiler/weights/panels.h"
+#include "compiler/weights/picks.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
@@ -139,9 +140,10 @@ LogicalResult packWeights(ModuleOp module, const Machine &machine) {
     if (!contraction)
       continue;
     OpOperand &weights = *contraction->columns.operand;
+    SeenThroughPick experts(weights, constants);
     if (!constants.contains(weights.get()) || isGenerated(weights.get()))
       continue;
-    int64_t steps = stepsAtOnce(generic, *contraction, machine);
+    int64_t steps = experts.isPicked() ? 1 : stepsAtOnce(generic, *contraction, machine);
     padFeatures(generic, *contraction, steps);
     std::optional<Layout> layout = chooseLayout(generic, *contraction, machine);
     std::optional<RoundedGroups> activations = roundedGroupsOf(contraction->rows.operand->get());

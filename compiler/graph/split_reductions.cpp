@@ -4,6 +4,7 @@
 // depend on the number of threads.
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
+#include "compiler/ir/analysis/attention.h"
 #include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/ops.h"
@@ -50,8 +51,8 @@ bool followsRows(linalg::GenericOp generic) {
 }
 
 /// Nothing for an op that must stay whole.
-std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
-                                  const llvm::DenseSet<Value> &constants) {
+std::optional<SplitFacts> factsOf(linalg::GenericOp generic, const llvm::DenseSet<Value> &constants,
+                                  const Machine &machine) {
   StaticSize results = staticExtent(generic, parallelLoops(generic));
   if (!results || !canSlice(generic) || constants.contains(generic.getResult(0)))
     return std::nullopt;
@@ -66,10 +67,12 @@ std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
   if (!contraction)
     return facts;
 
-  // Weights are split once they are packed, and attention over any number of keys is to be one
-  // kernel.
+  // Weights are split once they are packed, and attention is to be one kernel. On a CPU that shares
+  // its keys out by itself.
+  bool staysWhole =
+      generic.hasDynamicShape() || (!machine.isGpu() && hasShapeOfAttention(generic, *contraction));
   if (constants.contains(contraction->columns.operand->get()) ||
-      (generic.hasDynamicShape() && followsRows(generic)))
+      (staysWhole && followsRows(generic)))
     return std::nullopt;
   facts.kind = SplitFacts::Kind::Product;
   return facts;
@@ -250,7 +253,7 @@ LogicalResult splitReductions(ModuleOp module, const Machine &machine) {
   SmallVector<std::pair<linalg::GenericOp, Split>> chosen;
   module.walk([&](linalg::GenericOp generic) {
     std::optional<SplitFacts> facts =
-        matchReducer(generic) ? factsOf(generic, constants) : std::nullopt;
+        matchReducer(generic) ? factsOf(generic, constants, machine) : std::nullopt;
     if (std::optional<Split> schedule = facts ? scheduleSplit(machine, *facts) : std::nullopt)
       chosen.emplace_back(generic, *schedule);
   });

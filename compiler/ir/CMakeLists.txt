@@ -26,6 +26,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   analysis/reductions.cpp
   analysis/selection.cpp
   analysis/size_bounds.cpp
+  analysis/softmax.cpp
   analysis/sums.cpp
   analysis/timeline.cpp
   dialect/buffer_ops.cpp

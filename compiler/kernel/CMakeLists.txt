@@ -3,7 +3,6 @@ add_subdirectory(math)
 tegula_compiler_library(kernel
   SOURCES
     accesses.cpp
-    attention_shortcuts.cpp
     element_generator.cpp
     emitter.cpp
     kernel.cpp
@@ -19,7 +18,10 @@ tegula_compiler_library(kernel
     vector_builder.cpp
     vector_loops.cpp
     vector_memory.cpp
-    cpu/attention_emitter.cpp
+    cpu/attention/running_softmax.cpp
+    cpu/attention/running_totals.cpp
+    cpu/attention/tile.cpp
+    cpu/attention/whole_rows.cpp
     cpu/contraction_emitter.cpp
     cpu/map_emitter.cpp
     cpu/lookups.cpp

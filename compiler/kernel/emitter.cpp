@@ -57,7 +57,7 @@ void Emitter::createFunction() {
     else
       scalars_.map(argument, addArgument(argument.getType()));
   }
-  for (auto [number, result] : llvm::enumerate(results())) {
+  for (auto [number, result] : llvm::enumerate(kernel_.front().getTerminator()->getOperands())) {
     std::optional<unsigned> updated = updatedArgument(kernel_, number);
     resultBuffers_.push_back(updated ? generator_.bufferOf(kernel_.getArgument(*updated))
                                      : addBuffer(result));
@@ -71,7 +71,7 @@ void Emitter::createFunction() {
 }
 
 ValueRange Emitter::results() const {
-  return kernel().front().getTerminator()->getOperands();
+  return kernel().front().getTerminator()->getOperands().drop_back(keyParts(kernel()) > 1 ? 2 : 0);
 }
 
 int64_t Emitter::nativeWidth() const {
@@ -81,6 +81,8 @@ int64_t Emitter::nativeWidth() const {
   // Narrow floats compute in f32. Bytes get half a register, as their indices and masks are wider.
   int64_t widestBytes = 2;
   kernel().walk([&](Operation *op) {
+    if (isa<tensor::EmptyOp>(op) && keyParts(kernel()) > 1)
+      return;
     for (Type type : op->getResultTypes()) {
       Type element = getElementTypeOrSelf(type);
       if (isa<FloatType>(element))

@@ -29,7 +29,8 @@ public:
   mlir::func::FuncOp kernel() const { return kernel_; }
   /// The op that gives the kernel its kind and its loops.
   mlir::Operation *seed() const { return seed_; }
-  /// The tensors that the kernel returns, and where each goes.
+  /// The tensors that the kernel computes and returns, and where each goes. The buffers in which
+  /// parts of attention meet (`keyParts`) come after those.
   mlir::ValueRange results() const;
   Buffer resultBuffer(unsigned result) const { return resultBuffers_[result]; }
 

@@ -40,6 +40,8 @@ std::optional<std::string> findDifference(const Tensor &got, const Tensor &expec
                                           Coverage &coverage) {
   if (got.shape() != expected.shape())
     return "expected " + describeType(expected) + ", got " + describeType(got);
+  if (expected.isUndefined())
+    return std::nullopt;
 
   double typical = expected.isExact() ? 0 : typicalSizeOf(expected);
   int64_t wrongCount = 0;

@@ -6,4 +6,5 @@ tegula_compiler_library(weights DEPENDS tegula_ir SOURCES
   grouped.cpp
   narrow_weights.cpp
   panels.cpp
+  picks.cpp
 )

@@ -200,12 +200,22 @@ TEST(Dot, OneThatFlushesIsGuardedAndKeepsItsRowsTogether) {
   EXPECT_FALSE(scheduleProduct(allowing, facts).guardsDenormals);
 }
 
+TEST(AttentionSchedule, FewQueriesShareTheirKeysOut) {
+  AttentionFacts facts{.batch = 5, .queries = 3, .keys = std::nullopt, .isSoftmax = true};
+  EXPECT_GE(5 * partsOfKeys(avx2(), facts), avx2().cores);
+  facts.keys = 300;
+  EXPECT_EQ(partsOfKeys(avx2(), facts), 1);
+  facts.keys = 4096;
+  facts.queries = 200;
+  EXPECT_EQ(partsOfKeys(avx2(), facts), 1);
+}
+
 TEST(AttentionSchedule, MaskedKeysAreSkippedByShorterTiles) {
   AttentionFacts facts{.batch = 12, .queries = 512, .keys = 512, .isSoftmax = true};
   AttentionSchedule open = scheduleAttention(avx2(), facts);
   facts.isMasked = true;
   AttentionSchedule masked = scheduleAttention(avx2(), facts);
-  EXPECT_TRUE(masked.skipsKeys && masked.defersDivision && !open.skipsKeys);
+  EXPECT_TRUE(masked.skipsKeys && masked.blockKeys > 0 && !open.skipsKeys);
   EXPECT_LT(masked.blockQueries, open.blockQueries);
   EXPECT_EQ(parseSchedule<AttentionSchedule>(printSchedule(masked)), masked);
   facts.keys = 64;

@@ -6,8 +6,8 @@ from harness import tegula
 
 
 def assert_fused_attention(model):
-    """It is one kernel that divides after its second product. Returns that kernel's text."""
+    """It is one kernel with a running softmax. Returns that kernel's text."""
     text = tegula("compile", model, "--compile-to=kernel", "-o", "-").stdout
     assert re.findall(r"tg\.launch @([a-z]+)", text) == ["attention"]
-    assert re.search(r'tg\.schedule = "attention [^"]*defers_division', text)
+    assert re.search(r'tg\.schedule = "attention [^"]*running_keys=[1-9]', text)
     return text

@@ -115,12 +115,14 @@ def test_skipping_hidden_keys_changes_no_result(tmp_path, rng, masked):
     assert "@attention" in dispatched(tmp_path, attend, q, k, v, hidden)
     (result,) = check_against_jax(tmp_path, attend, q, k, v, hidden, tolerance=1e-4)
 
-    # Of the late keys, only those of the second head are seen by some query, and so read at all.
+    # Of the late keys, those of the second head are seen by some query. The others are read only
+    # where they count: beside a value that is not finite, or with a weight that is not zero.
     watched = untouched(k.shape)
     watched[:, :70], watched[1, 202] = k[:, :70], k[1, 202]
     again = load(tmp_path / "program.tgm", threads=1)(q, watched, v, hidden)
     np.testing.assert_array_equal(again, result)
-    assert [was_touched(keys[165]) for keys in watched] == [False, True, False, False, False, False]
+    touched = [was_touched(keys[165]) for keys in watched]
+    assert touched == [True, True, masked == -3, True, True, masked == -3]
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])

@@ -278,7 +278,7 @@ def test_fused_attention_with_a_past(tmp_path, normal, mask, causal):
 
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("kind", ["causal", "masked", "biased"])
-def test_attention_is_one_kernel_that_defers_its_division(tmp_path, kind, dtype):
+def test_attention_is_one_kernel_with_a_running_softmax(tmp_path, kind, dtype):
     inputs = [np.zeros((2, heads, 100, 16), dtype) for heads in (4, 2, 2)]
     inputs += (
         [] if kind == "causal" else [np.zeros((100, 100), bool if kind == "masked" else dtype)]

@@ -8,6 +8,7 @@
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/weights/dequantization.h"
+#include "compiler/weights/picks.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -86,7 +87,8 @@ LogicalResult gatherCodes(ModuleOp module) {
     RankedTensorType type = extract.getTensor().getType();
     if (gather && !constants.contains(gather.getResult(0)) &&
         constants.contains(extract.getTensor()) && type.hasStaticShape() &&
-        type.getNumElements() >= kFewestElements && isMadeOfLess(extract.getTensor()))
+        type.getNumElements() >= kFewestElements && isMadeOfLess(extract.getTensor()) &&
+        !picksWeights(extract))
       extracts.push_back(extract);
   });
 

@@ -22,7 +22,8 @@ bool hasGroups(const Dequantization &found) {
 
 } // namespace
 
-bool GroupedProducts::add(linalg::GenericOp product, const Contraction &contraction) {
+bool GroupedProducts::add(linalg::GenericOp product, const Contraction &contraction,
+                          bool needsGroups) {
   OpOperand &activations = *contraction.rows.operand;
   OpOperand &weights = *contraction.columns.operand;
   if (contraction.depthLoops.size() != 1 || !tensorType(weights.get()).hasStaticShape() ||
@@ -39,7 +40,7 @@ bool GroupedProducts::add(linalg::GenericOp product, const Contraction &contract
 
   std::optional<Dequantization> found = findDequantization(weights.get(), *depth);
   std::optional<GroupedWeights> grouped =
-      found && hasGroups(*found) ? findGroups(*found) : std::nullopt;
+      found && (!needsGroups || hasGroups(*found)) ? findGroups(*found) : std::nullopt;
   if (!grouped || !(cpu::chooseGroupDot(machine_, 8, grouped->codes.largest) ||
                     cpu::chooseGroupDot(machine_, 16, grouped->codes.largest)))
     return false;

@@ -18,8 +18,8 @@ public:
   explicit GroupedProducts(const Machine &machine) : machine_(machine) {}
 
   /// Takes a product with constant columns, if its weights are in groups that the machine can
-  /// multiply in integers.
-  bool add(mlir::linalg::GenericOp product, const Contraction &contraction);
+  /// multiply in integers. Unless it `needsGroups`, one scale for all of the depth will do.
+  bool add(mlir::linalg::GenericOp product, const Contraction &contraction, bool needsGroups);
 
   /// Rounds the activations of all that were added, and tells `report` the bits that each got.
   void round(llvm::function_ref<void(mlir::linalg::GenericOp, unsigned bits)> report);

@@ -261,7 +261,8 @@ void multiplyAsIntegers(linalg::GenericOp generic, const llvm::DenseSet<Value> &
   product.replace();
 }
 
-/// Lets activations with one scale stay bytes for their other readers too, such as a pooling.
+/// Lets activations with one scale stay bytes for their other readers too, such as a pooling. So
+/// does a matrix with any scales that products read as their columns, as they do a cache.
 void dequantizeInReaders(linalg::GenericOp generic) {
   Value real = generic.getResult(0);
   Value yielded = yieldedFor(real);
@@ -270,7 +271,13 @@ void dequantizeInReaders(linalg::GenericOp generic) {
   Builder builder(generic.getLoc(), OpBuilder(generic));
   std::optional<Quantized> found = findQuantized(builder, real);
   auto isSingle = [](Value shared) { return !shared || numberIn(shared); };
-  if (!found || !isSingle(found->scale) || !isSingle(found->zero))
+  auto isColumns = [](OpOperand &use) {
+    auto reader = dyn_cast<linalg::GenericOp>(use.getOwner());
+    std::optional<Contraction> contraction = reader ? matchContraction(reader) : std::nullopt;
+    return contraction && contraction->columns.operand == &use;
+  };
+  if (!found || !((isSingle(found->scale) && isSingle(found->zero)) ||
+                  llvm::all_of(real.getUses(), isColumns)))
     return;
   Value widened = dequantize(builder, *found);
   widened.getDefiningOp()->setAttr(kWideningAttr, builder.getUnitAttr());

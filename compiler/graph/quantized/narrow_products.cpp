@@ -19,6 +19,7 @@
 #include "compiler/ir/index/views.h"
 #include "compiler/schedule/cpu/product.h"
 #include "compiler/weights/dequantization.h"
+#include "compiler/weights/picks.h"
 
 #include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -116,6 +117,8 @@ public:
 private:
   void narrow(linalg::GenericOp product, bool isLast) {
     Contraction contraction = *matchContraction(product);
+    Operation *original = keepOriginal(product);
+    SeenThroughPick experts(*contraction.columns.operand, constants_);
     Contraction::Side *weights = &contraction.columns;
     Contraction::Side *other = &contraction.rows;
     if (constants_.contains(other->operand->get()))
@@ -123,10 +126,9 @@ private:
     bool hasWeights = constants_.contains(weights->operand->get());
     bool isFewRows = staticExtent(product, other->loops).value_or(kFewRows) < kFewRows;
     Builder builder(product.getLoc(), OpBuilder(product));
-    Operation *original = keepOriginal(product);
 
-    bool mayUseIntegers =
-        hasWeights && precision_.allowsInt8Activations && paysToQuantize(product, *other, *weights);
+    bool mayUseIntegers = hasWeights && !experts.isPicked() && precision_.allowsInt8Activations &&
+                          paysToQuantize(product, *other, *weights);
     std::string done;
     if (hasWeights && isWorthQuantizing(contraction, *weights->operand)) {
       SmallVector<unsigned> depth = depthDimensions(*weights->operand);
@@ -141,13 +143,14 @@ private:
 
     if (hasWeights && precision_.allowsInt8Activations && weights == &contraction.columns &&
         staticExtent(product, weights->loops) >= kLeastUseOfActivation &&
-        grouped_.add(product, contraction)) {
+        grouped_.add(product, contraction, /*needsGroups=*/!experts.isPicked())) {
       awaitingGroups_[product] = {original, done};
       return;
     }
     if (mayUseIntegers && quantizeActivations(builder, product, *other->operand))
       done += done.empty() ? "int8 activations" : " and int8 activations";
-    else if (done.empty() && roundToBf16(builder, product, contraction, hasWeights, isFewRows))
+    else if (done.empty() && !experts.isPicked() &&
+             roundToBf16(builder, product, contraction, hasWeights, isFewRows))
       done = "bf16 factors";
     if (!done.empty())
       return note(original, done);

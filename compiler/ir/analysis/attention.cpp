@@ -120,6 +120,13 @@ std::optional<Attention> matchAttention(IndexSpace &space, ArrayRef<Operation *>
   return std::nullopt;
 }
 
+bool hasShapeOfAttention(linalg::GenericOp mixing, const Contraction &sides) {
+  SmallVector<unsigned> rowLoops = sides.batchLoops;
+  llvm::append_range(rowLoops, sides.rows.loops);
+  return staticExtent(mixing, rowLoops).value_or(kFewestRows) >= kFewestRows &&
+         isHeadSized(mixing, sides.columns.loops);
+}
+
 Position mixingLoops(IndexSpace &space, const Attention &attention, ArrayRef<Index> outer,
                      ArrayRef<Index> key) {
   linalg::GenericOp mixing = attention.mixing;

@@ -34,6 +34,9 @@ struct Attention {
 std::optional<Attention> matchAttention(IndexSpace &space, llvm::ArrayRef<mlir::Operation *> ops,
                                         mlir::Operation *mixing);
 
+/// Whether a product has the rows and the columns that the second of attention needs.
+bool hasShapeOfAttention(mlir::linalg::GenericOp mixing, const Contraction &sides);
+
 /// The loops of the second product for one weight. Those of the values alone are zero.
 Position mixingLoops(IndexSpace &space, const Attention &attention, llvm::ArrayRef<Index> outer,
                      llvm::ArrayRef<Index> key);

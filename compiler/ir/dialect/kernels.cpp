@@ -7,6 +7,7 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
+constexpr StringLiteral kKeyPartsAttr = "tg.key_parts";
 constexpr StringLiteral kGrainAttr = "tg.tile_grain";
 constexpr StringLiteral kKindAttr = "tg.kernel";
 constexpr StringLiteral kScheduleAttr = "tg.schedule";
@@ -32,6 +33,15 @@ std::optional<KernelKind> kernelKind(func::FuncOp function) {
 
 void setKernelKind(func::FuncOp function, KernelKind kind) {
   function->setAttr(kKindAttr, StringAttr::get(function.getContext(), kernelKindName(kind)));
+}
+
+int64_t keyParts(func::FuncOp kernel) {
+  auto parts = kernel->getAttrOfType<IntegerAttr>(kKeyPartsAttr);
+  return parts && kernel.getNumResults() > 2 ? parts.getInt() : 1;
+}
+
+void setKeyParts(func::FuncOp kernel, int64_t parts) {
+  kernel->setAttr(kKeyPartsAttr, Builder(kernel).getI64IntegerAttr(parts));
 }
 
 std::optional<unsigned> updatedArgument(func::FuncOp kernel, unsigned result) {

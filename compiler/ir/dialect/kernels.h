@@ -32,6 +32,13 @@ void setKernelKind(mlir::func::FuncOp function, KernelKind kind);
 std::optional<unsigned> updatedArgument(mlir::func::FuncOp kernel, unsigned result);
 void setUpdatedArgument(mlir::func::FuncOp kernel, unsigned result, unsigned argument);
 
+/// The most tiles among which attention cuts its keys. With more than 1, its last two results are
+/// only for those to meet in: counters, which are zero before and after, and a tensor of f64 whose
+/// content is undefined. That has a row for each query and part, of kPartHeader more than a value.
+int64_t keyParts(mlir::func::FuncOp kernel);
+void setKeyParts(mlir::func::FuncOp kernel, int64_t parts);
+constexpr int64_t kPartHeader = 3;
+
 /// The threads that compute one tile. Only a kernel for a GPU, in the kernel form, has it.
 std::optional<int64_t> workgroupSize(mlir::func::FuncOp kernel);
 void setWorkgroupSize(mlir::func::FuncOp kernel, int64_t threads);

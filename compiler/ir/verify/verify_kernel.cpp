@@ -39,9 +39,10 @@ bool isKernelOp(Operation *op) {
           tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
     return true;
   return isa<func::ReturnOp, memref::LoadOp, memref::StoreOp, memref::ViewOp, memref::PrefetchOp,
-             tg::IntrinsicOp, tg::TileMatmulOp, math::AbsFOp, math::AbsIOp, math::CeilOp,
-             math::CopySignOp, math::CountLeadingZerosOp, math::CountTrailingZerosOp, math::CtPopOp,
-             math::FloorOp, math::FmaOp, math::RoundEvenOp, math::SqrtOp, math::TruncOp>(op);
+             memref::AtomicRMWOp, tg::IntrinsicOp, tg::TileMatmulOp, math::AbsFOp, math::AbsIOp,
+             math::CeilOp, math::CopySignOp, math::CountLeadingZerosOp, math::CountTrailingZerosOp,
+             math::CtPopOp, math::FloorOp, math::FmaOp, math::RoundEvenOp, math::SqrtOp,
+             math::TruncOp>(op);
 }
 
 LogicalResult verifySignature(func::FuncOp kernel) {

@@ -72,8 +72,6 @@ Terms clampPassingNaN(const Terms &x) {
 }
 
 Expansion expansionOf(Operation *op, const Machine &machine) {
-  if (op->hasAttr(kMayIgnoreNaNAttr) && machine.has("sse4.1"))
-    return [](const Terms &x) { return Terms{atLeast(x[0], x[1])}; };
   if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && machine.has("sse4.1") &&
       isa<VectorType>(op->getResult(0).getType()))
     return isa<arith::MinimumFOp>(op) ? minimumOnX86 : maximumOnX86;

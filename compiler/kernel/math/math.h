@@ -14,8 +14,6 @@ namespace tegula {
 
 /// On a `math.exp` whose denormal results cannot matter, and may be zeros.
 constexpr llvm::StringLiteral kMayFlushAttr = "tg.may_flush";
-/// On an `arith.maximumf` that may give either operand for a NaN, and for two zeros.
-constexpr llvm::StringLiteral kMayIgnoreNaNAttr = "tg.may_ignore_nan";
 
 /// Rewrites scalar complex arithmetic as real arithmetic. Of the complex dialect only `create`,
 /// `re` and `im` remain. Values of complex type are otherwise only selected, carried and stored.

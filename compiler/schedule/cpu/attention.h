@@ -1,4 +1,5 @@
-// The schedule of attention on a CPU. A tile is a block of queries against all keys.
+// The schedule of attention on a CPU. A tile is a block of queries against all keys, or with few
+// queries against a part of them.
 #pragma once
 
 #include "compiler/schedule/cpu/product.h"
@@ -10,18 +11,22 @@ struct AttentionFacts {
   StaticSize queries;
   StaticSize keys;
   int64_t scoreBytes = 4;
-  /// Whether a select hides keys, and the weights are floats.
+  /// Whether a mask hides keys, and the weights are floats.
   bool isMasked = false;
-  /// Whether the weights are exponentials over their sum.
   bool isSoftmax = false;
+  /// What `partsOfKeys` gave, if the kernel has memory for that.
+  int64_t keyParts = 1;
 };
 
 struct AttentionSchedule {
   int64_t blockQueries = 1;
-  /// Whether the last keys are left out where the mask hides them from a whole tile.
+  /// Whether keys are left out where the mask hides them from a whole tile.
   bool skipsKeys = false;
-  /// Whether the softmax's division comes after the second product.
-  bool defersDivision = false;
+  /// The keys that a running softmax takes at a time. With 0 a tile keeps whole rows of scores.
+  int64_t blockKeys = 0;
+  /// The most tiles that share the keys, and the fewest keys that are worth one.
+  int64_t keyParts = 1;
+  int64_t shortestPart = 0;
 
   /// These follow from `blockQueries`, by the functions for products and rows.
   int64_t rowWidth = 1;
@@ -34,6 +39,9 @@ struct AttentionSchedule {
   void describe(Fields &fields);
   bool operator==(const AttentionSchedule &) const = default;
 };
+
+/// Into how many parts the keys are cut at most, so that many cores have work.
+int64_t partsOfKeys(const Machine &machine, const AttentionFacts &facts);
 
 AttentionSchedule scheduleAttention(const Machine &machine, const AttentionFacts &facts);
 

@@ -27,6 +27,7 @@ constexpr double kFewestPrefetchedElements = 64 * 1024;
 /// Chosen on gpt2-decode-int8.
 constexpr int64_t kStreamLeadBytes = 16384;
 /// Chosen on SmolLM2-360M in Q4_0.
+constexpr int64_t kCacheLeadBytes = 8192;
 constexpr int64_t kGroupLeadBytes = 4096;
 
 bool isLarge(std::initializer_list<StaticSize> sizes) {
@@ -93,6 +94,11 @@ void chooseRight(const Machine &machine, const ProductFacts &facts, ProductSched
     if (isReused)
       schedule.prefetch = Prefetch::ByColumn;
   }
+
+  // Several queries take long enough over a line that the processor stops fetching ahead.
+  if (facts.wholeRows > 1 && !isReused && !machine.isInterpreted &&
+      schedule.prefetch == Prefetch::None)
+    schedule.prefetch = Prefetch::Ahead;
 }
 
 /// It divides the length of a run.
@@ -189,6 +195,8 @@ ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &fact
     schedule.prefetch = Prefetch::None;
   if (schedule.prefetch == Prefetch::Stream)
     schedule.leadBytes = facts.groupDot ? knob("LEAD", kGroupLeadBytes) : kStreamLeadBytes;
+  if (schedule.prefetch == Prefetch::Ahead)
+    schedule.leadBytes = knob("AHEAD", kCacheLeadBytes);
   schedule.prefetchesEpilogue = isLarge({facts.batch, facts.rows, facts.columns});
 
   schedule.tileColumns = schedule.blockColumns;
@@ -232,8 +240,8 @@ void ProductSchedule::describe(Fields &fields) {
     fields.number("pack_width", packWidth);
   fields.choice("left_lanes", leftLanes, {"one", "steps", "rows"});
   fields.choice("right", right, {"in_place", "unscaled", "packed", "turned"});
-  fields.choice("prefetch", prefetch, {"none", "dense", "by_step", "by_column", "stream"});
-  if (prefetch == Prefetch::Stream)
+  fields.choice("prefetch", prefetch, {"none", "dense", "by_step", "by_column", "stream", "ahead"});
+  if (prefetch >= Prefetch::Stream)
     fields.number("lead_bytes", leadBytes);
   fields.flag("prefetches_epilogue", prefetchesEpilogue);
   fields.number("epilogue_width", epilogueWidth);

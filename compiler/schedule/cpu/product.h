@@ -114,8 +114,9 @@ enum class LeftSourceKind : uint8_t { InPlace, Given, PackedByRow, PackedByStep 
 /// Unscaled weights are read in place, and their scale is applied to the sum of each run.
 enum class RightSourceKind : uint8_t { InPlace, Unscaled, Packed, Turned };
 
-/// How the next strip lies in memory, or that the current one is decoded as it streams by.
-enum class Prefetch : uint8_t { None, Dense, ByStep, ByColumn, Stream };
+/// How the next strip lies in memory, or that the current one is decoded as it streams by, or that
+/// the matrix is read once and in order, as a cache of keys or values is.
+enum class Prefetch : uint8_t { None, Dense, ByStep, ByColumn, Stream, Ahead };
 
 /// What one load of the left matrix serves, where a multiply-add can take a lane of it.
 enum class LeftLanes : uint8_t { One, Steps, Rows };

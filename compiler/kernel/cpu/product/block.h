@@ -64,6 +64,8 @@ struct ProductBlock {
   Span columns;
   Span runs;
   Span steps;
+  /// The step that a given left matrix starts with.
+  Index firstGiven;
   /// The blocks of runs and of steps, and the number of this one among them all.
   Position depthGrid;
   Index depthBlock;

@@ -8,12 +8,13 @@ using namespace mlir;
 
 namespace tegula::cpu {
 
-LoopNest::LoopNest(const ProductPlan &plan, ScratchMatrix left)
+LoopNest::LoopNest(const ProductPlan &plan, ScratchMatrix left, Index mostColumns)
     : block_(plan), builder_(block_.builder), schedule_(plan.schedule),
       multiplier_(makeMultiplier(block_)) {
   int64_t width = schedule_.registers.columns();
-  Index stride = plan.facts.wholeRows ? ceilDiv(plan.product.columns, width) * width
-                                      : block_.space.constant(schedule_.blockColumns);
+  Index stride = plan.facts.wholeRows
+                     ? ceilDiv(mostColumns ? mostColumns : plan.product.columns, width) * width
+                     : block_.space.constant(schedule_.blockColumns);
   // A tile may overhang the block's last row.
   int64_t rows = schedule_.blockRows + schedule_.registers.rows;
   block_.sums = {plan.emitter.scratch(plan.sumType, stride * rows), stride};
@@ -25,16 +26,18 @@ LoopNest::LoopNest(const ProductPlan &plan, ScratchMatrix left)
 }
 
 void LoopNest::multiply(Index batch, Span rows, Span columns, const Placement *epilogue,
-                        Index steps) {
+                        Span steps) {
   const ProductPlan &plan = block_.plan;
   builder_.setWidth(schedule_.registers.lanes);
+  plan.pickExpert(batch);
   block_.epilogue = epilogue;
   block_.batch = batch;
   block_.rows = rows;
   block_.columns = columns;
 
   // Even an empty depth takes one round, which zeroes the sums.
-  Index length = steps ? ceilDiv(steps, plan.stepsAtOnce()) : plan.runLength;
+  Index length = steps.count ? ceilDiv(steps.count, plan.stepsAtOnce()) : plan.runLength;
+  block_.firstGiven = steps.count ? steps.begin : block_.zero();
   block_.depthGrid = {max(ceilDiv(plan.runCount, schedule_.blockRuns), 1),
                       max(ceilDiv(length, schedule_.blockSteps), 1)};
   builder_.loop(product(block_.space, block_.depthGrid), [&](Index number) {
@@ -42,6 +45,7 @@ void LoopNest::multiply(Index batch, Span rows, Span columns, const Placement *e
     block_.depthBlock = number;
     block_.runs = blockOf(plan.runCount, schedule_.blockRuns, place[0]);
     block_.steps = blockOf(length, schedule_.blockSteps, place[1]);
+    block_.steps.begin = block_.steps.begin + floorDiv(block_.firstGiven, plan.stepsAtOnce());
     block_.steps.size = plan.runLength;
 
     left_->prepare();
@@ -127,11 +131,16 @@ Value LoopNest::element(Index row, Index column) {
   Index step = row - block_.rows.begin;
   Index place = step * block_.sums.rowStride + exposeLanes(column) - block_.columns.begin;
   Value sum = builder_.load(block_.sums.buffer, place);
-  if (divisors_.memref)
-    sum = arith::DivFOp::create(builder_, builder_.spread(sum),
-                                builder_.spread(builder_.load(divisors_, step)));
   return block_.product.withInitial(block_.emitter.generator(),
                                     block_.product.positionAt(block_.batch, row, column), sum);
+}
+
+void LoopNest::finish(Index batch, Span rows, Span columns, const Placement &epilogue) {
+  block_.epilogue = &epilogue;
+  block_.batch = batch;
+  block_.rows = rows;
+  block_.columns = columns;
+  finish();
 }
 
 void LoopNest::finish() {

@@ -9,21 +9,20 @@ namespace tegula::cpu {
 class LoopNest {
 public:
   /// Takes its scratch from the emitter. `plan` must outlive it. `left` stands in for the left
-  /// matrix, if the plan says so.
-  explicit LoopNest(const ProductPlan &plan, ScratchMatrix left = {});
+  /// matrix, if the plan says so. A block of whole rows may be limited to `mostColumns`.
+  explicit LoopNest(const ProductPlan &plan, ScratchMatrix left = {}, Index mostColumns = {});
 
   ScratchMatrix sums() const { return block_.sums; }
 
   /// Makes this block the current one, and computes its sums. `epilogue` has the ops that follow
-  /// the generic, if `finish` is to run them. With `steps`, a multiple of the register tile's
-  /// columns, the rest of a given left matrix counts as zero.
+  /// the generic, if `finish` is to run them. With `steps`, whose ends are multiples of the
+  /// register tile's columns, a given left matrix has just those, and the rest counts as zero.
   void multiply(Index batch, Span rows, Span columns, const Placement *epilogue = nullptr,
-                Index steps = {});
+                Span steps = {});
   /// Runs the epilogue on the current block, and stores the kernel's results.
   void finish();
-
-  /// Has each row's sums divided by its entry in `divisors`, which counts within the block.
-  void divideRowsBy(Buffer divisors) { divisors_ = divisors; }
+  /// The same for a block whose sums the caller has written.
+  void finish(Index batch, Span rows, Span columns, const Placement &epilogue);
 
   /// The element of the generic's result. `row` and `column` count from the start of the matrix,
   /// and lie in the current block.
@@ -44,7 +43,6 @@ private:
   /// With many blocks of depth the sums are partial ones, and every few blocks they are banked
   /// (sum_loop.h) here.
   Buffer banked_;
-  Buffer divisors_;
 };
 
 } // namespace tegula::cpu

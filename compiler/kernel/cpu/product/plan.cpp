@@ -16,6 +16,12 @@ ProductPlan::ProductPlan(Emitter &emitter, Product whole, std::optional<int64_t>
     : emitter(emitter), product(std::move(whole)),
       sumType(getElementTypeOrSelf(product.generic.getResult(0))),
       decoder(decoderOf(withoutReshapes(product.right.operand->get()))), space_(emitter.space()) {
+  pick = decoder ? matchPick(decoder->generic.getResult(0)) : std::nullopt;
+  if (pick) {
+    decoder = decoderOf(pick->stack());
+    expert = space_.counter(space_.constant(tensorType(pick->stack()).getDimSize(0)));
+  }
+
   unsigned sumBits = sumType.getIntOrFloatBitWidth();
   facts = {.batch = product.batches.constant(),
            .rows = product.rows.constant(),
@@ -146,12 +152,32 @@ AccessFinder ProductPlan::accessesOf(const Contraction::Side &side, ArrayRef<Ind
     read = &decoder->generic->getOpOperand(0);
     position = positionInDecoder(loops);
   }
-  finder.read(read->get(), operandPosition(space_, *read, position));
+  if (&side == &product.right && pick && !areBundlesStored)
+    finder.read(pick->stack(), positionInDecoder(loops));
+  else
+    finder.read(read->get(), operandPosition(space_, *read, position));
   return finder;
+}
+
+void ProductPlan::pickExpert(Index batch) const {
+  if (!pick)
+    return;
+  Index zero = space_.constant(0);
+  Position position = positionBehindReshapes(product.right, loopsAt(batch, zero, zero, zero, zero));
+  expert = space_.counter(space_.constant(tensorType(pick->stack()).getDimSize(0)),
+                          emitter.generator().bodyValue(pick->generic, position, pick->expert()));
 }
 
 Position ProductPlan::positionInDecoder(const Contraction::Side &side,
                                         ArrayRef<Index> loops) const {
+  Position position = positionBehindReshapes(side, loops);
+  if (pick && &side == &product.right)
+    position.front() = expert;
+  return position;
+}
+
+Position ProductPlan::positionBehindReshapes(const Contraction::Side &side,
+                                             ArrayRef<Index> loops) const {
   Value matrix = side.operand->get();
   Position position = operandPosition(space_, *side.operand, loops);
   Value decoded = withoutReshapes(matrix);

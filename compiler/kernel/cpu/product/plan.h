@@ -4,6 +4,7 @@
 #include "compiler/kernel/product.h"
 #include "compiler/schedule/cpu/product.h"
 #include "compiler/weights/encoding.h"
+#include "compiler/weights/picks.h"
 
 namespace tegula::cpu {
 
@@ -30,6 +31,8 @@ public:
   Position positionInDecoder(llvm::ArrayRef<Index> loops) const {
     return positionInDecoder(product.right, loops);
   }
+  /// Writes the code that finds the `expert` of a member of the batch.
+  void pickExpert(Index batch) const;
   Strides stridesOf(const Contraction::Side &side) const;
   int64_t stepsAtOnce() const { return facts.dot ? facts.dot->instruction().steps() : 1; }
   /// Whether the last bundle may lack some of its steps.
@@ -40,6 +43,9 @@ public:
   mlir::Type sumType;
   /// Of the right matrix.
   std::optional<Decoder> decoder;
+  /// Set if the decoder gives a stack of matrices. `expert` is then the one of the current block.
+  std::optional<Pick> pick;
+  mutable Index expert;
   /// Of the left matrix, in a grouped product.
   std::optional<RoundedGroups> rounded;
   ProductFacts facts;
@@ -53,6 +59,7 @@ public:
   ProductSchedule schedule;
 
 private:
+  Position positionBehindReshapes(const Contraction::Side &side, llvm::ArrayRef<Index> loops) const;
   bool findGroups();
   void bundleSteps();
   void splitRunsAt(size_t dimension);

@@ -17,7 +17,7 @@ int64_t lineElements(const Access &access) {
 
 Prefetcher::Prefetcher(ProductBlock &block, const Strip &strip, Index rowTile)
     : block_(block), strip_(strip), rowTile_(rowTile) {
-  if (block.schedule.prefetch == Prefetch::None || block.schedule.prefetch == Prefetch::Stream)
+  if (block.schedule.prefetch == Prefetch::None || block.schedule.prefetch >= Prefetch::Stream)
     return;
   // After the last strip comes the first of the next block of depth, or of columns.
   Index across = strip.first + strip.vectors * block.builder.width();
@@ -52,6 +52,8 @@ void Prefetcher::request(const Access &start, int64_t elements) {
 void Prefetcher::requestRight(Index run, Index round) {
   if (block_.schedule.prefetch == Prefetch::Stream)
     requestStream(run, round);
+  else if (block_.schedule.prefetch == Prefetch::Ahead)
+    requestSteps(run, round);
   else if (block_.schedule.prefetch != Prefetch::None)
     requestNextStrip(run, round);
 }
@@ -138,6 +140,27 @@ void Prefetcher::requestStream(Index run, Index round) {
   }
   for (const Access &access : requested)
     request(access, 1);
+}
+
+void Prefetcher::requestAhead(Index column, Depth depth, int64_t elements) {
+  if (block_.schedule.prefetch != Prefetch::Ahead)
+    return;
+  AccessFinder finder = rightAt(block_.columns.begin + strip_.first + column,
+                                block_.runs.begin + depth.run, block_.steps.begin + depth.step);
+  // What comes after the first is scales.
+  for (const Access &access : finder.accesses().take_front())
+    if (access.buffer.memref)
+      request({access.buffer,
+               access.offset + block_.schedule.leadBytes / elementSizeBytes(access.buffer.element)},
+              elements);
+}
+
+/// The first strip brings in all columns, since memory is fastest when it is read in order.
+void Prefetcher::requestSteps(Index run, Index round) {
+  int64_t unroll = block_.schedule.stepUnroll;
+  for (int64_t step = 0; step < unroll && block_.schedule.right == RightSourceKind::InPlace; ++step)
+    requestAhead(strip_.first * -1, {run, round * unroll + step},
+                 block_.plan.facts.columns.value_or(1));
 }
 
 /// What the group `run` of the strip reads, each with the number of elements in a whole panel.

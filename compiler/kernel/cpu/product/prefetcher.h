@@ -22,12 +22,16 @@ public:
   /// Called in each round of the innermost loop.
   void requestRight(Index run, Index round);
 
-  /// The same for a grouped product: as it reads the weights of `run`, or as it multiplies those
+  /// Under `Prefetch::Ahead`: as so many elements are read from that place of the strip.
+  void requestAhead(Index column, Depth depth, int64_t elements);
+
+  /// For a grouped product: as it reads the weights of `run`, or as it multiplies those
   /// that it has unpacked.
   void requestGroups(Index run);
   void requestNextGroups(Index run);
 
 private:
+  void requestSteps(Index run, Index round);
   llvm::SmallVector<std::pair<Access, int64_t>> streamsOf(Index run) const;
   void requestNextStrip(Index run, Index round);
   void requestStream(Index run, Index round);

@@ -1,5 +1,7 @@
 #include "compiler/kernel/cpu/product/sources.h"
 
+#include "compiler/kernel/cpu/product/prefetcher.h"
+
 using namespace mlir;
 
 namespace tegula::cpu {
@@ -35,12 +37,14 @@ public:
 
   Value element(Index row, Depth depth) override {
     return reader_.readGiven(block_.steps.begin + depth.step, [&](Index step) {
-      return block_.builder.load(given_.buffer, row * given_.rowStride + step);
+      return block_.builder.load(given_.buffer,
+                                 row * given_.rowStride + exposeLanes(step) - block_.firstGiven);
     });
   }
 
   StridedMatrix inMemory(Index) override {
-    return {{given_.buffer, block_.steps.begin}, {given_.rowStride, block_.space.constant(1)}};
+    return {{given_.buffer, block_.steps.begin - block_.firstGiven},
+            {given_.rowStride, block_.space.constant(1)}};
   }
 
 private:
@@ -222,6 +226,10 @@ public:
 private:
   void turn(const Strip &strip, Index firstColumn, Depth depth) {
     VectorBuilder &builder = block_.builder;
+    Prefetcher prefetcher(block_, strip, block_.zero());
+    Depth start{depth.run, exposeLanes(depth.step) - builder.lane()};
+    for (int64_t column = 0; column < builder.width(); ++column)
+      prefetcher.requestAhead(firstColumn + column, start, 1);
     Values square = readSquare(block_, reader_, strip, firstColumn, depth);
 
     // Steps past the end of the block land in room that the schedule leaves.

@@ -2,6 +2,7 @@
 // Turning that matrix would cost more than multiplying with it. So vectors run along the depth,
 // each column has its own vector of sums, and only those are turned, at the end.
 #include "compiler/kernel/cpu/product/multiplier.h"
+#include "compiler/kernel/cpu/product/prefetcher.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -21,6 +22,7 @@ public:
       Index firstColumn = vector * builder_.width();
       builder_.loop(block_.rows.count, [&](Index row) {
         Index place = row * block_.sums.rowStride + strip.first + firstColumn + builder_.lane();
+        requestShare(strip, firstColumn, row);
         Value dots = dotProducts(strip, left, firstColumn, row);
         Values totals = builder_.whenAny(block_.depthBlock, dots, [&] {
           return Values{arith::AddFOp::create(builder_, builder_.load(sums, place), dots)};
@@ -31,6 +33,15 @@ public:
   }
 
 private:
+  /// The rows take turns to prefetch for a vector's columns.
+  void requestShare(const Strip &strip, Index firstColumn, Index row) {
+    Prefetcher prefetcher(block_, strip, row);
+    int64_t share = llvm::divideCeilSigned(builder_.width(), block_.schedule.blockRows);
+    for (int64_t column = 0; column < share; ++column)
+      prefetcher.requestAhead(firstColumn + row * share + column, {block_.zero(), block_.zero()},
+                              block_.schedule.blockSteps);
+  }
+
   Value dotProducts(const Strip &strip, LeftSource &left, Index firstColumn, Index row) {
     Values sums(builder_.width(), builder_.zero(builder_.vectorOf(elementType())));
     sums = builder_.loop(block_.runs.count, sums, [&](Index run, ValueRange before) {

@@ -1,0 +1,168 @@
+#include "compiler/kernel/cpu/attention/running_totals.h"
+
+#include "compiler/kernel/math/math.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+
+using namespace mlir;
+
+namespace tegula::cpu {
+namespace {
+
+using formula::Term;
+
+/// Formulas at the place where `builder` is now.
+struct Formulas : formula::Builder {
+  explicit Formulas(VectorBuilder &builder) : formula::Builder(builder.getLoc(), builder) {}
+
+  Term wide(Value value) { return convert(Term(*this, value), getF64Type()); }
+  Term number(double value) {
+    return {*this, arith::ConstantOp::create(*this, getF64FloatAttr(value))};
+  }
+};
+
+} // namespace
+
+Term decayOf(Term x) {
+  Term power = x.apply<math::ExpOp>();
+  power.value().getDefiningOp()->setAttr(kMayFlushAttr, x.builder().getUnitAttr());
+  return power;
+}
+
+RunningTotals::RunningTotals(AttentionTile &tile)
+    : tile_(tile), builder_(tile.emitter().builder()),
+      type_(cast<FloatType>(tile.mixingPlan.sumType)), columns_(tile.allColumns().count) {
+  Index rows = builder_.space().constant(tile.schedule.blockQueries);
+  fields_ = tile.emitter().scratch(builder_.getF64Type(), rows * Mixture);
+  mixtures_ = tile.emitter().scratch(builder_.getF64Type(), rows * columns_);
+  fadings_ = tile.emitter().scratch(builder_.getF64Type(), rows);
+}
+
+Value RunningTotals::load(Index step, Field field) {
+  return builder_.load(fields_, step * Mixture + field);
+}
+
+void RunningTotals::store(Index step, Field field, Value value) {
+  builder_.store(fields_, step * Mixture + field, value);
+}
+
+// A largest logit that is finite keeps a row of -inf from making NaNs on the way.
+void RunningTotals::clear() {
+  builder_.setWidth(tile_.schedule.mixing.registers.lanes);
+  builder_.loop(tile_.queries.count, [&](Index step) {
+    Formulas formulas(builder_);
+    double lowest = -APFloat::getLargest(type_.getFloatSemantics()).convertToDouble();
+    Value zero = formulas.number(0).value();
+    store(step, Largest, formulas.number(lowest).value());
+    store(step, Sum, zero);
+    store(step, Ceiling, formulas.number(-formula::kInfinity).value());
+    builder_.vectorLoop(tile_.allColumns(), [&](Index column) {
+      builder_.store(mixtures_, step * columns_ + column, zero);
+    });
+  });
+}
+
+Value RunningTotals::raise(Index step, Value largest) {
+  Formulas formulas(builder_);
+  Term before = convert(formulas.wide(load(step, Largest)), type_);
+  Term after = atLeast(before, convert(before.with(largest), type_));
+  Term fading = formulas.wide(decayOf(before - after).value());
+  store(step, Largest, formulas.wide(after.value()).value());
+  store(step, Sum, (formulas.wide(load(step, Sum)) * fading).value());
+  builder_.store(fadings_, step, fading.value());
+  return after.value();
+}
+
+void RunningTotals::addSum(Index step, Value sum) {
+  Formulas formulas(builder_);
+  Term before = formulas.wide(load(step, Sum));
+  store(step, Sum, (before + formulas.wide(sum)).value());
+}
+
+void RunningTotals::addCeiling(Index step, Value ceiling) {
+  Formulas formulas(builder_);
+  Term before = formulas.wide(load(step, Ceiling));
+  store(step, Ceiling, before.apply<arith::MaximumFOp>(formulas.wide(ceiling)).value());
+}
+
+void RunningTotals::blend(Index step, function_ref<Value(Index column)> added) {
+  Value fading = builder_.spread(builder_.load(fadings_, step));
+  builder_.vectorLoop(tile_.allColumns(), [&](Index column) {
+    Value before = builder_.spread(builder_.load(mixtures_, step * columns_ + column));
+    Value more = builder_.spread(added(column));
+    Formulas formulas(builder_);
+    Term faded = formulas.wide(before) * formulas.wide(fading);
+    builder_.store(mixtures_, step * columns_ + column, (faded + formulas.wide(more)).value());
+  });
+}
+
+void RunningTotals::addMixed() {
+  ScratchMatrix sums = tile_.mixed.sums();
+  builder_.setWidth(tile_.schedule.mixing.registers.lanes);
+  builder_.loop(tile_.queries.count, [&](Index step) {
+    blend(step,
+          [&](Index column) { return builder_.load(sums.buffer, step * sums.rowStride + column); });
+  });
+}
+
+void RunningTotals::publish(Buffer shared, Index firstRow) {
+  builder_.setWidth(tile_.schedule.mixing.registers.lanes);
+  builder_.loop(tile_.queries.count, [&](Index step) {
+    Index start = (firstRow + step) * (columns_ + Mixture);
+    for (Field field : {Largest, Sum, Ceiling})
+      builder_.store(shared, start + field, load(step, field));
+    builder_.vectorLoop(tile_.allColumns(), [&](Index column) {
+      builder_.store(shared, start + Mixture + column,
+                     builder_.load(mixtures_, step * columns_ + column));
+    });
+  });
+}
+
+void RunningTotals::merge(Buffer shared, Index firstRow) {
+  builder_.setWidth(tile_.schedule.mixing.registers.lanes);
+  builder_.loop(tile_.queries.count, [&](Index step) {
+    Index start = (firstRow + step) * (columns_ + Mixture);
+    Formulas formulas(builder_);
+    Term largest = convert(formulas.wide(builder_.load(shared, start + Largest)), type_);
+    Term fading =
+        formulas.wide(decayOf(largest - largest.with(raise(step, largest.value()))).value());
+    addSum(step, (formulas.wide(builder_.load(shared, start + Sum)) * fading).value());
+    addCeiling(step, builder_.load(shared, start + Ceiling));
+    Value spread = builder_.spread(fading.value());
+    blend(step, [&](Index column) {
+      Value theirs = builder_.spread(builder_.load(shared, start + Mixture + column));
+      return arith::MulFOp::create(builder_, theirs, spread);
+    });
+  });
+}
+
+Value RunningTotals::divide() {
+  ScratchMatrix sums = tile_.mixed.sums();
+  builder_.setWidth(tile_.schedule.mixing.registers.lanes);
+  // Its exponential is 0, and not even denormal.
+  double negligible = 0.75 * (APFloat::semanticsMinExponent(type_.getFloatSemantics()) -
+                              static_cast<int>(type_.getFPMantissaWidth()));
+
+  builder_.loop(tile_.queries.count, [&](Index step) {
+    Formulas formulas(builder_);
+    Term sum = formulas.wide(load(step, Sum));
+    bool allowsEmptyRows = tile_.softmax && tile_.softmax->allowsEmptyRows;
+    Term inverse = 1 / (allowsEmptyRows ? select(sum == 0, 1, sum) : sum);
+    Term ceiling = formulas.wide(load(step, Ceiling));
+    Term isSound = ceiling - formulas.wide(load(step, Largest)) < negligible;
+    builder_.store(fadings_, step, select(isSound, inverse, formula::kNaN).value());
+  });
+
+  return tile_.holdsAnywhere(
+      tile_.queries.count, tile_.allColumns(), [&](Index step, Index column) {
+        Value inverse = builder_.spread(builder_.load(fadings_, step));
+        Value mixture = builder_.spread(builder_.load(mixtures_, step * columns_ + column));
+        Formulas formulas(builder_);
+        Term mean = convert(formulas.wide(mixture) * formulas.wide(inverse), type_);
+        builder_.store(sums.buffer, step * sums.rowStride + column, mean.value());
+        return (!isFinite(mean)).value();
+      });
+}
+
+} // namespace tegula::cpu
