@@ -21,6 +21,7 @@ tegula_compiler_library(graph
     quantized/narrow_products.cpp
     quantized/pooling.cpp
     quantized/quantize.cpp
+    quantized/quantize_groups.cpp
     quantized/requantize.cpp
     quantized/shared.cpp
     quantized/tables.cpp

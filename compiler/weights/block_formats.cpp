@@ -44,16 +44,8 @@ Term asInteger(Term x) {
   return x.with(x.builder().createOrFold<arith::IndexCastOp>(i32, x.value()));
 }
 
-Term unsignedOf(Term x) {
-  return x.with(arith::ExtUIOp::create(x.builder(), x.builder().getI32Type(), x.value()));
-}
-
 Term asFloat(Term x) {
   return convert(x, x.builder().getF32Type());
-}
-
-Term join(Term low, Term high) {
-  return unsignedOf(low) | (unsignedOf(high) << low.bitWidth());
 }
 
 Term quotient(Term x, int64_t divisor) {
@@ -94,7 +86,7 @@ Term readTopOfMinimum(Term group, ByteAt byteAt) {
 
 /// Takes the fields of both, which start with two floats and the two fields above.
 Term scaleTwice(Terms x, Term code) {
-  Term both = join(x[2], x[3]);
+  Term both = joinPlanes(x[2], x[3]);
   Term scale = asFloat(x[0]) * asFloat(both & 63);
   Term minimum = asFloat(x[1]) * asFloat(both >> 6);
   return scale * asFloat(code) - minimum;
@@ -122,11 +114,11 @@ std::vector<Format> makeFormats() {
        }},
       {"Q5_0",
        {half(32, 0), nibbles(6), {1, 1, 2}},
-       [](Terms x) { return scaled(x[0], join(x[1], x[2]) - 16); }},
+       [](Terms x) { return scaled(x[0], joinPlanes(x[1], x[2]) - 16); }},
       {"Q5_1",
        {half(32, 0), half(32, 2), nibbles(8), {1, 1, 4}},
        [](Terms x) {
-         Term product = scaled(x[0], join(x[2], x[3]));
+         Term product = scaled(x[0], joinPlanes(x[2], x[3]));
          return product + asFloat(x[1]);
        }},
       {"Q8_0", {half(32, 0), {1, 8, 2}}, [](Terms x) { return scaled(x[0], x[1]); }},
@@ -141,20 +133,20 @@ std::vector<Format> makeFormats() {
       {"Q3_K",
        {half(256, 108), {16, 4, 96, 8}, {16, 2, 104, 4}, {1, 2, 32, 32}, {1, 1, 0, 32}},
        [](Terms x) {
-         Term scale = scaled(x[0], join(x[1], x[2]) - 32);
-         return scaled(scale, join(x[3], x[4]) - 4);
+         Term scale = scaled(x[0], joinPlanes(x[1], x[2]) - 32);
+         return scaled(scale, joinPlanes(x[3], x[4]) - 4);
        }},
       {"Q4_K",
        {half(256, 0), half(256, 2), scales, minima, nibbles(16, 32)},
        [](Terms x) { return scaleTwice(x, unsignedOf(x[4])); }},
       {"Q5_K",
        {half(256, 0), half(256, 2), scales, minima, nibbles(48, 32), {1, 1, 16, 32}},
-       [](Terms x) { return scaleTwice(x, join(x[4], x[5])); }},
+       [](Terms x) { return scaleTwice(x, joinPlanes(x[4], x[5])); }},
       {"Q6_K",
        {half(256, 208), {16, 8, 192}, nibbles(0, 64), {1, 2, 128, 32}},
        [](Terms x) {
          Term scale = scaled(x[0], x[1]);
-         return scaled(scale, join(x[2], x[3]) - 32);
+         return scaled(scale, joinPlanes(x[2], x[3]) - 32);
        }},
       {"IQ4_NL",
        {half(32, 0), nibbles(2)},
@@ -162,7 +154,7 @@ std::vector<Format> makeFormats() {
       {"IQ4_XS",
        {half(256, 0), {32, 4, 4}, {32, 2, 2}, nibbles(8)},
        [](Terms x) {
-         Term scale = scaled(x[0], join(x[1], x[2]) - 32);
+         Term scale = scaled(x[0], joinPlanes(x[1], x[2]) - 32);
          return scaled(scale, lookUpCode(x[3], kNonLinear));
        }},
       {"MXFP4",

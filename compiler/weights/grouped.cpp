@@ -140,9 +140,18 @@ bool tryAllCodes(Value number, ArrayRef<Value> elements, WholeCodes &codes) {
 
 } // namespace
 
+Term unsignedOf(Term code) {
+  return code.with(
+      arith::ExtUIOp::create(code.builder(), code.builder().getI32Type(), code.value()));
+}
+
+Term joinPlanes(Term low, Term high) {
+  Term lower = unsignedOf(low);
+  return lower | (unsignedOf(high) << low.bitWidth());
+}
+
 Term lookUpCode(Term code, const CodeTable &table) {
-  Term index =
-      code.with(arith::ExtUIOp::create(code.builder(), code.builder().getI32Type(), code.value()));
+  Term index = unsignedOf(code);
   auto quarter = [&](size_t number) {
     return constantLike(
         index, llvm::support::endian::read<int32_t, llvm::endianness::little>(&table[4 * number]));

@@ -21,6 +21,10 @@ namespace tegula {
 /// One instruction looks up a register of codes in a table of this size.
 using CodeTable = std::array<int8_t, 16>;
 
+/// These give an i32.
+formula::Term unsignedOf(formula::Term code);
+formula::Term joinPlanes(formula::Term low, formula::Term high);
+
 /// The entry for a code of 4 bits, as an i32. The table lies in the bits of constants, which keeps
 /// a weight plain arithmetic.
 formula::Term lookUpCode(formula::Term code, const CodeTable &table);

@@ -107,11 +107,16 @@ def test_every_type_in_integers(tmp_path, rng, machine, rows):
 
 
 @pytest.mark.parametrize("machine", [HOST, V2], ids=str)
-@pytest.mark.parametrize("coarse", ["Q3_K", "IQ4_XS", "Q5_1"])
-def test_fine_weights_get_finer_activations(tmp_path, rng, machine, coarse):
-    file, weights = weights_in(tmp_path, rng, ["Q8_0", "Q6_K", coarse], 64, 256)
+def test_fine_weights_get_finer_activations(tmp_path, rng, machine):
+    """So do a few coarse ones among them."""
+    columns = {"Q8_0": 900, "Q6_K": 900, "Q3_K": 64, "IQ4_XS": 64, "Q5_1": 64}
+    file, weights = weights_in(tmp_path, rng, columns, 900, 256)
+
+    def some_products(weights, x):
+        return products({name: weights[name][:count] for name, count in columns.items()}, x)
+
     x = rng.standard_normal((7, 256), np.float32)
-    check(tmp_path, machine, products, weights, [x], [file, INTEGERS])
+    check(tmp_path, machine, some_products, weights, [x], [file, INTEGERS])
 
 
 @pytest.mark.parametrize("machine", [HOST, ARM, VMVX, *GPUS], ids=str)

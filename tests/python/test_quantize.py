@@ -165,8 +165,8 @@ def test_tables_are_stored_once_and_never_widened(tmp_path, rng, is_tied):
         return table[tokens] @ table.T if is_tied else table[tokens]
 
     module, actual, expected = run(tmp_path, function, np.int32([5, 4095, 0]), "--quantize=int4")
-    assert error_of(actual, expected) < 0.02
-    assert module.path.stat().st_size < 1.3 * table.size
+    assert error_of(actual, expected) < 0.04
+    assert module.path.stat().st_size < 0.9 * table.size
     assert not re.search(r"transients: [\d.]+ MiB", tegula("inspect", module.path).stdout)
 
 
@@ -197,7 +197,7 @@ def test_says_what_was_done(tmp_path, rng):
     flags = ["--quantize=int4", f"--target={VNNI}", "-o", tmp_path / "model.tgm"]
     notes = tegula("compile", tmp_path / "model.mlir", *flags).stderr
     assert "products with int4 weights and int8 activations in groups: 2" in notes
-    assert "products with int8 weights and int8 activations: 1" in notes
+    assert "products with int6 weights and int8 activations in groups: 1" in notes
 
 
 @pytest.mark.parametrize("make", [perceptron, convolutions, attention])

@@ -1,7 +1,7 @@
 #include "compiler/graph/quantized/grouped_products.h"
 
 #include "compiler/graph/quantized/factors.h"
-#include "compiler/graph/quantized/quantize.h"
+#include "compiler/graph/quantized/quantize_groups.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/schedule/cpu/group_dot.h"
 
@@ -13,6 +13,8 @@ namespace tegula::quantized {
 namespace {
 
 constexpr int64_t kFewestFineBits = 6;
+/// With one in so many weights coarse, those lose more than bytes for all activations do.
+constexpr int64_t kLeastCoarseShare = 8;
 
 bool hasGroups(const Dequantization &found) {
   return llvm::any_of(found.nodes, [&](const Dequantization::Node &node) {
@@ -49,20 +51,23 @@ bool GroupedProducts::add(linalg::GenericOp product, const Contraction &contract
 }
 
 void GroupedProducts::round(function_ref<void(linalg::GenericOp, unsigned)> report) {
-  int64_t finesLead = 0;
-  for (const Candidate &candidate : candidates_)
-    finesLead +=
-        (candidate.weights.codes.bits() >= kFewestFineBits ? 1 : -1) * candidate.weightCount;
+  int64_t all = 0;
+  int64_t coarse = 0;
+  for (const Candidate &candidate : candidates_) {
+    all += candidate.weightCount;
+    coarse += candidate.weights.codes.bits() < kFewestFineBits ? candidate.weightCount : 0;
+  }
 
   for (const Candidate &candidate : candidates_) {
-    unsigned bits = finesLead > 0 ? 16 : 8;
+    unsigned bits = coarse * kLeastCoarseShare < all ? 16 : 8;
     if (!cpu::chooseGroupDot(machine_, bits, candidate.weights.codes.largest))
       bits = bits == 8 ? 16 : 8;
 
     auto product = cast<linalg::GenericOp>(candidate.activations->getOwner());
     Builder builder(product.getLoc(), OpBuilder(product));
-    replaceFactor(*candidate.activations, quantizeByGroups(builder, candidate.activations->get(),
-                                                           candidate.weights.groupSteps, bits));
+    replaceFactor(*candidate.activations,
+                  quantizeActivationGroups(builder, candidate.activations->get(),
+                                           candidate.weights.groupSteps, bits));
     report(product, bits);
   }
 }

@@ -2,7 +2,7 @@
 //
 // Rounding them should lose far less than the weights have lost already. Bytes do so beside weights
 // of 4 or 5 bits, and beside finer ones they lose as much again. So a module whose weights are
-// mostly fine gets activations of 16 bits, which take twice the instructions.
+// nearly all fine gets activations of 16 bits, which take twice the instructions.
 #pragma once
 
 #include "compiler/graph/generics.h"

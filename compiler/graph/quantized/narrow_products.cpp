@@ -10,6 +10,7 @@
 #include "compiler/graph/quantized/grouped_products.h"
 #include "compiler/graph/quantized/integer_products.h"
 #include "compiler/graph/quantized/quantize.h"
+#include "compiler/graph/quantized/quantize_groups.h"
 #include "compiler/graph/winograd/convolution.h"
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/depthwise.h"
@@ -41,6 +42,10 @@ constexpr int64_t kFewestWeights = 4096;
 constexpr int64_t kFewestFeatures = 16;
 /// Smaller tables hold positions and types, which every token reads.
 constexpr int64_t kFewestTableRows = 1024;
+
+/// Two more bits for one weight in so many cost 6% at most. That covers the keys and values of
+/// grouped heads and the routers of experts, and takes a third off what SmolLM2 loses.
+constexpr int64_t kSmallShare = 7;
 
 /// Finding its range and rounding an activation take as long as this many multiply-adds save.
 constexpr int64_t kLeastUseOfActivation = 64;
@@ -95,6 +100,7 @@ public:
     for (tensor::ExtractOp gather : gathers)
       if (isTable(gather.getTensor()))
         tables_.insert(gather.getTensor());
+    largestSmall_ = findLargestSmall(ArrayRef(products).drop_back(products.empty() ? 0 : 1));
     for (linalg::GenericOp product : products)
       narrow(product, /*isLast=*/products.size() > 1 && product == products.back());
     for (linalg::GenericOp product : depthwise)
@@ -132,13 +138,11 @@ private:
     std::string done;
     if (hasWeights && isWorthQuantizing(contraction, *weights->operand)) {
       SmallVector<unsigned> depth = depthDimensions(*weights->operand);
-      bool takesNibbles = precision_.weightBits == 4 && !isLast && depth.size() == 1 &&
-                          product.getNumReductionLoops() == 1 &&
-                          product.getShape(weights->operand)[depth[0]] % kNibbleGroup == 0 &&
-                          !tables_.contains(weights->operand->get());
-      replaceFactor(*weights->operand,
-                    quantizeWeights(weights->operand->get(), depth, takesNibbles));
-      done = takesNibbles ? "int4 weights" : "int8 weights";
+      int64_t bits = depth.size() == 1 && product.getNumReductionLoops() == 1
+                         ? bitsFor(weights->operand->get(), depth[0], isLast)
+                         : 8;
+      replaceFactor(*weights->operand, quantizeWeights(weights->operand->get(), depth, bits));
+      done = llvm::formatv("int{0} weights", bits);
     }
 
     if (hasWeights && precision_.allowsInt8Activations && weights == &contraction.columns &&
@@ -175,28 +179,60 @@ private:
            type.getDimSize(1) >= kFewestFeatures && isFloatWeight(tensor);
   }
 
+  /// Under int4, what loses most gets 6 bits: tables, the last product, and the smallest matrices.
+  int64_t bitsFor(Value weights, unsigned depth, bool isLast) const {
+    RankedTensorType type = tensorType(weights);
+    if (precision_.weightBits != 4 || type.getDimSize(depth) % kWeightGroup != 0)
+      return 8;
+    return isLast || tables_.contains(weights) || type.getNumElements() <= largestSmall_ ? 6 : 4;
+  }
+
+  /// The size up to which the matrices of `products` are a small share of them all.
+  int64_t findLargestSmall(ArrayRef<linalg::GenericOp> products) const {
+    std::map<int64_t, int64_t> countsBySize;
+    int64_t all = 0;
+    for (linalg::GenericOp product : products) {
+      for (Value operand : product.getInputs()) {
+        std::optional<Pick> pick = matchPick(operand);
+        Value weights = pick ? pick->stack() : operand;
+        if (!constants_.contains(weights) || !tensorType(weights).hasStaticShape())
+          continue;
+        countsBySize[tensorType(weights).getNumElements()] += tensorType(weights).getNumElements();
+        all += tensorType(weights).getNumElements();
+      }
+    }
+
+    int64_t largest = 0;
+    for (int64_t room = all / kSmallShare; auto [size, count] : countsBySize)
+      if ((room -= count) >= 0)
+        largest = size;
+    return largest;
+  }
+
   /// Readers that ask for the same get the same.
-  Value quantizeWeights(Value weights, const SmallVector<unsigned> &depth, bool takesNibbles) {
-    Value &quantized = quantized_[{weights.getAsOpaquePointer(), depth, takesNibbles}];
+  Value quantizeWeights(Value weights, const SmallVector<unsigned> &depth, int64_t bits) {
+    Value &quantized = quantized_[{weights.getAsOpaquePointer(), depth, bits}];
     if (!quantized) {
       Builder builder(weights.getLoc(), OpBuilder(weights.getContext()));
       builder.setInsertionPointAfterValue(weights);
-      quantized = takesNibbles ? quantizeToNibbles(builder, weights, depth[0])
-                               : quantizeToBytes(builder, weights, depth);
+      quantized = bits == 8 ? quantizeToBytes(builder, weights, depth)
+                            : quantizeWeightGroups(builder, weights, depth[0], bits);
     }
     return quantized;
   }
 
   void quantizeTable(tensor::ExtractOp gather) {
     Builder builder(gather.getLoc(), OpBuilder(gather));
+    int64_t bits = bitsFor(gather.getTensor(), 1, /*isLast=*/false);
     if (auto generic = gather->getParentOfType<linalg::GenericOp>();
         !generic->getNextNode()->hasAttr(kNarrowedAttr))
-      keepOriginal(generic)->setAttr(kNarrowedAttr, builder.getStringAttr("an int8 table"));
-    Value table = quantizeWeights(gather.getTensor(), {1}, false);
+      keepOriginal(generic)->setAttr(kNarrowedAttr,
+                                     builder.getStringAttr("an int" + Twine(bits) + " table"));
+    Value table = quantizeWeights(gather.getTensor(), {1}, bits);
     Term element(builder, tensor::ExtractOp::create(builder, table, gather.getIndices()));
     gather.replaceAllUsesWith(convert(element, gather.getType()).value());
     gather.erase();
-    ++counts_["gathers from int8 tables"];
+    ++counts_[llvm::formatv("gathers from int{0} tables", bits)];
   }
 
   bool paysToQuantize(linalg::GenericOp product, const Contraction::Side &activations,
@@ -316,7 +352,8 @@ private:
   const Precision &precision_;
   llvm::DenseSet<Value> constants_;
   llvm::DenseSet<Value> tables_;
-  std::map<std::tuple<void *, SmallVector<unsigned>, bool>, Value> quantized_;
+  int64_t largestSmall_ = 0;
+  std::map<std::tuple<void *, SmallVector<unsigned>, int64_t>, Value> quantized_;
   GroupedProducts grouped_;
   /// For each of those, its original and what was done to its weights.
   DenseMap<Operation *, std::pair<Operation *, std::string>> awaitingGroups_;

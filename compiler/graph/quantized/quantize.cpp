@@ -1,10 +1,8 @@
 #include "compiler/graph/quantized/quantize.h"
 
 #include "compiler/graph/quantized/factors.h"
-#include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/ir/dialect/builders.h"
 #include "compiler/ir/dialect/shapes.h"
-#include "compiler/weights/grouped.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -14,26 +12,10 @@ using namespace mlir;
 namespace tegula::quantized {
 namespace {
 
-/// Its inverse is finite.
-constexpr double kSmallestScale = std::numeric_limits<float>::min();
 /// A search has at most so many candidates, whose number rides in the lowest bits of their error.
 constexpr int64_t kMostCandidates = 32;
 /// Rows of this length are worth a pass and a total of their own.
 constexpr int64_t kShortestRow = 256;
-
-Term asFloat(Term x) {
-  return convert(x, x.builder().getF32Type());
-}
-
-/// The nearest whole number in a range. A NaN gives the lowest.
-Term nearestWithin(Term x, double lowest, double highest) {
-  return roundEven(atMost(select(x > lowest, x, lowest), highest));
-}
-
-Term toCode(Term whole, unsigned bits) {
-  Builder &builder = whole.builder();
-  return convert(convert(whole, builder.getI32Type()), builder.getIntegerType(bits));
-}
 
 /// The scale at which the largest magnitude is `steps`.
 Value scaleFor(Builder &builder, Value weights, ArrayRef<unsigned> dimensions, double steps) {
@@ -56,7 +38,7 @@ struct Search {
 
   Term multipleOf(Term number) const { return asFloat(number) * stride + first; }
   Term codeOf(Term steps, Term multiple) const {
-    return nearestWithin(steps * select(multiple == 0, 0, 1 / multiple), lowest, highest);
+    return nearestWithin(steps * (1 / multiple), lowest, highest);
   }
 };
 
@@ -104,20 +86,6 @@ Value findCodes(Builder &builder, Value weights, Value scale, Value multiple, co
   });
 }
 
-/// They leave the least squared error for normally distributed weights, in groups whose extreme is
-/// at the first. They span under 64, so that AVX2 can add up two of its products in 16 bits.
-constexpr CodeTable kLevels = {-32, -25, -20, -16, -12, -9, -6, -3, 0, 3, 6, 9, 13, 17, 22, 28};
-/// Where a group's extreme is put.
-constexpr std::array kReaches = {-32.0, -30.0, -34.0};
-
-/// What `valueOf` gives for the code whose level is nearest to `x`.
-Term nearestOf(Term x, function_ref<int64_t(size_t code)> valueOf) {
-  Term value = constantLike(x, valueOf(0));
-  for (size_t code = 1; code < kLevels.size(); ++code)
-    value = select(x > (kLevels[code - 1] + kLevels[code]) / 2.0, valueOf(code), value);
-  return value;
-}
-
 Value multiply(Builder &builder, Value left, Value right, Type element) {
   return combine(builder, {left, right}, element, [&](Terms x) {
     Term first = convert(x[0], element);
@@ -127,6 +95,19 @@ Value multiply(Builder &builder, Value left, Value right, Type element) {
 
 } // namespace
 
+Term asFloat(Term x) {
+  return convert(x, x.builder().getF32Type());
+}
+
+Term nearestWithin(Term x, double lowest, double highest) {
+  return roundEven(atMost(select(x > lowest, x, lowest), highest));
+}
+
+Term toCode(Term whole, unsigned bits) {
+  Builder &builder = whole.builder();
+  return convert(convert(whole, builder.getI32Type()), builder.getIntegerType(bits));
+}
+
 Value quantizeToBytes(Builder &builder, Value weights, ArrayRef<unsigned> dimensions) {
   constexpr Search kSearch{-127, 127, 16, 1, -1.0 / 256};
   Value scale = scaleFor(builder, weights, dimensions, kSearch.highest);
@@ -134,67 +115,6 @@ Value quantizeToBytes(Builder &builder, Value weights, ArrayRef<unsigned> dimens
   Value codes = findCodes(builder, weights, scale, multiple, kSearch, 8);
   return dequantize(
       builder, {.codes = codes, .scale = multiply(builder, scale, multiple, builder.getF32Type())});
-}
-
-Value quantizeToNibbles(Builder &builder, Value weights, unsigned depth) {
-  ArrayRef<int64_t> shape = tensorType(weights).getShape();
-  SmallVector<int64_t> grouped(shape);
-  grouped[depth] /= kNibbleGroup;
-  grouped.insert(grouped.begin() + depth + 1, kNibbleGroup);
-  weights = reshape(builder, weights, grouped);
-  Type f32 = builder.getF32Type();
-  TypedAttr zero = builder.getF32FloatAttr(0);
-
-  // The weight of the largest magnitude gives the unit, with its sign.
-  SmallVector<Value> range = reduceShared(builder, weights, depth + 1, {zero, zero}, [](Terms x) {
-    Term low = x[1].apply<arith::MinimumFOp>(asFloat(x[0]));
-    return SmallVector<Term>{low, x[2].apply<arith::MaximumFOp>(asFloat(x[0]))};
-  });
-  Value unit = combine(builder, range, f32, [](Terms x) {
-    Term extreme = select(x[1] > -x[0], x[1], x[0]);
-    return select(extreme == 0, kSmallestScale, extreme);
-  });
-  Value relative =
-      combine(builder, {weights, unit}, f32, [](Terms x) { return asFloat(x[0]) / x[1]; });
-
-  // For each reach, the sums from which least squares give the scale and what it explains.
-  SmallVector<TypedAttr> zeros(2 * kReaches.size(), zero);
-  SmallVector<Value> sums = reduceShared(builder, relative, depth + 1, zeros, [](Terms x) {
-    SmallVector<Term> totals;
-    for (double reach : kReaches) {
-      Term level = nearestOf(x[0] * reach, [](size_t code) { return kLevels[code]; });
-      totals.push_back(x[1 + totals.size()] + x[0] * level);
-      totals.push_back(x[1 + totals.size()] + level * level);
-    }
-    return totals;
-  });
-  auto ofBest = [&](function_ref<Term(Term fit, double reach)> wanted) {
-    return combine(builder, sums, f32, [&](Terms x) {
-      std::optional<Term> best;
-      std::optional<Term> result;
-      for (auto [number, reach] : llvm::enumerate(kReaches)) {
-        Term fit = x[2 * number] / atLeast(x[2 * number + 1], 1);
-        Term explained = fit * x[2 * number];
-        Term own = wanted(fit, reach);
-        result = best ? select(explained > *best, own, *result) : own;
-        best = best ? atLeast(*best, explained) : explained;
-      }
-      return *result;
-    });
-  };
-
-  Value reaches = ofBest([](Term fit, double reach) { return constantLike(fit, reach); });
-  Value codes = combine(builder, {relative, reaches}, builder.getI4Type(), [](Terms x) {
-    return toCode(nearestOf(x[0] * x[1], [](size_t code) { return code; }), 4);
-  });
-  Value scales =
-      combine(builder, {ofBest([](Term fit, double) { return fit; }), unit}, builder.getBF16Type(),
-              [&](Terms x) { return convert(x[0] * x[1], builder.getBF16Type()); });
-  Value result = combine(builder, {codes, scales}, f32, [](Terms x) {
-    Term level = asFloat(lookUpCode(x[0], kLevels));
-    return level * asFloat(x[1]);
-  });
-  return reshape(builder, result, shape);
 }
 
 Value quantizeByRange(Builder &builder, Value activations, ArrayRef<unsigned> dimensions) {
@@ -231,49 +151,6 @@ Value quantizeByRange(Builder &builder, Value activations, ArrayRef<unsigned> di
   });
   zero = combine(builder, zero, builder.getI8Type(), [](Terms x) { return toCode(x[0], 8); });
   return dequantize(builder, {codes, /*isUnsigned=*/true, zero, scale});
-}
-
-Value quantizeByGroups(Builder &builder, Value activations, int64_t groupSteps, unsigned bits) {
-  auto reshaped = [&](Value tensor, ArrayRef<OpFoldResult> sizes) {
-    return reshapeTo(builder, tensor, tightType(sizes, tensorType(tensor).getElementType()), sizes);
-  };
-  SmallVector<OpFoldResult> sizes = sizesOf(builder, activations);
-  SmallVector<OpFoldResult> groups = sizes;
-  groups.back() = builder.getIndexAttr(tensorType(activations).getShape().back() / groupSteps);
-  SmallVector<OpFoldResult> split = groups;
-  split.push_back(builder.getIndexAttr(groupSteps));
-  unsigned steps = sizes.size();
-  Value grouped = reshaped(activations, split);
-
-  // Magnitudes are in the order of their bits, and a NaN comes after them all.
-  Type f32 = builder.getF32Type();
-  auto highest = static_cast<double>(llvm::maxIntN(bits));
-  Value largest =
-      reduceShared(builder, grouped, steps, {builder.getI32IntegerAttr(0)}, [](Terms x) {
-        return SmallVector<Term>{x[1].apply<arith::MaxUIOp>(toBits(abs(asFloat(x[0]))))};
-      })[0];
-  Value scales = combine(builder, largest, f32, [&](Terms x) {
-    return atLeast(fromBits(x[0]) * (1 / highest), kSmallestScale);
-  });
-  Value inverse = combine(builder, scales, f32, [](Terms x) { return 1 / x[0]; });
-  Value codes = combine(builder, {grouped, inverse}, builder.getI32Type(), [&](Terms x) {
-    return convert(nearestWithin(asFloat(x[0]) * x[1], -highest, highest), builder.getI32Type());
-  });
-  Value sums = reduceShared(builder, codes, steps, {builder.getI32IntegerAttr(0)},
-                            [](Terms x) { return SmallVector<Term>{x[1] + x[0]}; })[0];
-  Type code = builder.getIntegerType(bits);
-  codes = combine(builder, codes, code, [&](Terms x) { return convert(x[0], code); });
-
-  AffineMap all = builder.getMultiDimIdentityMap(steps);
-  AffineExpr depth = all.getResults().back();
-  AffineMap shared = all.replace(depth, depth.floorDiv(groupSteps), steps, 0);
-  std::array operands{reshaped(codes, sizes), reshaped(scales, groups), reshaped(sums, groups)};
-  linalg::GenericOp rounded =
-      makeElementwise(builder, sizes, f32, operands, {all, shared, shared}, [&](ValueRange x) {
-        return (asFloat(Term(builder, x[0])) * Term(builder, x[1])).value();
-      });
-  markRoundedGroups(rounded, groupSteps);
-  return rounded.getResult(0);
 }
 
 } // namespace tegula::quantized

@@ -47,11 +47,11 @@ int64_t partsOfKeys(const Machine &machine, const AttentionFacts &facts) {
 AttentionSchedule scheduleAttention(const Machine &machine, const AttentionFacts &facts) {
   AttentionSchedule schedule;
   schedule.skipsKeys = facts.isMasked && facts.keys.value_or(INT64_MAX) >= kFewestKeysToSkip;
-  schedule.blockKeys = facts.isSoftmax ? knob("BK", kBlockKeys) : 0;
+  schedule.blockKeys = facts.isSoftmax ? kBlockKeys : 0;
   if (facts.keyParts > 1) {
     schedule.blockQueries = sizeOrGuess(facts.queries);
     schedule.keyParts = facts.keyParts;
-    schedule.shortestPart = knob("SP", kShortestPart);
+    schedule.shortestPart = kShortestPart;
     return schedule;
   }
 
@@ -65,7 +65,7 @@ AttentionSchedule scheduleAttention(const Machine &machine, const AttentionFacts
   int64_t limit = std::clamp(std::min(fitting, shared), 12 * height, 24 * height);
   // A causal mask hides from a tile only the keys past its last query, so shorter tiles skip more.
   if (schedule.skipsKeys)
-    limit = std::clamp(queries / 8, knob("AQ", 5) * height, limit);
+    limit = std::clamp(queries / 8, 5 * height, limit);
   schedule.blockQueries = std::min(evenBlock(facts.queries, limit, height), queries);
   return schedule;
 }

@@ -8,11 +8,6 @@ namespace tegula::cpu {
 /// With fewer blocks than this, two cores no longer finish together.
 constexpr int64_t kWantedBlocks = 16;
 
-inline int64_t knob(const char *name, int64_t otherwise) {
-  const char *v = getenv(name);
-  return v ? atoll(v) : otherwise;
-}
-
 inline int64_t ceilDivide(int64_t dividend, int64_t divisor) {
   return llvm::divideCeilSigned(dividend, divisor);
 }

@@ -40,12 +40,16 @@ std::optional<size_t> chooseGroupDot(const Machine &machine, int64_t bits, int64
   return std::nullopt;
 }
 
+// Chosen on Zen 5, with Q4_0, Q4_K and Q6_K.
+GroupHeights groupHeightsOf(const Machine &machine) {
+  return machine.vectorRegisters >= 32 ? GroupHeights{6, 4, 24} : GroupHeights{2, 2, 4};
+}
+
 RegisterTile chooseGroupTile(const Machine &machine, StaticSize rows, StaticSize columns) {
   // A strip is one panel, so that few rows read one stream of memory.
   int64_t lanes = machine.vectorBytes / 4;
   int64_t vectors = panelColumns(machine, 4, columns.value_or(INT64_MAX)) / lanes;
-  // With 16 registers the floats wait in memory, where they are needed once for each group.
-  return {evenBlock(rows, machine.vectorRegisters >= 32 ? 6 : 4, 1), vectors, lanes};
+  return {evenBlock(rows, groupHeightsOf(machine).usual, 1), vectors, lanes};
 }
 
 } // namespace tegula::cpu

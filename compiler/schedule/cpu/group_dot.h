@@ -33,7 +33,16 @@ std::span<const GroupDotInstruction> groupDotInstructions();
 /// The number of the best one for activations of so many `bits`, and weights up to `largest`.
 std::optional<size_t> chooseGroupDot(const Machine &machine, int64_t bits, int64_t largest);
 
-/// Each sum takes two registers, one for a group's integers and one for the floats.
+/// Of register tiles. Each sum takes two registers: for a group's integers, and for the floats.
+struct GroupHeights {
+  int64_t usual;
+  /// A tile this low is as fast as memory.
+  int64_t forFewRows;
+  /// With no more rows, each tile decodes the weights for itself, while memory is being read.
+  int64_t mostRowsInPlace;
+};
+
+GroupHeights groupHeightsOf(const Machine &machine);
 RegisterTile chooseGroupTile(const Machine &machine, StaticSize rows, StaticSize columns);
 
 } // namespace tegula::cpu

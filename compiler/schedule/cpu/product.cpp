@@ -133,6 +133,19 @@ void chooseRounds(const Machine &machine, const ProductFacts &facts, ProductSche
       schedule.left == LeftSourceKind::PackedByStep ? LeftLanes::Rows : LeftLanes::Steps;
 }
 
+void chooseGroups(const Machine &machine, const ProductFacts &facts, ProductSchedule &schedule) {
+  schedule.multiplier = MultiplierKind::GroupDot;
+  schedule.groupDot = facts.groupDot.value_or(0);
+  schedule.prefetch = Prefetch::Stream;
+
+  GroupHeights heights = groupHeightsOf(machine);
+  schedule.unpacksGroups = facts.rows.value_or(INT64_MAX) > heights.mostRowsInPlace;
+  if (!facts.rows) {
+    schedule.fewRows = heights.mostRowsInPlace;
+    schedule.fewRowsHeight = heights.forFewRows;
+  }
+}
+
 bool hasManyBlocksOfDepth(const ProductFacts &facts, const ProductSchedule &schedule) {
   if (!facts.runs || !facts.runLength)
     return facts.runs != 0 && facts.runLength != 0;
@@ -178,10 +191,7 @@ ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &fact
     schedule.multiplier = MultiplierKind::BytecodeTile;
 
   if (facts.groupDot) {
-    schedule.multiplier = MultiplierKind::GroupDot;
-    schedule.groupDot = *facts.groupDot;
-    schedule.unpacksGroups = schedule.blockRows > schedule.registers.rows;
-    schedule.prefetch = Prefetch::Stream;
+    chooseGroups(machine, facts, schedule);
   } else {
     schedule.left = chooseLeft(facts, schedule);
     chooseRight(machine, facts, schedule);
@@ -194,9 +204,9 @@ ProductSchedule scheduleProduct(const Machine &machine, const ProductFacts &fact
       !isLarge({facts.batch, facts.runs, facts.runLength, facts.columns}))
     schedule.prefetch = Prefetch::None;
   if (schedule.prefetch == Prefetch::Stream)
-    schedule.leadBytes = facts.groupDot ? knob("LEAD", kGroupLeadBytes) : kStreamLeadBytes;
+    schedule.leadBytes = facts.groupDot ? kGroupLeadBytes : kStreamLeadBytes;
   if (schedule.prefetch == Prefetch::Ahead)
-    schedule.leadBytes = knob("AHEAD", kCacheLeadBytes);
+    schedule.leadBytes = kCacheLeadBytes;
   schedule.prefetchesEpilogue = isLarge({facts.batch, facts.rows, facts.columns});
 
   schedule.tileColumns = schedule.blockColumns;
@@ -226,6 +236,7 @@ void ProductSchedule::describe(Fields &fields) {
     };
     fields.choice("instruction", groupDot, llvm::map_to_vector(groupDotInstructions(), nameOf));
     fields.flag("unpacks_groups", unpacksGroups);
+    fields.numbers("few_rows", {&fewRows, &fewRowsHeight});
   }
   fields.numbers("registers", {&registers.rows, &registers.vectors, &registers.lanes});
   fields.numbers("block", {&blockRows, &blockColumns, &blockRuns, &blockSteps});

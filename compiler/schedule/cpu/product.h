@@ -143,6 +143,9 @@ struct ProductSchedule {
   size_t groupDot = 0;
   /// Whether a grouped product takes a strip out of its bundles once, for all of its rows.
   bool unpacksGroups = false;
+  /// It does not in a call with so few rows, and has lower tiles then. 0 if the rows are known.
+  int64_t fewRows = 0;
+  int64_t fewRowsHeight = 0;
   /// Whether factors that the instruction would flush to zero are looked for.
   bool guardsDenormals = false;
   /// The steps in one round of the innermost loop, and of the loop that packs a strip.

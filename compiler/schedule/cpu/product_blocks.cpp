@@ -105,14 +105,17 @@ ProductSchedule chooseBlocks(const Machine &machine, const ProductFacts &facts,
   // microkernel sums in blocks by itself.
   schedule.blockRows = lightRows.value_or(
       evenBlock(facts.rows, times(rowLimit(facts, registers), leaning.rows), registers.rows));
+  // A prompt comes in chunks of a power of 2, which must not leave a block of a few rows.
+  if (facts.groupDot && !facts.rows)
+    schedule.blockRows = llvm::alignTo(times(kMostBlockRows, leaning.rows), registers.rows);
   int64_t eighth = machine.level2CacheBytes / 8 / facts.sumBytes;
   int64_t depthLimit = std::min(kProductBlockTerms,
                                 times(std::min({kProductBlockTerms, 3 * eighth / schedule.blockRows,
                                                 eighth / registers.columns()}),
                                       leaning.depth));
-  // A grouped product loads its strip four times as fast, so that is to stay in level 1.
+  // A grouped product loads its strip four times as fast, so that gets 3/4 of level 1.
   if (facts.groupDot)
-    depthLimit = times(machine.level1CacheBytes * knob("L1", 6) / registers.columns() /
+    depthLimit = times(machine.level1CacheBytes * CHAR_BIT * 3 / 4 / registers.columns() /
                            groupDotInstructions()[*facts.groupDot].factorBits,
                        leaning.depth);
   if (isOneTileHigh && !machine.isInterpreted)

@@ -51,8 +51,9 @@ GroupSource::GroupSource(ProductBlock &block)
   factors_ = block.emitter.scratch(builder_.getF32Type(), count * (decoder_.offset ? 2 : 1));
 }
 
-void GroupSource::prepare(const Strip &strip) {
-  if (!operands_.memref)
+void GroupSource::startStrip(const Strip &strip, bool unpacks) {
+  isUnpacked_ = unpacks;
+  if (!unpacks)
     return;
   Prefetcher prefetcher(block_, strip, block_.zero());
   builder_.loop(block_.runs.count, [&](Index group) {
@@ -70,15 +71,18 @@ void GroupSource::prepare(const Strip &strip) {
 }
 
 Value GroupSource::operand(const Strip &strip, int64_t vector, Index group, int64_t number) {
-  return operands_.memref ? builder_.load(operands_, placeOf(vector, group, number, operandCount_))
-                          : decodeOperand(strip, vector, group, number);
+  return isUnpacked_ ? builder_.load(operands_, placeOf(vector, group, number, operandCount_))
+                     : decodeOperand(strip, vector, group, number);
 }
 
 GroupSource::Factors GroupSource::factors(const Strip &strip, int64_t vector, Index group) {
-  if (!factors_.memref)
+  if (!isUnpacked_)
     return decodeFactors(strip, vector, group);
-  Value scale = builder_.load(factors_, placeOf(vector, group, 0, decoder_.offset ? 2 : 1));
-  return {scale, decoder_.offset ? builder_.load(factors_, placeOf(vector, group, 1, 2)) : nullptr};
+  auto load = [&](int64_t number) {
+    return builder_.load(factors_, placeOf(vector, group, number, decoder_.offset ? 2 : 1));
+  };
+  Value scale = load(0);
+  return {scale, decoder_.offset ? load(1) : nullptr};
 }
 
 Index GroupSource::placeOf(int64_t vector, Index group, int64_t number, int64_t count) const {

@@ -27,8 +27,9 @@ public:
   /// It is 0 where there are offsets.
   int64_t zero() const { return decoder_.offset ? 0 : zero_; }
 
-  /// Called at the start of each strip.
-  void prepare(const Strip &strip);
+  void startStrip(const Strip &strip, bool unpacks);
+  bool isUnpacked() const { return isUnpacked_; }
+
   /// Each lane has the weights of one column for a few steps, one in each slot.
   mlir::Value operand(const Strip &strip, int64_t vector, Index group, int64_t number);
   Factors factors(const Strip &strip, int64_t vector, Index group);
@@ -51,6 +52,7 @@ private:
   /// What is taken off the codes for an instruction that has no unsigned ones.
   int64_t bias_ = 0;
   int64_t zero_ = 0;
+  bool isUnpacked_ = false;
   Buffer operands_;
   Buffer factors_;
 };

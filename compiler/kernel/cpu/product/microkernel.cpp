@@ -163,34 +163,36 @@ bool areBlocksCovered(const ProductBlock &block) {
 
 } // namespace
 
-void forEachRegisterTile(ProductBlock &block, const Strip &strip,
-                         function_ref<Values(ArrayRef<Index>, Prefetcher &)> sumsOf) {
+void multiplyRegisterTile(ProductBlock &block, const Strip &strip, const TileRows &tile,
+                          TileSums sumsOf) {
+  Prefetcher prefetcher(block, strip, tile.number);
+  prefetcher.requestEpilogue(tile.first, tile.height);
+
+  Position rows;
+  Position places;
+  for (int64_t row = 0; row < tile.height; ++row) {
+    Index own = tile.first + row;
+    rows.push_back(tile.mayOverhang ? min(own, block.rows.count - 1) : own);
+    for (int64_t vector = 0; vector < strip.vectors; ++vector)
+      places.push_back(own * block.sums.rowStride + strip.first + block.lanesOf(vector));
+  }
+  addToSums(block, places, sumsOf(rows, prefetcher));
+}
+
+void forEachRegisterTile(ProductBlock &block, const Strip &strip, TileSums sumsOf) {
   Index count = block.rows.count;
-  // Rows that overhang the block repeat its last one, and their sums are never read. Such a tile
-  // takes a register for the address of each row.
-  auto multiplyTile = [&](Index tile, Index firstRow, int64_t height, bool mayOverhang) {
-    Prefetcher prefetcher(block, strip, tile);
-    prefetcher.requestEpilogue(firstRow, height);
-
-    Position rows;
-    Position places;
-    for (int64_t row = 0; row < height; ++row) {
-      rows.push_back(mayOverhang ? min(firstRow + row, count - 1) : firstRow + row);
-      for (int64_t vector = 0; vector < strip.vectors; ++vector)
-        places.push_back((firstRow + row) * block.sums.rowStride + strip.first +
-                         block.lanesOf(vector));
-    }
-    addToSums(block, places, sumsOf(rows, prefetcher));
-  };
-
   int64_t height = block.schedule.registers.rows;
   Index tiles = ceilDiv(count, height);
   bool isEven = mod(block.rows.size, height).is(0) && block.schedule.blockRows % height == 0;
   Index tall = isEven ? tiles : max(count - tiles * (height - 1), 0);
-  block.builder.loop(tall, [&](Index tile) { multiplyTile(tile, tile * height, height, false); });
+  block.builder.loop(tall, [&](Index tile) {
+    multiplyRegisterTile(block, strip, {tile, tile * height, height}, sumsOf);
+  });
   block.builder.loop(tiles - tall, [&](Index tile) {
     bool mayOverhang = !areBlocksCovered(block) && !(count - tall - tiles * (height - 1)).is(0);
-    multiplyTile(tall + tile, tall * height + tile * (height - 1), height - 1, mayOverhang);
+    multiplyRegisterTile(
+        block, strip, {tall + tile, tall * height + tile * (height - 1), height - 1, mayOverhang},
+        sumsOf);
   });
 }
 

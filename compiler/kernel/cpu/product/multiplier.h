@@ -43,11 +43,23 @@ public:
   }
 };
 
-/// Covers the block's rows with register tiles. `sumsOf` gives the sums of one over the block of
-/// depth, row after row, and they are added to the block's.
-void forEachRegisterTile(
-    ProductBlock &block, const Strip &strip,
-    llvm::function_ref<Values(llvm::ArrayRef<Index> rows, Prefetcher &)> sumsOf);
+/// Gives the sums of a register tile over the block of depth, row after row.
+using TileSums = llvm::function_ref<Values(llvm::ArrayRef<Index> rows, Prefetcher &)>;
+
+struct TileRows {
+  /// Among those of the strip.
+  Index number;
+  Index first;
+  int64_t height = 0;
+  /// Rows that overhang the block repeat its last one, and their sums are never read. Such a tile
+  /// takes a register for the address of each row.
+  bool mayOverhang = false;
+};
+
+/// Adds the sums of one register tile to the block's, or those of tiles that cover its rows.
+void multiplyRegisterTile(ProductBlock &block, const Strip &strip, const TileRows &tile,
+                          TileSums sumsOf);
+void forEachRegisterTile(ProductBlock &block, const Strip &strip, TileSums sumsOf);
 
 /// The one that the schedule names.
 std::unique_ptr<Multiplier> makeMultiplier(ProductBlock &block);

@@ -23,20 +23,41 @@ public:
         rounded_(block.plan.rounded.value_or(RoundedGroups())), weights_(block) {}
 
   void multiply(const Strip &strip, LeftSource &, RightSource &) override {
-    weights_.prepare(strip);
-    forEachRegisterTile(block_, strip, [&](ArrayRef<Index> rows, Prefetcher &prefetcher) {
-      Values zeros(rows.size() * strip.vectors, builder_.zero(builder_.vectorOf(elementType())));
-      return builder_.loop(block_.runs.count, zeros, [&](Index group, ValueRange before) {
-        if (block_.schedule.unpacksGroups)
-          prefetcher.requestNextGroups(group);
-        else
-          prefetcher.requestGroups(group);
-        return addScaled(strip, rows, group, sumGroup(strip, rows, group), before);
+    auto sumsOf = [&](ArrayRef<Index> rows, Prefetcher &prefetcher) {
+      return sumTile(strip, rows, prefetcher);
+    };
+    auto manyRows = [&] {
+      weights_.startStrip(strip, block_.schedule.unpacksGroups);
+      forEachRegisterTile(block_, strip, sumsOf);
+      return Values();
+    };
+    auto fewRows = [&] {
+      int64_t height = block_.schedule.fewRowsHeight;
+      weights_.startStrip(strip, /*unpacks=*/false);
+      builder_.loop(ceilDiv(block_.rows.count, height), [&](Index tile) {
+        multiplyRegisterTile(block_, strip, {tile, tile * height, height, true}, sumsOf);
       });
-    });
+      return Values();
+    };
+
+    if (Index few = block_.space.constant(block_.schedule.fewRows); few.is(0))
+      manyRows();
+    else
+      builder_.branch(builder_.isLess(few, block_.rows.size), manyRows, fewRows);
   }
 
 private:
+  Values sumTile(const Strip &strip, ArrayRef<Index> rows, Prefetcher &prefetcher) {
+    Values zeros(rows.size() * strip.vectors, builder_.zero(builder_.vectorOf(elementType())));
+    return builder_.loop(block_.runs.count, zeros, [&](Index group, ValueRange before) {
+      if (weights_.isUnpacked())
+        prefetcher.requestNextGroups(group);
+      else
+        prefetcher.requestGroups(group);
+      return addScaled(strip, rows, group, sumGroup(strip, rows, group), before);
+    });
+  }
+
   Value activation(RoundedGroups::Operand operand, Index row, Depth depth) {
     Position loops = block_.loopsAt(row, block_.zero(), depth);
     return block_.emitter.generator().bodyValue(
@@ -66,6 +87,8 @@ private:
   /// LLVM would add the products of several steps to each other first, which takes more registers
   /// than there are. Its fence costs no instruction, and is only for floats.
   Value addInOrder(Value sums, Value products) {
+    if (!sums)
+      return products;
     Type floats = builder_.vectorOf(builder_.getF32Type());
     Value total = arith::AddIOp::create(builder_, sums, products);
     total = tg::IntrinsicOp::create(builder_, floats, "llvm.arithmetic.fence", instruction_.feature,
@@ -73,25 +96,31 @@ private:
     return vector::BitCastOp::create(builder_, sums.getType(), total);
   }
 
-  /// Adds the products to `sum`, or to `pairs`, which is null at first.
-  void multiplyAdd(Value weights, Value codes, Value &sum, Value &pairs) {
-    if (instruction_.form == Form::SumsPairs) {
-      Value products = call(instruction_, 16, {weights, codes});
-      pairs = pairs ? addInOrder(pairs, products) : products;
-    } else if (instruction_.form == Form::SumsLane) {
-      sum = addInOrder(sum, call(instruction_, kBundleBits, {weights, codes}));
-    } else {
-      sum = call(instruction_, kBundleBits, {sum, weights, codes});
-    }
+  Value multiplyAdd(Value weights, Value codes, Value sum) {
+    if (instruction_.form == Form::SumsPairs)
+      return addInOrder(sum, call(instruction_, 16, {weights, codes}));
+    if (instruction_.form == Form::SumsLane)
+      return addInOrder(sum, call(instruction_, kBundleBits, {weights, codes}));
+    return call(instruction_, kBundleBits, {sum, weights, codes});
   }
 
-  void addPairs(Value &sum, Value &pairs) {
-    formula::Builder formulas(builder_.getLoc(), builder_);
-    size_t widening = chooseGroupDot(block_.emitter.machine(), 16, 1).value_or(0);
-    Value ones = constantLike(Term(formulas, pairs), 1).value();
-    sum = arith::AddIOp::create(builder_, sum,
-                                call(groupDotInstructions()[widening], kBundleBits, {pairs, ones}));
-    pairs = nullptr;
+  /// Adds the products of `count` operands, from `first` on. Sums of pairs start as null.
+  Values addProducts(const Strip &strip, ArrayRef<Index> rows, Index group, int64_t first,
+                     int64_t count, Values sums) {
+    for (int64_t number = first; number < first + count; ++number) {
+      Values weights = llvm::map_to_vector(llvm::seq(strip.vectors), [&](int64_t vector) {
+        return recastLanes(builder_, weights_.operand(strip, vector, group, number),
+                           instruction_.factorBits);
+      });
+      for (size_t row = 0, place = 0; row < rows.size(); ++row) {
+        Value codes = codesOf(rows[row], group, number);
+        for (Value columns : weights) {
+          sums[place] = multiplyAdd(columns, codes, sums[place]);
+          ++place;
+        }
+      }
+    }
+    return sums;
   }
 
   /// The sums of a group, with the zero point of the weights taken off.
@@ -104,22 +133,19 @@ private:
     }
 
     int64_t count = weights_.operandCount();
-    int64_t inPairs = std::max<int64_t>(INT16_MAX / (2 * INT8_MAX * weights_.largest()), 1);
-    Values pairs(sums.size());
-    for (int64_t number = 0; number < count; ++number) {
-      Values weights = llvm::map_to_vector(llvm::seq(strip.vectors), [&](int64_t vector) {
-        return recastLanes(builder_, weights_.operand(strip, vector, group, number),
-                           instruction_.factorBits);
-      });
-      for (size_t row = 0, place = 0; row < rows.size(); ++row) {
-        Value codes = codesOf(rows[row], group, number);
-        for (Value columns : weights) {
-          multiplyAdd(columns, codes, sums[place], pairs[place]);
-          if (pairs[place] && ((number + 1) % inPairs == 0 || number + 1 == count))
-            addPairs(sums[place], pairs[place]);
-          ++place;
-        }
-      }
+    if (instruction_.form != Form::SumsPairs)
+      return addProducts(strip, rows, group, 0, count, sums);
+
+    // Sums of 16 bits are widened before they can overflow.
+    int64_t most = std::max<int64_t>(INT16_MAX / (2 * INT8_MAX * weights_.largest()), 1);
+    const GroupDotInstruction &widening =
+        groupDotInstructions()[chooseGroupDot(block_.emitter.machine(), 16, 1).value_or(0)];
+    for (int64_t first = 0; first < count; first += most) {
+      Values pairs = addProducts(strip, rows, group, first, std::min(most, count - first),
+                                 Values(sums.size()));
+      Value ones = constantLike(Term(formulas, pairs.front()), 1).value();
+      for (auto [sum, pair] : llvm::zip_equal(sums, pairs))
+        sum = addInOrder(sum, call(widening, kBundleBits, {pair, ones}));
     }
     return sums;
   }
