@@ -11,6 +11,7 @@ import pytest
 
 from harness import compile_program, export, tegula
 from machines import ARM, ARM_DOTPROD, GPUS, HOST, V2, VMVX, Machine, emulated_x86
+from test_narrow_weights import DEPTH, SPELLINGS
 
 # Where each type has its scales of 16 bits. Any other bytes are valid.
 HALVES = {
@@ -221,6 +222,30 @@ def test_another_type_is_refused_by_name(tmp_path, rng):
     (tmp_path / "model").write_bytes(export(products, weights, x, route="exported"))
     process = tegula("compile", tmp_path / "model", file, "-o", tmp_path / "out", exit_code=2)
     assert "parameter w: its ggml type IQ2_XS is not supported" in process.stderr
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_groups_are_found_however_they_are_spelled(tmp_path, rng, spelling):
+    weights, x = SPELLINGS[spelling][0](rng), roundable(rng, 3, DEPTH)
+    module = V2.compile(tmp_path, export(lambda x: x @ weights(), x), [INTEGERS])
+    expected = [np.asarray(x @ weights())]
+    is_grouped = spelling.endswith(("groups", "zero points", "minima"))
+    assert_near(module.run([x], expected), expected, 5e-5 if is_grouped else 0.05)
+    assert ("group_dot" in tegula("inspect", module.path, "--json").stdout) == is_grouped
+
+
+@pytest.mark.parametrize("flag", ["--memory-budget=9MiB", "--tune", "--no-fusion"])
+def test_a_network_under_other_flags(tmp_path, rng, flag):
+    def network(weights, x):
+        return jnp.tanh(x @ weights["Q4_0"].T / 8) @ weights["Q5_K"].reshape(256, 4096).T
+
+    file, weights = weights_in(tmp_path, rng, ["Q4_0", "Q5_K"], 4096, 256)
+    x = roundable(rng, 1500 if "budget" in flag else 60, 256)
+    program = export(network, weights, x, route="exported")
+    module = V2.compile(tmp_path, program, [file, INTEGERS, flag])
+    expected = [np.asarray(network(weights, x))]
+    assert_near(module.run([x], expected), expected, 0.02)
+    assert instructions_of(module) == {"pmaddubsw128"}
 
 
 def test_verify_agrees(tmp_path, rng):

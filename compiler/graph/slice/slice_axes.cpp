@@ -5,6 +5,7 @@
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
+#include "compiler/weights/encoding.h"
 
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/Matchers.h>
@@ -33,9 +34,14 @@ Index sizeOf(IndexSpace &space, Value tensor, unsigned dimension) {
   return hostIndex(space, knownSize(tensor, dimension));
 }
 
+/// Activations that are rounded in groups have a decoder too, and are cut like any others.
+bool isDecodedWeights(Value tensor) {
+  return isDecoder(tensor.getDefiningOp()) && !roundedGroupsOf(tensor);
+}
+
 bool canCut(linalg::GenericOp generic, unsigned loop) {
   auto unrolled = generic->getAttrOfType<DenseI64ArrayAttr>(kUnrolledAttr);
-  return !isDecoder(generic) &&
+  return !isDecodedWeights(generic.getResult(0)) &&
          generic.getIteratorTypesArray()[loop] == utils::IteratorType::parallel &&
          !(unrolled && llvm::is_contained(unrolled.asArrayRef(), loop));
 }
@@ -103,7 +109,7 @@ bool AxisTracker::traceGeneric(Operation *op, Axis cut, MutableArrayRef<Read> re
       if (!expression.isFunctionOfDim(cut.dimension))
         continue;
       // A window or a diagonal needs more than its own slice.
-      if (!loopOf(expression) || read.axis || isDecoder(read.use->get().getDefiningOp()) ||
+      if (!loopOf(expression) || read.axis || isDecodedWeights(read.use->get()) ||
           !exactQuotient(sizeOf(space_, read.use->get(), dimension), cut.count * cut.inner))
         return false;
       read.axis = cut.at(dimension);
@@ -113,7 +119,7 @@ bool AxisTracker::traceGeneric(Operation *op, Axis cut, MutableArrayRef<Read> re
   // Padding, concatenation and batched gathers extract at the loop's own index.
   for (Read &read : reads.drop_front(op->getNumOperands())) {
     auto extract = dyn_cast<tensor::ExtractOp>(read.use->getOwner());
-    if (!extract || !isTensor(read.use->get()) || isDecoder(read.use->get().getDefiningOp()))
+    if (!extract || !isTensor(read.use->get()) || isDecodedWeights(read.use->get()))
       continue;
     for (auto [dimension, index] : llvm::enumerate(extract.getIndices()))
       if (loopOf(index) == cut.dimension &&

@@ -27,10 +27,9 @@ from tegula.transformers.export.functions import Writer
 from tegula.transformers.export.graphs import Graph, Tracer, symbol_of
 from tegula.transformers.export.skeleton import Skeleton
 
-# A longer chunk reads the weights less often. A ring holds one beside its window, and each step
-# reads all of it.
-_CHUNK_LENGTH = 512
-_CHUNK_LENGTH_WITH_RINGS = 256
+# A product reads its weights once for about this many rows anyway, so a longer chunk only takes
+# more memory. A ring holds one beside its window, and each step reads all of it.
+_CHUNK_LENGTH = 256
 
 
 def _rings_for(windows: list[int | None], chunk_length: int, max_length: int) -> list[Ring]:
@@ -52,9 +51,8 @@ class Decoder:
         """`encoded` is the length, if that is fixed, and the width of an encoder's output."""
         self._skeleton, self._model, self._max_length = skeleton, skeleton.model, max_length
         self._windows = [] if encoded else windows_of(self._model.config)
-        self.rings = _rings_for(self._windows, chunk_length or _CHUNK_LENGTH_WITH_RINGS, max_length)
-        usual = _CHUNK_LENGTH_WITH_RINGS if self.rings else _CHUNK_LENGTH
-        self.chunk_length = min(chunk_length or usual, max_length)
+        self.rings = _rings_for(self._windows, chunk_length or _CHUNK_LENGTH, max_length)
+        self.chunk_length = min(chunk_length or _CHUNK_LENGTH, max_length)
 
         tracer = Tracer(self._model)
         typical = {"batch": 3, "tokens": 5, "past": 6, "kept": 2, "source": 13}
