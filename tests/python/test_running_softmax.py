@@ -87,6 +87,16 @@ def test_any_number_of_keys(tmp_path, rng, machine, queries, cache):
         assert_matches(module.run(arrays, expected), expected, 1e-4)
 
 
+@pytest.mark.parametrize("keys", [200, 700])
+@pytest.mark.parametrize("mask", ["select", "select lowest", "add"])
+def test_a_head_that_is_hidden_throughout(tmp_path, rng, mask, keys):
+    arrays = inputs(rng, 30, keys)
+    arrays[3][2] = False
+    function = attention(mask)
+    module = load(compile_for_any_keys(tmp_path, function, arrays).path)
+    assert_matches([module(*arrays)], [np.asarray(function(*arrays))], 1e-4)
+
+
 def test_few_queries_share_their_keys_among_threads_and_get_the_same_bits(tmp_path, rng):
     arrays = inputs(rng, 3, 9000)
     arrays[3][:] = True

@@ -64,7 +64,8 @@ AttentionSchedule scheduleAttention(const Machine &machine, const AttentionFacts
   int64_t shared = sizeOrGuess(facts.batch) * queries / kWantedBlocks;
   int64_t limit = std::clamp(std::min(fitting, shared), 12 * height, 24 * height);
   // A causal mask hides from a tile only the keys past its last query, so shorter tiles skip more.
-  if (schedule.skipsKeys)
+  // One that is added is mostly an encoder's padding, for which they cost MiniLM 3%.
+  if (schedule.skipsKeys && !facts.isMaskAdded)
     limit = std::clamp(queries / 8, 5 * height, limit);
   schedule.blockQueries = std::min(evenBlock(facts.queries, limit, height), queries);
   return schedule;

@@ -13,6 +13,7 @@ struct AttentionFacts {
   int64_t scoreBytes = 4;
   /// Whether a mask hides keys, and the weights are floats.
   bool isMasked = false;
+  bool isMaskAdded = false;
   bool isSoftmax = false;
   /// What `partsOfKeys` gave, if the kernel has memory for that.
   int64_t keyParts = 1;

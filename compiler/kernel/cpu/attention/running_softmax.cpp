@@ -129,7 +129,8 @@ private:
       Span block = blockOf(keys.count, schedule_.blockKeys, number);
       block = {keys.begin + block.begin, block.count, keys_};
       Span taken = tile_.masking ? skipHidden(block, isFirst) : block;
-      builder_.whenAny(taken.count, {}, [&] {
+      // An only block leaves the mixture, so it runs even without keys.
+      builder_.whenAny(taken.count + 1 - totals_.isMerged(), {}, [&] {
         tile_.scores.multiply(tile_.batch, tile_.queries, taken);
         builder_.setWidth(schedule_.rowWidth);
         builder_.loop(tile_.queries.count, [&](Index step) { weigh(step, taken, damping); });

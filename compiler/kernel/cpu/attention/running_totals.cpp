@@ -33,6 +33,10 @@ Term decayOf(Term x) {
 RunningTotals::RunningTotals(AttentionTile &tile)
     : tile_(tile), builder_(tile.emitter().builder()),
       type_(cast<FloatType>(tile.mixingPlan.sumType)), columns_(tile.allColumns().count) {
+  Index keys = tile.scoring().columns;
+  isMerged_ = tile.schedule.keyParts > 1
+                  ? builder_.space().constant(1)
+                  : min(max(keys - tile.schedule.blockKeys, 0), 1) + min(keys, 1) * -1 + 1;
   Index rows = builder_.space().constant(tile.schedule.blockQueries);
   fields_ = tile.emitter().scratch(builder_.getF64Type(), rows * Mixture);
   mixtures_ = tile.emitter().scratch(builder_.getF64Type(), rows * columns_);
@@ -57,8 +61,10 @@ void RunningTotals::clear() {
     store(step, Largest, formulas.number(lowest).value());
     store(step, Sum, zero);
     store(step, Ceiling, formulas.number(-formula::kInfinity).value());
-    builder_.vectorLoop(tile_.allColumns(), [&](Index column) {
-      builder_.store(mixtures_, step * columns_ + column, zero);
+    builder_.loop(isMerged_, [&](Index) {
+      builder_.vectorLoop(tile_.allColumns(), [&](Index column) {
+        builder_.store(mixtures_, step * columns_ + column, zero);
+      });
     });
   });
 }
@@ -67,10 +73,15 @@ Value RunningTotals::raise(Index step, Value largest) {
   Formulas formulas(builder_);
   Term before = convert(formulas.wide(load(step, Largest)), type_);
   Term after = atLeast(before, convert(before.with(largest), type_));
-  Term fading = formulas.wide(decayOf(before - after).value());
   store(step, Largest, formulas.wide(after.value()).value());
-  store(step, Sum, (formulas.wide(load(step, Sum)) * fading).value());
-  builder_.store(fadings_, step, fading.value());
+  Value drop = (before - after).value();
+
+  builder_.loop(isMerged_, [&](Index) {
+    Formulas inside(builder_);
+    Term fading = inside.wide(decayOf(Term(inside, drop)).value());
+    store(step, Sum, (inside.wide(load(step, Sum)) * fading).value());
+    builder_.store(fadings_, step, fading.value());
+  });
   return after.value();
 }
 
@@ -100,7 +111,7 @@ void RunningTotals::blend(Index step, function_ref<Value(Index column)> added) {
 void RunningTotals::addMixed() {
   ScratchMatrix sums = tile_.mixed.sums();
   builder_.setWidth(tile_.schedule.mixing.registers.lanes);
-  builder_.loop(tile_.queries.count, [&](Index step) {
+  builder_.loop(tile_.queries.count * isMerged_, [&](Index step) {
     blend(step,
           [&](Index column) { return builder_.load(sums.buffer, step * sums.rowStride + column); });
   });
@@ -138,7 +149,6 @@ void RunningTotals::merge(Buffer shared, Index firstRow) {
 }
 
 Value RunningTotals::divide() {
-  ScratchMatrix sums = tile_.mixed.sums();
   builder_.setWidth(tile_.schedule.mixing.registers.lanes);
   // Its exponential is 0, and not even denormal.
   double negligible = 0.75 * (APFloat::semanticsMinExponent(type_.getFloatSemantics()) -
@@ -154,15 +164,31 @@ Value RunningTotals::divide() {
     builder_.store(fadings_, step, select(isSound, inverse, formula::kNaN).value());
   });
 
-  return tile_.holdsAnywhere(
-      tile_.queries.count, tile_.allColumns(), [&](Index step, Index column) {
-        Value inverse = builder_.spread(builder_.load(fadings_, step));
-        Value mixture = builder_.spread(builder_.load(mixtures_, step * columns_ + column));
-        Formulas formulas(builder_);
-        Term mean = convert(formulas.wide(mixture) * formulas.wide(inverse), type_);
-        builder_.store(sums.buffer, step * sums.rowStride + column, mean.value());
-        return (!isFinite(mean)).value();
-      });
+  ScratchMatrix sums = tile_.mixed.sums();
+  auto fromTotals = [&](Index step, Index column) {
+    return builder_.load(mixtures_, step * columns_ + column);
+  };
+  auto fromSums = [&](Index step, Index column) {
+    return builder_.load(sums.buffer, step * sums.rowStride + column);
+  };
+  return builder_.branch(
+      builder_.isLess(builder_.space().constant(0), isMerged_),
+      [&] { return Values{divideMixture(fromTotals)}; },
+      [&] { return Values{divideMixture(fromSums)}; })[0];
+}
+
+/// The inverses of the sums are in `fadings_`.
+Value RunningTotals::divideMixture(function_ref<Value(Index step, Index column)> mixtureAt) {
+  ScratchMatrix sums = tile_.mixed.sums();
+  auto divideAt = [&](Index step, Index column) {
+    Formulas formulas(builder_);
+    Term mixture(formulas, builder_.spread(mixtureAt(step, column)));
+    Term inverse = convert(mixture.with(builder_.load(fadings_, step)), mixture.elementType());
+    Term mean = convert(mixture * mixture.with(builder_.spread(inverse.value())), type_);
+    builder_.store(sums.buffer, step * sums.rowStride + column, mean.value());
+    return (!isFinite(mean)).value();
+  };
+  return tile_.holdsAnywhere(tile_.queries.count, tile_.allColumns(), divideAt);
 }
 
 } // namespace tegula::cpu

@@ -6,7 +6,7 @@
 //     ceiling   above the logits of all keys that were skipped, or NaN if those cannot be ignored
 //
 // Two such merge by scaling each to the larger `largest`. They are f64, so their error does not
-// grow with the keys.
+// grow with the keys. Where all keys fit one block, the mixture stays in the second product's sums.
 #pragma once
 
 #include "compiler/ir/dialect/formula.h"
@@ -21,6 +21,9 @@ class RunningTotals {
 public:
   /// Takes its scratch from the emitter.
   explicit RunningTotals(AttentionTile &tile);
+
+  /// 1 if the keys take several blocks or parts, or none, and else 0.
+  Index isMerged() const { return isMerged_; }
 
   /// For the tile's queries, and no keys.
   void clear();
@@ -47,6 +50,7 @@ private:
 
   mlir::Value load(Index step, Field field);
   void store(Index step, Field field, mlir::Value value);
+  mlir::Value divideMixture(llvm::function_ref<mlir::Value(Index step, Index column)> mixtureAt);
   /// `mixture = mixture * fading + added`
   void blend(Index step, llvm::function_ref<mlir::Value(Index column)> added);
 
@@ -54,6 +58,7 @@ private:
   VectorBuilder &builder_;
   mlir::FloatType type_;
   Index columns_;
+  Index isMerged_;
   /// A row of the first three fields for each query, a row of its mixture, and what `raise` has
   /// still to multiply that by.
   Buffer fields_;

@@ -16,14 +16,15 @@ using formula::Term;
 
 AttentionSchedule scheduleFor(Emitter &emitter, const Attention &attention, const Product &scores,
                               const std::optional<Softmax> &softmax) {
+  std::optional<Masking> masking = findMasking(attention, softmax);
   return scheduleAttention(
       emitter.machine(),
       {.batch = scores.batches.constant(),
        .queries = scores.rows.constant(),
        .keys = scores.columns.constant(),
        .scoreBytes = elementSizeBytes(getElementTypeOrSelf(scores.generic->getResult(0))),
-       .isMasked =
-           isa<FloatType>(attention.weights.factor.getType()) && findMasking(attention, softmax),
+       .isMasked = isa<FloatType>(attention.weights.factor.getType()) && masking,
+       .isMaskAdded = masking && masking->addend,
        .isSoftmax = softmax.has_value(),
        .keyParts = keyParts(emitter.kernel())});
 }
