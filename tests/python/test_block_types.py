@@ -169,6 +169,12 @@ def test_each_type_keeps_its_size_though_permuted_and_gathered(tmp_path, rng, fl
     assert function["weight_and_state_bytes"] <= (tmp_path / "weights.gguf").stat().st_size
 
 
+def test_logits_get_finer_activations(tmp_path, rng):
+    file, weights = weights_in(tmp_path, rng, ["Q4_0", "Q6_K"], 2048, 256)
+    module = check(tmp_path, V2, products, weights, [roundable(rng, 1, 256)], [file, INTEGERS])
+    assert instructions_of(module) == {"pmaddubsw128", "pmaddwd128"}
+
+
 def test_any_number_of_rows_with_a_deep_sum(tmp_path, rng):
     file, weights = weights_in(tmp_path, rng, ["Q4_0", "Q4_K"], 200, 5120)
     shape = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("rows"), 5120), np.float32)

@@ -15,6 +15,9 @@ namespace {
 constexpr int64_t kFewestFineBits = 6;
 /// With one in so many weights coarse, those lose more than bytes for all activations do.
 constexpr int64_t kLeastCoarseShare = 8;
+/// No layer widens its input so much but the one that scores a vocabulary. Bytes lose a third of
+/// all that they do there, in SmolLM2, and generating gives it a single row.
+constexpr int64_t kLeastWideningOfLogits = 7;
 
 bool hasGroups(const Dequantization &found) {
   return llvm::any_of(found.nodes, [&](const Dequantization::Node &node) {
@@ -46,7 +49,10 @@ bool GroupedProducts::add(linalg::GenericOp product, const Contraction &contract
   if (!grouped || !(cpu::chooseGroupDot(machine_, 8, grouped->codes.largest) ||
                     cpu::chooseGroupDot(machine_, 16, grouped->codes.largest)))
     return false;
-  candidates_.push_back({&activations, *grouped, tensorType(weights.get()).getNumElements()});
+  bool givesLogits = staticExtent(product, contraction.columns.loops) >
+                     kLeastWideningOfLogits * type.getShape().back();
+  candidates_.push_back(
+      {&activations, *grouped, tensorType(weights.get()).getNumElements(), givesLogits});
   return true;
 }
 
@@ -59,7 +65,8 @@ void GroupedProducts::round(function_ref<void(linalg::GenericOp, unsigned)> repo
   }
 
   for (const Candidate &candidate : candidates_) {
-    unsigned bits = coarse * kLeastCoarseShare < all ? 16 : 8;
+    bool isFine = candidate.weights.codes.bits() >= kFewestFineBits;
+    unsigned bits = coarse * kLeastCoarseShare < all || (isFine && candidate.givesLogits) ? 16 : 8;
     if (!cpu::chooseGroupDot(machine_, bits, candidate.weights.codes.largest))
       bits = bits == 8 ? 16 : 8;
 

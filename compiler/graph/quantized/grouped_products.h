@@ -29,6 +29,7 @@ private:
     mlir::OpOperand *activations;
     GroupedWeights weights;
     int64_t weightCount;
+    bool givesLogits;
   };
 
   const Machine &machine_;
