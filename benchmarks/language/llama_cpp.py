@@ -107,7 +107,8 @@ class LlamaCpp:
                 line = process.stdout.readline()
                 process.send_signal(signal.SIGSTOP)
                 if not line:
-                    raise RuntimeError(f"llama-bench ended early on {file}")
+                    process.send_signal(signal.SIGCONT)
+                    raise RuntimeError(f"llama-bench ended with {process.wait()} on {file}")
                 yield json.loads(line)
 
         with process:
