@@ -7,6 +7,8 @@ import gguf
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 from harness import compile_program, export, tegula
@@ -262,3 +264,26 @@ def test_verify_agrees(tmp_path, rng):
     assert (
         "int8 activations in groups" in tegula("verify", tmp_path / "model", file, INTEGERS).stdout
     )
+
+
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_matmul_n_bits_is_grouped(tmp_path, rng, has_zero_points):
+    weights = {
+        "codes": rng.integers(0, 256, (96, 8, 16), np.uint8),
+        "scales": rng.uniform(0.01, 0.02, 96 * 8).astype(np.float32),
+    }
+    if has_zero_points:
+        weights["zeros"] = rng.integers(0, 256, 96 * 4, np.uint8)
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        product (float[3, 256] x) => (float[3, 96] y) {{
+            y = com.microsoft.MatMulNBits <K = 256, N = 96, bits = 4, block_size = 32>
+                (x, {", ".join(weights)})
+        }}""")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
+
+    x, content = roundable(rng, 3, 256), model.SerializeToString()
+    expected = onnxruntime.InferenceSession(content).run(None, {"x": x})
+    module = V2.compile(tmp_path, content, [INTEGERS])
+    assert_near(module.run([x], expected), expected)
+    assert instructions_of(module) == {"pmaddubsw128"}

@@ -158,15 +158,16 @@ def test_rows_keep_their_own_ranges_and_oddities(tmp_path, rng):
 
 
 @pytest.mark.parametrize("is_tied", [False, True])
-def test_tables_are_stored_once_and_never_widened(tmp_path, rng, is_tied):
+@pytest.mark.parametrize(("kind", "error", "size"), [("int8", 0.02, 1.3), ("int4", 0.04, 0.9)])
+def test_tables_are_stored_once_and_never_widened(tmp_path, rng, is_tied, kind, error, size):
     table = jnp.asarray(normal(rng, 4096, 128))
 
     def function(tokens):
         return table[tokens] @ table.T if is_tied else table[tokens]
 
-    module, actual, expected = run(tmp_path, function, np.int32([5, 4095, 0]), "--quantize=int4")
-    assert error_of(actual, expected) < 0.04
-    assert module.path.stat().st_size < 0.9 * table.size
+    module, actual, expected = run(tmp_path, function, np.int32([5, 4095, 0]), f"--quantize={kind}")
+    assert error_of(actual, expected) < error
+    assert module.path.stat().st_size < size * table.size
     assert not re.search(r"transients: [\d.]+ MiB", tegula("inspect", module.path).stdout)
 
 

@@ -44,7 +44,7 @@ constexpr int64_t kFewestFeatures = 16;
 constexpr int64_t kFewestTableRows = 1024;
 
 /// Two more bits for one weight in so many cost 6% at most. That covers the keys and values of
-/// grouped heads and the routers of experts, and takes a third off what SmolLM2 loses.
+/// grouped heads and the routers of experts.
 constexpr int64_t kSmallShare = 7;
 
 /// Finding its range and rounding an activation take as long as this many multiply-adds save.

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kFewestKeysToSkip = 96;
 constexpr int64_t kLongestUnroll = 16;
 
-/// Both are multiples of every `keyGroup`. Chosen on SmolLM2-360M and Whisper.
+/// Both are multiples of every `keyGroup`. Chosen on SmolLM2-360M's heads.
 constexpr int64_t kBlockKeys = 512;
 constexpr int64_t kShortestPart = 256;
 /// The tile that finishes last merges the parts by itself, so they must stay small.
@@ -64,7 +64,7 @@ AttentionSchedule scheduleAttention(const Machine &machine, const AttentionFacts
   int64_t shared = sizeOrGuess(facts.batch) * queries / kWantedBlocks;
   int64_t limit = std::clamp(std::min(fitting, shared), 12 * height, 24 * height);
   // A causal mask hides from a tile only the keys past its last query, so shorter tiles skip more.
-  // One that is added is mostly an encoder's padding, for which they cost MiniLM 3%.
+  // One that is added is mostly an encoder's padding, which shorter tiles do not help.
   if (schedule.skipsKeys && !facts.isMaskAdded)
     limit = std::clamp(queries / 8, 5 * height, limit);
   schedule.blockQueries = std::min(evenBlock(facts.queries, limit, height), queries);

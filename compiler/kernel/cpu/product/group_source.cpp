@@ -1,10 +1,10 @@
 #include "compiler/kernel/cpu/product/group_source.h"
 
 #include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/kernel/cpu/product/multiplier.h"
 #include "compiler/kernel/cpu/product/prefetcher.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
-#include <mlir/Dialect/Vector/IR/VectorOps.h>
 
 using namespace mlir;
 
@@ -27,13 +27,6 @@ std::pair<StringRef, StringRef> byteShuffleOf(const Machine &machine) {
 }
 
 } // namespace
-
-Value recastLanes(ImplicitLocOpBuilder &builder, Value vector, unsigned bits) {
-  auto type = cast<VectorType>(vector.getType());
-  int64_t lanes = type.getNumElements() * type.getElementTypeBitWidth() / bits;
-  return builder.createOrFold<vector::BitCastOp>(
-      VectorType::get({lanes}, builder.getIntegerType(bits)), vector);
-}
 
 GroupSource::GroupSource(ProductBlock &block)
     : block_(block), builder_(block.builder), decoder_(block.plan.decoder.value_or(Decoder())),

@@ -57,7 +57,4 @@ private:
   Buffer factors_;
 };
 
-/// The same bits, as a vector of integers of so many `bits`.
-mlir::Value recastLanes(mlir::ImplicitLocOpBuilder &builder, mlir::Value vector, unsigned bits);
-
 } // namespace tegula::cpu

@@ -1,5 +1,7 @@
 #include "compiler/kernel/cpu/product/multiplier.h"
 
+#include "compiler/ir/dialect/kernel_ops.h"
+
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 
@@ -34,6 +36,26 @@ Value RegisterMultiplier::multiplyAdd(LeftFactor left, Value right, Value sums) 
 
 Value LeftFactor::spread(VectorBuilder &builder) const {
   return lane ? pickLanes(builder, vector, *lane, 0, builder.width()) : vector;
+}
+
+Value recastLanes(VectorBuilder &builder, Value vector, Type element) {
+  auto type = cast<VectorType>(vector.getType());
+  int64_t lanes =
+      type.getNumElements() * type.getElementTypeBitWidth() / element.getIntOrFloatBitWidth();
+  return builder.createOrFold<vector::BitCastOp>(VectorType::get({lanes}, element), vector);
+}
+
+Value recastLanes(VectorBuilder &builder, Value vector, unsigned bits) {
+  return recastLanes(builder, vector, builder.getIntegerType(bits));
+}
+
+// The fence costs no instruction, and is only for floats.
+Value addInOrder(VectorBuilder &builder, Value sums, Value products, StringRef feature) {
+  Value total = arith::AddIOp::create(builder, sums, products);
+  total = recastLanes(builder, total, builder.getF32Type());
+  total =
+      tg::IntrinsicOp::create(builder, total.getType(), "llvm.arithmetic.fence", feature, total);
+  return recastLanes(builder, total, cast<VectorType>(sums.getType()).getElementType());
 }
 
 Value pickLanes(VectorBuilder &builder, Value vector, int64_t first, int64_t stride,

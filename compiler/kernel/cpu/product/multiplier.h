@@ -74,6 +74,15 @@ std::unique_ptr<Multiplier> makeMatrixDot(ProductBlock &block);
 /// Uses `fast` only where it gives what arithmetic with denormals gives.
 std::unique_ptr<Multiplier> guardDenormals(ProductBlock &block, std::unique_ptr<Multiplier> fast);
 
+/// The same bits, as a vector of `element`, or of integers of so many `bits`.
+mlir::Value recastLanes(VectorBuilder &builder, mlir::Value vector, mlir::Type element);
+mlir::Value recastLanes(VectorBuilder &builder, mlir::Value vector, unsigned bits);
+
+/// Adds vectors of integers, and keeps LLVM from adding the products of several steps to each other
+/// first, which takes more registers than there are. `feature` is one that the kernel needs anyway.
+mlir::Value addInOrder(VectorBuilder &builder, mlir::Value sums, mlir::Value products,
+                       llvm::StringRef feature);
+
 /// `count` lanes of `vector`, from `first` on and `stride` apart.
 mlir::Value pickLanes(VectorBuilder &builder, mlir::Value vector, int64_t first, int64_t stride,
                       int64_t count);

@@ -156,10 +156,7 @@ Value DotMultiplier::join(ArrayRef<Value> factors) {
 }
 
 Value DotMultiplier::recast(Value vector, Type element) {
-  auto type = cast<VectorType>(vector.getType());
-  int64_t lanes =
-      type.getNumElements() * type.getElementTypeBitWidth() / element.getIntOrFloatBitWidth();
-  return builder_.createOrFold<vector::BitCastOp>(VectorType::get({lanes}, element), vector);
+  return recastLanes(builder_, vector, element);
 }
 
 Value DotMultiplier::unbundle(Value bundles) {

@@ -84,23 +84,15 @@ private:
                                    operands);
   }
 
-  /// LLVM would add the products of several steps to each other first, which takes more registers
-  /// than there are. Its fence costs no instruction, and is only for floats.
-  Value addInOrder(Value sums, Value products) {
-    if (!sums)
-      return products;
-    Type floats = builder_.vectorOf(builder_.getF32Type());
-    Value total = arith::AddIOp::create(builder_, sums, products);
-    total = tg::IntrinsicOp::create(builder_, floats, "llvm.arithmetic.fence", instruction_.feature,
-                                    Value(vector::BitCastOp::create(builder_, floats, total)));
-    return vector::BitCastOp::create(builder_, sums.getType(), total);
+  Value add(Value sums, Value products) {
+    return sums ? addInOrder(builder_, sums, products, instruction_.feature) : products;
   }
 
   Value multiplyAdd(Value weights, Value codes, Value sum) {
     if (instruction_.form == Form::SumsPairs)
-      return addInOrder(sum, call(instruction_, 16, {weights, codes}));
+      return add(sum, call(instruction_, 16, {weights, codes}));
     if (instruction_.form == Form::SumsLane)
-      return addInOrder(sum, call(instruction_, kBundleBits, {weights, codes}));
+      return add(sum, call(instruction_, kBundleBits, {weights, codes}));
     return call(instruction_, kBundleBits, {sum, weights, codes});
   }
 
@@ -145,7 +137,7 @@ private:
                                  Values(sums.size()));
       Value ones = constantLike(Term(formulas, pairs.front()), 1).value();
       for (auto [sum, pair] : llvm::zip_equal(sums, pairs))
-        sum = addInOrder(sum, call(widening, kBundleBits, {pair, ones}));
+        sum = add(sum, call(widening, kBundleBits, {pair, ones}));
     }
     return sums;
   }

@@ -1,5 +1,4 @@
 // Instructions by which each lane of the sums takes the products of that lane's two bundles.
-#include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/kernel/cpu/product/multipliers/dot.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -37,17 +36,8 @@ public:
     Value products = arith::MulIOp::create(builder_, rows, columns);
     Value even = pickLanes(builder_, products, 0, 2, builder_.width());
     Value odd = pickLanes(builder_, products, 1, 2, builder_.width());
-    return fence(arith::AddIOp::create(builder_, sums, arith::AddIOp::create(builder_, even, odd)));
-  }
-
-private:
-  /// LLVM would add the products of several steps to each other first, which takes more registers
-  /// than there are. Its fence costs no instruction, and is only for floats.
-  Value fence(Value sums) {
-    Value floats = recast(sums, builder_.getF32Type());
-    floats = tg::IntrinsicOp::create(builder_, floats.getType(), "llvm.arithmetic.fence",
-                                     instruction_.feature, floats);
-    return recast(floats, builder_.getI32Type());
+    return addInOrder(builder_, sums, arith::AddIOp::create(builder_, even, odd),
+                      instruction_.feature);
   }
 };
 
