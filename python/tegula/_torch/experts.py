@@ -9,6 +9,9 @@ The block's own code runs, router and all. But its mask says that every choice w
 so the loop has one turn, and that expert multiplies each row by the weights that the row has really
 chosen. The experts are a list of modules, or one module whose parameters have a first dimension
 for them. A block is traced so only if a trial gives what it gives unchanged.
+
+The experts of transformers 5 have a second form, without the loop: `bmm(weights[chosen], rows)`.
+They are switched to it, and that product becomes the same op.
 """
 
 import contextlib
@@ -27,6 +30,8 @@ from torch.overrides import TorchFunctionMode
 from tegula._torch import attributes
 
 _TRIAL_TOKENS = 5
+_MATMULS = torch.matmul, Tensor.matmul, Tensor.__matmul__
+_IMPLEMENTATION = "_experts_implementation_internal"  # Of a config of transformers.
 
 _LIBRARY = torch.library.Library("tegula", "FRAGMENT")
 _LIBRARY.define("expert_linear(Tensor x, Tensor weights, Tensor chosen) -> Tensor")
@@ -56,13 +61,45 @@ class _Expert:
 
 
 class _Matrices:
-    """Stands for `weights[expert]`, as the right side of a product."""
+    """Stands for `weights[expert]`, a matrix for each row, as one side of a product."""
 
     def __init__(self, weights: Tensor, chosen: Tensor) -> None:
         self._weights, self._chosen = weights, chosen
 
-    def __rmatmul__(self, x: Tensor) -> Tensor:
-        return torch.ops.tegula.expert_linear(x, self._weights.transpose(1, 2), self._chosen)
+    @classmethod
+    def __torch_function__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        match args:
+            case Tensor() as rows, _Matrices() as matrices, *bias if op is functional.linear:
+                product, added = matrices.times(rows), (*bias, (kwargs or {}).get("bias"))[0]
+                return product if added is None else product + added
+            case _Matrices() as matrices, Tensor() as columns if op is torch.bmm:
+                return matrices.times(columns.squeeze(2)).unsqueeze(2)
+            case Tensor() as rows, _Matrices() as matrices if op is torch.bmm:
+                return matrices.transposed().times(rows.squeeze(1)).unsqueeze(1)
+            case Tensor() as rows, _Matrices() as matrices if op in _MATMULS:
+                return matrices.transposed().times(rows)
+        return NotImplemented
+
+    def times(self, rows: Tensor) -> Tensor:
+        return torch.ops.tegula.expert_linear(rows, self._weights, self._chosen)
+
+    def transposed(self) -> "_Matrices":
+        return _Matrices(self._weights.transpose(1, 2), self._chosen)
+
+
+def _multiplied(op: Any, args: Any, kwargs: Any) -> Any:
+    """Runs an op. The modes that record the model's calls are to see only tensors."""
+    if any(isinstance(each, _Matrices) for each in args):
+        return _Matrices.__torch_function__(op, (), args, kwargs)
+    return op(*args, **(kwargs or {}))
+
+
+class _Gathering(TorchFunctionMode):
+    def __torch_function__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        match args:
+            case Tensor(ndim=3), Tensor(ndim=1, dtype=torch.int64) if op is Tensor.__getitem__:
+                return _Matrices(*args)
+        return _multiplied(op, args, kwargs)
 
 
 class _Mask:
@@ -119,7 +156,7 @@ class _OneTurn(TorchFunctionMode):
         is_by_token = op is Tensor.index_add_ and self._indices and args[2] is self._indices[0]
         if is_by_token and args[1] == 0 and not kwargs:
             return args[0].add_(args[3].unflatten(0, self._chosen.shape).sum(1))
-        return op(*args, **(kwargs or {}))
+        return _multiplied(op, args, kwargs)
 
     def _choose(self, chosen: Tensor) -> _Mask:
         self._chosen, (tokens, slots) = chosen, chosen.shape
@@ -180,6 +217,22 @@ def in_one_turn(block: Any, stack: Callable[[str], Any]) -> Callable[..., Any]:
     return run
 
 
+def has_gathering_form(module: Any) -> bool:
+    config = getattr(module, "config", None)
+    return hasattr(module, "is_transposed") and hasattr(config, _IMPLEMENTATION)
+
+
+def gathering(experts: Any) -> Callable[..., Any]:
+    """A `forward` for experts that have that form."""
+    forward = experts.forward
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with mock.patch.object(experts.config, _IMPLEMENTATION, "batched_mm"), _Gathering():
+            return forward(*args, **kwargs)
+
+    return run
+
+
 def _random_like(parameters: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:
     """All matrices overlap, so that together they take the memory of the largest."""
     count = max(x.shape[-2:].numel() + sum(x.shape[:-2]) for x in parameters.values())
@@ -221,6 +274,8 @@ def _has_loop(block: torch.nn.Module) -> bool:
     experts = getattr(block, "experts", None)
     if not isinstance(experts, torch.nn.Module) or all(x.ndim < 2 for x in experts.parameters()):
         return False
+    if has_gathering_form(experts):
+        return False
     if (
         is_listed(block)
         and len({(type(e), *(x.shape for x in e.parameters())) for e in experts}) > 1
@@ -255,4 +310,6 @@ def batched(model: torch.nn.Module) -> Iterator[None]:
         for block in blocks_in(model):
             forward = in_one_turn(block, functools.partial(stack, block.experts))
             patches.enter_context(mock.patch.object(block, "forward", forward))
+        for experts in filter(has_gathering_form, model.modules()):
+            patches.enter_context(mock.patch.object(experts, "forward", gathering(experts)))
         yield
