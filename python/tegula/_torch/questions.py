@@ -17,6 +17,8 @@ import sympy
 import torch
 from torch.fx.experimental import sym_node, symbolic_shapes
 
+from tegula._torch.staircases import short_sizes
+
 _TORCH = f"{Path(torch.__file__).parent}/"
 _OURS = f"{Path(__file__).parent}/"
 _MESSENGERS = torch.__file__, sym_node.__file__, symbolic_shapes.__file__, __file__
@@ -157,6 +159,7 @@ class Questions:
             name: self._deciding(getattr(torch.SymInt, name)) for name in _COMPARISONS
         }
         with (
+            short_sizes(),
             mock.patch.multiple(torch.SymInt, **comparisons),
             mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_sym_node", evaluated),
             mock.patch.object(sym_node.SymNode, "expect_true", expected),
@@ -188,6 +191,8 @@ class Questions:
         self._last, asker = node._expr, _asker()
         is_models = asker is not None and _is_models(asker)
         if asker and _chooses_strides(asker):
+            if node.hint is not None:
+                return node.hint
             with node.shape_env.suppress_guards():
                 return answer_truly()
         if not asker or not (is_models or _decides_values(asker)):
