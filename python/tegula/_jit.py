@@ -2,61 +2,87 @@
 
 import functools
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 from tegula._cache import compile_cached
 from tegula._compile import Dynamic, export_all
 from tegula._function import Function
-from tegula._program import Example
+from tegula._program import Argument, Example
 
 AnyFunction = Callable[..., Any]
+Positions = int | Sequence[int] | None
+Names = str | Iterable[str] | None
 
 
 @overload
-def jit(
-    function: AnyFunction, /, *, dynamic: Dynamic | None = None, **options: Any
-) -> AnyFunction: ...
+def jit(function: AnyFunction, /, **options: Any) -> AnyFunction: ...
 @overload
-def jit(
-    *, dynamic: Dynamic | None = None, **options: Any
-) -> Callable[[AnyFunction], AnyFunction]: ...
+def jit(**options: Any) -> Callable[[AnyFunction], AnyFunction]: ...
 
 
 def jit(
-    function: AnyFunction | None = None, /, *, dynamic: Dynamic | None = None, **options: Any
+    function: AnyFunction | None = None,
+    /,
+    *,
+    static_argnums: Positions = None,
+    static_argnames: Names = None,
+    donate_argnums: Positions = None,
+    donate_argnames: Names = None,
+    dynamic: Dynamic | None = None,
+    **options: Any,
 ) -> AnyFunction:
     """Like `jax.jit`, with the keywords of `tegula.compile`. Modules are also cached on disk.
 
     Calls that differ only in the dimensions that `dynamic` names share a module.
     """
+    marking: dict[str, Any] = {
+        "static_argnums": static_argnums,
+        "static_argnames": static_argnames,
+        "donate_argnums": donate_argnums,
+        "donate_argnames": donate_argnames,
+    }
     if function is None:
-        return functools.partial(jit, dynamic=dynamic, **options)
+        return functools.partial(jit, dynamic=dynamic, **marking, **options)
     if options.get("parameters"):
         raise TypeError("jit takes no parameters, because its calls give every argument")
 
-    from tegula import _jax
+    from tegula._jax import calls, marks
 
-    kind_of = _jax.CallKinds(function)
-    calls, programs = _jax.new_table(), _jax.new_table()
+    marked = marks.resolve(function, **marking)
+    by_call, by_program = calls.new_table(), calls.new_table()
     lock = threading.RLock()
 
-    def compile_for(args: Any, kwargs: Any) -> Function:
-        key = kind_of.program(Example(args, kwargs, dynamic or {}))
+    def compile_for(args: Any, kwargs: Any, static: Mapping[Argument, Any]) -> Function:
+        """The module gets None for each static argument, and the function the very object."""
+
+        @functools.wraps(function, updated=())
+        def bound(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = calls.replace_arguments(args, kwargs, static)
+            return function(*args, **kwargs)
+
+        call = (marks.with_marks(bound, marked), args, kwargs)
+        example = Example(args, kwargs, dynamic or {})
+        key = calls.program_key(bound, example), calls.static_key(static)
         with lock:
-            by_program: dict[Hashable, Function] = programs()
-            if key not in by_program:
-                call = (function, args, kwargs)
+            known: dict[Hashable, Function] = by_program()
+            if key not in known:
                 exported = export_all({None: call}, dynamic, options.get("max_input_shape"))
-                by_program[key] = compile_cached(exported[None], **options)["main"]
-            return by_program[key]
+                known[key] = compile_cached(exported[None], **options)["main"]
+            return known[key]
 
     @functools.wraps(function)
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        key = kind_of.call(args, kwargs)
-        if key is None:  # JAX is tracing the caller, of whose program this becomes a part.
-            return function(*args, **kwargs)
-        found = calls().get(key) or calls().setdefault(key, compile_for(args, kwargs))
+    def compiled(*given: Any, **keywords: Any) -> Any:
+        args, kwargs, static, static_key = given, keywords, {}, None
+        if marked.static:
+            static = calls.static_arguments(marked.static, args, kwargs)
+            static_key = calls.static_key(static)
+            args, kwargs = calls.replace_arguments(args, kwargs, dict.fromkeys(static))
+
+        if (call_key := calls.call_key(args, kwargs)) is None:
+            return function(*given, **keywords)  # It becomes a part of its caller's program.
+        key = call_key, static_key
+        found = by_call().get(key) or by_call().setdefault(key, compile_for(args, kwargs, static))
         return found(*args, **kwargs)
 
-    return compiled
+    return marks.with_marks(compiled, marked)

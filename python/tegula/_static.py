@@ -4,15 +4,17 @@ Equal values have the same description in every process, so a loaded module can 
 that is not what it was traced for.
 """
 
+import collections
+import contextlib
 import dataclasses
 import enum
 import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,32 @@ def attributes_of(value: Any) -> dict[str, Any]:
         slots = [each.__name__ for each in members if inspect.ismemberdescriptor(each)]
         names = [*getattr(value, "__dict__", ()), *slots]
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def everything_in(value: Any) -> Iterator[Any]:
+    """The value, and all that it holds in items, attributes and closures, at any depth."""
+    seen, pending = {id(value): value}, [value]
+    while pending:
+        yield (holder := pending.pop())
+        found = {id(part): part for part in _parts_of(holder) if id(part) not in seen}
+        seen |= found
+        pending += found.values()
+
+
+def _parts_of(value: Any) -> Iterator[Any]:
+    if isinstance(value, type) or inspect.ismodule(value) or hasattr(value, "__array__"):
+        return
+    if isinstance(value, dict):
+        yield from value.values()
+    elif isinstance(value, tuple | list | set | frozenset | collections.deque):
+        yield from value
+    elif isinstance(value, CellType):
+        with contextlib.suppress(ValueError):  # It is empty.
+            yield value.cell_contents
+    elif inspect.isfunction(value):
+        yield from (value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
+    else:
+        yield from attributes_of(value).values()
 
 
 def describe(value: Any) -> str:

@@ -1,9 +1,8 @@
-"""`tegula.compile` and `tegula.jit`: models, pytrees, options, failures and the cache."""
+"""`tegula.compile`: models, pytrees, options and failures."""
 
 import collections
 import dataclasses
 import functools
-from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,7 +17,7 @@ from safetensors.numpy import save_file
 
 import harness
 import tegula
-from tegula import _cache, _commands, _job
+from tegula import _commands
 from tegula._program import Program
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -204,19 +203,29 @@ def test_what_jax_jit_was_told_holds():
         module(X, 4)
 
 
-def test_a_models_own_donation_leaves_numpy_arrays_alone(tmp_path, compiles):
-    jitted = jax.jit(lambda x, y: (x + 1, y + 1), donate_argnums=(0, 1))
-    by_command = harness.compile_program(tmp_path, jitted.lower(X, X).as_text())
-    exported = tegula.compile(jax.export.export(jitted)(X, X))
-    for function in (tegula.jit(jitted), exported, tegula.load(by_command.path)):
-        x = X.copy()
-        first = function(x, X.copy())
-        second = function(*first)
-        assert_array_equal((x, first[0], second[0]), (X, X + 1, X + 2))
+@pytest.mark.parametrize("route", ["function", "exported", "lowered"])
+def test_large_constants_are_in_the_module(rng, route):
+    """From JAX 0.12 on, a lowering takes them as arguments."""
+    wide, tall = rng.normal(size=(2, 3, 200)).astype(np.float32)
+    tall, keys = jnp.asarray(tall.T), jax.random.split(jax.random.key(0), 200)
 
-    x, y = X.copy(), X.copy()
-    assert tegula.compile(jitted, X, X, donate="y")(x, y)[1] is y
-    assert_array_equal((x, y), (X, X + 1))
+    def function(unused, x, n, *, shift):
+        inner = jax.jit(lambda y: y @ tall)
+        return {"y": inner(x @ wide) * n + shift, "key": jax.random.key_data(keys)[x.argmax()]}
+
+    model = jitted = jax.jit(function, static_argnums=2, donate_argnames="x")
+    args, kwargs = (X, X, 2), {"shift": X[0]}
+    expected = jax.tree.map(np.asarray, function(*args, **kwargs))
+    if route == "function":
+        module = tegula.compile(model, *args, kwargs=kwargs)
+    else:
+        stage = jitted.lower if route == "lowered" else jax.export.export(jitted)
+        module = tegula.compile(stage(*args, **kwargs))
+
+    assert [each.name for each in module["main"].arguments][-2:] == ["x", "shift"]
+    result = module(X, x=X, **kwargs)
+    assert_allclose(result["y"], expected["y"], rtol=1e-4, atol=1e-3)
+    assert_array_equal(result["key"], expected["key"])
 
 
 def test_random_keys_are_their_data():
@@ -404,95 +413,3 @@ def test_a_compiler_that_crashes_is_an_exception(tmp_path, monkeypatch):
     monkeypatch.setattr(_commands, "BIN", tmp_path)
     with pytest.raises(tegula.InternalError, match="crashed: Segmentation fault"):
         tegula.compile(b"model")
-
-
-@pytest.fixture
-def compiles(tmp_path, monkeypatch):
-    """Gives `jit` an empty cache, and lists the runs of the compiler."""
-    monkeypatch.setenv("TEGULA_CACHE_DIR", str(tmp_path / "cache"))
-    runs, run = [], _job.run_command
-    monkeypatch.setattr(_job, "run_command", lambda *words: (runs.append(words), run(*words))[1])
-    return runs
-
-
-def test_jit_compiles_once_for_each_kind_of_call(compiles):
-    @tegula.jit(dynamic={"x": ("rows",)}, threads=1)
-    def scale(x, by, negate=False):
-        return x * (-by if negate else by)
-
-    for x, by in ((X, 2.0), (W, 3.0), (jnp.asarray(X), 4.0)):
-        assert_array_equal(scale(x, by), x * by)
-    assert len(compiles) == 1
-
-    assert_array_equal(scale(X, 2.0, negate=True), X * -2)
-    assert_array_equal(scale(X, 2.0, negate=False), X * 2)
-    assert_array_equal(scale(X.T, 2.0), X.T * 2)
-    assert scale(X.astype(np.int32), 2).dtype == np.int32
-    assert len(compiles) == 5
-
-    assert_array_equal(jax.grad(lambda x: scale(x, 3.0).sum())(X), np.full_like(X, 3))
-    assert len(compiles) == 5
-
-
-@pytest.mark.parametrize(
-    "setting",
-    [
-        lambda: jax.threefry_partitionable(False),
-        lambda: jax.default_prng_impl("rbg"),
-        lambda: jax.enable_x64(True),
-    ],
-)
-def test_jit_follows_jaxs_configuration(compiles, setting):
-    def draw(seed):
-        return jax.random.bits(jax.random.key(seed), (3,))
-
-    jitted, seed = tegula.jit(draw), np.int32(1)
-    before = jitted(seed)
-    with setting():
-        assert_array_equal(jitted(seed), draw(seed), strict=True)
-    assert_array_equal(jitted(seed), before)
-    assert len(compiles) == 2
-
-
-def test_jit_traces_again_after_jax_clears_its_caches(compiles):
-    scale = 2
-    jitted = tegula.jit(lambda x: x * scale)
-    assert_array_equal(jitted(X), 2 * X)
-    scale = 3
-    jax.clear_caches()
-    assert_array_equal(jitted(X), 3 * X)
-
-
-def test_jit_caches_on_disk_by_content(compiles, tmp_path, monkeypatch):
-    def multiply(by=W, **options):
-        # On a thread, so that the call stack in the program's locations is always the same.
-        with ThreadPoolExecutor(1) as pool:
-            result = pool.submit(tegula.jit(lambda x: x @ by, **options), X).result()
-        assert_array_equal(result, X @ by)
-        return len(compiles)
-
-    assert (multiply(), multiply()) == (1, 1)
-    (entry,) = (tmp_path / "cache").iterdir()
-    entry.unlink()
-    entry.write_bytes(b"damaged")
-    assert (multiply(), multiply()) == (2, 2)
-    assert (multiply(by=-W), multiply(target="x86-64-v2")) == (3, 4)
-
-    monkeypatch.setattr(_cache, "_machine", lambda: ["another"])
-    monkeypatch.setattr(_cache, "MOST_BYTES", 1)
-    assert (multiply(), multiply()) == (5, 5)
-    assert len(list((tmp_path / "cache").iterdir())) == 1
-
-
-def test_compiles_of_one_entry_may_race(compiles, tmp_path):
-    program = Program(jax.jit(jnp.negative).lower(X).as_text())
-    with ThreadPoolExecutor(3) as pool:
-        for module in pool.map(_cache.compile_cached, [program] * 3):
-            assert_array_equal(module(X), -X)
-    assert len(list((tmp_path / "cache").iterdir())) == 1
-
-
-def test_jit_works_without_a_cache(compiles, tmp_path):
-    (tmp_path / "cache").write_text("a file in the way")
-    with pytest.warns(UserWarning, match="cannot cache"):
-        assert_array_equal(tegula.jit(jnp.negative)(X), -X)
