@@ -19,6 +19,11 @@ struct Imports {
   nb::handle makeDeviceArray;
 } imports;
 
+/// Also of a subclass, as the results of a PyTorch model are.
+bool isArray(nb::handle value) {
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject *>(imports.ndarray.ptr()));
+}
+
 /// A framework's tensor as an array, or None.
 nb::object takeShortcut(nb::handle value, int32_t elementType) {
   // PyTorch would fail on these, and slowly.
@@ -59,13 +64,13 @@ nb::object dtypeOf(int32_t elementType) {
   return callPython(imports.dtypeOf, elementType);
 }
 
-nb::object makeArray(nb::handle buffer, nb::handle dtype, Shape shape) {
+nb::object makeArray(nb::handle maker, nb::handle buffer, nb::handle dtype, Shape shape) {
   nb::object sizes = nb::steal(PyTuple_New(std::ssize(shape)));
   if (!sizes.is_valid())
     throw nb::python_error();
   for (size_t axis = 0; axis < shape.size(); ++axis)
     PyTuple_SET_ITEM(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
-  return callPython(imports.ndarray, sizes, dtype, buffer);
+  return callPython(maker.is_none() ? imports.ndarray : maker, sizes, dtype, buffer);
 }
 
 nb::object makeDeviceArray(nb::handle memory, nb::handle dtype, Shape shape, nb::handle device) {
@@ -88,7 +93,7 @@ nb::object bitsOfBfloat16(nb::handle tensor) {
 }
 
 bool HeldArray::holdAsItIs(nb::handle value, nb::handle dtype) {
-  if (!value.type().is(imports.ndarray) || !nb::getattr(value, imports.dtypeName).is(dtype))
+  if (!isArray(value) || !nb::getattr(value, imports.dtypeName).is(dtype))
     return false;
 
   hold(value);
@@ -108,7 +113,8 @@ void HeldArray::hold(nb::handle array) {
 void HeldArray::holdArgument(nb::handle value, const tegula_parameter &parameter, nb::handle dtype,
                              nb::handle path) {
   elementType_ = parameter.element_type;
-  if (holdAsItIs(value, dtype) || holdAsItIs(takeShortcut(value, elementType_), dtype))
+  isAsGiven_ = holdAsItIs(value, dtype);
+  if (isAsGiven_ || holdAsItIs(takeShortcut(value, elementType_), dtype))
     return;
 
   // A wrong type is passed on, for the runtime to refuse with its own message.
@@ -129,7 +135,7 @@ void HeldArray::holdDestination(nb::handle value, const tegula_parameter &parame
 
 bool HeldArray::holdOnDevice(nb::handle value, nb::handle dtype, nb::handle path, nb::handle device,
                              bool isDestination) {
-  if (device.is_none() || value.type().is(imports.ndarray))
+  if (device.is_none() || isArray(value))
     return false;
   nb::object found =
       callPython(imports.findOnDevice, value, device, path, isDestination ? dtype : nb::none());

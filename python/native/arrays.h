@@ -21,8 +21,9 @@ void importArrays();
 /// A `numpy.dtype`.
 nb::object dtypeOf(int32_t elementType);
 
-/// An array that shows the bytes of `buffer`, and keeps it alive.
-nb::object makeArray(nb::handle buffer, nb::handle dtype, Shape shape);
+/// An array that shows the bytes of `buffer`, and keeps it alive. `maker` is None, or is called in
+/// place of `numpy.ndarray`.
+nb::object makeArray(nb::handle maker, nb::handle buffer, nb::handle dtype, Shape shape);
 
 /// A `tegula.DeviceArray` in a `ResultMemory`, or in the memory of another such array.
 nb::object makeDeviceArray(nb::handle memory, nb::handle dtype, Shape shape, nb::handle device);
@@ -52,6 +53,8 @@ public:
                     bool isDestination);
 
   [[nodiscard]] bool isOnDevice() const { return isOnDevice_; }
+  /// Whether `array` is the caller's own object, rather than a view or a copy of it.
+  [[nodiscard]] bool isAsGiven() const { return isAsGiven_; }
   [[nodiscard]] bool isHeld() const { return view_.obj != nullptr; }
   [[nodiscard]] bool isWritable() const { return !view_.readonly; }
   [[nodiscard]] nb::handle array() const { return view_.obj; }
@@ -69,6 +72,7 @@ private:
   Py_buffer view_ = {};
   int32_t elementType_ = 0;
   bool isOnDevice_ = false;
+  bool isAsGiven_ = false;
   std::vector<Py_ssize_t> deviceShape_;
 };
 

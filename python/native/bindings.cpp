@@ -109,8 +109,9 @@ void bindFunctions(nb::module_ &native) {
 
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(callFunction)}, {}};
   nb::class_<Function>(native, "Function", nb::type_slots(slots))
-      .def(nb::init<Session &, size_t, std::vector<Parameter>, Node, object>(), "session"_a,
-           "number"_a, "parameters"_a, "result"_a, "draw_seed"_a.none(), nb::keep_alive<1, 2>());
+      .def(nb::init<Session &, size_t, std::vector<Parameter>, Node, object, object>(), "session"_a,
+           "number"_a, "parameters"_a, "result"_a, "draw_seed"_a.none(),
+           "make_result"_a = nb::none(), nb::keep_alive<1, 2>());
 }
 
 using HostBytes = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;

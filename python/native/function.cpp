@@ -44,10 +44,11 @@ struct Function::Call {
 };
 
 Function::Function(Session &session, size_t number, std::vector<Parameter> parameters, Node result,
-                   nb::object drawSeed)
+                   nb::object drawSeed, nb::object makeResult)
     : session_(session), number_(number), signature_(session.module().signature(number)),
       parameters_(std::move(parameters)), result_(std::move(result)),
-      drawSeed_(std::move(drawSeed)), outName_(nb::str("out")), device_(nb::none()) {
+      drawSeed_(std::move(drawSeed)), makeResult_(std::move(makeResult)), outName_(nb::str("out")),
+      device_(nb::none()) {
   if (std::string_view device = session.module().device(); device != "cpu")
     device_ = nb::str(device.data(), device.size());
   for (const Parameter &parameter : parameters_) {
@@ -160,7 +161,7 @@ nb::object Function::giveResults(Results results, Call &call) const {
     sizes += shape.size();
     auto show = [&](nb::handle memory, bool isOnDevice) {
       return isOnDevice ? makeDeviceArray(memory, resultDtypes_[index], shape, device_)
-                        : makeArray(memory, resultDtypes_[index], shape);
+                        : makeArray(makeResult_, memory, resultDtypes_[index], shape);
     };
 
     if (!call.destinations.empty() && call.destinations[index].held.isHeld()) {
@@ -173,7 +174,8 @@ nb::object Function::giveResults(Results results, Call &call) const {
       arrays[index] = show(nb::cast(std::move(memory)), isOnDevice);
     } else {
       const HeldArray &donor = call.arguments[donors_[index]];
-      arrays[index] = std::ranges::equal(shape, donor.shape())
+      bool needsNoView = donor.isAsGiven() || donor.isOnDevice() || makeResult_.is_none();
+      arrays[index] = needsNoView && std::ranges::equal(shape, donor.shape())
                           ? nb::borrow(donor.array())
                           : show(donor.array(), donor.isOnDevice());
     }

@@ -21,8 +21,9 @@ class Function {
 public:
   /// The trees must cover the signature, each array once. `session` must outlive the function.
   /// `drawSeed` is None, or gives each call's seed unless the session has been seeded.
+  /// `makeResult` is the maker of `makeArray`.
   Function(Session &session, size_t number, std::vector<Parameter> parameters, Node result,
-           nb::object drawSeed);
+           nb::object drawSeed, nb::object makeResult);
 
   nb::object call(const nb::args &args, const nb::kwargs &kwargs) const;
 
@@ -41,6 +42,7 @@ private:
   std::vector<Parameter> parameters_;
   Node result_;
   nb::object drawSeed_;
+  nb::object makeResult_;
 
   size_t positionalCount_ = 0;
   /// "out", or None if the function has a parameter of that name itself.

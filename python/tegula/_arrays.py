@@ -70,6 +70,22 @@ def _from_torch(torch: Any, tensor: Any, may_copy: bool) -> NDArray[Any]:
     return np.asarray(bits.numpy(force=may_copy).view(dtype))
 
 
+def as_tensor(array: Any) -> Any:
+    """A PyTorch tensor. It shares the array's memory, unless that has negative strides."""
+    import torch
+
+    if isinstance(array, torch.Tensor):
+        return array
+    array = np.asarray(array)
+    if min(array.strides, default=0) < 0:
+        array = array.copy()
+    if array.dtype.type.__module__ == "numpy":
+        return torch.from_numpy(array)
+    if not hasattr(torch, name := array.dtype.name):
+        raise InputError(f"PyTorch has no tensors of {name}")
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
+
+
 def _from_dlpack(tensor: Any) -> NDArray[Any]:
     from tegula import _native
 

@@ -86,10 +86,12 @@ def compile_cached(
     cpus: Sequence[int] = (),
     device: str | None = None,
     seed: int | None = None,
+    tensors: bool = False,
     **options: Any,
 ) -> Module:
     """`tegula.compile`, unless the same has been compiled before."""
-    job, placement = Job({None: program}, options), Placement(threads, cpus, device, seed)
+    job = Job({None: program}, options)
+    placement = Placement(threads, cpus, device, seed, tensors)
     if isinstance(program.model, Path) or options.get("parameters") or options.get("tuning"):
         return _compile.run(job, placement)  # Files can name other files, which no key would cover.
 

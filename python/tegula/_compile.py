@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,23 +34,25 @@ def compile(
     cpus: Sequence[int] = (),
     device: str | None = None,
     seed: int | None = None,
+    tensors: bool = False,
     **flags: bool | int | str,
 ) -> Module:
     """Compiles a model, in a process of its own.
 
     A JAX function or a `torch.nn.Module` is traced on the examples `args` and `kwargs`. A
-    `jax.export.Exported`, a `torch.export.ExportedProgram`, an `onnx.ModelProto`, a path, and a
-    file's content need none. A dict gives one module with a function for each of its keys. Its
-    values are models, `(model, args)` or `(model, args, kwargs)`.
+    `jax.export.Exported`, a `jax.stages.Lowered`, a `torch.export.ExportedProgram`, an
+    `onnx.ModelProto`, a path, and a file's content need none. A dict gives one module with a
+    function for each of its keys. Its values are models, `(model, args)` or
+    `(model, args, kwargs)`.
 
     `dynamic={"ids": ("batch", "length")}` names the leading dimensions of an argument whose sizes
     may differ from the example's. None leaves one fixed, and equal names mean equal sizes.
 
-    `threads`, `cpus`, `device` and `seed` are those of `load`. Every other keyword is the flag of
-    `tegula compile` of that name. Where one names an argument, a number is its position in the
-    Python call.
+    `threads`, `cpus`, `device`, `seed` and `tensors` are those of `load`. Every other keyword is
+    the flag of `tegula compile` of that name. Where one names an argument, a number is its position
+    in the Python call.
     """
-    placement = Placement(threads, cpus, device, seed)
+    placement = Placement(threads, cpus, device, seed, tensors)
     options = {
         "target": target,
         "input_shape": input_shape,
@@ -134,8 +137,11 @@ def _export(model: Any, example: Example) -> Program:
     if _is_a(model, "torch.nn", "Module") or _is_a(model, "torch.export", "ExportedProgram"):
         from tegula._torch import export, seeds
 
-        return seeds.following_torch(export(model, example))
-    if _is_a(model, "jax.export", "Exported") or callable(model):
+        program = seeds.following_torch(export(model, example))
+        assert program.interface
+        return replace(program, interface=replace(program.interface, is_from_torch=True))
+    is_traced = _is_a(model, "jax.export", "Exported") or _is_a(model, "jax.stages", "Lowered")
+    if is_traced or callable(model):
         return _export_from_jax(model, example)
 
     program = _as_program(model)
@@ -170,6 +176,6 @@ def _as_program(model: Any) -> Program:
     if _is_a(model, "onnx", "ModelProto"):
         return Program(model.SerializeToString())
     raise InputError(
-        "expected a JAX function or Exported, a torch.nn.Module or ExportedProgram, an ONNX model "
-        f"or a path, got {type(model).__name__}"
+        "expected a JAX function, Exported or Lowered, a torch.nn.Module or ExportedProgram, an "
+        f"ONNX model or a path, got {type(model).__name__}"
     )

@@ -13,6 +13,7 @@ import numpy as np
 from tegula import _native
 from tegula._arrays import dtype_of
 from tegula._errors import InputError
+from tegula._results import maker_of_results
 from tegula._trees import (
     Array,
     Constant,
@@ -58,6 +59,7 @@ class Function(_native.Function):
         session: _native.Session,
         number: int,
         interface: Interface | None,
+        tensors: bool,
     ) -> None:
         self.name, arguments, results = module.signature(number)
         interface = interface or _flat_interface(arguments, results)
@@ -83,7 +85,8 @@ class Function(_native.Function):
         result = _node_of(interface.result, "out", {index: index for index in range(len(results))})
         if written:
             result = _followed_by(result, written)
-        super().__init__(session, number, parameters, result, interface.draw_seed)
+        maker = maker_of_results(tensors=tensors, is_from_torch=interface.is_from_torch)
+        super().__init__(session, number, parameters, result, interface.draw_seed, maker)
 
     def __repr__(self) -> str:
         arguments, results = (", ".join(map(str, each)) for each in (self.arguments, self.results))

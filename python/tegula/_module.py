@@ -36,12 +36,13 @@ def _as_seed(seed: int) -> int:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a module's calls run, and which random numbers they draw."""
+    """Where a module's calls run, which random numbers they draw, and whether they give tensors."""
 
     threads: int | None = None
     cpus: Sequence[int] = ()
     device: str | None = None
     seed: int | None = None
+    tensors: bool = False
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
@@ -97,7 +98,7 @@ class Module:
 
     def __init__(self, file: ModuleFile, placement: Placement) -> None:
         """Use `tegula.compile` or `tegula.load`."""
-        self._file = file
+        self._file, self._tensors = file, placement.tensors
         self._functions: dict[str, Function] = {}
         self._session: _native.Session | None = None
         if isinstance(file.loaded, _native.Module):
@@ -106,9 +107,9 @@ class Module:
                 name = file.loaded.signature(number)[0]
                 interface = file.interfaces.get(name)
                 self._functions[name] = (
-                    WritingFunction(file.loaded, session, number, interface)
+                    WritingFunction(file.loaded, session, number, interface, self._tensors)
                     if interface and interface.written
-                    else Function(file.loaded, session, number, interface)
+                    else Function(file.loaded, session, number, interface, self._tensors)
                 )
 
         only = list(self._functions.values()) if len(self._functions) == 1 else [None]
@@ -158,7 +159,7 @@ class Module:
         self, *, threads: int | None = None, cpus: Sequence[int] = (), seed: int | None = None
     ) -> "Module":
         """A module that shares the weights, and has fresh state and random numbers."""
-        return Module(self._file, Placement(threads, cpus, seed=seed))
+        return Module(self._file, Placement(threads, cpus, seed=seed, tensors=self._tensors))
 
     def seed(self, seed: int) -> None:
         """Makes the random numbers of the following calls depend on `seed` alone."""
@@ -213,6 +214,7 @@ def load(
     cpus: Sequence[int] = (),
     device: str | None = None,
     seed: int | None = None,
+    tensors: bool = False,
 ) -> Module:
     """Reads a .tgm file, which holds machine code: trust it as you would a shared library.
 
@@ -220,8 +222,9 @@ def load(
     weights, and the file must not be written to while it is in use. Without `checksum` too, they
     stay unread until a call needs them. `device` is "cpu", "cuda" or "vulkan", and perhaps
     ":INDEX"; by default it is the best that the module can use. `seed` is that of `Module.seed`.
+    With `tensors`, results on the host are PyTorch's tensors.
     """
-    placement = Placement(threads, cpus, seed=seed)
+    placement = Placement(threads, cpus, seed=seed, tensors=tensors)
     file = ModuleFile(
         Path(path), as_paths(parameters), checksum=checksum, is_mapped=map, device=device
     )

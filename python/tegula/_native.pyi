@@ -80,5 +80,6 @@ class Function:
         parameters: Sequence[Parameter],
         result: Node,
         draw_seed: Callable[[], int] | None,
+        make_result: Callable[..., Any] | None = None,
     ) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

@@ -86,6 +86,8 @@ class Interface:
     draw_seed: Callable[[], int] | None = None
     # By the index of each argument that the model writes to: the result that has its new value.
     written: Mapping[int, Array] = field(default_factory=dict)
+    # Whether the model's own results were PyTorch's tensors, so that its users expect their ways.
+    is_from_torch: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,13 @@ class Unsaved:
     """A loaded constant that JSON could not hold. It equals nothing that a caller has."""
 
     class_name: str
+    # Of a function in a field, which a call cannot leave out. One that is described alike passes.
+    description: str | None = None
 
     def __repr__(self) -> str:
-        return f"the {self.class_name} that the function was compiled with (leave it out)"
+        return self.description or (
+            f"the {self.class_name} that the function was compiled with (leave it out)"
+        )
 
 
 def arrays_in(tree: Tree) -> Iterator[Array]:
@@ -120,6 +126,8 @@ def check_constant(constant: Constant, path: str, value: Any) -> tuple[()]:
     expected = constant.value
     if isinstance(expected, float) and isinstance(value, float):
         is_same = expected.hex() == value.hex()  # Which NaN passes, and the other zero does not.
+    elif isinstance(expected, Unsaved) and expected.description and callable(value):
+        is_same = describe(value) == expected.description
     else:
         is_same = isinstance(value, type(expected)) and bool(value == expected)
     if not is_same:
@@ -223,6 +231,7 @@ def encode(interfaces: Mapping[str, Interface]) -> bytes:
             ],
             "result": _encode_tree(interface.result),
             "written": [[index, _encode_tree(leaf)] for index, leaf in interface.written.items()],
+            "from_torch": interface.is_from_torch,
         }
         for name, interface in interfaces.items()
     }
@@ -247,18 +256,22 @@ def _decode_interface(saved: Any) -> Interface:
         for each in saved["parameters"]
     ]
     written = {index: _decode_array(leaf) for index, leaf in saved.get("written", ())}
-    return Interface(parameters, _decode_tree(saved["result"]), written=written)
+    result, is_from_torch = _decode_tree(saved["result"]), bool(saved.get("from_torch"))
+    return Interface(parameters, result, written=written, is_from_torch=is_from_torch)
 
 
-def _encode_tree(tree: Tree) -> Any:
+def _encode_tree(tree: Tree, is_field: bool = False) -> Any:
     if isinstance(tree, Array):
         dimensions = sorted(tree.dimensions.items())
         return {"kind": "array", "index": tree.index, "path": tree.name, "dimensions": dimensions}
     if isinstance(tree, Constant):
-        return {"kind": "constant", "value": _encode_value(tree.value)}
+        value = _encode_value(tree.value)
+        if is_field and callable(tree.value) and hasattr(tree.value, "__qualname__"):
+            value["description"] = describe(tree.value)
+        return {"kind": "constant", "value": value}
     return {
         "kind": tree.kind,
-        "children": [_encode_tree(child) for child in tree.children],
+        "children": [_encode_tree(child, tree.kind == "record") for child in tree.children],
         "keys": [_encode_key(key) for key in tree.keys],
         "class": tree.class_name,
         "static_data": tree.static_data,
@@ -308,6 +321,8 @@ def _encode_value(value: Any) -> Any:
 def _decode_value(saved: Any) -> Any:
     if isinstance(saved, list):
         return tuple(_decode_value(item) for item in saved)
+    if isinstance(saved, dict) and "float" in saved:
+        return float.fromhex(saved["float"])
     if isinstance(saved, dict):
-        return float.fromhex(saved["float"]) if "float" in saved else Unsaved(saved["class"])
+        return Unsaved(saved["class"], saved.get("description"))
     return saved

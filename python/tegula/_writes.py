@@ -21,7 +21,7 @@ Store = Callable[[Any], None]
 
 
 def _store_array(target: Any, value: Any) -> None:
-    if not np.may_share_memory(target, value):
+    if not np.may_share_memory(target, value := as_numpy(value)):
         target[...] = value
 
 
@@ -51,9 +51,14 @@ def _store_for(path: str, target: Any) -> Store:
 
 class WritingFunction(Function):
     def __init__(
-        self, module: _native.Module, session: _native.Session, number: int, interface: Interface
+        self,
+        module: _native.Module,
+        session: _native.Session,
+        number: int,
+        interface: Interface,
+        tensors: bool,
     ) -> None:
-        super().__init__(module, session, number, interface)
+        super().__init__(module, session, number, interface, tensors)
         self._written = interface.written
         self._parameters = [
             (position if each.is_positional else None, each.name or "", each.tree)
