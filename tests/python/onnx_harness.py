@@ -62,6 +62,11 @@ def refusal(folder, model, *flags):
     return tegula("compile", path, "-o", folder / "model.tgm", *flags, exit_code=2).stderr
 
 
+def failure(module, inputs):
+    """The message with which a call fails."""
+    return tegula("run", module.path, *module.input_flags(inputs), exit_code=2).stderr
+
+
 def reference(model, inputs):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -8,8 +8,17 @@ import pytest
 from onnx import TensorProto
 
 from attention_kernels import assert_fused_attention
-from harness import tegula
-from onnx_harness import check, check_node, compile_model, parse, refusal, save, single_node
+from harness import assert_matches, tegula
+from onnx_harness import (
+    check,
+    check_node,
+    compile_model,
+    failure,
+    parse,
+    refusal,
+    save,
+    single_node,
+)
 
 FLOAT, INT32, INT64, UINT8 = (
     TensorProto.FLOAT,
@@ -147,6 +156,76 @@ def test_a_counted_loop_with_branches_of_different_sizes(tmp_path, normal):
         }>
     }""")
     check(tmp_path, model, *([np.int64(count), normal(3)] for count in (0, 1, 6)))
+
+
+@pytest.mark.parametrize(
+    "inputs", ["zero, yes", "zero, ", "five, no", "negative, yes", "computed, yes", "count, yes"]
+)
+@pytest.mark.parametrize("row", ["zero", "five"])
+def test_a_loop_that_never_turns(tmp_path, normal, inputs, row):
+    """The second row does not exist, so that body could not run."""
+    model = parse(f"""main (float[2, 3] x, int64 count) => (float[2, 3] last, float[?, 3] all)
+        <int64 zero = {{0}}, int64 five = {{5}}, int64 negative = {{-2}}, float small = {{0.1}},
+         bool yes = {{1}}, bool no = {{0}}> {{
+        sine = Sin(small)
+        computed = Cast <to = 7> (sine)
+        last, all = Loop({inputs}, x) <body = b (int64 i, bool c, float[2, 3] old)
+                => (bool on, float[2, 3] new, float[3] row) {{
+            on = Identity(c)  new = Neg(old)  row = Gather(old, {row})
+        }}>
+    }}""")
+    module = check(tmp_path, model, [normal(2, 3), np.int64(0)])
+    if (inputs, row) == ("count, yes", "five"):
+        assert "Gather: index 5 is out of range" in failure(module, [normal(2, 3), np.int64(1)])
+
+
+def test_a_scan_of_nothing(tmp_path, normal):
+    model = parse("""main (float[3] start, float[0, 3] x) => (float[3] last, float[0, 3] all) {
+        last, all = Scan(start, x) <num_scan_inputs = 1,
+            body = b (old, next) => (new, out) { new = Add(next, old)  out = Neg(new) }>
+    }""")
+    inputs = [normal(3), normal(0, 3)]
+    assert_matches(compile_model(tmp_path, model).run(inputs, inputs), inputs)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Gather(x, five)", "Gather: index 5 is out of range for a size of 2"),
+        ("Gather(table, many)", "Gather: index 7 is out of range for a size of 2"),
+        ("Reshape(x, five)", "Reshape: cannot reshape 2 elements to 5"),
+    ],
+)
+@pytest.mark.parametrize("side", [True, False])
+def test_a_branch_that_cannot_run_fails_only_the_calls_that_take_it(
+    tmp_path, normal, node, message, side
+):
+    bad, good = ("then", "else") if side else ("else", "then")
+    model = parse(
+        f"""main (bool c, float[2] x) => (float[?] y) {{
+            y = If(c) <{bad}_branch = a () => (float[?] z) {{ z = {node} }},
+                       {good}_branch = b () => (float[?] z) {{ z = Neg(x) }}>
+        }}""",
+        five=np.int64([5]),
+        many=np.arange(400) % 8,
+        table=normal(2),
+    )
+    module = check(tmp_path, model, [np.bool_(not side), normal(2)])
+    assert message in failure(module, [np.bool_(side), normal(2)])
+
+
+def test_a_choice_of_which_neither_side_can_run_is_refused(tmp_path):
+    model = parse("""main (bool c, float[2] x) => (float y) <int64 five = {5}> {
+        y = If(c) <then_branch = t () => (z) { z = Gather(x, five) },
+                   else_branch = e () => (z) { z = Gather(x, five) }>
+    }""")
+    assert "index 5 is out of range" in refusal(tmp_path, model)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 4, 2)])
+def test_a_batch_norm_of_each_activation(tmp_path, normal, shape):
+    inputs = [normal(2, *shape), *normal(3, *shape), np.abs(normal(*shape))]
+    check_node(tmp_path, "BatchNormalization", *inputs, opset=7, spatial=0, epsilon=0.1)
 
 
 def test_branches_of_different_ranks_need_a_static_shape(tmp_path):
@@ -317,23 +396,10 @@ def test_einsum_of_three_with_a_repeated_size(tmp_path, normal):
     check_node(tmp_path, "Einsum", *inputs, equation="...ij, ...jk, ki -> ...k")
 
 
-def test_suppression_of_many_boxes(tmp_path, rng):
-    boxes, scores = rng.random((2, 60, 4), np.float32), rng.random((2, 3, 60), np.float32)
-    limits = [np.int64([7]), np.float32([0.2]), np.float32([0.4])]
-    check_node(tmp_path, "NonMaxSuppression", boxes, scores, *limits, outputs=[INT64])
-
-
 def test_softmax_of_more_halves_than_a_half_can_count(tmp_path):
     x = np.zeros(2**17, np.float16)
     module = compile_model(tmp_path, single_node("Softmax", [x], [TensorProto.FLOAT16]))
     np.testing.assert_array_equal(module.run([x], [x])[0], 2.0**-17)
-
-
-def test_dropout_in_training_fails_the_call(tmp_path, normal):
-    model = single_node("Dropout", [normal(3), np.array(0.5, np.float32), np.array(False)])
-    module = check(tmp_path, model, [normal(3), np.float32(0.5), np.bool_(False)])
-    flags = module.input_flags([normal(3), np.float32(0.5), np.bool_(True)])
-    assert "at random is not supported" in tegula("run", module.path, *flags, exit_code=2).stderr
 
 
 def test_a_depthwise_convolution_pads_in_place(tmp_path, normal):

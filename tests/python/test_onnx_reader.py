@@ -145,14 +145,14 @@ def test_bad_external_data(tmp_path, weights, entries, message):
 
 def test_unsupported_ops_are_listed_together(tmp_path):
     model = parse("""main (float[3] x, bool c) => (float[3] y) {
-        [noise] a = Bernoulli(x)
-        b = Bernoulli(a)
+        [picture] a = ImageDecoder(x)
+        b = ImageDecoder(a)
         y = If(c) <then_branch = t () => (z) { z = local.Mystery(b) },
                    else_branch = e () => (z) { z = Identity(b) }>
     }""")
     lines = refusal(tmp_path, model).splitlines()
     assert len(lines) == 2
-    assert lines[0].endswith("unsupported op Bernoulli (here and in 1 more place) (in noise)")
+    assert lines[0].endswith("unsupported op ImageDecoder (here and in 1 more place) (in picture)")
     assert "unsupported op local.Mystery" in lines[1]
 
 

@@ -1,5 +1,6 @@
 tegula_compiler_library(import_builder
   SOURCES
+    compaction.cpp
     conversion.cpp
     convolution.cpp
     fourier.cpp
@@ -15,6 +16,7 @@ tegula_compiler_library(import_builder
     operations.cpp
     ordered.cpp
     padding.cpp
+    random.cpp
     scalar.cpp
     size.cpp
     tensor.cpp

@@ -4,9 +4,12 @@
 #include "compiler/ir/dialect/ops.h"
 
 #include <llvm/ADT/MapVector.h>
+#include <llvm/Support/SaveAndRestore.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Interfaces/SideEffectInterfaces.h>
+
+#include <utility>
 
 using namespace mlir;
 
@@ -38,11 +41,30 @@ void GraphBuilder::check(Scalar condition, const Twine &message, ArrayRef<Size> 
   if (truth == true)
     return;
   if (truth == false) {
+    if (attempt_ && !std::exchange(hasFailed_, true))
+      *attempt_ = {getLoc(), subject_, fillIn(message.str(), values)};
     require(false, fillIn(message.str(), values));
     return;
   }
   auto operands = llvm::map_to_vector(values, [&](Size value) { return valueOf(value); });
   tg::CheckOp::create(*this, condition.value, getStringAttr(subject_ + ": " + message), operands);
+}
+
+std::optional<FailedCheck> GraphBuilder::attempt(function_ref<void()> build) {
+  std::optional<FailedCheck> failure;
+  llvm::SaveAndRestore innermost(attempt_, &failure);
+  build();
+  if (failure)
+    hasFailed_ = false;
+  return failure;
+}
+
+void GraphBuilder::checkAvoided(Scalar isAvoided, const FailedCheck &failure) {
+  Location location = getLoc();
+  llvm::SaveAndRestore subject(subject_, failure.subject);
+  setLoc(failure.location);
+  check(isAvoided, failure.message);
+  setLoc(location);
 }
 
 void GraphBuilder::checkAtLeast(Size size, int64_t lowest, const Twine &what) {
@@ -168,6 +190,10 @@ void GraphBuilder::inBlock(Block &block, function_ref<void()> fill) {
 
   setLoc(location);
   subject_ = subject;
+}
+
+void GraphBuilder::adopt(Block &block) {
+  getInsertionBlock()->getOperations().splice(getInsertionPoint(), block.getOperations());
 }
 
 Size GraphBuilder::once(const Key &key, function_ref<Size()> make) {

@@ -5,7 +5,8 @@
 // sizes are equal, one stands for both.
 //
 // The first error is reported and remembered, and what is built after it is thrown away. So a
-// lowering need only return early where going on would read out of bounds.
+// lowering need only return early where going on would read out of bounds. In a branch or a loop
+// that may never run, a check that is false is no error: see `attempt`.
 #pragma once
 
 #include "compiler/import/builder/scalar.h"
@@ -14,10 +15,18 @@
 #include <llvm/ADT/ScopedHashTable.h>
 #include <mlir/IR/Builders.h>
 
+#include <optional>
 #include <string>
 #include <tuple>
 
 namespace tegula::building {
+
+/// A check that was found false while compiling.
+struct FailedCheck {
+  mlir::Location location;
+  llvm::StringRef subject;
+  std::string message;
+};
 
 class GraphBuilder : public mlir::ImplicitLocOpBuilder {
 public:
@@ -33,6 +42,11 @@ public:
   bool require(bool condition, const llvm::Twine &message);
   /// The same for a condition on sizes. `{0}`, `{1}` and so on stand for `values`.
   void check(Scalar condition, const llvm::Twine &message, llvm::ArrayRef<Size> values = {});
+  /// For code that may never run. A check in it that is false is returned instead of reported, and
+  /// what `build` made must then be thrown away.
+  std::optional<FailedCheck> attempt(llvm::function_ref<void()> build);
+  /// Checks that the program stays away from such code, or else fails as the code would have.
+  void checkAvoided(Scalar isAvoided, const FailedCheck &failure);
   void checkAtLeast(Size size, int64_t lowest, const llvm::Twine &what);
   /// Checks that two sizes or shapes are equal, and returns the one that is better known.
   Size unify(Size left, Size right, const llvm::Twine &what);
@@ -62,6 +76,8 @@ public:
 
   /// Runs `fill` with the insertion point at the end of a block. What is learnt there stays there.
   void inBlock(mlir::Block &block, llvm::function_ref<void()> fill);
+  /// Moves the ops of a block that was built aside to the insertion point.
+  void adopt(mlir::Block &block);
 
   /// Makes an index the first time that its key is seen, so that equal expressions are one value.
   using Key = std::tuple<const void *, const void *, const void *>;
@@ -74,6 +90,8 @@ public:
 private:
   llvm::StringRef subject_;
   bool hasFailed_ = false;
+  /// Where the innermost attempt takes its failure.
+  std::optional<FailedCheck> *attempt_ = nullptr;
   llvm::DenseMap<mlir::Value, int64_t> serials_;
   llvm::ScopedHashTable<Key, Size> made_;
   llvm::ScopedHashTable<mlir::Value, Size> equals_;

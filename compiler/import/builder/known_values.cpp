@@ -411,6 +411,10 @@ Tensor vectorOf(GraphBuilder &builder, ArrayRef<Size> elements) {
   });
 }
 
+Tensor scalarOf(GraphBuilder &builder, Size element) {
+  return reshape(builder, vectorOf(builder, element), {});
+}
+
 Scalar onlyElement(GraphBuilder &builder, const Tensor &tensor) {
   if (DenseElementsAttr constant = denseValueOf(tensor))
     return scalarConstant(builder, constant, tensor.element);

@@ -30,6 +30,8 @@ Size computeInteger(GraphBuilder &builder, llvm::function_ref<Scalar()> formula)
 
 /// A vector of int64.
 Tensor vectorOf(GraphBuilder &builder, llvm::ArrayRef<Size> elements);
+/// An int64 of rank 0.
+Tensor scalarOf(GraphBuilder &builder, Size element);
 
 /// The one element of a tensor that has one. That of a constant is a constant.
 Scalar onlyElement(GraphBuilder &builder, const Tensor &tensor);

@@ -109,6 +109,8 @@ public:
         shape.push_back(size.value_or(0));
       initial_.push_back(undefined(builder_, shape, stack.element));
     }
+    if (count_ && count_->is(0))
+      return initial_;
     return isCounted() ? buildCounted() : buildConditional();
   }
 
@@ -234,16 +236,39 @@ private:
 
 Tensors chooseBetween(GraphBuilder &builder, Scalar condition, function_ref<Tensors()> ifTrue,
                       function_ref<Tensors()> ifFalse) {
-  if (std::optional<bool> truth = condition.truth())
-    return *truth ? ifTrue() : ifFalse();
+  Tensors whenTrue;
+  Tensors whenFalse;
+  return buildBranches(
+      builder, condition,
+      [&](bool side) { (side ? whenTrue : whenFalse) = side ? ifTrue() : ifFalse(); },
+      [&](bool side) { return side ? whenTrue : whenFalse; });
+}
+
+Tensors buildBranches(GraphBuilder &builder, Scalar condition, function_ref<void(bool)> build,
+                      function_ref<Tensors(bool)> conclude) {
+  if (std::optional<bool> truth = condition.truth()) {
+    build(*truth);
+    return conclude(*truth);
+  }
 
   OperationState state(builder.getLoc(), scf::IfOp::getOperationName(), condition.value, {});
   Block &trueBlock = state.addRegion()->emplaceBlock();
   Block &falseBlock = state.addRegion()->emplaceBlock();
+  if (auto failure = builder.attempt([&] { builder.inBlock(trueBlock, [&] { build(true); }); })) {
+    builder.checkAvoided(~condition, *failure);
+    build(false);
+    return conclude(false);
+  }
+  if (auto failure = builder.attempt([&] { builder.inBlock(falseBlock, [&] { build(false); }); })) {
+    builder.checkAvoided(condition, *failure);
+    builder.adopt(trueBlock);
+    return conclude(true);
+  }
+
   Tensors first;
   Tensors second;
-  builder.inBlock(trueBlock, [&] { first = ifTrue(); });
-  builder.inBlock(falseBlock, [&] { second = ifFalse(); });
+  builder.inBlock(trueBlock, [&] { first = conclude(true); });
+  builder.inBlock(falseBlock, [&] { second = conclude(false); });
   builder.require(first.size() == second.size(), "the branches have " + Twine(first.size()) +
                                                      " and " + Twine(second.size()) + " outputs");
 

@@ -11,9 +11,14 @@
 
 namespace tegula::building {
 
-/// Only the side that is taken runs, and for a constant condition only that one is built.
+/// Only the side that is taken runs, and for a constant condition only that one is built. A side
+/// with a check that is known to be false fails the calls that take it.
 Tensors chooseBetween(GraphBuilder &builder, Scalar condition, llvm::function_ref<Tensors()> ifTrue,
                       llvm::function_ref<Tensors()> ifFalse);
+/// The same in two rounds, for results whose form depends on both sides. Each function takes the
+/// side, and all sides are built before one is concluded.
+Tensors buildBranches(GraphBuilder &builder, Scalar condition, llvm::function_ref<void(bool)> build,
+                      llvm::function_ref<Tensors(bool)> conclude);
 
 /// For distinct axes that only the running program may know: builds `body` for each set that they
 /// could be, which it gets in ascending order.

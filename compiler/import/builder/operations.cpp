@@ -1,6 +1,7 @@
 #include "compiler/import/builder/operations.h"
 
 #include "compiler/import/builder/padding.h"
+#include "compiler/ir/analysis/costs.h"
 
 #include <mlir/Dialect/Complex/IR/Complex.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -244,6 +245,13 @@ Tensor moveAxis(GraphBuilder &builder, const Tensor &tensor, int64_t from, int64
   Dimensions order = dimensionsBelow(tensor.rank(), from);
   order.insert(order.begin() + to, from);
   return transpose(builder, tensor, order);
+}
+
+Tensor storeWithAxisMoved(GraphBuilder &builder, const Tensor &tensor, int64_t from, int64_t to) {
+  Tensor moved = moveAxis(builder, tensor, from, to);
+  if (moved.value != tensor.value && !isEmpty(moved.shape))
+    moved.value.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
+  return moved;
 }
 
 Tensor sliceAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Size start,

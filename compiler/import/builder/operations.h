@@ -103,6 +103,8 @@ Tensor squeeze(GraphBuilder &builder, const Tensor &tensor, llvm::ArrayRef<int64
 Tensor unsqueeze(GraphBuilder &builder, const Tensor &tensor, int64_t axis);
 Tensor flatten(GraphBuilder &builder, const Tensor &tensor);
 Tensor moveAxis(GraphBuilder &builder, const Tensor &tensor, int64_t from, int64_t to);
+/// The same, but the elements really move, for a reader that comes back to them many times.
+Tensor storeWithAxisMoved(GraphBuilder &builder, const Tensor &tensor, int64_t from, int64_t to);
 
 /// The part must exist.
 Tensor sliceAlong(GraphBuilder &builder, const Tensor &tensor, int64_t axis, Size start,

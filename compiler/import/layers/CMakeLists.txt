@@ -1,3 +1,10 @@
 tegula_compiler_library(import_layers
-  SOURCES attention.cpp normalization.cpp recurrent.cpp resize.cpp
+  SOURCES
+    attention.cpp
+    deformed_convolution.cpp
+    normalization.cpp
+    recurrent.cpp
+    regions.cpp
+    resize.cpp
+    suppression.cpp
   DEPENDS tegula_import_builder)

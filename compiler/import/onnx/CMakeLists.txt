@@ -16,8 +16,10 @@ tegula_compiler_library(onnx_lowering
     lowering/attention.cpp
     lowering/block_quantization.cpp
     lowering/casts.cpp
+    lowering/containers.cpp
     lowering/control_flow.cpp
     lowering/convolution.cpp
+    lowering/data.cpp
     lowering/elementwise.cpp
     lowering/indexing.cpp
     lowering/microsoft.cpp
@@ -28,11 +30,13 @@ tegula_compiler_library(onnx_lowering
     lowering/qlinear.cpp
     lowering/quantization.cpp
     lowering/quantized_arithmetic.cpp
+    lowering/random.cpp
     lowering/recurrent.cpp
     lowering/reductions.cpp
     lowering/resize.cpp
     lowering/sampling.cpp
     lowering/selection.cpp
+    lowering/sequence.cpp
     lowering/shapes.cpp
     lowering/signal.cpp
     lowering/slicing.cpp

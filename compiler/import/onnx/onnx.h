@@ -10,6 +10,9 @@
 #include <mlir/IR/BuiltinOps.h>
 #include <mlir/IR/OwningOpRef.h>
 
+#include <string>
+#include <vector>
+
 namespace tegula::onnx {
 
 /// On a module that was read from ONNX: for each argument, the names of its dimensions.
@@ -22,6 +25,8 @@ constexpr llvm::StringLiteral kOpPrefix = "onnx.";
 constexpr llvm::StringLiteral kAbsentOp = "onnx.absent";
 /// Ends a subgraph, and has its outputs.
 constexpr llvm::StringLiteral kYieldOp = "onnx.yield";
+/// On that op: the type that the file declares for each output, or a unit if it names no tensor's.
+constexpr llvm::StringLiteral kDeclaredAttr = "onnx.declared";
 
 /// The newest version of the default operator set whose meaning is known.
 constexpr int64_t kNewestOpset = 29;
@@ -30,6 +35,9 @@ constexpr int64_t kNewestOpset = 29;
 mlir::Type elementType(mlir::MLIRContext *context, int64_t code);
 /// The same as a message spells it.
 std::string elementName(int64_t code);
+
+/// The operators that have rules, as "Add" or "com.microsoft.Gelu".
+std::vector<std::string> operatorNames();
 
 /// ONNX has no magic number, but every writer starts with the version of the format.
 bool looksLikeModel(llvm::StringRef bytes);

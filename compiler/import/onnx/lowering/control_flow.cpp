@@ -7,38 +7,61 @@ using namespace mlir;
 namespace tegula::onnx {
 namespace {
 
-Tensors lowerIf(Node &node) {
+Data lowerIf(Node &node) {
   node.get("then_branch");
   node.get("else_branch");
   Tensor condition = node.scalar(0);
   if (node.hasFailed())
     return {};
-  return chooseBetween(
-      node.builder, truthOf(node.builder, condition), [&] { return node.call("then_branch", {}); },
-      [&] { return node.call("else_branch", {}); });
+  return chooseData(node.builder, truthOf(node.builder, condition), [&](bool side) {
+    return node.callOnData(side ? "then_branch" : "else_branch", {});
+  });
+}
+
+/// For a body that fails whenever it runs. Only its declarations then tell what it would stack.
+Data withoutTurns(Node &node, Data state, Scalar isSkipped, const FailedCheck &failure) {
+  GraphBuilder &builder = node.builder;
+  builder.checkAvoided(isSkipped, failure);
+  while (state.size() <= node.outputCount() && !node.hasFailed()) {
+    RankedTensorType type = node.declaredOutput("body", state.size());
+    builder.checkAvoided(builder.boolean(type != nullptr), failure);
+    if (!type)
+      return {};
+    Shape shape = {0};
+    for (int64_t size : type.getShape())
+      shape.push_back(ShapedType::isDynamic(size) ? 0 : size);
+    state.push_back({undefined(builder, shape, type.getElementType())});
+  }
+  return state;
 }
 
 /// The body's condition counts even where the loop has none to start with, as in ONNX Runtime.
-Tensors lowerLoop(Node &node) {
+Data lowerLoop(Node &node) {
   GraphBuilder &builder = node.builder;
   std::optional<Size> count;
   if (node.has(0))
     count = maximum(node.integerIn(0), 0);
-  Tensors state = {node.has(1) ? node.scalar(1) : filled(builder, {}, builder.getI1Type(), 1)};
-  for (size_t number = 2; number < node.inputs.size(); ++number)
-    if (node.require(node.has(number), "input " + Twine(number) + " is missing"))
-      state.push_back(node[number]);
+  Tensor starts = node.has(1) ? node.scalar(1) : filled(builder, {}, builder.getI1Type(), 1);
+  Data state = {{starts}};
+  for (size_t number = 2; number < node.data.size(); ++number)
+    state.push_back(node.data[number]);
 
-  auto step = [&](Size number, Tensors arguments) {
-    arguments.insert(arguments.begin(), reshape(builder, vectorOf(builder, number), {}));
-    Tensors next = node.call("body", arguments);
-    if (node.require(!next.empty() && hasKind(next[0].element, kBoolean),
+  auto step = [&](Size number, Data arguments) {
+    arguments.insert(arguments.begin(), {scalarOf(builder, number)});
+    Data next = node.callOnData("body", arguments);
+    if (node.require(!next.empty() && next[0].isTensor() &&
+                         hasKind(next[0].tensor.element, kBoolean),
                      "expected a condition as the body's first output"))
-      next[0] = reshapeChecked(builder, next[0], {});
+      next[0].tensor = reshapeChecked(builder, next[0].tensor, {});
     return next;
   };
-  Tensors results = iterate(builder, count, state, step, /*isConditional=*/true);
-  return results.empty() ? results : Tensors(llvm::drop_begin(results));
+  Data results;
+  if (std::optional<FailedCheck> failure = builder.attempt(
+          [&] { results = iterateData(builder, count, state, step, /*isConditional=*/true); })) {
+    Size turns = select(truthOf(builder, starts), count.value_or(1), 0);
+    results = withoutTurns(node, state, builder.equal(turns, 0), *failure);
+  }
+  return results.empty() ? results : Data(results.begin() + 1, results.end());
 }
 
 /// Scans along the first axis of each sequence, of which there is at least one.
@@ -117,17 +140,12 @@ Tensors lowerScan(Node &node) {
   return results;
 }
 
-Tensors lowerOptionalHasElement(Node &node) {
-  return {filled(node.builder, {}, node.builder.getI1Type(), node.has(0) ? 1 : 0)};
-}
-
 } // namespace
 
 constexpr Rules kControlFlowRules = {
-    {"If", "b", lowerIf},
-    {"Loop", "i? b? a?*", lowerLoop},
+    dataRule("If", "b", lowerIf),
+    dataRule("Loop", "i? b? d*", lowerLoop),
     {"Scan", "a?*", lowerScan},
-    {"OptionalHasElement", "a?", lowerOptionalHasElement},
 };
 
 } // namespace tegula::onnx

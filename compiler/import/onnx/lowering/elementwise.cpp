@@ -135,21 +135,6 @@ Tensors lowerClip(Node &node) {
   })};
 }
 
-/// In training it needs random numbers, unless it drops nothing.
-Tensors lowerDropout(Node &node) {
-  GraphBuilder &builder = node.builder;
-  node.get("seed");
-  node.get("ratio");
-  if (node.has(2)) {
-    Tensor ratio = node.has(1) ? node.scalar(1) : filled(builder, {}, builder.getF32Type(), 0.5);
-    Tensor isIdle =
-        apply(builder, {ratio, node.scalar(2)}, [](Elements x) { return equal(x[0], 0) | ~x[1]; });
-    builder.check(truthOf(builder, isIdle), "dropping elements at random is not supported");
-  }
-  Type mask = node.opset() < 10 ? node[0].element : builder.getI1Type();
-  return {node[0], filled(builder, node[0].shape, mask, 1)};
-}
-
 } // namespace
 
 constexpr Rules kElementwiseRules = {
@@ -229,7 +214,6 @@ constexpr Rules kElementwiseRules = {
          }),
     rule("Xor", "B B", chain<operator^ >),
     {"Clip", "N N? N?", lowerClip},
-    {"Dropout", "f f? b?", lowerDropout},
     {"Pow", "n n", lowerPower},
     {"Where", "b A A", lowerWhere},
 };

@@ -25,17 +25,23 @@ constexpr Letter kLetters[] = {
     {'i', kInteger, "integers"}, {'b', kBoolean, "booleans"}, {'x', kBits, "integers or booleans"},
 };
 
+Tensors tensorsAmong(const Data &data) {
+  return llvm::map_to_vector<2>(
+      data, [](const Datum &datum) { return datum.isTensor() ? datum.tensor : Tensor(); });
+}
+
 } // namespace
 
-Node::Node(Translator &translator, const Rule &rule, Operation *op, Tensors inputs)
-    : builder(translator.builder()), rule(rule), inputs(std::move(inputs)), translator_(translator),
-      op_(op), attributes_(op->getAttrDictionary()) {}
+Node::Node(Translator &translator, const Rule &rule, Operation *op, Data data)
+    : builder(translator.builder()), rule(rule), data(std::move(data)),
+      inputs(tensorsAmong(this->data)), translator_(translator), op_(op),
+      attributes_(op->getAttrDictionary()) {}
 
-Tensors Node::lower() {
+Data Node::lower() {
   checkInputs();
   if (hasFailed())
     return {};
-  Tensors outputs = rule.lower(*this);
+  Data outputs = rule.lower ? asData(rule.lower(*this)) : rule.lowerData(*this);
   get(kOpsetAttr);
   for (NamedAttribute attribute : attributes_)
     require(asked_.contains(attribute.getName().data()),
@@ -43,8 +49,8 @@ Tensors Node::lower() {
   return outputs;
 }
 
-Tensors Node::lowerAs(StringRef name, Tensors arguments) {
-  Node inner(translator_, *findRule(name), op_, std::move(arguments));
+Tensors Node::lowerAs(StringRef name, const Tensors &arguments) {
+  Node inner(translator_, *findRule(name), op_, asData(arguments));
   inner.attributes_ = attributes_;
   inner.checkInputs();
   if (hasFailed())
@@ -54,11 +60,12 @@ Tensors Node::lowerAs(StringRef name, Tensors arguments) {
   return hasFailed() ? Tensors() : outputs;
 }
 
-Tensors Node::lowerAs(StringRef name, Tensors arguments, ArrayRef<NamedAttribute> attributes) {
-  Node inner(translator_, *findRule(name), op_, std::move(arguments));
+Tensors Node::lowerAs(StringRef name, const Tensors &arguments,
+                      ArrayRef<NamedAttribute> attributes) {
+  Node inner(translator_, *findRule(name), op_, asData(arguments));
   inner.attributes_ = builder.getDictionaryAttr(attributes);
-  Tensors outputs = inner.lower();
-  return hasFailed() ? Tensors() : outputs;
+  Data outputs = inner.lower();
+  return hasFailed() ? Tensors() : tensorsAmong(outputs);
 }
 
 void Node::checkInputs() {
@@ -69,11 +76,17 @@ void Node::checkInputs() {
 
   Type shared;
   for (size_t number = 0; number < std::max(tokens.size(), inputs.size()); ++number) {
+    Datum input = datum(number);
     if (number >= tokens.size())
-      require(!has(number), "input " + Twine(number) + " is not supported");
+      require(!input.hasContent(), "input " + Twine(number) + " is not supported");
+    else if (tokens[number].starts_with("d"))
+      continue;
+    else if (StringRef kind = tokens[number].starts_with("s") ? "a sequence" : "a tensor";
+             input.hasContent() && input.kind() != kind)
+      require(false, "input " + Twine(number) + ": expected " + kind + ", got " + input.kind());
     else if (has(number))
       checkInput(number, tokens[number], shared);
-    else
+    else if (!input.sequence)
       require(tokens[number].contains('?'), "input " + Twine(number) + " is missing");
   }
 }
@@ -239,12 +252,35 @@ Type Node::elementType(StringRef name, Type fallback) {
   return element ? element : builder.getF32Type();
 }
 
-Tensors Node::call(StringRef name, ArrayRef<Tensor> arguments) {
+Region *Node::graph(StringRef name) {
   auto number = get<IntegerAttr>(name, "a graph", /*isRequired=*/true);
   if (!require(number && number.getType().isIndex() && number.getValue().ult(op_->getNumRegions()),
                "expected a graph as the attribute '" + name + "'"))
-    return {};
-  return translator_.inlineGraph(op_->getRegion(number.getInt()), arguments);
+    return nullptr;
+  Region &region = op_->getRegion(number.getInt());
+  return require(region.hasOneBlock() && !region.front().empty(), "a graph has no outputs")
+             ? &region
+             : nullptr;
+}
+
+Tensors Node::call(StringRef name, ArrayRef<Tensor> arguments) {
+  return asTensors(builder, callOnData(name, asData(arguments)), "an output of '" + name + "'");
+}
+
+Data Node::callOnData(StringRef name, const Data &arguments) {
+  Region *region = graph(name);
+  return region ? translator_.inlineGraph(*region, arguments) : Data();
+}
+
+RankedTensorType Node::declaredOutput(StringRef name, size_t output) {
+  Region *region = graph(name);
+  auto types = region ? region->front().back().getAttrOfType<ArrayAttr>(kDeclaredAttr) : nullptr;
+  auto type = types && output < types.size() ? dyn_cast<TypeAttr>(types[output]) : nullptr;
+  return type ? dyn_cast<RankedTensorType>(type.getValue()) : nullptr;
+}
+
+SymbolTable &Node::symbols() const {
+  return translator_.symbols();
 }
 
 int64_t Node::axis(StringRef name, int64_t rank, std::optional<int64_t> fallback) {

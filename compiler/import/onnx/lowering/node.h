@@ -8,10 +8,11 @@
 // To support an operator, write its rule in the file of its family and add it to that file's table.
 #pragma once
 
-#include "compiler/import/builder/operations.h"
+#include "compiler/import/onnx/lowering/data.h"
 
 #include <llvm/ADT/SmallPtrSet.h>
 #include <mlir/IR/BuiltinAttributes.h>
+#include <mlir/IR/SymbolTable.h>
 
 #include <optional>
 
@@ -28,27 +29,32 @@ struct Rule {
   /// A token for each input, such as `F3+?`. Its letter says which elements it may have: Any,
   /// Number, Float, Integer, Boolean, or X for the last two. Inputs with capitals share one type. A
   /// digit is the rank, or with `+` the lowest rank. Then `?` makes it optional, and `*` repeats
-  /// it.
+  /// it. An input that need be no tensor is `s` for a sequence, or `d` for any datum.
   llvm::StringRef signature;
   /// May return anything once the builder has failed, and need not make outputs that are not
   /// wanted.
   Tensors (*lower)(Node &);
   /// For an operator that works on each element alone.
   Scalar (*formula)(Node &, Elements) = nullptr;
+  /// Instead of `lower`, for an operator whose outputs need be no tensors.
+  Data (*lowerData)(Node &) = nullptr;
 };
+
+constexpr Rule dataRule(llvm::StringRef name, llvm::StringRef signature, Data (*lower)(Node &)) {
+  return {name, signature, nullptr, nullptr, lower};
+}
 
 class Node {
 public:
-  /// An absent input has a null value.
-  Node(Translator &translator, const Rule &rule, mlir::Operation *op, Tensors inputs);
+  Node(Translator &translator, const Rule &rule, mlir::Operation *op, Data data);
 
   /// Checks the inputs, applies the rule and checks that it knew every attribute.
-  Tensors lower();
+  Data lower();
   /// For an operator that has another inside: applies the rule of that name to `arguments`, with
   /// this node's attributes. Gives nothing after a failure.
-  Tensors lowerAs(llvm::StringRef name, Tensors arguments);
+  Tensors lowerAs(llvm::StringRef name, const Tensors &arguments);
   /// The same with the given attributes instead.
-  Tensors lowerAs(llvm::StringRef name, Tensors arguments,
+  Tensors lowerAs(llvm::StringRef name, const Tensors &arguments,
                   llvm::ArrayRef<mlir::NamedAttribute> attributes);
 
   bool require(bool condition, const llvm::Twine &message) const {
@@ -59,6 +65,9 @@ public:
 
   bool has(size_t input) const { return input < inputs.size() && inputs[input].value; }
   const Tensor &operator[](size_t input) const { return has(input) ? inputs[input] : absent_; }
+  Datum datum(size_t input) const { return input < data.size() ? data[input] : Datum(); }
+  /// For an input that the signature calls a sequence.
+  const Sequence &sequence(size_t input) const { return *data[input].sequence; }
   size_t outputCount() const;
   bool wants(size_t output) const;
 
@@ -93,6 +102,11 @@ public:
   mlir::Type elementType(llvm::StringRef name, mlir::Type fallback = nullptr);
   /// Applies a graph attribute to its arguments, at the insertion point.
   Tensors call(llvm::StringRef name, llvm::ArrayRef<Tensor> arguments);
+  Data callOnData(llvm::StringRef name, const Data &arguments);
+  /// The type that a graph attribute declares for an output. Null unless that is a ranked tensor.
+  mlir::RankedTensorType declaredOutput(llvm::StringRef name, size_t output);
+  /// Those of the module, for a rule that has state.
+  mlir::SymbolTable &symbols() const;
 
   /// A negative axis counts from the end. Check for a failure before using one of a rank 0.
   int64_t axis(llvm::StringRef name, int64_t rank, std::optional<int64_t> fallback = std::nullopt);
@@ -102,11 +116,14 @@ public:
 
   GraphBuilder &builder;
   const Rule &rule;
+  const Data data;
+  /// An input that is absent, or is no tensor, has a null value here.
   const Tensors inputs;
 
 private:
   template <typename Kind>
   Kind get(llvm::StringRef name, llvm::StringRef kind, bool isRequired = false);
+  mlir::Region *graph(llvm::StringRef name);
   void checkInputs();
   void checkInput(size_t number, llvm::StringRef token, mlir::Type &shared);
 
@@ -123,6 +140,7 @@ using Rules = std::initializer_list<Rule>;
 extern const Rules kAttentionRules;
 extern const Rules kBlockQuantizationRules;
 extern const Rules kCastRules;
+extern const Rules kContainerRules;
 extern const Rules kControlFlowRules;
 extern const Rules kConvolutionRules;
 extern const Rules kElementwiseRules;
@@ -133,6 +151,7 @@ extern const Rules kNormalizationRules;
 extern const Rules kProductRules;
 extern const Rules kQLinearRules;
 extern const Rules kQuantizationRules;
+extern const Rules kRandomRules;
 extern const Rules kRecurrentRules;
 extern const Rules kReductionRules;
 extern const Rules kResizeRules;

@@ -75,11 +75,28 @@ Tensors lowerGroupNormalization(Node &node) {
       convert(builder, normalizeGroups(builder, node[0], groups, norm).tensor, node[0].element)};
 }
 
+/// Opsets before 9 may have parameters for each element of an example, and not for each channel.
+Tensors normalizeEachActivation(Node &node) {
+  GraphBuilder &builder = node.builder;
+  const Shape &shape = node[0].shape;
+  Size features = product(ArrayRef(shape).drop_front());
+  Tensors flat = {reshape(builder, node[0], {shape[0], features})};
+  for (const Tensor &parameter : ArrayRef(node.inputs).slice(1, 4))
+    flat.push_back(reshapeChecked(builder, parameter, features));
+  Tensors outputs = node.lowerAs("BatchNormalization", flat);
+  return node.hasFailed() ? Tensors() : Tensors{reshape(builder, outputs[0], shape)};
+}
+
 Tensors lowerBatchNormalization(Node &node) {
   GraphBuilder &builder = node.builder;
   double momentum = node.number("momentum", 0.9);
   bool isTraining = node.flag("training_mode");
-  node.require(node.flag("spatial", true), "only spatial normalization is supported");
+  if (!node.flag("spatial", true) && node[0].rank() > 2)
+    return normalizeEachActivation(node);
+  for (size_t input = 1; input <= 4; ++input)
+    if (!node.require(node[input].rank() == 1, "input " + Twine(input) + ": expected rank 1, got " +
+                                                   Twine(node[input].rank())))
+      return {};
   node.require(node.outputCount() == 1 || isTraining,
                "training is supported only as opset 14 spells it");
   Normalized normal =
@@ -193,7 +210,7 @@ Tensors lowerCrossEntropy(Node &node) {
 } // namespace
 
 constexpr Rules kNormalizationRules = {
-    {"BatchNormalization", "f2+ f1 f1 f1 f1", lowerBatchNormalization},
+    {"BatchNormalization", "f2+ f1+ f1+ f1+ f1+", lowerBatchNormalization},
     {"GroupNormalization", "F2+ F1 F1", lowerGroupNormalization},
     {"InstanceNormalization", "F2+ F1 F1", lowerInstanceNormalization},
     {"LRN", "f2+", lowerLocalResponseNormalization},

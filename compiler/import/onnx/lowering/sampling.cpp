@@ -1,4 +1,6 @@
 // Reading images at places that are real numbers: grids, regions and deformed windows.
+#include "compiler/import/layers/deformed_convolution.h"
+#include "compiler/import/layers/regions.h"
 #include "compiler/import/layers/resize.h"
 #include "compiler/import/onnx/lowering/operations.h"
 
@@ -56,27 +58,26 @@ SmallVector<Tap> tapsAt(GraphBuilder &builder, const Sampler &sampler, Scalar pl
 
 /// `position` has the leading indices, and each list of taps adds one more.
 Scalar combineTaps(GraphBuilder &builder, const Tensor &image, Sizes position,
-                   ArrayRef<SmallVector<Tap>> axes, Type type, Reduction reduction) {
+                   ArrayRef<SmallVector<Tap>> axes, Type type) {
   if (axes.empty())
     return convert(extract(builder, image, position), type);
   std::optional<Scalar> total;
   position.emplace_back();
   for (const Tap &tap : axes.front()) {
     position.back() = tap.index;
-    Scalar term =
-        combineTaps(builder, image, position, axes.drop_front(), type, reduction) * tap.weight;
+    Scalar term = combineTaps(builder, image, position, axes.drop_front(), type) * tap.weight;
     term = select(tap.exists, term, term.constant(0));
-    total = total ? combine(reduction, *total, term) : term;
+    total = total ? *total + term : term;
   }
   return *total;
 }
 
 Scalar sample(GraphBuilder &builder, const Sampler &sampler, const Tensor &image,
-              const Sizes &leading, Elements places, Reduction reduction = Reduction::Sum) {
+              const Sizes &leading, Elements places) {
   SmallVector<SmallVector<Tap>, kMostSpatialAxes> axes;
   for (auto [place, size] : llvm::zip(places, llvm::drop_begin(image.shape, 2)))
     axes.push_back(tapsAt(builder, sampler, place, size));
-  return combineTaps(builder, image, leading, axes, places[0].type, reduction);
+  return combineTaps(builder, image, leading, axes, places[0].type);
 }
 
 bool checkImage(Node &node, const Tensor &image) {
@@ -149,146 +150,41 @@ Tensors lowerAffineGrid(Node &node) {
   })};
 }
 
-/// For each region along one axis: where it starts, the size of a bin, and the samples in a bin.
-Tensors measureRegions(Node &node, int64_t column, int64_t bins) {
-  GraphBuilder &builder = node.builder;
-  bool isCentered =
-      node.opset() >= 16 && node.choice("coordinate_transformation_mode",
-                                        {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  double scale = node.number("spatial_scale", 1);
-  int64_t samples = node.integer("sampling_ratio", 0);
-  return mapMany(builder, node[1].shape[0], {}, [&](Elements) -> Scalars {
-    auto corner = [&](int64_t number) {
-      return widen(extract(builder, node[1], {loopIndex(builder, 0), number})) * scale -
-             (isCentered ? 0.5 : 0);
-    };
-    Scalar start = corner(column);
-    Scalar extent = corner(column + 2) - start;
-    Scalar bin =
-        (isCentered ? extent : maximum(extent, extent.constant(1))) / static_cast<double>(bins);
-    return {start, bin, samples > 0 ? bin.constant(static_cast<double>(samples)) : roundUp(bin)};
-  });
-}
-
-/// The loops over a bin's samples are as long as the largest region needs.
 Tensors lowerRoiAlign(Node &node) {
-  GraphBuilder &builder = node.builder;
-  const Tensor &image = node[0];
-  Reduction reduction =
-      node.choice("mode", {"avg", "max"}) == "avg" ? Reduction::Sum : Reduction::Maximum;
-  Shape shape = {node[2].shape[0], image.shape[1], node.positive("output_height", 1),
-                 node.positive("output_width", 1)};
-  builder.unify(node[1].shape, {shape[0], 4}, "the regions and their images");
-  checkIndices(builder, node[2], 0, image.shape[0]);
-  if (!checkImage(node, image))
-    return {};
-
-  Tensors axes[] = {measureRegions(node, 1, shape[2].constant()),
-                    measureRegions(node, 0, shape[3].constant())};
-  Shape loops = shape;
-  for (const Tensors &axis : axes)
-    loops.push_back(node.integer("sampling_ratio", 0) > 0
-                        ? node.positive("sampling_ratio")
-                        : maximum(integerAt(builder, convert(builder,
-                                                             reduceOver(builder, Reduction::Maximum,
-                                                                        axis[2], 0),
-                                                             builder.getI32Type())),
-                                  0));
-
-  Type real = widenedType(image.element);
-  Tensor totals = reduce(
-      builder, loops, extentsOf(builder, loops, {4, 5}), neutral(builder, reduction, shape, real),
-      {0, 1, 2, 3}, [&](Elements total, Elements) {
-        Sizes at = loopIndices(builder, 6);
-        Scalars places;
-        Scalar exists = builder.boolean(true);
-        Scalar isInside = exists;
-        for (int64_t number : {0, 1}) {
-          auto own = [&](size_t measure) { return extract(builder, axes[number][measure], at[0]); };
-          Scalar step = numberOf(builder, at[4 + number], real);
-          Scalar place = own(0) + numberOf(builder, at[2 + number], real) * own(1) +
-                         (step + 0.5) * own(1) / own(2);
-          Scalar size = numberOf(builder, image.shape[2 + number], real);
-          exists = exists & (step < own(2));
-          isInside = isInside & ~(place < -1) & ~(place > size);
-          places.push_back(minimum(maximum(place, place.constant(0)), size - 1));
-        }
-        Size member = positionOf(extract(builder, node[2], at[0]), image.shape[0]);
-        Scalar next =
-            sample(builder, {.padding = "border"}, image, {member, at[1]}, places, reduction);
-        return Scalars{
-            select(exists, combine(reduction, total[0], select(isInside, next, next.constant(0))),
-                   total[0])};
-      })[0];
-
-  Tensor result = applyTo(
-      builder, {totals, alongAxis(builder, axes[0][2], 0, 4), alongAxis(builder, axes[1][2], 0, 4)},
-      [&](Elements x) {
-        return select((x[1] > 0) & (x[2] > 0),
-                      reduction == Reduction::Sum ? x[0] / (x[1] * x[2]) : x[0], x[0].constant(0));
-      });
-  return {convert(builder, result, image.element)};
+  layers::Regions regions{node[1],
+                          node[2],
+                          node.number("spatial_scale", 1),
+                          {node.positive("output_height", 1), node.positive("output_width", 1)}};
+  layers::Alignment alignment{
+      .isCentered =
+          node.opset() >= 16 && node.choice("coordinate_transformation_mode",
+                                            {"half_pixel", "output_half_pixel"}) == "half_pixel",
+      .samples = node.integer("sampling_ratio", 0) > 0 ? node.positive("sampling_ratio") : 0,
+      .reduction =
+          node.choice("mode", {"avg", "max"}) == "avg" ? Reduction::Sum : Reduction::Maximum};
+  return {layers::alignRegions(node.builder, node[0], regions, alignment)};
 }
 
-/// The samples of all windows, as (batch, channel, element of the window, place of the window).
-Tensor sampleWindows(Node &node, const Windows &windows, const Shape &places) {
-  GraphBuilder &builder = node.builder;
-  const Tensor &image = node[0];
-  int64_t groups = node.positive("offset_group", 1);
-  Size channelsInGroup = divideEvenly(builder, image.shape[1], groups);
-  ArrayRef<Size> kernel = ArrayRef(node[1].shape).drop_front(2);
-  Shape shape = {image.shape[0], groups, product(kernel), product(places)};
-  Tensor mask = node.has(4) ? reshapeChecked(builder, node[4], shape) : Tensor();
-  Tensor offsets =
-      reshapeChecked(builder, node[2], {shape[0], groups, shape[2], std::ssize(windows), shape[3]});
-  if (node.hasFailed())
-    return image;
-
-  return generate(builder, withSize(shape, 1, image.shape[1]), [&](const Sizes &at) {
-    Size group = at[1] / channelsInGroup;
-    Scalars point;
-    for (auto [window, element, place] :
-         llvm::zip(windows, delinearize(at[2], kernel), delinearize(at[3], places))) {
-      Scalar offset =
-          widen(extract(builder, offsets, {at[0], group, at[2], std::ssize(point), at[3]}));
-      point.push_back(
-          offset + numberOf(builder,
-                            place * window.stride + element * window.dilation - window.padding.low,
-                            offset.type));
-    }
-    Scalar sampled = sample(builder, {}, image, {at[0], at[1]}, point);
-    return mask.value ? sampled * widen(extract(builder, mask, withSize(at, 1, group))) : sampled;
-  });
+Tensors lowerMaxRoiPool(Node &node) {
+  Shape bins = node.integers("pooled_shape", 2, 0);
+  layers::Regions regions =
+      layers::regionsIn(node.builder, node[1], node.number("spatial_scale", 1), bins);
+  return {layers::poolRegions(node.builder, node[0], regions)};
 }
 
 Tensors lowerDeformConv(Node &node) {
-  GraphBuilder &builder = node.builder;
-  const Tensor &image = node[0];
-  const Tensor &kernel = node[1];
-  int64_t groups = node.positive("group", 1);
-  if (!checkImage(node, image) || !checkKernel(node, image, kernel))
+  if (!checkKernel(node, node[0], node[1]))
     return {};
-  Windows windows = readWindows(node, ArrayRef(kernel.shape).drop_front(2));
-  Shape places;
-  for (auto [window, length] : llvm::zip(windows, llvm::drop_begin(image.shape, 2)))
-    places.push_back(window.places(length));
-  builder.unify(ArrayRef(node[2].shape).drop_front(2), places, "the offsets and the windows");
-  builder.unify(image.shape[1], kernel.shape[1] * groups,
-                "the channels of the input and the kernel");
-  Size filters = divideEvenly(builder, kernel.shape[0], groups);
-  Tensor samples = sampleWindows(node, windows, places);
-  if (node.hasFailed())
-    return {};
-
-  Size depth = kernel.shape[1] * samples.shape[2];
-  Tensor sums =
-      sumOfProducts(builder, "bgkp,gnk->bgnp",
-                    reshape(builder, samples, {image.shape[0], groups, depth, samples.shape[3]}),
-                    reshape(builder, kernel, {groups, filters, depth}));
-  places.insert(places.begin(), {image.shape[0], kernel.shape[0]});
-  sums =
-      plus(builder, reshape(builder, sums, places), alongAxis(builder, node[3], 1, image.rank()));
-  return {convert(builder, sums, image.element)};
+  layers::DeformedConvolution layer{.input = node[0],
+                                    .kernel = node[1],
+                                    .offsets = node[2],
+                                    .mask = node[4],
+                                    .bias = node[3],
+                                    .windows =
+                                        readWindows(node, ArrayRef(node[1].shape).drop_front(2)),
+                                    .groups = node.positive("group", 1),
+                                    .offsetGroups = node.positive("offset_group", 1)};
+  return {layers::convolveDeformed(node.builder, layer)};
 }
 
 } // namespace
@@ -297,6 +193,7 @@ constexpr Rules kSamplingRules = {
     {"AffineGrid", "f3 i1", lowerAffineGrid},
     {"DeformConv", "F3+ F3+ F3+ F1? F3+?", lowerDeformConv},
     {"GridSample", "a3+ f3+", lowerGridSample},
+    {"MaxRoiPool", "F4 F2", lowerMaxRoiPool},
     {"RoiAlign", "F4 F2 i1", lowerRoiAlign},
 };
 

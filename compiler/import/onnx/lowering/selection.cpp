@@ -1,9 +1,9 @@
 // Choosing elements by their values. Where the data decides a size, the host reads it back.
+#include "compiler/import/builder/compaction.h"
 #include "compiler/import/builder/loops.h"
 #include "compiler/import/builder/ordered.h"
+#include "compiler/import/layers/suppression.h"
 #include "compiler/import/onnx/lowering/operations.h"
-
-#include <array>
 
 using namespace mlir;
 
@@ -25,42 +25,6 @@ Tensors sortByFirst(GraphBuilder &builder, const Tensors &tensors, int64_t axis)
 
 Tensor counting(GraphBuilder &builder, ArrayRef<Size> shape, int64_t axis = 0) {
   return iota(builder, shape, builder.getI64Type(), axis);
-}
-
-/// How many of the booleans are true up to each one, itself included.
-Tensor runningCount(GraphBuilder &builder, const Tensor &truths, int64_t axis) {
-  Tensor ones = convert(builder, truths, builder.getI64Type());
-  if (isEmpty(ones.shape))
-    return ones;
-  return scan(builder, {ones}, axis, /*isReversed=*/false,
-              [](Elements running, Elements next) { return Scalars{running[0] + next[0]}; })[0];
-}
-
-/// The largest number of booleans that are true in any row.
-Size mostTrue(GraphBuilder &builder, const Tensor &truths) {
-  Tensor counts = reduceOver(builder, Reduction::Sum,
-                             convert(builder, truths, builder.getI64Type()), truths.rank() - 1);
-  counts = reduceOver(builder, Reduction::Maximum, counts, dimensionsBelow(truths.rank() - 1));
-  return maximum(integerAt(builder, counts), 0);
-}
-
-/// A vector of `length` with each value at its position, unless that is negative.
-Tensor place(GraphBuilder &builder, const Tensor &values, const Tensor &positions, Size length) {
-  return scatter(
-      builder, {filled(builder, length, values.element, 0)}, values, 0,
-      [&](const Sizes &at) {
-        Size position = toIndex(extract(builder, positions, at));
-        return Destination{builder.isWithin(position, length), {position}};
-      },
-      [](Elements, Elements next) { return Scalars(next); })[0];
-}
-
-/// The row-major numbers of the booleans that are true, in order.
-Tensor numbersOfTrue(GraphBuilder &builder, const Tensor &truths) {
-  Tensor flat = flatten(builder, truths);
-  Tensor ranks = applyTo(builder, {runningCount(builder, flat, 0), flat},
-                         [](Elements x) { return select(x[1], x[0] - 1, x[0].constant(-1)); });
-  return place(builder, counting(builder, flat.shape), ranks, mostTrue(builder, flat));
 }
 
 /// Inside a loop nest: one coordinate of the position that a row-major number stands for.
@@ -170,81 +134,30 @@ Tensors lowerUnique(Node &node) {
   return {gather(builder, input, firsts, axis), firsts, groupOf, counts};
 }
 
-/// The intersection of two boxes over their union, or 0 if they do not meet.
-Scalar overlapOf(Elements first, Elements second, bool areCentered) {
-  Scalar common = first[0].constant(1);
-  Scalar areas[] = {common, common};
-  for (size_t axis : {0, 1}) {
-    Scalars lows;
-    Scalars highs;
-    for (auto [box, area] : llvm::zip(std::array{first, second}, areas)) {
-      lows.push_back(areCentered ? box[axis] - box[axis + 2] / 2
-                                 : minimum(box[axis], box[axis + 2]));
-      highs.push_back(areCentered ? box[axis] + box[axis + 2] / 2
-                                  : maximum(box[axis], box[axis + 2]));
-      area = area * (highs.back() - lows.back());
-    }
-    common = common *
-             maximum(minimum(highs[0], highs[1]) - maximum(lows[0], lows[1]), common.constant(0));
-  }
-  return select(common > 0, common / (areas[0] + areas[1] - common), common.constant(0));
-}
-
-/// All are (batch, class, rank). Each box that is still alive in its turn removes the later ones
-/// that overlap it.
-Tensor suppressOverlaps(Node &node, const Tensor &order, const Tensor &alive, const Tensor &limit) {
+/// A box is given by any two opposite corners, or by its center and its sides.
+Tensor lowAndHighCorners(Node &node) {
   GraphBuilder &builder = node.builder;
   bool areCentered = node.flag("center_point_box");
-  Tensors left = iterate(builder, alive.shape[2], {alive}, [&](Size turn, const Tensors &old) {
-    return Tensors{generate(builder, alive.shape, [&](const Sizes &at) {
-      Sizes leader = withSize(at, 2, turn);
-      auto boxAt = [&](const Sizes &position) {
-        Size box = toIndex(extract(builder, order, position));
-        Scalars corners;
-        for (int64_t corner = 0; corner < 4; ++corner)
-          corners.push_back(extract(builder, node[0], {at[0], box, corner}));
-        return corners;
-      };
-      Scalar isCovered = overlapOf(boxAt(leader), boxAt(at), areCentered) > extract(builder, limit);
-      return extract(builder, old[0], at) &
-             ~(isCovered & builder.less(turn, at[2]) & extract(builder, old[0], leader));
-    })};
+  return generate(builder, node[0].shape, [&](const Sizes &at) {
+    Scalar first = extract(builder, node[0], withSize(at, 2, at[2] % 2));
+    Scalar second = extract(builder, node[0], withSize(at, 2, at[2] % 2 + 2));
+    Scalar low = areCentered ? first - second / 2 : minimum(first, second);
+    Scalar high = areCentered ? first + second / 2 : maximum(first, second);
+    return select(builder.less(at[2], 2), low, high);
   });
-  return builder.hasFailed() ? alive : left[0];
 }
 
 Tensors lowerNonMaxSuppression(Node &node) {
   GraphBuilder &builder = node.builder;
-  const Tensor &scores = node[1];
   auto isGiven = [&](size_t input) { return node.has(input) && !isEmpty(node[input].shape); };
-  builder.unify(node[0].shape, {scores.shape[0], scores.shape[2], 4}, "the boxes and the scores");
-  Size most = isGiven(2) ? node.integerIn(2) : 0;
-  Tensor limit = isGiven(3) ? node.scalar(3) : filled(builder, {}, scores.element, 0);
-  Tensor threshold = isGiven(4) ? node.scalar(4) : Tensor();
-  if (node.hasFailed())
-    return {};
-
-  Tensors sorted = sort(builder, {scores, counting(builder, scores.shape, 2)}, 2,
-                        [](Elements x) { return isBelow(-x[0], -x[1]); });
-  Tensor alive = map(builder, sorted[0], [&](Scalar score) {
-    return threshold.value ? score > extract(builder, threshold) : builder.boolean(true);
-  });
-  if (threshold.value)
-    alive = truncate(builder, alive, 2, minimum(mostTrue(builder, alive), scores.shape[2]));
-  alive = suppressOverlaps(node, sorted[1], alive, limit);
-  Tensor isKept = apply(builder, {alive, runningCount(builder, alive, 2)}, [&](Elements x) {
-    return x[0] & builder.lessOrEqual(toIndex(x[1]), most);
-  });
-
-  Tensor numbers = numbersOfTrue(builder, isKept);
-  return {map(builder, {numbers.shape[0], 3}, readAlong(numbers, 0), [&](Elements x) {
-    Sizes position;
-    for (int64_t axis = 0; axis < 3; ++axis)
-      position.push_back(toIndex(coordinateOf(builder, x[0], alive.shape, axis)));
-    position[2] = toIndex(extract(builder, sorted[1], position));
-    return numberOf(builder, lookUp(builder, {0, 1, 2}, position, loopIndex(builder, 1), 0),
-                    x[0].type);
-  })};
+  builder.unify(node[0].shape[2], 4, "the numbers of a box and 4");
+  layers::Suppression layer{.boxes = lowAndHighCorners(node),
+                            .scores = node[1],
+                            .largestOverlap = isGiven(3) ? node.scalar(3)
+                                                         : filled(builder, {}, node[1].element, 0),
+                            .scoreToExceed = isGiven(4) ? node.scalar(4) : Tensor(),
+                            .most = isGiven(2) ? maximum(node.integerIn(2), 0) : 0};
+  return {layers::suppressOverlaps(builder, layer)};
 }
 
 } // namespace

@@ -301,10 +301,6 @@ Tensors lowerSpaceToDepth(Node &node) {
   return {reshape(builder, blocks, {shape[0], shape[1] * (block * block), height, width})};
 }
 
-Tensors lowerIdentity(Node &node) {
-  return {node[0]};
-}
-
 } // namespace
 
 constexpr Rules kShapeRules = {
@@ -314,8 +310,6 @@ constexpr Rules kShapeRules = {
     {"Expand", "a i1", lowerExpand},
     {"EyeLike", "a2", lowerEyeLike},
     {"Flatten", "a", lowerFlatten},
-    {"Identity", "a", lowerIdentity},
-    {"OptionalGetElement", "a", lowerIdentity},
     {"Range", "N N N", lowerRange},
     {"Reshape", "a i1", lowerReshape},
     {"Shape", "a", lowerShape},

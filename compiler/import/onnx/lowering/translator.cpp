@@ -7,6 +7,7 @@
 #include "compiler/ir/verify/forms.h"
 
 #include <llvm/ADT/StringMap.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/IR/TypeUtilities.h>
 
 using namespace mlir;
@@ -52,23 +53,61 @@ bool isPlaceholder(StringRef name) {
   return llvm::is_contained<StringRef>({"", "?", "*", "None", "-1"}, name);
 }
 
-} // namespace
-
-const Rule *findRule(StringRef name) {
+const llvm::StringMap<const Rule *> &allRules() {
   static const llvm::StringMap<const Rule *> kRules = [] {
     llvm::StringMap<const Rule *> rules;
-    for (Rules family :
-         {kAttentionRules,    kBlockQuantizationRules, kCastRules,      kControlFlowRules,
-          kConvolutionRules,  kElementwiseRules,       kIndexingRules,  kMicrosoftAttentionRules,
-          kMicrosoftRules,    kNormalizationRules,     kProductRules,   kQLinearRules,
-          kQuantizationRules, kRecurrentRules,         kReductionRules, kResizeRules,
-          kSamplingRules,     kSelectionRules,         kShapeRules,     kSignalRules,
-          kSlicingRules})
+    for (Rules family : {kAttentionRules,
+                         kBlockQuantizationRules,
+                         kCastRules,
+                         kContainerRules,
+                         kControlFlowRules,
+                         kConvolutionRules,
+                         kElementwiseRules,
+                         kIndexingRules,
+                         kMicrosoftAttentionRules,
+                         kMicrosoftRules,
+                         kNormalizationRules,
+                         kProductRules,
+                         kQLinearRules,
+                         kQuantizationRules,
+                         kRandomRules,
+                         kRecurrentRules,
+                         kReductionRules,
+                         kResizeRules,
+                         kSamplingRules,
+                         kSelectionRules,
+                         kShapeRules,
+                         kSignalRules,
+                         kSlicingRules})
       for (const Rule &rule : family)
         rules[rule.name] = &rule;
     return rules;
   }();
-  return kRules.lookup(name);
+  return kRules;
+}
+
+/// A body that was built and thrown away leaves the state of its random numbers behind.
+void removeUnusedGlobals(ModuleOp module) {
+  llvm::DenseSet<Attribute> loaded;
+  module.walk(
+      [&](ml_program::GlobalLoadOp load) { loaded.insert(load.getGlobal().getLeafReference()); });
+  for (auto global : llvm::make_early_inc_range(module.getOps<ml_program::GlobalOp>()))
+    if (!loaded.contains(global.getSymNameAttr()))
+      global.erase();
+}
+
+} // namespace
+
+const Rule *findRule(StringRef name) {
+  return allRules().lookup(name);
+}
+
+std::vector<std::string> operatorNames() {
+  std::vector<std::string> names;
+  for (StringRef name : allRules().keys())
+    names.push_back(name.str());
+  llvm::sort(names);
+  return names;
 }
 
 LogicalResult Translator::translate(func::FuncOp function, ArrayAttr dimensionNames) {
@@ -79,9 +118,10 @@ LogicalResult Translator::translate(func::FuncOp function, ArrayAttr dimensionNa
   builder_.inBlock(block, [&] {
     Tensors arguments = addArguments(function, block);
     unifyNamedSizes(function, arguments, dimensionNames);
-    results = inlineGraph(function.getBody(), arguments);
+    Data outputs = inlineGraph(function.getBody(), asData(arguments));
 
     builder_.setSubject("outputs");
+    results = asTensors(builder_, outputs, "an output of the model");
     builder_.require(results.size() == function.getNumResults(), "expected one for each result");
     for (auto [number, result] : llvm::enumerate(results)) {
       if (builder_.hasFailed())
@@ -141,7 +181,7 @@ void Translator::unifyNamedSizes(func::FuncOp function, ArrayRef<Tensor> argumen
   }
 }
 
-Tensors Translator::inlineGraph(Region &graph, ArrayRef<Tensor> arguments) {
+Data Translator::inlineGraph(Region &graph, const Data &arguments) {
   if (!builder_.require(graph.hasOneBlock() && !graph.front().empty(), "a graph has no outputs") ||
       !builder_.require(graph.getNumArguments() == arguments.size(),
                         "expected a graph of " + Twine(arguments.size()) + " inputs, got " +
@@ -158,16 +198,13 @@ Tensors Translator::inlineGraph(Region &graph, ArrayRef<Tensor> arguments) {
   builder_.setLoc(location);
   builder_.setSubject(subject);
 
-  Tensors outputs = builder_.hasFailed() ? Tensors() : lookup(graph.front().back().getOperands());
-  for (const Tensor &output : outputs)
-    builder_.require(output.value != nullptr, "an output of a graph is absent");
-  return builder_.hasFailed() ? Tensors() : outputs;
+  return builder_.hasFailed() ? Data() : lookup(graph.front().back().getOperands());
 }
 
 void Translator::translateOp(Operation *op) {
   // Fixing an argument's shape leaves a reshape to its old type, which the rules do better without.
   if (auto reshape = dyn_cast<tg::ReshapeOp>(op)) {
-    Tensor argument = lowered_.lookup(reshape.getSource());
+    Datum argument = lowered_.lookup(reshape.getSource());
     lowered_[reshape] = argument;
   }
   if (!isNode(op))
@@ -177,30 +214,32 @@ void Translator::translateOp(Operation *op) {
   builder_.setLoc(op->getLoc());
   builder_.setSubject(rule.name);
   builder_.require(++nodeCount_ <= kMostNodes, "the model's loops are nested too deeply");
-  Tensors outputs = Node(*this, rule, op, lookup(op->getOperands())).lower();
+  Data outputs = Node(*this, rule, op, lookup(op->getOperands())).lower();
 
   for (OpResult result : op->getResults()) {
     size_t number = result.getResultNumber();
+    bool isMade = number < outputs.size() && (outputs[number].hasContent() || rule.lowerData);
     if (result.use_empty() ||
-        !builder_.require(number < outputs.size() && outputs[number].value,
-                          "output " + Twine(number) + " is not supported") ||
-        !requireCanExist(builder_, outputs[number].value.getType()))
+        !builder_.require(isMade, "output " + Twine(number) + " is not supported"))
       continue;
+    if (Value tensor = outputs[number].tensor.value)
+      requireCanExist(builder_, tensor.getType());
     lowered_[result] = outputs[number];
   }
 }
 
 /// Sizes that were found equal since a tensor was made become one value in it too.
-Tensors Translator::lookup(ValueRange sources) {
-  Tensors tensors;
+Data Translator::lookup(ValueRange sources) {
+  Data data;
   for (Value source : sources) {
-    Tensor tensor = lowered_.lookup(source);
+    Tensor &tensor = data.emplace_back(lowered_.lookup(source)).tensor;
     Shape shape = tensor.shape;
     for (Size &size : shape)
       size = builder_.resolve(size);
-    tensors.push_back(tensor.value ? reshape(builder_, tensor, shape) : tensor);
+    if (tensor.value)
+      tensor = reshape(builder_, tensor, shape);
   }
-  return tensors;
+  return data;
 }
 
 LogicalResult lowerToGraph(ModuleOp module) {
@@ -209,9 +248,11 @@ LogicalResult lowerToGraph(ModuleOp module) {
     return badInput(module.getLoc()) << "expected a list as " << kDimensionNamesAttr;
   if (failed(reportUnsupported(module, unsupportedName)))
     return failure();
+  SymbolTable symbols(module);
   for (auto function : module.getOps<func::FuncOp>())
-    if (failed(Translator(function.getLoc()).translate(function, names)))
+    if (failed(Translator(function.getLoc(), symbols).translate(function, names)))
       return failure();
+  removeUnusedGlobals(module);
   return success();
 }
 

@@ -12,25 +12,28 @@ namespace tegula::onnx {
 
 class Translator {
 public:
-  explicit Translator(mlir::Location location) : builder_(location) {}
+  Translator(mlir::Location location, mlir::SymbolTable &symbols)
+      : builder_(location), symbols_(symbols) {}
 
   /// `dimensionNames` is the module's `kDimensionNamesAttr`.
   mlir::LogicalResult translate(mlir::func::FuncOp function, mlir::ArrayAttr dimensionNames);
 
   /// Emits a graph's nodes at the insertion point, and returns its outputs.
-  Tensors inlineGraph(mlir::Region &graph, llvm::ArrayRef<Tensor> arguments);
+  Data inlineGraph(mlir::Region &graph, const Data &arguments);
 
   GraphBuilder &builder() { return builder_; }
+  mlir::SymbolTable &symbols() { return symbols_; }
 
 private:
   Tensors addArguments(mlir::func::FuncOp function, mlir::Block &block);
   void unifyNamedSizes(mlir::func::FuncOp function, llvm::ArrayRef<Tensor> arguments,
                        mlir::ArrayAttr dimensionNames);
   void translateOp(mlir::Operation *op);
-  Tensors lookup(mlir::ValueRange sources);
+  Data lookup(mlir::ValueRange sources);
 
   GraphBuilder builder_;
-  llvm::DenseMap<mlir::Value, Tensor> lowered_;
+  mlir::SymbolTable &symbols_;
+  llvm::DenseMap<mlir::Value, Datum> lowered_;
   int64_t nodeCount_ = 0;
 };
 

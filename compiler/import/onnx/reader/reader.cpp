@@ -134,19 +134,27 @@ private:
     if (!value.type().has_tensor_type())
       return file_.error() << role << " '" << value.name() << "' is not a tensor; sequences, maps, "
                            << "optionals and sparse tensors are not supported there";
+    if (TensorType type = declaredType(value))
+      return type;
+    return file_.error() << role << " '" << value.name() << "': elements of type "
+                         << elementName(value.type().tensor_type().elem_type())
+                         << " are not supported";
+  }
+
+  /// Null unless it is a tensor of real numbers.
+  TensorType declaredType(const proto::ValueInfoProto &value) {
     const proto::TypeProto::Tensor &tensor = value.type().tensor_type();
     Type element = elementType(builder_.getContext(), tensor.elem_type());
     if (!element)
-      return file_.error() << role << " '" << value.name() << "': elements of type "
-                           << elementName(tensor.elem_type()) << " are not supported";
+      return nullptr;
     if (!tensor.has_shape())
-      return TensorType(UnrankedTensorType::get(element));
+      return UnrankedTensorType::get(element);
 
     SmallVector<int64_t> shape;
     for (const proto::TensorShapeProto::Dimension &size : tensor.shape().dim())
       shape.push_back(size.has_dim_value() && size.dim_value() >= 0 ? size.dim_value()
                                                                     : ShapedType::kDynamic);
-    return TensorType(RankedTensorType::get(shape, element));
+    return RankedTensorType::get(shape, element);
   }
 
   DictionaryAttr named(const proto::ValueInfoProto &value) {
@@ -220,12 +228,15 @@ private:
     if (failed(readNodes(*graph.mutable_node(), scope)))
       return failure();
     SmallVector<Value> outputs;
+    SmallVector<Attribute> types;
     for (const proto::ValueInfoProto &output : graph.output()) {
+      TensorType type = declaredType(output);
+      types.push_back(type ? Attribute(TypeAttr::get(type)) : builder_.getUnitAttr());
       outputs.push_back(scope.find(output.name()));
       if (!outputs.back())
         return file_.error() << "no node makes the output '" << output.name() << "'";
     }
-    create(place_, kYieldOp, outputs, 0);
+    create(place_, kYieldOp, outputs, 0, {{kDeclaredAttr, builder_.getArrayAttr(types)}});
     return success();
   }
 

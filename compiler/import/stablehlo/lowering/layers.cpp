@@ -1,8 +1,11 @@
 // The ops that name a layer: StableHLO's batch norms, and the custom calls by which PyTorch's front
 // end and the linalg input name theirs. docs/stablehlo-ops.md lists those.
 #include "compiler/import/layers/attention.h"
+#include "compiler/import/layers/deformed_convolution.h"
 #include "compiler/import/layers/recurrent.h"
+#include "compiler/import/layers/regions.h"
 #include "compiler/import/layers/resize.h"
+#include "compiler/import/layers/suppression.h"
 #include "compiler/import/stablehlo/lowering/rules.h"
 
 using namespace mlir;
@@ -210,6 +213,71 @@ Tensors lowerRepeat(const SourceOp &op) {
   return {repeatEach(op.builder, op.operands[0], axis, times)};
 }
 
+/// Requires the first operands to be floats of these ranks.
+bool requireFloats(const SourceOp &op, ArrayRef<int64_t> ranks) {
+  for (auto [operand, rank] : llvm::zip(op.operands, ranks)) {
+    op.requireKind(operand, kFloat, "an operand");
+    op.requireRank(operand, rank, "an operand");
+  }
+  return !op.builder.hasFailed();
+}
+
+int64_t countIn(const SourceOp &op, StringRef name, int64_t least) {
+  int64_t count = op.attributes.integer(name, least);
+  op.require(count >= least && llvm::isInt<32>(count),
+             "expected '" + name + "' to lie between " + Twine(least) + " and 2^31");
+  return count;
+}
+
+/// Of one class in one image.
+Tensors lowerSuppression(const SourceOp &op) {
+  GraphBuilder &builder = op.builder;
+  if (!requireFloats(op, {2, 1, 0}))
+    return {};
+  const Tensor &scores = op.operands[1];
+  Tensor rows = suppressOverlaps(builder, {unsqueeze(builder, op.operands[0], 0),
+                                           reshape(builder, scores, {1, 1, scores.shape[0]}),
+                                           op.operands[2]});
+  return asResults(op, {sliceAt(builder, rows, 1, 2)});
+}
+
+template <bool Aligns>
+Tensors lowerRegions(const SourceOp &op) {
+  if (!requireFloats(op, {4, 2}))
+    return {};
+  Regions regions = regionsIn(op.builder, op.operands[1], op.attributes.number("spatial_scale"),
+                              op.attributes.indices("bins", 2));
+  if (!Aligns)
+    return {poolRegions(op.builder, op.operands[0], regions)};
+  Alignment alignment{op.attributes.flag("is_aligned"), countIn(op, "samples", 0)};
+  return {alignRegions(op.builder, op.operands[0], regions, alignment)};
+}
+
+Tensors lowerDeformedConvolution(const SourceOp &op) {
+  int64_t rank = std::max<int64_t>(op.operands[0].rank(), 3);
+  for (const Tensor &operand : op.operands)
+    op.requireSameElement(op.operands[0], operand);
+  if (!requireFloats(op, {rank, rank, rank}))
+    return {};
+
+  int64_t axes = rank - 2;
+  const Tensor &kernel = op.operands[1];
+  Sizes strides = op.attributes.indices("strides", axes, 1);
+  Sizes dilations = op.attributes.indices("dilations", axes, 1);
+  Sizes padding = op.attributes.indices("padding", 2 * axes, 0);
+  DeformedConvolution layer{.input = op.operands[0],
+                            .kernel = kernel,
+                            .offsets = op.operands[2],
+                            .mask = named(op, "mask"),
+                            .bias = named(op, "bias", {kernel.shape[0]}),
+                            .windows =
+                                makeWindows(op.builder, pick(kernel.shape, axesFrom(2, rank)),
+                                            strides, dilations, padding, Sizes(axes, 1)),
+                            .groups = countIn(op, "groups", 1),
+                            .offsetGroups = countIn(op, "offset_groups", 1)};
+  return {convolveDeformed(op.builder, layer)};
+}
+
 } // namespace
 
 void addLayerRules(RuleTable &table) {
@@ -229,6 +297,10 @@ void addLayerRules(RuleTable &table) {
       {"@tegula.attention", lowerAttention, {3, 5}},
       {"@tegula.resize", lowerResize, {2, 3}},
       {"@tegula.repeat", lowerRepeat},
+      {"@tegula.nms", lowerSuppression, 3},
+      {"@tegula.roi_align", lowerRegions<true>, 2},
+      {"@tegula.roi_pool", lowerRegions<false>, 2},
+      {"@tegula.deform_conv", lowerDeformedConvolution, {3, 5}},
       recurrent("@tegula.rnn_tanh", 2, {{0}, {hyperbolicTangent}}),
       recurrent("@tegula.rnn_relu", 2, {{0}, {relu}}),
       recurrent(

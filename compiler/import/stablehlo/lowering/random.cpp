@@ -3,39 +3,17 @@
 //
 // Each block of bits is a keyed hash of a counter, so every element is computed alone. Which
 // counter and which word of its block an element gets is XLA's choice, matched bit for bit.
+#include "compiler/import/builder/random.h"
+
 #include "compiler/import/stablehlo/lowering/translator.h"
-#include "compiler/ir/dialect/random_state.h"
-
-#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
-#include <mlir/Dialect/Math/IR/Math.h>
-
-#include <array>
-#include <cmath>
-#include <numbers>
 
 using namespace mlir;
 
 namespace tegula::stablehlo {
 namespace {
 
-/// The 32-bit halves of a 64-bit word, the low one first.
-using Halves = std::array<Scalar, 2>;
-
-Scalar toUnsigned(Scalar integer, unsigned width) {
-  return convert(integer, integer.builder->getIntegerType(width, /*isSigned=*/false));
-}
-
 Scalar toWord(GraphBuilder &builder, Size index) {
   return toUnsigned(builder.scalar(index), 64);
-}
-
-Halves split(Scalar word) {
-  return {toUnsigned(word, 32), toUnsigned(word >> 32, 32)};
-}
-
-Scalar join(const Halves &halves) {
-  Scalar low = toUnsigned(halves[0], 64);
-  return low | (toUnsigned(halves[1], 64) << 32);
 }
 
 /// Threefry-2x32, with 20 rounds.
@@ -54,23 +32,8 @@ Halves threefry(const Halves &key, Halves block) {
   return block;
 }
 
-/// Philox-4x32, with 10 rounds. The counter and the result are two 64-bit words, the low one first.
-std::array<Scalar, 2> philox(Scalar keyWord, Scalar counterLow, Scalar counterHigh) {
-  Halves key = split(keyWord);
-  Halves low = split(counterLow);
-  Halves high = split(counterHigh);
-  for (int round = 0; round < 10; ++round) {
-    Halves first = split(toUnsigned(low[0], 64) * keyWord.bits(0xD2511F53));
-    Halves second = split(toUnsigned(high[0], 64) * keyWord.bits(0xCD9E8D57));
-    low = {second[1] ^ low[1] ^ key[0], second[0]};
-    high = {first[1] ^ high[1] ^ key[1], first[0]};
-    key = {key[0] + key[0].bits(0x9E3779B9), key[1] + key[1].bits(0xBB67AE85)};
-  }
-  return {join(low), join(high)};
-}
-
 /// Adds to a counter of two words.
-std::array<Scalar, 2> advance(Scalar low, Scalar high, Scalar steps) {
+Halves advance(Scalar low, Scalar high, Scalar steps) {
   Scalar sum = low + steps;
   return {sum, high + convert(sum < low, high.type)};
 }
@@ -102,9 +65,9 @@ public:
     Tensor bits = generateBits({outer, along, inner}, [&](const Sizes &at) {
       Size number = isWide_ ? linearize(at, {outer, along, inner})
                             : linearize({at[0], at[1] / 2, at[2]}, {outer, pairs, inner});
-      Halves key = split(word(0));
-      Halves block = threefry(key, split(word(1) + toWord(builder_, number)));
-      return isWide_ ? join(block) : select(builder_.equal(at[1] % 2, 0), block[0], block[1]);
+      Halves key = splitWord(word(0));
+      Halves block = threefry(key, splitWord(word(1) + toWord(builder_, number)));
+      return isWide_ ? joinHalves(block) : select(builder_.equal(at[1] % 2, 0), block[0], block[1]);
     });
     Size blocks = isWide_ ? product(shape_) : outer * pairs * inner;
     return {nextState([&]() -> Scalars {
@@ -123,7 +86,7 @@ public:
       Scalar chosen = select(builder_.less(at[0] % perBlock, perBlock / 2), first, second);
       if (isWide_)
         return chosen;
-      Halves halves = split(chosen);
+      Halves halves = splitWord(chosen);
       return select(builder_.equal(at[0] % 2, 0), halves[0], halves[1]);
     });
     Size blocks = divideRoundingUp(count, perBlock);
@@ -191,51 +154,6 @@ Tensors lowerThreefryCall(const SourceOp &op) {
                  });
 }
 
-/// A tensor that counts how often this point of the program has been passed, from a random start.
-Tensor countPasses(const SourceOp &op) {
-  GraphBuilder &builder = op.builder;
-  auto type = RankedTensorType::get({}, builder.getI64Type());
-  OpBuilder detached(builder.getContext());
-  auto global = ml_program::GlobalOp::create(detached, builder.getLoc(), "rng_passes", type,
-                                             /*is_mutable=*/true, builder.getZeroAttr(type),
-                                             builder.getStringAttr("private"));
-  global->setAttr(kRandomStateAttr, builder.getUnitAttr());
-  auto name = FlatSymbolRefAttr::get(op.translator.symbols().insert(global));
-
-  Tensor passes = tensorOf(builder, ml_program::GlobalLoadOp::create(builder, type, name),
-                           builder.getIntegerType(64, /*isSigned=*/false));
-  Tensor next = map(builder, passes, [](Scalar count) { return count + count.bits(1); });
-  ml_program::GlobalStoreOp::create(builder, name, next.value);
-  return passes;
-}
-
-/// An f64 in [0, 1).
-Scalar toFraction(Scalar word) {
-  Scalar number = convert(word >> 11, word.builder->getF64Type());
-  return number * number.constant(std::ldexp(1.0, -53));
-}
-
-Scalar drawUniform(Scalar word, Scalar from, Scalar to) {
-  if (from.is(kBits)) {
-    Scalar start = toUnsigned(from, 64);
-    return convert(start + word % (toUnsigned(to, 64) - start), from.type);
-  }
-  Scalar fraction = toFraction(word);
-  Scalar start = convert(from, fraction.type);
-  Scalar number = convert(start + fraction * (convert(to, fraction.type) - start), from.type);
-  return select(number < to, number, from);
-}
-
-/// Box and Muller's method.
-Scalar drawNormal(const std::array<Scalar, 2> &words, Scalar mean, Scalar deviation) {
-  Scalar fraction = toFraction(words[0]);
-  Scalar logarithm = compute<math::Log1pOp>(-fraction);
-  Scalar radius = squareRoot(-logarithm - logarithm);
-  Scalar angle = toFraction(words[1]) * (2 * std::numbers::pi);
-  Scalar standard = radius * compute<math::CosOp>(angle);
-  return mean + deviation * convert(standard, mean.type);
-}
-
 /// The op has no state among its operands. Its key is its own, and its counter the session's.
 Tensors lowerRng(const SourceOp &op) {
   GraphBuilder &builder = op.builder;
@@ -249,15 +167,12 @@ Tensors lowerRng(const SourceOp &op) {
   if (!op.requireSameElement(op.operands[0], op.operands[1]))
     return {};
 
-  Tensor passes = countPasses(op);
-  int64_t key = builder.serialOf(passes.value);
-  return {generate(builder, shape, [&](const Sizes &at) {
-    Scalar pass = extract(builder, passes);
-    auto words = philox(pass.bits(key), toWord(builder, linearize(at, shape)), pass);
-    Scalar first = onlyElement(builder, op.operands[0]);
-    Scalar second = onlyElement(builder, op.operands[1]);
-    return isNormal ? drawNormal(words, first, second) : drawUniform(words[0], first, second);
-  })};
+  return {
+      drawTensor(builder, op.translator.symbols(), shape, std::nullopt, [&](const Halves &block) {
+        Scalar first = onlyElement(builder, op.operands[0]);
+        Scalar second = onlyElement(builder, op.operands[1]);
+        return isNormal ? drawNormal(block, first, second) : drawUniform(block, first, second);
+      })};
 }
 
 } // namespace
@@ -269,6 +184,7 @@ void addRandomRules(RuleTable &table) {
       {"@stablehlo.dynamic_rng_bit_generator", lowerBitGenerator, 2, Computes, 2},
       {"@cu_threefry2x32_ffi", lowerThreefryCall, 4, Computes, 2},
       {"@hip_threefry2x32_ffi", lowerThreefryCall, 4, Computes, 2},
+      {"@oneapi_threefry2x32_ffi", lowerThreefryCall, 4, Computes, 2},
   });
 }
 
