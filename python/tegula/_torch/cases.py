@@ -10,6 +10,8 @@ serves it:
 3. A trace in which the case's small sizes are static, as they are for eager PyTorch.
 """
 
+import contextlib
+import gc
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,10 +20,11 @@ from typing import Any
 import sympy
 
 from tegula._torch import layouts
+from tegula._torch.loops.search import Loops
 from tegula._torch.paths import Assumption, Path, all_hold
 from tegula._torch.questions import SMALL, Name, Questions, Sizes, may_hold
 from tegula._torch.tracing import ROOT, Request, Tracer, UntraceableError, quietly
-from tegula._trees import arrays_of
+from tegula._trees import Tree, arrays_of
 
 # It stands in for an example's size of 0 or 1. At 2, PyTorch would also fix what it finds of
 # `size - 1` or `size // 2`.
@@ -57,6 +60,7 @@ class Explorer:
         self._tracer = tracer
         # Later, those that the general path is traced at.
         self._sizes = tracer.call.example_sizes()
+        self._loops = Loops()
         self._fixed: dict[Path, Collection[Name]] = {}
         self._assumptions: dict[Path, list[Assumption]] = {}
         # For each path that was traced as if its sizes were others, the one that it varies.
@@ -113,10 +117,15 @@ class Explorer:
         return outcome
 
     def _trace(self, request: Request, pretended: Sizes | None = None) -> Path | Refusal:
-        questions, call = Questions(pretended), self._tracer.call
+        questions, call = Questions(pretended, self._loops.notice_fixing), self._tracer.call
+
+        def attempt() -> tuple[Any, Tree]:
+            questions.forget()
+            return self._tracer.trace(request, questions)
+
         try:
-            with quietly():
-                program, result = self._tracer.trace(request, questions)
+            with quietly(), _without_collector():
+                program, result = self._loops.traced(attempt)
         except UntraceableError as error:
             answers = [Assumption.of(each.answer) for each in questions.asked]
             doubts = _doubts(answers, request.sizes, request.sizes.keys() - request.fixed)
@@ -186,6 +195,19 @@ class Explorer:
             and not all_hold(path.answers(to_model=True), sizes)
             and all_hold(path.answers(to_model=False), sizes)
         )
+
+
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """Nearly all that a trace makes lives to its end. And with PyTorch 2.8, the collector may empty
+    a stand-in that only C++ still uses."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _doubts(

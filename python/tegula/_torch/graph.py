@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from tegula._errors import InputError
 from tegula._torch.arrange import reshape
 from tegula._torch.builder import Builder, Tensor
+from tegula._torch.loops import counted, markers
 from tegula._torch.rules.table import Op, find_rule, name_of, shape_of
 from tegula._torch.sizes import scalar_type, simplest
 from tegula._torch.spelling import UnsupportedError, quoted
@@ -49,7 +50,7 @@ def needed_nodes(module: GraphModule, results: Iterable[Any]) -> set[Node]:
     """Those that the results and the graph's checks depend on."""
     needed = {result for result in results if isinstance(result, Node)}
     for node in reversed(module.graph.nodes):
-        if node in needed or is_check(node):
+        if node in needed or is_check(node) or node.target is markers.END:
             needed.update([node, *node.all_input_nodes])
     return needed
 
@@ -62,8 +63,9 @@ def calls_in(module: GraphModule) -> list[Node]:
 
 def has_rules(module: GraphModule) -> bool:
     """Whether each op can be translated as it is."""
+    walked = operator.getitem, markers.BEGIN, markers.END
     return all(
-        find_rule(node.target) or node.target is operator.getitem or _is_size_arithmetic(node)
+        find_rule(node.target) or node.target in walked or _is_size_arithmetic(node)
         for node in calls_in(module)
     )
 
@@ -102,15 +104,38 @@ class Walker:
 
     def run(self, module: GraphModule, given: dict[Node, Any], results: Sequence[Any]) -> list[Any]:
         values, needed = dict(given), needed_nodes(module, results)
-        for node in module.graph.nodes:
-            if node in needed and node not in values:
+        self._walk(module, [node for node in module.graph.nodes if node in needed], values)
+        return list(map_arg(results, values.__getitem__))
+
+    def _walk(self, module: GraphModule, nodes: Sequence[Node], values: dict[Node, Any]) -> None:
+        for node in nodes:
+            if node.target is markers.BEGIN and node not in values:
+                self._walk_loop(module, node, set(nodes), values)
+            elif node not in values:
                 self._focus_on(node)
                 try:
                     values[node] = self._translate(module, node, values)
                 except UnsupportedError as error:
                     self._refuse(node, str(error))
                     values[node] = self._undefined(traced(node))
-        return list(map_arg(results, values.__getitem__))
+
+    def _walk_loop(
+        self, module: GraphModule, begin: Node, needed: set[Node], values: dict[Node, Any]
+    ) -> None:
+        nodes, end = markers.turn_after(begin)
+        inner = dict(values)
+
+        def turn(tensors: list[Tensor]) -> Any:
+            inner[begin] = tensors
+            self._walk(module, [node for node in nodes if node in needed], inner)
+            return map_arg(end.args[2:], inner.__getitem__)
+
+        self._focus_on(begin)
+        count, initial, _ = map_arg(begin.args, values.__getitem__)
+        values[end] = counted.loop(self.builder, count, initial, traced(end), turn)
+        # Only sizes can be read after the loop.
+        for node, value in inner.items():
+            values.setdefault(node, value if is_scalar(traced(node)) else None)
 
     def report(self) -> None:
         """Raises an error that lists all that could not be translated."""

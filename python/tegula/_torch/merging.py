@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.utils import _pytree as pytree
 
 from tegula._torch.graph import is_check, is_scalar, placeholders_of, traced
+from tegula._torch.loops.markers import has_loops
 from tegula._torch.paths import Path
 from tegula._torch.rules.table import name_of, shape_of
 from tegula._torch.sizes import simplest
@@ -146,6 +147,7 @@ def merge(path: Path, variant: Path, condition: Any) -> bool:
         or _type_of(path.leaves) != _type_of(variant.leaves)
         or path.updates.keys() != variant.updates.keys()
         or (path.names, path.conditions) != (variant.names, variant.conditions)
+        or has_loops(path.module)
         or not _have_same_inputs(path, variant)
     ):
         return False

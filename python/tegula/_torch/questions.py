@@ -29,6 +29,8 @@ _COMPARISONS = "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"
 _DECOMPOSITIONS = "_refs/", "_decomp/"
 _MACHINERY = "_", "fx/", "export/", "utils/"
 _ON_BEHALF_OF_THE_MODEL = "_tensor.py", "_dynamo/variables/"
+_LAYOUT_WORDS = "contiguous", "strides", "dense", "swap"
+_LAYOUT_FILES = "TensorUtils.cpp", "ElementwiseRefMeta.cpp", "Contiguity.h"
 # These choose between a view and a copy, or leave what a size of 1 changes to the graph's shapes.
 _SHAPE_HELPERS = {
     "broadcast_shapes",
@@ -90,8 +92,8 @@ def _asker() -> FrameType | None:
 def _is_models(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     if not file.startswith(_TORCH):
-        is_dynamos_guard = (file, frame.f_code.co_name) == ("<string>", "guard")
-        return not file.startswith(_OURS) and not is_dynamos_guard
+        is_generated_guard = file == "<string>" and frame.f_code.co_name in ("guard", "_")
+        return not file.startswith(_OURS) and not is_generated_guard
     if frame.f_code.co_name in _SHAPE_HELPERS:
         return False
     part = file.removeprefix(_TORCH)
@@ -113,21 +115,58 @@ def _decides_values(frame: FrameType) -> bool:
 
 def _chooses_strides(frame: FrameType) -> bool:
     """Such an answer changes no value. As a guard, it would keep `size // 8` from being 1."""
-    code = frame.f_code
-    is_about_layout = any(
-        word in code.co_name for word in ("contiguous", "strides", "dense", "swap")
-    )
-    return is_about_layout and code.co_filename.startswith(f"{_TORCH}_prims_common")
+    caller: FrameType | None = frame
+    while caller and caller.f_code.co_filename.startswith(f"{_TORCH}_prims_common/__init__"):
+        if any(word in caller.f_code.co_name for word in _LAYOUT_WORDS):
+            return True
+        caller = caller.f_back
+    return False
+
+
+def _is_about_layout_in_cpp() -> bool:
+    """C++ passes its file along with its question."""
+    frame: FrameType | None = sys._getframe()
+    while frame and (file := frame.f_code.co_filename) in _MESSENGERS:
+        if file == sym_node.__file__ and str(frame.f_locals.get("file")).endswith(_LAYOUT_FILES):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _passes_over_a_shortcut(node: Any, *, is_cpp: bool) -> bool:
+    """PyTorch finds that sizes differ, or are not 1, and so goes its general way."""
+    if node.hint is None:
+        return False
+    answer = node._expr if node.hint else ~node._expr
+    if isinstance(answer, sympy.Not):
+        return all(isinstance(each, sympy.Eq) for each in sympy.And.make_args(answer.args[0]))
+    if is_cpp and answer.is_Relational and (answer.rel_op, answer.rhs) in ((">", 1), (">=", 2)):
+        return True
+    return isinstance(answer, sympy.Ne) or (is_cpp and _is_about_layout_in_cpp())
+
+
+def _is_lower_bound(answer: Any) -> bool:
+    """Such as `(height // 32) * (width // 32) > 1`, of which PyTorch could make little use."""
+    is_order = answer.is_Relational and not isinstance(answer, sympy.Eq)
+    return is_order and not may_hold(answer, dict.fromkeys(answer.free_symbols, 1))
 
 
 class Questions:
-    def __init__(self, pretended: Sizes | None = None) -> None:
+    def __init__(
+        self, pretended: Sizes | None = None, on_fixing: Callable[[], None] = lambda: None
+    ) -> None:
+        """`on_fixing` is called before a dynamic size is made a Python integer."""
+        self._on_fixing = on_fixing
         self.asked: dict[Question, None] = {}  # A set, in order.
         self.names: dict[sympy.Symbol, Name] = {}  # Of PyTorch's symbols.
         # The model, but not PyTorch, is answered as if these were the sizes.
         self.pretended = pretended or {}
         self._last: Any = sympy.true
         self._environment: Any = None  # PyTorch's, of those symbols.
+
+    def forget(self) -> None:
+        """The trace starts again."""
+        self.asked, self.names, self._last = {}, {}, sympy.true
 
     def name(self, size: Any, name: Name) -> None:
         if isinstance(size, torch.SymInt) and size.node._expr.is_Symbol:
@@ -144,10 +183,12 @@ class Questions:
         unnamed_files = symbolic_shapes.uninteresting_files() | {__file__}
 
         def evaluated(environment: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
-            return self._ask(node, lambda: evaluate(environment, node, *args, **kwargs))
+            return self._ask(
+                node, lambda: evaluate(environment, node, *args, **kwargs), is_branch=True
+            )
 
         def expected(node: Any, *place: Any) -> bool:
-            return bool(self._ask(node, lambda: expect(node, *place)))
+            return bool(self._ask(node, lambda: expect(node, *place), is_branch=False))
 
         def symbol(*args: Any, **facts: Any) -> Any:
             # Of a positive symbol, SymPy would settle `size > 0` before anyone is asked.
@@ -185,8 +226,11 @@ class Questions:
 
         return method
 
-    def _ask(self, node: Any, answer_truly: Callable[[], Any]) -> Any:
-        if node.pytype is not bool or not node._expr.free_symbols:
+    def _ask(self, node: Any, answer_truly: Callable[[], Any], *, is_branch: bool) -> Any:
+        if not node._expr.free_symbols:
+            return answer_truly()
+        if node.pytype is not bool:
+            self._on_fixing()
             return answer_truly()
         self._last, asker = node._expr, _asker()
         is_models = asker is not None and _is_models(asker)
@@ -196,7 +240,8 @@ class Questions:
             with node.shape_env.suppress_guards():
                 return answer_truly()
         if not asker or not (is_models or _decides_values(asker)):
-            return answer_truly()
+            needs_no_guard = is_branch and _passes_over_a_shortcut(node, is_cpp=asker is None)
+            return node.hint if needs_no_guard else answer_truly()
 
         source = f"{asker.f_code.co_filename}:{asker.f_lineno}"
         if not node._expr.free_symbols <= self.names.keys():
@@ -208,7 +253,10 @@ class Questions:
         condition = node._expr.xreplace(self.names)
         if is_models and condition.free_symbols & self.pretended.keys():
             sizes = {s: self.pretended[n] for s, n in self.names.items() if n in self.pretended}
-            answer = node.shape_env.evaluate_expr(node._expr.subs(sizes))
+            with node.shape_env.suppress_guards():
+                answer = node.shape_env.evaluate_expr(node._expr.subs(sizes))
+        elif is_models and is_branch and _is_lower_bound(condition if node.hint else ~condition):
+            answer = node.hint  # With no guard of PyTorch's, a rehearsal may excuse it.
         else:
             answer = answer_truly()
 

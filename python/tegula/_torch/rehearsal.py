@@ -7,7 +7,7 @@ other answers. While it makes the same calls it gets the recorded results, and n
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import sympy
@@ -15,7 +15,7 @@ import torch
 from torch._C import _functorch
 from torch.utils import _pytree as pytree
 
-from tegula._torch.questions import SMALL, Question, Questions, Sizes, at, may_change
+from tegula._torch.questions import SMALL, Question, Questions, Sizes, may_change, may_hold
 
 _MOST_NAMES = 3  # Each triples the number of runs.
 _READING = {"__get__", "size", "dim", "numel"}
@@ -107,28 +107,20 @@ class Recording(torch.overrides.TorchFunctionMode):
             return id(beneath_vmap(tensor)), spelled((tensor.shape, tensor.stride()), id)
 
 
-def _changed_answers(
+def _answers_if_repeated(
     questions: Questions, case: Sizes, is_repeated: Callable[[], bool]
-) -> list[Question]:
-    """The questions that get other answers in this case, if the model still does the same."""
+) -> Collection[Question]:
+    """What the model is told in this case, if it still does the same."""
     asked, pretended = questions.asked, questions.pretended
     questions.asked, questions.pretended = {}, {**pretended, **case}
     try:
-        if not is_repeated():
-            return []
-        again = questions.asked
+        return questions.asked if is_repeated() else ()
     finally:
         questions.asked, questions.pretended = asked, pretended
 
-    if any(at(new.answer, case) is not sympy.true for new in again.keys() - asked):
-        return []
-    # What was asked inside a recorded call has not been asked again, and must hold.
-    sources = {each.source for each in again}
-    return [each for each in asked if each.source in sources and each not in again]
-
 
 def excuse_idle_questions(questions: Questions, is_repeated: Callable[[], bool]) -> None:
-    """An answer need not hold in a case in which the model does the same without it."""
+    """An answer need not hold where the model does the same with other answers."""
     doubtful = [each for each in questions.asked if each.is_models and may_change(each.answer)]
     subjects = {name for each in doubtful for name in each.answer.free_symbols}
     names = sorted(subjects - questions.pretended.keys(), key=str)
@@ -136,9 +128,15 @@ def excuse_idle_questions(questions: Questions, is_repeated: Callable[[], bool])
         return
 
     answers = {each: each.answer for each in questions.asked}
-    for sizes in itertools.product((*SMALL, None), repeat=len(names)):
+    for sizes in itertools.product((None, *SMALL), repeat=len(names)):
         case = {name: size for name, size in zip(names, sizes, strict=True) if size is not None}
-        applies = sympy.And(*(sympy.Eq(n, case[n]) if n in case else n >= 2 for n in names))
-        for each in _changed_answers(questions, case, is_repeated) if case else ():
-            answers[each] |= applies
+        if all(may_hold(answers[each], case) for each in doubtful):
+            continue
+        again = _answers_if_repeated(questions, case, is_repeated)
+        applies = sympy.And(*(each.answer for each in again))
+        # What was asked inside a recorded call has not been asked again, and must hold.
+        sources = {each.source for each in again}
+        for each in answers:
+            if each.source in sources and each not in again:
+                answers[each] |= applies
     questions.asked = {dataclasses.replace(each, answer=a): None for each, a in answers.items()}

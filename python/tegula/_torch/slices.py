@@ -4,8 +4,9 @@ PyTorch takes `x[mask][:2]` to have two elements, and ties `x[:5]` to the side o
 is on. Here such a length is an expression that holds for every size.
 """
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -51,16 +52,34 @@ def _slice(x: Any, dimension: int = 0, start: Any = None, end: Any = None, step:
     return x.as_strided(shape, strides, offset)
 
 
-def _trying_first(usual: Callable[..., Any], skipped: int) -> Callable[..., Any]:
-    def slice_(*args: Any, **kwargs: Any) -> Any:
-        result = NotImplemented if kwargs else _slice(*args[skipped:])
+def _select(x: Any, dimension: int, position: Any) -> Any:
+    """PyTorch 2.8 must know that the position is in range. The compiled function checks that."""
+    if not -x.ndim <= dimension < x.ndim or not free_unbacked_symbols([position]):
+        return NotImplemented
+    shape, strides = list(x.shape), list(x.stride())
+    offset = _clamped(position, shape.pop(dimension)) * strides.pop(dimension)
+    return x.as_strided(shape, strides, x.storage_offset() + offset)
+
+
+def _trying_first(
+    ours: Callable[..., Any], usual: Callable[..., Any], skipped: int
+) -> Callable[..., Any]:
+    def view(*args: Any, **kwargs: Any) -> Any:
+        result = NotImplemented if kwargs else ours(*args[skipped:])
         return usual(*args, **kwargs) if result is NotImplemented else result
 
-    return slice_
+    return view
 
 
-def exact_slices() -> Any:
+@contextlib.contextmanager
+def exact_slices() -> Iterator[None]:
     """A context to trace in. PyTorch 2.8 finds a slice's shape by its decomposition."""
     op, rules = torch.ops.aten.slice.Tensor, fake_impls.op_implementations_dict
     table, skipped = (rules, 2) if op in rules else (decomposition_table, 0)
-    return mock.patch.dict(table, {op: _trying_first(table[op], skipped)})
+    select = torch.ops.aten.select.int
+    usual_select = rules.get(select, lambda *_, **__: NotImplemented)
+    with (
+        mock.patch.dict(table, {op: _trying_first(_slice, table[op], skipped)}),
+        mock.patch.dict(rules, {select: _trying_first(_select, usual_select, 2)}),
+    ):
+        yield

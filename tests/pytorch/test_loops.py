@@ -1,0 +1,160 @@
+"""Python loops over a dynamic size. Eager mode is the judge."""
+
+import pytest
+import torch
+from torch import nn
+
+import tegula
+from comparing import Lambda, check, compile_
+from tegula._program import Example
+from tegula._torch import export
+
+LENGTH = {0: ("batch", "length")}
+
+
+def sequences(*lengths):
+    return [(torch.randn(2 + length % 3, length, 3),) for length in lengths]
+
+
+class Recurrence(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.Linear(3, 3)
+
+    def forward(self, x):
+        state, outputs = x.new_zeros(x.shape[0], 3), []
+        for i in range(x.shape[1]):
+            gate = self.cell(state).tanh()
+            state = gate * state + x[:, i]
+            outputs.append(state * i)
+        return torch.stack(outputs, dim=1), state
+
+
+def test_a_recurrence_is_one_loop():
+    model, calls = Recurrence(), sequences(6, 1, 2, 13)
+    code = Recurrence.forward.__code__
+    program = export(model, Example(calls[0], dynamic=LENGTH))
+    assert program.model.count("stablehlo.while") == program.model.count("stablehlo.tanh") == 1
+    assert Recurrence.forward.__code__ is code
+    check(model, *calls, dynamic=LENGTH)
+
+
+def writing(x):
+    out, total = torch.zeros_like(x), torch.ones_like(x[:, 0])
+    for i in reversed(range(1, x.shape[1])):
+        total += x[:, i - 1] + out[..., i - 1, :] * out.sum().cos()
+        out[:, i] = total.tanh()
+    return out, total
+
+
+def from_a_number(x):
+    total, previous = 0, None
+    for i in range(x.shape[1]):
+        previous = x[:, i] if previous is None or i == 0 else previous / 2 + x[:, i]
+        last = previous.sin()
+        total += last
+    return total, last
+
+
+def over_rows(x):
+    pair, parts = (x[:, 0], x[:, 0].cos()), [x[:, 0]]
+    for i, (left, right) in enumerate(zip(x.unbind(1), x.flip(1).transpose(0, 1), strict=True), 3):
+        pair = pair[1] * left.tanh(), pair[0] + right / i
+        parts.append(pair[0])
+        parts.append(-pair[1])
+    return torch.cat(parts, -1)
+
+
+def nested(x):
+    rows = []
+    for row in range(len(x)):
+        best = torch.zeros(3)
+        for i in range(0, x.shape[1], 2):
+            best = torch.maximum(best * 0.9, x[row, i])
+        rows.append(best)
+    return torch.stack(rows)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writing,
+        *(pytest.param(f, marks=pytest.mark.long) for f in (from_a_number, over_rows, nested)),
+    ],
+)
+def test_loops_give_eager_results(function):
+    check(Lambda(function), *sequences(6, 1, 2, 13), dynamic=LENGTH)
+
+
+@pytest.mark.long
+def test_each_turn_draws_its_own_numbers():
+    def draw(x):
+        rows = []
+        for _ in range(x.shape[1]):
+            rows.append(torch.rand(4))
+        return torch.stack(rows)
+
+    (x,) = sequences(9)[0]
+    assert len({tuple(row) for row in compile_(draw, x[:, :5], dynamic=LENGTH)(x)}) == 9
+
+
+def counting(x):
+    total, count = x[:, 0], 0
+    for i in range(x.shape[1]):
+        total, count = total + x[:, i], count + 1
+    return total / count
+
+
+def measuring_its_list(x):
+    rows = []
+    for i in range(x.shape[1]):
+        rows.append(x[:, i])
+    return torch.stack(rows) / len(rows)
+
+
+def writing_unseen(x):
+    state, rows = x[:, 0] * 2, []
+    for _ in range(x.shape[1]):
+        torch.relu_(torch.Tensor.sub_(state, 0.1))
+        rows.append(state * 2)
+    return torch.stack(rows)
+
+
+def keeping_a_view(x):
+    state, rows = x[:, 0] * 2, []
+    for i in range(x.shape[1]):
+        state += x[:, i]
+        rows.append(state)
+    return torch.stack(rows)
+
+
+def writing_afterwards(x):
+    state, rows = x[:, 0], []
+    for i in range(x.shape[1]):
+        state = state + x[:, i]
+        rows.append(state)
+    state.zero_()
+    return torch.stack(rows)
+
+
+def growing(x):
+    state = x[:, :1]
+    for _ in range(x.shape[1]):
+        state = torch.cat([state, x[:, :1]], 1)
+    return state
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (counting, "`count` is not a tensor"),
+        pytest.param(measuring_its_list, r"it changes `rows\[", marks=pytest.mark.long),
+        pytest.param(writing_unseen, "other than by that tensor's name", marks=pytest.mark.long),
+        pytest.param(keeping_a_view, "it keeps a view", marks=pytest.mark.long),
+        pytest.param(writing_afterwards, "written to after it", marks=pytest.mark.long),
+        pytest.param(growing, "`state` is not a tensor of one shape", marks=pytest.mark.long),
+    ],
+)
+def test_a_turn_that_cannot_stand_for_all_is_refused(function, reason):
+    with pytest.raises(tegula.InputError, match=f"is unrolled, because .*{reason}"):
+        compile_(function, *sequences(4)[0], dynamic={0: (None, "length")})
