@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 import tegula
+from tegula._arrays import as_tensor
 from tegula._torch import trees
-from tegula._torch.calls import as_tensor
 
 
 class Lambda(torch.nn.Module):

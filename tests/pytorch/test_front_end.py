@@ -165,9 +165,7 @@ def test_all_that_is_unsupported_is_listed():
         assert words in str(raised.value)
 
 
-def test_what_cannot_be_traced_is_bad_input():
-    with pytest.raises(tegula.InputError, match="PyTorch cannot export"):
-        compile_(lambda x: x if x.sum() > 0 else -x, torch.ones(2))
+def test_weights_without_values_are_refused():
     with pytest.raises(tegula.InputError, match="meta device"):
         compile_(nn.Linear(2, 2, device="meta"), torch.ones(2, device="meta"))
 

@@ -2,10 +2,12 @@
 
 calls, tracing  a module and an example call, through torch.export, to an ExportedProgram
                 (corrected by slices, fidelity and view_writes; checked by attributes and layouts)
+failures        what the user is told if that fails
 caches          transformers' caches are traced without their branches
 subclasses      weights that wrap others, as torchao's do, are traced as their parts
 experts         a loop over the experts of a mixture is traced as one product for each layer
 quantized/      quantized tensors and modules are traced as arithmetic on plain tensors
+derived/        ops and functions that PyTorch cannot trace or take apart, written in its other ops
 decompositions  PyTorch removes mutation, and rewrites the ops that have no rule, with corrections
 cases           the traces that sizes of 0 and 1 need, each one of `paths`
                 (found by questions, rehearsal, guards and shape_checks)
@@ -14,7 +16,7 @@ assembly        the `function` around the paths, with its weights and state, aft
                 (integer weights get the width that their `codes` need)
 translation     one graph, with the checks of its sizes
 graph, rules/   each node to ops, which are built with builder, arrange and combine
-backend         the same from `translation` on, for the graphs of torch.compile
+backend         the same from `translation` on, for torch.compile's graphs (checked by overlaps)
 """
 
 from typing import Any

@@ -12,30 +12,39 @@ from unittest import mock
 
 import torch
 
+from tegula._errors import InputError
 from tegula._trees import Constant, Container, Tree
 
-_COUNT = "cumulative_length"
+# A layer's count is the first of these that it has. With both, the second may stop at the window.
+_COUNTS = "cumulative_length_int", "cumulative_length"
 _GROWING, _FIXED = "DynamicSlidingWindowLayer", "StaticSlidingWindowLayer"
 
 
-class Count(int):
-    """An example's number that is to be an argument."""
+@dataclasses.dataclass(frozen=True)
+class Count:
+    """A number of a layer. It is an argument, and the names of the cache's sizes are not for it."""
+
+    example: torch.Tensor
 
 
 def _has_count(tree: Container) -> bool:
-    return tree.class_name in (_GROWING, _FIXED) and _COUNT in tree.keys
+    return tree.class_name in (_GROWING, _FIXED) and any(name in tree.keys for name in _COUNTS)
+
+
+def _is_count(layer: Container, key: Any, value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.ndim == 0 and layer.class_name.endswith("Layer") and "keys" in layer.keys
+    return key in _COUNTS and _has_count(layer)
 
 
 def with_counts(outline: Tree) -> Tree:
-    """The outline of an example, in which each layer's count is a `Count`."""
+    """The outline of an example, in which each count of a layer is a `Count`."""
     if not isinstance(outline, Container):
         return outline
     children = list(map(with_counts, outline.children))
-    if _has_count(outline):
-        place = outline.keys.index(_COUNT)
-        count = children[place]
-        assert isinstance(count, Constant)
-        children[place] = Constant(Count(count.value))
+    for place, (key, child) in enumerate(zip(outline.keys, children, strict=False)):
+        if isinstance(child, Constant) and _is_count(outline, key, child.value):
+            children[place] = Constant(Count(torch.as_tensor(child.value)))
     return dataclasses.replace(outline, children=children)
 
 
@@ -54,6 +63,15 @@ def _as_length(count: Any) -> Any:
     return count
 
 
+def _counts_of(layer: Any) -> list[Any]:
+    return [getattr(layer, name) for name in _COUNTS if hasattr(layer, name)]
+
+
+def _length_of(queries: Any) -> Any:
+    """transformers 4 gives their positions."""
+    return queries.shape[0] if isinstance(queries, torch.Tensor) else queries
+
+
 class _Layer:
     """Methods for transformers' classes."""
 
@@ -62,7 +80,7 @@ class _Layer:
     values: torch.Tensor
 
     def get_seq_length(self) -> Any:
-        return _as_length(self.cumulative_length)
+        return _as_length(_counts_of(self)[0])
 
 
 class _Growing(_Layer):
@@ -70,13 +88,15 @@ class _Growing(_Layer):
 
     sliding_window: int
 
-    def get_mask_sizes(self, positions: torch.Tensor) -> tuple[Any, Any]:
+    def get_mask_sizes(self, queries: Any) -> tuple[Any, Any]:
         held = self.keys.shape[-2]
-        return held + positions.shape[0], self.cumulative_length - held
+        return held + _length_of(queries), self.cumulative_length - held
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
         self.cumulative_length = self.cumulative_length + keys.shape[-2]
         both = torch.cat([self.keys, keys], -2), torch.cat([self.values, values], -2)
+        if getattr(self, "record_past", False):
+            raise InputError("a cache that records what has left its window is not supported")
         self.keys, self.values = (x[:, :, 1 - self.sliding_window :] for x in both)
         return both
 
@@ -84,15 +104,16 @@ class _Growing(_Layer):
 class _Fixed(_Layer):
     """It holds the latest tokens from its start on. The causal mask hides the places after them."""
 
-    def get_mask_sizes(self, positions: torch.Tensor) -> tuple[Any, Any]:
+    def get_mask_sizes(self, queries: Any) -> tuple[Any, Any]:
         capacity = self.keys.shape[-2]
-        return capacity + positions.shape[0], (self.cumulative_length - capacity).clamp(min=0)
+        return capacity + _length_of(queries), (_counts_of(self)[0] - capacity).clamp(min=0)
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
         capacity, count = self.keys.shape[-2], keys.shape[-2]
-        held = self.cumulative_length.clamp(max=capacity)
+        held = _counts_of(self)[0].clamp(max=capacity)
         kept = torch.arange(capacity) + (held + count - capacity).clamp(min=0)
-        self.cumulative_length.add_(count)
+        for total in _counts_of(self):
+            total.add_(count)
 
         def extend(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
             room = torch.nn.functional.pad(old, (0, 0, 0, count))
@@ -103,12 +124,9 @@ class _Fixed(_Layer):
         return extend(self.keys, keys), extend(self.values, values)
 
 
-def _padded_mask(mask: Any, length: Any, offset: Any, _slice: bool = True) -> Any:
+def _padded_mask(mask: Any, length: Any, offset: Any, **_: Any) -> Any:
     """transformers compares the offset with the mask's length, to pad no more than it must."""
-    if mask is None:
-        return None
-    padded = torch.nn.functional.pad(mask, (0, length))
-    return padded[:, torch.arange(length) + offset] if _slice else padded
+    return None if mask is None else torch.nn.functional.pad(mask, (0, length))
 
 
 def _replacing(class_: type, name: str, replacement: Any) -> Any:
@@ -116,7 +134,7 @@ def _replacing(class_: type, name: str, replacement: Any) -> Any:
     usual = getattr(class_, name)
 
     def method(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        has_count = isinstance(getattr(layer, _COUNT), torch.Tensor)
+        has_count = isinstance(_counts_of(layer)[0], torch.Tensor)
         return (replacement if has_count else usual)(layer, *args, **kwargs)
 
     return mock.patch.object(class_, name, method)

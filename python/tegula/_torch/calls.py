@@ -7,20 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from tegula._arrays import as_tensor as as_tensor
 from tegula._errors import InputError
 from tegula._program import Dimension, Example
 from tegula._torch import caches, trees
 from tegula._torch.questions import Name, Sizes, size_named
 from tegula._trees import Array, Constant, Parameter, Tree
-
-
-def as_tensor(array: Any) -> torch.Tensor:
-    """It shares the array's memory. NumPy has bfloat16 and float8 only through ml_dtypes."""
-    if isinstance(array, torch.Tensor):
-        return array
-    if array.dtype.type.__module__ == "numpy":
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
 @dataclass(frozen=True)
@@ -111,7 +103,7 @@ def call_of(module: torch.nn.Module, example: Example) -> Call:
     def parameter(name: str, value: Any, position: int | None) -> Parameter:
         def describe(leaf: Any, path: str) -> Tree:
             if isinstance(leaf, caches.Count):
-                arguments.append(Argument(path, torch.tensor(int(leaf)), {}))
+                arguments.append(Argument(path, leaf.example, {}))
                 return Array(len(arguments) - 1, path)
             if not trees.is_array(leaf):
                 return Constant(leaf)

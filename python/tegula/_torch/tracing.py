@@ -12,9 +12,11 @@ import torch
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from tegula._errors import Error, InputError
-from tegula._torch import attributes, decompositions, subclasses, trees
+from tegula._errors import Error
+from tegula._torch import attributes, decompositions, derived, subclasses, trees
 from tegula._torch.calls import Call
+from tegula._torch.failures import Explainer
+from tegula._torch.failures import UntraceableError as UntraceableError
 from tegula._torch.fidelity import as_eager, kept_whole
 from tegula._torch.graph import has_rules
 from tegula._torch.quantized.tensors import QuantizedAsCodes
@@ -33,10 +35,6 @@ aten = torch.ops.aten
 Forward = Callable[[torch.nn.Module, Sequence[torch.Tensor]], tuple[Any, ...]]
 
 
-class UntraceableError(InputError):
-    """PyTorch or the model has raised an error, perhaps only for these sizes."""
-
-
 class _FinishedError(Error):
     """Ends a trace whose program is not wanted."""
 
@@ -52,20 +50,22 @@ class _Flattened(torch.nn.Module):
 
 
 @contextlib.contextmanager
-def tracing() -> Iterator[None]:
+def tracing(explainer: Explainer | None = None) -> Iterator[None]:
     """Inference, without the fused transformer ops that only eager PyTorch has."""
     had_fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     # The size of a pool's result is a floor division, spelled with a branch on the remainder that
     # would tie the program to the example's remainder.
     plain_division = mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True)
+    # At a branch on values, PyTorch prints all that it has traced.
+    unprinted = mock.patch("torch.export._trace.print", lambda *_, **__: None, create=True)
     try:
-        with torch.inference_mode(False), torch.no_grad(), plain_division, as_eager():
+        with torch.inference_mode(False), torch.no_grad(), plain_division, unprinted, as_eager():
             yield
     except Error:
         raise
     except Exception as error:
-        raise UntraceableError(f"PyTorch cannot export the model: {error}") from error
+        raise (explainer or Explainer()).explained(error) from None
     finally:
         torch.backends.mha.set_fastpath_enabled(had_fast_path)
 
@@ -97,7 +97,10 @@ def without_guards(program: Any) -> Any:
 
 
 def retraced(program: Any) -> Any:
-    with tracing(), without_guards(program):
+    # To ask whether a result is all of what it is a view of would tie it to the example's answer.
+    analysis = "torch._functorch._aot_autograd.collect_metadata_analysis"
+    unasked = mock.patch(f"{analysis}.has_same_metadata", lambda *_: False, create=True)
+    with quietly(), tracing(), without_guards(program), unasked:
         return program.run_decompositions(decompositions.for_export())
 
 
@@ -223,6 +226,7 @@ class Tracer:
             with (
                 subclasses.rebuilt(self._wrappers),
                 self._aliases.redirected(),
+                derived.substituting(),
                 KeepRecurrentLayers(),
                 QuantizedAsCodes() as quantized,
                 torch._dynamo.config.patch(options),
@@ -237,7 +241,9 @@ class Tracer:
             {axis: hint for axis, name in argument.names.items() if name not in request.fixed}
             for argument in arguments
         )
-        with tracing():
+        names = [(argument.name, argument.names) for argument in arguments]
+        explainer = Explainer(self.module, names, questions.names, gives_remedies=True)
+        with tracing(explainer), explainer.watching_sizes():
             tensors = (
                 x.stand_in(request.sizes, keeps_layout=self.keeps_layouts) for x in arguments
             )

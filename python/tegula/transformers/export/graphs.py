@@ -7,10 +7,8 @@ a decoder that branches on a single token or an empty cache does so only to save
 
 import contextlib
 import functools
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import sympy
@@ -22,14 +20,15 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from tegula._errors import InputError
 from tegula._torch import decompositions
+from tegula._torch.failures import Explainer
 from tegula._torch.fidelity import kept_whole
 from tegula._torch.graph import placeholders_of
 from tegula._torch.slices import exact_slices
-from tegula._torch.tracing import UntraceableError, quietly, tracing
+from tegula._torch.tracing import quietly, tracing
 from tegula.transformers.export.mutation import remove_writes
 
 
@@ -79,9 +78,8 @@ class Tracer:
 
     def _graph_of(self, function: Callable[..., Any], arguments: Sequence[Any]) -> GraphModule:
         with (
-            _explaining_branches(),
             quietly(),
-            tracing(),
+            tracing(Explainer(self._model)),
             exact_slices(),
             _compiling_state_context(),
             kept_whole(decompositions.composites_with_rules()),
@@ -99,21 +97,6 @@ class Tracer:
                 if condition.xreplace(sizes) == sympy.false:
                     named = {symbol: sympy.Symbol(name) for symbol, name in names.items()}
                     raise InputError(f"its code can be traced only for {condition.xreplace(named)}")
-
-
-@contextlib.contextmanager
-def _explaining_branches() -> Iterator[None]:
-    """PyTorch's own message is a page of advice for the model's author."""
-    try:
-        yield
-    except UntraceableError as error:
-        if not isinstance(cause := error.__cause__, GuardOnDataDependentSymNode):
-            raise
-        ours = tuple(f"{p}/" for p in (Path(torch.__file__).parent, Path(__file__).parents[2]))
-        frames = traceback.extract_tb(cause.__traceback__)
-        frame = next((f for f in reversed(frames) if not f.filename.startswith(ours)), frames[-1])
-        place = f"{frame.filename}:{frame.lineno}"
-        raise InputError(f"its code branches on the values of a tensor, at {place}") from None
 
 
 @contextlib.contextmanager
