@@ -9,7 +9,7 @@ from doc_examples import run_examples
 
 def test_examples_run(tmp_path, monkeypatch):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n")
-    tokenizer = transformers.BertTokenizer(tmp_path / "vocab.txt")
+    tokenizer = transformers.BertTokenizer(str(tmp_path / "vocab.txt"))
     sizes = {"hidden_size": 24, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 8}
     bert = transformers.BertModel(transformers.BertConfig(**sizes)).eval()
     monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda _: tokenizer)

@@ -156,7 +156,7 @@ def test_numbers_that_eager_mode_rejects_are_refused(function):
     x = torch.ones(2, dtype=torch.int8)
     with pytest.raises(RuntimeError):
         function(x)
-    with pytest.raises(tegula.InputError, match=r"cannot (hold|have)"):
+    with pytest.raises(tegula.InputError, match=r"cannot (hold|have)|representable range"):
         compile_(function, x)
 
 

@@ -1,16 +1,23 @@
 """Architectures of transformers generate their own tokens, past their windows and rings too."""
 
+import re
+
 import pytest
 import torch
 
 import tegula
 from language_models import ARCHITECTURES, check_generation, prompts, tiny
+from tegula._program import Example
+from tegula._torch import export as export_model
 from tegula.transformers import AutoModelForCausalLM
 from tegula.transformers._checkpoint import Pretrained, finder
 from tegula.transformers.export import export
 
 # One with rings, one with experts, one with its own masks, and one with no attention interface.
 _ALWAYS = {"gemma3_text", "qwen3_moe", "gpt2", "bloom"}
+
+# The matrices of the two experts that a token has chosen, out of four.
+GATHERED = re.compile(r"\(tensor<4x(\d+)x(\d+)xf32>, tensor<2xi64>\) -> \(tensor<2x\1x\2xf32>\)")
 
 
 @pytest.mark.parametrize(
@@ -45,7 +52,8 @@ def test_experts_in_plain_compile(tmp_path):
     ids = prompts(60)["input_ids"]
     module = tegula.compile(model, ids, kwargs={"use_cache": False})
     torch.testing.assert_close(torch.from_numpy(module(ids).logits), model(ids).logits)
-    assert "forward" not in vars(model.model.layers[0].block_sparse_moe)
+    assert not any("forward" in vars(each) for each in model.modules())
+    assert len(GATHERED.findall(export_model(model, Example([ids[:, :1]])).model)) >= 2
 
 
 def test_attention_is_named_and_experts_are_gathered(tmp_path):
@@ -54,12 +62,17 @@ def test_attention_is_named_and_experts_are_gathered(tmp_path):
     decode = export(checkpoint, "AutoModelForCausalLM", {}, print).programs["decode"].model
     [attention] = [line for line in decode.splitlines() if "tegula.attention" in line]
     assert "tensor<1x4x1x8xf32>, tensor<1x2x?x8xf32>, tensor<1x2x?x8xf32>" in attention
-    assert decode.count("(tensor<4x64x32xf32>, tensor<2xi64>) -> (tensor<2x64x32xf32>)") == 2
+    matrices = [int(rows) * int(columns) for rows, columns in GATHERED.findall(decode)]
+    assert sum(matrices) == 3 * 64 * 32
 
 
-def test_a_branch_on_values_is_refused(tmp_path):
-    tiny("deepseek_v2", tmp_path, **ARCHITECTURES["deepseek_v3"], head_dim=...)
-    with pytest.raises(tegula.InputError, match=r"branches on the values .*modeling_deepseek_v2"):
+def test_a_branch_on_values_is_refused(tmp_path, monkeypatch):
+    block = tiny("llama", tmp_path).model.layers[0].mlp
+    monkeypatch.setattr(type(block), "forward", lambda _, x: x if x.sum() > 0 else -x)
+    message = (
+        r"branches on the values .*\n  in model.layers.0.mlp (?s:.*)test_language_architectures"
+    )
+    with pytest.raises(tegula.InputError, match=message):
         AutoModelForCausalLM.from_pretrained(tmp_path)
 
 

@@ -14,6 +14,7 @@ import torch
 import transformers
 
 import tegula
+from comparing import bits_a_weight
 from harness import ROOT
 from language_models import VOCABULARY, check_generation, prompts, tiny
 from tegula import chat
@@ -33,6 +34,19 @@ def as_llama_cpp_stores(name, weight, config):
     return weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
 
 
+def unfused_parameters(model):
+    """By the names of transformers 4. Those of 5 hold all experts, and two matrices of each."""
+    for name, parameter in model.named_parameters():
+        prefix, _, last = name.rpartition(".")
+        parts = {"gate_up_proj": ["w1", "w3"], "down_proj": ["w2"]}.get(last)
+        if not parts:
+            yield name, parameter
+            continue
+        for number, expert in enumerate(parameter):
+            for part, rows in zip(parts, expert.chunk(len(parts)), strict=True):
+                yield f"{prefix}.{number}.{part}.weight", rows
+
+
 def write_gguf(model, path, block_type=gguf.GGMLQuantizationType.F32, extra=None):
     """Of a Llama or a Mixtral, which is left with the weights that the file has."""
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
@@ -43,7 +57,9 @@ def write_gguf(model, path, block_type=gguf.GGMLQuantizationType.F32, extra=None
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_rope_dimension_count(config.head_dim)
-    writer.add_rope_freq_base(config.rope_theta)
+    writer.add_rope_freq_base(
+        getattr(config, "rope_theta", None) or config.rope_parameters["rope_theta"]
+    )
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     if config.model_type == "mixtral":
         writer.add_expert_count(config.num_local_experts)
@@ -51,7 +67,7 @@ def write_gguf(model, path, block_type=gguf.GGMLQuantizationType.F32, extra=None
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     tensors = {}
-    for name, parameter in model.named_parameters():
+    for name, parameter in unfused_parameters(model):
         kind = block_type if parameter.ndim == 2 else gguf.GGMLQuantizationType.F32
         stored = gguf.quantize(as_llama_cpp_stores(name, parameter.numpy(), config).copy(), kind)
         parameter.copy_(torch.tensor(gguf.dequantize(gguf.quantize(parameter.numpy(), kind), kind)))
@@ -102,6 +118,19 @@ def test_quantized_gguf(tmp_path):
     assert cache_types(compiled) == {"float16"}
 
 
+@pytest.mark.parametrize("is_gguf", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_quantized_experts_stay_narrow(tmp_path, is_gguf):
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_local_experts": 8}
+    model = tiny("mixtral", tmp_path, **sizes, **ONE_LAYER)
+    if is_gguf:
+        path = write_gguf(model, tmp_path / "m.gguf", gguf.GGMLQuantizationType.Q4_0)
+        compiled = AutoModelForCausalLM.from_pretrained(path)
+        assert relative_error(compiled, model) < 0.03
+    else:
+        compiled = AutoModelForCausalLM.from_pretrained(tmp_path, quantize="int4")
+    assert bits_a_weight(compiled.module, model.num_parameters()) < 6
+
+
 def test_damaged_gguf(tmp_path):
     model = tiny("llama", tmp_path, **ONE_LAYER)
     whole = write_gguf(model, tmp_path / "m.gguf").read_bytes()
@@ -146,7 +175,8 @@ def test_shards_of_bfloat16_are_compiled_once(tmp_path, monkeypatch):
 
 def test_pickled_checkpoint_with_a_cache_of_int8(tmp_path):
     model = tiny("llama", tmp_path, **ONE_LAYER)
-    model.save_pretrained(tmp_path / "pickled", safe_serialization=False)
+    model.config.save_pretrained(tmp_path / "pickled")
+    torch.save(model.state_dict(), tmp_path / "pickled/pytorch_model.bin")
     compiled = AutoModelForCausalLM.from_pretrained(tmp_path / "pickled", cache_dtype="int8")
     assert 1e-4 < relative_error(compiled, model) < 0.02
     assert cache_types(compiled) == {"int8", "float32"}

@@ -3,12 +3,16 @@
 import pytest
 import torch
 from torch import nn
-from torch.ao.quantization import quantize_pt2e
-from torch.ao.quantization.quantizer import x86_inductor_quantizer as x86
 from torchao import quantization as ao
-from torchao.dtypes import Int4CPULayout
 
 from comparing import assert_close, bits_a_weight, check, compile_
+
+try:
+    from torch.ao.quantization import quantize_pt2e
+    from torch.ao.quantization.quantizer import x86_inductor_quantizer as x86
+except ImportError:  # PyTorch has handed them to torchao.
+    from torchao.quantization.pt2e import quantize_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
@@ -158,14 +162,27 @@ def test_int4_product(rows):
     check(Holding(product, packed, torch.rand(2, rows, 2)), (torch.randn(3, 64),))
 
 
+if hasattr(ao, "Int8DynamicActivationInt4WeightConfig"):  # As in torchao 0.13.
+    from torchao.dtypes import Int4CPULayout
+
+    INT8_GROUPS = ao.Int8WeightOnlyConfig(group_size=128)
+    INT4 = ao.Int4WeightOnlyConfig(128, layout=Int4CPULayout())
+    INT4_BY_INT8 = ao.Int8DynamicActivationInt4WeightConfig(group_size=128)
+else:
+    from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
+
+    INT8_GROUPS = ao.Int8WeightOnlyConfig(granularity=ao.PerGroup(128))
+    INT4 = PrototypeInt4WeightOnlyConfig(128)
+    INT4_BY_INT8 = ao.Int8DynamicActivationIntxWeightConfig(torch.int4, ao.PerGroup(128))
+
 # Each with the bits that a weight may take, scales included.
 CONFIGS = {
     "int8": (ao.Int8WeightOnlyConfig(), 8.1),
-    "int8 groups": (ao.Int8WeightOnlyConfig(group_size=128), 8.3),
+    "int8 groups": (INT8_GROUPS, 8.3),
     "float8": (ao.Float8WeightOnlyConfig(), 8.1),
     "int8 activations": (ao.Int8DynamicActivationInt8WeightConfig(), 8.1),
-    "int4": (ao.Int4WeightOnlyConfig(128, layout=Int4CPULayout()), 4.6),
-    "int4, int8 activations": (ao.Int8DynamicActivationInt4WeightConfig(group_size=128), 4.3),
+    "int4": (INT4, 4.6),
+    "int4, int8 activations": (INT4_BY_INT8, 4.3),
     "intx": (ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(128)), 4.3),
     "intx, int8 activations": (
         ao.Int8DynamicActivationIntxWeightConfig(torch.int4, ao.PerAxis(0)),

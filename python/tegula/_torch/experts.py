@@ -94,6 +94,24 @@ def _multiplied(op: Any, args: Any, kwargs: Any) -> Any:
     return op(*args, **(kwargs or {}))
 
 
+class _SplitMatrices(_Matrices):
+    def __init__(self, parts: Sequence[_Matrices]) -> None:
+        self._parts = parts
+
+    def times(self, rows: Tensor) -> Tensor:
+        return torch.cat([part.times(rows) for part in self._parts], 1)
+
+
+class _Split:
+    """Stands for a parameter of all experts whose rows are those of several others in turn."""
+
+    def __init__(self, experts: torch.nn.Module, names: Sequence[str]) -> None:
+        self._experts, self._names = experts, names
+
+    def __getitem__(self, chosen: Tensor) -> _Matrices:
+        return _SplitMatrices([_Matrices(getattr(self._experts, n), chosen) for n in self._names])
+
+
 class _Gathering(TorchFunctionMode):
     def __torch_function__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         match args:
@@ -231,6 +249,14 @@ def gathering(experts: Any) -> Callable[..., Any]:
             return forward(*args, **kwargs)
 
     return run
+
+
+def split(experts: Any, name: str, parts: Sequence[str]) -> None:
+    """Gives such experts a parameter for each part of one. Joined, quantized parts are widened."""
+    for part, rows in zip(parts, getattr(experts, name).chunk(len(parts), 1), strict=True):
+        experts.register_parameter(part, torch.nn.Parameter(rows, requires_grad=False))
+    delattr(experts, name)
+    setattr(experts, name, _Split(experts, parts))
 
 
 def _random_like(parameters: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:

@@ -42,14 +42,22 @@ def _owning_memos() -> Any:
 
 
 @contextlib.contextmanager
+def _kept_as_check(op: Any) -> Iterator[None]:
+    """It has no result, so PyTorch would remove it as dead code, or wrap it as an effect."""
+    kept = torch.fx.node._side_effectful_functions | {op}
+    effects = getattr(torch._library.simple_registry.singleton.find(op.name()), "effect", None)
+    with (
+        mock.patch.object(torch.fx.node, "_side_effectful_functions", kept),
+        mock.patch.object(effects, "_effect", None) if effects else contextlib.nullcontext(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def as_eager() -> Iterator[None]:
     """For every route."""
-    # A check has no result, so it would be removed as dead code.
-    effects = torch.fx.node._side_effectful_functions | {
-        torch.ops.aten._linalg_check_errors.default
-    }
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(torch.fx.node, "_side_effectful_functions", effects))
+        stack.enter_context(_kept_as_check(torch.ops.aten._linalg_check_errors.default))
         stack.enter_context(_owning_memos())
         stack.enter_context(exact_view_writes())
         for op in corrections.DECOMPOSITIONS:

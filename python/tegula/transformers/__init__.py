@@ -15,6 +15,7 @@ Compiling, in `export/`, and running:
 _model         the object that transformers' `generate` drives; `_seq2seq` adds an encoder
 _decoding      the loop for greedy search and sampling
 _history       the tokens that a cache has seen, its arrays, and the calls that fill them
+_releases      where the `generate` of transformers 5 differs from that of 4
 """
 
 from tegula.transformers._auto import (

@@ -6,7 +6,6 @@ import functools
 import json
 import os
 import pickle
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +21,7 @@ from tegula._module import StrPath
 if TYPE_CHECKING:
     from tegula._torch.builder import Tensor
     from tegula._torch.function import Function
+    from tegula.transformers.export.conversions import Source
 
 # The first part of the name of each argument that the compiler binds to a checkpoint.
 TREE = "checkpoint"
@@ -125,7 +125,7 @@ class Pretrained(Checkpoint):
         self.parameter_files = [p for p in self._weight_files if p.suffix == ".safetensors"]
         if trusts_code:
             self.files += sorted(config.parent.glob("*.py"))
-        self._stored_names: dict[str, str] = {}
+        self._sources: dict[str, Source] = {}
         self._prefix = ""
 
     def config(self) -> Any:
@@ -133,7 +133,7 @@ class Pretrained(Checkpoint):
             config = transformers.AutoConfig.from_pretrained(
                 self._config_file.parent, trust_remote_code=self._trusts_code
             )
-        except (OSError, ValueError) as error:
+        except Exception as error:  # A config checks its fields with errors of its own.
             raise InputError(f"{self._config_file}: {error}") from None
         is_folder = os.path.isdir(self._source)
         config.name_or_path = os.path.abspath(self._source) if is_folder else self._source
@@ -179,16 +179,18 @@ class Pretrained(Checkpoint):
         return tensors
 
     def adapt(self, model: Any) -> None:
-        self._prefix = f"{model.base_model_prefix}."
-        renamings = getattr(model, "_checkpoint_conversion_mapping", None) or {}
-        for stored in self._tensors:
-            renamed = (re.sub(old, new, stored) for old, new in renamings.items())
-            self._stored_names[next((n for n in renamed if n != stored), stored)] = stored
+        from tegula.transformers.export.conversions import sources_of
+
+        self._prefix, tensors = f"{model.base_model_prefix}.", self._tensors
+        try:
+            self._sources = sources_of(model, tensors)
+        except InputError as error:
+            raise InputError(f"{self._source}: {error}") from error
 
         # A buffer that was saved may have been trained, as the bias of a router is.
         for name, buffer in model.state_dict(keep_vars=True).items():
-            if not buffer.is_meta and (stored_name := self._stored_name([name])):
-                buffer.copy_(self._read(stored_name))
+            if not buffer.is_meta and (source := self._source_of([name])):
+                buffer.copy_(source.computed(list(map(self._read, source.stored))))
 
     def _read(self, name: str) -> torch.Tensor:
         for path in self.parameter_files:
@@ -197,20 +199,25 @@ class Pretrained(Checkpoint):
                     return file.get_tensor(name)
         return self._tensors[name]
 
-    def _stored_name(self, names: Sequence[str]) -> str | None:
+    def _source_of(self, names: Sequence[str]) -> "Source | None":
         """A checkpoint of the model without its head lacks the prefix."""
         spellings = (*names, *(name.removeprefix(self._prefix) for name in names))
-        return next((self._stored_names[n] for n in spellings if n in self._stored_names), None)
+        return next((self._sources[n] for n in spellings if n in self._sources), None)
 
     def weight(self, function: "Function", names: Sequence[str], shape: Sequence[int]) -> "Tensor":
-        if (name := self._stored_name(names)) is None:
+        if (source := self._source_of(names)) is None:
             raise InputError(f"{self._source}: the checkpoint has no float tensor {names[0]}")
-        stored = self._tensors[name]
-        if stored.shape != tuple(shape):
+        if (found := source.shape(self._tensors)) != tuple(shape):
+            name = names[0] if source.conversion else source.stored[0]
             raise InputError(
-                f"{self._source}: {name} has the shape {tuple(stored.shape)}, and the config asks "
-                f"for {tuple(shape)}"
+                f"{self._source}: {name} has the shape {found}, and the config asks for "
+                f"{tuple(shape)}"
             )
+        parts = [self._as_stored(function, name) for name in source.stored]
+        return source.built(parts).to(torch.float32)
+
+    def _as_stored(self, function: "Function", name: str) -> "Tensor":
+        stored = self._tensors[name]
         if stored.is_meta:
-            return function.argument(f"{TREE}.{name}", shape, stored.dtype).to(torch.float32)
-        return function.weight(f"constants.{name}", stored).to(torch.float32)
+            return function.argument(f"{TREE}.{name}", stored.shape, stored.dtype)
+        return function.weight(f"constants.{name}", stored)

@@ -61,6 +61,11 @@ _LONG_ROPE = {
 }
 
 
+def _takes(config: Any, name: str) -> bool:
+    """transformers 5 files what it is told of rotation under `rope_parameters`."""
+    return hasattr(config, name) or (name.startswith("rope") and hasattr(config, "rope_parameters"))
+
+
 class Gguf(Checkpoint):
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -100,13 +105,14 @@ class Gguf(Checkpoint):
             defaults = transformers.AutoConfig.for_model(model_type)
             settings = {name: self._field(key) for key, name in renamings.items() if name}
             for key, names in _COMMON_FIELDS.items():
-                settings |= {name: self._field(key) for name in names if hasattr(defaults, name)}
+                if (value := self._field(key)) is not None:
+                    settings |= {name: value for name in names if _takes(defaults, name)}
             settings = {name: value for name, value in settings.items() if value is not None}
             settings |= self._token_settings() | self._implied_settings(settings)
             return transformers.AutoConfig.for_model(model_type, **settings)
         except InputError:
             raise
-        except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        except Exception as error:  # A config checks its fields with errors of its own.
             raise self._refusal(f"its fields do not describe a model: {error!r}") from None
 
     def _check_fields(self, keys: Sequence[str]) -> None:
@@ -195,6 +201,8 @@ class Gguf(Checkpoint):
     def _stored_name(self, name: str) -> str | None:
         """A layer's experts are one tensor. The map has some names without their first part."""
         name = re.sub(r"\.experts\.\d+\.", ".experts.", name)
+        if re.search(r"\.experts\.\w+_proj$", name):
+            name += ".weight"
         if "block_sparse_moe.experts" in name:
             name = name.removeprefix("model.").replace("block_sparse_moe", "feed_forward")
         for spelling in (name, name.partition(".")[2]):
@@ -204,7 +212,14 @@ class Gguf(Checkpoint):
         return None
 
     def adapt(self, model: Any) -> None:
+        from tegula._torch import experts
+
         self._model = model
+        for path, module in model.named_modules():
+            is_gated = experts.has_gathering_form(module) and hasattr(module, "gate_up_proj")
+            if is_gated and not self._stored_name(f"{path}.gate_up_proj"):
+                experts.split(module, "gate_up_proj", ["gate_proj", "up_proj"])
+
         names = (name for name, _ in model.named_parameters(remove_duplicate=False))
         known = {*map(self._stored_name, names), _ROPE_DIVISORS, *_LONG_ROPE.values()}
         if unknown := [name for name in self._file.tensors if name not in known]:

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from tegula._errors import InputError, ResourceError
 from tegula._module import Module
 from tegula.transformers._description import Description
+from tegula.transformers._releases import CONTINUES_POSITIONS
 
 Array = NDArray[Any]
 
@@ -79,11 +80,14 @@ class History:
         return self._compute(end, kept)
 
     def step(self, tokens: Array) -> Array:
-        """Appends a token to each sequence. Its position counts the earlier ones, not padding."""
+        """Appends a token to each sequence. Its position is the one that `generate` gives."""
         place = self.length
         self.require_room(place + 1)
         self.tokens[:, place], self.mask[:, place] = tokens, True
-        self.positions[:, place] = self.mask[:, :place].sum(1)
+        if CONTINUES_POSITIONS:
+            self.positions[:, place] = self.positions[:, place - 1] + 1
+        else:
+            self.positions[:, place] = self.mask[:, :place].sum(1)
         self._computed = min(self._computed, place)
         return self._compute(place + 1, 1)
 

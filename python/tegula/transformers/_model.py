@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from transformers.generation import GenerateDecoderOnlyOutput, GenerationMixin
+from transformers.generation import GenerateDecoderOnlyOutput, GenerationMixin, GenerationMode
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from tegula._errors import InputError
@@ -19,6 +19,7 @@ from tegula._module import Module
 from tegula.transformers import _decoding
 from tegula.transformers._description import Description
 from tegula.transformers._history import Array, History
+from tegula.transformers._releases import CACHE, CROPS_BY_COUNT, read_prompt
 
 MODULE_NAME = "model.tgm"
 
@@ -48,7 +49,8 @@ class CompiledCache(transformers.Cache):
         self.history.length = 0
 
     def crop(self, max_length: int) -> None:
-        self.history.length = len(range(self.history.length)[:max_length])
+        if max_length or not CROPS_BY_COUNT:
+            self.history.length = len(range(self.history.length)[:max_length])
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
         self.batch_select_indices(beam_idx)
@@ -93,6 +95,7 @@ class CausalModel(torch.nn.Module, GenerationMixin):
     main_input_name = "input_ids"
     base_model_prefix = "model"
     device, dtype = torch.device("cpu"), torch.float32
+    input_modalities = ("text",)
     _is_stateful = False
     _output_class = GenerateDecoderOnlyOutput
 
@@ -114,6 +117,10 @@ class CausalModel(torch.nn.Module, GenerationMixin):
     @classmethod
     def can_generate(cls) -> bool:
         return True
+
+    @classmethod
+    def is_remote_code(cls) -> bool:
+        return False
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
         """Writes the compiled module and the configs, which `from_pretrained` reads as they are."""
@@ -142,8 +149,8 @@ class CausalModel(torch.nn.Module, GenerationMixin):
             self._latest = history, weakref.ref(cache)
         return cache
 
-    def _cache_for(self, given: Any, batch: int) -> CompiledCache:
-        if given is None:
+    def _cache_for(self, batch: int, *by_each_name: Any) -> CompiledCache:
+        if (given := next((each for each in by_each_name if each is not None), None)) is None:
             return self._new_cache(batch)
         if not isinstance(given, CompiledCache) or given.history.module is not self.module:
             raise InputError("past_key_values: expected None, or what this model has returned")
@@ -188,18 +195,19 @@ class CausalModel(torch.nn.Module, GenerationMixin):
         labels: Any = None,
         use_cache: bool | None = None,
         logits_to_keep: Any = 0,
+        cache: Any = None,
         **others: Any,
     ) -> Any:
         refuse_others(others)
         tokens = self._tokens("input_ids", input_ids)
-        cache = self._cache_for(past_key_values, len(tokens))
+        cache = self._cache_for(len(tokens), cache, past_key_values)
         logits = self._read(cache.history, tokens, attention_mask, position_ids, logits_to_keep)
 
         loss = None
         if labels is not None:
             loss = torch.nn.functional.cross_entropy(logits[:, :-1].transpose(1, 2), labels[:, 1:])
         kept_cache = None if use_cache is False else cache
-        return CausalLMOutputWithPast(loss=loss, logits=logits, past_key_values=kept_cache)
+        return CausalLMOutputWithPast(loss=loss, logits=logits, **{CACHE: kept_cache})
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
         """As in transformers."""
@@ -223,15 +231,20 @@ class CausalModel(torch.nn.Module, GenerationMixin):
         config.max_length = min(config.max_length, self.max_length)
         super()._validate_generated_length(config, length, is_default)
 
-    def _prepare_cache_for_generation(self, config: Any, keywords: Any, *_: Any, **__: Any) -> None:
-        """The first step makes the cache, whichever kind was asked for."""
+    def _prepare_cache_for_generation(
+        self, config: Any, keywords: Any, mode: Any, *_: Any, **__: Any
+    ) -> None:
+        """The cache is of our kind, whichever was asked for. Mostly the first step makes it."""
         refuse_others(
             {n: getattr(config, n) for n in ("output_attentions", "output_hidden_states")}
         )
-        given = keywords.get("past_key_values")
+        given = keywords.get(CACHE)
         is_foreign = isinstance(given, transformers.Cache) and not isinstance(given, CompiledCache)
         if is_foreign and given.get_seq_length() == 0:
-            del keywords["past_key_values"]
+            del keywords[CACHE]
+        if mode == GenerationMode.ASSISTED_GENERATION and keywords.get(CACHE) is None:
+            keywords[CACHE] = self._new_cache(1)
+        config.prefill_chunk_size = None  # The history has chunks of its own.
 
     def _sample(
         self,
@@ -243,11 +256,8 @@ class CausalModel(torch.nn.Module, GenerationMixin):
         streamer: Any = None,
         **keywords: Any,
     ) -> Any:
-        keywords = self._get_initial_cache_position(input_ids.shape[1], self.device, keywords)
-        first = self(
-            **self.prepare_inputs_for_generation(input_ids, **keywords) | {"use_cache": True}
-        )
-        cache = first.past_key_values
+        first = read_prompt(self, input_ids, generation_config, keywords)
+        cache = first[CACHE]
         fields = _decoding.decode(
             cache.history,
             input_ids,
@@ -259,4 +269,4 @@ class CausalModel(torch.nn.Module, GenerationMixin):
         )
         if not generation_config.return_dict_in_generate:
             return fields["sequences"]
-        return self._output_class(**fields, past_key_values=cache)
+        return self._output_class(**fields, **{CACHE: cache})

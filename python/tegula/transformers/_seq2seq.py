@@ -15,6 +15,7 @@ from tegula._module import Module
 from tegula.transformers._description import Description
 from tegula.transformers._history import History
 from tegula.transformers._model import CausalModel, as_matrix, refuse_others
+from tegula.transformers._releases import CACHE
 
 _IGNORED_LABEL = -100
 
@@ -92,6 +93,7 @@ class Seq2SeqModel(CausalModel):
         labels: Any = None,
         use_cache: bool | None = None,
         logits_to_keep: Any = 0,
+        cache: Any = None,
         **others: Any,
     ) -> Any:
         refuse_others(others)
@@ -101,7 +103,7 @@ class Seq2SeqModel(CausalModel):
         if encoder_outputs is None:
             encoder_outputs = self.encoder(input_ids, attention_mask, input_features)
 
-        cache = self._cache_for(past_key_values, len(tokens))
+        cache = self._cache_for(len(tokens), cache, past_key_values)
         if cache.history.length == 0:
             self._attend(cache.history, encoder_outputs[0], attention_mask)
         logits = self._read(
@@ -114,8 +116,8 @@ class Seq2SeqModel(CausalModel):
         return Seq2SeqLMOutput(
             loss=loss,
             logits=logits,
-            past_key_values=None if use_cache is False else cache,
             encoder_last_hidden_state=encoder_outputs[0],
+            **{CACHE: None if use_cache is False else cache},
         )
 
 
@@ -140,7 +142,7 @@ class _WithoutCacheInOutput(Seq2SeqModel):
         output = super().generate(*args, **kwargs)
         if isinstance(output, torch.Tensor):
             return output
-        return type(output)(**{k: v for k, v in output.items() if k != "past_key_values"})
+        return type(output)(**{k: v for k, v in output.items() if k != CACHE})
 
 
 def seq2seq_bases(architecture: str) -> tuple[type, ...]:

@@ -118,6 +118,7 @@ def recur(cell: str, x: Tensor, *arguments: Any, **_: Any) -> tuple[Tensor, ...]
 
     parts, finals = [state] if isinstance(state, Tensor) else state, []
     x = x.transpose(0, 1) if is_batch_first else x
+    torch._check(x.shape[0] > 0, lambda: "a recurrent layer needs at least one step")
     for first in range(0, len(cells), directions):
         outputs = []
         for number in range(first, first + directions):

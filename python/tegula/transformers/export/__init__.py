@@ -1,6 +1,7 @@
 """From a checkpoint to the compiler's input. Importing this is slow, so only a compile does.
 
 skeleton     transformers' model without its weights
+conversions  which tensors of a checkpoint its weights are
 rotary       its rotary frequencies, where they depend on the length
 attention    the attention and the masks that it is given
 cache        the cache that it is given, and what that is in a function

@@ -6,7 +6,7 @@ model without the interface, the eager code is traced.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -77,24 +77,35 @@ def _attention(
     return _plain(query, key, value, attention_mask, options.get("scaling")).contiguous(), None
 
 
+def _query_positions(options: Mapping[str, Any]) -> torch.Tensor:
+    if "q_length" not in options:  # transformers 4.
+        return options["cache_position"]
+    return torch.arange(options["q_length"]) + options.get("q_offset", 0)
+
+
 def _mask(
     batch_size: int,
-    cache_position: torch.Tensor,
+    kv_length: int,
     mask_function: Callable[..., torch.Tensor],
     attention_mask: torch.Tensor | None = None,
     local_size: int | None = None,
-    **_: Any,
-) -> torch.Tensor:
+    **options: Any,
+) -> torch.Tensor | None:
     """Asks the model's own rule about the position that each slot of the cache holds."""
-    positions, is_ring = TracedCache.current().key_positions(local_size)
+    if options.get("allow_is_bidirectional_skip") and attention_mask is None and not local_size:
+        return None
+    if (cache := TracedCache.of_length(kv_length)) is None:
+        keys, is_ring = torch.arange(kv_length), False
+    else:
+        keys, is_ring = cache.key_positions(local_size)
+
+    queries = _query_positions(options)
     rows, head = torch.arange(batch_size)[:, None, None, None], torch.zeros((), dtype=torch.int64)
-    mask = mask_function(
-        rows, head, cache_position[None, None, :, None], positions[None, None, None]
-    )
+    mask = mask_function(rows, head, queries[None, None, :, None], keys[None, None, None])
     if attention_mask is not None:
-        is_token = attention_mask.index_select(1, positions) if is_ring else attention_mask
+        is_token = attention_mask.index_select(1, keys) if is_ring else attention_mask
         mask = mask & is_token[:, None, None, :]
-    return mask.expand(batch_size, 1, cache_position.shape[0], positions.shape[0])
+    return mask.expand(batch_size, 1, queries.shape[0], keys.shape[0])
 
 
 def install(model: Any) -> None:

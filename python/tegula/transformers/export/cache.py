@@ -67,10 +67,10 @@ class TracedCache(transformers.Cache):
         self.updated_layers: list[int] = []
 
     @staticmethod
-    def current() -> "TracedCache":
-        if (cache := _CURRENT.get(None)) is None:
-            raise InputError("its encoder has a causal mask, which is not supported")
-        return cache
+    def of_length(length: Any) -> "TracedCache | None":
+        """The current one, if a mask got this very length from it, and not from an encoder."""
+        cache = _CURRENT.get(None)
+        return cache if cache is not None and cache._length is length else None
 
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
@@ -106,7 +106,7 @@ class TracedCache(transformers.Cache):
     def get_seq_length(self, layer_idx: int = 0) -> int:
         return self._past
 
-    def get_mask_sizes(self, cache_position: Any, layer_idx: int) -> tuple[int, int]:
+    def get_mask_sizes(self, queries: Any, layer_idx: int) -> tuple[int, int]:
         return self._length, 0
 
 

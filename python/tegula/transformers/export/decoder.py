@@ -22,6 +22,7 @@ from tegula._program import Program
 from tegula._torch.graph import results_of
 from tegula._torch.sizes import simplest, substituting
 from tegula.transformers._description import Ring
+from tegula.transformers._releases import CACHE
 from tegula.transformers.export.cache import Arrays, CrossCache, TracedCache, windows_of
 from tegula.transformers.export.functions import Writer
 from tegula.transformers.export.graphs import Graph, Tracer, symbol_of
@@ -104,15 +105,17 @@ class Decoder:
 
     def _keywords(self, given: dict[str, Any], cache: TracedCache) -> dict[str, Any]:
         side = "decoder_" if "encoded" in given else ""
+        accepted = inspect.signature(self._model.forward).parameters
+        cache_name = CACHE if CACHE in accepted else "past_key_values"  # As a model's own code may.
         keywords = {
             f"{side}input_ids": given["input_ids"],
             f"{side}attention_mask": given["attention_mask"].long(),
-            "past_key_values": cache,
+            cache_name: cache,
             "use_cache": True,
             "return_dict": True,
         }
         if side:
-            keywords["past_key_values"] = transformers.EncoderDecoderCache(cache, CrossCache())
+            keywords[cache_name] = transformers.EncoderDecoderCache(cache, CrossCache())
             keywords["encoder_outputs"] = (given["encoded"],)
         if "source_mask" in given:
             keywords["attention_mask"] = given["source_mask"].long()
@@ -121,7 +124,6 @@ class Decoder:
             f"{side}position_ids": given["position_ids"],
             "cache_position": torch.arange(given["size_of_tokens"]) + given["size_of_past"],
         }
-        accepted = inspect.signature(self._model.forward).parameters
         return keywords | {name: value for name, value in optional.items() if name in accepted}
 
     def _cases(self) -> list[dict[Any, int]]:

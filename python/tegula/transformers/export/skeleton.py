@@ -8,7 +8,6 @@ from unittest import mock
 
 import torch
 import transformers
-from transformers.modeling_utils import no_init_weights
 
 from tegula._errors import InputError
 from tegula._torch import experts
@@ -18,6 +17,13 @@ from tegula.transformers._checkpoint import Checkpoint
 from tegula.transformers.export import attention
 from tegula.transformers.export.rotary import Rotary
 
+try:
+    from transformers.initialization import no_init_weights
+except ImportError:  # transformers 4.
+    from transformers.modeling_utils import no_init_weights
+
+# The layers of transformers' caches that hold nothing but keys and values.
+_PLAIN_LAYERS = {"DynamicLayer", "DynamicSlidingWindowLayer", "DummyLayer"}
 # What configs call the number of rows in a decoder's table of positions.
 _POSITION_LIMITS = "max_target_positions", "max_position_embeddings", "max_seq_len"
 
@@ -51,6 +57,13 @@ def _build(source: object, config: Any, auto_class: str, trusts_code: bool) -> A
     return model.float().eval()
 
 
+def _keeps_keys_and_values(model: Any) -> bool:
+    if not model._supports_default_dynamic_cache():
+        return False
+    layers = transformers.DynamicCache(config=model.config).layers
+    return {type(layer).__name__ for layer in layers} <= _PLAIN_LAYERS
+
+
 def _compute_unsaved(model: Any) -> None:
     """A table that the model never saves, such as Marian's sines, becomes a buffer."""
     parameters = dict(model.named_parameters())
@@ -73,7 +86,7 @@ class Skeleton:
     def __init__(self, checkpoint: Checkpoint, config: Any, auto_class: str, trusts: bool) -> None:
         self._checkpoint = checkpoint
         self.model = model = _build(checkpoint.files[0], config, auto_class, trusts)
-        if not model._supports_default_dynamic_cache():
+        if not _keeps_keys_and_values(model):
             raise InputError(
                 f"{type(model).__name__} keeps another state than keys and values, which "
                 "tegula.transformers does not support"
@@ -89,6 +102,8 @@ class Skeleton:
         self._stacks: dict[torch.Tensor, list[str]] = {}
         for block in experts.blocks_in(model):
             self._stack_experts(block)
+        for module in filter(experts.has_gathering_form, model.modules()):
+            module.forward = experts.gathering(module)
 
     def _stack_experts(self, block: Any) -> None:
         """One parameter stands for a matrix of all experts. Only the first one's code is needed."""
