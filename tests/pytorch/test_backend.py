@@ -1,5 +1,6 @@
 """torch.compile(model, backend="tegula")"""
 
+import math
 import os
 
 import pytest
@@ -81,6 +82,73 @@ def test_graph_breaks_mutation_and_views():
             results[1].mul_(2)
             results[2].zero_()
         assert_close((actual, ours), (expected, theirs), check_stride=True)
+
+
+def resized(x, **options):
+    return nn.functional.interpolate(x[None, None], mode="bilinear", align_corners=True, **options)
+
+
+WITH_FLOATS = {
+    "over a size": lambda x, a: x * (a / x.shape[0]),
+    "with a keyword": lambda x, a: torch.add(x, a * x.shape[0], alpha=3),
+    "of sizes alone": lambda x, a: x * (x.shape[0] / x.shape[1]) + x.shape[0] ** -0.5,
+    "in functions": lambda x, a: x * math.sqrt(a * x.shape[0]) + max(a, 2.0) + a // 2 + a % 2,
+    "as a scalar of an op": lambda x, a: (x.abs() ** a).clamp(max=a) + torch.full_like(x, a),
+    "as a parameter of an op": lambda x, a: nn.functional.layer_norm(x, x.shape[1:], eps=a),
+    "in a branch": lambda x, a: x + a if a > 2 else x - a,
+    "in a size": lambda x, a: x.repeat(int(a), 1)[: int(x.shape[0] * a * 0.6)],
+    "as a result": lambda x, a: (x + 1, a / x.shape[0]),
+    "as a factor": lambda x, a: resized(x, scale_factor=a),
+    "in a resized image": lambda x, a: resized(x, size=(2 * x.shape[0], x.shape[1] + 3)),
+}
+LONG = pytest.mark.long
+
+
+@pytest.mark.parametrize("dynamic", [None, pytest.param(True, marks=LONG)])
+@pytest.mark.parametrize(
+    "name",
+    [name if at < 2 else pytest.param(name, marks=LONG) for at, name in enumerate(WITH_FLOATS)],
+)
+@torch.inference_mode()
+def test_floats_and_sizes_that_vary(name, dynamic):
+    function = WITH_FLOATS[name]
+    fast = torch.compile(function, backend="tegula", dynamic=dynamic, options={"threads": 1})
+    for rows, number in [(2, 1.5), (3, 2.7), (6, 3.3), (7, 1.1)]:
+        x = torch.randn(rows, rows + 2, dtype=torch.float64)
+        assert_close(fast(x, number), function(x, number), atol=1e-12, rtol=1e-12)
+
+
+def write_both(first, second):
+    first.add_(1)
+    second.mul_(2)
+    return first + second, first[1:]
+
+
+VIEWS = {
+    "apart": lambda x: (x[:2, :2], x[2:, :2]),
+    "shifted": lambda x: (x[:2, :2], x[1:3, :2]),
+    "shifted across": lambda x: (x[:2, :2], x[:2, 1:3]),
+    "transposed": lambda x: (x[:2, :2], x[:2, :2].T),
+    "of another storage": lambda x: (x[:2, :2], torch.from_numpy(x.numpy())[1:3, :2]),
+    "taking turns": lambda x: (x[:2, :2], x[:2, 2:]),
+}
+
+
+@pytest.mark.parametrize("first", ["apart", "shifted"])
+def test_writes_to_arguments_that_overlap(first):
+    fast = compiled(write_both)
+    fast(*VIEWS[first](torch.randn(4, 4)))
+    for name in VIEWS:
+        ours = torch.randn(4, 4)
+        theirs = ours.clone()
+        with torch.profiler.profile() as profile:
+            actual = fast(*VIEWS[name](ours))
+        expected = write_both(*VIEWS[name](theirs))
+        actual[1].neg_(), expected[1].neg_()
+        assert_close((actual, ours), (expected, theirs))
+
+        is_compiled = all(event.name != "aten::mul_" for event in profile.events())
+        assert is_compiled == (name in ("apart", "taking turns"))
 
 
 @pytest.mark.parametrize("freezing", [False, True])

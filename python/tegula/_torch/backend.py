@@ -1,13 +1,17 @@
 """`torch.compile(model, backend="tegula")`.
 
 PyTorch finds the graphs, guards their sizes, removes their mutation and calls `_Graph`. Results
-that are views stay with PyTorch, so that they alias what they would in eager mode.
+that are views stay with PyTorch, so that they alias what they would in eager mode. So does a call
+that writes to arguments that overlap.
 """
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
@@ -16,11 +20,11 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from tegula import _native
+from tegula._arrays import as_tensor
 from tegula._cache import compile_cached
 from tegula._errors import InputError
 from tegula._program import Program
-from tegula._torch import decompositions, seeds
-from tegula._torch.calls import as_tensor
+from tegula._torch import decompositions, overlaps, seeds
 from tegula._torch.fidelity import as_eager, kept_whole
 from tegula._torch.function import identity_of
 from tegula._torch.graph import needed_nodes, placeholders_of, results_of, traced
@@ -71,11 +75,7 @@ class _Frozen:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._identity = identity_of(tensor)
-        last = sum(
-            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
-        size_bytes = (last + 1) * tensor.element_size() if tensor.numel() else 0
-        self._watch = _native.MemoryWatch(tensor.data_ptr(), size_bytes)
+        self._watch = _native.MemoryWatch(tensor.data_ptr(), overlaps.span_bytes(tensor))
 
     def is_still(self, tensor: torch.Tensor) -> bool:
         return identity_of(tensor) == self._identity and not self._watch.has_changed()
@@ -92,13 +92,15 @@ class _Graph:
         if any(x.device.type != "cpu" for x in examples if isinstance(x, torch.Tensor)):
             raise InputError("the tensors must be on the CPU")
 
+        facts = TracingContext.get().fw_metadata
+        self._written = {*facts.mutated_inp_runtime_indices}
+
         # The arguments that are compiled in as weights.
         self._frozen: dict[int, _Frozen] = {}
         self._freezable: set[int] = set()
         self._function: Callable[..., Any] | None = None
         if self._options.pop("freezing", False):
-            facts = TracingContext.get().fw_metadata
-            self._freezable = {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}
+            self._freezable = {*facts.static_input_indices} - self._written
         else:
             with unset_fake_temporarily():
                 self._compile([])
@@ -125,6 +127,7 @@ class _Graph:
         self._function = compile_cached(seeds.following_torch(program), **self._options)
 
     def __call__(self, arguments: list[Any]) -> Any:
+        overlaps.require_apart(arguments, self._written)
         changed = {i for i, frozen in self._frozen.items() if not frozen.is_still(arguments[i])}
         if changed or self._function is None:
             self._freezable -= changed  # What has changed once is an argument from now on.
@@ -147,6 +150,18 @@ class _WithoutGradient(torch.autograd.Function):
         raise InputError('the backend "tegula" is for inference, and has no backward pass')
 
 
+@contextlib.contextmanager
+def _with_floats_as_scalars() -> Iterator[None]:
+    """PyTorch would turn the floats that vary into tensors, after it has decomposed the ops. That
+    rounds sizes to float32, and drops keywords such as `alpha`."""
+    remembered = "torch.fx.passes._tensorify_python_scalars._is_tensorify_enabled"
+    with (
+        mock.patch.dict(os.environ, TENSORIFY_PYTHON_SCALARS="0"),
+        mock.patch(remembered, lambda: False, create=True),  # Later versions read it only once.
+    ):
+        yield
+
+
 def compile_graph(
     module: GraphModule,
     examples: Sequence[Any],
@@ -165,14 +180,24 @@ def compile_graph(
         fw_compiler=lambda graph, _: _Graph(graph, options or {}),
         decompositions=decompositions.for_primitives(),
     )
-    with torch.no_grad(), as_eager(), kept_whole(decompositions.inexact_composites()):
+    with (
+        torch.no_grad(),
+        as_eager(),
+        kept_whole(decompositions.inexact_composites()),
+        overlaps.traced_apart(),
+        _with_floats_as_scalars(),
+    ):
         compiled: Callable[..., Any] = compiler(module, examples)
-    if not any(wanted):
-        return compiled
 
     def call(*arguments: Any) -> Any:
+        try:
+            results = compiled(*arguments)
+        except overlaps.OverlapError:
+            return module(*arguments)
+        if not any(wanted):
+            return results
         source = torch.empty(0, requires_grad=True)
-        pairs = zip(compiled(*arguments), wanted, strict=True)
+        pairs = zip(results, wanted, strict=True)
         return [_WithoutGradient.apply(x, source) if is_wanted else x for x, is_wanted in pairs]
 
     return call
