@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from attention_kernels import assert_fused_attention
 from comparing import Lambda, check
 from harness import tegula
-from onnx_harness import save, single_node
 from tegula._program import Example
 from tegula._torch import export
 
@@ -99,6 +98,9 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_onnx_gives_the_same_kernels(tmp_path, name):
+    pytest.importorskip("onnxruntime")
+    from onnx_harness import save, single_node
+
     def kernels(model):
         text = tegula("compile", model, "--compile-to=kernel", "-o", "-").stdout
         return re.findall(r"tg\.launch @[a-z]+|= (?:arith|math|vector|scf)\.\w+", text)

@@ -40,7 +40,7 @@ REFUSED = dict(
 )
 
 # Only this result is defined. The others choose among equal elements, or among signs.
-DEFINED_RESULT = dict.fromkeys(["sort", "topk", "kthvalue", "median", "nanmedian"], 0)
+DEFINED_RESULT = dict.fromkeys(["sort", "topk", "kthvalue", "median", "nanmedian", "mode"], 0)
 DEFINED_RESULT |= {"linalg.eigh": 0, "linalg.svd": 1, "svd": 1}
 
 # The order of equal elements would show, rounding between steps would, or PyTorch cannot trace it.

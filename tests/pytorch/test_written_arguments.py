@@ -169,7 +169,9 @@ def test_a_growing_cache_passes_its_window():
 def test_the_cache_of_transformers_export_helper_is_state(is_exported):
     model, ids, expected = language_model("LlamaForCausalLM")
     model.generation_config = transformers.GenerationConfig(
-        cache_implementation="static", cache_config={"batch_size": 1, "max_cache_len": LENGTH}
+        use_cache=True,
+        cache_implementation="static",
+        cache_config={"batch_size": 1, "max_cache_len": LENGTH},
     )
     if is_exported:
         program = executorch.convert_and_export_with_cache(model, strict=False)

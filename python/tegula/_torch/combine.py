@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from tegula._torch import spelling
-from tegula._torch.arrange import index_vectors, others, replaced
+from tegula._torch.arrange import gather, index_vectors, move, narrow, others, replaced
 from tegula._torch.builder import Tensor, compare
 from tegula._torch.spelling import Number, Size, is_static
 
@@ -115,6 +115,11 @@ def scan(x: Tensor, combiner: Combiner, dimension: int) -> Tensor:
     )
 
 
+def _in_total_order(x: Tensor) -> Tensor:
+    """Floats whose bits order them as PyTorch does: the zeros are equal, and NaN is the largest."""
+    return x.is_nan().select(math.nan, x.equals(0).select(0, x))
+
+
 def sort(x: Tensor, dimension: int, *, descending: bool = False) -> list[Tensor]:
     """The elements in order, and where they were. It is stable, and NaN is the largest."""
     if x.rank == 0:
@@ -124,9 +129,7 @@ def sort(x: Tensor, dimension: int, *, descending: bool = False) -> list[Tensor]
         direction = "GT" if descending else "LT"
         if not x.dtype.is_floating_point:
             return [compare(direction, left, right)]
-        keys = (
-            key.is_nan().select(math.nan, key.equals(0).select(0, key)) for key in (left, right)
-        )
+        keys = map(_in_total_order, (left, right))
         return [compare(direction, *keys, compare_type="#stablehlo<comparison_type TOTALORDER>")]
 
     operands = [x, x.builder.iota(x.shape, dimension)]
@@ -135,6 +138,26 @@ def sort(x: Tensor, dimension: int, *, descending: bool = False) -> list[Tensor]
     return x.builder.ops(
         "sort", operands, results, [region], dimension=str(dimension), is_stable="true"
     )
+
+
+def first_sorted(x: Tensor, dimension: int, count: Size, *, descending: bool) -> list[Tensor]:
+    """The start of what `sort` gives. Where the sizes allow, the rest is never sorted."""
+    length, last = x.shape[dimension], x.rank - 1
+    if not is_static([count, length]) or not 0 < count < length or x.dtype == torch.bool:
+        ordered = sort(x, dimension, descending=descending)
+        return [narrow(each, dimension, 0, count) for each in ordered]
+
+    rows = move(x, [dimension], last)
+    if x.dtype.is_floating_point:
+        keys = _in_total_order(widen(rows))
+        keys = keys if descending else -keys
+    else:
+        keys = rows if descending else ~rows
+    shape = replaced(rows.shape, last, count)
+    results = [(shape, keys.dtype), (shape, torch.int32)]
+    places = x.builder.ops("chlo.top_k", [keys], results, k=str(count))[1].to(torch.int64)
+    values = gather(rows, {last: places}, 0, range(last))
+    return [move(each, [last], dimension) for each in (values, places)]
 
 
 def scatter(

@@ -11,15 +11,13 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
+from tegula._torch.derived.checks import require
+
 aten = torch.ops.aten
 
 
-def _require(condition: Tensor, message: str) -> None:
-    aten._assert_async.msg(condition.all(), message)
-
-
 def _require_index(indices: Tensor, size: Any, least: Any = 0) -> None:
-    _require((indices >= least) & (indices < size), "an index is out of range")
+    require((indices >= least) & (indices < size), "an index is out of range")
 
 
 def _check_along(x: Tensor, dimension: int, indices: Tensor, *_: Any) -> None:
@@ -30,14 +28,9 @@ def _check_unpooled(_: Tensor, indices: Tensor, sizes: list[Any], *__: Any) -> N
     _require_index(indices, math.prod(sizes))
 
 
-def _check_probabilities(count: int) -> Callable[..., None]:
-    """For an op whose first `count` arguments are probabilities."""
-
-    def check(*arguments: Any) -> None:
-        for x in arguments[:count]:
-            _require((x >= 0) & (x <= 1), "a probability is not between 0 and 1")
-
-    return check
+def _check_probabilities(x: Tensor, target: Tensor, *_: Any) -> None:
+    for each in x, target:
+        require((each >= 0) & (each <= 1), "a probability is not between 0 and 1")
 
 
 _CHECKS: dict[Any, Callable[..., None]] = {
@@ -45,8 +38,7 @@ _CHECKS: dict[Any, Callable[..., None]] = {
     aten.index_copy.default: _check_along,
     aten.max_unpool2d.default: _check_unpooled,
     aten.max_unpool3d.default: _check_unpooled,
-    aten.binary_cross_entropy.default: _check_probabilities(2),
-    aten.bernoulli.default: _check_probabilities(1),
+    aten.binary_cross_entropy.default: _check_probabilities,
 }
 
 

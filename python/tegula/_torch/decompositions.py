@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from tegula._torch import corrections, fused_layers
+from tegula._torch import corrections, derived, fused_layers
 from tegula._torch.rules.table import find_rule
 
 
@@ -28,7 +28,7 @@ def for_primitives() -> dict[Any, Callable[..., Any]]:
         if _is_functional(op) and op.namespace == "aten" and not _is_composite(op)
     }
     known |= torch._decomp._core_aten_decompositions_post_autograd() | fused_layers.DECOMPOSITIONS
-    known |= corrections.DECOMPOSITIONS
+    known |= corrections.DECOMPOSITIONS | derived.DECOMPOSITIONS
     return {op: function for op, function in known.items() if find_rule(op) is None}
 
 
@@ -49,5 +49,5 @@ def inexact_composites() -> list[Any]:
 def for_export() -> dict[Any, Callable[..., Any]]:
     """An exported program also keeps composite ops, such as `linear`, unless they are listed."""
     known = for_primitives() | torch.export.default_decompositions().materialize()
-    known |= corrections.DECOMPOSITIONS
+    known |= corrections.DECOMPOSITIONS | derived.DECOMPOSITIONS
     return {op: function for op, function in known.items() if find_rule(op) is None}

@@ -1,9 +1,11 @@
 """How each of PyTorch's ops is written in StableHLO, in one file for each family. See table.py."""
 
 from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rules.)
+    bessel,
     control_flow,
     creation,
     data_dependent,
+    detection,
     elementwise,
     experts,
     fourier,
@@ -11,12 +13,16 @@ from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rul
     indexing,
     linear_algebra,
     normalization,
+    polynomials,
+    probabilities,
     products,
     quantization,
     quantized_products,
+    random,
     recurrent,
     reductions,
     resampling,
+    sequences,
     shapes,
     windows,
 )

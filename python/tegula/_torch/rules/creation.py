@@ -6,7 +6,6 @@ import torch
 
 from tegula._torch.builder import Operand, Tensor
 from tegula._torch.rules.table import Op, rule
-from tegula._torch.spelling import UnsupportedError
 
 
 @rule("zeros zeros_like new_zeros empty.memory_format empty_like new_empty")
@@ -43,37 +42,3 @@ def _range_from_zero(op: Op, end: Operand) -> Tensor:
 @rule("prims::iota")
 def _iota(op: Op, length: Operand, start: Operand, step: Operand, requires_grad: bool) -> Tensor:
     return _range(op, start, length, step)
-
-
-def _draw(op: Op, distribution: str, first: Operand, second: Operand) -> Tensor:
-    if op.dtype.is_complex:
-        raise UnsupportedError("random complex numbers are not supported")
-    operands = [op.exact(first), op.exact(second), op.builder.vector(op.shape)]
-    kind = f"#stablehlo<rng_distribution {distribution}>"
-    result = op.shape, op.dtype
-    return op.builder.ops("rng", operands, [result], is_pure=False, rng_distribution=kind)[0]
-
-
-@rule("rand rand_like")
-def _fractions(op: Op, _: Any) -> Tensor:
-    return _draw(op, "UNIFORM", 0, 1)
-
-
-@rule("randn randn_like")
-def _standard_normal(op: Op, _: Any) -> Tensor:
-    return _draw(op, "NORMAL", 0, 1)
-
-
-@rule("uniform")
-def _uniform(op: Op, _: Tensor, low: float, high: float, generator: None) -> Tensor:
-    return _draw(op, "UNIFORM", low, high)
-
-
-@rule("normal_functional")
-def _normal(op: Op, _: Tensor, mean: float, deviation: float, generator: None) -> Tensor:
-    return _draw(op, "NORMAL", mean, deviation)
-
-
-@rule("bernoulli.p")
-def _dropout_mask(op: Op, *_: Any, generator: None) -> Tensor:
-    raise UnsupportedError("if this is dropout, it is for training; call the module's eval() first")

@@ -8,7 +8,7 @@ import torch
 from tegula._torch import arrange, combine
 from tegula._torch.builder import Operand, Tensor, broadcast_together
 from tegula._torch.combine import MAXIMUM, MINIMUM, REPLACE, SUM, reduce
-from tegula._torch.rules.table import Op, rule
+from tegula._torch.rules.table import Op, axis, rule
 from tegula._torch.spelling import Size, UnsupportedError
 
 
@@ -73,36 +73,73 @@ def _count(op: Op, x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
     return combine.scatter(builder.full([size], 0, op.dtype), {0: x}, 0, op.exact(1), SUM)
 
 
+def _rows_of(x: Tensor) -> Tensor:
+    return arrange.reshape(x, [x.shape[0], math.prod(x.shape[1:])])
+
+
 def _runs(x: Tensor) -> list[Tensor]:
-    """Of a vector's runs of equal elements: their values, each element's run, and their lengths."""
-    places = x.builder.iota(x.shape)
-    is_first = places.equals(0) | x.differs(arrange.take(x, 0, places - 1))
+    """Of the runs of equal rows: their values, each row's run, and their lengths."""
+    places, rows = x.builder.iota(x.shape[:1]), _rows_of(x)
+    is_first = places.equals(0) | reduce(
+        rows.differs(arrange.take(rows, 0, places - 1)), MAXIMUM, [1]
+    )
     firsts, runs = _true_numbers(is_first), combine.scan(is_first.to(torch.int64), SUM, 0) - 1
     zeros, one = (x.builder.full(*each, torch.int64) for each in [(firsts.shape, 0), ((), 1)])
     return [arrange.take(x, 0, firsts), runs, combine.scatter(zeros, {0: runs}, 0, one, SUM)]
 
 
-def _if_wanted(op: Op, results: list[Tensor], *wanted: bool) -> list[Tensor]:
+def _order_of_rows(x: Tensor) -> Tensor:
+    """As words are ordered: by a stable sort for each column, from the last to the first."""
+    if x.rank == 1:
+        return combine.sort(x, 0)[1]
+    rows = _rows_of(x)
+
+    def by_column(column: Tensor, order: Tensor) -> list[Tensor]:
+        keys = arrange.gather(rows, {0: order, 1: column}, 0)
+        return [column - 1, arrange.take(order, 0, combine.sort(keys, 0)[1])]
+
+    initial = [x.builder.tensor(rows.shape[1] - 1, torch.int64), x.builder.iota(x.shape[:1])]
+    return combine.loop(initial, lambda column, _: [column >= 0], by_column)[1]
+
+
+@rule("tegula::unique")
+def _distinct(op: Op, x: Tensor, dimension: int | None, sorts: bool) -> list[Tensor]:
+    """Without a dimension, of all elements. Unless it sorts, only neighbours are merged."""
+    x, dimension = (arrange.flatten(x), 0) if dimension is None else (x, axis(x, dimension))
+    x = arrange.move(x, [dimension], 0)
+    if sorts:
+        order = _order_of_rows(x)
+        values, runs, lengths = _runs(arrange.take(x, 0, order))
+        runs = combine.scatter(runs, {0: order}, 0, runs, REPLACE)
+    else:
+        values, runs, lengths = _runs(x)
+    return [arrange.move(values, [0], dimension), runs, lengths]
+
+
+def _if_wanted(op: Op, results: list[Tensor], *wanted: bool) -> list[Tensor | None]:
     traced = zip(op.results[1:], wanted, strict=True)
     if any(keep and result.dtype != torch.int64 for result, keep in traced):
-        raise UnsupportedError("PyTorch traces the inverse and the counts right only for int64")
-    empty = op.builder.full([0], 0, torch.int64)
-    return [x if keep else empty for x, keep in zip(results, [True, *wanted], strict=True)]
+        raise UnsupportedError("PyTorch has traced the inverse or the counts with the wrong type")
+    return [x if keep else None for x, keep in zip(results, [True, *wanted], strict=True)]
 
 
 @rule("unique_consecutive")
-def _unique_runs(op: Op, x: Tensor, inverse: bool, counts: bool, dimension: Any) -> list[Tensor]:
-    if dimension is not None:
-        raise UnsupportedError("`dim` is not supported")
-    return _if_wanted(op, _runs(arrange.flatten(x)), inverse, counts)
+def _unique_runs(
+    op: Op, x: Tensor, inverse: bool, counts: bool, dimension: int | None
+) -> list[Tensor | None]:
+    return _if_wanted(op, _distinct(op, x, dimension, sorts=False), inverse, counts)
 
 
 @rule("_unique2")
-def _unique(op: Op, x: Tensor, is_sorted: bool, inverse: bool, counts: bool) -> list[Tensor]:
-    ordered, places = combine.sort(arrange.flatten(x), 0)
-    values, runs, lengths = _runs(ordered)
-    runs = combine.scatter(runs, {0: places}, 0, runs, REPLACE)
-    return _if_wanted(op, [values, runs, lengths], inverse, counts)
+def _unique(op: Op, x: Tensor, _: bool, inverse: bool, counts: bool) -> list[Tensor | None]:
+    return _if_wanted(op, _distinct(op, x, None, sorts=True), inverse, counts)
+
+
+@rule("unique_dim")
+def _unique_along(
+    op: Op, x: Tensor, dimension: int, _: bool, inverse: bool, counts: bool
+) -> list[Tensor | None]:
+    return _if_wanted(op, _distinct(op, x, dimension, sorts=True), inverse, counts)
 
 
 @rule("_local_scalar_dense")

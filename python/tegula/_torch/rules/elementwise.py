@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import sympy
 import torch
 
-from tegula._torch.builder import Operand, Tensor, compare, elementwise
-from tegula._torch.combine import MINIMUM, reduce, widen
+from tegula._torch.builder import Operand, Tensor, broadcast_together, compare, elementwise
+from tegula._torch.combine import MINIMUM, loop, reduce, widen
 from tegula._torch.rules.table import Op, rule
 from tegula._torch.spelling import UnsupportedError
 
@@ -89,6 +89,22 @@ def _zeta(power: Tensor, x: Tensor) -> Tensor:
     return (power <= 1).select(value, _with_poles(x, value, math.inf))
 
 
+def _common_divisor(x: Tensor, y: Tensor) -> Tensor:
+    """Euclid's algorithm."""
+
+    def step(x: Tensor, y: Tensor) -> list[Tensor]:
+        return [y.equals(0).select(x, y), y.equals(0).select(y, x % y)]
+
+    initial = broadcast_together([each.to(torch.int64).apply("abs") for each in (x, y)])
+    return loop(initial, lambda _, y: [~reduce(y.equals(0), MINIMUM)], step)[0]
+
+
+def _common_multiple(x: Tensor, y: Tensor) -> Tensor:
+    """Where it overflows, it wraps as in C, which computes on at least 32 bits."""
+    multiple = x.to(torch.int64) / _common_divisor(x, y).at_least(1) * y.to(torch.int64)
+    return multiple.to(torch.promote_types(x.dtype, torch.int32)).apply("abs")
+
+
 # Each takes its operands in the working type of the result. A string is the op of that name.
 _FUNCTIONS: dict[str, str | Callable[..., Tensor]] = {
     "acos": "chlo.acos",
@@ -123,10 +139,12 @@ _FUNCTIONS: dict[str, str | Callable[..., Tensor]] = {
     "fmax": _ignoring_nan(Tensor.at_least),
     "fmin": _ignoring_nan(Tensor.at_most),
     "fmod.*": lambda x, divisor: x % _nonzero_divisor(divisor),
+    "gcd": _common_divisor,
     "hardsigmoid": lambda x: (x + 3).at_least(0).at_most(6) / 6,
     "hardswish": lambda x: x * (x + 3).at_least(0).at_most(6) / 6,
     "hardtanh": lambda x, least, most: x.at_least(least).at_most(most),
     "hypot": _hypotenuse,
+    "lcm": _common_multiple,
     "leaky_relu": lambda x, slope: (x > 0).select(x, x * slope),
     "lgamma": "chlo.lgamma",
     "log": "log",
@@ -331,6 +349,19 @@ def _polar(op: Op, radius: Tensor, angle: Tensor) -> Tensor:
 @rule("nextafter")
 def _next_after(op: Op, x: Tensor, towards: Tensor) -> Tensor:
     return elementwise("chlo.next_after", op.exact(x), op.exact(towards))
+
+
+@rule("frexp.Tensor")
+def _fraction_and_exponent(op: Op, x: Tensor) -> list[Tensor]:
+    """From the bits of a float64, which is first scaled if it is subnormal."""
+    x = x.to(torch.float64)
+    is_small = x.apply("abs") < 2.0**-1022
+    bits = is_small.select(x * 2.0**64, x).apply("bitcast_convert", torch.int64)
+    field = bits & (0x7FF << 52)
+    fraction = (bits - field + (1022 << 52)).apply("bitcast_convert", torch.float64)
+    exponent = field / 2**52 - 1022 - is_small.to(torch.int64) * 64
+    is_plain = x.differs(0) & x.apply("is_finite", torch.bool)
+    return [is_plain.select(fraction, x), is_plain.select(exponent, 0)]
 
 
 @rule("native_dropout")

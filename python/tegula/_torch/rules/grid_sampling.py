@@ -1,9 +1,9 @@
-"""`grid_sample` of images. Places are worked out in the steps of eager PyTorch, to round alike."""
+"""`grid_sample` of images and volumes. Places are worked out as in PyTorch, to round alike."""
 
 import functools
+import itertools
 import operator
-
-import torch
+from collections.abc import Sequence
 
 from tegula._torch import arrange
 from tegula._torch.builder import Tensor
@@ -51,21 +51,23 @@ def _taps(
     return [(padded(whole + tap), _cubic_weight(d)) for tap, d in distances.items()]
 
 
-@rule("grid_sampler_2d")
+@rule("grid_sampler_2d grid_sampler_3d")
 def _sample(op: Op, x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool) -> Tensor:
-    x, (height, width) = arrange.move(widen(x), [1], 3), x.shape[2:]
-    rows, columns = (
-        _taps(widen(arrange.pick(grid, 3, part)), length, mode, padding, aligns)
-        for part, length in [(1, height), (0, width)]
-    )
+    last, lengths = x.rank - 1, x.shape[2:]
+    x = arrange.move(widen(x), [1], last)
+    taps = [  # The grid has the place in the last dimension first.
+        _taps(widen(arrange.pick(grid, last, len(lengths) - 1 - at)), length, mode, padding, aligns)
+        for at, length in enumerate(lengths)
+    ]
 
-    def read(row: Tensor, column: Tensor, *weights: Tensor | None) -> Tensor:
-        is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        pixels = arrange.gather(x, {1: row.to(torch.int64), 2: column.to(torch.int64)}, 0, [0])
-        pixels = is_inside.broadcast(pixels.shape, range(3)).select(pixels, 0)
+    def read(places: Sequence[Tensor], weights: Sequence[Tensor | None]) -> Tensor:
+        bounds = ((at >= 0) & (at < length) for at, length in zip(places, lengths, strict=True))
+        is_inside = functools.reduce(operator.and_, bounds)
+        pixels = arrange.gather(x, dict(enumerate(places, 1)), 0, [0])
+        pixels = is_inside.broadcast(pixels.shape, range(last)).select(pixels, 0)
         if factors := [weight for weight in weights if weight is not None]:
-            pixels *= functools.reduce(operator.mul, factors).broadcast(pixels.shape, range(3))
+            pixels *= functools.reduce(operator.mul, factors).broadcast(pixels.shape, range(last))
         return pixels
 
-    terms = [read(row, column, up, across) for row, up in rows for column, across in columns]
-    return arrange.move(functools.reduce(operator.add, terms), [3], 1)
+    terms = [read(*zip(*corner, strict=True)) for corner in itertools.product(*taps)]
+    return arrange.move(functools.reduce(operator.add, terms), [last], 1)

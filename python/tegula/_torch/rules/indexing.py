@@ -58,6 +58,13 @@ def _take(op: Op, x: Tensor, indices: Tensor) -> Tensor:
     return take(x, 0, checked(indices, x.shape[0], may_be_negative=True))
 
 
+@rule("put")
+def _put(op: Op, x: Tensor, indices: Tensor, values: Tensor, accumulate: bool) -> Tensor:
+    x, indices, values = map(arrange.flatten, (x, indices, values))
+    places = {0: checked(indices, x.shape[0], may_be_negative=True)}
+    return combine.scatter(x, places, 0, values, SUM if accumulate else REPLACE)
+
+
 def _is_mask(index: Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 

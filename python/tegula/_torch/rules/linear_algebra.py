@@ -1,16 +1,18 @@
 """Factorizations, through the calls of LAPACK that the compiler implements."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 
-from tegula._torch import arrange
-from tegula._torch.builder import Tensor, TensorType, common_shape
-from tegula._torch.combine import MAXIMUM, PRODUCT, SUM, reduce
+from tegula._torch import arrange, combine
+from tegula._torch.builder import Tensor, TensorType, common_shape, elementwise
+from tegula._torch.combine import MAXIMUM, PRODUCT, REPLACE, SUM, reduce
+from tegula._torch.rules.indexing import checked
 from tegula._torch.rules.shapes import lower_triangle, upper_triangle
 from tegula._torch.rules.table import Op, rule, shape_of
 from tegula._torch.sizes import least
-from tegula._torch.spelling import UnsupportedError, is_static
+from tegula._torch.spelling import Size, UnsupportedError
 
 
 def _call_lapack(
@@ -81,33 +83,89 @@ def _solve_triangular(
 
 
 def _factor(x: Tensor) -> list[Tensor]:
-    """A square matrix's L and U in one, its pivots counted from 1, and its status."""
-    return _call_lapack("getrf", [x], [_like(x), (x.shape[:-1], torch.int32), _status_of(x)])
+    """A matrix's L and U in one, its pivots counted from 1, and its status."""
+    pivots = (*x.shape[:-2], least(*x.shape[-2:])), torch.int32
+    return _call_lapack("getrf", [x], [_like(x), pivots, _status_of(x)])
 
 
-def _solve(op: Op, matrix: Tensor, sides: Tensor) -> list[Tensor]:
-    factors, pivots, status = _factor(matrix)
-    if not is_static(pivots.shape):
-        raise UnsupportedError("the matrices must not have dynamic sizes")
-    name = '"cu_lu_pivots_to_permutation"'
-    order = op.builder.op(
-        "custom_call", [pivots - 1], (pivots.shape, torch.int32), call_target_name=name
-    )
-    batch = common_shape([matrix.shape[:-2], sides.shape[:-2]])
-    rows = {len(batch): order.broadcast((*batch, order.shape[-1]))}
-    sides = arrange.gather(sides.broadcast((*batch, *sides.shape[-2:])), rows, 0, range(len(batch)))
-    sides = _solve_triangular(op, factors, sides, upper=False, left=True, unitriangular=True)
-    sides = _solve_triangular(op, factors, sides, upper=True, left=True, unitriangular=False)
-    return [sides, factors, pivots, status]
+@rule("linalg_lu_factor_ex")
+def _lower_upper(op: Op, x: Tensor, pivot: bool, check_errors: bool) -> list[Tensor]:
+    if not pivot:
+        raise UnsupportedError("it must pivot, as it must in PyTorch on a CPU")
+    factors, pivots, status = _factor(x)
+    return [factors, pivots, _checked(status, check_errors)]
+
+
+def _order_of_rows(pivots: Tensor, count: Size) -> Tensor:
+    """Which row ends up in each place, when each in turn is swapped with its pivot."""
+    builder, last = pivots.builder, pivots.rank - 1
+    targets = checked(pivots - 1, count)
+    places = builder.iota((*pivots.shape[:-1], count), last)
+
+    def swap(row: Tensor, order: Tensor) -> list[Tensor]:
+        target = arrange.take(targets, last, row).broadcast(places.shape, range(last))
+        sources = places.equals(row).select(target, places.equals(target).select(row, places))
+        return [row + 1, arrange.gather(order, {last: sources}, 0, range(last))]
+
+    initial = [builder.tensor(0, torch.int64), places]
+    return combine.loop(initial, lambda row, _: [row < pivots.shape[last]], swap)[1]
 
 
 def _identity(like: Tensor) -> Tensor:
     return like.builder.iota(like.shape[-2:], 0).equals(like.builder.iota(like.shape[-2:], 1))
 
 
+@rule("lu_unpack")
+def _unpack(
+    op: Op, factors: Tensor, pivots: Tensor, wants_triangles: bool, wants_order: bool
+) -> list[Tensor]:
+    *batch, rows, columns = factors.shape
+    results = [op.builder.full([0], 0, factors.dtype)] * 3
+    if wants_order:
+        order = arrange.unsqueeze(_order_of_rows(pivots, rows), len(batch))
+        results[0] = order.equals(op.builder.iota([rows, rows], 0))
+    if wants_triangles:
+        lower = arrange.narrow(factors, len(batch) + 1, 0, least(rows, columns))
+        upper = arrange.narrow(factors, len(batch), 0, least(rows, columns))
+        results[1] = _identity(lower).select(1, lower_triangle(op, lower, -1))
+        results[2] = upper_triangle(op, upper, 0)
+    return results
+
+
+def _transposed(x: Tensor) -> Tensor:
+    return arrange.move(x, [x.rank - 1], x.rank - 2)
+
+
+def _adjoint(x: Tensor) -> Tensor:
+    return _transposed(x.apply("chlo.conj") if x.dtype.is_complex else x)
+
+
+@rule("linalg_lu_solve")
+def _solve_factored(
+    op: Op, factors: Tensor, pivots: Tensor, sides: Tensor, left: bool = True, adjoint: bool = False
+) -> Tensor:
+    if not left:
+        return _adjoint(_solve_factored(op, factors, pivots, _adjoint(sides), adjoint=not adjoint))
+    batch, count = common_shape([factors.shape[:-2], sides.shape[:-2]]), factors.shape[-1]
+    rows = {len(batch): _order_of_rows(pivots, count).broadcast((*batch, count))}
+    sides = sides.broadcast((*batch, *sides.shape[-2:]))
+    if adjoint:
+        factors = _adjoint(factors)
+    else:
+        sides = arrange.gather(sides, rows, 0, range(len(batch)))
+    sides = _solve_triangular(op, factors, sides, upper=False, left=True, unitriangular=not adjoint)
+    sides = _solve_triangular(op, factors, sides, upper=True, left=True, unitriangular=adjoint)
+    return combine.scatter(sides, rows, 0, sides, REPLACE, range(len(batch))) if adjoint else sides
+
+
+def _solve(op: Op, matrix: Tensor, sides: Tensor) -> list[Tensor]:
+    factors, pivots, status = _factor(matrix)
+    return [_solve_factored(op, factors, pivots, sides), status]
+
+
 @rule("linalg_inv_ex")
 def _invert(op: Op, x: Tensor, check_errors: bool) -> list[Tensor]:
-    inverse, *_, status = _solve(op, x, op.exact(_identity(x)))
+    inverse, status = _solve(op, x, op.exact(_identity(x)))
     return [inverse, _checked(status, check_errors)]
 
 
@@ -116,11 +174,11 @@ def _solve_system(
     op: Op, matrix: Tensor, sides: Tensor, left: bool, check_errors: bool
 ) -> list[Tensor | None]:
     def turned(x: Tensor) -> Tensor:
-        return x if left else arrange.move(x, [x.rank - 1], x.rank - 2)
+        return x if left else _transposed(x)
 
     if sides.rank == 1 or sides.shape == matrix.shape[:-1]:
         sides = arrange.unsqueeze(sides, sides.rank)
-    solution, *_, status = _solve(op, turned(matrix), turned(sides))
+    solution, status = _solve(op, turned(matrix), turned(sides))
     return [turned(solution), None, None, _checked(status, check_errors)]
 
 
@@ -144,17 +202,26 @@ def _log_determinant(op: Op, x: Tensor) -> list[Tensor | None]:
     return [reduce(pivots.apply("sign"), PRODUCT, last), reduce(logarithms, SUM, last), None, None]
 
 
+@rule("geqrf")
+def _reflectors(op: Op, x: Tensor) -> list[Tensor]:
+    scales = (*x.shape[:-2], least(*x.shape[-2:])), x.dtype
+    return _call_lapack("geqrf", [x], [_like(x), scales])
+
+
+@rule("linalg_householder_product")
+def _product_of_reflectors(op: Op, reflectors: Tensor, scales: Tensor) -> Tensor:
+    return _call_lapack("orgqr/ungqr", [reflectors, scales], [_like(reflectors)])[0]
+
+
 @rule("linalg_qr")
 def _orthogonal_triangular(op: Op, x: Tensor, mode: str) -> list[Tensor]:
-    rows, columns = x.shape[-2:]
-    scales = (*x.shape[:-2], least(rows, columns)), x.dtype
-    factors, taus = _call_lapack("geqrf", [x], [_like(x), scales])
+    factors, scales = _reflectors(op, x)
     kept = shape_of(op.results[1])[-2]
     triangle = upper_triangle(op, arrange.narrow(factors, x.rank - 2, 0, kept), 0)
     if mode == "r":
         return [op.builder.full([0], 0, x.dtype), triangle]
-    factors = arrange.pad(factors, [(0, kept - columns)], 0)
-    return [*_call_lapack("orgqr/ungqr", [factors, taus], [_like(factors)]), triangle]
+    factors = arrange.pad(factors, [(0, kept - x.shape[-1])], 0)
+    return [_product_of_reflectors(op, factors, scales), triangle]
 
 
 @rule("_linalg_eigh")
@@ -180,3 +247,30 @@ def _singular_system(
     ]
     _, values, left, right, _ = _call_lapack("gesdd", [x], results, mode=mode)
     return [left, values, right] if wants_vectors else [None, values, None]
+
+
+@rule("linalg_matrix_exp")
+def _exponential(op: Op, x: Tensor) -> Tensor:
+    """In float64. A matrix is halved until its Taylor series is short, and the sum squared back."""
+    builder, last = op.builder, x.rank - 1
+    x = x.to(torch.complex128 if x.dtype.is_complex else torch.float64)
+    norms = reduce(reduce(x.apply("abs", torch.float64), SUM, [last]), MAXIMUM, [last - 1])
+    halvings = (norms.apply("log") / math.log(2) + 1).apply("ceil").at_least(0)
+    halvings = (norms < math.inf).select(halvings, 0).broadcast(x.shape, range(last - 1))
+    small = x * elementwise("power", 0.5, halvings).to(x.dtype)
+    identity = _identity(x).to(x.dtype).broadcast(x.shape)
+
+    def times(left: Tensor, right: Tensor) -> Tensor:
+        return combine.dot(left, right, (last, last - 1), last - 1)
+
+    def add_term(order: Tensor, total: Tensor) -> list[Tensor]:
+        return [order - 1, identity + times(small, total) / order.to(x.dtype)]
+
+    def square(count: Tensor, power: Tensor) -> list[Tensor]:
+        return [count + 1, (halvings > count).select(times(power, power), power)]
+
+    # With a norm of at most 1/2, the terms after the 14th are below the precision.
+    orders, zero = builder.tensor(14, torch.float64), builder.tensor(0, torch.float64)
+    total = combine.loop([orders, identity], lambda order, _: [order > 0], add_term)[1]
+    most = reduce(halvings, MAXIMUM)
+    return combine.loop([zero, total], lambda count, _: [count < most], square)[1]

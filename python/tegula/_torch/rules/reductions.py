@@ -94,9 +94,8 @@ def _variance_and_mean(
 rule("var.correction")(lambda *arguments, **named: _variance_and_mean(*arguments, **named)[0])
 
 
-@rule("_cdist_forward")
-def _distances(op: Op, x: Tensor, y: Tensor, power: float, mode: int | None) -> Tensor:
-    gaps = (arrange.unsqueeze(x, x.rank - 1) - arrange.unsqueeze(y, y.rank - 2)).apply("abs")
+def _lengths(op: Op, differences: Tensor, power: float) -> Tensor:
+    gaps = differences.apply("abs")
     last = [gaps.rank - 1]
     if power == math.inf:
         return reduce(gaps, MAXIMUM, last).at_least(0)
@@ -105,18 +104,32 @@ def _distances(op: Op, x: Tensor, y: Tensor, power: float, mode: int | None) -> 
     return reduce(gaps**power, SUM, last) ** (1 / power)
 
 
+@rule("_cdist_forward")
+def _distances(op: Op, x: Tensor, y: Tensor, power: float, mode: int | None) -> Tensor:
+    return _lengths(op, arrange.unsqueeze(x, x.rank - 1) - arrange.unsqueeze(y, y.rank - 2), power)
+
+
+@rule("_pdist_forward")
+def _distances_within(op: Op, x: Tensor, power: float) -> Tensor:
+    """Counted from the end, the pairs of a row with the later rows start at a triangular number."""
+    back = -op.builder.iota(op.shape) + (op.shape[0] - 1)
+    later = (((back * 8 + 1).to(torch.float64).apply("sqrt") - 1) / 2).to(torch.int64)
+    rows = -later + (x.shape[0] - 2), later * (later + 1) / 2 - back + (x.shape[0] - 1)
+    return _lengths(op, arrange.take(x, 0, rows[0]) - arrange.take(x, 0, rows[1]), power)
+
+
 def _running(combiner: Combiner, op: Op, x: Tensor, dimension: int) -> Tensor:
     return combine.scan(widen(op.exact(x)), combiner, axis(x, dimension))
 
 
-def _log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+def log_add_exp(x: Tensor, y: Tensor) -> Tensor:
     distance = x.equals(y).select(0, (x - y).apply("abs"))
     return x.at_least(y) + (-distance).apply("exponential").apply("log_plus_one")
 
 
 rule("cumsum")(functools.partial(_running, SUM))
 rule("cumprod")(functools.partial(_running, PRODUCT))
-rule("logcumsumexp")(functools.partial(_running, Combiner(_log_add_exp, combine.lowest)))
+rule("logcumsumexp")(functools.partial(_running, Combiner(log_add_exp, combine.lowest)))
 
 
 def _running_extreme(combiner: Combiner, op: Op, x: Tensor, dimension: int) -> list[Tensor]:
@@ -141,8 +154,7 @@ def _sort(
 @rule("topk")
 def _top(op: Op, x: Tensor, count: Size, dimension: int, largest: bool, _: bool) -> list[Tensor]:
     x, dimension = x if x.rank else arrange.flatten(x), axis(x, dimension)
-    ordered = combine.sort(x, dimension, descending=largest)
-    return [arrange.narrow(each, dimension, 0, count) for each in ordered]
+    return combine.first_sorted(x, dimension, count, descending=largest)
 
 
 @rule("kthvalue")
@@ -183,8 +195,23 @@ rule("median")(functools.partial(_median_of_all, _median))
 rule("nanmedian")(functools.partial(_median_of_all, _median_of_numbers))
 
 
+@rule("mode")
+def _most_common(op: Op, x: Tensor, dimension: int, keepdim: bool) -> list[Tensor]:
+    """The least of the most common elements, and its last place."""
+    x, dimension = x if x.rank else arrange.flatten(x), axis(x, dimension)
+    ordered, steps = combine.sort(x, dimension), op.builder.iota(x.shape, dimension)
+    earlier = arrange.take(ordered[0], dimension, op.builder.iota([x.shape[dimension]]) - 1)
+    starts = combine.scan(ordered[0].differs(earlier).select(steps, 0), MAXIMUM, dimension)
+    end = _extreme_and_place(MAXIMUM, op, steps - starts, dimension, keepdim)[1]
+    places, batch = (
+        {dimension: arrange.unsqueeze(end, dimension)},
+        arrange.others(x.rank, [dimension]),
+    )
+    return [arrange.gather(each, places, 0, batch) for each in ordered]
+
+
 @rule("searchsorted.Tensor searchsorted.Scalar")
-def _search(
+def search(
     op: Op,
     sequences: Tensor,
     wanted: Operand,
@@ -217,4 +244,4 @@ def _search(
 
 @rule("bucketize.Tensor bucketize.Scalar")
 def _bucketize(op: Op, x: Operand, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
-    return _search(op, boundaries, x, out_int32, right)
+    return search(op, boundaries, x, out_int32, right)

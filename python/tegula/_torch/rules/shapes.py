@@ -244,6 +244,14 @@ def _as_strided(
     return take(arrange.flatten(x), 0, wanted)
 
 
+@rule("as_strided_scatter")
+def _as_strided_scatter(op: Op, x: Tensor, part: Tensor, *view: Any) -> Tensor:
+    """The same view of the elements' numbers says where the new ones go."""
+    numbers = reshape(op.builder.iota([math.prod(x.shape)]), x.shape)
+    places = {0: _as_strided(op, numbers, *view)}
+    return combine.scatter(arrange.flatten(x), places, 0, part, combine.REPLACE)
+
+
 def _diagonal_places(x: Tensor, length: Size, offset: int, *pair: int) -> dict[int, Tensor]:
     steps = x.builder.iota([length])
     return {axis(x, pair[0]): steps + max(-offset, 0), axis(x, pair[1]): steps + max(offset, 0)}
