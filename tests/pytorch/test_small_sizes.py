@@ -37,12 +37,16 @@ FUNCTIONS = {
     "squeeze": lambda x: x.squeeze(0).softmax(0).reshape(-1, 3),
     "decomposed": lambda x: (x.roll(1, 0), x.diff(dim=0)),
     "cond": by_cond,
+    "derived": lambda x: -x[1:] if x[1:].T.contiguous().shape[1] == 1 else x[1:],
 }
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(n, marks=[pytest.mark.long] * (n in ("cond", "decomposed"))) for n in FUNCTIONS],
+    [
+        pytest.param(n, marks=[pytest.mark.long] * (n in ("cond", "decomposed", "derived")))
+        for n in FUNCTIONS
+    ],
 )
 def test_every_size_gives_the_models_answer(name):
     check(Lambda(FUNCTIONS[name]), *rows(6, 0, 1, 2, 3), dynamic=ROWS)
@@ -89,7 +93,9 @@ def checked_batch(x):
         (lambda x: x.chunk(2), 1, "where n is 1, its result has another structure"),
         (lambda x: x.double() if x.shape[0] == 0 else x, 0, "where n is 0, .* torch.float32"),
         (lambda x: x[1:].squeeze(0), 2, "squeeze"),
-        (lambda x: -x[1:] if x[1:].T.contiguous().shape[1] == 1 else x[1:], 2, "traced for"),
+        (lambda x: -x if x.shape[0] > 20 else x, 21, r"traced for n <= 20, as .*sizes.py:\d+"),
+        (lambda x: x.double() if x.shape[0] < 4 else x, 3, "where n < 4, .* torch.float32"),
+        (lambda x: torch.cat([x[::2], x[1::2]], 1), 1, "where n is 1, the model fails"),
         (checked_batch, 1, "where n is 1, .* too few rows"),
     ],
 )
@@ -118,15 +124,63 @@ def test_paths_share_weights_and_state(tmp_path):
     assert (tmp_path / "m.tgm").stat().st_size < 1.5 * 256 * 256 * 4
 
 
-def test_a_question_that_changes_nothing_costs_no_trace(monkeypatch):
+@pytest.fixture
+def traces(monkeypatch):
+    found, trace = [], tracing._export
+    monkeypatch.setattr(tracing, "_export", lambda *args: found.append(args) or trace(*args))
+    return found
+
+
+def test_a_question_that_changes_nothing_costs_no_trace(traces):
     def attend(x, mask=None):
         is_causal = x.shape[0] > 1 and x.dtype == torch.half
         return F.scaled_dot_product_attention(x, x, x, mask, is_causal=is_causal)
 
-    traces, trace = [], tracing._export
-    monkeypatch.setattr(tracing, "_export", lambda *args: traces.append(args) or trace(*args))
     check(Lambda(attend), *rows(4, 1), dynamic=ROWS)
+    check(Lambda(lambda x: attend(x[::4])), *rows(12, 3, 1), dynamic=ROWS)
+    assert len(traces) == 2
+
+
+def test_a_size_that_an_op_rejects_costs_no_trace(traces):
+    check(Lambda(lambda x: torch.cat([x[::2], x[1::2]], 1)), *rows(6, 2), dynamic=ROWS)
     assert len(traces) == 1
+
+
+def test_a_branch_near_the_example_is_traced_both_ways(traces):
+    def in_chunks(x):
+        if (missing := -x.shape[0] % 4) > 0:
+            x = F.pad(x, (0, 0, 0, missing), value=1)
+        return x.reshape(-1, 4, 3).prod(1)
+
+    check(Lambda(in_chunks), *rows(6, 1, 3, 4, 40, 41), dynamic=ROWS)
+    assert len(traces) <= 3
+
+
+@pytest.mark.long
+def test_branches_on_two_names_are_traced_all_ways():
+    def function(x):
+        n, m = x.shape
+        return (x.squeeze(1).cumsum(-1).reshape(n, m) if n * m > 20 else -x) + (2 if m % 2 else 1)
+
+    calls = [(torch.randn(*sizes),) for sizes in itertools.product((4, 9, 30, 1, 0), (4, 7, 2))]
+    check(Lambda(function), *calls, dynamic={0: ("n", "m")})
+
+
+@pytest.mark.long
+def test_a_ratio_of_sizes_is_no_branch():
+    def function(x):
+        return x * max(x.shape[0] / 50, 1.0)
+
+    check(Lambda(function), *rows(6, 70), dynamic=ROWS)
+
+
+def test_a_feature_map_may_be_one_pixel():
+    def function(x):
+        small = F.max_pool2d(x, 4, ceil_mode=True).permute(0, 2, 3, 1)
+        return small.double().clamp(0, 6) * small.mean((1, 2), keepdim=True)
+
+    calls = [(torch.randn(2, 3, *sizes),) for sizes in [(16, 12), (4, 3), (2, 9)]]
+    check(Lambda(function), *calls, dynamic={0: (None, None, "h", "w")})
 
 
 def test_a_branch_on_a_mask_leaves_one_path():

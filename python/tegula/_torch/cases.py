@@ -1,10 +1,13 @@
-"""Finds a path through a model for every case of its dynamic sizes: each is 0, 1 or more.
+"""Finds a path through a model for every case of its dynamic sizes.
 
-The general path is traced for sizes of 2 or more, and mostly serves the others too. A case is split
-off only by a name that breaks one of a path's assumptions. It then gets the first of these that
-serves it:
+The general path is traced at the example. If a branch of the model goes the other way at sizes
+nearby, the cases are first split by that branch, and the other side is traced there.
 
-1. A path that is known already.
+Each side is then split by whether a size is 0, 1 or more, since PyTorch traces only for 2 or more.
+A case is split off only by a name that breaks one of a path's assumptions. It then gets the first
+of these that serves it:
+
+1. A path that is known already, or the error at which such a path would end.
 2. A trace with the same dynamic sizes, in which the model is told that they are the case's. That
    differs from the first only where the model branches, so the two can often be merged.
 3. A trace in which the case's small sizes are static, as they are for eager PyTorch.
@@ -14,15 +17,16 @@ import contextlib
 import gc
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
 
 from tegula._torch import layouts
+from tegula._torch.branches import MOST_WAYS, extremes_without_branches, other_ways
 from tegula._torch.loops.search import Loops
 from tegula._torch.paths import Assumption, Path, all_hold
-from tegula._torch.questions import SMALL, Name, Questions, Sizes, may_hold
+from tegula._torch.questions import SMALL, Name, Questions, Sizes, at, may_hold
 from tegula._torch.tracing import ROOT, Request, Tracer, UntraceableError, quietly
 from tegula._trees import Tree, arrays_of
 
@@ -42,17 +46,30 @@ class Refusal:
 class Case:
     """The names that are in neither collection may have any size."""
 
+    sizes: Sizes = field(default_factory=dict)  # To trace at, for the names that are not small.
     small: Sizes = field(default_factory=dict)
     large: Collection[Name] = ()
+    facts: Any = sympy.true  # Which way some branches of the model go.
 
     @property
     def condition(self) -> Any:
         exact = (sympy.Eq(name, size) for name, size in self.small.items())
-        return sympy.And(*exact, *(name >= 2 for name in self.large))
+        return sympy.And(*exact, *(name >= 2 for name in self.large), self.facts)
 
     def __str__(self) -> str:
         parts = [f"{name} is {size}" for name, size in self.small.items()]
-        return " and ".join(parts or [f"{name} is 2 or more" for name in self.large])
+        large = [f"{name} is 2 or more" for name in self.large if not parts]
+        return " and ".join([*parts, *large] or [str(self.facts)])
+
+    def excludes(self, sizes: Sizes) -> bool:
+        """Whether the small ones among them break the facts, whatever the others are."""
+        small = {name: size for name, size in sizes.items() if size in SMALL}
+        return at(self.facts, small) is sympy.false
+
+    def within(self, assumption: Assumption) -> Assumption:
+        if self.facts is sympy.true:
+            return assumption
+        return Assumption(assumption.names, lambda x: self.excludes(x) or assumption.holds(x))
 
 
 class Explorer:
@@ -61,7 +78,8 @@ class Explorer:
         # Later, those that the general path is traced at.
         self._sizes = tracer.call.example_sizes()
         self._loops = Loops()
-        self._fixed: dict[Path, Collection[Name]] = {}
+        self._requests: dict[Path, Request] = {}
+        self._tried: set[tuple[int, ...]] = set()  # For the other way of a branch.
         self._assumptions: dict[Path, list[Assumption]] = {}
         # For each path that was traced as if its sizes were others, the one that it varies.
         self.originals: dict[Path, Path] = {}
@@ -77,18 +95,20 @@ class Explorer:
         if isinstance(general, Refusal) and not example:
             raise general.error
 
-        found = list(self._split(Case(), general))
-        sizes = {**self._sizes, **example}
-        if isinstance(general, Refusal):
-            for case, outcome in found:
-                if isinstance(outcome, Refusal) and case.condition.subs(sizes):
-                    raise outcome.error
+        if isinstance(general, Path):
+            return list(self._branch(Case(self._sizes), general))
+
+        found = list(self._split(Case(self._sizes), general))
+        for case, outcome in found:
+            if isinstance(outcome, Refusal) and case.condition.subs({**self._sizes, **example}):
+                raise outcome.error
         return found
 
     def cases_of_exported(self, general: Path) -> list[tuple[Case, Path | Refusal]]:
         """The model's branches are gone, and a call that breaks the guards is to fail."""
-        self._fixed[general], self._assumptions[general] = (), self._shapes(general, self._sizes)
-        return list(self._split(Case(), general))
+        self._requests[general] = Request(self._sizes)
+        self._assumptions[general] = self._shapes(general, self._sizes)
+        return list(self._split(Case(self._sizes), general))
 
     def _depends_on_layouts(self, general: Path | Refusal) -> bool:
         is_read = isinstance(general, Path) and layouts.matter_to(general.module)
@@ -124,7 +144,7 @@ class Explorer:
             return self._tracer.trace(request, questions)
 
         try:
-            with quietly(), _without_collector():
+            with quietly(), _without_collector(), extremes_without_branches():
                 program, result = self._loops.traced(attempt)
         except UntraceableError as error:
             answers = [Assumption.of(each.answer) for each in questions.asked]
@@ -137,7 +157,7 @@ class Explorer:
             needs = UntraceableError(f"the model needs {' and '.join(sorted(map(str, broken)))}")
             return Refusal(needs, {name for each in broken for name in each.free_symbols})
 
-        self._fixed[path] = request.fixed
+        self._requests[path] = request
         self._assumptions[path] = [
             *map(Assumption.of, path.conditions),
             *path.answers(to_model=True),
@@ -151,33 +171,64 @@ class Explorer:
         """A few results, such as a batch norm's unused means, are never traced as they are."""
         return [each for each in path.shapes if each.holds(traced_at)]
 
+    def _branch(self, case: Case, path: Path) -> Iterator[tuple[Case, Path | Refusal]]:
+        """`path` is right at the case's sizes. It checks each branch that is not split off."""
+        answers = [each.answer for each in path.questions if each.is_models]
+        ways = [x for x in other_ways(answers, case.sizes) if may_hold(case.condition, x)]
+        for sizes in ways if len(ways) < MOST_WAYS else ():
+            if not may_hold(case.condition, sizes) or not (other := self._path_at(sizes)):
+                continue
+            turning = next(answer for answer in answers if not may_hold(answer, sizes))
+            yield from self._branch(replace(case, facts=case.facts & turning), path)
+            yield from self._branch(Case(sizes, facts=case.facts & ~turning), other)
+            return
+        yield from self._split(case, path)
+
+    def _path_at(self, sizes: Sizes) -> Path | None:
+        key = tuple(sizes.values())
+        if (known := self._known_at(sizes)) or key in self._tried:
+            return known
+        if len(self._assumptions) >= MOST_WAYS or len(self._tried) >= 2 * MOST_WAYS:
+            return None
+        self._tried.add(key)
+        outcome = self._trace(Request(sizes))
+        return outcome if isinstance(outcome, Path) else None
+
+    def _known_at(self, sizes: Sizes) -> Path | None:
+        fitting = (path for path, each in self._assumptions.items() if all_hold(each, sizes))
+        return next(fitting, None)
+
     def _split(self, case: Case, outcome: Path | Refusal) -> Iterator[tuple[Case, Path | Refusal]]:
         """`outcome` is right for the case if its undecided sizes are 2 or more."""
-        undecided = [n for n in self._sizes if n not in case.small and n not in case.large]
+        undecided = [n for n in case.sizes if n not in case.small and n not in case.large]
         if isinstance(outcome, Refusal):
             doubts = outcome.doubts
         else:
-            doubts = _doubts(self._assumptions[outcome], {**self._sizes, **case.small}, undecided)
+            assumptions = list(map(case.within, self._assumptions[outcome]))
+            doubts = _doubts(assumptions, {**case.sizes, **case.small}, undecided)
         name = next((name for name in undecided if name in doubts), None)
         if name is None:
             yield case, outcome
             return
 
-        yield from self._split(Case(case.small, [*case.large, name]), outcome)
+        yield from self._split(replace(case, large=[*case.large, name]), outcome)
         for size in SMALL:
-            part = Case({**case.small, name: size}, case.large)
-            yield from self._split(part, self._serve(part.small, outcome))
+            part = replace(case, small={**case.small, name: size})
+            if not case.excludes(part.small):
+                yield from self._split(part, self._serve(part, outcome))
 
-    def _serve(self, small: Sizes, parent: Path | Refusal) -> Path | Refusal:
-        sizes = {**self._sizes, **small}
-        for path, assumptions in self._assumptions.items():
-            if all_hold(assumptions, sizes):
-                return path
+    def _serve(self, case: Case, parent: Path | Refusal) -> Path | Refusal:
+        small, sizes = case.small, {**case.sizes, **case.small}
+        if known := self._known_at(sizes):
+            return known
+        for path in self._assumptions:
+            if refusal := self._foreseen_refusal(path, sizes):
+                return refusal
 
         if isinstance(parent, Path) and self._only_branches_otherwise(parent, sizes):
-            fixed = self._fixed[parent]
+            fixed = self._requests[parent].fixed
             pretended = {name: size for name, size in small.items() if name not in fixed}
-            request = Request({**self._sizes, **{name: small[name] for name in fixed}}, fixed)
+            request = Request({**case.sizes, **{n: small[n] for n in fixed if n in small}}, fixed)
             variant = self._trace(request, pretended)
             if isinstance(variant, Path) and all_hold(self._assumptions[variant], sizes):
                 # Merged, the two would compute parts of each other's at each other's sizes.
@@ -187,6 +238,23 @@ class Explorer:
                     self.originals[variant] = original
                 return variant
         return self._trace(Request(sizes, small.keys()))
+
+    def _foreseen_refusal(self, path: Path, sizes: Sizes) -> Refusal | None:
+        """If the model would follow this path as far as an op that rejects the sizes."""
+        # PyTorch may have put one name in the place of another, or of a number.
+        ties = (each for each in path.conditions if _is_tie(each))
+        answers = [*map(Assumption.of, ties), *path.answers(to_model=True)]
+        if not all_hold(answers + path.answers(to_model=False), sizes):
+            return None
+
+        for check in path.checks:
+            found, traced = check.at(sizes), check.at(self._requests[path].sizes)
+            if found.error is not None and traced.error is None:
+                names = check.names.union(*(each.names for each in answers))
+                return Refusal(UntraceableError(f"the model fails: {found.error}"), names)
+            if traced.has_traced_shapes and not found.has_traced_shapes:
+                break
+        return None
 
     def _only_branches_otherwise(self, path: Path, sizes: Sizes) -> bool:
         """No elements at all is a case of its own for so many ops that it is not worth a try."""
@@ -208,6 +276,10 @@ def _without_collector() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _is_tie(condition: Any) -> bool:
+    return isinstance(condition, sympy.Eq) and any(side.is_Symbol for side in condition.args)
 
 
 def _doubts(

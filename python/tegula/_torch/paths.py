@@ -114,9 +114,13 @@ class Path:
         return {each for each in named if all(isinstance(s, Name) for s in each.free_symbols)}
 
     @functools.cached_property
+    def checks(self) -> list[shape_checks.Check]:
+        return shape_checks.of_module(self.module, self.names)
+
+    @property
     def shapes(self) -> list[Assumption]:
         """That each op gives the shapes that were traced."""
-        return [Assumption(*each) for each in shape_checks.of_module(self.module, self.names)]
+        return [Assumption(each.names, each.holds) for each in self.checks]
 
     def answers(self, *, to_model: bool) -> list[Assumption]:
         return [Assumption.of(each.answer) for each in self.questions if each.is_models == to_model]

@@ -30,7 +30,8 @@ _DECOMPOSITIONS = "_refs/", "_decomp/"
 _MACHINERY = "_", "fx/", "export/", "utils/"
 _ON_BEHALF_OF_THE_MODEL = "_tensor.py", "_dynamo/variables/"
 _LAYOUT_WORDS = "contiguous", "strides", "dense", "swap"
-_LAYOUT_FILES = "TensorUtils.cpp", "ElementwiseRefMeta.cpp", "Contiguity.h"
+# These choose strides, or between two formulas for the same values.
+_NEUTRAL_FILES = "TensorUtils.cpp", "ElementwiseRefMeta.cpp", "Contiguity.h", "Distance.cpp"
 # These choose between a view and a copy, or leave what a size of 1 changes to the graph's shapes.
 _SHAPE_HELPERS = {
     "broadcast_shapes",
@@ -123,11 +124,11 @@ def _chooses_strides(frame: FrameType) -> bool:
     return False
 
 
-def _is_about_layout_in_cpp() -> bool:
+def _is_from_neutral_file() -> bool:
     """C++ passes its file along with its question."""
     frame: FrameType | None = sys._getframe()
     while frame and (file := frame.f_code.co_filename) in _MESSENGERS:
-        if file == sym_node.__file__ and str(frame.f_locals.get("file")).endswith(_LAYOUT_FILES):
+        if file == sym_node.__file__ and str(frame.f_locals.get("file")).endswith(_NEUTRAL_FILES):
             return True
         frame = frame.f_back
     return False
@@ -142,13 +143,15 @@ def _passes_over_a_shortcut(node: Any, *, is_cpp: bool) -> bool:
         return all(isinstance(each, sympy.Eq) for each in sympy.And.make_args(answer.args[0]))
     if is_cpp and answer.is_Relational and (answer.rel_op, answer.rhs) in ((">", 1), (">=", 2)):
         return True
-    return isinstance(answer, sympy.Ne) or (is_cpp and _is_about_layout_in_cpp())
+    return isinstance(answer, sympy.Ne) or (is_cpp and _is_from_neutral_file())
 
 
-def _is_lower_bound(answer: Any) -> bool:
-    """Such as `(height // 32) * (width // 32) > 1`, of which PyTorch could make little use."""
-    is_order = answer.is_Relational and not isinstance(answer, sympy.Eq)
-    return is_order and not may_hold(answer, dict.fromkeys(answer.free_symbols, 1))
+def _teaches_little(answer: Any) -> bool:
+    """From an equality or an upper bound, PyTorch gets simpler sizes or their ranges."""
+    if not answer.is_Relational or isinstance(answer, sympy.Eq):
+        return False
+    at_ones = dict.fromkeys(answer.free_symbols, 1)
+    return isinstance(answer, sympy.Ne) or not may_hold(answer, at_ones)
 
 
 class Questions:
@@ -159,6 +162,7 @@ class Questions:
         self._on_fixing = on_fixing
         self.asked: dict[Question, None] = {}  # A set, in order.
         self.names: dict[sympy.Symbol, Name] = {}  # Of PyTorch's symbols.
+        self.sizes: dict[Name, int] = {}  # That the names have in this trace.
         # The model, but not PyTorch, is answered as if these were the sizes.
         self.pretended = pretended or {}
         self._last: Any = sympy.true
@@ -171,6 +175,7 @@ class Questions:
     def name(self, size: Any, name: Name) -> None:
         if isinstance(size, torch.SymInt) and size.node._expr.is_Symbol:
             self.names[size.node._expr], self._environment = name, size.node.shape_env
+            self.sizes[name] = size.node.hint
 
     def last_subjects(self) -> set[Name]:
         """The names in the latest question of anyone's. If tracing fails, they may be why."""
@@ -255,7 +260,7 @@ class Questions:
             sizes = {s: self.pretended[n] for s, n in self.names.items() if n in self.pretended}
             with node.shape_env.suppress_guards():
                 answer = node.shape_env.evaluate_expr(node._expr.subs(sizes))
-        elif is_models and is_branch and _is_lower_bound(condition if node.hint else ~condition):
+        elif is_models and is_branch and _teaches_little(condition if node.hint else ~condition):
             answer = node.hint  # With no guard of PyTorch's, a rehearsal may excuse it.
         else:
             answer = answer_truly()

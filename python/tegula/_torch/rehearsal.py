@@ -1,4 +1,4 @@
-"""Finds, at little cost, whether a model would do the same if a dynamic size were 0 or 1.
+"""Finds, at little cost, whether a model would do the same at another size, such as 1.
 
 Many a model asks `length > 1` and then makes nothing of the answer. To trace it again would double
 the time to compile. So its calls of PyTorch are recorded, and its Python code runs again with
@@ -7,7 +7,7 @@ other answers. While it makes the same calls it gets the recorded results, and n
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -15,6 +15,7 @@ import torch
 from torch._C import _functorch
 from torch.utils import _pytree as pytree
 
+from tegula._torch.branches import MOST_WAYS, other_ways
 from tegula._torch.questions import SMALL, Question, Questions, Sizes, may_change, may_hold
 
 _MOST_NAMES = 3  # Each triples the number of runs.
@@ -119,18 +120,22 @@ def _answers_if_repeated(
         questions.asked, questions.pretended = asked, pretended
 
 
+def _cases_to_try(questions: Questions) -> Iterator[Sizes]:
+    answers = [each.answer for each in questions.asked if each.is_models]
+    subjects = {name for answer in filter(may_change, answers) for name in answer.free_symbols}
+    names = sorted(subjects - questions.pretended.keys(), key=str)
+    if len(names) <= _MOST_NAMES:
+        for sizes in itertools.product((None, *SMALL), repeat=len(names)):
+            yield {name: size for name, size in zip(names, sizes, strict=True) if size is not None}
+    if not questions.pretended:
+        yield from itertools.islice(other_ways(answers, questions.sizes), 2 * MOST_WAYS)
+
+
 def excuse_idle_questions(questions: Questions, is_repeated: Callable[[], bool]) -> None:
     """An answer need not hold where the model does the same with other answers."""
-    doubtful = [each for each in questions.asked if each.is_models and may_change(each.answer)]
-    subjects = {name for each in doubtful for name in each.answer.free_symbols}
-    names = sorted(subjects - questions.pretended.keys(), key=str)
-    if len(names) > _MOST_NAMES:
-        return
-
     answers = {each: each.answer for each in questions.asked}
-    for sizes in itertools.product((None, *SMALL), repeat=len(names)):
-        case = {name: size for name, size in zip(names, sizes, strict=True) if size is not None}
-        if all(may_hold(answers[each], case) for each in doubtful):
+    for case in _cases_to_try(questions):
+        if all(may_hold(answer, case) for each, answer in answers.items() if each.is_models):
             continue
         again = _answers_if_repeated(questions, case, is_repeated)
         applies = sympy.And(*(each.answer for each in again))

@@ -4,8 +4,8 @@
 ops is needed: each op is run on tensors that have those sizes and no data.
 """
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
@@ -27,9 +27,6 @@ class _Type:
     def __init__(self, example: torch.Tensor) -> None:
         self.shape, self.dtype = tuple(map(simplest, example.shape)), example.dtype
 
-    def __repr__(self) -> str:
-        return f"{self.dtype}{self.shape}"
-
 
 def _described(value: Any) -> Any:
     if isinstance(value, torch.device):
@@ -42,7 +39,13 @@ def _symbols_in(described: Any) -> set[sympy.Symbol]:
     return {symbol for scalar in scalars for symbol in getattr(scalar, "free_symbols", ())}
 
 
-def _gives(op: Any, arguments: Any, results: Any, values: Mapping[Any, Any]) -> bool:
+@dataclass(frozen=True)
+class Finding:
+    has_traced_shapes: bool = True  # Also if there is no result to compare.
+    error: str | None = None  # With which the op rejects its arguments.
+
+
+def _run(op: Any, arguments: Any, results: Any, values: Mapping[Any, Any]) -> Finding:
     def concrete(leaf: Any) -> Any:
         if isinstance(leaf, _Type):
             return torch.empty(list(map(concrete, leaf.shape)), dtype=leaf.dtype, device="meta")
@@ -50,40 +53,55 @@ def _gives(op: Any, arguments: Any, results: Any, values: Mapping[Any, Any]) -> 
 
     try:
         args, kwargs = pytree.tree_map(concrete, arguments)
+    except Exception:  # An earlier op has no answer, or its shape is wrong.
+        return Finding()
+    try:
         actual = [x for x in pytree.tree_leaves(op(*args, **kwargs)) if isinstance(x, torch.Tensor)]
-    except Exception:  # Eager PyTorch has no answer either, or an earlier op's shape is wrong.
-        return True
+    except Exception as error:
+        return Finding(error=str(error).partition("\n")[0])
     expected = [leaf.shape for leaf in pytree.tree_leaves(results) if isinstance(leaf, _Type)]
-    return [list(x.shape) for x in actual] == [list(map(concrete, shape)) for shape in expected]
+    return Finding([list(x.shape) for x in actual] == [list(map(concrete, x)) for x in expected])
 
 
-def _check(
-    op: Any, arguments: Any, results: Any, names: Mapping[sympy.Symbol, Name]
-) -> tuple[set[Name], Callable[[Sizes], bool]]:
-    symbols = _symbols_in((arguments, results))
-    named = [symbol for symbol in symbols if symbol in names]
+class Check:
+    """Of one op on dynamic sizes."""
 
-    @functools.cache
-    def holds_for(*sizes: int) -> bool:
-        values = dict.fromkeys(symbols, _COUNTED) | dict(zip(named, sizes, strict=True))
-        return _gives(op, arguments, results, values)
+    def __init__(
+        self, op: Any, arguments: Any, results: Any, names: Mapping[sympy.Symbol, Name]
+    ) -> None:
+        self._call, self._symbols = (op, arguments, results), _symbols_in((arguments, results))
+        self._named = {symbol: names[symbol] for symbol in self._symbols if symbol in names}
+        self._findings: dict[tuple[int, ...], Finding] = {}
+        self.names = set(self._named.values())
 
-    def holds(sizes: Sizes) -> bool:
-        return holds_for(*(sizes[names[symbol]] for symbol in named))
+    def at(self, sizes: Sizes) -> Finding:
+        values = {symbol: sizes[name] for symbol, name in self._named.items()}
+        if (key := tuple(values.values())) not in self._findings:
+            self._findings[key] = _run(*self._call, dict.fromkeys(self._symbols, _COUNTED) | values)
+        return self._findings[key]
 
-    return {names[symbol] for symbol in named}, holds
+    def holds(self, sizes: Sizes) -> bool:
+        return self.at(sizes).has_traced_shapes
 
 
-def of_module(
-    module: GraphModule, names: Mapping[sympy.Symbol, Name]
-) -> list[tuple[set[Name], Callable[[Sizes], bool]]]:
-    """For each distinct op on dynamic sizes, its names and a test of whether it holds for some."""
+def of_module(module: GraphModule, names: Mapping[sympy.Symbol, Name]) -> list[Check]:
+    """For each distinct op on dynamic sizes, in order."""
     checks = {}
     for node in calls_in(module):
         if not isinstance(node.target, torch._ops.OpOverload):
             continue
         given = map_arg((node.args, node.kwargs), traced)
         arguments, results = pytree.tree_map(_described, (given, traced(node)))
-        if (key := repr((node.target, arguments))) not in checks:
-            checks[key] = _check(node.target, arguments, results, names)
-    return [(used, holds) for used, holds in checks.values() if used]
+        if (key := _key_of((node.target, arguments))) not in checks:
+            checks[key] = Check(node.target, arguments, results, names)
+    return [check for check in checks.values() if check.names]
+
+
+def _key_of(described: Any) -> Any:
+    """To print an expression takes far longer than to hash it."""
+    if isinstance(described, list | tuple | dict):
+        parts = described.items() if isinstance(described, dict) else described
+        return tuple(map(_key_of, parts))
+    if isinstance(described, _Type):
+        return described.dtype, described.shape
+    return described if isinstance(described, sympy.Basic) else repr(described)

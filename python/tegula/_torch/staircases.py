@@ -22,7 +22,7 @@ import numpy as np
 import sympy
 from numpy.typing import NDArray
 from torch.fx.experimental.sym_node import SymNode
-from torch.utils._sympy.functions import FloorDiv
+from torch.utils._sympy.functions import FloorDiv, PythonMod
 
 Table = NDArray[np.int64]
 
@@ -192,6 +192,10 @@ class Shortener:
         symbols = expression.free_symbols
         if not all(symbol.is_integer and symbol.is_nonnegative for symbol in symbols):
             return expression
+        # PyTorch 2.8 takes the remainder of a negative number to be negative, when it bounds one.
+        if isinstance(expression, PythonMod) and expression.args[1].is_Integer:
+            base, divisor = expression.args
+            expression = base - divisor * self(FloorDiv(base, divisor))
         try:
             expression = _without_floats(expression)
             if len(symbols) != 1:
