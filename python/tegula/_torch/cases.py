@@ -24,9 +24,9 @@ import sympy
 
 from tegula._torch import layouts
 from tegula._torch.branches import MOST_WAYS, extremes_without_branches, other_ways
-from tegula._torch.loops.search import Loops
 from tegula._torch.paths import Assumption, Path, all_hold
 from tegula._torch.questions import SMALL, Name, Questions, Sizes, at, may_hold
+from tegula._torch.rewriting.search import Search
 from tegula._torch.tracing import ROOT, Request, Tracer, UntraceableError, quietly
 from tegula._trees import Tree, arrays_of
 
@@ -77,7 +77,7 @@ class Explorer:
         self._tracer = tracer
         # Later, those that the general path is traced at.
         self._sizes = tracer.call.example_sizes()
-        self._loops = Loops()
+        self._search = Search()
         self._requests: dict[Path, Request] = {}
         self._tried: set[tuple[int, ...]] = set()  # For the other way of a branch.
         self._assumptions: dict[Path, list[Assumption]] = {}
@@ -137,7 +137,7 @@ class Explorer:
         return outcome
 
     def _trace(self, request: Request, pretended: Sizes | None = None) -> Path | Refusal:
-        questions, call = Questions(pretended, self._loops.notice_fixing), self._tracer.call
+        questions, call = Questions(pretended, self._search.notice), self._tracer.call
 
         def attempt() -> tuple[Any, Tree]:
             questions.forget()
@@ -145,7 +145,7 @@ class Explorer:
 
         try:
             with quietly(), _without_collector(), extremes_without_branches():
-                program, result = self._loops.traced(attempt)
+                program, result = self._search.traced(attempt)
         except UntraceableError as error:
             answers = [Assumption.of(each.answer) for each in questions.asked]
             doubts = _doubts(answers, request.sizes, request.sizes.keys() - request.fixed)

@@ -23,6 +23,9 @@ _TORCH = f"{Path(torch.__file__).parent}/"
 _OURS = f"{Path(__file__).parent}/"
 _MESSENGERS = torch.__file__, sym_node.__file__, symbolic_shapes.__file__, __file__
 
+# Our functions that take over the branches of rewritten statements.
+_DEPUTIES = "pad", "trim", "Loop.__init__"
+
 _COMPARISONS = "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"
 
 # Parts of PyTorch, by how their paths start. Any that is in neither list is as the model's code.
@@ -90,11 +93,16 @@ def _asker() -> FrameType | None:
     return None if messenger == sym_node.__file__ else frame
 
 
+def _stands_for_the_model(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_OURS) and frame.f_code.co_qualname in _DEPUTIES
+
+
 def _is_models(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     if not file.startswith(_TORCH):
         is_generated_guard = file == "<string>" and frame.f_code.co_name in ("guard", "_")
-        return not file.startswith(_OURS) and not is_generated_guard
+        is_ours = file.startswith(_OURS) and not _stands_for_the_model(frame)
+        return not is_ours and not is_generated_guard
     if frame.f_code.co_name in _SHAPE_HELPERS:
         return False
     part = file.removeprefix(_TORCH)
@@ -156,10 +164,10 @@ def _teaches_little(answer: Any) -> bool:
 
 class Questions:
     def __init__(
-        self, pretended: Sizes | None = None, on_fixing: Callable[[], None] = lambda: None
+        self, pretended: Sizes | None = None, notice: Callable[[bool], None] = lambda _: None
     ) -> None:
-        """`on_fixing` is called before a dynamic size is made a Python integer."""
-        self._on_fixing = on_fixing
+        """`notice` is told True as the model branches on a size, and False as one is fixed."""
+        self._notice = notice
         self.asked: dict[Question, None] = {}  # A set, in order.
         self.names: dict[sympy.Symbol, Name] = {}  # Of PyTorch's symbols.
         self.sizes: dict[Name, int] = {}  # That the names have in this trace.
@@ -235,7 +243,7 @@ class Questions:
         if not node._expr.free_symbols:
             return answer_truly()
         if node.pytype is not bool:
-            self._on_fixing()
+            self._notice(False)
             return answer_truly()
         self._last, asker = node._expr, _asker()
         is_models = asker is not None and _is_models(asker)
@@ -248,6 +256,10 @@ class Questions:
             needs_no_guard = is_branch and _passes_over_a_shortcut(node, is_cpp=asker is None)
             return node.hint if needs_no_guard else answer_truly()
 
+        if is_models and is_branch:
+            self._notice(True)
+        while asker.f_back and _stands_for_the_model(asker):
+            asker = asker.f_back
         source = f"{asker.f_code.co_filename}:{asker.f_lineno}"
         if not node._expr.free_symbols <= self.names.keys():
             answer = answer_truly()

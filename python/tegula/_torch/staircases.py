@@ -176,6 +176,22 @@ def _one_step(stairs: Staircase, size: sympy.Symbol) -> Any:
 _SIGNS = {"==": {0}, "!=": {-1, 1}, "<": {-1}, "<=": {-1, 0}, ">": {1}, ">=": {0, 1}}
 
 
+def values_where(expression: Any, condition: Any) -> set[int]:
+    """Those of an expression where a comparison holds, if both only repeat. Else it gives none."""
+    symbols = expression.free_symbols | condition.free_symbols
+    if not condition.is_Relational or len(symbols) != 1 or not symbols.pop().is_nonnegative:
+        return set()
+    try:
+        stairs, test = staircase_of(expression), staircase_of(condition.lhs - condition.rhs)
+    except _IrregularError:
+        return set()
+    if stairs.rise or test.rise:
+        return set()
+    count = max(stairs.start, test.start) + math.lcm(stairs.period, test.period)
+    holds = np.isin(np.sign(test.below(count)), list(_SIGNS[condition.rel_op]))
+    return set(stairs.below(count)[holds].tolist())
+
+
 class Shortener:
     def __init__(self) -> None:
         self._shortened: dict[Any, Any] = {}

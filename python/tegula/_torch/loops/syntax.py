@@ -1,22 +1,16 @@
-"""Rewrites a function that loops over a dynamic size, so that it calls turns.py.
-
-Python's `for` cannot be overloaded, so such a function is compiled anew from its source. Where a
-size turns out to be fixed, the new statement does just what the old one did.
-"""
+"""Rewrites a function that loops over a dynamic size, so that it calls turns.py."""
 
 import ast
 import copy
-import linecache
-import types
-from collections.abc import Iterable
 from typing import Any
 
 from tegula._torch.loops.turns import Plan
+from tegula._torch.rewriting.sources import names_in, parsed
 
 _JOINS = {"stack", "cat", "concat", "concatenate"}
 _LEAVING = ast.Break, ast.Continue, ast.Return, ast.Yield, ast.YieldFrom, ast.Await
 
-_PRELUDE = "from tegula._torch.loops import sequences as _sequences, turns as _turns"
+PRELUDE = "from tegula._torch.loops import sequences as _sequences, turns as _turns"
 _TEMPLATE = """
 {loop} = _turns.Loop(SEQUENCE, _turns.{plan!r})
 for TARGET in {loop}.unrolled:
@@ -36,16 +30,11 @@ if {name!r} not in {loop}.values:
 """
 
 
-def _names(nodes: Iterable[ast.AST], context: type = ast.expr_context) -> list[str]:
-    found = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name))
-    return list(dict.fromkeys(each.id for each in found if isinstance(each.ctx, context)))
-
-
 def _is_temporary(name: str, loop: ast.For) -> bool:
-    if name in _names([loop.target]):
+    if name in names_in([loop.target]):
         return True
-    first = next(statement for statement in loop.body if name in _names([statement]))
-    return isinstance(first, ast.Assign) and name not in _names([first], ast.Load)
+    first = next(statement for statement in loop.body if name in names_in([statement]))
+    return isinstance(first, ast.Assign) and name not in names_in([first], ast.Load)
 
 
 def _receiver(node: ast.AST) -> tuple[str, str]:
@@ -76,7 +65,9 @@ def _is_only_collected(name: str, function: ast.AST) -> bool:
                 balance -= 1
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
                 pairs = zip(targets, values, strict=False)
-                balance -= sum(_names([x]) == [name] and isinstance(y, ast.List) for x, y in pairs)
+                balance -= sum(
+                    names_in([x]) == [name] and isinstance(y, ast.List) for x, y in pairs
+                )
             case ast.AnnAssign(ast.Name(found), _, ast.List()) if found == name:
                 balance -= 1
             case ast.Call() if _receiver(node) == (name, "append") or _joined_list(node) == name:
@@ -88,24 +79,17 @@ def _plan(loop: ast.For, function: ast.AST, *, peels: bool) -> Plan:
     nodes = [node for statement in loop.body for node in ast.walk(statement)]
     updated = {id(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
     stores = [node for node in nodes if isinstance(node, ast.Name) and id(node) not in updated]
-    assigned = _names([loop.target, *stores], ast.Store)
+    assigned = names_in([loop.target, *stores], ast.Store)
     temporary = [name for name in assigned if _is_temporary(name, loop)]
     uses = [use for use in dict.fromkeys(map(_receiver, nodes)) if use[0] not in assigned]
     return Plan(
-        mentioned=_names(loop.body),
+        mentioned=names_in(loop.body),
         carried=[name for name in assigned if name not in temporary],
         temporary=temporary,
         written=list(dict.fromkeys(name for name, method in uses if method.endswith("_"))),
         lists=[n for n, method in uses if method == "append" and _is_only_collected(n, function)],
         peels=peels,
     )
-
-
-def _parsed(text: str, like: ast.AST) -> list[ast.stmt]:
-    tree = ast.parse(text)
-    for node in ast.walk(tree):
-        ast.copy_location(node, like)
-    return tree.body
 
 
 class _Filling(ast.NodeTransformer):
@@ -123,7 +107,7 @@ class _Filling(ast.NodeTransformer):
 
 def _redirect(call: ast.Call, helper: str) -> None:
     """From `f(x)` to `helper(f, x)`."""
-    (statement,) = _parsed(helper, call)
+    (statement,) = parsed(helper, call)
     assert isinstance(statement, ast.Expr)
     call.func, call.args = statement.value, [call.func, *call.args]
 
@@ -149,44 +133,14 @@ class _Rewriter(ast.NodeTransformer):
 
         loop = f"_loop{node.lineno}"
         names = *plan.carried, *plan.temporary
-        assign = _parsed("".join(_ASSIGNMENT.format(name=n, loop=loop) for n in names), node.iter)
+        assign = parsed("".join(_ASSIGNMENT.format(name=n, loop=loop) for n in names), node.iter)
         filling = _Filling(SEQUENCE=node.iter, TARGET=node.target, BODY=node.body, ASSIGN=assign)
-        return list(map(filling.visit, _parsed(_TEMPLATE.format(loop=loop, plan=plan), node.iter)))
+        return list(map(filling.visit, parsed(_TEMPLATE.format(loop=loop, plan=plan), node.iter)))
 
 
-def _compiled(tree: ast.Module, like: types.CodeType) -> types.CodeType | None:
-    pending = [compile(tree, like.co_filename, "exec", dont_inherit=True)]
-    while pending:
-        code = pending.pop()
-        if (code.co_qualname, code.co_firstlineno) == (like.co_qualname, like.co_firstlineno):
-            return code
-        pending += [each for each in code.co_consts if isinstance(each, types.CodeType)]
-    return None
-
-
-def _source_of(code: types.CodeType) -> tuple[ast.Module, ast.FunctionDef] | None:
-    """Its file and its definition, unless they are missing or have changed since it was loaded."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-        fresh = _compiled(tree, code)
-    except SyntaxError:
-        return None
-    facts = "co_code", "co_consts", "co_names", "co_varnames"
-    if not fresh or any(getattr(fresh, fact) != getattr(code, fact) for fact in facts):
-        return None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first = min(each.lineno for each in [node, *node.decorator_list])
-            if first == code.co_firstlineno:
-                return tree, node
-    return None
-
-
-def loop_at(code: types.CodeType, line: int) -> ast.For | None:
+def loop_at(function: ast.FunctionDef, line: int) -> ast.For | None:
     """The statement with that line in its head, if each of its turns runs to its end."""
-    if "for " not in "".join(linecache.getlines(code.co_filename)[max(line - 4, 0) : line]):
-        return None
-    nodes = list(ast.walk(source[1])) if (source := _source_of(code)) else []
+    nodes = list(ast.walk(function))
     if any(isinstance(node, ast.Global | ast.Nonlocal) for node in nodes):
         return None
     for node in nodes:
@@ -196,13 +150,6 @@ def loop_at(code: types.CodeType, line: int) -> ast.For | None:
     return None
 
 
-def rewritten(code: types.CodeType, lines: set[int], *, peels: bool) -> types.CodeType:
+def rewrite(function: ast.FunctionDef, lines: set[int], *, peels: bool) -> None:
     """`lines` are those of some statements that `loop_at` has found."""
-    source = _source_of(code)
-    assert source
-    tree, function = source
     _Rewriter(function, lines, peels=peels).visit(function)
-    function.body[:0] = _parsed(_PRELUDE, function)
-    result = _compiled(tree, code)
-    assert result
-    return result

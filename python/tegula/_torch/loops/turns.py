@@ -10,7 +10,6 @@ import collections
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,17 +18,13 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from tegula._errors import Error
 from tegula._torch import attributes
 from tegula._torch.loops import markers
 from tegula._torch.loops.sequences import is_dynamic, items_of
 from tegula._torch.rehearsal import spelled
+from tegula._torch.rewriting.aliases import RewriteError, watch
 
 Variables = Mapping[str, Any]
-
-
-class LoopError(Error):
-    """One turn cannot stand for all."""
 
 
 @dataclass(frozen=True)
@@ -49,21 +44,6 @@ class _Rows:
     """In a list, what all turns have appended to it."""
 
     stacked: Tensor
-
-
-# Tensors that share memory in eager mode and not after a loop of ours, each with its version then.
-_ALIASES: ContextVar[list[tuple[Tensor, int]]] = ContextVar("aliases")
-
-
-@contextlib.contextmanager
-def watching_aliases() -> Iterator[None]:
-    token = _ALIASES.set([])
-    try:
-        yield
-        if any(tensor._version != version for tensor, version in _ALIASES.get()):
-            raise LoopError("a tensor that it has kept a view of is written to after it")
-    finally:
-        _ALIASES.reset(token)
 
 
 def _memory_of(tensor: Tensor) -> int:
@@ -111,7 +91,7 @@ class _Writes(torch.overrides.TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():  # As the branches of `torch.cond` are traced.
             return function(*args, **(kwargs or {}))
         if getattr(getattr(function, "__self__", None), "__name__", "") == "data":
-            raise LoopError("it uses `.data`, which hides writes")
+            raise RewriteError("it uses `.data`, which hides writes")
         for tensor in _tensors_in((args, kwargs)):
             if id(tensor) not in self._made:
                 self._outer.setdefault(id(tensor), (tensor, tensor._version))
@@ -137,7 +117,7 @@ def _require_same_form(name: str, before: Any, after: Any) -> None:
 
     pairs = zip(_tensors_in(before), _tensors_in(after), strict=True)
     if spelled(before, form) != spelled(after, form) or any(x.shape != y.shape for x, y in pairs):
-        raise LoopError(f"`{name}` is not a tensor of one shape and type in every turn")
+        raise RewriteError(f"`{name}` is not a tensor of one shape and type in every turn")
 
 
 class Loop:
@@ -149,7 +129,7 @@ class Loop:
         self.unrolled = sequence
         if self._items and self.remains:
             if plan.peels and not self._items.count > 0:
-                raise LoopError("the example gives it no turn")
+                raise RewriteError("the example gives it no turn")
             self.unrolled = [self._items.at(0)] if plan.peels else []
 
     @contextlib.contextmanager
@@ -188,7 +168,7 @@ class Loop:
             _require_same_form(name, value, after.get(name))
         carried = _tensors_in({name: after[name] for name in initial})
         if changes := snapshot.changes():
-            raise LoopError(f"it changes `{changes[0][0]}`")
+            raise RewriteError(f"it changes `{changes[0][0]}`")
         _require_own_writes(writes, written, [*_tensors_in(initial), *carried, *appended])
 
         results = markers.END(count, number, [*written, *carried], rows)[1:]
@@ -196,7 +176,7 @@ class Loop:
         for name, stacked in zip(lengths, results[len(given) :], strict=True):
             before[name].append(_Rows(stacked.flatten(0, 1)))
         if shared := writes.shared_among([*carried, *appended]):
-            _ALIASES.get().extend((x, x._version) for x in [*shared, *_tensors_in(self.values)])
+            watch([*shared, *_tensors_in(self.values)])
 
     def _variables(self) -> dict[str, Any]:
         return {**self._frame.f_globals, **self._frame.f_locals}
@@ -211,7 +191,7 @@ class Loop:
 def _row_of(name: str, appended: list[Any]) -> Tensor:
     is_plain = appended and all(isinstance(each, Tensor) for each in appended)
     if not is_plain or free_unbacked_symbols([list(each.shape) for each in appended]):
-        raise LoopError(f"it does not append tensors of one shape to `{name}`")
+        raise RewriteError(f"it does not append tensors of one shape to `{name}`")
     return torch.stack(appended)
 
 
@@ -219,7 +199,7 @@ def _snapshot(variables: Variables) -> attributes.Snapshot:
     holder = torch.nn.Module()
     for name, value in variables.items():
         if isinstance(value, Iterator | set | collections.deque):
-            raise LoopError(f"it may change `{name}`")
+            raise RewriteError(f"it may change `{name}`")
         owner = getattr(value, "__self__", value)
         if isinstance(owner, torch.nn.Module):
             holder._modules[name] = owner
@@ -230,9 +210,9 @@ def _snapshot(variables: Variables) -> attributes.Snapshot:
 
 def _require_own_writes(writes: _Writes, written: list[Tensor], passed: list[Tensor]) -> None:
     if writes.changed() - set(map(id, written)):
-        raise LoopError("it writes to a tensor from outside, other than by that tensor's name")
+        raise RewriteError("it writes to a tensor from outside, other than by that tensor's name")
     if set(map(_memory_of, written)) & set(map(_memory_of, passed)):
-        raise LoopError("it keeps a view of a tensor that it writes to")
+        raise RewriteError("it keeps a view of a tensor that it writes to")
 
 
 def join(function: Any, parts: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -244,7 +224,9 @@ def join(function: Any, parts: Any, /, *args: Any, **kwargs: Any) -> Any:
         stacks = [part.stacked if isinstance(part, _Rows) else part[None] for part in parts]
         return torch.cat(stacks).movedim(0, dimension).contiguous()
     if function not in (torch.cat, torch.concat, torch.concatenate):
-        raise LoopError("its list is given to another function than `torch.stack` or `torch.cat`")
+        raise RewriteError(
+            "its list is given to another function than `torch.stack` or `torch.cat`"
+        )
 
     def laid_out(part: Any) -> Tensor:
         if not isinstance(part, _Rows):
