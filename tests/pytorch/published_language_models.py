@@ -11,7 +11,7 @@ QUESTIONS = ["The capital of France is", "Once upon a time, in a town by the sea
 
 def check(auto_class, name, inputs, **options):
     """Gives the tokens."""
-    model = getattr(transformers, auto_class).from_pretrained(name)
+    model = getattr(transformers, auto_class).from_pretrained(name, dtype="float32")
     compiled = getattr(tegula.transformers, auto_class).from_pretrained(name)
     actual = compiled.generate(**inputs, **options)
     assert actual.tolist() == model.generate(**inputs, **options).tolist()

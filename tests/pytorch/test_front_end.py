@@ -78,10 +78,10 @@ def test_exported_program_checks_its_constraints():
 
 def test_a_branch_on_sizes_holds_only_where_it_was_traced():
     def branching(x, y):
-        return x * 2 if x.shape[0] % 3 == 0 and x.shape[0] > y.shape[0] else x
+        return x * 2 if x.shape[0] < 20 and y.shape[0] < 20 else x
 
     dynamic = {0: ("n",), 1: ("m",)}
-    calls = [(torch.ones(n), torch.ones(m)) for n, m in [(6, 4), (9, 2), (7, 2), (6, 8)]]
+    calls = [(torch.ones(n), torch.ones(m)) for n, m in [(6, 4), (9, 2), (20, 2), (6, 30)]]
     compiled = check(Lambda(branching), *calls[:2], dynamic=dynamic)
     for call in calls[2:]:
         with pytest.raises(tegula.InputError, match=r"traced for|assert"):
@@ -163,6 +163,31 @@ def test_all_that_is_unsupported_is_listed():
         compile_(nn.Sequential(collections.OrderedDict(layers)), torch.ones(2))
     for words in ("tests::secret", "in hide, at", "eval()", "in drop", "aten::special_airy_ai"):
         assert words in str(raised.value)
+
+
+class LoopingExperts(nn.Module):
+    """All experts in one parameter, and a loop over those that were chosen."""
+
+    def __init__(self):
+        super().__init__()
+        self.router = nn.Linear(8, 4)
+        self.experts = nn.ParameterDict({"up": torch.randn(4, 8, 8), "down": torch.randn(4, 8, 8)})
+
+    def forward(self, x):
+        x = x.flatten(0, 1)
+        shares, chosen = self.router(x).topk(2)
+        mask, result = nn.functional.one_hot(chosen, 4).permute(2, 1, 0), torch.zeros_like(x)
+        for found in mask.sum((1, 2)).nonzero():
+            expert = found[0]
+            slots, tokens = torch.where(mask[expert])
+            hidden = nn.functional.linear(x[tokens], self.experts["up"][expert]).tanh()
+            rows = hidden @ self.experts["down"][expert]
+            result.index_add_(0, tokens, rows * shares[tokens, slots, None])
+        return result
+
+
+def test_a_loop_over_stacked_experts():
+    check(LoopingExperts(), (torch.randn(2, 9, 8),))
 
 
 def test_weights_without_values_are_refused():

@@ -52,6 +52,15 @@ def test_text(name, tmp_path):
         AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
 
 
+@pytest.mark.long
+def test_a_t5_whose_head_is_not_its_embedding(tmp_path):
+    settings = CONFIGS["t5"] | _TOKENS | {"num_layers": 1, "tie_word_embeddings": False}
+    model = seeded(transformers.T5Config(**settings), "AutoModelForSeq2SeqLM")
+    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) / 6, False)
+    model.save_pretrained(tmp_path)
+    check_generation(AutoModelForSeq2SeqLM.from_pretrained(tmp_path), model, **prompts(5))
+
+
 def test_speech(tmp_path):
     sizes = {"num_mel_bins": 8, "max_source_positions": 10, "max_target_positions": 24}
     tokens = _TOKENS | {"bos_token_id": 1, "eos_token_id": 2, "begin_suppress_tokens": [2]}

@@ -90,6 +90,14 @@ def test_guesses_from_the_prompt_are_taken_back(compiled, model):
     assert compiled.generate(ids, **options, prompt_lookup_num_tokens=3).equal(expected)
 
 
+def test_an_assistant_may_be_compiled_too(compiled, model, shared):
+    ids, options = prompts(5)["input_ids"], {"max_new_tokens": 12, "eos_token_id": 2}
+    expected = model.generate(ids, **options)
+    assistant = AutoModelForCausalLM.from_pretrained(shared[1])
+    for main, helper in (compiled, model), (model, compiled), (compiled, assistant):
+        assert main.generate(ids, **options, assistant_model=helper).equal(expected)
+
+
 def test_streamer(compiled, model):
     class Streamer(list):
         def put(self, value):

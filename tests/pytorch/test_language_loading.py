@@ -261,6 +261,11 @@ def test_chat(tmp_path, monkeypatch, capsys):
     assert chat.main([str(tmp_path), *flags]) == 0
     assert capsys.readouterr().out.splitlines() == [first, second, third]
 
+    compiled = AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
+    pipeline = transformers.pipeline("text-generation", compiled, tokenizer=tokenizer)
+    options = {"max_new_tokens": 3, "do_sample": False, "return_full_text": False}
+    assert pipeline("w3 w7 w8 w3", **options)[0]["generated_text"].strip() == first
+
     assert chat.main([str(tmp_path / "saved"), "--prompt", "w5 " * 20]) == 2
     assert "max_length of 16" in capsys.readouterr().err
 

@@ -9,9 +9,12 @@ experts         a loop over the experts of a mixture is traced as one product fo
 quantized/      quantized tensors and modules are traced as arithmetic on plain tensors
 derived/        ops and functions that PyTorch cannot trace or take apart, written in its other ops
 decompositions  PyTorch removes mutation, and rewrites the ops that have no rule, with corrections
-cases           the traces that sizes of 0 and 1 need, each one of `paths`
+cases           the traces that sizes of 0 and 1 need, and other `branches`, each one of `paths`
                 (found by questions, rehearsal, guards and shape_checks)
 exported        the same for an ExportedProgram of the user's
+loops/          a Python loop over a dynamic size is traced as one turn
+rewriting/      statements that would fix a size, such as an `if` that pads, are compiled anew
+staircases      the expressions of sizes are kept short
 assembly        the `function` around the paths, with its weights and state, after `merging`
                 (integer weights get the width that their `codes` need)
 translation     one graph, with the checks of its sizes

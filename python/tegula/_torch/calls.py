@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tegula._arrays import as_tensor as as_tensor
+from tegula._arrays import as_tensor
 from tegula._errors import InputError
 from tegula._program import Dimension, Example
 from tegula._torch import caches, trees

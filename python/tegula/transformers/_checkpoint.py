@@ -78,6 +78,10 @@ class Checkpoint(abc.ABC):
         """Is shown the model before any weight is asked for, and may set its buffers."""
 
     @abc.abstractmethod
+    def differ(self, first: str, second: str) -> bool:
+        """Whether it has both of these parameters, with different values."""
+
+    @abc.abstractmethod
     def weight(self, function: "Function", names: Sequence[str], shape: Sequence[int]) -> "Tensor":
         """A parameter in f32, made of arguments of `function`. A tied one has several names."""
 
@@ -190,7 +194,16 @@ class Pretrained(Checkpoint):
         # A buffer that was saved may have been trained, as the bias of a router is.
         for name, buffer in model.state_dict(keep_vars=True).items():
             if not buffer.is_meta and (source := self._source_of([name])):
-                buffer.copy_(source.computed(list(map(self._read, source.stored))))
+                buffer.copy_(self._values(source))
+
+    def differ(self, first: str, second: str) -> bool:
+        one, other = self._source_of([first]), self._source_of([second])
+        if one is None or other is None:
+            return False
+        return not self._values(one).equal(self._values(other))
+
+    def _values(self, source: "Source") -> torch.Tensor:
+        return source.computed(list(map(self._read, source.stored)))
 
     def _read(self, name: str) -> torch.Tensor:
         for path in self.parameter_files:

@@ -63,6 +63,8 @@ _LONG_ROPE = {
 
 def _takes(config: Any, name: str) -> bool:
     """transformers 5 files what it is told of rotation under `rope_parameters`."""
+    if isinstance(getattr(type(config), name, None), property):  # It follows from other fields.
+        return False
     return hasattr(config, name) or (name.startswith("rope") and hasattr(config, "rope_parameters"))
 
 
@@ -232,6 +234,9 @@ class Gguf(Checkpoint):
                     if buffer.shape != divisors.shape:
                         raise self._refusal(f"{_ROPE_DIVISORS} does not fit the size of a head")
                     buffer.div_(divisors)
+
+    def differ(self, first: str, second: str) -> bool:
+        return len({self._stored_name(first), self._stored_name(second)} - {None}) == 2
 
     def weight(self, function: "Function", names: Sequence[str], shape: Sequence[int]) -> "Tensor":
         from tegula._torch.arrange import reshape, transpose

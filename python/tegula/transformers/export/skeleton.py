@@ -64,22 +64,33 @@ def _keeps_keys_and_values(model: Any) -> bool:
     return {type(layer).__name__ for layer in layers} <= _PLAIN_LAYERS
 
 
+def _initial(model: Any, owner: Any, name: str, shape: torch.Size) -> torch.Tensor:
+    setattr(owner, name, torch.nn.Parameter(torch.zeros(shape), False))
+    model._init_weights(owner)
+    return getattr(owner, name).data
+
+
 def _compute_unsaved(model: Any) -> None:
     """A table that the model never saves, such as Marian's sines, becomes a buffer."""
     parameters = dict(model.named_parameters())
     for path in parameters.keys() & set(model._keys_to_ignore_on_save or ()):
         owner_path, _, name = path.rpartition(".")
         owner = model.get_submodule(owner_path)
-        setattr(owner, name, torch.nn.Parameter(torch.zeros(parameters[path].shape), False))
-        seed = torch.get_rng_state()
-        model._init_weights(owner)
-
-        table = getattr(owner, name).data
-        if table.any() and torch.get_rng_state().equal(seed):
+        table, again = (_initial(model, owner, name, parameters[path].shape) for _ in range(2))
+        if table.any() and table.equal(again):
             delattr(owner, name)
             owner.register_buffer(name, table)
         else:  # It is learned, so it must come from the checkpoint after all.
             setattr(owner, name, parameters[path])
+
+
+def _untie(model: Any, checkpoint: Checkpoint) -> None:
+    """transformers 5 ties two weights only if the checkpoint agrees. Its T5 relies on that."""
+    for path, other in getattr(model, "all_tied_weights_keys", {}).items():
+        if checkpoint.differ(path, other):
+            owner_path, _, name = path.rpartition(".")
+            own = torch.nn.Parameter(torch.empty_like(model.get_parameter(path)), False)
+            setattr(model.get_submodule(owner_path), name, own)
 
 
 class Skeleton:
@@ -93,6 +104,7 @@ class Skeleton:
             )
         _compute_unsaved(model)
         checkpoint.adapt(model)
+        _untie(model, checkpoint)
         attention.install(model)
         self.rotary = Rotary(model)
 
