@@ -1,4 +1,4 @@
-"""Speaks a text with a Piper voice from ONNX. The program espeak-ng turns the text into phonemes."""
+"""Speaks a text with a Piper voice from ONNX, which takes its phonemes from espeak-ng."""
 
 import argparse
 import json

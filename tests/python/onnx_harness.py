@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 
 from harness import Module, assert_matches, tegula
 
@@ -68,6 +68,7 @@ def failure(module, inputs):
 
 
 def reference(model, inputs):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3

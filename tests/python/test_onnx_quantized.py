@@ -6,11 +6,8 @@ Without VNNI its products of uint8 and int8 saturate, so int8 weights here have 
 import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import TensorProto
-from onnxruntime import quantization
-from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 
 from harness import assert_matches, tegula
 from onnx_harness import (
@@ -24,6 +21,11 @@ from onnx_harness import (
     single_node,
 )
 from test_integer_products import schedules_of
+
+onnxruntime = pytest.importorskip("onnxruntime")
+quantization = pytest.importorskip("onnxruntime.quantization")
+bitsandbytes = pytest.importorskip("onnxruntime.quantization.matmul_bnb4_quantizer")
+MatMulBnb4Quantizer = bitsandbytes.MatMulBnb4Quantizer
 
 FLOAT, INT32, UINT8 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.UINT8
 SCALE, OTHER_SCALE = np.array(0.0317, np.float32), np.array(0.0713, np.float32)

@@ -125,6 +125,14 @@ def test_splitting_and_mapping(tmp_path, normal, width, lengths):
     )
 
 
+def test_unbinding_as_pytorch_writes_it(tmp_path, normal):
+    unbinding = model("""main (float[n, 3] x) => (float[3] y) {
+        rows = SplitToSequence <keepdims = 0> (x, one)
+        y = SequenceAt(rows, last)
+    }""")
+    check(tmp_path, unbinding, [normal(4, 3)])
+
+
 @pytest.mark.parametrize("size", [5, 300])
 def test_cuts_that_are_changed(tmp_path, normal, size):
     changing = model(
@@ -146,15 +154,16 @@ def test_cuts_that_are_changed(tmp_path, normal, size):
     ],
 )
 def test_an_optional_that_a_loop_may_fill(tmp_path, normal, kind, wrap, unwrap):
+    maybe = f"optional({kind})"
     filling = model(f"""main (int64 count, bool insists, float[n] x) => (bool has, float[?] y) {{
         none = Optional <type = {kind}> ()
         maybe = Loop(count, yes, none) <
-                body = b (int64 i, bool c, optional({kind}) old) => (bool on, optional({kind}) new) {{
+                body = b (int64 i, bool c, {maybe} old) => (bool on, {maybe} new) {{
             on = Identity(c)
             isSecond = Equal(i, one)
             new = If(isSecond) <
-                then_branch = t () => (optional({kind}) o) {{ value = {wrap}  o = Optional(value) }},
-                else_branch = e () => (optional({kind}) o) {{ o = Identity(old) }}>
+                then_branch = t () => ({maybe} o) {{ value = {wrap}  o = Optional(value) }},
+                else_branch = e () => ({maybe} o) {{ o = Identity(old) }}>
         }}>
         has = OptionalHasElement(maybe)
         reads = Or(has, insists)
@@ -177,6 +186,12 @@ def test_an_optional_that_a_loop_may_fill(tmp_path, normal, kind, wrap, unwrap):
         ("s = SequenceEmpty()  y = SequenceAt(s, i)", "the sequence is empty"),
         ("s = SequenceConstruct(x)  y = SequenceAt(s, one)", "position 1 is out of range"),
         ("s = SequenceEmpty()  t = SequenceInsert(s, i)  y = SequenceAt(t, i)", "cannot take"),
+        (
+            """e = SequenceEmpty()  s = Loop(i, yes, e) <body = b (n, c, old) => (on, new) {
+                on = Identity(c)  z = Reshape(x, second)  new = SequenceInsert(old, z) }>
+            y = SequenceAt(s, zero)""",
+            "found unable to run: Reshape: cannot reshape 2 elements to 1",
+        ),
         (
             """c = Equal(i, one)  y = If(c) <then_branch = t () => (z) { z = Neg(x) },
                 else_branch = e () => (z) { z = SequenceConstruct(x) }>""",

@@ -5,7 +5,7 @@
 
 namespace tegula::building {
 
-/// How many of the booleans are true up to each one, itself included.
+/// How many of the booleans are true up to each one, itself included. Integers are added up.
 Tensor runningCount(GraphBuilder &builder, const Tensor &truths, int64_t axis);
 /// The largest number of booleans that are true in any row.
 Size mostTrue(GraphBuilder &builder, const Tensor &truths);

@@ -30,7 +30,11 @@ std::string fillIn(std::string message, ArrayRef<Size> values) {
 
 bool GraphBuilder::require(bool condition, const Twine &message) {
   if (!condition && !hasFailed_) {
-    badInput(getLoc()) << subject_ << ": " << message.str();
+    InFlightDiagnostic error = badInput(getLoc());
+    error << subject_ << ": " << message.str();
+    if (avoided_ && avoided_->message != message.str())
+      error << "; before that, a branch or loop was found unable to run: " << avoided_->subject
+            << ": " << avoided_->message;
     hasFailed_ = true;
   }
   return !hasFailed_;
@@ -64,6 +68,7 @@ void GraphBuilder::checkAvoided(Scalar isAvoided, const FailedCheck &failure) {
   llvm::SaveAndRestore subject(subject_, failure.subject);
   setLoc(failure.location);
   check(isAvoided, failure.message);
+  avoided_ = failure;
   setLoc(location);
 }
 

@@ -92,6 +92,8 @@ private:
   bool hasFailed_ = false;
   /// Where the innermost attempt takes its failure.
   std::optional<FailedCheck> *attempt_ = nullptr;
+  /// The last failure whose code was left out, which may well be the cause of a later error.
+  std::optional<FailedCheck> avoided_;
   llvm::DenseMap<mlir::Value, int64_t> serials_;
   llvm::ScopedHashTable<Key, Size> made_;
   llvm::ScopedHashTable<mlir::Value, Size> equals_;

@@ -72,6 +72,16 @@ Tensor applyMasks(GraphBuilder &builder, const Attention &attention, Tensor scor
   });
 }
 
+Tensor softmaxWithSinks(GraphBuilder &builder, const Tensor &scores, const Tensor &sinks) {
+  int64_t last = scores.rank() - 1;
+  Tensor largest = applyTo(builder, {reduceOver(builder, Reduction::Maximum, scores, last), sinks},
+                           [](Elements x) { return maximum(x[0], x[1]); });
+  Tensor terms = map(builder, minus(builder, scores, largest), exponential);
+  Tensor sums = applyTo(builder, {reduceOver(builder, Reduction::Sum, terms, last), sinks, largest},
+                        [](Elements x) { return x[0] + exponential(x[1] - x[2]); });
+  return applyTo(builder, {terms, sums}, [](Elements x) { return x[0] / x[1]; });
+}
+
 } // namespace
 
 Tensor scoreKeys(GraphBuilder &builder, const Attention &attention) {
@@ -107,9 +117,10 @@ Tensors attend(GraphBuilder &builder, const Attention &attention) {
     capped =
         applyTo(builder, scores, [&](Elements x) { return hyperbolicTangent(x[0] / cap) * cap; });
   Tensor masked = applyMasks(builder, attention, capped);
-  Tensor weights =
-      softmax(builder, attention.precision ? convert(builder, masked, attention.precision) : masked,
-              masked.rank() - 1, attention.allowsEmptyRows);
+  Tensor logits = attention.precision ? convert(builder, masked, attention.precision) : masked;
+  Tensor weights = attention.sinks.value
+                       ? softmaxWithSinks(builder, logits, attention.sinks)
+                       : softmax(builder, logits, logits.rank() - 1, attention.allowsEmptyRows);
   return {scores, capped, masked, weights, mixValues(builder, attention, weights)};
 }
 

@@ -32,6 +32,9 @@ struct Attention {
   /// Broadcast to the scores. One of booleans shows keys, and any other is added.
   Tensors masks = {};
   Visibility visibility = {};
+  /// If present, a score that is broadcast to each row. It takes its share of the softmax, but has
+  /// no value.
+  Tensor sinks = {};
   /// Whether a query that sees no key gives zeros instead of NaNs.
   bool allowsEmptyRows = false;
   /// Scores are at least f32, unless they are rounded to the type of the queries after each step.

@@ -21,6 +21,8 @@ tegula_compiler_library(onnx_lowering
     lowering/convolution.cpp
     lowering/data.cpp
     lowering/elementwise.cpp
+    lowering/experts.cpp
+    lowering/grouped_attention.cpp
     lowering/indexing.cpp
     lowering/microsoft.cpp
     lowering/microsoft_attention.cpp

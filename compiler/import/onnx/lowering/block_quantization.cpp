@@ -34,13 +34,6 @@ Tensor unpack(GraphBuilder &builder, const Tensor &bytes, Size length, int64_t b
   return truncate(builder, codes, last, length);
 }
 
-/// Rows of whole bytes, in any shape, to `rows` of `length` codes.
-Tensor unpackRows(GraphBuilder &builder, const Tensor &bytes, Size rows, Size length,
-                  int64_t bits) {
-  Tensor matrix = reshapeChecked(builder, bytes, {rows, divideRoundingUp(length, 8 / bits)});
-  return unpack(builder, matrix, length, bits);
-}
-
 /// The weights are (columns, blocks, bytes of a block), with a scale and a zero point for each
 /// block.
 Tensors lowerMatMulNBits(Node &node) {
@@ -57,21 +50,14 @@ Tensors lowerMatMulNBits(Node &node) {
     return {};
 
   Size blocks = divideRoundingUp(depth, block);
-  Shape perBlock = {columns, blocks, 1};
-  Tensor codes = unpackRows(builder, node[1], columns, blocks * block, bits);
-  Tensor zero = filled(builder, {}, builder.getF32Type(), 1 << (bits - 1));
-  if (node.has(3))
-    zero = reshapeChecked(builder,
-                          node[3].element == byteType(builder)
-                              ? unpackRows(builder, node[3], columns, blocks, bits)
-                              : node[3],
-                          perBlock);
-  Tensor scale = reshapeChecked(builder, node[2], perBlock);
+  Tensor zeros = node[3];
+  if (zeros.element == byteType(builder))
+    zeros = unpackRows(builder, zeros, columns, blocks, bits);
+  Tensor weights =
+      dequantizeBlocks(builder, node[1], node[2], zeros, {columns, blocks, block}, bits);
   if (node.hasFailed())
     return {};
 
-  Tensor weights =
-      dequantize(builder, reshape(builder, codes, {columns, blocks, block}), scale, zero);
   weights = truncate(builder, reshape(builder, weights, {columns, blocks * block}), 1, depth);
   Tensor sums = matmul(builder, widened(builder, node[0]), transpose(builder, weights, {1, 0}));
   return {convert(builder, plus(builder, sums, node[5]), node[0].element)};
@@ -258,6 +244,24 @@ Tensors lowerGatherBlockQuantized(Node &node) {
 }
 
 } // namespace
+
+Tensor unpackRows(GraphBuilder &builder, const Tensor &bytes, Size rows, Size length,
+                  int64_t bits) {
+  Tensor matrix = reshapeChecked(builder, bytes, {rows, divideRoundingUp(length, 8 / bits)});
+  return unpack(builder, matrix, length, bits);
+}
+
+Tensor dequantizeBlocks(GraphBuilder &builder, const Tensor &bytes, const Tensor &scales,
+                        const Tensor &zeros, const Shape &shape, int64_t bits) {
+  Shape perBlock = withSize(shape, 2, 1);
+  Tensor codes = unpackRows(builder, bytes, shape[0], shape[1] * shape[2], bits);
+  Tensor zero = zeros.value ? reshapeChecked(builder, zeros, perBlock)
+                            : filled(builder, {}, builder.getF32Type(), 1 << (bits - 1));
+  Tensor scale = reshapeChecked(builder, scales, perBlock);
+  if (builder.hasFailed())
+    return scales;
+  return dequantize(builder, reshape(builder, codes, shape), scale, zero);
+}
 
 constexpr Rules kBlockQuantizationRules = {
     {"com.microsoft.GatherBlockQuantized", "N1+ i f N?", lowerGatherBlockQuantized},

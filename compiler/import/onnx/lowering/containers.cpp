@@ -119,13 +119,14 @@ Data lowerSplitToSequence(Node &node) {
   GraphBuilder &builder = node.builder;
   const Tensor &whole = node[0];
   int64_t axis = node.axis("axis", whole.rank(), 0);
-  bool keepsAxis = node.flag("keepdims", true) || node.has(1);
+  bool keepsAxis = node.flag("keepdims", true);
   if (!node.require(node[1].rank() <= 1, "expected one length, or a vector of them"))
     return {};
   if (node[1].rank() == 0) {
     Size width = node.has(1) ? node.integerIn(1) : 1;
     builder.checkAtLeast(width, 1, "the length of a part");
-    return {holding(Sequence(Sequence::Cuts{whole, axis, width, keepsAxis}))};
+    // By the specification a given length keeps the axis. PyTorch's `unbind` gives 1 and drops it.
+    return {holding(Sequence(Sequence::Cuts{whole, axis, width, keepsAxis || !width.is(1)}))};
   }
   if (!node[1].shape[0].isConstant())
     return splitInLoop(builder, whole, axis, node[1]);

@@ -2,6 +2,8 @@
 #include "compiler/import/onnx/lowering/operations.h"
 #include "compiler/import/onnx/lowering/quantized_arithmetic.h"
 
+#include <mlir/Dialect/Math/IR/Math.h>
+
 using namespace mlir;
 
 namespace tegula::onnx {
@@ -20,11 +22,6 @@ Tensor penalties(GraphBuilder &builder, const Tensor &mask, const Tensor &keys, 
     Scalar zero = builder.constant(widenedType(keys.element), 0);
     return select(isSeen, zero, zero.constant(penalty));
   });
-}
-
-Tensor attendAndJoin(GraphBuilder &builder, const layers::Attention &attention) {
-  Tensor mixed = attend(builder, attention).back();
-  return joinHeads(builder, convert(builder, mixed, attention.queries.element));
 }
 
 /// `heads` are the queries, and the keys and values with their past.
@@ -111,16 +108,39 @@ Tensors lowerQAttention(Node &node) {
   return attendToProjections(node, heads, node[5], node[8], {});
 }
 
+/// The first three inputs. One of rank 5 is (batch, position, head, part, feature), and stands for
+/// those after it too.
+Tensors unpackProjections(Node &node) {
+  GraphBuilder &builder = node.builder;
+  Tensors parts;
+  for (size_t input = 0; input < 3; ++input) {
+    const Tensor &given = node[input];
+    if (given.rank() != 5) {
+      if (given.value)
+        parts.push_back(given);
+      continue;
+    }
+    const Shape &shape = given.shape;
+    auto count = static_cast<int64_t>(3 - input);
+    builder.unify(shape[3], count, "the packed parts and those that are left");
+    for (int64_t part = 0; part < count && !node.hasFailed(); ++part)
+      parts.push_back(reshape(builder, sliceAt(builder, given, 3, part),
+                              {shape[0], shape[1], shape[2] * shape[4]}));
+  }
+  node.require(parts.size() == 3 && parts[0].rank() == 3 && parts[1].rank() <= 4 &&
+                   parts[2].rank() <= 4,
+               "expected queries, keys and values");
+  return parts;
+}
+
 /// Keys and values of rank 4 are already split into heads, and have had their bias.
 Tensors lowerMultiHeadAttention(Node &node) {
   GraphBuilder &builder = node.builder;
   int64_t headCount = node.positive("num_heads");
-  Tensors heads(ArrayRef(node.inputs).take_front(3));
+  Tensors heads = unpackProjections(node);
   Shape widths;
-  for (const Tensor &tensor : heads) {
-    node.require(tensor.rank() <= 4, "packed keys and values are not supported");
+  for (const Tensor &tensor : heads)
     widths.push_back(tensor.shape.back() * (tensor.rank() == 4 ? headCount : 1));
-  }
   Tensors biases = node.has(3) ? cutLastAxis(builder, node[3], widths) : Tensors(3);
   if (node.hasFailed())
     return {};
@@ -134,21 +154,8 @@ Tensors lowerMultiHeadAttention(Node &node) {
           heads[2]};
 }
 
-/// (batch, positions): each member's first position, and those after it.
-Tensor positionsFrom(GraphBuilder &builder, const Tensor &first, Size count) {
-  return map(builder, {first.shape[0], count}, readAlong(first, 0), [&](Elements x) {
-    return x[0] + numberOf(builder, loopIndex(builder, 1), x[0].type);
-  });
-}
-
-Tensor rotateAt(GraphBuilder &builder, const Tensor &tensor, const Tensor &positions,
-                ArrayRef<Tensor> tables, bool isInterleaved) {
-  Tensor cosines = gather(builder, tables[0], positions, 0);
-  Tensor sines = gather(builder, tables[1], positions, 0);
-  return builder.hasFailed() ? tensor : rotate(builder, tensor, cosines, sines, isInterleaved);
-}
-
-Tensors lowerRotaryEmbedding(Node &node) {
+/// `rowsOf` takes a table and the input in heads, and gives the table's entries for each position.
+Tensors lowerRotation(Node &node, function_ref<Tensor(const Tensor &, const Tensor &)> rowsOf) {
   GraphBuilder &builder = node.builder;
   Tensor input = node[0];
   Size turned = node[2].shape[1] * 2;
@@ -162,96 +169,84 @@ Tensors lowerRotaryEmbedding(Node &node) {
   if (input.rank() == 3)
     input = splitHeads(builder, input,
                        headCount > 0 ? headCount : divideEvenly(builder, input.shape[2], turned));
-  Tensor positions = node[1];
-  if (positions.rank() != 2)
-    positions = positionsFrom(builder, flatten(builder, node.scalar(1)), input.shape[2]);
   if (node.hasFailed())
     return {};
 
-  Tensor rotated =
-      rotateAt(builder, input, positions, {node[2], node[3]}, node.flag("interleaved"));
+  Tensor cosines = rowsOf(node[2], input);
+  Tensor sines = rowsOf(node[3], input);
+  if (node.hasFailed())
+    return {};
+  Tensor rotated = rotate(builder, input, cosines, sines, node.flag("interleaved"));
   return {node[0].rank() == 3 ? joinHeads(builder, rotated) : rotated};
 }
 
-/// A cache of `length` positions: each member's past, then its new entries, then zeros.
-Tensor extendCache(GraphBuilder &builder, const Tensor &past, const Tensor &current,
-                   const Tensor &pastLengths, Size length) {
-  builder.unify(withSize(past.shape, 2, 0), withSize(current.shape, 2, 0),
-                "the past and the input");
-  return map(
-      builder, withSize(current.shape, 2, length), readAlong(pastLengths, 0), [&](Elements x) {
-        Sizes position = loopIndices(builder, 4);
-        Size fresh = position[2] - toIndex(x[0]);
-        auto readOr = [&](const Tensor &tensor, Size index, function_ref<Scalars()> otherwise) {
-          if (isEmpty(tensor.shape))
-            return otherwise();
-          return builder.branch(
-              builder.isWithin(index, tensor.shape[2]),
-              [&] { return Scalars{extract(builder, tensor, withSize(position, 2, index))}; },
-              otherwise);
-        };
-        auto zero = [&] { return Scalars{builder.constant(current.element, 0)}; };
-        return readOr(current, fresh, [&] {
-          return readOr(past, select(builder.less(fresh, 0), position[2], -1), zero);
-        })[0];
-      });
+Tensors lowerRotaryEmbedding(Node &node) {
+  GraphBuilder &builder = node.builder;
+  return lowerRotation(node, [&](const Tensor &table, const Tensor &input) {
+    if (node[1].rank() == 2)
+      return gather(builder, table, node[1], 0);
+    Tensor first = flatten(builder, node.scalar(1));
+    return gather(builder, table, positionsFrom(builder, first, input.shape[2]), 0);
+  });
 }
 
-/// Input 5 has each member's last position, and input 6 the largest number of positions.
-Tensors lowerGroupQueryAttention(Node &node) {
+/// A token has three positions, in time, height and width. The pairs of features are shared out
+/// among them, in three sections or in turn.
+Tensors lowerMultimodalRotaryEmbedding(Node &node) {
   GraphBuilder &builder = node.builder;
-  Sizes counts = {node.positive("num_heads"), node.positive("kv_num_heads"),
-                  node.positive("kv_num_heads")};
-  bool rotates = node.flag("do_rotary");
-  bool isInterleaved = node.flag("rotary_interleaved");
-  int64_t window = node.integer("local_window_size", -1);
-  node.require(node.integer("smooth_softmax", 0) <= 0, "a smooth softmax is not supported");
-  if (!node.require(node.has(1) == node.has(2) && node.has(3) == node.has(4) &&
-                        (!rotates || (node.has(7) && node.has(8))),
-                    "expected keys with values, and tables for a rotation"))
-    return {};
-
-  Tensors heads(ArrayRef(node.inputs).take_front(3));
-  if (!node.has(1)) {
-    Size features = divideEvenly(builder, node[0].shape[2], counts[0] + counts[1] * 2);
-    heads = cutLastAxis(builder, node[0],
-                        {counts[0] * features, counts[1] * features, counts[2] * features});
-  }
-  for (auto [tensor, count] : llvm::zip(heads, counts))
-    tensor = splitHeads(builder, tensor, count);
-  Size fresh = heads[0].shape[2];
-  Size total = node.integerIn(6);
-  Tensor last =
-      reshapeChecked(builder, convert(builder, node[5], builder.getI64Type()), heads[0].shape[0]);
-  checkIndices(builder, last, 0, total);
-  if (node.hasFailed())
-    return {};
-
-  // Only a first prompt may be padded, and it has no past.
-  Tensor pastLengths = map(builder, last, [&](Scalar position) {
-    return numberOf(builder, maximum(toIndex(position) + 1 - fresh, 0), position.type);
+  Sizes sections = node.integers("mrope_section", 3, 0);
+  bool takeTurns = node.flag("mrope_layout");
+  builder.unify(node[1].shape[0], 3, "the kinds of position and 3");
+  builder.unify(sections[0] + sections[1] + sections[2], node[2].shape[1],
+                "the sections and the width of the tables");
+  auto kindOf = [&](Size pair) {
+    if (takeTurns)
+      return select(builder.less(pair / 3, lookUp(builder, {0, 1, 2}, sections, pair % 3, 0)),
+                    pair % 3, 0);
+    return select(builder.less(pair, sections[0]), 0,
+                  select(builder.less(pair, sections[0] + sections[1]), 1, 2));
+  };
+  return lowerRotation(node, [&](const Tensor &table, const Tensor &) {
+    Tensor rows = gather(builder, table, node[1], 0);
+    if (node.hasFailed())
+      return rows;
+    return generate(builder, ArrayRef(rows.shape).drop_front(), [&](const Sizes &at) {
+      return extract(builder, rows, {kindOf(at[2]), at[0], at[1], at[2]});
+    });
   });
-  for (int64_t part = 0; part < 2 && rotates; ++part)
-    heads[part] = rotateAt(builder, heads[part],
-                           node.has(9) ? node[9] : positionsFrom(builder, pastLengths, fresh),
-                           {node[7], node[8]}, isInterleaved);
-  for (int64_t part = 1; part < 3 && node.has(3); ++part)
-    heads[part] = extendCache(builder, node[part + 2], heads[part], pastLengths,
-                              maximum(total, node[3].shape[2]));
+}
 
-  layers::Attention attention = readAttention(node, heads);
-  attention.cap = node.number("softcap", 0);
-  attention.visibility = {window > 0 ? window - 1 : -1, 0, pastLengths};
-  return {attendAndJoin(builder, attention), heads[1], heads[2]};
+/// The inputs are the angles, then the queries and the keys, each with its pairs already swapped.
+Tensors lowerGemmaRotaryEmbedding(Node &node) {
+  GraphBuilder &builder = node.builder;
+  Tensor angles = unsqueeze(builder, node[0], 1);
+  Tensor cosines = map(builder, angles, compute<math::CosOp>);
+  Tensor sines = map(builder, angles, compute<math::SinOp>);
+  auto turn = [&](size_t input) {
+    return applyTo(builder, {node[input], cosines, node[input + 1], sines},
+                   [](Elements x) { return x[0] * x[1] + x[2] * x[3]; });
+  };
+  return {turn(1), turn(3)};
 }
 
 } // namespace
 
+Tensor attendAndJoin(GraphBuilder &builder, const layers::Attention &attention) {
+  Tensor mixed = attend(builder, attention).back();
+  return joinHeads(builder, convert(builder, mixed, attention.queries.element));
+}
+
+Tensor positionsFrom(GraphBuilder &builder, const Tensor &first, Size count) {
+  return map(builder, {first.shape[0], count}, readAlong(first, 0), [&](Elements x) {
+    return x[0] + numberOf(builder, loopIndex(builder, 1), x[0].type);
+  });
+}
+
 constexpr Rules kMicrosoftAttentionRules = {
     {"com.microsoft.Attention", "F3 F2 F1? i1+? F5? F4?", lowerProjectedAttention},
-    {"com.microsoft.GroupQueryAttention", "F3 F3? F3? F4? F4? i i F2? F2? i2?",
-     lowerGroupQueryAttention},
-    {"com.microsoft.MultiHeadAttention", "F3 F3+ F3+ F1? i1+? F4? F4? F4?",
+    {"com.microsoft.GemmaRotaryEmbedding", "f3 F4 F4 F4 F4", lowerGemmaRotaryEmbedding},
+    {"com.microsoft.MRotaryEmbedding", "F3+ i3 F2 F2", lowerMultimodalRotaryEmbedding},
+    {"com.microsoft.MultiHeadAttention", "F3+ F3+? F3+? F1? i1+? F4? F4? F4?",
      lowerMultiHeadAttention},
     {"com.microsoft.QAttention", "i3 i2 F1 F F i1+? i? i? F5?", lowerQAttention},
     {"com.microsoft.RotaryEmbedding", "F3+ i F2 F2", lowerRotaryEmbedding},

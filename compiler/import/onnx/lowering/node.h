@@ -144,6 +144,8 @@ extern const Rules kContainerRules;
 extern const Rules kControlFlowRules;
 extern const Rules kConvolutionRules;
 extern const Rules kElementwiseRules;
+extern const Rules kExpertRules;
+extern const Rules kGroupedAttentionRules;
 extern const Rules kIndexingRules;
 extern const Rules kMicrosoftAttentionRules;
 extern const Rules kMicrosoftRules;

@@ -34,6 +34,11 @@ Tensor afterPast(GraphBuilder &builder, const Tensor &past, const Tensor &curren
 /// Of the queries, keys and values in `heads`, with the node's `scale`.
 layers::Attention readAttention(Node &node, llvm::ArrayRef<Tensor> heads);
 
+/// The result, in the type of the queries and with its heads joined.
+Tensor attendAndJoin(GraphBuilder &builder, const layers::Attention &attention);
+
+/// (batch, positions): each member's first position, and those after it.
+Tensor positionsFrom(GraphBuilder &builder, const Tensor &first, Size count);
 /// Turns pairs of the first features. The cosines and sines are (batch, positions, pairs).
 Tensor rotate(GraphBuilder &builder, const Tensor &tensor, const Tensor &cosines,
               const Tensor &sines, bool isInterleaved);

@@ -34,6 +34,12 @@ Tensors quantizeDynamically(GraphBuilder &builder, const Tensor &input);
 /// Repeats each element `block` times along an axis, up to `length`.
 Tensor repeatBlocks(GraphBuilder &builder, const Tensor &tensor, int64_t axis, int64_t block,
                     Size length);
+/// Rows of whole bytes, in any shape, to `rows` of `length` codes.
+Tensor unpackRows(GraphBuilder &builder, const Tensor &bytes, Size rows, Size length, int64_t bits);
+/// From such rows to f32 of the `shape` (row, block, element). Each block has a scale, and a zero
+/// point that is not packed. That is the middle code if absent.
+Tensor dequantizeBlocks(GraphBuilder &builder, const Tensor &bytes, const Tensor &scales,
+                        const Tensor &zeros, const Shape &shape, int64_t bits);
 /// A parameter of a left matrix that is a vector has an element for each row.
 Tensor perRow(GraphBuilder &builder, const Tensor &parameter);
 /// A parameter of a right matrix, checked to have one element or one for each column. It comes as a

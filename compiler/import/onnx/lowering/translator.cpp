@@ -63,6 +63,8 @@ const llvm::StringMap<const Rule *> &allRules() {
                          kControlFlowRules,
                          kConvolutionRules,
                          kElementwiseRules,
+                         kExpertRules,
+                         kGroupedAttentionRules,
                          kIndexingRules,
                          kMicrosoftAttentionRules,
                          kMicrosoftRules,
