@@ -288,7 +288,9 @@ print(*counts)
     assert run_python(script, tmp_path / "slow.tgm").split() == ["1", "1", "3"]
 
 
-def test_survives_a_fork_and_an_exit_during_a_call(slow, tmp_path):
+def test_survives_a_fork_and_an_exit_during_a_call(slow, tmp_path, monkeypatch):
+    # From 3.12 on, Python warns of any fork beside threads.
+    monkeypatch.setenv("PYTHONWARNINGS", "ignore:This process:DeprecationWarning")
     slow.save(tmp_path / "slow.tgm")
     script = """
 import os, sys, threading, tegula

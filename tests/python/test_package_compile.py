@@ -387,6 +387,14 @@ def test_failures_are_typed(arguments, options, kind, message):
         tegula.compile(*arguments, **options)
 
 
+def test_a_refusal_names_no_line_of_the_package():
+    with pytest.raises(tegula.InputError, match="unsupported custom call") as refusal:
+        tegula.compile(jnp.linalg.eigvals, W)
+    assert str(Path(tegula.__file__).parent) not in str(refusal.value)
+    with pytest.raises(tegula.InputError, match=r"^\S*test_package_compile\.py:\d+"):
+        tegula.compile(lambda w: jnp.linalg.eigvals(w), W)
+
+
 def test_loading_refuses_what_is_no_module(tmp_path):
     (tmp_path / "text").write_text("func.func")
     for path in (tmp_path / "text", tmp_path / "absent", tmp_path):

@@ -5,11 +5,13 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jax import tree_util
+from jax._src import source_info_util
 
 from tegula._arrays import as_numpy
 from tegula._errors import InputError
@@ -18,6 +20,9 @@ from tegula._jax.marks import marks_of, places_in
 from tegula._program import Dimension, Example, Program
 from tegula._static import everything_in
 from tegula._trees import Array, Constant, Interface, Parameter, Tree
+
+# A message about an op then names a line of the user's, rather than one of this package.
+source_info_util.register_exclusion(f"{Path(__file__).parents[1]}/")
 
 
 def _identifiers(names: Sequence[str]) -> list[str]:
@@ -102,7 +107,8 @@ class Trace:
     def _without_constants(self, result: Any) -> Any:
         """Keeps them, with the result's structure, for `export`."""
         leaves = tree_util.tree_leaves_with_path(result)
-        self._result_definition: Any = tree_util.tree_structure(result)
+        definition: Any = tree_util.tree_structure(result)
+        self._result_definition = definition
         self._result_constants: list[Constant | None] = []
         arrays = []
         for (keys, leaf), is_traced in zip(leaves, trees.traced_in_result(result), strict=True):
@@ -113,7 +119,7 @@ class Trace:
                 )
             self._result_constants.append(None if is_traced else Constant(leaf))
             arrays.append(leaf if is_traced else None)
-        return self._result_definition.unflatten(arrays)
+        return definition.unflatten(arrays)
 
     def _argument_trees(self, exported: jax.export.Exported) -> Iterator[Tree]:
         values = enumerate(exported.in_avals)
