@@ -4,18 +4,27 @@ PYTHON := .venv/bin/python
 PEERS_PYTHON := build/peers/bin/python
 GPT2 := build/gpt2
 FUZZ_SECONDS := 600
+NEWEST := build/newest
+WHEEL_PYTHON := python3
+DIST := build/dist
 
 .PHONY: all aarch64 packages wheel demo test lint format check-all check-wheel check-gpt2 bench clean
 .PHONY: demo-gpt2 test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
 .PHONY: test-pytorch check-models check-onnx check-same bench-published bench-language
+.PHONY: newest check-newest test-newest check-wheel-newest check-architectures
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
 	cmake --build --preset release
 
-wheel: .venv/can-build
-	rm -rf build/dist
-	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/dist --config-settings build-dir=build/wheel .
+# Wheels for all versions of Python share build/wheel, so a second one compiles only the extension.
+wheel: | packages
+	rm -rf $(DIST)
+	$(WHEEL_PYTHON) -m venv --clear build/wheel-pip
+	build/wheel-pip/bin/pip wheel --no-deps --wheel-dir $(DIST) --config-settings build-dir=build/wheel .
+
+newest: all
+	requirements/install-newest $(NEWEST)
 
 aarch64: build/aarch64/build.ninja
 	cmake --build --preset aarch64
@@ -58,7 +67,7 @@ format: .venv/installed
 
 check-all: PYTEST_FLAGS += --seeds=300
 check-all: PYTORCH_FLAGS += --all
-check-all: test test-pytorch test-sanitizers lint check-wheel check-iree check-onnx
+check-all: test test-pytorch test-sanitizers lint check-wheel check-wheel-newest check-iree check-onnx
 	.ci/outside-checks full
 
 check-onnx: all .venv/installed
@@ -66,9 +75,24 @@ check-onnx: all .venv/installed
 	$(PYTHON) -m benchmarks.onnx_nodes --engine onnxruntime | tail -n 1
 
 check-wheel: wheel
-	.ci/check-wheel wheel build/dist/*.whl
-	.ci/check-wheel chroot build/dist/*.whl
+	.ci/check-wheel wheel $(DIST)/*.whl $(WHEEL_PYTHON)
+	.ci/check-wheel chroot $(DIST)/*.whl
 	.ci/check-wheel git
+
+check-wheel-newest:
+	python=$$(requirements/newest-python) && \
+		$(MAKE) wheel WHEEL_PYTHON="$$python" DIST=$(DIST)-newest && \
+		.ci/check-wheel wheel $(DIST)-newest/*.whl "$$python"
+
+check-newest: newest
+	$(NEWEST)/bin/python tools/list_gaps.py
+
+test-newest: newest
+	$(NEWEST)/bin/python -m pytest --quiet --numprocesses=auto $(PYTEST_FLAGS)
+	$(NEWEST)/bin/python -m pytest --quiet tests/pytorch $(PYTORCH_FLAGS)
+
+check-architectures: newest
+	$(NEWEST)/bin/python -m benchmarks.architectures $(ARCHITECTURES_FLAGS)
 
 check-gpt2: $(GPT2)/gpt2.tgm build/peers/installed
 	$(PEERS_PYTHON) -m examples.gpt2.check $<
