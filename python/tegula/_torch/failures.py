@@ -144,7 +144,8 @@ class Explainer:
         )
 
     def explained(self, error: Exception) -> UntraceableError:
-        finding, place = self._finding(error), []
+        finding = self._finding(error)
+        place: list[str] = []
         for each in _chain(error):
             place = self._place(traceback.walk_tb(each.__traceback__)) or place
         lines = [f"PyTorch cannot export the model: {finding.reason}", *(finding.place or place)]
@@ -202,7 +203,8 @@ class Explainer:
         """The innermost submodule, its line, and the innermost line of what that has called."""
         modules = self.module.named_modules() if self.module is not None else ()
         paths = {id(module): path for path, module in modules}
-        owner, lines = "", []
+        owner = ""
+        lines: list[tuple[str, int]] = []
         for frame, number in stack:
             module = frame.f_locals.get("self")
             if id(module) in paths:

@@ -31,7 +31,7 @@ class Rotary:
         self.extent: torch.Tensor | None = None  # One more than the last position, while tracing.
 
         for module in model.modules():
-            kind = getattr(module, "rope_type", None)
+            kind: Any = getattr(module, "rope_type", None)
             if isinstance(kind, dict) and any(map(_follows_length, kind.values())):
                 raise InputError(
                     f"{type(model).__name__}: rotary frequencies that follow both the length and "
