@@ -118,6 +118,18 @@ def test_floats_and_sizes_that_vary(name, dynamic):
         assert_close(fast(x, number), function(x, number), atol=1e-12, rtol=1e-12)
 
 
+@pytest.mark.parametrize("freezing", [False, pytest.param(True, marks=LONG)])
+@torch.no_grad()
+def test_a_number_that_a_rule_needs_static_is_guarded(freezing):
+    def convolve(x, stride):
+        return nn.functional.conv1d(x, torch.ones(1, 1, 2), stride=stride)
+
+    fast = compiled(convolve, freezing=freezing)
+    for length, stride in (9, 1), (12, 2), (13, 2), (13, 3):
+        x = torch.randn(1, 1, length)
+        assert_close(fast(x, stride), convolve(x, stride))
+
+
 def write_both(first, second):
     first.add_(1)
     second.mul_(2)

@@ -69,6 +69,26 @@ def test_dynamic_sizes(function):
     check(Lambda(function), *calls, dynamic={0: ("rows", "columns")}, tolerance=1e-3)
 
 
+def test_fourier_transforms_of_dynamic_lengths():
+    def transforms(x):
+        spectrum = torch.fft.rfft2(x, norm="ortho")
+        return (
+            torch.fft.fftn(x, dim=(0, 1)),
+            torch.fft.ifft(spectrum, dim=1),
+            torch.fft.irfft2(spectrum * (1 + 2j), x.shape[1:]),
+        )
+
+    calls = [(torch.randn(3, *sizes),) for sizes in [(5, 6), (16, 9), (2, 1001), (1, 4)]]
+    check(Lambda(transforms), *calls, dynamic={0: (None, "rows", "columns")})
+
+
+def test_products_of_rows_in_groups():
+    x, weights = torch.randn(20, 16).bfloat16(), torch.randn(3, 8, 16).bfloat16().mT
+    ends = torch.tensor([5, 5, 20], dtype=torch.int32)
+    expected = torch.cat([x[:5] @ weights[0], x[5:] @ weights[2]])
+    assert_close(compile_(torch._grouped_mm, x, weights, ends)(x, weights, ends), expected)
+
+
 def test_a_write_reaches_through_a_start_that_is_a_value():
     def clear(x, start):
         x = x.clone()

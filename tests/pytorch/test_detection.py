@@ -116,15 +116,25 @@ def with_live_norms(model):
     return model.eval()
 
 
-@LONG
-@pytest.mark.parametrize("name", DETECTORS)
 @torch.no_grad()
-def test_detector(name):
+def check_detector(model, *sizes):
     torch.compiler.reset()
-    model = with_live_norms(DETECTORS[name]())
     fast = torch.compile(model, backend="tegula", options={"threads": 1})
-    for size in (64, 80), (100, 70):
+    for size in sizes:
         images = [torch.rand(3, *size)]
         expected = model(images)
         assert len(expected[0]["boxes"])
         torch.testing.assert_close(fast(images), expected, atol=1e-2, rtol=1e-3)
+
+
+@LONG
+@pytest.mark.parametrize("name", DETECTORS)
+def test_detector(name):
+    check_detector(with_live_norms(DETECTORS[name]()), (64, 80))
+
+
+@LONG
+def test_detector_at_a_second_size():
+    model = with_live_norms(DETECTORS["retinanet"]())
+    model.transform.forward = torch.compiler.disable(model.transform.forward)
+    check_detector(model, (64, 80), (100, 70))

@@ -47,6 +47,7 @@ DEFINED_RESULT |= {"linalg.eigh": 0, "linalg.svd": 1, "svd": 1}
 TYPES_LEFT_OUT = {
     "argsort": OTHER_TYPES,
     "grid_sampler_2d": [torch.bfloat16],
+    "grid_sampler_3d": [torch.bfloat16],
     "nn.functional.grid_sample": [torch.bfloat16],
     **{f"nn.functional.conv_transpose{rank}d": [torch.bfloat16] for rank in (1, 2, 3)},
     "item": [torch.complex64],

@@ -18,13 +18,14 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from tegula import _native
 from tegula._arrays import as_tensor
 from tegula._cache import compile_cached
 from tegula._errors import InputError
 from tegula._program import Program
-from tegula._torch import decompositions, overlaps, seeds
+from tegula._torch import decompositions, overlaps, seeds, spelling
 from tegula._torch.fidelity import as_eager, kept_whole
 from tegula._torch.function import identity_of
 from tegula._torch.graph import needed_nodes, placeholders_of, results_of, traced
@@ -69,6 +70,23 @@ def _converter(example: Any) -> Callable[[Any], Any]:
     return lambda array: as_tensor(array).permute(order).contiguous().permute(back)
 
 
+def _fix_needed_sizes(module: GraphModule, results: Sequence[Node]) -> None:
+    """PyTorch makes dynamic whatever has changed once, a stride or a number of bins too. Those that
+    a rule needs static become guards, so that another value gets another graph."""
+    shapes, arguments = TracingContext.get().fake_mode.shape_env, placeholders_of(module)
+    while free_symbols([traced(node) for node in arguments]):
+        with spelling.noting_needed_static() as symbols, contextlib.suppress(InputError):
+            translation = Translation(module)
+            for node in arguments:
+                translation.add_argument(node, node.name)
+            translation.finish(results)
+        known = symbols & set(free_symbols([traced(node) for node in arguments]))
+        for symbol in known:
+            shapes.evaluate_expr(symbol)
+        if not known & shapes.replacements.keys():
+            return
+
+
 class _Frozen:
     """A tensor as it was compiled in. PyTorch's count of its versions would not do: that misses
     inference mode, `.data`, and all who share its memory."""
@@ -92,6 +110,8 @@ class _Graph:
         if any(x.device.type != "cpu" for x in examples if isinstance(x, torch.Tensor)):
             raise InputError("the tensors must be on the CPU")
 
+        with unset_fake_temporarily():
+            _fix_needed_sizes(module, self._computed)
         facts = TracingContext.get().fw_metadata
         self._written = {*facts.mutated_inp_runtime_indices}
 

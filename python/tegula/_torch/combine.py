@@ -79,8 +79,7 @@ def reduce_windows(
         [*[1] * (x.rank - len(given)), *given] for given in (sizes, strides, dilations)
     )
     margins = [*[(0, 0)] * (x.rank - len(margins)), *margins]
-    if not is_static(sizes):
-        raise spelling.UnsupportedError("the size of a window must not be dynamic")
+    spelling.require_static(sizes, "the size of a window")
     return x.builder.ops(
         "reduce_window",
         [x, combiner.start(x)],

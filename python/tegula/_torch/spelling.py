@@ -1,6 +1,8 @@
 """How MLIR's text spells types, numbers, strings and lists."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TypeAlias
 
 import sympy
@@ -42,6 +44,25 @@ class UnsupportedError(Exception):
 
 def is_static(sizes: Iterable[Size]) -> bool:
     return all(isinstance(size, int) for size in sizes)
+
+
+_NEEDED_STATIC: ContextVar[set[sympy.Symbol]] = ContextVar("needed_static")
+
+
+def require_static(sizes: Sequence[Size], subject: str) -> None:
+    if not is_static(sizes):
+        _NEEDED_STATIC.get(set()).update(sympy.Tuple(*sizes).free_symbols)
+        raise UnsupportedError(f"{subject} must not be dynamic")
+
+
+@contextlib.contextmanager
+def noting_needed_static() -> Iterator[set[sympy.Symbol]]:
+    """Collects the symbols of the sizes that `require_static` refuses."""
+    token = _NEEDED_STATIC.set(set())
+    try:
+        yield _NEEDED_STATIC.get()
+    finally:
+        _NEEDED_STATIC.reset(token)
 
 
 def tensor_type(shape: Sequence[Size], dtype: torch.dtype) -> str:

@@ -9,7 +9,7 @@ from tegula._torch.builder import Tensor
 from tegula._torch.combine import MAXIMUM, MINIMUM, reduce, widen
 from tegula._torch.rules.indexing import checked
 from tegula._torch.rules.table import Op, rule
-from tegula._torch.spelling import Size, UnsupportedError, is_static
+from tegula._torch.spelling import Size, require_static
 
 
 @rule("torchvision::nms")
@@ -31,8 +31,7 @@ def _suppress_by_class(
 
 
 def _fixed(*sizes: Size) -> list[Size]:
-    if not is_static(sizes):
-        raise UnsupportedError("its bins, strides, padding and groups must not be dynamic")
+    require_static(sizes, "its bins, strides, padding and groups")
     return list(sizes)
 
 

@@ -5,13 +5,16 @@ rows are a member of the batch each. More are sorted by expert into tiles, so th
 tile share one reading of the weights.
 """
 
+from typing import Any
+
 import torch
 
 from tegula._torch import combine
-from tegula._torch.arrange import pick, reshape, take, unsqueeze
+from tegula._torch.arrange import pick, reshape, take, transpose, unsqueeze
 from tegula._torch.builder import Tensor
 from tegula._torch.combine import REPLACE, SUM, dot
 from tegula._torch.rules.table import Op, rule
+from tegula._torch.spelling import UnsupportedError, require_static
 
 # Half a tile of each expert is padding on average. A guess between that and the weights' reading.
 TILE_ROWS = 16
@@ -36,7 +39,7 @@ def _tiles(chosen: Tensor, expert_count: int) -> tuple[Tensor, Tensor]:
 @rule("tegula::expert_linear")
 def _expert_linear(op: Op, x: Tensor, weights: Tensor, chosen: Tensor) -> Tensor:
     row_count, (expert_count, width, _) = x.shape[0], weights.shape
-    assert isinstance(expert_count, int)
+    require_static([expert_count], "the number of experts")
     if isinstance(row_count, int) and row_count <= expert_count:
         return dot(unsqueeze(x, 1), take(weights, 0, chosen), (2, 2), 1)
 
@@ -44,3 +47,15 @@ def _expert_linear(op: Op, x: Tensor, weights: Tensor, chosen: Tensor) -> Tensor
     expert_of_tile = take(chosen, 0, pick(tiles, 1, 0))
     products = dot(take(x, 0, tiles), take(weights, 0, expert_of_tile), (2, 2), 1)
     return take(reshape(products, [tiles.shape[0] * TILE_ROWS, width]), 0, place_of_row)
+
+
+@rule("_grouped_mm transformers::grouped_mm_fallback")
+def _grouped_product(op: Op, x: Tensor, weights: Tensor, ends: Tensor | None, *rest: Any) -> Tensor:
+    """The rows are sorted by expert already. Those after the last group give zeros."""
+    if ends is None or (x.rank, weights.rank) != (2, 3) or (rest and rest[0] is not None):
+        raise UnsupportedError("only rows in groups, with a matrix for each and no bias")
+    rows = unsqueeze(op.builder.iota(x.shape[:1]), 1)
+    groups = combine.reduce((rows >= ends.to(torch.int64)).to(torch.int64), SUM, [1])
+    chosen = groups.at_most(weights.shape[0] - 1)
+    product = _expert_linear(op, x, transpose(weights, [0, 2, 1]), chosen)
+    return unsqueeze(groups.equals(chosen), 1).select(product, 0)

@@ -10,7 +10,7 @@ from tegula._torch.builder import Tensor, elementwise
 from tegula._torch.combine import dot, widen
 from tegula._torch.rules.quantization import dequantize, per_channel, requantize_dynamically
 from tegula._torch.rules.table import Op, rule
-from tegula._torch.spelling import UnsupportedError, is_static
+from tegula._torch.spelling import require_static
 
 _INT4_ZERO = 8  # The code whose weight is its group's offset.
 
@@ -52,8 +52,7 @@ def _unpack_int4(packed: Tensor) -> Tensor:
 @rule("_weight_int4pack_mm_for_cpu")
 def _int4_product(op: Op, x: Tensor, packed: Tensor, group_size: int, factors: Tensor) -> Tensor:
     """`factors` has a scale and an offset for each group and row."""
-    if not is_static([*packed.shape, group_size]):
-        raise UnsupportedError("the sizes of packed weights must not be dynamic")
+    require_static([*packed.shape, group_size], "the sizes of packed weights")
     codes = (_unpack_int4(packed).to(torch.int8) - _INT4_ZERO).to(torch.int4)
     rows, depth = codes.shape
     grouped = reshape(codes, (rows, depth // group_size, group_size)).to(torch.float32)

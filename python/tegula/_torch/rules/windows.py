@@ -14,13 +14,12 @@ from tegula._torch.arrange import narrow, replaced, reshape
 from tegula._torch.builder import Tensor
 from tegula._torch.combine import MAXIMUM, MINIMUM, SUM, Combiner, reduce, widen, working_type
 from tegula._torch.rules.table import Op, rule
-from tegula._torch.spelling import Shape, Size, UnsupportedError, is_static
+from tegula._torch.spelling import Shape, Size, require_static
 
 
 def _each(numbers: Sequence[int], count: int) -> list[int]:
     """One number may stand for all spatial dimensions."""
-    if not is_static(numbers):
-        raise UnsupportedError("a window's size, stride and padding must not be dynamic")
+    require_static(numbers, "a window's size, stride and padding")
     return list(numbers) * count if len(numbers) == 1 else list(numbers)
 
 
@@ -52,6 +51,7 @@ def _convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Tensor:
+    require_static([groups], "the number of groups")
     count = x.rank - 2
     strides, padding, dilations = (_each(each, count) for each in (strides, padding, dilations))
     margins, spacing = [(amount, amount) for amount in padding], [1] * count
@@ -162,6 +162,17 @@ def _max_pool(count: int, op: Op, x: Tensor, *lists: Any) -> list[Tensor]:
         positions = starts + op.builder.iota(shape, 1) * each.dilation
         members.append((positions, (positions >= 0) & (positions < each.length)))
     return [maxima, _places_of_maxima(x, maxima, members)]
+
+
+@rule("max_pool2d_with_indices_backward")
+def _to_maxima(op: Op, values: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    """Adds each value at the place in its plane that the last argument names."""
+    last = x.rank - 2
+    zeros, places, values = (
+        reshape(each, [*each.shape[:last], math.prod(each.shape[last:])])
+        for each in (op.working(0).broadcast(x.shape), rest[-1], values)
+    )
+    return combine.scatter(zeros, {last: places}, 0, values, SUM, range(last))
 
 
 def _average_pool(
