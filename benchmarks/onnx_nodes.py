@@ -34,8 +34,8 @@ Array = NDArray[Any]
 
 # What Tegula's message says about each test that it may refuse.
 KNOWN_REFUSAL = re.compile(
-    r"unsupported op (Bernoulli|RandomUniformLike|DequantizePacked|ImageDecoder|TfIdfVectorizer"
-    r"|ai\.onnx\.ml\.|ai\.onnx\.preview\.training\.)|Dropout: dropping elements at random"
+    r"unsupported op (DequantizePacked|ImageDecoder|TfIdfVectorizer"
+    r"|ai\.onnx\.ml\.|ai\.onnx\.preview\.training\.)"
     r"|AveragePool: counting the padding of a dilated|If: a value is a .* on one path"
 )
 
@@ -48,6 +48,8 @@ FLAWED_TESTS = {
     r"logsoftmax_small_log_probability_float16_.*_expanded(_ver18)?": 2**-10,
     r"logsoftmax_small_log_probability_float32_.*_expanded(_ver18)?": 2**-23,
     r"logsoftmax_small_log_probability_float64_.*_expanded(_ver18)?": 2**-52,
+    # They expect the very numbers that NumPy draws, so only types and shapes are compared.
+    r"bernoulli.*|training_dropout(_default)?(_mask)?": np.inf,
 }
 
 # The element types that .npy cannot name. They travel as raw bytes.
@@ -179,6 +181,8 @@ def compare(case: Case, actual: list[Array]) -> None:
     """ONNX's tolerances, but integers must be equal."""
     for got, want in zip(actual, case.outputs, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{got.dtype}{got.shape}"
+        if case.atol == np.inf:
+            continue
         if "float" not in want.dtype.name:
             np.testing.assert_array_equal(got, want)
             continue

@@ -67,10 +67,10 @@ def export(folder, model, arguments, dynamic):
     return tegula.compile(path, threads=1), lambda **inputs: session.run(None, inputs)
 
 
-def assert_close(results, expected):
+def assert_close(results, expected, tolerance=1e-3):
     for result, wanted in zip(results, expected, strict=True):
         assert result.shape == wanted.shape
-        np.testing.assert_allclose(result, wanted, rtol=1e-3, atol=1e-3)
+        np.testing.assert_allclose(result, wanted, rtol=1e-3, atol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -82,14 +82,14 @@ def test_a_detector_at_several_sizes(tmp_path, name):
     images = [torch.rand(3, *sides) for sides in [(100, 130), (141, 90), (50, 160)]]
     module, peer = export(tmp_path, model, (images[:1],), {"image": {1: "height", 2: "width"}})
     for image in images:
-        expected = peer(image=image.numpy())
-        assert len(expected[0]) > 1
-        assert_close(module(image.numpy()), expected)
+        results = module(image.numpy())
+        assert len(results[0]) > 1
+        with torch.no_grad():
+            (found,) = model([image])
+        assert_close(results, [tensor.numpy() for tensor in found.values()])
 
-    # An export may hold sizes of its example that the model does not, so only that is eager's.
-    with torch.no_grad():
-        (found,) = model(images[:1])
-    assert_close(module(images[0].numpy()), [tensor.numpy() for tensor in found.values()])
+        # On SSDlite ONNX Runtime is 0.03 from what float64 gives, and PyTorch within 0.001.
+        assert_close(results, peer(image=image.numpy()), 0.1 if name == "ssdlite" else 1e-3)
 
 
 @pytest.mark.long

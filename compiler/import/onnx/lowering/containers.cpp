@@ -77,7 +77,7 @@ Data lowerSequenceMap(Node &node) {
   for (const Datum &input : node.data)
     if (node.require(input.hasContent() && !input.isPresent.value, "an input is an optional") &&
         input.sequence)
-      builder.unify(length, input.sequence->length(), "the lengths of the sequences");
+      length = builder.unify(length, input.sequence->length(), "the lengths of the sequences");
 
   auto step = [&](Size position, const Data &outputs) {
     Tensors arguments;
