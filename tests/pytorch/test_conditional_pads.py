@@ -69,3 +69,19 @@ def writing_afterwards(x):
 @pytest.mark.parametrize("function", [by_other_amounts, reading_its_amount, writing_afterwards])
 def test_any_other_stays_a_branch(function):
     check(Lambda(function), *images((3, 6), (3, 7), (3, 8), (3, 9)), dynamic={0: (None, "w")})
+
+
+def as_tensorflow_pads(x):
+    for _ in range(4):
+        width = int(x.shape[1])
+        if width % 2 == 0:  # noqa: SIM108
+            padding = 1
+        else:
+            padding = max(3 - width % 2, 0)
+        x = F.avg_pool1d(F.pad(x, (padding // 2, padding - padding // 2)), 3, 2)
+    return x
+
+
+def test_a_choice_of_amounts_is_no_branch():
+    calls = images((2, 32), (2, 33), (2, 50), (2, 7))
+    check(Lambda(as_tensorflow_pads), *calls, dynamic={0: (None, "w")})

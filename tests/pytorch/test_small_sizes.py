@@ -95,7 +95,7 @@ def checked_batch(x):
         (lambda x: x[1:].squeeze(0), 2, "squeeze"),
         (lambda x: -x if x.shape[0] > 20 else x, 21, r"traced for n <= 20, as .*sizes.py:\d+"),
         (lambda x: x.double() if x.shape[0] < 4 else x, 3, "where n < 4, .* torch.float32"),
-        (lambda x: torch.cat([x[::2], x[1::2]], 1), 1, "where n is 1, the model fails"),
+        (lambda x: torch.cat([x[::2], x[1::2]], 1), 1, "the model fails|must agree"),
         (checked_batch, 1, "where n is 1, .* too few rows"),
     ],
 )
@@ -236,3 +236,10 @@ def test_torch_compile():
     fast = torch.compile(function, backend="tegula", dynamic=True, options={"threads": 1})
     for call in rows(4, 1, 0):
         torch.testing.assert_close(fast(*call), function(*call))
+
+
+def test_int_and_len_leave_a_size_dynamic():
+    def function(x):
+        return x.new_ones(int(len(x) * 1.5)) * float(x.shape[0])
+
+    check(Lambda(function), *rows(6, 1, 31), dynamic=ROWS)

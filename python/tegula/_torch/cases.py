@@ -138,6 +138,7 @@ class Explorer:
 
     def _trace(self, request: Request, pretended: Sizes | None = None) -> Path | Refusal:
         questions, call = Questions(pretended, self._search.notice), self._tracer.call
+        questions.is_optional = bool(self._assumptions)
 
         def attempt() -> tuple[Any, Tree]:
             questions.forget()
@@ -154,7 +155,8 @@ class Explorer:
         path = Path(program, arrays_of(call.parameters), result, ROOT, questions.asked)
         # PyTorch does not hold the stand-ins to what it leaves for the program to check.
         if broken := [each for each in path.conditions if not may_hold(each, request.sizes)]:
-            needs = UntraceableError(f"the model needs {' and '.join(sorted(map(str, broken)))}")
+            wanted = " and ".join(sorted(map(str, broken)))
+            needs = UntraceableError(f"the model needs {wanted}, which these sizes do not give it")
             return Refusal(needs, {name for each in broken for name in each.free_symbols})
 
         self._requests[path] = request
@@ -221,6 +223,8 @@ class Explorer:
         small, sizes = case.small, {**case.sizes, **case.small}
         if known := self._known_at(sizes):
             return known
+        if isinstance(parent, Path) and (refusal := _refusal_by_branch(case, parent)):
+            return refusal
         for path in self._assumptions:
             if refusal := self._foreseen_refusal(path, sizes):
                 return refusal
@@ -276,6 +280,16 @@ def _without_collector() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _refusal_by_branch(case: Case, path: Path) -> Refusal | None:
+    """Where a branch that was not traced both ways refuses 2 as well, 0 and 1 get no trace."""
+    sizes, twos = {**case.sizes, **case.small}, {**case.sizes, **dict.fromkeys(case.small, 2)}
+    for each in path.questions if may_hold(case.facts, twos) else ():
+        if each.is_models and not may_hold(each.answer, sizes) and not may_hold(each.answer, twos):
+            message = f"the model was traced for {each.answer}, as {each.source} asked"
+            return Refusal(UntraceableError(message), ())
+    return None
 
 
 def _is_tie(condition: Any) -> bool:

@@ -5,6 +5,7 @@ guard, and the program keeps no sign of the branch that was not taken.
 """
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -24,7 +25,10 @@ _OURS = f"{Path(__file__).parent}/"
 _MESSENGERS = torch.__file__, sym_node.__file__, symbolic_shapes.__file__, __file__
 
 # Our functions that take over the branches of rewritten statements.
-_DEPUTIES = "pad", "trim", "Loop.__init__"
+_DEPUTIES = "pad", "choose", "trim", "Loop.__init__"
+
+# The terms of one condition. Swin passes it where its window is dynamic, and would take a minute.
+_LONGEST_OPTIONAL = 100
 
 _COMPARISONS = "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"
 
@@ -33,8 +37,9 @@ _DECOMPOSITIONS = "_refs/", "_decomp/"
 _MACHINERY = "_", "fx/", "export/", "utils/"
 _ON_BEHALF_OF_THE_MODEL = "_tensor.py", "_dynamo/variables/"
 _LAYOUT_WORDS = "contiguous", "strides", "dense", "swap"
-# These choose strides, or between two formulas for the same values.
-_NEUTRAL_FILES = "TensorUtils.cpp", "ElementwiseRefMeta.cpp", "Contiguity.h", "Distance.cpp"
+# These files of C++ choose strides, and these ops between two formulas for the same values.
+_NEUTRAL_FILES = "TensorUtils.cpp", "ElementwiseRefMeta.cpp", "Contiguity.h"
+_NEUTRAL_OPS = torch.cdist, torch._VF.cdist, torch.ops.aten.cdist.default
 # These choose between a view and a copy, or leave what a size of 1 changes to the graph's shapes.
 _SHAPE_HELPERS = {
     "broadcast_shapes",
@@ -132,14 +137,17 @@ def _chooses_strides(frame: FrameType) -> bool:
     return False
 
 
-def _is_from_neutral_file() -> bool:
+def _is_neutral() -> bool:
     """C++ passes its file along with its question."""
     frame: FrameType | None = sys._getframe()
     while frame and (file := frame.f_code.co_filename) in _MESSENGERS:
         if file == sym_node.__file__ and str(frame.f_locals.get("file")).endswith(_NEUTRAL_FILES):
             return True
         frame = frame.f_back
-    return False
+    called = (
+        [frame.f_locals.get(name) for name in ("self", "op", "func", "function")] if frame else []
+    )
+    return any(each is op for each in called for op in _NEUTRAL_OPS)
 
 
 def _passes_over_a_shortcut(node: Any, *, is_cpp: bool) -> bool:
@@ -151,15 +159,22 @@ def _passes_over_a_shortcut(node: Any, *, is_cpp: bool) -> bool:
         return all(isinstance(each, sympy.Eq) for each in sympy.And.make_args(answer.args[0]))
     if is_cpp and answer.is_Relational and (answer.rel_op, answer.rhs) in ((">", 1), (">=", 2)):
         return True
-    return isinstance(answer, sympy.Ne) or (is_cpp and _is_from_neutral_file())
+    return isinstance(answer, sympy.Ne) or (is_cpp and _is_neutral())
 
 
 def _teaches_little(answer: Any) -> bool:
-    """From an equality or an upper bound, PyTorch gets simpler sizes or their ranges."""
-    if not answer.is_Relational or isinstance(answer, sympy.Eq):
+    """From a tie of a name, a remainder of 0 or an upper bound, PyTorch gets simpler sizes."""
+    if not answer.is_Relational:
         return False
+    if isinstance(answer, sympy.Eq):
+        return not any(side.is_Symbol or side == 0 for side in answer.args)
     at_ones = dict.fromkeys(answer.free_symbols, 1)
     return isinstance(answer, sympy.Ne) or not may_hold(answer, at_ones)
+
+
+@functools.lru_cache(4096)
+def _length_of(expression: Any) -> int:
+    return 1 + sum(map(_length_of, expression.args))
 
 
 class Questions:
@@ -173,6 +188,7 @@ class Questions:
         self.sizes: dict[Name, int] = {}  # That the names have in this trace.
         # The model, but not PyTorch, is answered as if these were the sizes.
         self.pretended = pretended or {}
+        self.is_optional = False  # Whether to give up a trace that would be slow.
         self._last: Any = sympy.true
         self._environment: Any = None  # PyTorch's, of those symbols.
 
@@ -233,8 +249,10 @@ class Questions:
                 and _is_models(sys._getframe(1))
             ):
                 symbols = result.node._expr.free_symbols
-                if all(self.names.get(symbol) in self.pretended for symbol in symbols):
-                    return bool(result)
+                if symbols <= self.names.keys():
+                    condition = result.node._expr.xreplace(self.names)
+                    if not at(condition, self.pretended).free_symbols:
+                        return bool(result)
             return result
 
         return method
@@ -245,6 +263,8 @@ class Questions:
         if node.pytype is not bool:
             self._notice(False)
             return answer_truly()
+        if self.is_optional and _length_of(node._expr) > _LONGEST_OPTIONAL:
+            raise RuntimeError("its sizes are too intricate")
         self._last, asker = node._expr, _asker()
         is_models = asker is not None and _is_models(asker)
         if asker and _chooses_strides(asker):

@@ -63,7 +63,8 @@ class Staircase:
     def below(self, count: int) -> Table:
         places = np.arange(count)
         turns = np.maximum(places - self.start, 0) // self.period
-        return np.array(self.values)[places - turns * self.period] + turns * self.rise
+        table: Table = np.array(self.values)[places - turns * self.period] + turns * self.rise
+        return table
 
     def __add__(self, other: Staircase) -> Staircase:
         start, period = max(self.start, other.start), math.lcm(self.period, other.period)
@@ -102,6 +103,16 @@ def _maximum(first: Staircase, second: Staircase) -> Staircase:
     return first + (second + first * -1).positive_part()
 
 
+def _indicator(condition: Any) -> Staircase:
+    """1 where a comparison that only repeats holds, and else 0."""
+    if not condition.is_Relational or (test := staircase_of(condition.lhs - condition.rhs)).rise:
+        raise _IrregularError
+    signs = list(_SIGNS[condition.rel_op])
+    return Staircase.of(
+        test.start, test.period, lambda n: np.isin(np.sign(test.below(n)), signs) * 1
+    )
+
+
 @functools.lru_cache(4096)
 def staircase_of(expression: Any) -> Staircase:
     """For an expression of one symbol."""
@@ -110,7 +121,8 @@ def staircase_of(expression: Any) -> Staircase:
     if expression.is_Integer:
         return Staircase(0, 1, 0, (_number(expression) if expression else 0,))
 
-    match type(expression).__name__, *expression.args:
+    parts: list[Any] = [type(expression).__name__, *expression.args]
+    match parts:
         case "Add", first, *rest:
             return sum(map(staircase_of, rest), staircase_of(first))
         case "Mul", factor, term:
@@ -119,6 +131,8 @@ def staircase_of(expression: Any) -> Staircase:
             return staircase_of(base) // _number(divisor)
         case "Mod" | "PythonMod", base, divisor:
             return staircase_of(base) + staircase_of(base) // _number(divisor) * -int(divisor)
+        case "Piecewise", first, second if (first.expr, *second.args) == (1, 0, sympy.true):
+            return _indicator(first.cond)
         case "Max", *terms:
             return functools.reduce(_maximum, map(staircase_of, terms))
         case "Min", *terms:
@@ -179,17 +193,16 @@ _SIGNS = {"==": {0}, "!=": {-1, 1}, "<": {-1}, "<=": {-1, 0}, ">": {1}, ">=": {0
 def values_where(expression: Any, condition: Any) -> set[int]:
     """Those of an expression where a comparison holds, if both only repeat. Else it gives none."""
     symbols = expression.free_symbols | condition.free_symbols
-    if not condition.is_Relational or len(symbols) != 1 or not symbols.pop().is_nonnegative:
+    if len(symbols) != 1 or not symbols.pop().is_nonnegative:
         return set()
     try:
-        stairs, test = staircase_of(expression), staircase_of(condition.lhs - condition.rhs)
+        stairs, test = staircase_of(expression), _indicator(condition)
     except _IrregularError:
         return set()
-    if stairs.rise or test.rise:
+    if stairs.rise:
         return set()
     count = max(stairs.start, test.start) + math.lcm(stairs.period, test.period)
-    holds = np.isin(np.sign(test.below(count)), list(_SIGNS[condition.rel_op]))
-    return set(stairs.below(count)[holds].tolist())
+    return set(stairs.below(count)[test.below(count) == 1].tolist())
 
 
 class Shortener:

@@ -5,7 +5,7 @@ import copy
 from typing import Any
 
 from tegula._torch.loops.turns import Plan
-from tegula._torch.rewriting.sources import names_in, parsed
+from tegula._torch.rewriting.sources import names_in, parsed, redirect
 
 _JOINS = {"stack", "cat", "concat", "concatenate"}
 _LEAVING = ast.Break, ast.Continue, ast.Return, ast.Yield, ast.YieldFrom, ast.Await
@@ -105,15 +105,8 @@ class _Filling(ast.NodeTransformer):
         return self.visit(node.value)
 
 
-def _redirect(call: ast.Call, helper: str) -> None:
-    """From `f(x)` to `helper(f, x)`."""
-    (statement,) = parsed(helper, call)
-    assert isinstance(statement, ast.Expr)
-    call.func, call.args = statement.value, [call.func, *call.args]
-
-
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, function: ast.FunctionDef, lines: set[int], *, peels: bool) -> None:
+    def __init__(self, function: ast.FunctionDef, lines: frozenset[int], *, peels: bool) -> None:
         loops = [x for x in ast.walk(function) if isinstance(x, ast.For) and x.lineno in lines]
         self._plans = {loop: _plan(loop, function, peels=peels) for loop in loops}
         self._lists = {name for plan in self._plans.values() for name in plan.lists}
@@ -121,7 +114,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
         if _joined_list(node) in self._lists:
-            _redirect(node, "_turns.join")
+            redirect(node, "_turns.join")
         return node
 
     def visit_For(self, node: ast.For) -> Any:
@@ -129,7 +122,7 @@ class _Rewriter(ast.NodeTransformer):
         if not (plan := self._plans.get(node)):
             return node
         for call in [each for each in ast.walk(node.iter) if isinstance(each, ast.Call)]:
-            _redirect(call, "_sequences.call")
+            redirect(call, "_sequences.call")
 
         loop = f"_loop{node.lineno}"
         names = *plan.carried, *plan.temporary
@@ -150,6 +143,6 @@ def loop_at(function: ast.FunctionDef, line: int) -> ast.For | None:
     return None
 
 
-def rewrite(function: ast.FunctionDef, lines: set[int], *, peels: bool) -> None:
+def rewrite(function: ast.FunctionDef, lines: frozenset[int], *, peels: bool) -> None:
     """`lines` are those of some statements that `loop_at` has found."""
     _Rewriter(function, lines, peels=peels).visit(function)

@@ -7,5 +7,6 @@ search             finds such a statement as it asks about a size, and starts th
 sources            a function's syntax, and code for it once that is changed
 aliases            checks that no write would tell the new statement from the old
 pad_syntax, pads   an `if` that pads or trims only where that is needed
+numbers            `int(size)` and `len(tensor)`
 ../loops           a `for` over a dynamic size
 """

@@ -91,6 +91,20 @@ def _body(statement: ast.If) -> tuple[list[str], set[str]] | None:
     return None if statement.orelse or len(lines) == len(amounts) else (lines, amounts)
 
 
+def _choice(statement: ast.stmt) -> str | None:
+    """The text for an `if` and an `else` that each give one variable an amount."""
+    match statement:
+        case ast.If(test, [ast.Assign([ast.Name(name)], first)], [ast.Assign([other], second)]):
+            parts = [each for value in (test, first, second) for each in ast.walk(value)]
+            called = {ast.unparse(each.func) for each in parts if isinstance(each, ast.Call)}
+            has_names = any(isinstance(each, ast.NamedExpr) for each in parts)
+            is_amount = any(isinstance(each, ast.Mod) for each in parts) and not has_names
+            if ast.unparse(other) == name and called <= {"min", "max"} and is_amount:
+                amounts = f"lambda: {ast.unparse(first)}, lambda: {ast.unparse(second)}"
+                return f"{name} = _pads.choose({_test(test)}, {amounts})"
+    return None
+
+
 def _reads(node: ast.AST, name: str) -> int:
     found = (each for each in ast.walk(node) if isinstance(each, ast.Name) and each.id == name)
     return sum(isinstance(each.ctx, ast.Load) for each in found)
@@ -127,4 +141,8 @@ def rewrite(function: ast.FunctionDef) -> set[int]:
             lines.update(range(block[start].lineno, statement.body[0].lineno))
             head = f"if (_needed := {_test(test)}) is not False:"
             block[start:end] = parsed("\n    ".join([head, *bodies[statement][0]]), statement.test)
+        for place, each in enumerate(block):
+            if isinstance(each, ast.If) and (text := _choice(each)):
+                lines.update(range(each.lineno, each.body[0].lineno))
+                (block[place],) = parsed(text, each.test)
     return lines

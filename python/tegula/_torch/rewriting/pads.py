@@ -64,6 +64,17 @@ def pad(is_needed: Any, function: Any, x: Any, amounts: Any, /, *args: Any, **kw
     return function(x, amounts, *args, **kwargs) if is_needed else x
 
 
+def choose(holds: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """One of two amounts."""
+    if isinstance(holds, torch.SymBool):
+        first, second = if_true(), if_false()
+        if all(isinstance(each, int | torch.SymInt) for each in (first, second)):
+            step = _idle_value(first - second, torch.sym_not(holds))
+            if step is not None and isinstance(first - second, torch.SymInt):
+                return second + step * torch.sym_ite(holds, 1, 0)
+    return if_true() if holds else if_false()
+
+
 def trim(is_needed: Any, x: Any, stops: tuple[Any, ...], *, is_copied: bool) -> Any:
     """`x[:a, :, :b]`, whose stops are `(a, None, b)`, perhaps made contiguous."""
     is_whole = isinstance(is_needed, torch.SymBool) and isinstance(x, torch.Tensor)

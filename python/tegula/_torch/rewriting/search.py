@@ -4,8 +4,8 @@ import contextlib
 import functools
 import gc
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from tegula._errors import Error
 from tegula._torch.failures import UntraceableError
 from tegula._torch.loops import markers, syntax
-from tegula._torch.rewriting import aliases, pad_syntax, sources
+from tegula._torch.rewriting import aliases, numbers, pad_syntax, sources
 from tegula._torch.rewriting.aliases import RewriteError
 from tegula._trees import Tree
 
@@ -48,13 +48,14 @@ def _functions_of(code: CodeType, frame: FrameType) -> list[FunctionType]:
     return [each for each in gc.get_referrers(code) if isinstance(each, FunctionType)]
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Changes:
     """To one piece of code."""
 
-    functions: list[FunctionType]
-    loops: set[int] = field(default_factory=set)  # By their lines.
+    functions: Sequence[FunctionType] = ()
+    loops: frozenset[int] = frozenset()  # By their lines.
     has_pads: bool = False
+    has_numbers: bool = False
 
     def applied_to(self, code: CodeType, *, peels: bool) -> CodeType:
         source = sources.source_of(code)
@@ -63,7 +64,10 @@ class _Changes:
         if self.has_pads:
             pad_syntax.rewrite(function)
         syntax.rewrite(function, self.loops, peels=peels)
-        function.body[:0] = sources.parsed(f"{syntax.PRELUDE}\n{pad_syntax.PRELUDE}", function)
+        if self.has_numbers:
+            numbers.rewrite(function)
+        imports = (each.PRELUDE for each in (numbers, pad_syntax, syntax))
+        function.body[:0] = sources.parsed("\n".join(imports), function)
         rewritten = sources.compiled(tree, code)
         assert rewritten
         return rewritten
@@ -128,19 +132,19 @@ class Search:
         if not self._is_searching or (code, line, is_branch) in self._seen:
             return
         self._seen.add((code, line, is_branch))
-        is_likely = sources.mentions(code, line, "pad" if is_branch else "for ")
-        if not is_likely or not (source := sources.source_of(code)):
+        words = ("pad",) if is_branch else ("for ", "int(", "float(", "len(")
+        if not sources.mentions(code, line, *words) or not (source := sources.source_of(code)):
             return
 
-        loop = None if is_branch else syntax.loop_at(source[1], line)
-        if not loop and not (is_branch and line in pad_syntax.rewrite(source[1])):
-            return
-        if code not in self._changes:
-            self._changes[code] = _Changes(_functions_of(code, frame))
-        changes = self._changes[code]
-        if loop and loop.lineno not in changes.loops:
-            changes.loops.add(loop.lineno)
-            raise _FoundError
-        if not loop and not changes.has_pads:
-            changes.has_pads = True
+        old = self._changes.get(code, _Changes())
+        if is_branch:
+            new = replace(old, has_pads=old.has_pads or line in pad_syntax.rewrite(source[1]))
+        elif loop := syntax.loop_at(source[1], line):
+            new = replace(old, loops=old.loops | {loop.lineno})
+        else:
+            new = replace(old, has_numbers=old.has_numbers or line in numbers.rewrite(source[1]))
+        if new != old:
+            self._changes[code] = replace(
+                new, functions=old.functions or _functions_of(code, frame)
+            )
             raise _FoundError

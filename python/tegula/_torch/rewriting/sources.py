@@ -42,13 +42,20 @@ def source_of(code: types.CodeType) -> tuple[ast.Module, ast.FunctionDef] | None
         return None
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first = min(each.lineno for each in [node, *node.decorator_list])
+            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
             if first == code.co_firstlineno:
                 return tree, node
     return None
 
 
-def mentions(code: types.CodeType, line: int, word: str) -> bool:
-    """Whether the word is near that line. To look costs less than to parse the file."""
+def mentions(code: types.CodeType, line: int, *words: str) -> bool:
+    """Whether one of them is near that line. To look costs less than to parse the file."""
     lines = linecache.getlines(code.co_filename)[max(line - 4, 0) : line + 4]
-    return word in "".join(lines)
+    return any(word in text for text in lines for word in words)
+
+
+def redirect(call: ast.Call, helper: str) -> None:
+    """From `f(x)` to `helper(f, x)`."""
+    (statement,) = parsed(helper, call)
+    assert isinstance(statement, ast.Expr)
+    call.func, call.args = statement.value, [call.func, *call.args]
