@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.associative_scan import associative_scan
 
 import tegula
 from comparing import Lambda, check, compile_
@@ -158,3 +159,15 @@ def growing(x):
 def test_a_turn_that_cannot_stand_for_all_is_refused(function, reason):
     with pytest.raises(tegula.InputError, match=f"is unrolled, because .*{reason}"):
         compile_(function, *sequences(4)[0], dynamic={0: (None, "length")})
+
+
+@pytest.mark.long
+@pytest.mark.skipif(torch.__version__ < (2, 9), reason="it takes only CUDA tensors")
+def test_associative_scan():
+    def function(x):
+        def combine(left, right):
+            return left[0] * right[0], right[0] * left[1] + right[1]
+
+        return associative_scan(combine, (x.tanh(), x * 2), dim=1, reverse=True)
+
+    check(Lambda(function), *sequences(6, 1, 13), dynamic=LENGTH)

@@ -145,7 +145,7 @@ def _is_neutral() -> bool:
             return True
         frame = frame.f_back
     called = (
-        [frame.f_locals.get(name) for name in ("self", "op", "func", "function")] if frame else []
+        [frame.f_locals.get(name) for name in ("self", "kernel", "func", "function")] if frame else []
     )
     return any(each is op for each in called for op in _NEUTRAL_OPS)
 
