@@ -67,7 +67,7 @@ def _seed_weights(model: Any) -> None:
                 is_kernel = isinstance(layer, torch.nn.Conv2d | torch.nn.Conv1d | torch.nn.Conv3d)
                 inputs = weight[0].numel() / 1.5 if is_kernel else weight.shape[-1]
                 weight.normal_(std=inputs**-0.5)
-            elif (weight == weight.flatten()[0]).all():
+            elif (weight == weight.flatten()[0]).all() or weight.abs().max() < 0.1:
                 weight.normal_(mean=0 if "bias" in name else 1, std=0.1)
         for table in layer.buffers(recurse=False):  # Such as a codebook.
             if table.is_floating_point() and table.ndim == 2 and not table.any():
@@ -153,13 +153,13 @@ def _dynamic(architecture: Architecture, names: list[str]) -> Mapping[int | str,
 def _is_rounding(
     model: Any, call: _Call, actual: list[NDArray[Any]], eager: list[NDArray[Any]]
 ) -> bool:
-    """A deep model with random weights magnifies rounding, so float64 judges both alike."""
+    """A deep model with random weights magnifies rounding, as eager mode in float64 shows."""
     wide = pytree.tree_map_only(
         torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, (call.args, call.kwargs)
     )
     with torch.no_grad():
         exact = _Call(call.sizes, *wide).results(copy.deepcopy(model).double())
-    return _error(actual, exact) <= min(4 * _error(eager, exact), 10 * TOLERANCE)
+    return _error(actual, eager) <= min(4 * _error(eager, exact), 10 * TOLERANCE)
 
 
 def _judge(

@@ -174,12 +174,13 @@ def test_a_ratio_of_sizes_is_no_branch():
     check(Lambda(function), *rows(6, 70), dynamic=ROWS)
 
 
-def test_a_feature_map_may_be_one_pixel():
+@pytest.mark.parametrize("example", [(16, 12), pytest.param((4, 12), marks=pytest.mark.long)])
+def test_a_feature_map_may_be_one_pixel(example):
     def function(x):
         small = F.max_pool2d(x, 4, ceil_mode=True).permute(0, 2, 3, 1)
         return small.double().clamp(0, 6) * small.mean((1, 2), keepdim=True)
 
-    calls = [(torch.randn(2, 3, *sizes),) for sizes in [(16, 12), (4, 3), (2, 9)]]
+    calls = [(torch.randn(2, 3, *sizes),) for sizes in [example, (4, 3), (2, 9), (30, 20)]]
     check(Lambda(function), *calls, dynamic={0: (None, None, "h", "w")})
 
 

@@ -21,6 +21,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
+from torch.utils._sympy.functions import Mod
 
 from tegula._torch import layouts
 from tegula._torch.branches import MOST_WAYS, extremes_without_branches, other_ways
@@ -134,7 +135,23 @@ class Explorer:
             if isinstance(nearer, Path):
                 del self._assumptions[outcome]
                 self._sizes, outcome = nearest, nearer
-        return outcome
+        return self._without_derived_ones(outcome)
+
+    def _without_derived_ones(self, path: Path) -> Path:
+        """PyTorch ties a trace to a feature map of one pixel. One for a larger image serves both."""
+        ones = [x for x in path.conditions if isinstance(x, sympy.Eq) and x.rhs == 1]
+        names = {name for each in ones if not each.has(Mod) for name in each.free_symbols}
+        if not names:
+            return path
+        sizes = {name: size * 2 if name in names else size for name, size in self._sizes.items()}
+        larger = self._trace(Request(sizes, must_stay_dynamic=True))
+        if not isinstance(larger, Path):
+            return path
+        is_better = all_hold(self._assumptions[larger], self._sizes)
+        del self._assumptions[path if is_better else larger]
+        if is_better:
+            self._sizes = sizes
+        return larger if is_better else path
 
     def _trace(self, request: Request, pretended: Sizes | None = None) -> Path | Refusal:
         questions, call = Questions(pretended, self._search.notice), self._tracer.call

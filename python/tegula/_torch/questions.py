@@ -144,8 +144,12 @@ def _is_neutral() -> bool:
         if file == sym_node.__file__ and str(frame.f_locals.get("file")).endswith(_NEUTRAL_FILES):
             return True
         frame = frame.f_back
+    if frame and frame.f_code.co_name == "meta_copy_":  # It looks for elements that overlap.
+        return True
     called = (
-        [frame.f_locals.get(name) for name in ("self", "kernel", "func", "function")] if frame else []
+        [frame.f_locals.get(name) for name in ("self", "kernel", "func", "function")]
+        if frame
+        else []
     )
     return any(each is op for each in called for op in _NEUTRAL_OPS)
 
