@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import timm  # type: ignore[import-not-found]
+import timm
 import torch
 import transformers
-from diffusers import UNet2DModel  # type: ignore[import-not-found]
+from diffusers import UNet2DModel
 from torch import nn
 
 from benchmarks.published import samples

@@ -96,6 +96,9 @@ struct StepDescription {
 /// Each step of the pipeline, then the passes of MLIR that `opt` can run.
 std::vector<StepDescription> optSteps();
 
+/// What `opt --list-ops` prints.
+std::vector<std::string> knownOps();
+
 /// These take over the process: they handle its crashes, and end it with the exit code of a Fault.
 [[noreturn]] void runCompile(const CompileOptions &options);
 [[noreturn]] void runOpt(const OptOptions &options);

@@ -85,6 +85,10 @@ std::vector<StepDescription> optSteps() {
   return descriptions;
 }
 
+std::vector<std::string> knownOps() {
+  return importedOpNames();
+}
+
 void runOpt(const OptOptions &options) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   loadDialects(context);

@@ -24,6 +24,7 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   linalg/torch_ops.cpp
   onnx/reader/reader.cpp
   onnx/reader/tensor_reader.cpp
+  reader/dialect_versions.cpp
   reader/model_file.cpp
   reader/op_model.cpp
   reader/read_bytecode.cpp

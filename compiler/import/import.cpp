@@ -6,6 +6,9 @@
 #include "compiler/import/linalg/linalg.h"
 #include "compiler/import/onnx/onnx.h"
 #include "compiler/import/stablehlo/lowering/lowering.h"
+#include "compiler/import/stablehlo/lowering/rules.h"
+#include "compiler/import/stablehlo/reader/op_table.h"
+#include "compiler/import/stablehlo/reader/vhlo.h"
 #include "compiler/import/stablehlo/wrappers.h"
 #include "compiler/ir/dialect/diagnostics.h"
 
@@ -27,6 +30,7 @@ LogicalResult requireFunctionsAndGlobals(ModuleOp module) {
 
 /// Leaves each function as one body that works on tensors.
 LogicalResult simplifyStructure(ModuleOp module) {
+  stablehlo::noteHoistedConstants(module);
   stablehlo::recognizeComposites(module);
   if (failed(inlineCalls(module)) || failed(stablehlo::removeWrappers(module)) ||
       failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)))
@@ -59,6 +63,22 @@ LogicalResult importModel(ModuleOp module, const ImportOptions &options) {
 
   module->setDiscardableAttrs(DictionaryAttr::get(module.getContext()));
   return success();
+}
+
+std::vector<std::string> importedOpNames() {
+  std::vector<std::string> names = stablehlo::versionedOpNames();
+  for (const stablehlo::OpSpec &spec : stablehlo::opSpecs())
+    names.push_back(spec.name);
+  for (StringRef name : stablehlo::RuleTable::get().names())
+    if (name.consume_front("@"))
+      names.push_back(("custom_call." + name).str());
+  for (StringRef name : stablehlo::annotationTargets())
+    names.push_back(("custom_call." + name).str());
+  for (const std::string &name : onnx::operatorNames())
+    names.push_back((onnx::kOpPrefix + name).str());
+  names.push_back("onnx.opset." + std::to_string(onnx::kNewestOpset));
+  llvm::sort(names);
+  return names;
 }
 
 } // namespace tegula

@@ -42,4 +42,8 @@ constexpr llvm::StringLiteral kOfferedArgumentAttr = "tg.offered";
 /// gets its new type and a `tg.reshape` back to its old one, for the simplifier to propagate.
 mlir::LogicalResult importModel(mlir::ModuleOp module, const ImportOptions &options = {});
 
+/// The name of each op and version that a model may have: "stablehlo.add", "vhlo.add_v1",
+/// "custom_call.TARGET", "onnx.Add", and "onnx.opset.N" for the newest operator set. Sorted.
+std::vector<std::string> importedOpNames();
+
 } // namespace tegula

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from harness import compile_program, export, tegula
@@ -268,6 +267,7 @@ def test_verify_agrees(tmp_path, rng):
 
 @pytest.mark.parametrize("has_zero_points", [False, True])
 def test_matmul_n_bits_is_grouped(tmp_path, rng, has_zero_points):
+    onnxruntime = pytest.importorskip("onnxruntime")
     weights = {
         "codes": rng.integers(0, 256, (96, 8, 16), np.uint8),
         "scales": rng.uniform(0.01, 0.02, 96 * 8).astype(np.float32),

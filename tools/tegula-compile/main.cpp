@@ -151,6 +151,15 @@ void addOpt(CLI::App &app, OptOptions &options) {
   command.add_option("model", options.model, "A model, or the text of a form; - is standard input")
       ->type_name("MODEL")
       ->required();
+  auto listOps = [] {
+    for (const std::string &name : knownOps())
+      std::cout << name << '\n';
+    throw CLI::Success();
+  };
+  command
+      .add_flag_callback("--list-ops", listOps,
+                         "Print the ops and versions that are read, and exit")
+      ->trigger_on_parse();
   addCommonOptions(command, options);
 
   for (const StepDescription &step : optSteps()) {

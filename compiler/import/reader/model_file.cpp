@@ -111,4 +111,11 @@ AsmResourceBlob copyOutOfMappedFile(ArrayRef<char> bytes) {
   return blob;
 }
 
+void patchMappedFile(StringRef place, StringRef bytes) {
+  auto *start = const_cast<char *>(place.data());
+  size_t skew = reinterpret_cast<uintptr_t>(start) % llvm::sys::Process::getPageSizeEstimate();
+  if (mprotect(start - skew, skew + place.size(), PROT_READ | PROT_WRITE) == 0)
+    llvm::copy(bytes.take_front(place.size()), start);
+}
+
 } // namespace tegula

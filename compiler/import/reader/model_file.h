@@ -48,4 +48,7 @@ private:
 /// A blob with a copy of `bytes`, which must lie in what `ModelFile::map` returned.
 mlir::AsmResourceBlob copyOutOfMappedFile(llvm::ArrayRef<char> bytes);
 
+/// Changes bytes of such a mapping, and not of its file. The function above may undo that.
+void patchMappedFile(llvm::StringRef place, llvm::StringRef bytes);
+
 } // namespace tegula

@@ -1,5 +1,6 @@
 #include "compiler/import/reader/read_bytecode.h"
 
+#include "compiler/import/reader/dialect_versions.h"
 #include "compiler/import/reader/weights.h"
 #include "compiler/import/stablehlo/reader/bytecode.h"
 
@@ -163,12 +164,15 @@ OwningOpRef<ModuleOp> readBytecode(ModelFile &file, StringRef bytecode) {
       });
 
   Block block;
-  auto read = [&] { return readBytecodeFile({bytecode, file.name()}, &block, config); };
-  if (failed(stablehlo::readInEitherLayout(context, read))) {
+  auto read = [&] {
+    hideDialectVersions(bytecode);
+    return readBytecodeFile({bytecode, file.name()}, &block, config);
+  };
+  if (failed(stablehlo::readInAnyLayout(context, read))) {
     StringRef producer = producerOf(bytecode);
     file.error() << "cannot read this bytecode from '" << producer << "': it is damaged, or "
                  << (producer.starts_with("StableHLO")
-                         ? "newer than StableHLO 1.20; export it for an earlier version"
+                         ? "newer than StableHLO 1.27; export it for an earlier version"
                          : "laid out as another release of MLIR does; export it as text or as a "
                            "StableHLO portable artifact");
     return nullptr;

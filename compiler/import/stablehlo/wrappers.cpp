@@ -5,7 +5,9 @@
 #include "compiler/import/stablehlo/reader/dialects.h"
 #include "compiler/import/stablehlo/reader/op_table.h"
 #include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/verify/forms.h"
 
+#include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/Builders.h>
 
 using namespace mlir;
@@ -120,6 +122,26 @@ void recognizeComposites(ModuleOp module) {
     if (isNamed(op, "stablehlo.composite"))
       recognizeComposite(op);
   });
+}
+
+void noteHoistedConstants(ModuleOp module) {
+  Builder builder(module.getContext());
+  for (auto function : module.getOps<func::FuncOp>()) {
+    unsigned count = 0;
+    for (unsigned number = 0; function.isPublic() && number < function.getNumArguments(); ++number)
+      if (function.getArgAttr(number, "jax.const") && !function.getArgAttr(number, kNameAttr))
+        function.setArgAttr(number, kNameAttr,
+                            builder.getStringAttr("jax_const_" + Twine(count++)));
+    if (count > 0)
+      emitWarning(function.getLoc())
+          << "JAX left " << count << " of the constants of @" << function.getName()
+          << " out of this file, and made them arguments, from jax_const_0 on. To have them in "
+             "the module, compile the file of jax.export, or give the function to tegula.compile";
+  }
+}
+
+ArrayRef<StringRef> annotationTargets() {
+  return kAnnotations;
 }
 
 LogicalResult removeWrappers(ModuleOp module) {

@@ -10,6 +10,13 @@ namespace tegula::stablehlo {
 /// Tegula computes faster and more exactly than by the composite's decomposition.
 void recognizeComposites(mlir::ModuleOp module);
 
+/// From 0.12 on, the text that JAX lowers a function to has its large constants as arguments. This
+/// says so, and names them.
+void noteHoistedConstants(mlir::ModuleOp module);
+
+/// The custom calls that `removeWrappers` drops.
+llvm::ArrayRef<llvm::StringRef> annotationTargets();
+
 /// Drops sharding, which says nothing on one device, and the ordering of tokens and futures. Keeps
 /// only the branch taken of a `case` on a constant, since others may be for other platforms.
 mlir::LogicalResult removeWrappers(mlir::ModuleOp module);

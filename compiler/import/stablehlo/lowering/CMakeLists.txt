@@ -4,6 +4,7 @@ tegula_compiler_library(stablehlo_lowering
     bitcast.cpp
     broadcasting.cpp
     combiner.cpp
+    compressed_factors.cpp
     contractions.cpp
     control_flow.cpp
     convolution.cpp

@@ -51,6 +51,11 @@ Dimensions Attributes::integers(StringRef name) const {
     return Dimensions(array.asArrayRef());
   if (auto array = dyn_cast<DenseBoolArrayAttr>(list))
     return {array.asArrayRef().begin(), array.asArrayRef().end()};
+  if (auto array = dyn_cast<ArrayAttr>(list);
+      array && llvm::all_of(array, llvm::IsaPred<IntegerAttr>))
+    return llvm::map_to_vector(array.getAsRange<IntegerAttr>(), [](IntegerAttr number) {
+      return integerOf(number.getValue(), number.getType());
+    });
 
   auto elements = dyn_cast<DenseIntElementsAttr>(list);
   if (!builder_->require(elements && elements.size() <= kLongestList,

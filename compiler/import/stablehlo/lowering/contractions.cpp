@@ -1,6 +1,6 @@
 // Dots, einsums and ragged dots.
 
-#include "compiler/import/stablehlo/lowering/rules.h"
+#include "compiler/import/stablehlo/lowering/compressed_factors.h"
 
 #include <llvm/ADT/StringExtras.h>
 
@@ -60,11 +60,21 @@ Tensors lowerDotGeneral(const SourceOp &op) {
       dyn_cast_if_present<TypeAttr>(op.attributes.fields("algorithm").get("accumulation_type"));
   bool sumsInF64 = sums && sums.getValue().isF64() && hasKind(element, kFloat);
 
+  bool isScaled = op.attributes.get("block_scaling_config") != nullptr;
+  op.require(op.operands.size() == 2 || isScaled || op.attributes.get("sparsity_config"),
+             "expected 2 operands, got " + Twine(op.operands.size()));
   Attributes fields = op.attributes.fields("dot_dimension_numbers");
-  Side left = readSide(fields, "lhs", op.operands[0]);
-  Tensor result = dot(op.builder, left, readSide(fields, "rhs", op.operands[1]),
-                      sumsInF64 ? sums.getValue() : element);
-  return {convert(op.builder, result, element)};
+  Side left = readSide(fields, "lhs", expandedFactor(op, 0));
+  Side right = readSide(fields, "rhs", expandedFactor(op, 1));
+  if (op.builder.hasFailed())
+    return {};
+
+  // Scales may make floats of the factors, whatever the result is.
+  Type summed = sumsInF64 ? sums.getValue() : element;
+  for (Type factor : {left.tensor.element, right.tensor.element})
+    if (isScaled && hasKind(summed, kBits) && hasKind(factor, kFloat))
+      summed = widenedType(factor);
+  return {convert(op.builder, dot(op.builder, left, right, summed), element)};
 }
 
 Tensors lowerDot(const SourceOp &op) {
@@ -208,7 +218,7 @@ Tensors lowerRaggedDot(const SourceOp &op) {
 
 void addContractionRules(RuleTable &table) {
   table.add({
-      {"stablehlo.dot_general", lowerDotGeneral, 2},
+      {"stablehlo.dot_general", lowerDotGeneral, atLeast(2)},
       {"stablehlo.dot", lowerDot, 2},
       {"stablehlo.einsum", lowerEinsum, 2},
       {"stablehlo.unary_einsum", lowerEinsum, 1},

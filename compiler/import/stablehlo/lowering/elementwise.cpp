@@ -1,6 +1,7 @@
 // The ops that compute each element of the result from the same element of their operands.
 #include "compiler/import/stablehlo/lowering/rules.h"
 #include "compiler/import/stablehlo/lowering/scalar_region.h"
+#include "compiler/ir/dialect/multiply_add.h"
 
 #include <llvm/ADT/StringSwitch.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -8,6 +9,7 @@
 #include <mlir/Dialect/Math/IR/Math.h>
 
 #include <cmath>
+#include <numbers>
 
 using namespace mlir;
 
@@ -45,6 +47,28 @@ Scalar lowerCubeRoot(const ScalarOp &op) {
   if (op[0].is(kFloat))
     return emit<math::CbrtOp>(op);
   return power(op[0], op[0].constant(1.0 / 3));
+}
+
+Scalar lowerExp2(const ScalarOp &op) {
+  if (op[0].is(kFloat))
+    return emit<math::Exp2Op>(op);
+  Scalar exponent =
+      makeComplex(realPart(op[0]) * std::numbers::ln2, imaginaryPart(op[0]) * std::numbers::ln2);
+  return op[0].with(complex::ExpOp::create(op.builder, exponent.value));
+}
+
+Scalar lowerLog2(const ScalarOp &op) {
+  if (op[0].is(kFloat))
+    return emit<math::Log2Op>(op);
+  Scalar natural = emit<complex::LogOp>(op);
+  return makeComplex(realPart(natural) * std::numbers::log2e,
+                     imaginaryPart(natural) * std::numbers::log2e);
+}
+
+Scalar lowerMultiplyAdd(const ScalarOp &op) {
+  Scalar sum = emit<math::FmaOp>(op);
+  sum.value.getDefiningOp()->setDiscardableAttr(kRoundsOnceAttr, op.builder.getUnitAttr());
+  return sum;
 }
 
 /// Shifting by the width or more, or by a negative amount, shifts every bit out.
@@ -210,13 +234,16 @@ constexpr Entry kEntries[] = {
     {"stablehlo.cosine", 1, kInexact, emitRealOrComplex<math::CosOp, complex::CosOp>},
     {"stablehlo.count_leading_zeros", 1, kInteger, emit<math::CountLeadingZerosOp>},
     {"stablehlo.divide", 2, kNumber, binary<operator/ >},
+    {"stablehlo.exp2", 1, kInexact, lowerExp2},
     {"stablehlo.exponential", 1, kInexact, emitRealOrComplex<math::ExpOp, complex::ExpOp>},
     {"stablehlo.exponential_minus_one", 1, kInexact,
      emitRealOrComplex<math::ExpM1Op, complex::Expm1Op>},
     {"stablehlo.floor", 1, kFloat, emit<math::FloorOp>},
+    {"stablehlo.fma", 3, kFloat, lowerMultiplyAdd},
     {"stablehlo.imag", 1, kInexact, unary<imaginaryPart>},
     {"stablehlo.is_finite", 1, kFloat, lowerIsFinite},
     {"stablehlo.log", 1, kInexact, emitRealOrComplex<math::LogOp, complex::LogOp>},
+    {"stablehlo.log2", 1, kInexact, lowerLog2},
     {"stablehlo.log_plus_one", 1, kInexact, emitRealOrComplex<math::Log1pOp, complex::Log1pOp>},
     {"stablehlo.logistic", 1, kInexact, unary<logistic>},
     {"stablehlo.maximum", 2, kAnyKind, binary<maximum>},

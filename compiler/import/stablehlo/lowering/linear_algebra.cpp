@@ -292,7 +292,7 @@ Tensors lowerGesvd(const SourceOp &op) {
 struct Routine {
   StringRef realName;
   StringRef complexName;
-  StringRef cudaName;
+  StringRef gpuName;
   Tensors (*lower)(const SourceOp &);
   Count operands;
   Count results;
@@ -305,6 +305,7 @@ void addLinearAlgebraRules(RuleTable &table) {
       {"stablehlo.cholesky", lowerCholesky},
       {"stablehlo.triangular_solve", lowerTriangularSolve, 2},
       {"@cu_lu_pivots_to_permutation", lowerPivotsToPermutation},
+      {"@hip_lu_pivots_to_permutation", lowerPivotsToPermutation},
   });
 
   const Routine routines[] = {
@@ -329,7 +330,8 @@ void addLinearAlgebraRules(RuleTable &table) {
     add("lapack_d", routine.realName);
     add("lapack_c", routine.complexName);
     add("lapack_z", routine.complexName);
-    add("cusolver_", routine.cudaName);
+    for (StringRef library : {"cusolver_", "hipsolver_", "oneapisolver_"})
+      add(library, routine.gpuName);
   }
 }
 

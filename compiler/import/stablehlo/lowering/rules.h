@@ -101,6 +101,7 @@ public:
   void add(llvm::ArrayRef<Rule> rules);
   const Rule *find(llvm::StringRef name) const;
   const Rule *find(mlir::Operation *op) const { return find(nameOf(op)); }
+  auto names() const { return rules_.keys(); }
   /// The name under which the op's rule is kept.
   static std::string nameOf(mlir::Operation *op);
 

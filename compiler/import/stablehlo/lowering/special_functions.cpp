@@ -20,12 +20,19 @@ Scalar lowerSpecialFunction(StringRef name, const ScalarOp &op) {
 } // namespace
 
 void addSpecialFunctionRules(RuleTable &table) {
-  for (auto [name, arity] : specialFunctions()) {
+  auto add = [&](const Twine &spelling, StringRef name, unsigned arity) {
+    table.add(elementwiseRule(spelling.str(), arity, kNumber, [name](const ScalarOp &op) {
+      return lowerSpecialFunction(name, op);
+    }));
+  };
+  for (auto [name, arity] : specialFunctions())
     for (StringRef prefix : {"chlo.", "@mhlo."})
-      table.add(elementwiseRule((prefix + name).str(), arity, kNumber, [name](const ScalarOp &op) {
-        return lowerSpecialFunction(name, op);
-      }));
-  }
+      add(prefix + name, name, arity);
+
+  // JAX has kernels of its own for these.
+  for (StringRef name : {"digamma", "lgamma"})
+    for (StringRef platform : {"cpu", "cu", "hip"})
+      add("@" + platform + "_" + name + "_ffi", name, 1);
 }
 
 } // namespace tegula::stablehlo

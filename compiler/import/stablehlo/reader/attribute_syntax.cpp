@@ -66,7 +66,7 @@ Attribute parseField(AsmParser &parser, FieldKind kind) {
     return parseIntegers(parser, values) ? nullptr
                                          : parser.getBuilder().getDenseI64ArrayAttr(values);
   }
-  if (kind == FieldKind::Integer) {
+  if (kind == FieldKind::Integer || kind == FieldKind::OptionalInteger) {
     int64_t value = 0;
     return parser.parseInteger(value) ? nullptr : parser.getBuilder().getI64IntegerAttr(value);
   }
@@ -89,7 +89,10 @@ Attribute parseFields(AsmParser &parser, StringRef mnemonic) {
       parser.emitError(start) << "unknown or repeated field '" << name << "' of " << mnemonic;
       return nullptr;
     }
-    Attribute value = parseField(parser, spec->kind);
+    // A structure within another may leave out its mnemonic.
+    bool isBare =
+        spec->kind == FieldKind::OptionalStructure && succeeded(parser.parseOptionalLess());
+    Attribute value = isBare ? parseFields(parser, spec->kindName) : parseField(parser, spec->kind);
     if (!value)
       return nullptr;
     fields.append(name, value);

@@ -16,6 +16,7 @@ struct Row {
 
 // A field is a list of integers unless it says otherwise.
 constexpr Row kStructures[] = {
+    {"block_scaling_config", "lhs:tensor_block_scaling_config rhs:tensor_block_scaling_config"},
     {"channel_handle", "handle:integer type:integer"},
     {"conv", "input_batch_dimension:integer input_feature_dimension:integer "
              "input_spatial_dimensions kernel_input_feature_dimension:integer "
@@ -36,6 +37,11 @@ constexpr Row kStructures[] = {
     {"scatter", "update_window_dims inserted_window_dims input_batching_dims "
                 "scatter_indices_batching_dims scatter_dims_to_operand_dims "
                 "index_vector_dim:integer"},
+    {"sparsity_config", "lhs:tensor_sparsity_config rhs:tensor_sparsity_config"},
+    {"tensor_block_scaling_config",
+     "scale_idx:integer zero_idx:integer? strides steps block_sizes"},
+    {"tensor_sparsity_config",
+     "num_non_zero:integer block_size:integer dimension:integer stride:integer idx:integer"},
 };
 
 constexpr Row kEnumerations[] = {
@@ -62,13 +68,17 @@ SmallVector<FieldSpec> structureFields(StringRef mnemonic) {
   SmallVector<FieldSpec> fields;
   for (StringRef entry : entriesOf(kStructures, mnemonic)) {
     auto [name, kind] = entry.split(':');
-    fields.push_back({name, llvm::StringSwitch<FieldKind>(kind)
-                                .Case("integer", FieldKind::Integer)
-                                .Case("boolean", FieldKind::Boolean)
-                                .Case("float", FieldKind::Float)
-                                .Case("type", FieldKind::Type)
-                                .Case("attribute", FieldKind::Attribute)
-                                .Default(FieldKind::List)});
+    fields.push_back({name,
+                      llvm::StringSwitch<FieldKind>(kind)
+                          .Case("", FieldKind::List)
+                          .Case("integer", FieldKind::Integer)
+                          .Case("integer?", FieldKind::OptionalInteger)
+                          .Case("boolean", FieldKind::Boolean)
+                          .Case("float", FieldKind::Float)
+                          .Case("type", FieldKind::Type)
+                          .Case("attribute", FieldKind::Attribute)
+                          .Default(FieldKind::OptionalStructure),
+                      kind});
   }
   return fields;
 }

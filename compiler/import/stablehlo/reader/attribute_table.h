@@ -12,11 +12,21 @@
 
 namespace tegula::stablehlo {
 
-enum class FieldKind : uint8_t { Integer, List, Boolean, Float, Type, Attribute };
+enum class FieldKind : uint8_t {
+  Integer,
+  OptionalInteger,
+  List,
+  Boolean,
+  Float,
+  Type,
+  Attribute,
+  OptionalStructure,
+};
 
 struct FieldSpec {
   llvm::StringRef name;
   FieldKind kind;
+  llvm::StringRef kindName; ///< For a structure, its mnemonic.
 };
 
 /// The fields of a structure, in the order of its bytecode. None for an unknown mnemonic.

@@ -13,7 +13,7 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-// By code. The empty ones are of no use to Tegula, as are all later ones: bounds and meshes.
+// By code. The empty ones are of no use to Tegula: bounds and meshes.
 constexpr StringRef kStablehloAttributes[] = {"",
                                               "channel_handle",
                                               "comparison_direction",
@@ -31,16 +31,32 @@ constexpr StringRef kStablehloAttributes[] = {"",
                                               "output_operand_alias",
                                               "dot_algorithm",
                                               "result_accuracy_mode",
-                                              "result_accuracy"};
+                                              "result_accuracy",
+                                              "",
+                                              "",
+                                              "",
+                                              "",
+                                              "",
+                                              "tensor_block_scaling_config",
+                                              "block_scaling_config",
+                                              "tensor_sparsity_config",
+                                              "sparsity_config"};
 constexpr StringRef kChloAttributes[] = {"comparison_direction", "comparison_type"};
 constexpr uint64_t kTokenCode = 0;
 
+/// Null on failure, and a UnitAttr for a field that is absent.
 Attribute readField(DialectBytecodeReader &reader, FieldKind kind) {
   Builder builder(reader.getContext());
   switch (kind) {
   case FieldKind::Integer: {
     int64_t value = 0;
     return failed(reader.readSignedVarInt(value)) ? nullptr : builder.getI64IntegerAttr(value);
+  }
+  case FieldKind::OptionalInteger: {
+    bool isPresent = false;
+    if (failed(reader.readBool(isPresent)))
+      return nullptr;
+    return isPresent ? readField(reader, FieldKind::Integer) : builder.getUnitAttr();
   }
   case FieldKind::List: {
     SmallVector<int64_t> list;
@@ -61,6 +77,12 @@ Attribute readField(DialectBytecodeReader &reader, FieldKind kind) {
   case FieldKind::Attribute: {
     Attribute value;
     return failed(reader.readAttribute(value)) ? nullptr : value;
+  }
+  case FieldKind::OptionalStructure: {
+    Attribute value;
+    if (failed(reader.readOptionalAttribute(value)))
+      return nullptr;
+    return value ? value : builder.getUnitAttr();
   }
   }
   return nullptr;
@@ -95,17 +117,17 @@ public:
     return std::make_unique<DialectVersion>();
   }
 
-  /// The ops whose recent attributes are not in the file that is being read.
-  llvm::StringSet<> olderOps;
+  /// By op, the first revision that the file which is being read lacks.
+  llvm::StringMap<unsigned> lackedRevisions;
 
 private:
   ArrayRef<StringRef> mnemonics_;
 };
 
-llvm::StringSet<> &olderOps(MLIRContext &context) {
+llvm::StringMap<unsigned> &lackedRevisions(MLIRContext &context) {
   Dialect *dialect = context.getOrLoadDialect("stablehlo");
   return static_cast<PlainBytecode *>(dialect->getRegisteredInterface<BytecodeDialectInterface>())
-      ->olderOps;
+      ->lackedRevisions;
 }
 
 } // namespace
@@ -124,16 +146,17 @@ std::unique_ptr<DialectInterface> makeShardingBytecode(Dialect *dialect) {
 
 LogicalResult readPlainProperties(DialectBytecodeReader &reader, OperationState &state) {
   const OpSpec &spec = *findOpSpec(state.name.getStringRef());
-  llvm::StringSet<> &older = olderOps(*reader.getContext());
-  for (const AttributeSpec &attribute : spec.attributes) {
-    if (attribute.isRecent && older.contains(spec.name))
-      continue;
+  llvm::StringMap<unsigned> &lacked = lackedRevisions(*reader.getContext());
+  auto present = llvm::filter_to_vector(spec.attributes, [&](const AttributeSpec &attribute) {
+    return !lacked.contains(spec.name) || attribute.revision < lacked.at(spec.name);
+  });
 
+  for (const AttributeSpec &attribute : present) {
     Attribute value;
     if (failed(attribute.isOptional ? reader.readOptionalAttribute(value)
                                     : reader.readAttribute(value))) {
-      if (llvm::any_of(spec.attributes, [](auto &other) { return other.isRecent; }))
-        older.insert(spec.name);
+      if (unsigned newest = std::ranges::max(present, {}, &AttributeSpec::revision).revision)
+        lacked[spec.name] = newest;
       return reader.emitError() << "cannot read the attributes of " << spec.name;
     }
     if (value)
@@ -142,18 +165,20 @@ LogicalResult readPlainProperties(DialectBytecodeReader &reader, OperationState 
   return success();
 }
 
-LogicalResult readInEitherLayout(MLIRContext &context, function_ref<LogicalResult()> read) {
-  llvm::StringSet<> &older = olderOps(context);
-  older.clear();
+LogicalResult readInAnyLayout(MLIRContext &context, function_ref<LogicalResult()> read) {
+  llvm::StringMap<unsigned> &lacked = lackedRevisions(context);
+  lacked.clear();
 
   std::vector<Diagnostic> errors;
   {
     ScopedDiagnosticHandler handler(&context,
                                     [&](Diagnostic &error) { errors.push_back(std::move(error)); });
-    for (size_t known = 0; known == 0 || known <= older.size(); ++known) {
+    for (bool hasLearnt = true; hasLearnt;) {
+      llvm::StringMap<unsigned> before = lacked;
       errors.clear();
       if (succeeded(read()))
         return success();
+      hasLearnt = lacked != before;
     }
   }
   for (Diagnostic &error : errors)
@@ -179,7 +204,8 @@ Attribute readStructure(DialectBytecodeReader &reader, StringRef mnemonic) {
     Attribute value = readField(reader, field.kind);
     if (!value)
       return nullptr;
-    fields.append(field.name, value);
+    if (!isa<UnitAttr>(value))
+      fields.append(field.name, value);
   }
   return fields.getDictionary(reader.getContext());
 }

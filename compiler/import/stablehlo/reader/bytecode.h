@@ -22,10 +22,10 @@ std::unique_ptr<mlir::DialectInterface> makeVhloBytecode(mlir::Dialect *dialect)
 mlir::LogicalResult readPlainProperties(mlir::DialectBytecodeReader &reader,
                                         mlir::OperationState &state);
 
-/// Calls `read` until it succeeds. Each time that it fails on the properties of an op with recent
-/// attributes, the next call takes that op in its older layout. Only the last errors are reported.
-mlir::LogicalResult readInEitherLayout(mlir::MLIRContext &context,
-                                       llvm::function_ref<mlir::LogicalResult()> read);
+/// Calls `read` until it succeeds. Each time that it fails on the properties of an op that has been
+/// revised, the next call takes that op one revision earlier. Only the last errors are reported.
+mlir::LogicalResult readInAnyLayout(mlir::MLIRContext &context,
+                                    llvm::function_ref<mlir::LogicalResult()> read);
 
 /// The parts that the dialects share. Each returns null on failure.
 mlir::Attribute readEnumeration(mlir::DialectBytecodeReader &reader, llvm::StringRef mnemonic);

@@ -104,7 +104,7 @@ bool hasKind(Attribute value, AttributeKind kind) {
   return false;
 }
 
-LogicalResult verifyCount(Operation *op, Count expected, unsigned found, StringRef what) {
+LogicalResult verifyCount(Operation *op, Arity expected, unsigned found, StringRef what) {
   if (expected.allows(found))
     return success();
   return op->emitOpError() << "expected " << (expected.isVariadic ? "at least " : "")

@@ -32,6 +32,7 @@ private:
   ParseResult parseConstant();
   ParseResult parseConvolution();
   ParseResult parseCustomCall();
+  ParseResult parseDotGeneral();
   ParseResult parseGetTupleElement();
   ParseResult parseReduce();
   ParseResult parseScan();
@@ -78,6 +79,7 @@ ParseResult OpParser::parse() {
       {"constant", &OpParser::parseConstant},
       {"convolution", &OpParser::parseConvolution},
       {"custom_call", &OpParser::parseCustomCall},
+      {"dot_general", &OpParser::parseDotGeneral},
       {"get_tuple_element", &OpParser::parseGetTupleElement},
       {"optimization_barrier", &OpParser::parseBarrierOrReturn},
       {"reduce", &OpParser::parseReduce},
@@ -90,9 +92,6 @@ ParseResult OpParser::parse() {
   for (auto [name, method] : kMethods)
     if (spec_ && name == name_)
       return (this->*method)();
-
-  if (name_ == "dot_general")
-    state_.addAttribute("dot_dimension_numbers", builder_.getDictionaryAttr({}));
   return parseUsual();
 }
 
@@ -309,6 +308,17 @@ ParseResult OpParser::parseCustomCall() {
   StringAttr target;
   return failure(parser_.parseSymbolName(target) || add("call_target_name", target) ||
                  parser_.parseOperandList(operands_, Delimiter::Paren) || parseTail());
+}
+
+/// `%a, %b, [%scales, %slots], contracting_dims = ...`, where the brackets may be absent.
+ParseResult OpParser::parseDotGeneral() {
+  state_.addAttribute("dot_dimension_numbers", builder_.getDictionaryAttr({}));
+  if (parseOperands())
+    return failure();
+  if (succeeded(parser_.parseOptionalLSquare()) &&
+      (parseOperands() || parser_.parseRSquare() || parser_.parseComma()))
+    return failure();
+  return failure(parseClauses() || parseTail());
 }
 
 /// `%tuple[1]`

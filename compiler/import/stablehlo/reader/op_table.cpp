@@ -18,7 +18,8 @@ struct Row {
   StringRef names;
   /// Operands, results and regions. `2+` is two or more.
   StringRef counts;
-  /// Each is `name:kind`, then `?` if optional or `!` if optional and recent, then any `=keyword`.
+  /// Each is `name:kind`, then `?` if optional, then any `=keyword`. One that was added later is
+  /// optional too, and has as many `!` as its revision.
   StringRef attributes = "";
 };
 
@@ -27,13 +28,13 @@ constexpr Row kStablehloRows[] = {
      "round_nearest_afz round_nearest_even sign uniform_dequantize uniform_quantize "
      "bitcast_convert reshape async_done",
      "1 1 0"},
-    {"cbrt cosine exponential exponential_minus_one log log_plus_one logistic rsqrt sine sqrt tan "
-     "tanh",
+    {"cbrt cosine exp2 exponential exponential_minus_one log log2 log_plus_one logistic rsqrt sine "
+     "sqrt tan tanh",
      "1 1 0", "result_accuracy:result_accuracy?"},
     {"add and atan2 complex divide maximum minimum multiply or power remainder shift_left "
      "shift_right_arithmetic shift_right_logical subtract xor dynamic_reshape",
      "2 1 0"},
-    {"clamp select", "3 1 0"},
+    {"clamp fma select", "3 1 0"},
     {"compare", "2 1 0", "comparison_direction:string compare_type:string?"},
     {"reduce_precision", "1 1 0", "exponent_bits:integer mantissa_bits:integer"},
 
@@ -75,9 +76,10 @@ constexpr Row kStablehloRows[] = {
     {"sort", "1+ 1+ 1", "dimension:integer? is_stable:boolean?"},
 
     {"dot", "2 1 0", "precision_config:array?=precision"},
-    {"dot_general", "2 1 0",
+    {"dot_general", "2+ 1 0",
      "dot_dimension_numbers:dot precision_config:array?=precision "
-     "algorithm:dot_algorithm!=algorithm"},
+     "algorithm:dot_algorithm!=algorithm block_scaling_config:block_scaling_config!! "
+     "sparsity_config:sparsity_config!!"},
     {"einsum", "2 1 0", "einsum_config:string=config"},
     {"unary_einsum", "1 1 0", "einsum_config:string=config"},
     {"convolution", "2 1 0",
@@ -172,15 +174,16 @@ constexpr Row kSdyRows[] = {
     {"return", "0+ 0 0"},
 };
 
-Count parseCount(StringRef text) {
+Arity parseCount(StringRef text) {
   return {.least = static_cast<unsigned>(text.front() - '0'), .isVariadic = text.ends_with("+")};
 }
 
 AttributeSpec parseAttribute(StringRef text) {
   auto [declaration, keyword] = text.split('=');
   auto [name, kind] = declaration.split(':');
-  bool isRecent = kind.consume_back("!");
-  bool isOptional = isRecent || kind.consume_back("?");
+  unsigned revision = kind.count('!');
+  kind = kind.drop_back(revision);
+  bool isOptional = revision > 0 || kind.consume_back("?");
   return {.name = name,
           .kind = llvm::StringSwitch<AttributeKind>(kind)
                       .Case("any", AttributeKind::Any)
@@ -198,7 +201,7 @@ AttributeSpec parseAttribute(StringRef text) {
           .kindName = kind,
           .keyword = keyword,
           .isOptional = isOptional,
-          .isRecent = isRecent};
+          .revision = revision};
 }
 
 void addRows(std::vector<OpSpec> &specs, StringRef dialect, ArrayRef<Row> rows) {

@@ -36,10 +36,11 @@ struct AttributeSpec {
   llvm::StringRef kindName; ///< For a structure, its mnemonic.
   llvm::StringRef keyword;  ///< What the op's custom syntax calls it, as in `dims = [0, 1]`.
   bool isOptional = false;
-  bool isRecent = false; ///< Plain bytecode from earlier releases has no slot for it.
+  /// Which of the op's changes added it, or 0. Plain bytecode from before has no slot for it.
+  unsigned revision = 0;
 };
 
-struct Count {
+struct Arity {
   unsigned least = 0;
   bool isVariadic = false;
 
@@ -48,9 +49,9 @@ struct Count {
 
 struct OpSpec {
   std::string name; ///< With its dialect.
-  Count operands;
-  Count results;
-  Count regions;
+  Arity operands;
+  Arity results;
+  Arity regions;
   llvm::SmallVector<AttributeSpec, 0> attributes; ///< Sorted by name, as bytecode has them.
 
   const AttributeSpec *findAttribute(llvm::StringRef attributeName) const;

@@ -47,6 +47,7 @@ enum class TypeCode : uint64_t {
   QuantizedPerAxis = 30,
   Buffer = 41,
   Future = 42,
+  Float8E5M3FNU = 43,
 };
 
 template <typename T>
@@ -274,6 +275,9 @@ Type readTypeWithCode(Reader &reader, uint64_t number) {
   case TypeCode::Quantized:
   case TypeCode::QuantizedPerAxis:
     return readQuantizedType(reader, code == TypeCode::QuantizedPerAxis);
+  case TypeCode::Float8E5M3FNU:
+    reader.emitError() << "the element type f8E5M3FNU is not supported";
+    return nullptr;
   }
   reader.emitError() << "unknown VHLO type number " << number;
   return nullptr;

@@ -24,7 +24,8 @@ constexpr Difference kDifferences[] = {
     {"func_v1", "", "arg_attrs function_type res_attrs sym_name sym_visibility"},
     {"collective_broadcast_v1", "has_dynamic_root"},
     {"custom_call_v1", "result_tilings"},
-    {"dot_general_v1", "algorithm"},
+    {"dot_general_v1", "algorithm block_scaling_config sparsity_config"},
+    {"dot_general_v2", "block_scaling_config sparsity_config"},
     {"dynamic_conv_v1", "", "padding"},
     {"dynamic_gather_v1", "operand_batching_dims start_indices_batching_dims"},
     {"gather_v1", "operand_batching_dims start_indices_batching_dims"},
@@ -35,11 +36,11 @@ constexpr Difference kDifferences[] = {
     {"send_v2", "", "channel_type"},
 };
 
-// Besides those that gained `result_accuracy`.
-constexpr StringRef kOpsWithSecondVersion[] = {
-    "all_gather",  "all_reduce",  "all_to_all",   "collective_broadcast", "composite",
-    "custom_call", "dot_general", "dynamic_conv", "dynamic_gather",       "gather",
-    "recv",        "scatter",     "send"};
+constexpr StringRef kOpsWithSecondVersion =
+    "all_gather all_reduce all_to_all cbrt collective_broadcast composite cosine custom_call "
+    "dot_general dynamic_conv dynamic_gather exponential exponential_minus_one gather log "
+    "log_plus_one logistic recv rsqrt scatter send sine sqrt tan tanh";
+constexpr StringRef kOpsWithThirdVersion = "dot_general";
 
 StringRef unversionedName(OperationName name) {
   return name.stripDialect().rsplit("_v").first;
@@ -49,9 +50,16 @@ const OpSpec *currentSpec(OperationName name) {
   return findOpSpec(("stablehlo." + unversionedName(name)).str());
 }
 
-/// The one structure that VHLO keeps whole.
+/// VHLO keeps the newer structures whole.
 bool isSpread(const AttributeSpec &attribute) {
-  return attribute.kind == AttributeKind::Structure && attribute.kindName != "result_accuracy";
+  return attribute.kind == AttributeKind::Structure && attribute.kindName != "result_accuracy" &&
+         !attribute.kindName.ends_with("_config");
+}
+
+/// How a structure, or a field of one, is written where there is none.
+bool isAbsent(Attribute value) {
+  auto type = dyn_cast_if_present<TypeAttr>(value);
+  return type && isa<NoneType>(type.getValue());
 }
 
 SmallVector<StringRef> propertyNames(OperationName name) {
@@ -81,10 +89,7 @@ SmallVector<StringRef> propertyNames(OperationName name) {
   return names;
 }
 
-/// Null for a value that is not of the field's kind, which is how an absent algorithm is written.
 Attribute upgradeField(const FieldSpec &field, Attribute value) {
-  if (auto type = dyn_cast<TypeAttr>(value))
-    return isa<NoneType>(type.getValue()) ? nullptr : value;
   auto dense = dyn_cast<DenseIntElementsAttr>(value);
   if (field.kind != FieldKind::List || !dense || !dense.getElementType().isInteger(64) ||
       dense.size() > UINT16_MAX)
@@ -106,8 +111,7 @@ void gatherStructures(const OpSpec &spec, NamedAttrList &attributes, Builder &bu
     NamedAttrList fields;
     for (const FieldSpec &field : structureFields(attribute.kindName))
       if (Attribute value = attributes.erase(field.name))
-        if (Attribute upgraded = upgradeField(field, value))
-          fields.append(field.name, upgraded);
+        fields.append(field.name, upgradeField(field, value));
     if (!fields.empty())
       attributes.set(attribute.name, fields.getDictionary(builder.getContext()));
   }
@@ -131,8 +135,10 @@ std::string upgradedName(Operation *op) {
 
 LogicalResult upgrade(Operation *op) {
   OpBuilder builder(op);
-  OperationState state(op->getLoc(), upgradedName(op), op->getOperands(), op->getResultTypes(),
-                       op->getRawDictionaryAttrs().getValue());
+  OperationState state(op->getLoc(), upgradedName(op), op->getOperands(), op->getResultTypes());
+  for (NamedAttribute attribute : op->getRawDictionaryAttrs())
+    if (!isAbsent(attribute.getValue()))
+      state.attributes.push_back(attribute);
   if (const OpSpec *spec = currentSpec(op->getName()))
     gatherStructures(*spec, state.attributes, builder);
   else
@@ -158,8 +164,10 @@ std::vector<std::string> versionedOpNames() {
     if (!name.consume_front("stablehlo."))
       continue;
     names.push_back(("vhlo." + name + "_v1").str());
-    if (spec.findAttribute("result_accuracy") || llvm::is_contained(kOpsWithSecondVersion, name))
+    if (llvm::is_contained(llvm::split(kOpsWithSecondVersion, ' '), name))
       names.push_back(("vhlo." + name + "_v2").str());
+    if (llvm::is_contained(llvm::split(kOpsWithThirdVersion, ' '), name))
+      names.push_back(("vhlo." + name + "_v3").str());
   }
   return names;
 }
