@@ -45,6 +45,7 @@ LogicalResult emitKernel(func::FuncOp kernel, ArrayRef<tg::LaunchOp> launches,
                          const Machine &machine) {
   if (failed(expandComplex(kernel)))
     return failure();
+  markFrequentFunctions(kernel);
 
   Emitter emitter(kernel, machine);
   if (!emitter.seed())

@@ -5,6 +5,7 @@
 #include "compiler/backend/cpu/one_lane_stores.h"
 #include "compiler/backend/llvm/compile.h"
 #include "compiler/backend/llvm/lowering.h"
+#include "compiler/ir/dialect/routines.h"
 #include "format/kernel_abi.h"
 
 using namespace mlir;
@@ -91,12 +92,13 @@ void describeTarget(llvm::Module &module, const Target &target) {
 } // namespace
 
 FailureOr<Image> compileCpuImage(ModuleOp module, const Target &target, const Listings &listings) {
-  auto lower = [&target](func::FuncOp kernel, llvm::LLVMContext &context) {
-    LoweredKernel lowered = lowerToLlvm(kernel.clone(), context);
-    if (lowered.module) {
-      addEntry(kernel.getName(), lowered);
+  SmallVector<func::FuncOp> routines = routinesOf(module);
+  auto lower = [&](func::FuncOp function, llvm::LLVMContext &context) {
+    LoweredKernel lowered = lowerToLlvm(function.clone(), context, nullptr, routines);
+    if (lowered.module && !isRoutine(function))
+      addEntry(function.getName(), lowered);
+    if (lowered.module)
       describeTarget(*lowered.module, target);
-    }
     return std::move(lowered.module);
   };
   LlvmBackEnd backEnd{lower, [&target] { return makeMachine(target); }, kPipeline,

@@ -2,6 +2,7 @@
 
 #include "compiler/backend/llvm/lowering.h"
 #include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/routines.h"
 
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
@@ -105,6 +106,7 @@ FailureOr<std::vector<std::string>> compileWithLlvm(ModuleOp module, const LlvmB
   MLIRContext &context = *module.getContext();
   prepareForLlvm(context);
   SmallVector<func::FuncOp> kernels = kernelsOf(module);
+  llvm::append_range(kernels, routinesOf(module));
   Products products(kernels.size());
 
   // The stages run on one thread, and are faster without the context's locks.

@@ -1,7 +1,7 @@
 // The way through LLVM, which the back ends for CPUs and for CUDA share.
 //
-// Each kernel is lowered, optimized and compiled on its own, so kernels compile in parallel and the
-// bytes of one never depend on another.
+// Each kernel and each routine is lowered, optimized and compiled on its own, so they compile in
+// parallel and the bytes of one never depend on another.
 #pragma once
 
 #include "compiler/backend/image.h"
@@ -28,7 +28,7 @@ struct LlvmBackEnd {
   void (*finish)(llvm::Module &) = nullptr;
 };
 
-/// One object file or assembly text for each kernel, in the module's order.
+/// One object file or assembly text for each kernel, in the module's order, then for each routine.
 mlir::FailureOr<std::vector<std::string>>
 compileWithLlvm(mlir::ModuleOp module, const LlvmBackEnd &backEnd, const Listings &listings);
 

@@ -1,6 +1,7 @@
 #include "compiler/backend/llvm/lowering.h"
 
 #include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/dialect/routines.h"
 
 #include <llvm/IR/InstIterator.h>
 #include <mlir/Conversion/ArithToLLVM/ArithToLLVM.h>
@@ -106,6 +107,16 @@ void relaxWideAlignment(llvm::Function &body) {
   }
 }
 
+/// A call of a routine is only a value, which LLVM may share with another or hoist from a loop.
+void describeRoutine(llvm::Function &function, bool isRarelyCalled) {
+  function.setVisibility(llvm::GlobalValue::HiddenVisibility);
+  function.setDoesNotAccessMemory();
+  function.setDoesNotThrow();
+  function.setWillReturn();
+  if (isRarelyCalled)
+    function.addFnAttr(llvm::Attribute::Cold);
+}
+
 } // namespace
 
 void prepareForLlvm(MLIRContext &context) {
@@ -115,21 +126,34 @@ void prepareForLlvm(MLIRContext &context) {
 }
 
 LoweredKernel lowerToLlvm(OwningOpRef<func::FuncOp> kernel, llvm::LLVMContext &context,
-                          AddPatterns addPatterns) {
+                          AddPatterns addPatterns, ArrayRef<func::FuncOp> routines) {
   StringRef name = kernel->getName();
+  bool isKernel = !isRoutine(*kernel);
   FunctionType type = kernel->getFunctionType();
   kernel.get()->setDiscardableAttrs(ArrayRef<NamedAttribute>());
   kernel->removeArgAttrsAttr();
 
   OwningOpRef<ModuleOp> module = ModuleOp::create(kernel->getLoc());
   module->push_back(kernel.release());
+  auto declarations = OpBuilder::atBlockEnd(module->getBody());
+  for (func::FuncOp routine : routines)
+    if (routine.getName() != name)
+      func::FuncOp::create(declarations, routine.getLoc(), routine.getName(),
+                           routine.getFunctionType())
+          .setPrivate();
+
   LoweredKernel lowered;
   if (succeeded(convertToLlvmDialect(*module, addPatterns)))
     lowered.module = translateModuleToLLVMIR(*module, context, "kernel");
   if (!lowered.module)
     return lowered;
 
+  for (func::FuncOp routine : routines)
+    describeRoutine(*lowered.module->getFunction(routine.getName()), routine->hasAttr(kRareAttr));
   lowered.body = lowered.module->getFunction(name);
+  if (!isKernel)
+    return lowered;
+
   lowered.body->setName(name + ".body");
   lowered.body->setLinkage(llvm::GlobalValue::InternalLinkage);
   relaxWideAlignment(*lowered.body);

@@ -20,7 +20,7 @@ void prepareForLlvm(mlir::MLIRContext &context);
 struct LoweredKernel {
   /// Null after an error.
   std::unique_ptr<llvm::Module> module;
-  /// Internal, and not of the kernel's name.
+  /// Internal, and not of the kernel's name. That of a routine is what its callers link to.
   llvm::Function *body = nullptr;
   /// Of `body`: one for each argument of the kernel. That of a buffer is its address.
   llvm::SmallVector<llvm::Argument *> parameters;
@@ -32,8 +32,10 @@ struct LoweredKernel {
 /// Adds the patterns for the ops that only one back end has.
 using AddPatterns = llvm::function_ref<void(mlir::LLVMTypeConverter &, mlir::RewritePatternSet &)>;
 
+/// Also takes a routine. The `routines` that it may call are declared, and left to the linker.
 LoweredKernel lowerToLlvm(mlir::OwningOpRef<mlir::func::FuncOp> kernel, llvm::LLVMContext &context,
-                          AddPatterns addPatterns = nullptr);
+                          AddPatterns addPatterns = nullptr,
+                          llvm::ArrayRef<mlir::func::FuncOp> routines = {});
 
 /// A scalar of `type` from the low bits of an argument of a launch.
 llvm::Value *scalarFromArgument(llvm::IRBuilder<> &builder, llvm::Value *argument,

@@ -21,14 +21,19 @@ constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 class Builder : public mlir::ImplicitLocOpBuilder {
 public:
-  Builder(mlir::Location location, const mlir::OpBuilder &position, bool fusesMultiplyAdd = false)
-      : ImplicitLocOpBuilder(location, position), fusesMultiplyAdd_(fusesMultiplyAdd) {}
+  Builder(mlir::Location location, const mlir::OpBuilder &position, bool fusesMultiplyAdd = false,
+          mlir::Block *routines = nullptr)
+      : ImplicitLocOpBuilder(location, position), fusesMultiplyAdd_(fusesMultiplyAdd),
+        routines_(routines) {}
 
   /// Whether `multiplyAdd` rounds once.
   bool fusesMultiplyAdd() const { return fusesMultiplyAdd_; }
+  /// The body of the module that takes routines. Null if each formula is to be written out.
+  mlir::Block *routines() const { return routines_; }
 
 private:
   bool fusesMultiplyAdd_;
+  mlir::Block *routines_;
 };
 
 class Term {

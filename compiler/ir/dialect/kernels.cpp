@@ -1,5 +1,7 @@
 #include "compiler/ir/dialect/kernels.h"
 
+#include "compiler/ir/dialect/routines.h"
+
 #include <array>
 
 using namespace mlir;
@@ -88,8 +90,9 @@ SmallVector<func::FuncOp> kernelsOf(ModuleOp module) {
 }
 
 SmallVector<func::FuncOp> hostFunctionsOf(ModuleOp module) {
-  return llvm::filter_to_vector(module.getOps<func::FuncOp>(),
-                                [](func::FuncOp function) { return !kernelKind(function); });
+  return llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
+    return !kernelKind(function) && !isRoutine(function);
+  });
 }
 
 } // namespace tegula

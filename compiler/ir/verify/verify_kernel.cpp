@@ -1,6 +1,7 @@
 #include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/routines.h"
 #include "compiler/ir/verify/forms.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -32,6 +33,8 @@ bool isKernelType(Type type) {
 bool isKernelOp(Operation *op) {
   if (isa<arith::RemFOp>(op))
     return false;
+  if (auto call = dyn_cast<func::CallOp>(op))
+    return isRoutine(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op, call.getCalleeAttr()));
   if (isa_and_present<arith::ArithDialect, scf::SCFDialect, vector::VectorDialect>(
           op->getDialect()))
     return true;
@@ -95,6 +98,9 @@ LogicalResult verifyLaunch(tg::LaunchOp launch, const SymbolTable &symbols) {
 LogicalResult verifyKernelForm(ModuleOp module) {
   for (func::FuncOp kernel : kernelsOf(module))
     if (failed(verifySignature(kernel)) || failed(verifyBody(kernel)))
+      return failure();
+  for (func::FuncOp routine : routinesOf(module))
+    if (failed(verifyBody(routine)))
       return failure();
 
   SymbolTable symbols(module);

@@ -129,8 +129,10 @@ ReducedAngle reduceAngle(Term angle) {
   };
 
   Term isHuge = (angle > (angle.bitWidth() == 64 ? 0x1p40 : 0x1p17)) & (angle < kInfinity);
-  Terms reduced = replaceRarely(isHuge, flatten(reduceModerateAngle(angle)),
-                                [&] { return flatten(reduceHugeAngle(angle)); });
+  Terms reduced = replaceRarely(isHuge, flatten(reduceModerateAngle(angle)), [&] {
+    return callRoutine("math.reduce_huge_angle", Frequency::Rare, {angle},
+                       [&](const Terms &x) { return flatten(reduceHugeAngle(x[0])); });
+  });
   return {reduced[0], {reduced[1], reduced[2]}};
 }
 

@@ -20,6 +20,9 @@ using formula::isNarrowFloat;
 using formula::Term;
 using formula::Terms;
 
+/// On an op whose function its kernel uses too often to write it out each time.
+constexpr StringLiteral kFrequentAttr = "tg.frequent";
+
 /// The results of an op, given its operands.
 using Expansion = Terms (*)(const Terms &);
 
@@ -71,6 +74,41 @@ Terms clampPassingNaN(const Terms &x) {
   return {x[0].apply<arith::MaximumFOp>(x[1]).apply<arith::MinimumFOp>(x[2])};
 }
 
+/// The functions that take a dozen instructions or more.
+Expansion longExpansionOf(Operation *op) {
+  static const llvm::StringMap<Expansion> kExpansions = {
+      {"arith.remf", binary<formula::fmod>},
+      {"math.acos", unary<formula::acos>},
+      {"math.acosh", unary<formula::acosh>},
+      {"math.asin", unary<formula::asin>},
+      {"math.asinh", unary<formula::asinh>},
+      {"math.atan", unary<formula::atan>},
+      {"math.atan2", binary<formula::atan2>},
+      {"math.atanh", unary<formula::atanh>},
+      {"math.cbrt", unary<formula::cbrt>},
+      {"math.cos", unary<formula::cos>},
+      {"math.cosh", unary<formula::cosh>},
+      {"math.erf", unary<formula::erf>},
+      {"math.erfc", unary<formula::erfc>},
+      {"math.exp", unary<formula::exp>},
+      {"math.exp2", unary<formula::exp2>},
+      {"math.expm1", unary<formula::expm1>},
+      {"math.fpowi", binary<formula::floatToIntegerPower>},
+      {"math.ipowi", binary<formula::integerPower>},
+      {"math.log", unary<formula::log>},
+      {"math.log10", unary<formula::log10>},
+      {"math.log1p", unary<formula::log1p>},
+      {"math.log2", unary<formula::log2>},
+      {"math.powf", binary<formula::pow>},
+      {"math.sin", unary<formula::sin>},
+      {"math.sincos", [](const Terms &x) { return Terms{sin(x[0]), cos(x[0])}; }},
+      {"math.sinh", unary<formula::sinh>},
+      {"math.tan", unary<formula::tan>},
+      {"math.tanh", unary<formula::tanh>},
+  };
+  return kExpansions.lookup(op->getName().getStringRef());
+}
+
 Expansion expansionOf(Operation *op, const Machine &machine) {
   if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && machine.has("sse4.1") &&
       isa<VectorType>(op->getResult(0).getType()))
@@ -82,44 +120,17 @@ Expansion expansionOf(Operation *op, const Machine &machine) {
   if (op->hasAttr(kRoundsOnceAttr) && (!machine.hasFusedMultiplyAdd || machine.isInterpreted))
     return [](const Terms &x) { return Terms{unroundedMultiplyAdd(x[0], x[1], x[2])}; };
   static const llvm::StringMap<Expansion> kExpansions = {
-      {"arith.remf", binary<formula::fmod>},
-      {"math.acos", unary<formula::acos>},
-      {"math.acosh", unary<formula::acosh>},
-      {"math.asin", unary<formula::asin>},
-      {"math.asinh", unary<formula::asinh>},
-      {"math.atan", unary<formula::atan>},
-      {"math.atan2", binary<formula::atan2>},
-      {"math.atanh", unary<formula::atanh>},
-      {"math.cbrt", unary<formula::cbrt>},
       {"math.clampf", clampPassingNaN},
-      {"math.cos", unary<formula::cos>},
-      {"math.cosh", unary<formula::cosh>},
-      {"math.erf", unary<formula::erf>},
-      {"math.erfc", unary<formula::erfc>},
-      {"math.exp", unary<formula::exp>},
-      {"math.exp2", unary<formula::exp2>},
-      {"math.expm1", unary<formula::expm1>},
       {"math.fma", [](const Terms &x) { return Terms{multiplyAdd(x[0], x[1], x[2])}; }},
-      {"math.fpowi", binary<formula::floatToIntegerPower>},
-      {"math.ipowi", binary<formula::integerPower>},
       {"math.isfinite", unary<formula::isFinite>},
       {"math.isinf", unary<formula::isInfinite>},
       {"math.isnan", unary<formula::isNaN>},
-      {"math.log", unary<formula::log>},
-      {"math.log10", unary<formula::log10>},
-      {"math.log1p", unary<formula::log1p>},
-      {"math.log2", unary<formula::log2>},
-      {"math.powf", binary<formula::pow>},
       {"math.round", unary<formula::roundHalfAway>},
       {"math.rsqrt", unary<formula::rsqrt>},
-      {"math.sin", unary<formula::sin>},
-      {"math.sincos", [](const Terms &x) { return Terms{sin(x[0]), cos(x[0])}; }},
-      {"math.sinh", unary<formula::sinh>},
-      {"math.tan", unary<formula::tan>},
-      {"math.tanh", unary<formula::tanh>},
       {"vector.fma", [](const Terms &x) { return Terms{multiplyAdd(x[0], x[1], x[2])}; }},
   };
-  return kExpansions.lookup(op->getName().getStringRef());
+  Expansion expansion = kExpansions.lookup(op->getName().getStringRef());
+  return expansion ? expansion : longExpansionOf(op);
 }
 
 /// Whether `op` reads floats as numbers, as opposed to moving their bits.
@@ -165,6 +176,9 @@ Terms compute(formula::Builder &builder, Operation *op, const Terms &operands,
     return {isFinite(operands[0]) & (abs(operands[0]) >= smallest)};
   }
 
+  if (op->hasAttr(kFrequentAttr))
+    return callRoutine(op->getName().getStringRef(), formula::Frequency::Usual, operands,
+                       longExpansionOf(op));
   if (Expansion expansion = expansionOf(op, machine))
     return expansion(operands);
 
@@ -205,7 +219,9 @@ Value roundFactor(formula::Builder &builder, Operation *op, const Machine &machi
 
 /// Replaces one op, which may be on narrow floats, may lack an instruction, or both.
 void expand(Operation *op, const Machine &machine) {
-  formula::Builder builder(op->getLoc(), OpBuilder(op), machine.hasFusedMultiplyAdd);
+  bool mayCall = !machine.isGpu() && !machine.isInterpreted;
+  formula::Builder builder(op->getLoc(), OpBuilder(op), machine.hasFusedMultiplyAdd,
+                           mayCall ? op->getParentOfType<ModuleOp>().getBody() : nullptr);
   if (Value rounded = roundFactor(builder, op, machine)) {
     op->getResult(0).replaceAllUsesWith(rounded);
     op->erase();
@@ -229,6 +245,21 @@ void expand(Operation *op, const Machine &machine) {
 }
 
 } // namespace
+
+void markFrequentFunctions(func::FuncOp kernel) {
+  // A guess that keeps recurrent cells and rotary embeddings free of calls, which cost spills.
+  constexpr size_t kMostWrittenOut = 8;
+
+  DenseMap<OperationName, SmallVector<Operation *>> uses;
+  kernel.walk([&](Operation *op) {
+    if (longExpansionOf(op))
+      uses[op->getName()].push_back(op);
+  });
+  for (const auto &[name, ops] : uses)
+    if (ops.size() > kMostWrittenOut)
+      for (Operation *op : ops)
+        op->setDiscardableAttr(kFrequentAttr, UnitAttr::get(op->getContext()));
+}
 
 LogicalResult expandMath(func::FuncOp kernel, const Machine &machine) {
   SmallVector<Operation *> ops;

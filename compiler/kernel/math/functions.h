@@ -126,4 +126,11 @@ Terms repeatWhileAny(const Terms &initial, llvm::function_ref<Term(const Terms &
 /// runs only if there is such a lane.
 Terms replaceRarely(Term condition, const Terms &usual, llvm::function_ref<Terms()> rare);
 
+enum class Frequency : uint8_t { Usual, Rare };
+
+/// `formula` of the operands, which are all that it may use. Where the builder has routines, it is
+/// written only once for each `name` and types.
+Terms callRoutine(llvm::StringRef name, Frequency frequency, const Terms &operands,
+                  llvm::function_ref<Terms(const Terms &)> formula);
+
 } // namespace tegula::formula

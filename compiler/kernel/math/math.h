@@ -1,4 +1,5 @@
-// The math library. A kernel imports nothing, so every function that it needs is written out in it.
+// The math library. A module imports nothing, so every function that a kernel needs is written out
+// in it. On a CPU, one that would be written out too often is a routine instead.
 //
 // The work has two steps, one on each side of vectorization. Complex numbers go first, because a
 // vector cannot hold them. Real functions go last, so that until then `math.exp` is one op to fuse,
@@ -18,6 +19,9 @@ constexpr llvm::StringLiteral kMayFlushAttr = "tg.may_flush";
 /// Rewrites scalar complex arithmetic as real arithmetic. Of the complex dialect only `create`,
 /// `re` and `im` remain. Values of complex type are otherwise only selected, carried and stored.
 mlir::LogicalResult expandComplex(mlir::func::FuncOp kernel);
+
+/// Notes which functions `expandMath` is to call. This comes before an emitter unrolls their uses.
+void markFrequentFunctions(mlir::func::FuncOp kernel);
 
 /// Rewrites the conversions of numbers whose bounds are noted (ir/dialect/bounded.h) as additions.
 void shortenConversions(mlir::func::FuncOp kernel);
