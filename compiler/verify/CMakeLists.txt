@@ -10,6 +10,7 @@ tegula_compiler_library(verify
     losses.cpp
     oddities.cpp
     reproducer.cpp
+    sensitivity.cpp
     verify.cpp
     reference/complex_ops.cpp
     reference/contraction.cpp
@@ -19,6 +20,7 @@ tegula_compiler_library(verify
     reference/interpreter.cpp
     reference/matrix_product.cpp
     reference/number.cpp
+    reference/parallel.cpp
     reference/scalar_code.cpp
     reference/scalar_ops.cpp
     reference/tensor.cpp
@@ -27,6 +29,7 @@ tegula_compiler_library(verify
     tegula_driver
 )
 
-# The one loop whose speed matters more than the time to build it.
-set_source_files_properties(reference/matrix_product.cpp PROPERTIES
+# The loops whose speed matters more than the time to build them.
+set_source_files_properties(reference/contraction.cpp reference/generic.cpp
+  reference/matrix_product.cpp reference/number.cpp reference/scalar_code.cpp PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)

@@ -1,9 +1,12 @@
 #include "compiler/verify/comparison.h"
 
+#include "compiler/verify/reference/parallel.h"
 #include "runtime/io/element_text.h"
 
 #include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/Utils/IndexingUtils.h>
+
+#include <mutex>
 
 using namespace mlir;
 
@@ -14,15 +17,20 @@ using reference::Number;
 
 /// An element is undecided if its error is this much of its size, and of its neighbours'.
 constexpr double kLargestTellingError = 0.25;
+/// It is vague from this much on.
+constexpr double kLargestSharpError = 0.05;
 
-/// The mean magnitude of the elements that are finite.
+/// The mean magnitude of the elements that are finite, or of evenly spread ones among them.
 double typicalSizeOf(const Tensor &tensor) {
+  constexpr int64_t kSamples = 1 << 14;
+  int64_t stride = tensor.size() / kSamples | 1;
+  auto count = static_cast<double>(llvm::divideCeilSigned(tensor.size(), stride));
   double mean = 0;
-  for (int64_t offset = 0; offset < tensor.size(); ++offset) {
+  for (int64_t offset = 0; offset < tensor.size(); offset += stride) {
     Number number = tensor.load(offset);
     double magnitude = number.magnitude() + std::abs(static_cast<double>(number.integer));
     if (std::isfinite(magnitude))
-      mean += magnitude / static_cast<double>(tensor.size());
+      mean += magnitude / count;
   }
   return mean;
 }
@@ -34,6 +42,28 @@ std::string describeElement(const Tensor &tensor, int64_t offset) {
   return runtime::formatElement(view.element, view.data + offset * tensor.element().sizeBytes());
 }
 
+struct Tally {
+  int64_t undecided = 0;
+  int64_t wrong = 0;
+  int64_t firstWrong = INT64_MAX;
+};
+
+Tally compare(const Tensor &got, const Tensor &expected, double typical, int64_t begin,
+              int64_t end) {
+  Tally tally;
+  for (int64_t offset = begin; offset < end; ++offset) {
+    Number found = got.load(offset);
+    Number wanted = expected.load(offset);
+    double allowed = found.error + wanted.error;
+    if (allowed > kLargestTellingError * std::max(typical, wanted.magnitude()) ||
+        allowed == reference::kUnknown)
+      ++tally.undecided;
+    if (!(expected.element().distance(found, wanted) <= allowed) && tally.wrong++ == 0)
+      tally.firstWrong = offset;
+  }
+  return tally;
+}
+
 } // namespace
 
 std::optional<std::string> findDifference(const Tensor &got, const Tensor &expected,
@@ -43,30 +73,30 @@ std::optional<std::string> findDifference(const Tensor &got, const Tensor &expec
   if (expected.isUndefined())
     return std::nullopt;
 
-  double typical = expected.isExact() ? 0 : typicalSizeOf(expected);
-  int64_t wrongCount = 0;
-  std::string first;
-  for (int64_t offset = 0; offset < expected.size(); ++offset) {
-    Number found = got.load(offset);
-    Number wanted = expected.load(offset);
-    double allowed = found.error + wanted.error;
-    if (allowed > kLargestTellingError * std::max(typical, wanted.magnitude()) ||
-        allowed == reference::kUnknown)
-      ++coverage.undecided;
-    if (expected.element().distance(found, wanted) <= allowed || wrongCount++ > 0)
-      continue;
-
-    first = "at " + describePosition(expected, offset) + " expected " +
-            describeElement(expected, offset);
-    if (allowed != 0)
-      first += llvm::formatv(" within {0:e1}", allowed);
-    first += ", got " + describeElement(got, offset);
-  }
-
   coverage.count += expected.size();
-  if (wrongCount == 0)
+  if (got.isExact() && expected.isExact() && got.bytes() == expected.bytes())
     return std::nullopt;
-  return runtime::concat(first, " (", wrongCount, " of ", expected.size(), " differ)");
+
+  double typical = expected.isExact() ? 0 : typicalSizeOf(expected);
+  Tally all;
+  std::mutex mutex;
+  reference::shareWork(expected.size(), 1, [&](int64_t begin, int64_t end) {
+    Tally part = compare(got, expected, typical, begin, end);
+    std::scoped_lock lock(mutex);
+    all = {all.undecided + part.undecided, all.wrong + part.wrong,
+           std::min(all.firstWrong, part.firstWrong)};
+  });
+  coverage.undecided += all.undecided;
+  if (all.wrong == 0)
+    return std::nullopt;
+
+  int64_t offset = all.firstWrong;
+  std::string text =
+      "at " + describePosition(expected, offset) + " expected " + describeElement(expected, offset);
+  if (double allowed = got.load(offset).error + expected.load(offset).error; allowed != 0)
+    text += llvm::formatv(" within {0:e1}", allowed);
+  return runtime::concat(text, ", got ", describeElement(got, offset), " (", all.wrong, " of ",
+                         expected.size(), " differ)");
 }
 
 std::optional<std::string> findDifference(const Tensors &got, const Tensors &expected,
@@ -79,6 +109,20 @@ std::optional<std::string> findDifference(const Tensors &got, const Tensors &exp
             findDifference(got[number], expected[number], coverage))
       return runtime::concat("result ", number, ": ", *difference);
   return std::nullopt;
+}
+
+double vagueShareOf(const Tensors &tensors) {
+  double vague = 0;
+  double count = 0;
+  for (const Tensor &tensor : tensors) {
+    double typical = typicalSizeOf(tensor);
+    for (int64_t offset = 0; offset < tensor.size(); ++offset) {
+      Number number = tensor.load(offset);
+      vague += number.error > kLargestSharpError * std::max(typical, number.magnitude()) ? 1 : 0;
+    }
+    count += static_cast<double>(tensor.size());
+  }
+  return vague / std::max(count, 1.0);
 }
 
 std::string describePosition(const Tensor &tensor, int64_t offset) {

@@ -25,6 +25,9 @@ std::optional<std::string> findDifference(const Tensor &got, const Tensor &expec
 std::optional<std::string> findDifference(const Tensors &got, const Tensors &expected,
                                           Coverage &coverage);
 
+/// The share of the elements whose errors would hide a small fault, though perhaps not a large one.
+double vagueShareOf(const Tensors &tensors);
+
 /// Such as "[1, 2]".
 std::string describePosition(const Tensor &tensor, int64_t offset);
 

@@ -6,6 +6,7 @@
 #include "compiler/ir/index/views.h"
 #include "compiler/verify/lockstep.h"
 #include "compiler/verify/losses.h"
+#include "compiler/verify/sensitivity.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -22,10 +23,19 @@ using reference::Interpreter;
 /// docs/numerics.md lets it spread a NaN or an infinity to neighbours.
 constexpr StringLiteral kSpreadingStep = "use-winograd";
 
-Result<Tensors> interpret(const Snapshot &snapshot, const Build &build, const Call &call,
-                          Interpreter::Observer observer = {}) {
+/// What the reference makes of a call.
+struct Answer {
+  Tensors results;
+  bool isAdrift = false;
+  /// Whether the errors are no longer only bounds.
+  bool isMeasured = false;
+};
+
+Result<Answer> interpret(const Snapshot &snapshot, const Build &build, const Call &call,
+                         Interpreter::Observer observer = {}, Interpreter::Filter filter = {}) {
   Interpreter interpreter(*snapshot.program, build.weights, ErrorModel::Likely);
   interpreter.setObserver(std::move(observer));
+  interpreter.setFilter(std::move(filter));
   Tensors all;
   for (int number = 0; number < call.count; ++number) {
     TEGULA_ASSIGN(Tensors results,
@@ -33,7 +43,21 @@ Result<Tensors> interpret(const Snapshot &snapshot, const Build &build, const Ca
     for (const Tensor &result : results)
       all.push_back(interpreter.isAdrift() ? result.doubted() : result);
   }
-  return all;
+  return Answer{all, interpreter.isAdrift()};
+}
+
+/// Measures the errors, if their bounds leave many results open. Not where a branch or a loop's end
+/// was in doubt, since the experiment might then never end.
+Answer sharpen(Answer answer, const Snapshot &snapshot, const Build &build, const Call &call) {
+  constexpr double kMostLeftOpen = 0.01;
+  if (answer.isAdrift || vagueShareOf(answer.results) <= kMostLeftOpen)
+    return answer;
+
+  auto run = [&](Interpreter::Filter filter) -> Result<Tensors> {
+    TEGULA_ASSIGN(Answer shaken, interpret(snapshot, build, call, {}, std::move(filter)));
+    return shaken.results;
+  };
+  return {.results = withMeasuredErrors(answer.results, run), .isMeasured = true};
 }
 
 size_t opCountOf(ModuleOp program) {
@@ -63,13 +87,16 @@ size_t findNarrowing(const Build &build) {
 
 /// The first step, from snapshot `first` to `last`, after which the reference no longer gives
 /// `expected`.
-std::optional<Finding> findFaultyStep(const Build &build, const Call &call, const Tensors &expected,
+std::optional<Finding> findFaultyStep(const Build &build, const Call &call, const Answer &expected,
                                       size_t first, size_t last) {
   auto differenceAt = [&](size_t number) -> std::optional<std::string> {
-    Result<Tensors> results = interpret(build.snapshots[number], build, call);
+    Result<Answer> got = interpret(build.snapshots[number], build, call);
+    if (!got.ok())
+      return "the call fails: " + got.status().message();
+    if (expected.isMeasured && !got->isAdrift)
+      got->results = withErrorsWithin(got->results, expected.results);
     Coverage ignored;
-    return results.ok() ? findDifference(*results, expected, ignored)
-                        : "the call fails: " + results.status().message();
+    return findDifference(got->results, expected.results, ignored);
   };
 
   size_t right = first;
@@ -171,7 +198,8 @@ Result<Report> examine(const Build &build, const std::string &function, const Te
                        size_t threadCount) {
   const Snapshot &source = build.snapshots.front();
   Call call{function, arguments, hasState(*source.program) ? 2 : 1};
-  TEGULA_ASSIGN(Tensors expected, interpret(source, build, call));
+  TEGULA_ASSIGN(Answer expected, interpret(source, build, call));
+  expected = sharpen(std::move(expected), source, build, call);
 
   Report report;
   size_t narrowing = findNarrowing(build);
@@ -181,11 +209,11 @@ Result<Report> examine(const Build &build, const std::string &function, const Te
       return report;
 
     Losses losses;
-    TEGULA_ASSIGN(Tensors narrowed, interpret(build.snapshots[narrowing], build, call,
-                                              std::bind_front(&Losses::observe, &losses)));
-    losses.compareResults(narrowed, expected);
+    TEGULA_ASSIGN(Answer narrowed, interpret(build.snapshots[narrowing], build, call,
+                                             std::bind_front(&Losses::observe, &losses)));
+    losses.compareResults(narrowed.results, expected.results);
     report.losses = losses.describe();
-    expected = std::move(narrowed);
+    expected = sharpen(std::move(narrowed), build.snapshots[narrowing], build, call);
   }
 
   Result<Tensors> results = runInLockstep(build, call, threadCount, report);
@@ -199,7 +227,7 @@ Result<Report> examine(const Build &build, const std::string &function, const Te
                                                  build.snapshots[number], build, function));
   }
   if (report.finding ||
-      (results.ok() && !findDifference(*results, expected, report.resultCoverage)))
+      (results.ok() && !findDifference(*results, expected.results, report.resultCoverage)))
     return report;
 
   report.finding = findFaultyStep(build, call, expected, narrowing,
@@ -208,7 +236,7 @@ Result<Report> examine(const Build &build, const std::string &function, const Te
     return results.status();
 
   int64_t count = 0;
-  for (const Tensor &result : expected)
+  for (const Tensor &result : expected.results)
     count += result.size();
   report.resultCoverage = {count, count};
   return report;

@@ -122,7 +122,8 @@ private:
                             ? argument(operand).viewAs(result.element(), result.shape()).clone()
                             : Tensor(result.element(), result.shape()));
     }
-    if (scope.number(launch.getTiles()).integer != 0)
+    bool isSkipped = scope.number(launch.getTiles()).integer == 0;
+    if (!isSkipped)
       TEGULA_TRY(runKernel(launch, written, results));
 
     if (std::optional<std::string> difference =
@@ -130,7 +131,8 @@ private:
       return blame(kKernelCulprit, "wrong " + *difference);
     oddities_.inspectLaunch(place_, *kernelCall_, results);
     for (auto [operand, result] : llvm::zip_equal(written, results))
-      scope.buffer(launch.getArguments()[operand]).content = result;
+      if (!isSkipped || operands_[operand].start != Operand::Start::Zeros) // Still undefined.
+        scope.buffer(launch.getArguments()[operand]).content = result;
     return {};
   }
 

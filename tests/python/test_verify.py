@@ -1,6 +1,7 @@
 """`tegula verify` must name each planted fault, and find none in a compiler that has none."""
 
 import inspect
+import os
 import re
 import shlex
 import subprocess
@@ -97,6 +98,43 @@ def test_model_without_a_fault_is_judged_in_full(tmp_path, rng):
 
     assert re.fullmatch(r"main on host: no fault in \d+ launch(es)? and 1 result\n", process.stdout)
     assert process.stderr == ""
+
+
+def deep_transformer(x):
+    """The bounds on its errors grow many times in each layer, and its real errors do not."""
+
+    def layer(x, weights):
+        normed = x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True))
+        attended = jax.nn.softmax(normed @ normed.T / 2) @ (normed @ weights)
+        return x + attended / 4, None
+
+    x = jax.nn.softmax(x @ x.T / 37) @ x
+    weights = np.random.default_rng(3).normal(size=(60, 37, 37)).astype(np.float32) / 6
+    return jax.lax.scan(layer, x, weights)[0]
+
+
+def test_a_deep_model_is_judged_by_measured_errors(tmp_path):
+    case = write_case(tmp_path, deep_transformer, normal(9, 37))
+
+    assert "of the results are too sensitive" not in tegula("verify", *case).stdout
+    report = verify_with_fault("one-softmax", "verify", *case, f"--reproducer={tmp_path}/found")
+    assert "step choose-layouts changes the answer" in report
+
+
+def test_the_verdict_is_the_same_on_any_number_of_cores(tmp_path):
+    """The first wrong element is named, whichever thread has found it."""
+    case = write_case(tmp_path, lambda x: jnp.tanh(x @ WEIGHTS[0]), normal(9000, 37))
+    command = [TEGULA.parent / "verify-with-fault", "tile-tail", "verify", *case]
+    command.append(f"--reproducer={tmp_path}/found")
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+
+    alone, shared = (
+        subprocess.run([*prefix, *command], capture_output=True, text=True).stderr.splitlines()[0]
+        for prefix in (one_core, [])
+    )
+
+    assert "wrong result 0: at [0, 36]" in alone
+    assert shared == alone
 
 
 def near_ties(x, w):

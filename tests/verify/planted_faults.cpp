@@ -8,6 +8,7 @@
 #include "compiler/verify/verify.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 #include <mlir/IR/DialectResourceBlobManager.h>
 #include <mlir/IR/Matchers.h>
@@ -82,6 +83,16 @@ void swapOperands(ModuleOp program) {
   program.walk([](arith::SubFOp op) { op->setOperands({op.getRhs(), op.getLhs()}); });
 }
 
+/// The first exponential is taken in base 2.
+void changeBase(ModuleOp program) {
+  program.walk([](math::ExpOp op) {
+    ImplicitLocOpBuilder builder(op.getLoc(), op);
+    op.replaceAllUsesWith(math::Exp2Op::create(builder, op.getOperand()).getResult());
+    op.erase();
+    return WalkResult::interrupt();
+  });
+}
+
 /// Two neighbours in each large constant trade places.
 void mispackWeights(ModuleOp program) {
   program.walk([](arith::ConstantOp constant) {
@@ -143,6 +154,7 @@ constexpr auto kFaults = std::to_array<PlantedFault>({
     {"overwritten-buffer", "emit-kernels", overlapBuffers<false>},
     {"overlapping-operands", "emit-kernels", overlapBuffers<true>},
     {"graph-rewrite", "choose-layouts", swapOperands},
+    {"one-softmax", "choose-layouts", changeBase},
     {"fusion", "form-dispatches", swapOperands},
     {"packed-weight", "evaluate-constants", mispackWeights},
 });

@@ -1,6 +1,7 @@
 // Matmuls and convolutions. Both operands are copied into blocks of doubles, by tables of offsets.
 // The three things that a `Sum` adds up are then a product of matrices each.
 #include "compiler/verify/reference/matrix_product.h"
+#include "compiler/verify/reference/parallel.h"
 #include "compiler/verify/reference/tensor_ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -11,11 +12,11 @@ namespace tegula::reference {
 namespace {
 
 constexpr int64_t kRowsInBlock = 64 * kRowsTogether;
-constexpr int64_t kColumnsInBlock = 4 * kPanelColumns;
+constexpr int64_t kColumnsInBlock = 16 * kPanelColumns;
 
 /// A double holds a sum of products of such integers exactly, and a block stays of a bearable size.
 constexpr unsigned kWidestInteger = 16;
-constexpr int64_t kMostDepth = int64_t{1} << 20;
+constexpr int64_t kMostDepth = int64_t{1} << 18;
 
 struct Factor {
   Tensor tensor;
@@ -88,6 +89,14 @@ struct Step {
 };
 using Axis = std::vector<Step>;
 
+/// What a thread has copied of the operands.
+struct Workspace {
+  Block left;
+  Block right;
+  /// The number of the block of rows in `left`, counted through the batches.
+  int64_t rowBlock = -1;
+};
+
 class Multiplier {
 public:
   Multiplier(Factor left, Factor right, linalg::GenericOp generic, const Shape &sizes,
@@ -105,15 +114,15 @@ public:
   }
 
   Tensor run() {
-    for (const Step &batch : batches_) {
-      for (size_t row = 0; row < rows_.size(); row += kRowsInBlock) {
-        ArrayRef<Step> rows = ArrayRef(rows_).drop_front(row).take_front(kRowsInBlock);
-        packRows(batch, rows);
-        for (size_t column = 0; column < columns_.size(); column += kColumnsInBlock)
-          multiplyBlock(batch, rows,
-                        ArrayRef(columns_).drop_front(column).take_front(kColumnsInBlock));
-      }
-    }
+    int64_t count = std::ssize(batches_) * rowBlocks() * columnBlocks();
+    int64_t copied =
+        std::min(std::ssize(rows_), kRowsInBlock) + std::min(std::ssize(columns_), kColumnsInBlock);
+    shareAmongWorkers(count, copied * std::ssize(depth_), [&] {
+      return [this, workspace = Workspace()](int64_t begin, int64_t end) mutable {
+        for (int64_t block = begin; block < end; ++block)
+          computeBlock(block / columnBlocks(), block % columnBlocks(), workspace);
+      };
+    });
     return result_;
   }
 
@@ -137,50 +146,64 @@ private:
     return static_cast<int64_t>(llvm::alignTo(steps.size(), multiple));
   }
 
-  void packRows(const Step &batch, ArrayRef<Step> rows) {
-    leftBlock_.resize(paddedCount(rows, kRowsTogether) * std::ssize(depth_), left_, right_);
+  int64_t rowBlocks() const { return llvm::divideCeilSigned(std::ssize(rows_), kRowsInBlock); }
+  int64_t columnBlocks() const {
+    return llvm::divideCeilSigned(std::ssize(columns_), kColumnsInBlock);
+  }
+
+  void computeBlock(int64_t rowBlock, int64_t columnBlock, Workspace &workspace) {
+    const Step &batch = batches_[rowBlock / rowBlocks()];
+    ArrayRef<Step> rows =
+        ArrayRef(rows_).drop_front(rowBlock % rowBlocks() * kRowsInBlock).take_front(kRowsInBlock);
+    ArrayRef<Step> columns =
+        ArrayRef(columns_).drop_front(columnBlock * kColumnsInBlock).take_front(kColumnsInBlock);
+    if (std::exchange(workspace.rowBlock, rowBlock) != rowBlock)
+      packRows(batch, rows, workspace.left);
+    packColumns(batch, columns, workspace.right);
+    multiply(batch, rows, columns, workspace);
+  }
+
+  void packRows(const Step &batch, ArrayRef<Step> rows, Block &block) const {
+    block.resize(paddedCount(rows, kRowsTogether) * std::ssize(depth_), left_, right_);
     int64_t place = 0;
     for (const Step &row : rows)
       for (const Step &step : depth_)
-        leftBlock_.fill(place++, left_, batch.left + row.left + step.left, model_);
+        block.fill(place++, left_, batch.left + row.left + step.left, model_);
   }
 
-  void multiplyBlock(const Step &batch, ArrayRef<Step> rows, ArrayRef<Step> columns) {
+  void packColumns(const Step &batch, ArrayRef<Step> columns, Block &block) const {
     int64_t depth = std::ssize(depth_);
-    rightBlock_.resize(paddedCount(columns, kPanelColumns) * depth, right_, left_);
-    for (int64_t step = 0; step < depth; ++step) {
-      for (int64_t column = 0; column < std::ssize(columns); ++column) {
-        int64_t place =
-            (column / kPanelColumns * depth + step) * kPanelColumns + column % kPanelColumns;
-        rightBlock_.fill(place, right_, batch.right + columns[column].right + depth_[step].right,
-                         model_);
-      }
+    block.resize(paddedCount(columns, kPanelColumns) * depth, right_, left_);
+    for (int64_t first = 0; first < std::ssize(columns); first += kPanelColumns) {
+      ArrayRef<Step> panel = columns.drop_front(first).take_front(kPanelColumns);
+      for (int64_t step = 0; step < depth; ++step)
+        for (int64_t column = 0; column < std::ssize(panel); ++column)
+          block.fill(first * depth + step * kPanelColumns + column, right_,
+                     batch.right + panel[column].right + depth_[step].right, model_);
     }
-
-    for (int64_t column = 0; column < std::ssize(columns); column += kPanelColumns)
-      multiplyPanel(batch, rows, columns.drop_front(column).take_front(kPanelColumns),
-                    column * depth);
   }
 
-  void multiplyPanel(const Step &batch, ArrayRef<Step> rows, ArrayRef<Step> columns,
-                     int64_t start) {
+  void multiply(const Step &batch, ArrayRef<Step> rows, ArrayRef<Step> columns,
+                const Workspace &blocks) {
     int64_t rowCount = paddedCount(rows, kRowsTogether);
-    std::vector<double> totals(rowCount * kPanelColumns);
+    int64_t columnCount = paddedCount(columns, kPanelColumns);
+    std::vector<double> totals(rowCount * columnCount);
     std::vector<double> magnitudes(totals.size());
     std::vector<double> inherited(totals.size());
     auto add = [&](ArrayRef<double> left, ArrayRef<double> right, std::vector<double> &sums) {
       if (!left.empty() && !right.empty())
-        addProducts(left.data(), &right[start], sums.data(), rowCount, std::ssize(depth_));
+        addProducts(left.data(), right.data(), sums.data(), rowCount, columnCount,
+                    std::ssize(depth_));
     };
-    add(leftBlock_.values, rightBlock_.values, totals);
-    add(leftBlock_.magnitudes, rightBlock_.magnitudes, magnitudes);
-    add(leftBlock_.errors, rightBlock_.reaches, inherited);
-    add(leftBlock_.reaches, rightBlock_.errors, inherited);
+    add(blocks.left.values, blocks.right.values, totals);
+    add(blocks.left.magnitudes, blocks.right.magnitudes, magnitudes);
+    add(blocks.left.errors, blocks.right.reaches, inherited);
+    add(blocks.left.reaches, blocks.right.errors, inherited);
 
     const Element &element = result_.element();
     for (size_t row = 0; row < rows.size(); ++row) {
       for (size_t column = 0; column < columns.size(); ++column) {
-        size_t place = row * kPanelColumns + column;
+        size_t place = row * columnCount + column;
         Sum sum{element.isInteger() ? Number::ofInteger(static_cast<int64_t>(totals[place]))
                                     : Number::ofReal(totals[place]),
                 magnitudes[place], inherited[place]};
@@ -200,8 +223,6 @@ private:
   Axis rows_{1};
   Axis columns_{1};
   Axis depth_{1};
-  Block leftBlock_;
-  Block rightBlock_;
 };
 
 } // namespace

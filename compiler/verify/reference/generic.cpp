@@ -1,4 +1,5 @@
 // `linalg.generic`: the lanes take neighbouring results, and go through the reduction together.
+#include "compiler/verify/reference/parallel.h"
 #include "compiler/verify/reference/tensor_ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -68,37 +69,44 @@ SmallVector<std::pair<Value, Value>> twinsIn(linalg::GenericOp generic) {
   return twins;
 }
 
+/// The loops of a generic.
+struct Nest {
+  Nest(linalg::GenericOp generic, const Shape &sizes) : positions(sizes) {
+    generic.getParallelDims(parallelLoops);
+    generic.getReductionDims(reductionLoops);
+    resultCount = positions.countIn(parallelLoops);
+    stepCount = positions.countIn(reductionLoops);
+  }
+
+  Positions positions;
+  SmallVector<unsigned> parallelLoops;
+  SmallVector<unsigned> reductionLoops;
+  int64_t resultCount;
+  int64_t stepCount;
+};
+
+/// Computes batches of the `results`. Each thread has its own.
 class GenericEvaluator {
 public:
-  GenericEvaluator(linalg::GenericOp generic, const Shape &sizes, const Scope &scope)
-      : model_(scope.model()), positions_(sizes) {
-    generic.getParallelDims(parallelLoops_);
-    generic.getReductionDims(reductionLoops_);
-    resultCount_ = positions_.countIn(parallelLoops_);
-    stepCount_ = positions_.countIn(reductionLoops_);
-
-    int64_t laneCount = std::min(resultCount_, kMostLanes);
-    code_.emplace(*generic.getBody(), scope, laneCount, &positions_, twinsIn(generic));
+  GenericEvaluator(linalg::GenericOp generic, Nest nest, const Tensors &results, const Scope &scope)
+      : model_(scope.model()), nest_(std::move(nest)) {
+    int64_t laneCount = std::min(nest_.resultCount, kMostLanes);
+    code_.emplace(*generic.getBody(), scope, laneCount, &nest_.positions, twinsIn(generic));
     for (OpOperand *operand : generic.getDpsInputOperands())
       addInput(generic, *operand, scope, laneCount);
     for (auto [number, init] : llvm::enumerate(generic.getDpsInitsMutable()))
-      addOutput(generic, init, number, scope);
+      addOutput(generic, init, number, results[number], scope);
   }
 
-  Tensors run() {
-    for (int64_t first = 0; first < resultCount_; first += kMostLanes) {
-      laneCount_ = std::min(kMostLanes, resultCount_ - first);
-      positions_.spread(parallelLoops_, first, laneCount_);
+  void run(int64_t firstBatch, int64_t endBatch) {
+    for (int64_t batch = firstBatch; batch < endBatch; ++batch) {
+      laneCount_ = std::min(kMostLanes, nest_.resultCount - batch * kMostLanes);
+      nest_.positions.spread(nest_.parallelLoops, batch * kMostLanes, laneCount_);
       if (isCopy_)
         copy();
       else
         reduce();
     }
-
-    Tensors results;
-    for (Output &output : outputs_)
-      results.push_back(std::move(output.result));
-    return results;
   }
 
 private:
@@ -134,17 +142,17 @@ private:
       inputs_.push_back(inputFor(generic, operand, scope));
   }
 
-  void addOutput(linalg::GenericOp generic, OpOperand &init, unsigned number, const Scope &scope) {
+  void addOutput(linalg::GenericOp generic, OpOperand &init, unsigned number, const Tensor &result,
+                 const Scope &scope) {
     Input initial = inputFor(generic, init, scope);
     Value term = summedTerm(generic, number);
-    Tensor result(initial.tensor.element(), initial.tensor.shape());
-    bool isInitialRead = generic.payloadUsesValueFromOperand(&init) || stepCount_ == 0;
+    bool isInitialRead = generic.payloadUsesValueFromOperand(&init) || nest_.stepCount == 0;
     const Number *next = term ? code_->registerOf(term) : code_->yielded(number);
     outputs_.push_back({initial, result, isInitialRead, next,
                         std::vector<Sum>(term ? kMostLanes : 0),
                         std::vector<Number>(term ? 0 : kMostLanes)});
 
-    isCopy_ = generic.getNumResults() == 1 && reductionLoops_.empty() && inputs_.size() == 1 &&
+    isCopy_ = generic.getNumResults() == 1 && nest_.reductionLoops.empty() && inputs_.size() == 1 &&
               next == inputs_.front().argument;
   }
 
@@ -152,15 +160,15 @@ private:
   void copy() {
     Offsets::Batch from;
     Offsets::Batch to;
-    inputs_.front().offsets.compute(positions_, laneCount_, from);
-    outputs_.front().initial.offsets.compute(positions_, laneCount_, to);
+    inputs_.front().offsets.compute(nest_.positions, laneCount_, from);
+    outputs_.front().initial.offsets.compute(nest_.positions, laneCount_, to);
     for (int64_t lane = 0; lane < laneCount_; ++lane)
       outputs_.front().result.copyElement(to[lane], inputs_.front().tensor, from[lane]);
   }
 
   void load(const Input &input) const {
     Offsets::Batch offsets;
-    input.offsets.compute(positions_, laneCount_, offsets);
+    input.offsets.compute(nest_.positions, laneCount_, offsets);
     for (int64_t lane = 0; lane < laneCount_; ++lane)
       input.argument[lane] = input.tensor.load(offsets[lane]);
   }
@@ -170,8 +178,8 @@ private:
     for (Output &output : outputs_)
       begin(output);
 
-    for (int64_t step = 0; step < stepCount_; ++step) {
-      positions_.gather(reductionLoops_, step, laneCount_);
+    for (int64_t step = 0; step < nest_.stepCount; ++step) {
+      nest_.positions.gather(nest_.reductionLoops, step, laneCount_);
       for (const Input &input : inputs_)
         load(input);
       for (Output &output : outputs_)
@@ -210,20 +218,17 @@ private:
 
   void store(Output &output) const {
     Offsets::Batch offsets;
-    output.initial.offsets.compute(positions_, laneCount_, offsets);
+    output.initial.offsets.compute(nest_.positions, laneCount_, offsets);
     const Element &element = output.result.element();
     for (int64_t lane = 0; lane < laneCount_; ++lane)
-      output.result.store(offsets[lane], output.sums.empty() ? output.values[lane]
-                                                             : output.sums[lane].finish(
-                                                                   element, stepCount_, model_));
+      output.result.store(offsets[lane],
+                          output.sums.empty()
+                              ? output.values[lane]
+                              : output.sums[lane].finish(element, nest_.stepCount, model_));
   }
 
   ErrorModel model_;
-  Positions positions_;
-  SmallVector<unsigned> parallelLoops_;
-  SmallVector<unsigned> reductionLoops_;
-  int64_t resultCount_;
-  int64_t stepCount_;
+  Nest nest_;
   std::optional<ScalarCode> code_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
@@ -286,7 +291,18 @@ Tensors evaluate(linalg::GenericOp generic, const Scope &scope) {
   Shape sizes = loopSizesOf(generic, scope);
   if (std::optional<Tensor> product = evaluateContraction(generic, sizes, scope))
     return {*product};
-  return GenericEvaluator(generic, sizes, scope).run();
+
+  Tensors results;
+  for (Value init : generic.getDpsInits())
+    results.emplace_back(scope.tensor(init).element(), scope.tensor(init).shape());
+  Nest nest(generic, sizes);
+  int64_t stepsInBatch =
+      elementCountOf({kMostLanes, nest.stepCount, std::ssize(generic.getBody()->getOperations())});
+  shareAmongWorkers(llvm::divideCeilSigned(nest.resultCount, kMostLanes), stepsInBatch, [&] {
+    return std::bind_front(&GenericEvaluator::run,
+                           std::make_shared<GenericEvaluator>(generic, nest, results, scope));
+  });
+  return results;
 }
 
 } // namespace tegula::reference

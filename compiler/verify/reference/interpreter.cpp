@@ -221,6 +221,8 @@ Status Interpreter::execute(Operation *op, Scope &scope) {
       .Case<linalg::GenericOp, tensor::ExtractSliceOp, tensor::InsertSliceOp, tg::ScatterOp,
             tg::SortOp, tg::ScanOp>([&](auto known) {
         Tensors results = evaluate(known, scope);
+        if (filter_)
+          std::ranges::transform(results, results.begin(), filter_);
         scope.setAll(op->getResults(), Data(results.begin(), results.end()));
         return Status();
       })

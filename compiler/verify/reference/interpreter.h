@@ -52,6 +52,10 @@ public:
   using Observer = std::function<void(mlir::Operation *, const Scope &)>;
   void setObserver(Observer observer) { observer_ = std::move(observer); }
 
+  /// Gives what is to stand for a result of an op that computes on tensors.
+  using Filter = std::function<Tensor(const Tensor &)>;
+  void setFilter(Filter filter) { filter_ = std::move(filter); }
+
   /// Whether a branch, a trip count or a size was in doubt, so that no result can be relied on.
   bool isAdrift() const { return isAdrift_; }
 
@@ -80,6 +84,7 @@ private:
   ErrorModel model_;
   Launcher launcher_;
   Observer observer_;
+  Filter filter_;
   llvm::StringMap<SharedBuffer> globals_;
   bool isAdrift_ = false;
 };

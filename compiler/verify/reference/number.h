@@ -8,6 +8,7 @@
 
 #include "format/element_type.h"
 
+#include <llvm/ADT/APFloat.h>
 #include <llvm/Support/MathExtras.h>
 #include <mlir/IR/Types.h>
 

@@ -1,5 +1,6 @@
 #include "compiler/verify/reference/scalar_code.h"
 
+#include <llvm/ADT/TypeSwitch.h>
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 

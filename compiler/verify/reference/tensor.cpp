@@ -25,10 +25,13 @@ Shape shapeHolding(ShapedType type, int64_t elementCount) {
   return shape;
 }
 
+Tensor::Errors::Errors(int64_t count)
+    : values(static_cast<double *>(llvm::safe_calloc(count, sizeof(double)))) {}
+
 Tensor::Tensor(Element element, Shape shape)
     : element_(element), shape_(std::move(shape)), size_(elementCountOf(shape_)),
       data_(static_cast<char *>(llvm::safe_calloc(size_, element.sizeBytes()))),
-      owner_(data_, std::free) {}
+      owner_(data_, std::free), errors_(std::make_shared<Errors>(size_)) {}
 
 Tensor::Tensor(Element element, Shape shape, const void *data, std::shared_ptr<const void> owner)
     : element_(element), shape_(std::move(shape)), size_(elementCountOf(shape_)),
@@ -53,20 +56,6 @@ Tensor Tensor::undefined(Element element, Shape shape) {
   return tensor;
 }
 
-void Tensor::setError(int64_t offset, double error) {
-  if (!errors_ && error != 0)
-    errors_ = std::make_shared<std::vector<double>>(size_);
-  if (errors_)
-    (*errors_)[offset] = error;
-}
-
-void Tensor::store(int64_t offset, const Number &number) {
-  if (!contains(offset))
-    return;
-  element_.store(number, data_ + offset * element_.sizeBytes());
-  setError(offset, number.error);
-}
-
 void Tensor::copyElement(int64_t offset, const Tensor &source, int64_t sourceOffset) {
   if (!contains(offset))
     return;
@@ -82,8 +71,7 @@ void Tensor::copyElement(int64_t offset, const Tensor &source, int64_t sourceOff
     std::memcpy(to, from, sizeof(float));
   else
     std::memcpy(to, from, sizeBytes);
-  if (errors_ || source.errors_)
-    setError(offset, source.errors_ ? (*source.errors_)[sourceOffset] : 0);
+  setError(offset, source.hasErrors() ? source.errors_->values[sourceOffset] : 0);
 }
 
 Tensor Tensor::clone() const {
@@ -91,9 +79,10 @@ Tensor Tensor::clone() const {
   if (isUndefined_)
     return copy.doubted();
   llvm::copy(bytes(), copy.data_);
-  if (errors_)
-    copy.errors_ =
-        std::make_shared<std::vector<double>>(errors_->begin(), errors_->begin() + size_);
+  if (hasErrors()) {
+    std::copy_n(errors_->values, size_, copy.errors_->values);
+    copy.errors_->hasAny = true;
+  }
   return copy;
 }
 
@@ -102,15 +91,17 @@ Tensor Tensor::viewAs(Element element, Shape shape) const {
     return undefined(element, std::move(shape));
 
   Tensor view(element, std::move(shape), data_, owner_);
-  if (errors_ && element.sizeBytes() != element_.sizeBytes())
-    return view.doubted();
+  if (element.sizeBytes() != element_.sizeBytes())
+    return hasErrors() ? view.doubted() : view;
   view.errors_ = errors_;
   return view;
 }
 
 Tensor Tensor::doubted() const {
   Tensor tensor(element_, shape_, data_, owner_);
-  tensor.errors_ = std::make_shared<std::vector<double>>(size_, kUnknown);
+  tensor.errors_ = std::make_shared<Errors>(size_);
+  std::fill_n(tensor.errors_->values, size_, kUnknown);
+  tensor.errors_->hasAny = true;
   return tensor;
 }
 
