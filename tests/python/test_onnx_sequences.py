@@ -59,6 +59,10 @@ def test_a_loop_collects_tensors_of_different_sizes(tmp_path, normal):
         module, [*np.int64([2, -3]), normal(2, 3)]
     )
 
+    # The first parts are empty, so their launches are skipped and leave their buffers unwritten.
+    flags = module.input_flags([*np.int64([5, 3]), normal(9, 3)])
+    assert "no fault" in tegula("verify", tmp_path / "model.onnx", *flags).stdout
+
 
 def test_positions_that_come_from_data(tmp_path, normal):
     editing = model("""main (int64 i, int64 j, float[a] x, float[b] y, float[2] z)
