@@ -37,6 +37,7 @@ FUNCTIONS = {
     "squeeze": lambda x: x.squeeze(0).softmax(0).reshape(-1, 3),
     "decomposed": lambda x: (x.roll(1, 0), x.diff(dim=0)),
     "cond": by_cond,
+    "own bounds": lambda x: (x[: x.shape[0] // 4 * 4][: x.shape[0]], x[x.shape[0] - 3 :]),
     "derived": lambda x: -x[1:] if x[1:].T.contiguous().shape[1] == 1 else x[1:],
 }
 
@@ -44,7 +45,9 @@ FUNCTIONS = {
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(n, marks=[pytest.mark.long] * (n in ("cond", "decomposed", "derived")))
+        pytest.param(
+            n, marks=[pytest.mark.long] * (n in ("cond", "decomposed", "derived", "own bounds"))
+        )
         for n in FUNCTIONS
     ],
 )
@@ -178,7 +181,7 @@ def test_a_ratio_of_sizes_is_no_branch():
 def test_a_feature_map_may_be_one_pixel(example):
     def function(x):
         small = F.max_pool2d(x, 4, ceil_mode=True).permute(0, 2, 3, 1)
-        return small.double().clamp(0, 6) * small.mean((1, 2), keepdim=True)
+        return small.double().clamp(0, 6) * small.norm(dim=(1, 2), keepdim=True)
 
     calls = [(torch.randn(2, 3, *sizes),) for sizes in [example, (4, 3), (2, 9), (30, 20)]]
     check(Lambda(function), *calls, dynamic={0: (None, None, "h", "w")})

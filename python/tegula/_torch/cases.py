@@ -138,7 +138,7 @@ class Explorer:
         return self._without_derived_ones(outcome)
 
     def _without_derived_ones(self, path: Path) -> Path:
-        """PyTorch ties a trace to a feature map of one pixel. One for a larger image serves both."""
+        """PyTorch ties a trace to a feature map of one pixel. A larger image's serves both."""
         ones = [x for x in path.conditions if isinstance(x, sympy.Eq) and x.rhs == 1]
         names = {name for each in ones if not each.has(Mod) for name in each.free_symbols}
         if not names:

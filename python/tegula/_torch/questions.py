@@ -17,6 +17,7 @@ from unittest import mock
 import sympy
 import torch
 from torch.fx.experimental import sym_node, symbolic_shapes
+from torch.utils._sympy.functions import Max
 
 from tegula._torch.staircases import short_sizes
 
@@ -48,6 +49,7 @@ _SHAPE_HELPERS = {
     "_reshape_view_helper_core_alg",
     "should_expand",
     "expand",
+    "vector_norm",  # It has a shortcut for one element.
 }
 
 
@@ -144,8 +146,6 @@ def _is_neutral() -> bool:
         if file == sym_node.__file__ and str(frame.f_locals.get("file")).endswith(_NEUTRAL_FILES):
             return True
         frame = frame.f_back
-    if frame and frame.f_code.co_name == "meta_copy_":  # It looks for elements that overlap.
-        return True
     called = (
         [frame.f_locals.get(name) for name in ("self", "kernel", "func", "function")]
         if frame
@@ -163,7 +163,8 @@ def _passes_over_a_shortcut(node: Any, *, is_cpp: bool) -> bool:
         return all(isinstance(each, sympy.Eq) for each in sympy.And.make_args(answer.args[0]))
     if is_cpp and answer.is_Relational and (answer.rel_op, answer.rhs) in ((">", 1), (">=", 2)):
         return True
-    return isinstance(answer, sympy.Ne) or (is_cpp and _is_neutral())
+    compares_strides = any(sympy.S.One in each.args for each in answer.atoms(Max))
+    return isinstance(answer, sympy.Ne) or (is_cpp and (compares_strides or _is_neutral()))
 
 
 def _teaches_little(answer: Any) -> bool:

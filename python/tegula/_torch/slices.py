@@ -13,7 +13,11 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch._subclasses import fake_impls
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import (
+    free_symbols,
+    free_unbacked_symbols,
+    statically_known_true,
+)
 
 
 def _clamped(position: Any, size: Any) -> Any:
@@ -36,10 +40,12 @@ def _slice(x: Any, dimension: int = 0, start: Any = None, end: Any = None, step:
     if not -x.ndim <= dimension < x.ndim or not statically_known_true(step > 0):
         return NotImplemented
 
-    # A dynamic bound mostly comes from the size or is checked against it, as a position in a table.
+    # A bound from another size is mostly to be checked against this one, as a position in a table.
     size = x.shape[dimension]
-    is_fixed_part = isinstance(size, torch.SymInt) and all(isinstance(b, int) for b in bounds)
-    if not is_fixed_part and not free_unbacked_symbols([size, *bounds]):
+    symbols = free_symbols([size, *bounds])
+    is_fixed_part = all(isinstance(bound, int) for bound in bounds)
+    is_own_part = isinstance(size, torch.SymInt) and (is_fixed_part or len(symbols) == 1)
+    if not is_own_part and not free_unbacked_symbols([size, *bounds]):
         return NotImplemented
 
     first, last = (_clamped(bound, size) for bound in bounds)
