@@ -90,6 +90,9 @@ def resized(x, **options):
 
 WITH_FLOATS = {
     "over a size": lambda x, a: x * (a / x.shape[0]),
+    "in a decomposition": lambda x, a: torch.ops.aten.upsample_bilinear2d(
+        x[None, None], [7, 9], True
+    ),
     "with a keyword": lambda x, a: torch.add(x, a * x.shape[0], alpha=3),
     "of sizes alone": lambda x, a: x * (x.shape[0] / x.shape[1]) + x.shape[0] ** -0.5,
     "in functions": lambda x, a: x * math.sqrt(a * x.shape[0]) + max(a, 2.0) + a // 2 + a % 2,
@@ -107,7 +110,7 @@ LONG = pytest.mark.long
 @pytest.mark.parametrize("dynamic", [None, pytest.param(True, marks=LONG)])
 @pytest.mark.parametrize(
     "name",
-    [name if at < 2 else pytest.param(name, marks=LONG) for at, name in enumerate(WITH_FLOATS)],
+    [name if at < 3 else pytest.param(name, marks=LONG) for at, name in enumerate(WITH_FLOATS)],
 )
 @torch.inference_mode()
 def test_floats_and_sizes_that_vary(name, dynamic):

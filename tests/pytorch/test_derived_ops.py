@@ -20,6 +20,8 @@ def statistics(x):
         x.nanquantile(torch.tensor([0.0, 0.5, 0.9]), 1, True, interpolation="midpoint"),
         torch.cov(x),
         x.T.corrcoef(),
+        (x > 0)._is_all_true(),
+        (x > 0)._is_any_true(),
         x.histc(5),
         *torch.histogram(x, 4, weight=x.abs(), density=True),
         whole.mode(0).values,

@@ -100,5 +100,5 @@ def test_choices_have_dynamic_sizes_and_checks():
 
 def test_a_generator_is_refused():
     generator = torch.Generator()
-    with pytest.raises(tegula.InputError, match=r"[Gg]enerator"):
+    with pytest.raises(tegula.InputError, match="manual_seed"):
         compile_(lambda x: torch.multinomial(x, 1, generator=generator), torch.ones(3))

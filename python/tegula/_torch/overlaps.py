@@ -15,7 +15,7 @@ import torch
 from tegula._arrays import as_numpy
 
 # Whether two strided arrays meet is a hard problem. NumPy gives up after this many candidates.
-_MOST_CANDIDATES = 10_000
+_MOST_CANDIDATES: Any = 10_000  # NumPy's annotation admits only 0 and -1.
 
 
 class OverlapError(Exception):

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tegula._errors import InputError
 from tegula._torch.derived import (
     alignment,
     histograms,
@@ -20,6 +21,7 @@ from tegula._torch.derived import (
     tapers,
     values,
 )
+from tegula._torch.rules.random import NO_GENERATOR
 
 DECOMPOSITIONS = histograms.DECOMPOSITIONS | matrices.DECOMPOSITIONS | tapers.DECOMPOSITIONS
 _SUBSTITUTES = {
@@ -33,9 +35,14 @@ class _Substituting(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], _: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if torch.compiler.is_dynamo_compiling() or function not in _SUBSTITUTES:
-            return function(*args, **(kwargs or {}))
-        return _SUBSTITUTES[function](function, *args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():  # As the branches of `torch.cond` are traced.
+            return function(*args, **kwargs)
+        if kwargs.get("generator") is not None:  # A trace would not keep it.
+            raise InputError(f"{function.__name__}: {NO_GENERATOR}")
+        if function in _SUBSTITUTES:
+            return _SUBSTITUTES[function](function, *args, **kwargs)
+        return function(*args, **kwargs)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """How each of PyTorch's ops is written in StableHLO, in one file for each family. See table.py."""
 
 from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rules.)
+    associative_scan,
     bessel,
     control_flow,
     creation,

@@ -13,6 +13,8 @@ from tegula._torch.rules.reductions import search
 from tegula._torch.rules.table import Op, rule
 from tegula._torch.spelling import Shape, Size, UnsupportedError
 
+NO_GENERATOR = "a torch.Generator is not supported; leave it out, and use torch.manual_seed"
+
 
 def _draw(distribution: str, first: Tensor, second: Operand, shape: Shape) -> Tensor:
     """The two are the ends of a range, or a mean and a deviation."""
@@ -29,7 +31,7 @@ def _standard(distribution: str, op: Op, shape: Shape) -> Tensor:
 
 def _require_no_generator(generator: Any) -> None:
     if generator is not None:
-        raise UnsupportedError("a generator of its own is not supported; use torch.manual_seed")
+        raise UnsupportedError(NO_GENERATOR)
 
 
 def _result(op: Op, distribution: str, first: Operand, second: Operand, generator: Any) -> Tensor:

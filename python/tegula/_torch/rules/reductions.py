@@ -54,8 +54,8 @@ def _quantify(
     return reduce(x.to(torch.bool), combiner, [] if dimensions == [] else axes(x, dimensions))
 
 
-rule("any any.dim any.dims")(functools.partial(_quantify, MAXIMUM))
-rule("all all.dim all.dims")(functools.partial(_quantify, MINIMUM))
+rule("any any.dim any.dims _is_any_true")(functools.partial(_quantify, MAXIMUM))
+rule("all all.dim all.dims _is_all_true")(functools.partial(_quantify, MINIMUM))
 
 
 def _extreme_and_place(
