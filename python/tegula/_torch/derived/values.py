@@ -19,12 +19,12 @@ def _all_close(_: Any, *args: Any, **kwargs: Any) -> Any:
     return torch.isclose(*args, **kwargs).all().item()
 
 
-def _one_hot(function: Any, tensor: Tensor, num_classes: Any = -1) -> Tensor:
+def _one_hot(function: Any, input: Tensor, num_classes: Any = -1) -> Tensor:
     if not isinstance(num_classes, int) or num_classes != -1:
-        return function(tensor, num_classes)
-    count = (tensor.max() + 1).item()
+        return function(input, num_classes)
+    count = (input.max() + 1).item()
     torch._check(count >= 1)
-    return tensor.new_zeros(*tensor.shape, count).scatter(-1, tensor[..., None], 1)
+    return input.new_zeros(*input.shape, count).scatter(-1, input[..., None], 1)
 
 
 def _stretch(x: Tensor, dimension: int, start: Tensor, length: Any) -> Tensor:
