@@ -172,12 +172,12 @@ def _judge(
             actual = call.results(module)
         except tegula.Error as refusal:
             refusals.append(f"at {where}: {refusal}")
+            if call is references[0][0]:
+                return "refused", refusals[0]
             continue
         error = _error(actual, expected)
         if error > TOLERANCE and not _is_rounding(model, call, actual, expected):
             return "wrong", f"at {where}: an error of {error:.2g}"
-    if len(refusals) == len(references):
-        return "refused", refusals[0]
     return "restricted" if refusals else "right", "\n".join(refusals)
 
 

@@ -37,6 +37,7 @@ FUNCTIONS = {
     "squeeze": lambda x: x.squeeze(0).softmax(0).reshape(-1, 3),
     "decomposed": lambda x: (x.roll(1, 0), x.diff(dim=0)),
     "cond": by_cond,
+    "broadcast": lambda x: x + torch.ones(1, 3)[max(0, 1 - x.shape[0]) :],
     "own bounds": lambda x: (x[: x.shape[0] // 4 * 4][: x.shape[0]], x[x.shape[0] - 3 :]),
     "derived": lambda x: -x[1:] if x[1:].T.contiguous().shape[1] == 1 else x[1:],
 }
@@ -46,7 +47,9 @@ FUNCTIONS = {
     "name",
     [
         pytest.param(
-            n, marks=[pytest.mark.long] * (n in ("cond", "decomposed", "derived", "own bounds"))
+            n,
+            marks=[pytest.mark.long]
+            * (n in ("cond", "decomposed", "derived", "own bounds", "broadcast")),
         )
         for n in FUNCTIONS
     ],

@@ -67,12 +67,25 @@ def _select(x: Any, dimension: int, position: Any) -> Any:
     return x.as_strided(shape, strides, x.storage_offset() + offset)
 
 
+def _with_plain_ones(x: Any) -> Any:
+    """Only a plain 1 is broadcast. If a small size makes it 0, shape_checks.py finds out."""
+    are_ones = [
+        isinstance(size, torch.SymInt) and size.node.hint == 1 and statically_known_true(size == 1)
+        for size in x.shape
+    ]
+    if not any(are_ones):
+        return x
+    shape = [1 if is_one else size for size, is_one in zip(x.shape, are_ones, strict=True)]
+    return x.as_strided(shape, x.stride(), x.storage_offset())
+
+
 def _trying_first(
     ours: Callable[..., Any], usual: Callable[..., Any], skipped: int
 ) -> Callable[..., Any]:
     def view(*args: Any, **kwargs: Any) -> Any:
         result = NotImplemented if kwargs else ours(*args[skipped:])
-        return usual(*args, **kwargs) if result is NotImplemented else result
+        result = usual(*args, **kwargs) if result is NotImplemented else result
+        return result if result is NotImplemented else _with_plain_ones(result)
 
     return view
 
