@@ -92,7 +92,7 @@ def test_ill_formed_blocks_are_refused(tmp_path, rng, config, complaint):
 
 def test_constants_that_jax_left_out_are_explained(tmp_path):
     (tmp_path / "m").write_text("""
-      func.func public @main(%c: tensor<2xf32> {jax.const = true}, %x: tensor<2xf32>) -> tensor<2xf32> {
+      func.func @main(%c: tensor<2xf32> {jax.const = true}, %x: tensor<2xf32>) -> tensor<2xf32> {
         %y = stablehlo.add %c, %x : tensor<2xf32>
         return %y : tensor<2xf32>
       }""")

@@ -40,7 +40,7 @@ def model(x, scales, zeros, stored, padded_scales, slots):
 
 
 def reference(x, scales, zeros, stored, padded_scales, slots):
-    """XLA cannot run such a product on a CPU. This follows the documentation of `dot_general_ext`."""
+    """XLA cannot run such a product on a CPU. This follows the docs of `dot_general_ext`."""
     blocks = [0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3, 3, 2, 2, 3, 3]
     left = (x - zeros[:, blocks]) * scales[:, blocks]
     right = np.zeros((16, 5), np.float32)
