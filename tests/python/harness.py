@@ -18,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
+from jax._src.config import embedded_constants_max_bytes
 
 ROOT = Path(__file__).resolve().parents[2]
 TEGULA = Path(os.environ.get("TEGULA", ROOT / "build/bin/tegula")).resolve()
@@ -118,6 +119,12 @@ def compile_program(folder, program, flags=()):
     return Module(module)
 
 
+def lower(jitted, *arguments, platform="cpu"):
+    """With all its constants, of which JAX 0.12 would leave out the large ones."""
+    with embedded_constants_max_bytes(2**31 - 1):
+        return jitted.trace(*arguments).lower(lowering_platforms=(platform,))
+
+
 def export(function, *arguments, route="lowered", platform="cpu", donate=()):
     """Returns the bytes of a JAX function by one of the ROUTES, with every argument kept.
 
@@ -126,7 +133,7 @@ def export(function, *arguments, route="lowered", platform="cpu", donate=()):
     # Only the serialized container can tell Tegula which unused arguments jit has dropped.
     jitted = jax.jit(function, keep_unused=route != "serialized", donate_argnums=donate)
     if route == "lowered":
-        return jitted.trace(*arguments).lower(lowering_platforms=(platform,)).as_text().encode()
+        return lower(jitted, *arguments, platform=platform).as_text().encode()
 
     exported = jax.export.export(jitted, platforms=[platform])(*arguments)
     if route == "exported":

@@ -21,7 +21,9 @@ MAX_ELEMENTS = 300_000
 MAX_RANK = 5
 LARGEST_ROUNDED = 100  # Keeps the absolute error of a value that is not exact small.
 # Each line runs once, so XLA's time to compile it is most of a test's.
-QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    QUICK_TO_COMPILE["xla_cpu_use_fusion_emitters"] = False
 
 
 class NoFitError(Exception):

@@ -20,7 +20,7 @@ def normal(rng, *shape):
 def dispatched(tmp_path, function, *arrays, target="host"):
     """The text of the dispatched form."""
     model = tmp_path / "form.mlir"
-    model.write_text(jax.jit(function).lower(*arrays).as_text())
+    model.write_bytes(export(function, *arrays))
     return tegula(
         "compile", model, "--compile-to=dispatched", f"--target={target}", "-o", "-"
     ).stdout

@@ -42,7 +42,8 @@ class OnlyDlpack:
 def run_python(code, *arguments):
     """Runs a script that can import the package, and gives what it printed."""
     environment = os.environ | {"PYTHONPATH": str(Path(tegula.__file__).parents[1])}
-    command = [sys.executable, "-c", code, *map(str, arguments)]
+    forks = "-Wignore:This process:DeprecationWarning"  # Some fork with threads, on purpose.
+    command = [sys.executable, forks, "-c", code, *map(str, arguments)]
     ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert (ended.returncode, ended.stderr) == (0, "")
     return ended.stdout

@@ -20,6 +20,7 @@ from harness import (
     check_against_jax,
     compile_program,
     flatten,
+    lower,
     tegula,
     tensor_type,
 )
@@ -89,7 +90,7 @@ def many_attributes(rng):
 @pytest.mark.parametrize("version", ["plain", "generic", "0.9.0", "0.15.0", "1.0.0", "1.9.0"])
 def test_bytecode_of_any_version(tmp_path, rng, version):
     function, arguments = many_attributes(rng)
-    source = jax.jit(function).lower(*arguments).compiler_ir()
+    source = lower(jax.jit(function), *arguments).compiler_ir()
     if version == "plain":
         source.operation.write_bytecode(stream := io.BytesIO())
         program = stream.getvalue()
