@@ -1,5 +1,8 @@
 """Python loops over a dynamic size. Eager mode is the judge."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -66,6 +69,14 @@ def over_rows(x):
     return torch.cat(parts, -1)
 
 
+def branching(x):
+    state = x[:, 0] * 1
+    for i in range(x.shape[1]):
+        state = torch.cond(state.sum() > 0, lambda y: y.cos() - 1, lambda y: y.sin(), (state,))
+        state = state + x[:, i] * torch.tensor(np.arange(3, dtype=np.float32))
+    return state
+
+
 def nested(x):
     rows = []
     for row in range(len(x)):
@@ -80,7 +91,10 @@ def nested(x):
     "function",
     [
         writing,
-        *(pytest.param(f, marks=pytest.mark.long) for f in (from_a_number, over_rows, nested)),
+        *(
+            pytest.param(f, marks=pytest.mark.long)
+            for f in (from_a_number, over_rows, branching, nested)
+        ),
     ],
 )
 def test_loops_give_eager_results(function):
@@ -145,9 +159,61 @@ def growing(x):
     return state
 
 
+def drawing_in_python(x):
+    total = x[:, 0]
+    for i in range(x.shape[1]):
+        total = total + x[:, i] * random.random()
+    return total
+
+
+def counting_in_an_array(x):
+    count, total = np.zeros(1), x[:, 0]
+    for i in range(x.shape[1]):
+        np.add(count, 1, out=count)
+        total = total + x[:, i] * float(count[0])
+    return total
+
+
+def make_cell():
+    state = 0.0
+
+    def step(row):
+        nonlocal state
+        state = state / 2 + row
+        return state
+
+    return step
+
+
+def remembering_in_a_closure(x):
+    step, rows = make_cell(), []
+    for i in range(x.shape[1]):
+        rows.append(step(x[:, i]))
+    return torch.stack(rows)
+
+
+CALLS = {"count": 0}
+
+
+def doubled_every_ninth_time(row):
+    CALLS["count"] += 1
+    return row * (2 if CALLS["count"] % 9 == 0 else 1)
+
+
+def counting_in_a_global(x):
+    CALLS["count"], total = 0, x[:, 0]
+    for i in range(x.shape[1]):
+        total = total + doubled_every_ninth_time(x[:, i])
+    return total
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
+        (drawing_in_python, "it changes `random`"),
+        (counting_in_an_array, "a second turn computes something else"),
+        (remembering_in_a_closure, "it changes `state`"),
+        (counting_in_a_global, r"it changes `CALLS\['count'\]`"),
         (counting, "`count` is not a tensor"),
         pytest.param(measuring_its_list, r"it changes `rows\[", marks=pytest.mark.long),
         pytest.param(writing_unseen, "other than by that tensor's name", marks=pytest.mark.long),

@@ -16,10 +16,11 @@ _TEMPLATE = """
 for TARGET in {loop}.unrolled:
     BODY
 if {loop}.remains:
-    with {loop}.turn() as {loop}.item:
-        ASSIGN
-        TARGET = {loop}.item
-        BODY
+    for {loop}.turn in {loop}.turns():
+        with {loop}.turn as {loop}.item:
+            ASSIGN
+            TARGET = {loop}.item
+            BODY
     ASSIGN
 """
 # A variable that the loop has no value for is left unbound, so that to read it is an error.
@@ -137,7 +138,7 @@ def loop_at(function: ast.FunctionDef, line: int) -> ast.For | None:
     if any(isinstance(node, ast.Global | ast.Nonlocal) for node in nodes):
         return None
     for node in nodes:
-        if isinstance(node, ast.For) and node.lineno <= line < node.body[0].lineno:
+        if isinstance(node, ast.For) and node.lineno <= line <= (node.iter.end_lineno or 0):
             is_left = node.orelse or any(isinstance(each, _LEAVING) for each in ast.walk(node))
             return None if is_left else node
     return None

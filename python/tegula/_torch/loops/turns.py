@@ -1,25 +1,27 @@
 """Traces one turn of a loop, for a number that only the running loop knows. syntax.py calls this.
 
 That turn stands for all if nothing passes from one turn to the next but the tensors that are
-carried. So all else that the turn can reach must be left as it was.
+carried. So all else that the turn is seen to reach must be left as it was. State can also hide, as
+in an array, and so a second turn must compute just what the first did.
 """
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from tegula._torch import attributes
 from tegula._torch.loops import markers
+from tegula._torch.loops.effects import StateWatch, TensorWatch, memory_of, tensors_in
 from tegula._torch.loops.sequences import is_dynamic, items_of
 from tegula._torch.rehearsal import spelled
 from tegula._torch.rewriting.aliases import RewriteError, watch
@@ -46,76 +48,11 @@ class _Rows:
     stacked: Tensor
 
 
-def _memory_of(tensor: Tensor) -> int:
-    with torch._C.DisableTorchFunction():
-        return id(tensor if tensor._base is None else tensor._base)
-
-
-def _tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, Tensor)]
-
-
-def _with_positions_selected(tensor: Tensor, index: Any) -> tuple[Tensor, Any]:
-    """The same elements by an index with no dynamic position, which PyTorch 2.8 would fix."""
-
-    def rank(item: Any) -> int:
-        if isinstance(item, Tensor) and item.dtype == torch.bool:
-            return int(item.ndim)
-        return 0 if item is None or isinstance(item, bool) else 1
-
-    items = index if isinstance(index, tuple) else (index,)
-    if not any(isinstance(item, torch.SymInt) for item in items):
-        return tensor, index
-    skipped = tensor.ndim - sum(rank(item) for item in items if item is not ...)
-    dimension, rest = 0, []
-    for item in items:
-        if isinstance(item, torch.SymInt):
-            tensor = tensor.select(dimension, item)
-        else:
-            dimension += skipped if item is ... else rank(item)
-            rest.append(item)
-    return tensor, tuple(rest) or ...
-
-
-class _Writes(torch.overrides.TorchFunctionMode):
-    """Notes the tensors that a turn meets and has not made."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._made: dict[int, Tensor] = {}
-        self._outer: dict[int, tuple[Tensor, int]] = {}
-
-    def __torch_function__(
-        self, function: Callable[..., Any], _: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # As the branches of `torch.cond` are traced.
-            return function(*args, **(kwargs or {}))
-        if getattr(getattr(function, "__self__", None), "__name__", "") == "data":
-            raise RewriteError("it uses `.data`, which hides writes")
-        for tensor in _tensors_in((args, kwargs)):
-            if id(tensor) not in self._made:
-                self._outer.setdefault(id(tensor), (tensor, tensor._version))
-        if function in (Tensor.__getitem__, Tensor.__setitem__):
-            args = *_with_positions_selected(*args[:2]), *args[2:]
-        result = function(*args, **(kwargs or {}))
-        self._made |= {id(tensor): tensor for tensor in _tensors_in(result)}
-        return result
-
-    def shared_among(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """Those whose memory is also another's of them, or is from outside."""
-        outer = {_memory_of(tensor) for tensor, _ in self._outer.values()}
-        uses = collections.Counter([*outer, *map(_memory_of, tensors)])
-        return [x for x in tensors if uses[_memory_of(x)] > 1 or id(x) not in self._made]
-
-    def changed(self) -> set[int]:
-        return {key for key, (tensor, seen) in self._outer.items() if tensor._version != seen}
-
-
 def _require_same_form(name: str, before: Any, after: Any) -> None:
     def form(tensor: Tensor) -> Any:
         return tensor.ndim, tensor.dtype
 
-    pairs = zip(_tensors_in(before), _tensors_in(after), strict=True)
+    pairs = zip(tensors_in(before), tensors_in(after), strict=True)
     if spelled(before, form) != spelled(after, form) or any(x.shape != y.shape for x, y in pairs):
         raise RewriteError(f"`{name}` is not a tensor of one shape and type in every turn")
 
@@ -132,9 +69,11 @@ class Loop:
                 raise RewriteError("the example gives it no turn")
             self.unrolled = [self._items.at(0)] if plan.peels else []
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[Any]:
-        """Gives the item. `values` has what is carried in, and afterwards what is carried out."""
+    def turns(self) -> Iterator[AbstractContextManager[Any]]:
+        """A context for the turn that is traced, and one for its repetition. Each gives the item.
+
+        `values` has what is carried in, and afterwards what is carried out.
+        """
         assert self._items
         plan, before = self._plan, self._variables()
         count = self._items.count - int(plan.peels)
@@ -142,41 +81,64 @@ class Loop:
         initial = {
             name: before[name]
             for name in names
-            if name in before and (name in plan.carried or _tensors_in(before[name]))
+            if name in before and (name in plan.carried or tensors_in(before[name]))
         }
         # A variable that is no tensor is assigned anew by `+=`.
         numbers = [name for name in plan.written if not isinstance(before.get(name), Tensor)]
         written = [before[name] for name in plan.written if name not in numbers]
         lengths = {name: len(before[name]) for name in plan.lists}
 
-        given = [*written, *_tensors_in(initial)]
+        given = [*written, *tensors_in(initial)]
         number, *inside = markers.BEGIN(count, given, torch.zeros((), dtype=torch.int64))
         self._assign(initial, written, inside)
-        snapshot = _snapshot({name: before[name] for name in plan.mentioned if name in before})
+        state = StateWatch({name: before[name] for name in plan.mentioned if name in before})
         position = number.item()
         torch._check(position >= 0)
         torch._check(position < count)
-        with _Writes() as writes:
-            yield self._items.at(position + int(plan.peels))
+        writes = TensorWatch()
+        yield self._turn(position, state.watching_calls(), writes)
 
-        after, rows, appended = self._variables(), [], []
-        for name, length in lengths.items():
-            rows.append(_row_of(name, before[name][length:]))
-            appended += before[name][length:]
-            del before[name][length:]
+        after, appended = self._ended(writes, initial, lengths)
+        rows = [_row_of(name, items) for name, items in appended.items()]
         for name, value in (initial | {name: before.get(name) for name in numbers}).items():
             _require_same_form(name, value, after.get(name))
-        carried = _tensors_in({name: after[name] for name in initial})
-        if changes := snapshot.changes():
-            raise RewriteError(f"it changes `{changes[0][0]}`")
-        _require_own_writes(writes, written, [*_tensors_in(initial), *carried, *appended])
+        carried = tensors_in({name: after[name] for name in initial})
+        if changes := state.changes():
+            raise RewriteError(f"it changes `{changes[0]}`")
+        passed = [*carried, *tensors_in(appended)]
+        _require_own_writes(writes, written, [*tensors_in(initial), *passed])
+
+        again = TensorWatch(spared=written)
+        yield self._turn(position, _untraced(position.node.shape_env), again)
+        self._ended(again, initial, lengths)
+        if not again.repeats(writes):
+            raise RewriteError("a second turn computes something else from the same tensors")
 
         results = markers.END(count, number, [*written, *carried], rows)[1:]
         self._assign(initial, written, results[: len(given)])
         for name, stacked in zip(lengths, results[len(given) :], strict=True):
             before[name].append(_Rows(stacked.flatten(0, 1)))
-        if shared := writes.shared_among([*carried, *appended]):
-            watch([*shared, *_tensors_in(self.values)])
+        if shared := writes.shared_among(passed):
+            watch([*shared, *tensors_in(self.values)])
+
+    @contextlib.contextmanager
+    def _turn(
+        self, position: Any, context: AbstractContextManager[None], tensors: TensorWatch
+    ) -> Iterator[Any]:
+        assert self._items
+        with context, tensors:
+            yield self._items.at(position + int(self._plan.peels))
+
+    def _ended(
+        self, tensors: TensorWatch, carried: Variables, lengths: Mapping[str, int]
+    ) -> tuple[Variables, dict[str, list[Any]]]:
+        """The variables after a turn, and what it appended, which is taken out of the lists."""
+        after = self._variables()
+        appended = {name: after[name][length:] for name, length in lengths.items()}
+        for name, length in lengths.items():
+            del after[name][length:]
+        tensors.note([after.get(name) for name in carried], appended)
+        return after, appended
 
     def _variables(self) -> dict[str, Any]:
         return {**self._frame.f_globals, **self._frame.f_locals}
@@ -188,6 +150,12 @@ class Loop:
         self.values = pytree.tree_map_only(Tensor, lambda _: next(rest), initial)
 
 
+@contextlib.contextmanager
+def _untraced(shapes: Any) -> Iterator[None]:
+    with disable_proxy_modes_tracing(), shapes.ignore_fresh_unbacked_symbols():
+        yield
+
+
 def _row_of(name: str, appended: list[Any]) -> Tensor:
     is_plain = appended and all(isinstance(each, Tensor) for each in appended)
     if not is_plain or free_unbacked_symbols([list(each.shape) for each in appended]):
@@ -195,23 +163,10 @@ def _row_of(name: str, appended: list[Any]) -> Tensor:
     return torch.stack(appended)
 
 
-def _snapshot(variables: Variables) -> attributes.Snapshot:
-    holder = torch.nn.Module()
-    for name, value in variables.items():
-        if isinstance(value, Iterator | set | collections.deque):
-            raise RewriteError(f"it may change `{name}`")
-        owner = getattr(value, "__self__", value)
-        if isinstance(owner, torch.nn.Module):
-            holder._modules[name] = owner
-        else:
-            vars(holder)[name] = owner
-    return attributes.Snapshot(holder)
-
-
-def _require_own_writes(writes: _Writes, written: list[Tensor], passed: list[Tensor]) -> None:
+def _require_own_writes(writes: TensorWatch, written: list[Tensor], passed: list[Tensor]) -> None:
     if writes.changed() - set(map(id, written)):
         raise RewriteError("it writes to a tensor from outside, other than by that tensor's name")
-    if set(map(_memory_of, written)) & set(map(_memory_of, passed)):
+    if set(map(memory_of, written)) & set(map(memory_of, passed)):
         raise RewriteError("it keeps a view of a tensor that it writes to")
 
 
