@@ -1,7 +1,8 @@
 """The PyTorch front end. It writes StableHLO text, and hands the weights over beside it.
 
 calls, tracing  a module and an example call, through torch.export, to an ExportedProgram
-                (corrected by slices, fidelity and view_writes; checked by attributes and layouts)
+                (corrected by slices, plain_numbers, fidelity and view_writes; checked by attributes
+                and layouts)
 failures        what the user is told if that fails
 caches          transformers' caches are traced without their branches
 subclasses      weights that wrap others, as torchao's do, are traced as their parts

@@ -19,6 +19,7 @@ from tegula._torch.failures import Explainer
 from tegula._torch.failures import UntraceableError as UntraceableError
 from tegula._torch.fidelity import as_eager, kept_whole
 from tegula._torch.graph import has_rules
+from tegula._torch.plain_numbers import as_plain_numbers
 from tegula._torch.quantized.tensors import QuantizedAsCodes
 from tegula._torch.questions import Name, Questions, Sizes
 from tegula._torch.recurrent_layers import KeepRecurrentLayers
@@ -154,7 +155,7 @@ class _Run:
 
     def perform(self) -> list[Any]:
         try:
-            with self.recording:
+            with as_plain_numbers(), self.recording:
                 result, arrays = self._call.run(self._module, self._tensors)
             self.recording.step((arrays, trees.skeleton(result), trees.leaves_of(result)))
             self.result, self.has_set_attributes = result, bool(self._snapshot.changes())

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from tegula._torch import attributes
+from tegula._torch.plain_numbers import MACHINERY
 from tegula._torch.rehearsal import spelled
 from tegula._torch.rewriting.aliases import RewriteError
 
@@ -24,7 +25,6 @@ from tegula._torch.rewriting.aliases import RewriteError
 _NEW_IN_EACH_TURN = re.compile(r"\bz?uf?\d+\b|0x[0-9a-f]+")
 # What these hold cannot be compared.
 _OPAQUE = Iterator, collections.deque, random.Random, np.random.Generator, np.random.RandomState
-_MACHINERY = {*sys.stdlib_module_names, "numpy", "sympy", "mpmath", "tegula", "torch"}
 
 
 def memory_of(tensor: Tensor) -> int:
@@ -169,7 +169,7 @@ class StateWatch:
         if code in self._seen:
             return
         self._seen.add(code)
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in _MACHINERY:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in MACHINERY:
             return
 
         reached = {name: frame.f_locals.get(name) for name in code.co_freevars}

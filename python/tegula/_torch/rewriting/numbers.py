@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tegula._torch.rewriting.sources import redirect
+from tegula._torch.rewriting.sources import names_in, redirect
 
 PRELUDE = "from tegula._torch.rewriting import numbers as _numbers"
 
@@ -18,9 +18,15 @@ def convert(function: Any, value: Any) -> Any:
     return function(value)
 
 
+def _compared_names(function: ast.FunctionDef) -> list[str]:
+    return names_in(node for node in ast.walk(function) if isinstance(node, ast.Compare))
+
+
 def rewrite(function: ast.FunctionDef) -> set[int]:
     """Returns the lines of the calls."""
     lines: set[int] = set()
+    if {"type", "int"} <= set(_compared_names(function)):  # `type(size) is int` would tell.
+        return lines
     for node in list(ast.walk(function)):
         match node:
             case ast.Call(ast.Name("int" | "float" | "len"), [value], []):
