@@ -6,7 +6,8 @@
 //
 // For CUDA, a kernel is a PTX module that ends in a zero byte. Its entry has the kernel's name, and
 // takes each argument as a 64-bit parameter, and then the address of the scratch. Its tile is
-// `%ctaid.x`.
+// `%ctaid.x`. If it shares more than `kCudaStaticSharedBytes`, all of that is dynamic shared
+// memory.
 //
 // For Vulkan, a kernel is a SPIR-V 1.5 module. It has no descriptors: `VulkanLaunch` is its push
 // constants, and it reaches all memory by address. So no limit on a binding limits a tensor.
@@ -20,6 +21,13 @@ namespace tegula::format {
 /// As a variant names them.
 constexpr std::string_view kCudaArchitecture = "cuda";
 constexpr std::string_view kVulkanArchitecture = "vulkan";
+
+/// The most shared memory that PTX can declare. Since version 2, a kernel may ask for more.
+constexpr uint32_t kCudaStaticSharedBytes = 48 * 1024;
+
+inline uint32_t dynamicSharedBytes(uint32_t sharedBytes) {
+  return sharedBytes > kCudaStaticSharedBytes ? sharedBytes : 0;
+}
 
 constexpr const char *kVulkanEntryName = "main";
 

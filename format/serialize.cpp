@@ -1,5 +1,6 @@
 #include "format/serialize.h"
 
+#include "format/gpu_abi.h"
 #include "format/preamble.h"
 
 #include <algorithm>
@@ -23,9 +24,17 @@ uint64_t roundUp(uint64_t value, uint64_t alignment) {
   return (value + alignment - 1) / alignment * alignment;
 }
 
+uint32_t lowestVersionFor(const VariantT &variant) {
+  auto sharesMuch = [](const auto &kernel) { return dynamicSharedBytes(kernel->shared_bytes) > 0; };
+  bool isNew = !variant.host_calls.empty() || std::ranges::any_of(variant.kernels, sharesMuch);
+  return isNew ? 2 : 1;
+}
+
 uint32_t lowestVersionFor(const ModuleT &module) {
-  auto callsHost = [](const auto &variant) { return !variant->host_calls.empty(); };
-  return std::ranges::any_of(module.variants, callsHost) ? 2 : 1;
+  uint32_t version = 1;
+  for (const auto &variant : module.variants)
+    version = std::max(version, lowestVersionFor(*variant));
+  return version;
 }
 
 } // namespace

@@ -15,29 +15,53 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-/// The first with `cp.async`, and with tensor cores for bf16 and TF32.
-constexpr int kOldestCuda = 80;
+constexpr int64_t kKibibyte = 1024;
+
+/// The GPU that schedules plan for, from a version on.
+struct CudaGeneration {
+  int version;
+  int64_t multiprocessors;
+  int64_t coreSharedKibibytes;
+};
+
+/// The oldest is the first with `cp.async`, and with tensor cores for bf16 and TF32.
+constexpr auto kCudaGenerations = std::to_array<CudaGeneration>({
+    {120, 170, 100}, // RTX 5090
+    {100, 148, 228}, // B200
+    {90, 132, 228},  // H100
+    {89, 128, 100},  // RTX 4090
+    {87, 16, 164},   // Jetson AGX Orin
+    {86, 82, 100},   // RTX 3090
+    {80, 108, 164},  // A100
+});
 
 FailureOr<Target> cudaTarget(StringRef name, MLIRContext &context) {
   StringRef version = name;
+  bool isHopperAlone = name == "cuda:sm_90a";
   int number = 0;
-  if (!version.consume_front("cuda:sm_") || version.getAsInteger(10, number) ||
-      number < kOldestCuda)
+  if (!version.consume_front("cuda:sm_") ||
+      version.drop_back(isHopperAlone ? 1 : 0).getAsInteger(10, number) ||
+      number < kCudaGenerations.back().version)
     return badInput(UnknownLoc::get(&context))
-           << "target '" << name << "': expected cuda:sm_80, or a later version";
+           << "target '" << name << "': expected cuda:sm_80, a later version, or cuda:sm_90a";
+  const CudaGeneration &generation = *llvm::find_if(
+      kCudaGenerations, [&](const CudaGeneration &each) { return each.version <= number; });
 
   Target target;
   target.device = Device::Cuda;
   target.triple = format::kCudaArchitecture;
   target.cpu = number >= 90 ? "sm_90" : "sm_80";
-  target.features = {"sm_" + std::to_string(number)};
+  target.features = {"sm_" + std::to_string(number) + (isHopperAlone ? "a" : "")};
   target.hasFusedMultiplyAdd = true;
   target.hasHalfConversion = true;
   target.hasTensorCores = true;
-  target.cores = 128; // An A100 has 108, and an H100 132.
+  target.hasWarpgroupProducts = isHopperAlone;
+  target.cores = generation.multiprocessors;
   target.threadRegisters = 255;
   target.subgroupLanes = 32;
-  target.sharedMemoryBytes = int64_t{48} * 1024;
+  target.coreSharedMemoryBytes = generation.coreSharedKibibytes * kKibibyte;
+  // Other code also runs on every later GPU, and some of those give a workgroup only 99 KiB.
+  target.sharedMemoryBytes = (isHopperAlone ? 227 : 99) * kKibibyte;
   return target;
 }
 
@@ -49,7 +73,8 @@ Target vulkanTarget() {
   target.driverUnrolls = true;
   target.leastSharedBytes = 4;
   target.subgroupLanes = format::kVulkanSubgroupLanes;
-  target.sharedMemoryBytes = int64_t{32} * 1024;
+  target.sharedMemoryBytes = 32 * kKibibyte;
+  target.coreSharedMemoryBytes = 64 * kKibibyte;
   return target;
 }
 

@@ -25,7 +25,7 @@ namespace {
 struct Request {
   Form from = Form::Input;
   Form to = Form::Module;
-  SmallVector<Target> targets;
+  std::vector<Target> targets;
   ImportOptions importOptions;
   std::optional<int64_t> budgetBytes = std::nullopt;
   std::string metadata = {};
@@ -47,12 +47,12 @@ FailureOr<Form> parseForm(StringRef flag, StringRef name, MLIRContext &context) 
   return error << "or module, got '" << name << "'";
 }
 
-FailureOr<SmallVector<Target>> parseTargets(const CompileOptions &options, MLIRContext &context) {
+FailureOr<std::vector<Target>> parseTargets(const CompileOptions &options, MLIRContext &context) {
   SetVector<StringRef> distinct(options.targets.begin(), options.targets.end());
   if (distinct.empty())
     distinct.insert("host");
 
-  SmallVector<Target> targets;
+  std::vector<Target> targets;
   for (StringRef name : distinct) {
     FailureOr<Target> target = targetNamed(name, options.precision, context);
     if (failed(target))
@@ -190,7 +190,7 @@ FailureOr<Request> parseRequest(const CompileOptions &options, MLIRContext &cont
   if (!options.compileFrom.empty())
     from = parseForm("--compile-from", options.compileFrom, context);
   FailureOr<Form> to = parseForm("--compile-to", options.compileTo, context);
-  FailureOr<SmallVector<Target>> targets = parseTargets(options, context);
+  FailureOr<std::vector<Target>> targets = parseTargets(options, context);
   FailureOr<ImportOptions> importOptions = parseInputShapes(options.inputShapes, context);
   if (failed(from) || failed(to) || failed(targets) || failed(importOptions))
     return failure();

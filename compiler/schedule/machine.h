@@ -51,6 +51,15 @@ struct DotInstruction {
 /// Those of all machines, the best first.
 std::span<const DotInstruction> dotInstructions();
 
+/// Sums of `rows` by `columns`, each of `depth` terms.
+struct MatrixShape {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+
+  bool operator==(const MatrixShape &) const = default;
+};
+
 struct Machine {
   Device device = Device::Cpu;
   /// LLVM's names of all the features that the code may use.
@@ -77,6 +86,8 @@ struct Machine {
   /// Of a GPU: the threads that can shuffle among themselves, and what a workgroup may share.
   int64_t subgroupLanes = 1;
   int64_t sharedMemoryBytes = 0;
+  /// What the workgroups on one core have together, so it limits how many of them overlap.
+  int64_t coreSharedMemoryBytes = 0;
   /// Enough threads to hide latency, and few enough for every device.
   int64_t workgroupThreads = 256;
   /// The registers of 32 bits that a thread is known to have.
@@ -86,6 +97,10 @@ struct Machine {
   /// Whether the driver's compiler unrolls loops as suits the device.
   bool driverUnrolls = false;
   bool hasTensorCores = false;
+  /// Whether four warps can multiply what the tensor copy engine has brought, as on Hopper.
+  bool hasWarpgroupProducts = false;
+  /// The product that a subgroup does in one instruction on Vulkan. All zero if there is none.
+  MatrixShape cooperativeMatrix = {};
 
   Precision precision = {};
   /// Null unless schedules are being timed, or were.

@@ -111,8 +111,9 @@ private:
 } // namespace
 
 void runKernel(const Kernel &kernel, uint32_t blocks, unsigned threads,
-               std::span<const uint64_t> parameters, DeviceMemory &memory, AccessCounts *counts) {
-  LaunchState launch{memory, SharedMemory(kernel), parameters, counts};
+               std::span<const uint64_t> parameters, DeviceMemory &memory, AccessCounts *counts,
+               uint64_t dynamicSharedBytes) {
+  LaunchState launch{memory, SharedMemory(kernel, dynamicSharedBytes), parameters, counts};
   std::vector<WarpRunner> warps;
   for (unsigned first = 0; first < threads; first += kLanes)
     warps.emplace_back(kernel, launch, first, threads);

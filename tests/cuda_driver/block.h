@@ -10,6 +10,7 @@ namespace tegula::emulator {
 
 /// Throws a `Fault`. `counts` may be null.
 void runKernel(const Kernel &kernel, uint32_t blocks, unsigned threads,
-               std::span<const uint64_t> parameters, DeviceMemory &memory, AccessCounts *counts);
+               std::span<const uint64_t> parameters, DeviceMemory &memory, AccessCounts *counts,
+               uint64_t dynamicSharedBytes = 0);
 
 } // namespace tegula::emulator

@@ -327,13 +327,26 @@ Code cuModuleGetFunction(Kernel **function, Kernel *module, const char *name) {
   return module->name == name ? kSuccess : kNotFound;
 }
 
+Code cuFuncSetAttribute(Kernel *kernel, int attribute, int value) {
+  constexpr int kMostDynamicSharedBytes = 8;
+  static const std::map<int, int> kKibibytes = {{80, 163}, {87, 163}, {90, 227}, {100, 227}};
+  return inContext([&](Device &gpu) {
+    int most = (kKibibytes.contains(gpu.capability) ? kKibibytes.at(gpu.capability) : 99) << 10;
+    if (attribute != kMostDynamicSharedBytes || value < 0 || value > most)
+      return complain(kInvalidValue, kernel->name + " asks for more shared memory than there is");
+    kernel->mostDynamicSharedBytes = value;
+    return kSuccess;
+  });
+}
+
 Code cuLaunchKernel(const Kernel *kernel, unsigned blocks, unsigned blocksY, unsigned blocksZ,
                     unsigned threads, unsigned threadsY, unsigned threadsZ, unsigned sharedBytes,
                     Stream *stream, void **parameters, void **extra) {
   return inContext([&](Device &gpu) {
-    if (blocksY * blocksZ * threadsY * threadsZ != 1 || sharedBytes != 0 || extra)
+    if (blocksY * blocksZ * threadsY * threadsZ != 1 || extra)
       return complain(kInvalidValue, "the emulator has only launches of one dimension");
     if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > kMostThreads ||
+        sharedBytes > kernel->mostDynamicSharedBytes ||
         (kernel->requiredThreads != 0 && threads != kernel->requiredThreads))
       return complain(kInvalidValue, "a launch of " + kernel->name + " passes a limit");
 
@@ -345,7 +358,7 @@ Code cuLaunchKernel(const Kernel *kernel, unsigned blocks, unsigned blocksY, uns
       try {
         if (gpu.failure == kSuccess)
           runKernel(*kernel, blocks, threads, words, gpu.memory,
-                    gpu.reportPath ? &gpu.accesses[kernel->name] : nullptr);
+                    gpu.reportPath ? &gpu.accesses[kernel->name] : nullptr, sharedBytes);
       } catch (const std::exception &error) {
         gpu.failure = complain(kLaunchFailed, "kernel " + kernel->name + ": " + error.what());
       }

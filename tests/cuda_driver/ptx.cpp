@@ -84,6 +84,8 @@ public:
       readStatement();
     if (kernel_.code.empty())
       throw Fault("the module has no kernel");
+    if (kernel_.dynamicShared && !kernel_.sharedArrays.empty())
+      throw Fault("the emulator has either static or dynamic shared memory");
     for (auto &[number, label] : branches_) {
       if (!labels_.contains(label))
         throw Fault("there is no label " + label);
@@ -126,6 +128,8 @@ private:
       readEntry();
     else if (first == ".shared")
       readSharedArray();
+    else if (first == ".extern")
+      readDynamicShared();
     else if (first == ".reg" || first == ".pragma")
       skipPast(";");
     else if (accept(":"))
@@ -152,6 +156,15 @@ private:
     symbols_[take()] = start;
     skipPast("[");
     kernel_.sharedArrays.emplace_back(start, start + std::stoul(take()));
+    skipPast(";");
+  }
+
+  /// It is as little aligned as its declaration allows.
+  void readDynamicShared() {
+    skipPast(".align");
+    uint64_t alignment = std::stoul(take());
+    skipPast(".b8");
+    kernel_.dynamicShared = symbols_[take()] = (kSharedGapBytes / alignment | 1) * alignment;
     skipPast(";");
   }
 

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -79,6 +80,10 @@ struct Kernel {
   size_t parameterCount = 0;
   /// Where each shared array starts and ends.
   std::vector<std::pair<uint64_t, uint64_t>> sharedArrays;
+  /// Where the dynamic shared memory starts, if there is any. A launch says how long it is.
+  std::optional<uint64_t> dynamicShared;
+  /// The most that a launch may ask for, until `cuFuncSetAttribute` raises it.
+  uint64_t mostDynamicSharedBytes = uint64_t{48} << 10;
   std::vector<Instruction> code;
 
   Slot slotCount = kFirstFreeSlot;

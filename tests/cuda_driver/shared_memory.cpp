@@ -16,9 +16,13 @@ constexpr uint16_t kSeveralThreads = UINT16_MAX;
 
 } // namespace
 
-SharedMemory::SharedMemory(const Kernel &kernel)
-    : kernel_(kernel), bytes_(kernel.sharedArrays.empty() ? 0 : kernel.sharedArrays.back().second),
-      uses_(bytes_.size()) {}
+SharedMemory::SharedMemory(const Kernel &kernel, uint64_t dynamicBytes)
+    : arrays_(kernel.sharedArrays) {
+  if (kernel.dynamicShared)
+    arrays_.emplace_back(*kernel.dynamicShared, *kernel.dynamicShared + dynamicBytes);
+  bytes_.resize(arrays_.empty() ? 0 : arrays_.back().second);
+  uses_.resize(bytes_.size());
+}
 
 void SharedMemory::startBlock() {
   std::ranges::fill(bytes_, std::byte{kPoison});
@@ -26,7 +30,7 @@ void SharedMemory::startBlock() {
 }
 
 void SharedMemory::checkBounds(uint64_t address, size_t sizeBytes) const {
-  for (auto [start, end] : kernel_.sharedArrays)
+  for (auto [start, end] : arrays_)
     if (address >= start && address < end && sizeBytes <= end - address)
       return;
   throw Fault("byte " + std::to_string(address) + " of shared memory is out of bounds");

@@ -8,7 +8,7 @@ namespace tegula::emulator {
 
 class SharedMemory {
 public:
-  explicit SharedMemory(const Kernel &kernel);
+  SharedMemory(const Kernel &kernel, uint64_t dynamicBytes);
 
   void startBlock();
   void passBarrier() { ++epoch_; }
@@ -27,7 +27,8 @@ private:
 
   void checkBounds(uint64_t address, size_t sizeBytes) const;
 
-  const Kernel &kernel_;
+  /// Where each starts and ends.
+  std::vector<std::pair<uint64_t, uint64_t>> arrays_;
   std::vector<std::byte> bytes_;
   std::vector<Use> uses_;
   /// Counts barriers and blocks.

@@ -6,6 +6,7 @@
 #include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/kernels.h"
+#include "format/gpu_abi.h"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -21,6 +22,7 @@ namespace {
 constexpr StringLiteral kTriple = "nvptx64-nvidia-cuda";
 constexpr unsigned kSharedAddressSpace = 3;
 constexpr unsigned kVectorAlignmentBytes = 16;
+constexpr unsigned kDynamicAlignmentBytes = 1024;
 /// A kernel's parameters may take 4 KiB.
 constexpr unsigned kMostParameters = 512;
 
@@ -70,14 +72,33 @@ SmallVector<uint64_t> passSharedMemory(func::FuncOp kernel) {
   return sizes;
 }
 
-llvm::Value *declareShared(llvm::IRBuilder<> &builder, llvm::Module &module, uint64_t sizeBytes) {
-  auto *type = llvm::ArrayType::get(builder.getInt8Ty(), sizeBytes);
-  auto *array = new llvm::GlobalVariable(
-      module, type, /*isConstant=*/false, llvm::GlobalValue::InternalLinkage,
-      llvm::UndefValue::get(type), "shared_" + std::to_string(module.global_size()), nullptr,
-      llvm::GlobalValue::NotThreadLocal, kSharedAddressSpace);
-  array->setAlignment(llvm::Align(kVectorAlignmentBytes));
+/// Without a size, it is the dynamic shared memory, whose size the launch gives.
+llvm::Value *declareShared(llvm::IRBuilder<> &builder, llvm::Module &module,
+                           std::optional<uint64_t> sizeBytes) {
+  auto *type = llvm::ArrayType::get(builder.getInt8Ty(), sizeBytes.value_or(0));
+  auto *array = new llvm::GlobalVariable(module, type, /*isConstant=*/false,
+                                         sizeBytes ? llvm::GlobalValue::InternalLinkage
+                                                   : llvm::GlobalValue::ExternalLinkage,
+                                         sizeBytes ? llvm::UndefValue::get(type) : nullptr,
+                                         "shared_" + std::to_string(module.global_size()), nullptr,
+                                         llvm::GlobalValue::NotThreadLocal, kSharedAddressSpace);
+  array->setAlignment(llvm::Align(sizeBytes ? kVectorAlignmentBytes : kDynamicAlignmentBytes));
   return builder.CreateAddrSpaceCast(array, builder.getPtrTy());
+}
+
+/// Arrays that are too large together lie one after another in the dynamic shared memory.
+SmallVector<llvm::Value *> placeShared(llvm::IRBuilder<> &builder, llvm::Module &module,
+                                       ArrayRef<uint64_t> sizes) {
+  if (llvm::sum_of(sizes) <= format::kCudaStaticSharedBytes)
+    return llvm::map_to_vector(
+        sizes, [&](uint64_t sizeBytes) { return declareShared(builder, module, sizeBytes); });
+
+  llvm::Value *all = declareShared(builder, module, std::nullopt);
+  uint64_t offsetBytes = 0;
+  return llvm::map_to_vector(sizes, [&](uint64_t sizeBytes) {
+    uint64_t start = std::exchange(offsetBytes, offsetBytes + sizeBytes);
+    return builder.CreateConstGEP1_64(builder.getInt8Ty(), all, start);
+  });
 }
 
 /// Buffers are `noalias`, which lets those that are only read go through the read-only cache.
@@ -121,8 +142,7 @@ void addEntry(func::FuncOp kernel, const LoweredKernel &lowered, ArrayRef<uint64
                          builder.getInt64Ty());
   operands.append(
       {tile, builder.CreateAdd(tile, builder.getInt64(1)), entry->getArg(argumentCount)});
-  for (uint64_t sizeBytes : sharedSizes)
-    operands.push_back(declareShared(builder, *lowered.module, sizeBytes));
+  llvm::append_range(operands, placeShared(builder, *lowered.module, sharedSizes));
 
   lowered.call(builder, operands);
   builder.CreateRetVoid();

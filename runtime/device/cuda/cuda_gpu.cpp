@@ -180,6 +180,10 @@ public:
       modules_.push_back(module);
       TEGULA_TRY(gpu_.check(
           driver_.findFunction(&functions_.emplace_back(), module, kernel->name.c_str()), verb));
+      if (uint32_t sizeBytes = format::dynamicSharedBytes(kernel->shared_bytes))
+        TEGULA_TRY(gpu_.check(driver_.setAttribute(functions_.back(), cuda::kMostDynamicSharedBytes,
+                                                   static_cast<int>(sizeBytes)),
+                              verb));
     }
     return {};
   }
@@ -212,8 +216,9 @@ private:
     for (const GpuCommand::Argument &argument : command.arguments)
       parameters.push_back(const_cast<uint64_t *>(&argument.value));
 
-    Code code = driver_.launch(functions_[command.kernel], command.count, 1, 1,
-                               kernel.workgroup_size, 1, 1, 0, stream, parameters.data(), nullptr);
+    Code code = driver_.launch(
+        functions_[command.kernel], command.count, 1, 1, kernel.workgroup_size, 1, 1,
+        format::dynamicSharedBytes(kernel.shared_bytes), stream, parameters.data(), nullptr);
     return code == 0 ? Status() : gpu_.check(code, concat("launch kernel ", kernel.name, " on"));
   }
 

@@ -16,6 +16,7 @@ using Handle = void *;
 constexpr Code kOutOfMemory = 2;
 constexpr int kComputeCapabilityMajor = 75;
 constexpr int kComputeCapabilityMinor = 76;
+constexpr int kMostDynamicSharedBytes = 8;
 constexpr int kPointerMemoryType = 2;
 constexpr int kPointerDeviceOrdinal = 9;
 constexpr unsigned kDeviceMemory = 2;
@@ -52,6 +53,7 @@ constexpr int kCaptureThreadLocal = 1;
   X(loadModule, cuModuleLoadData, Handle *, const void *)                                          \
   X(unloadModule, cuModuleUnload, Handle)                                                          \
   X(findFunction, cuModuleGetFunction, Handle *, Handle module, const char *)                      \
+  X(setAttribute, cuFuncSetAttribute, Handle, int attribute, int value)                            \
   X(launch, cuLaunchKernel, Handle, unsigned gridX, unsigned gridY, unsigned gridZ,                \
     unsigned blockX, unsigned blockY, unsigned blockZ, unsigned sharedBytes, Handle stream,        \
     void **parameters, void **extra)                                                               \
