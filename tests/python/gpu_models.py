@@ -1,6 +1,6 @@
 """The benchmark's models on the GPU targets, with their real weights.
 
-All their code goes to ptxas and spirv-val. Some also run on Vulkan, and must match the CPU.
+All their code goes to ptxas, spirv-val and RADV. Some also run on Vulkan, and must match the CPU.
 """
 
 import argparse

@@ -54,7 +54,8 @@ public:
              << unencoded_->getOperandTypes();
     if (mostRoundsIn(kernel_) > kSafeRounds)
       reportEndedLoops();
-    return EncodedKernel{writer_.finish(workgroupSize(kernel_).value_or(1)), sharedBytes_};
+    return EncodedKernel{writer_.finish(kernel_.getName(), workgroupSize(kernel_).value_or(1)),
+                         sharedBytes_};
   }
 
 private:

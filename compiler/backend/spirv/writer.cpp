@@ -116,7 +116,7 @@ Id Writer::extended(GLSLstd450 instruction, Id type, Words operands) {
   return compute(Op::OpExtInst, type, all);
 }
 
-std::vector<uint32_t> Writer::finish(uint32_t workgroupSize) {
+std::vector<uint32_t> Writer::finish(std::string_view name, uint32_t workgroupSize) {
   Id nothing = type(Op::OpTypeVoid);
   Id signature = type(Op::OpTypeFunction, nothing);
   Id shader = newId();
@@ -141,6 +141,7 @@ std::vector<uint32_t> Writer::finish(uint32_t workgroupSize) {
       append(words, Op::OpExecutionMode,
              {shader, wordOf(spv::ExecutionMode::SignedZeroInfNanPreserve), bits});
 
+  append(words, Op::OpName, shader, wordsOf(name));
   llvm::append_range(words, decorations_);
   llvm::append_range(words, declarations_);
   append(words, Op::OpFunction,

@@ -12,6 +12,7 @@
 #include <set>
 #include <spirv/unified1/GLSL.std.450.h>
 #include <spirv/unified1/spirv.hpp11>
+#include <string_view>
 #include <vector>
 
 namespace tegula::spirv {
@@ -56,7 +57,8 @@ public:
   /// An instruction of the GLSL.std.450 set.
   Id extended(GLSLstd450 instruction, Id type, Words operands);
 
-  std::vector<uint32_t> finish(uint32_t workgroupSize);
+  /// Debuggers and profilers show `name`.
+  std::vector<uint32_t> finish(std::string_view name, uint32_t workgroupSize);
 
 private:
   Id nextId_ = 1;

@@ -1,0 +1,75 @@
+"""What Mesa's compiler for AMD's GPUs makes of Vulkan's kernels. Nothing runs."""
+
+import struct
+import subprocess
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from gpu_code import complaints_of_radv, find_complaints, instructions_of, spirv_of
+from harness import export
+from machines import VULKAN
+
+
+def compiled(folder, function, *shapes, dtype=np.float32):
+    types = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+    return VULKAN.compile(folder, export(function, *types)).path
+
+
+def test_a_rejected_kernel_is_a_complaint_and_hides_no_other(tmp_path):
+    (good,) = spirv_of(compiled(tmp_path, jnp.exp, (9,)))
+    *_, (_, place, _), _ = instructions_of(good)
+    bad = good[:place] + struct.pack("<H", 0xFFFE) + good[place + 2 :]
+
+    complaints = complaints_of_radv([good, bad, good, bad])
+    assert complaints[::2] == [None, None]
+    assert all("RADV rejects map_" in text for text in complaints[1::2])
+
+
+# It indexes an array of its own, which is too large for registers.
+CROWDED = """
+OpCapability Shader
+OpMemoryModel Logical GLSL450
+OpEntryPoint GLCompute %main "main" %thread %shared
+OpExecutionMode %main LocalSize 64 1 1
+OpName %main "{name}"
+OpDecorate %thread BuiltIn LocalInvocationIndex
+%void = OpTypeVoid
+%signature = OpTypeFunction %void
+%int = OpTypeInt 32 0
+%length = OpConstant %int 1000
+%array = OpTypeArray %int %length
+%to_array = OpTypePointer Function %array
+%to_element = OpTypePointer Function %int
+%to_input = OpTypePointer Input %int
+%to_shared = OpTypePointer Workgroup %int
+%thread = OpVariable %to_input Input
+%shared = OpVariable %to_shared Workgroup
+%main = OpFunction %void None %signature
+%start = OpLabel
+%own = OpVariable %to_array Function
+%first = OpLoad %int %thread
+%second = OpLoad %int %shared
+%written = OpAccessChain %to_element %own %first
+%read = OpAccessChain %to_element %own %second
+OpStore %written %second
+%value = OpLoad %int %read
+OpStore %shared %value
+OpReturn
+OpFunctionEnd
+"""
+
+
+@pytest.mark.parametrize("name", ["contraction_3", "attention_0", "sort_1"])
+def test_spills_are_a_complaint_in_products(tmp_path, name):
+    path = tmp_path / "crowded.tgm"
+    command = ["spirv-as", "--target-env", "spv1.5", "-", "-o", path]
+    subprocess.run(command, input=CROWDED.format(name=name), text=True, check=True)
+    code = path.read_bytes()
+    path.write_bytes(code[:8] + bytes(4) + code[12:])  # Tegula names no generator.
+
+    complaints, count = find_complaints([path])
+    assert count == 1
+    assert [f"{name} spills on RADV" in x for x in complaints] == [True] * (name != "sort_1")
