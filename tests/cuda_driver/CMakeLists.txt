@@ -1,10 +1,10 @@
 # A stand-in for NVIDIA's driver, for tests alone. It is never installed.
 add_library(tegula_cuda_emulator SHARED
   arithmetic.cpp block.cpp device_memory.cpp driver.cpp ptx.cpp shared_memory.cpp warp_memory.cpp
-  warp_collectives.cpp)
+  warp_collectives.cpp gates.cpp tensor_maps.cpp warpgroup_products.cpp)
 target_compile_options(tegula_cuda_emulator PRIVATE -ffp-contract=off)
 set_target_properties(tegula_cuda_emulator PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda-emulator)
 
-add_executable(cuda-emulator-tests emulator_test.cpp)
+add_executable(cuda-emulator-tests emulator_test.cpp hopper_test.cpp)
 target_link_libraries(cuda-emulator-tests PRIVATE tegula_cuda_emulator GTest::gmock_main)

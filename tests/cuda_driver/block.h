@@ -1,6 +1,6 @@
 // Runs a kernel, one block after another.
 //
-// The warps of a block take turns, each from one barrier to the next. Lanes that a branch has
+// The warps of a block take turns, each until it must wait. Lanes that a branch has
 // parted run apart, those that are earliest in the code first, and join where they meet.
 #pragma once
 

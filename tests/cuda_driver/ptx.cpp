@@ -1,8 +1,10 @@
 #include "tests/cuda_driver/ptx.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <set>
+#include <span>
 
 namespace tegula::emulator {
 namespace {
@@ -29,6 +31,43 @@ const std::map<std::string_view, Opcode> &opcodes() {
   return kOpcodes;
 }
 
+/// Those that the first word of their name does not tell, each by how its name starts.
+std::optional<Opcode> opcodeOfLongName(std::string_view name) {
+  static const std::map<std::string_view, Opcode> kStarts = {
+      {"bar.warp.sync", WarpBarrier},
+      {"cp.async.bulk.tensor", CopyBox},
+      {"cp.async.commit_group", CommitCopies},
+      {"cp.async.wait_group", AwaitCopies},
+      {"fence.proxy.async", FenceProxy},
+      {"mbarrier.arrive", Arrive},
+      {"mbarrier.init", InitGate},
+      {"mbarrier.try_wait", AwaitPhase},
+      {"setmaxnreg", SetRegisters},
+      {"wgmma.commit_group", CommitProducts},
+      {"wgmma.fence", FenceProducts},
+      {"wgmma.mma_async", StartProduct},
+      {"wgmma.wait_group", AwaitProducts}};
+  for (auto [start, opcode] : kStarts)
+    if (name.starts_with(start))
+      return opcode;
+  return std::nullopt;
+}
+
+bool hasResult(Opcode opcode) {
+  return opcode <= Load || (opcode > Barrier && opcode < WarpBarrier) || opcode == Arrive ||
+         opcode == AwaitPhase || opcode == StartProduct;
+}
+
+bool isModifierOfHopper(std::string_view modifier) {
+  // clang-format off
+  static const std::set<std::string_view> kKnown = {
+      "1d", "2d", "3d", "4d", "5d", "arrive", "bulk", "dec", "expect_tx", "fence", "idx", "inc",
+      "init", "mbarrier::complete_tx::bytes", "mma_async", "parity", "proxy", "shared::cluster",
+      "shared::cta", "tensor", "tile", "try_wait", "warp"};
+  // clang-format on
+  return kKnown.contains(modifier) || modifier.starts_with("m64n");
+}
+
 /// Any other would change what an instruction does in a way that the emulator does not follow.
 bool isKnownModifier(std::string_view modifier) {
   // clang-format off
@@ -39,7 +78,7 @@ bool isKnownModifier(std::string_view modifier) {
       "row", "rpi", "rzi", "shared", "sync", "to", "trans", "uni", "v2", "v4", "wait_group", "wide",
       "wrap", "x4"};
   // clang-format on
-  return kKnown.contains(modifier);
+  return kKnown.contains(modifier) || isModifierOfHopper(modifier);
 }
 
 std::optional<Type> typeNamed(const std::string &name) {
@@ -59,6 +98,7 @@ std::optional<Type> typeNamed(const std::string &name) {
 /// Words, and single marks of punctuation. Comments are dropped.
 std::vector<std::string> tokensOf(std::string_view text) {
   constexpr std::string_view kMarks = ",;:{}[]()<>+@!|";
+  constexpr std::string_view kWordEnds = ",;:{}[]()<>+@!| \t\n";
   std::vector<std::string> tokens;
   for (size_t at = 0; at < text.size();) {
     size_t end = at + 1;
@@ -67,7 +107,9 @@ std::vector<std::string> tokensOf(std::string_view text) {
     } else if (kMarks.find(text[at]) != std::string_view::npos) {
       tokens.emplace_back(1, text[at]);
     } else if (!std::isspace(text[at])) {
-      end = text.find_first_of(",;:{}[]()<>+@!| \t\n", at);
+      end = text.find_first_of(kWordEnds, at);
+      while (end < text.size() && text.substr(end, 2) == "::")
+        end = text.find_first_of(kWordEnds, end + 2);
       tokens.emplace_back(text.substr(at, end - at));
     }
     at = end;
@@ -121,7 +163,9 @@ private:
     if (first == ".version" || first == ".address_size" || first == ".minnctapersm")
       take();
     else if (first == ".target")
-      kernel_.architecture = std::stoi(take().substr(3));
+      readTarget();
+    else if (first == ".maxnreg")
+      kernel_.mostRegisters = std::stoi(take());
     else if (first == ".reqntid")
       kernel_.requiredThreads = std::stoul(take());
     else if (first == ".entry")
@@ -138,15 +182,38 @@ private:
       readInstruction(first);
   }
 
-  /// A parameter's address is eight times its number.
+  void readTarget() {
+    kernel_.isSpecific = peek().ends_with('a');
+    kernel_.architecture = std::stoi(take().substr(3));
+  }
+
   void readEntry() {
     kernel_.name = take();
     skipPast("(");
     while (!accept(")")) {
-      std::string word = take();
-      if (peek() == "," || peek() == ")")
-        symbols_[word] = 8 * kernel_.parameterCount++;
+      readParameter();
+      accept(",");
     }
+    kernel_.parameterCount = kernel_.parameters.size();
+  }
+
+  /// The alignment of a pointer is that of what it points to.
+  void readParameter() {
+    skipPast(".param");
+    uint64_t alignment = accept(".align") ? std::stoul(take()) : 1;
+    uint64_t sizeBytes = typeNamed(take().substr(1)).value_or(Type()).bits / 8;
+    while (peek().starts_with('.') || std::isdigit(peek()[0]))
+      take();
+
+    alignment = std::max(alignment, sizeBytes);
+    uint64_t start = kernel_.parameters.empty() ? 0 : kernel_.parameters.back().second;
+    start = (start + alignment - 1) / alignment * alignment;
+    symbols_[take()] = start;
+    if (accept("[")) {
+      sizeBytes *= std::stoul(take());
+      skipPast("]");
+    }
+    kernel_.parameters.emplace_back(start, start + sizeBytes);
   }
 
   void readSharedArray() {
@@ -178,11 +245,13 @@ private:
     }
     readName(name, instruction);
 
-    bool hasResult = instruction.opcode <= Load || instruction.opcode > Barrier;
+    if (instruction.opcode >= SetRegisters && !kernel_.isSpecific)
+      throw Fault(name + " needs sm_90a");
     if (instruction.opcode == Branch)
       branches_.emplace_back(kernel_.code.size(), take());
     for (bool isFirst = true; !accept(";"); isFirst = false) {
-      readOperand(isFirst && hasResult ? instruction.results : instruction.sources, instruction);
+      bool isResult = isFirst && hasResult(instruction.opcode);
+      readOperand(isResult ? instruction.results : instruction.sources, instruction);
       accept(",");
     }
 
@@ -194,9 +263,12 @@ private:
   static void readName(const std::string &name, Instruction &instruction) {
     size_t dot = name.find('.');
     auto known = opcodes().find(std::string_view(name).substr(0, dot));
-    if (known == opcodes().end())
+    if (std::optional<Opcode> opcode = opcodeOfLongName(name))
+      instruction.opcode = *opcode;
+    else if (known != opcodes().end())
+      instruction.opcode = known->second;
+    else
       throw Fault("unknown instruction " + name);
-    instruction.opcode = known->second;
 
     while (dot != std::string::npos) {
       size_t next = name.find('.', dot + 1);
@@ -209,18 +281,16 @@ private:
         throw Fault("unknown modifier in " + name);
       dot = next;
     }
-    if (instruction.has("commit_group"))
-      instruction.opcode = CommitCopies;
-    if (instruction.has("wait_group"))
-      instruction.opcode = AwaitCopies;
-    if (known->first == "cvta" && !instruction.has("global"))
-      throw Fault("only global memory has generic addresses here: " + name);
+    if (name.starts_with("cvta") && !instruction.has("global") && !instruction.has("param"))
+      throw Fault("only global memory and parameters have generic addresses here: " + name);
   }
 
   void readOperand(std::vector<Slot> &slots, Instruction &instruction) {
     if (accept("[")) {
       slots.push_back(slotOf(take()));
       instruction.offsets.push_back(accept("+") ? std::stoll(take()) : 0);
+      if (accept(","))
+        readOperand(slots, instruction);
       skipPast("]");
     } else if (accept("{")) {
       while (!accept("}")) {
@@ -256,8 +326,10 @@ private:
   std::vector<std::string> tokens_;
   size_t position_ = 0;
   Kernel kernel_;
-  std::map<std::string, Slot> registers_ = {
-      {"_", kSinkSlot}, {"%tid.x", kThreadSlot}, {"%ctaid.x", kBlockSlot}};
+  std::map<std::string, Slot> registers_ = {{"_", kSinkSlot},
+                                            {"%tid.x", kThreadSlot},
+                                            {"%ctaid.x", kBlockSlot},
+                                            {"%nctaid.x", kBlocksSlot}};
   std::map<std::string, uint64_t> symbols_;
   std::map<std::string, size_t> labels_;
   std::vector<std::pair<size_t, std::string>> branches_;
@@ -267,6 +339,14 @@ private:
 
 Kernel readPtx(std::string_view text) {
   return Reader(text).run();
+}
+
+std::vector<uint64_t> copyParameters(const Kernel &kernel, void *const *values) {
+  uint64_t sizeBytes = kernel.parameters.empty() ? 0 : kernel.parameters.back().second;
+  std::vector<uint64_t> words((sizeBytes + 7) / 8);
+  for (auto [start, end] : kernel.parameters)
+    std::memcpy(std::as_writable_bytes(std::span(words)).data() + start, *values++, end - start);
+  return words;
 }
 
 } // namespace tegula::emulator

@@ -26,9 +26,12 @@ enum class Opcode : uint8_t {
   Neg, Not, Or, Popc, Prmt, Rcp, Rem, Selp, Setp, Shf, Shl, Shr, Sqrt, Sub, SubWithBorrow, Szext,
   Xor,
   Load, Store, CopyAsync, CommitCopies, AwaitCopies,
+  InitGate, Arrive, AwaitPhase, CopyBox, FenceProxy,
   Branch, Return,
   // All lanes of a warp do these together.
-  Barrier, Shuffle, LoadMatrices, Mma,
+  Barrier, Shuffle, LoadMatrices, Mma, WarpBarrier,
+  // And all warps of a warpgroup these, which need sm_90a.
+  SetRegisters, FenceProducts, StartProduct, CommitProducts, AwaitProducts,
 };
 // clang-format on
 
@@ -44,7 +47,15 @@ struct Type {
 using Slot = uint32_t;
 
 /// The first slots. That of the sink takes what is thrown away.
-enum : Slot { kAlwaysSlot, kSinkSlot, kCarrySlot, kThreadSlot, kBlockSlot, kFirstFreeSlot };
+enum : Slot {
+  kAlwaysSlot,
+  kSinkSlot,
+  kCarrySlot,
+  kThreadSlot,
+  kBlockSlot,
+  kBlocksSlot,
+  kFirstFreeSlot
+};
 
 struct Instruction {
   Opcode opcode = Opcode::Mov;
@@ -75,9 +86,14 @@ struct Kernel {
   std::string name;
   /// The version of `.target`, such as 80.
   int architecture = 0;
+  /// Whether it is for that version alone, as sm_90a is.
+  bool isSpecific = false;
   /// Zero if the kernel does not say.
   unsigned requiredThreads = 0;
+  int64_t mostRegisters = 0;
   size_t parameterCount = 0;
+  /// Where each parameter starts and ends.
+  std::vector<std::pair<uint64_t, uint64_t>> parameters;
   /// Where each shared array starts and ends.
   std::vector<std::pair<uint64_t, uint64_t>> sharedArrays;
   /// Where the dynamic shared memory starts, if there is any. A launch says how long it is.
@@ -88,9 +104,19 @@ struct Kernel {
 
   Slot slotCount = kFirstFreeSlot;
   std::map<uint64_t, Slot> constants;
+
+  [[nodiscard]] bool has(Opcode opcode) const {
+    for (const Instruction &instruction : code)
+      if (instruction.opcode == opcode)
+        return true;
+    return false;
+  }
 };
 
-/// `text` is a module with one entry, whose parameters have 64 bits each.
+/// `text` is a module with one entry.
 Kernel readPtx(std::string_view text);
+
+/// Lays out the parameters of a launch, given the address of each.
+std::vector<uint64_t> copyParameters(const Kernel &kernel, void *const *values);
 
 } // namespace tegula::emulator

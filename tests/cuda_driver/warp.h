@@ -2,7 +2,9 @@
 #pragma once
 
 #include "tests/cuda_driver/device_memory.h"
+#include "tests/cuda_driver/gates.h"
 #include "tests/cuda_driver/shared_memory.h"
+#include "tests/cuda_driver/warpgroup_products.h"
 
 #include <array>
 #include <bit>
@@ -10,8 +12,6 @@
 #include <span>
 
 namespace tegula::emulator {
-
-constexpr unsigned kLanes = 32;
 
 /// A bit for each lane.
 using Mask = uint32_t;
@@ -36,10 +36,14 @@ struct AccessCounts {
 /// What the warps of a launch have in common.
 struct LaunchState {
   DeviceMemory &memory;
+  Timeline &timeline;
   SharedMemory shared;
   std::span<const uint64_t> parameters;
   /// Null if accesses are not counted.
   AccessCounts *counts;
+  Gates gates = {};
+  /// What the warps of the block have given up, for one lane each.
+  int64_t freeRegisters = 0;
 };
 
 /// A copy to shared memory lands only when its thread waits for it.
@@ -53,6 +57,9 @@ struct Warp {
   std::vector<Lanes> slots;
   /// For each lane: its groups of copies, the last of which is still open.
   std::array<std::deque<std::vector<PendingCopy>>, kLanes> copies = {};
+  WarpgroupProducts products = {};
+
+  [[nodiscard]] unsigned number() const { return firstThread / kLanes; }
 };
 
 inline uint64_t lowBits(uint64_t value, unsigned bits) {
@@ -70,7 +77,9 @@ double floatFrom(uint64_t bits, Type type);
 
 void runArithmetic(const Instruction &instruction, Warp &warp, Mask mask);
 void runMemoryAccess(const Instruction &instruction, Warp &warp, Mask mask, LaunchState &launch);
-/// Any but a barrier.
+/// False if it must wait, and be tried again.
+bool runGateAccess(const Instruction &instruction, Warp &warp, Mask mask, LaunchState &launch);
+/// A shuffle, `ldmatrix` or `mma`.
 void runCollective(const Instruction &instruction, Warp &warp, LaunchState &launch);
 
 /// Counts an access in which each lane of `mask` takes `sizeBytes` at its address.

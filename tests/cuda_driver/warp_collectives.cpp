@@ -15,13 +15,15 @@ constexpr unsigned kGroups = kLanes / kGroupLanes;
 
 void shuffle(const Instruction &instruction, Warp &warp) {
   auto source = [&](size_t number) { return warp.slots[instruction.sources.at(number)]; };
-  if (!instruction.has("bfly") || source(2)[0] != kLanes - 1 ||
+  uint64_t keepsLane = instruction.has("bfly") ? 1 : 0;
+  if ((keepsLane == 0 && !instruction.has("idx")) || source(2)[0] != kLanes - 1 ||
       static_cast<Mask>(source(3)[0]) != kAllLanes)
-    throw Fault("the emulator has only butterflies over the whole warp");
+    throw Fault("the emulator has only butterflies and indices over the whole warp");
   Lanes values = source(0);
   Lanes distances = source(1);
   for (unsigned lane = 0; lane < kLanes; ++lane)
-    warp.slots[instruction.results.at(0)][lane] = values[(lane ^ distances[lane]) % kLanes];
+    warp.slots[instruction.results.at(0)][lane] =
+        values[(keepsLane * lane ^ distances[lane]) % kLanes];
 }
 
 /// Each eight lanes name the rows of one matrix. A lane gets two neighbours of its group's row.

@@ -48,7 +48,7 @@ void countGlobalAccess(AccessCounts *counts, const Lanes &addresses, Mask mask, 
 
 void loadOrStore(const Instruction &instruction, Warp &warp, Mask mask, LaunchState &launch) {
   bool isLoad = instruction.opcode == Opcode::Load;
-  bool isShared = instruction.has("shared");
+  bool isShared = instruction.has("shared") || instruction.has("shared::cta");
   Type type = instruction.types.at(0);
   std::span<const Slot> values =
       isLoad ? std::span(instruction.results) : std::span(instruction.sources).subspan(1);
