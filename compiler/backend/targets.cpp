@@ -87,6 +87,8 @@ std::string lackFor(Operation *op, const Target &target) {
   }
   if (isa<tg::TileMatmulOp>(op))
     return target.isInterpreted ? "" : "vmvx";
+  if (isa<tg::RoundPairOp, tg::QuickExp2Op>(op))
+    return target.device == Device::Cuda ? "" : "cuda";
   if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp>(op))
     return target.isGpu() ? "" : "a GPU";
   if (isa<tg::IsAlignedOp, tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))

@@ -66,6 +66,7 @@ tegula_compiler_library(kernel
     gpu/reduction_emitter.cpp
     gpu/scalar_tiles.cpp
     gpu/scan_emitter.cpp
+    gpu/slices.cpp
     gpu/sort_emitter.cpp
     gpu/team.cpp
     gpu/tensor_core_tiles.cpp

@@ -23,6 +23,22 @@ uint64_t halfBitsOf(double number) {
   return sign | ((static_cast<uint64_t>(exponent + 14) << 10) + units);
 }
 
+uint64_t bfloatBitsOf(uint32_t single) {
+  if (std::isnan(std::bit_cast<float>(single)))
+    return 0x7fff;
+  return (single + 0x7fff + (single >> 16 & 1)) >> 16;
+}
+
+/// As wrong as the instruction may be, by 2 units in the last place, but exact for whole exponents.
+uint32_t approximateExp2(uint32_t bits) {
+  auto exponent = std::bit_cast<float>(bits);
+  auto power = static_cast<float>(std::exp2(static_cast<double>(exponent)));
+  if (power < 0x1p-126F)
+    return 0;
+  bool isExact = !std::isfinite(power) || std::nearbyint(exponent) == exponent;
+  return std::bit_cast<uint32_t>(power) + (isExact ? 0 : (bits & 1) * 4 - 2);
+}
+
 uint64_t bitsOf(double number, Type type) {
   if (type.bits == 64)
     return std::bit_cast<uint64_t>(number);
@@ -257,6 +273,8 @@ private:
       return onFloats([](double x, double) { return 1 / x; });
     case Sqrt:
       return onFloats([](double x, double) { return std::sqrt(x); });
+    case Ex2:
+      return compute([](uint32_t x, uint64_t, uint64_t) { return approximateExp2(x); });
     case Fma:
       return multiplyAndAdd();
     case Min:
@@ -323,6 +341,14 @@ private:
     if (to.kind == Type::Kind::Tf32)
       return compute([](uint32_t x, uint64_t, uint64_t) -> uint64_t {
         return std::isnan(std::bit_cast<float>(x)) ? 0x7fffe000 : (x + 0x1000) & 0xffffe000;
+      });
+    if (to.kind == Type::Kind::BFloatPair)
+      return compute([](uint32_t upper, uint32_t lower, uint64_t) {
+        return bfloatBitsOf(upper) << 16 | bfloatBitsOf(lower);
+      });
+    if (to.kind == Type::Kind::HalfPair)
+      return compute([=](uint64_t upper, uint64_t lower, uint64_t) {
+        return halfBitsOf(floatFrom(upper, from)) << 16 | halfBitsOf(floatFrom(lower, from));
       });
     if (from.isFloat())
       return convertFloat(from);

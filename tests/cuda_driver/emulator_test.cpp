@@ -90,6 +90,27 @@ TEST_F(Emulator, ACopyLandsOnlyWhenItIsAwaited) {
   EXPECT_EQ(word(5), 7);
 }
 
+TEST_F(Emulator, AShortCopyEndsInZeros) {
+  run(R"(st.global.v2.b32 [%g], {7, 8};
+         cp.async.cg.shared.global [%s], [%g], 16, 4;
+         cp.async.cg.shared.global [%s+16], [%g+8192], 16, 0;
+         cp.async.commit_group; cp.async.wait_group 0;
+         ld.shared.v2.b32 {%x, %y}, [%s]; st.global.v2.b32 [%g+16], {%x, %y};)",
+      1);
+  EXPECT_EQ(word(4), 7);
+  EXPECT_EQ(word(5), 0);
+  expectFault("cp.async.cg.shared.global [%s], [%g], 16, 18;", "more bytes");
+  expectFault("cp.async.cg.shared.global [%s], [%g+8192], 16, 2;", "out of bounds");
+}
+
+TEST_F(Emulator, RoundsPairsWithTheUpperHalfFirst) {
+  run(R"(cvt.rn.bf16x2.f32 %x, 0f3F808000, 0f40018000; st.global.b32 [%g], %x;
+         cvt.rn.f16x2.f32 %x, 0f3F800000, 0f40000000; st.global.b32 [%g+4], %x;)",
+      1);
+  EXPECT_EQ(word(0), 0x3f804002);
+  EXPECT_EQ(word(1), 0x3c004000);
+}
+
 TEST_F(Emulator, CountsStridedAccesses) {
   run("ld.global.b32 %x, [%own]; ld.shared.b32 %x, [%mine]; ld.shared.b32 %x, [%s];");
   EXPECT_EQ(counts_.global, 2);

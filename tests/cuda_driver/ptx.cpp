@@ -21,7 +21,7 @@ const std::map<std::string_view, Opcode> &opcodes() {
       {"barrier", Barrier}, {"bfe", Bfe}, {"bfi", Bfi}, {"bra", Branch}, {"brev", Brev},
       {"clz", Clz}, {"copysign", CopySign}, {"cp", CopyAsync}, {"cvt", Cvt}, {"cvta", Mov},
       {"div", Div}, {"exit", Return}, {"fma", Fma}, {"ld", Load}, {"ldmatrix", LoadMatrices},
-      {"mad", Mad},
+      {"ex2", Ex2}, {"mad", Mad},
       {"max", Max}, {"min", Min}, {"mma", Mma}, {"mov", Mov}, {"mul", Mul}, {"neg", Neg},
       {"not", Not}, {"or", Or}, {"popc", Popc}, {"prmt", Prmt}, {"rcp", Rcp}, {"rem", Rem},
       {"ret", Return}, {"selp", Selp}, {"setp", Setp}, {"shf", Shf}, {"shfl", Shuffle},
@@ -83,8 +83,11 @@ bool isKnownModifier(std::string_view modifier) {
 
 std::optional<Type> typeNamed(const std::string &name) {
   using enum Type::Kind;
-  static const std::map<std::string_view, Type> kSpecial = {
-      {"pred", {Predicate, 1}}, {"bf16", {BFloat, 16}}, {"tf32", {Tf32, 32}}};
+  static const std::map<std::string_view, Type> kSpecial = {{"pred", {Predicate, 1}},
+                                                            {"bf16", {BFloat, 16}},
+                                                            {"tf32", {Tf32, 32}},
+                                                            {"f16x2", {HalfPair, 32}},
+                                                            {"bf16x2", {BFloatPair, 32}}};
   static const std::map<char, Type::Kind> kKinds = {
       {'b', Bits}, {'u', Unsigned}, {'s', Signed}, {'f', Float}};
   if (kSpecial.contains(name))
@@ -275,7 +278,7 @@ private:
       std::string part = name.substr(dot + 1, next - dot - 1);
       if (std::optional<Type> type = typeNamed(part))
         instruction.types.push_back(*type);
-      else if (isKnownModifier(part))
+      else if (isKnownModifier(part) || name == "ex2.approx.ftz.f32")
         instruction.modifiers.push_back(part);
       else
         throw Fault("unknown modifier in " + name);

@@ -22,9 +22,9 @@ struct Fault : std::runtime_error {
 
 // clang-format off
 enum class Opcode : uint8_t {
-  Abs, Add, AddWithCarry, And, Bfe, Bfi, Brev, Clz, CopySign, Cvt, Div, Fma, Mad, Max, Min, Mov, Mul,
-  Neg, Not, Or, Popc, Prmt, Rcp, Rem, Selp, Setp, Shf, Shl, Shr, Sqrt, Sub, SubWithBorrow, Szext,
-  Xor,
+  Abs, Add, AddWithCarry, And, Bfe, Bfi, Brev, Clz, CopySign, Cvt, Div, Ex2, Fma, Mad, Max, Min,
+  Mov, Mul, Neg, Not, Or, Popc, Prmt, Rcp, Rem, Selp, Setp, Shf, Shl, Shr, Sqrt, Sub,
+  SubWithBorrow, Szext, Xor,
   Load, Store, CopyAsync, CommitCopies, AwaitCopies,
   InitGate, Arrive, AwaitPhase, CopyBox, FenceProxy,
   Branch, Return,
@@ -36,7 +36,17 @@ enum class Opcode : uint8_t {
 // clang-format on
 
 struct Type {
-  enum class Kind : uint8_t { Bits, Unsigned, Signed, Float, BFloat, Tf32, Predicate };
+  enum class Kind : uint8_t {
+    Bits,
+    Unsigned,
+    Signed,
+    Float,
+    BFloat,
+    Tf32,
+    HalfPair,
+    BFloatPair,
+    Predicate
+  };
   Kind kind = Kind::Bits;
   unsigned bits = 0;
 

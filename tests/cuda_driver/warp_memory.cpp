@@ -83,19 +83,28 @@ void loadOrStore(const Instruction &instruction, Warp &warp, Mask mask, LaunchSt
   });
 }
 
-/// Until a copy lands, its target holds poison.
+/// Until a copy lands, its target holds poison. A fourth operand is how many bytes it reads.
 void startCopies(const Instruction &instruction, Warp &warp, Mask mask, LaunchState &launch) {
-  if (instruction.sources.size() != 3 || warp.slots[instruction.sources[2]][0] != kCopyBytes)
-    throw Fault("the emulator copies only 16 whole bytes");
+  if (warp.slots[instruction.sources.at(2)][0] != kCopyBytes)
+    throw Fault("the emulator copies only 16 bytes");
+  const Lanes &sizes = warp.slots[instruction.sources.back()];
+  Mask reading = 0;
+  forEachLane(mask, [&](unsigned lane) {
+    if (static_cast<uint32_t>(sizes[lane]) > kCopyBytes)
+      throw Fault("a copy reads more bytes than it writes");
+    reading |= static_cast<uint32_t>(sizes[lane]) == 0 ? 0 : Mask{1} << lane;
+  });
   Lanes targets = addressesOf(instruction, 0, warp, mask, kCopyBytes);
   Lanes sources = addressesOf(instruction, 1, warp, mask, kCopyBytes);
   countSharedAccess(launch.counts, targets, mask, kCopyBytes);
-  countGlobalAccess(launch.counts, sources, mask, kCopyBytes);
+  countGlobalAccess(launch.counts, sources, reading, kCopyBytes);
 
   forEachLane(mask, [&](unsigned lane) {
     PendingCopy &copy = warp.copies[lane].back().emplace_back();
     copy.address = targets[lane];
-    std::memcpy(copy.bytes.data(), globalBytes(launch, sources[lane], kCopyBytes), kCopyBytes);
+    copy.bytes = {};
+    if (auto readBytes = static_cast<uint32_t>(sizes[lane]))
+      std::memcpy(copy.bytes.data(), globalBytes(launch, sources[lane], readBytes), readBytes);
     std::memset(launch.shared.write(copy.address, kCopyBytes, warp.firstThread + lane), kPoison,
                 kCopyBytes);
   });

@@ -51,16 +51,30 @@ public:
 
   Values lower(tg::CopyAsyncOp op, tg::CopyAsyncOp::Adaptor operands) {
     Type element = op.getTo().getType().getElementType();
-    return call(
-        "llvm.nvvm.cp.async.cg.shared.global.16",
-        Values{
-            address(operands.getTo(), element, operands.getToOffset(), kSharedAddressSpace),
-            address(operands.getFrom(), element, operands.getFromOffset(), kGlobalAddressSpace)});
+    Values arguments{
+        address(operands.getTo(), element, operands.getToOffset(), kSharedAddressSpace),
+        address(operands.getFrom(), element, operands.getFromOffset(), kGlobalAddressSpace)};
+    if (!operands.getReadBytes())
+      return call("llvm.nvvm.cp.async.cg.shared.global.16", arguments);
+    arguments.push_back(LLVM::TruncOp::create(*this, getI32Type(), operands.getReadBytes()));
+    return call("llvm.nvvm.cp.async.cg.shared.global.16.s", arguments);
   }
 
   Values lower(tg::AwaitCopiesOp op, tg::AwaitCopiesOp::Adaptor) {
     call("llvm.nvvm.cp.async.commit.group", {});
     return call("llvm.nvvm.cp.async.wait.group", int32(static_cast<int64_t>(op.getPending())));
+  }
+
+  /// The instruction takes the upper half first.
+  Values lower(tg::RoundPairOp op, tg::RoundPairOp::Adaptor operands) {
+    Type half = op.getHalfType();
+    Values pair = call(half.isF16() ? "llvm.nvvm.ff2f16x2.rn" : "llvm.nvvm.ff2bf16x2.rn",
+                       Values{operands.getUpper(), operands.getLower()}, VectorType::get(2, half));
+    return {LLVM::BitcastOp::create(*this, getI32Type(), pair.front())};
+  }
+
+  Values lower(tg::QuickExp2Op, tg::QuickExp2Op::Adaptor operands) {
+    return call("llvm.nvvm.ex2.approx.ftz", operands.getExponent(), getF32Type());
   }
 
   Values lower(tg::LoadMatricesOp op, tg::LoadMatricesOp::Adaptor operands) {
@@ -141,8 +155,9 @@ private:
 
 void addCudaInstructions(LLVMTypeConverter &types, RewritePatternSet &patterns, int64_t threads) {
   patterns.add<Pattern<tg::ThreadOp>, Pattern<tg::BarrierOp>, Pattern<tg::ShuffleOp>,
-               Pattern<tg::IsAlignedOp>, Pattern<tg::CopyAsyncOp>, Pattern<tg::AwaitCopiesOp>,
-               Pattern<tg::LoadMatricesOp>, Pattern<tg::MmaOp>>(types, threads);
+               Pattern<tg::IsAlignedOp>, Pattern<tg::RoundPairOp>, Pattern<tg::QuickExp2Op>,
+               Pattern<tg::CopyAsyncOp>, Pattern<tg::AwaitCopiesOp>, Pattern<tg::LoadMatricesOp>,
+               Pattern<tg::MmaOp>>(types, threads);
 }
 
 } // namespace tegula

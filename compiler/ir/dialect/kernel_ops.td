@@ -70,9 +70,12 @@ def Tg_IsAlignedOp : Tg_Op<"is_aligned", [Pure]> {
 
 def Tg_CopyAsyncOp : Tg_Op<"copy_async", [AllTypesMatch<["to", "from"]>]> {
   let summary = "starts to copy 16 aligned bytes to shared memory";
-  let arguments = (ins AnyMemRef:$to, Index:$to_offset, AnyMemRef:$from, Index:$from_offset);
+  let description = [{ With `read_bytes` it reads only so many, and the others become zeros. }];
+  let arguments = (ins AnyMemRef:$to, Index:$to_offset, AnyMemRef:$from, Index:$from_offset,
+                       Optional<Index>:$read_bytes);
   let assemblyFormat = [{
-    $from `[` $from_offset `]` `to` $to `[` $to_offset `]` attr-dict `:` type($to)
+    $from `[` $from_offset `]` (`reading` $read_bytes^)? `to` $to `[` $to_offset `]` attr-dict
+    `:` type($to)
   }];
 }
 
@@ -80,6 +83,20 @@ def Tg_AwaitCopiesOp : Tg_Op<"await_copies"> {
   let summary = "ends a group of this thread's copies, and waits for all but the last few groups";
   let arguments = (ins I64Attr:$pending);
   let assemblyFormat = "`but` $pending attr-dict";
+}
+
+def Tg_RoundPairOp : Tg_Op<"round_pair", [Pure]> {
+  let summary = "two numbers rounded to f16 or bf16, as the lower and upper half of a word";
+  let arguments = (ins TypeAttr:$half_type, F32:$lower, F32:$upper);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$lower `,` $upper `to` $half_type attr-dict";
+}
+
+def Tg_QuickExp2Op : Tg_Op<"quick_exp2", [Pure]> {
+  let summary = "a power of 2 within 2 ULP, or zero if that is denormal";
+  let arguments = (ins F32:$exponent);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$exponent attr-dict";
 }
 
 def Tg_LoadMatricesOp : Tg_Op<"load_matrices"> {

@@ -43,6 +43,8 @@ bool isKernelOp(Operation *op) {
   if (isa_and_present<arith::ArithDialect, scf::SCFDialect, vector::VectorDialect>(
           op->getDialect()))
     return true;
+  if (isa<tg::RoundPairOp, tg::QuickExp2Op>(op))
+    return true;
   if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp, tg::IsAlignedOp,
           tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
     return true;

@@ -1,5 +1,7 @@
 #include "compiler/kernel/math/narrow_floats.h"
 
+#include "compiler/ir/dialect/kernel_ops.h"
+
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/TypeUtilities.h>
 
@@ -146,6 +148,14 @@ Term roundToNarrow(Term wide, FloatType element, const Machine &machine) {
     return convert(x, element);
 
   Format format(element);
+  if (element.isBF16() && machine.device == Device::Cuda) {
+    // In the upper half, it is the same number as an f32 again, as it is mostly wanted next.
+    Term pair =
+        x.with(tg::RoundPairOp::create(builder, element, constantLike(x, 0).value(), x.value()));
+    Term bits = convert(shiftRightUnsigned(pair, format.width), builder.getI16Type());
+    return x.with(arith::BitcastOp::create(builder, element, bits.value()));
+  }
+
   Term code = format.isOnlyExponent()  ? encodeExponent(x)
               : format.isPrefixOfF32() ? encodePrefix(x, format)
                                        : encode(x, format);

@@ -1,0 +1,187 @@
+#include "compiler/kernel/gpu/slices.h"
+
+#include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/dialect/shapes.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/IR/Matchers.h>
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace tegula::gpu {
+namespace {
+
+constexpr int64_t kChunksInBanks = 8;
+
+/// An element was of the factors' type before it was widened, so this is exact.
+Value narrow(VectorBuilder &builder, Value element, Type factorType) {
+  if (element.getType() == factorType)
+    return element;
+  if (auto widening = element.getDefiningOp<arith::ExtFOp>();
+      widening && widening.getIn().getType() == factorType)
+    return widening.getIn();
+  return arith::TruncFOp::create(builder, factorType, element);
+}
+
+} // namespace
+
+int64_t SliceShape::sizeBytes(Type factorType) const {
+  return stages * lines * depth * elementSizeBytes(factorType);
+}
+
+Slices::Slices(Workgroup &workgroup, Type factorType, SliceShape shape, bool isAlongDepth,
+               int64_t offsetBytes)
+    : workgroup_(workgroup), builder_(workgroup.builder()), factorType_(factorType), shape_(shape),
+      isAlongDepth_(isAlongDepth), chunk_(kChunkBytes / elementSizeBytes(factorType)),
+      runLength_(isAlongDepth ? shape.depth : shape.lines),
+      buffer_(workgroup.pooled(factorType, offsetBytes, shape.stages * shape.lines * shape.depth)) {
+}
+
+/// Factors of 32 bits that lie along the lines are read one by one, from four runs and two chunks
+/// at once.
+bool Slices::isReadOneByOne() const {
+  return factorType_.isF32() && !isAlongDepth_;
+}
+
+/// Runs start in the same bank after `period` of them. Chunks rotate within groups, each of which
+/// fills the banks between two such starts.
+Index Slices::offsetOf(Index turn, Index line, Index step) const {
+  Index run = isAlongDepth_ ? line : step;
+  Index along = isAlongDepth_ ? step : line;
+  int64_t group = std::gcd(runLength_ / chunk_, kChunksInBanks);
+  int64_t period = kChunksInBanks / group;
+  Index rotation = floorDiv(run, period) * (isReadOneByOne() ? 2 : 1);
+  Index chunk = floorDiv(along, chunk_);
+  chunk = floorDiv(chunk, group) * group + mod(chunk + rotation, group);
+  return mod(turn, shape_.stages) * (shape_.lines * shape_.depth) + run * runLength_ +
+         chunk * chunk_ + mod(along, chunk_);
+}
+
+/// The line and the step of the element with that number in a slice.
+std::pair<Index, Index> Slices::placeOf(Index element) const {
+  std::pair place(floorDiv(element, runLength_), mod(element, runLength_));
+  return isAlongDepth_ ? place : std::pair(place.second, place.first);
+}
+
+Index Slices::chunkCount() const {
+  return builder_.space().constant(shape_.lines * shape_.depth / chunk_);
+}
+
+/// Where the chunk with that number starts, if that is within the matrix. The buffer is null unless
+/// the chunk is contiguous, and as well aligned as its buffer.
+Access Slices::sourceOf(const Part &part, Index chunk) const {
+  auto [line, step] = placeOf(chunk * chunk_);
+  Index lane = builder_.space().lane(chunk_);
+  (isAlongDepth_ ? step : line) = (isAlongDepth_ ? step : line) + lane;
+  Access source = part.matrix.address(part.firstLine + line, part.firstStep + step);
+  if (!source.buffer.memref || source.buffer.element != factorType_)
+    return {};
+
+  Index offset = exposeLanes(source.offset);
+  Index stride = offset.strideAlong(lane);
+  if (!stride || !stride.is(1) || (offset - lane).isVarying() || !mod(offset - lane, chunk_).is(0))
+    return {};
+  return {source.buffer, offset - lane};
+}
+
+void Slices::copyChunk(const Part &part, Index chunk, bool isWhole) {
+  auto [line, step] = placeOf(chunk * chunk_);
+  Value readBytes;
+  if (!isWhole) {
+    Index lines = part.matrix.lines - part.firstLine - line;
+    Index steps = part.depth - part.firstStep - step;
+    Index along = min(max(isAlongDepth_ ? steps : lines, 0), chunk_);
+    Index across = min(max(isAlongDepth_ ? lines : steps, 0), 1);
+    readBytes = builder_.valueOf(along * across * elementSizeBytes(factorType_));
+  }
+
+  Access source = sourceOf(part, chunk);
+  Value to = builder_.valueOf(offsetOf(part.turn, line, step));
+  tg::CopyAsyncOp::create(builder_, buffer_.memref, to, source.buffer.memref,
+                          builder_.valueOf(source.offset), readBytes);
+}
+
+/// At an edge of the matrix, each copy is told how much there is to read.
+void Slices::copyChunks(const Part &part) {
+  auto copyAll = [&](bool isWhole) {
+    for (int64_t first = 0; first < *chunkCount().constant(); first += workgroup_.threads())
+      workgroup_.ifBelow(workgroup_.thread() + first, chunkCount(),
+                         [&](Index chunk) { copyChunk(part, chunk, isWhole); });
+    return Values();
+  };
+  auto isWithin = [&](Index first, int64_t count, Index size) -> Value {
+    if (mod(first, count).is(0) && mod(size, count).is(0))
+      return arith::ConstantOp::create(builder_, builder_.getBoolAttr(true));
+    return workgroup_.isBelow(first + (count - 1), size);
+  };
+
+  Value hasLines = isWithin(part.firstLine, shape_.lines, part.matrix.lines);
+  Value isWhole = builder_.createOrFold<arith::AndIOp>(
+      hasLines, isWithin(part.firstStep, shape_.depth, part.depth));
+  if (matchPattern(isWhole, m_One()))
+    copyAll(true);
+  else
+    builder_.branch(isWhole, [&] { return copyAll(true); }, [&] { return copyAll(false); });
+}
+
+void Slices::storeElements(const Part &part) {
+  workgroup_.forEach(chunkCount() * chunk_, [&](Index number) {
+    auto [line, step] = placeOf(number);
+    Index deep = part.firstStep + step;
+    Value element = part.matrix.element(clampBelow(part.firstLine + line, part.matrix.lines),
+                                        clampBelow(deep, part.depth));
+    element = builder_.createOrFold<arith::SelectOp>(workgroup_.isBelow(deep, part.depth),
+                                                     narrow(builder_, element, factorType_),
+                                                     builder_.zero(factorType_));
+    builder_.store(buffer_, offsetOf(part.turn, line, step), element);
+  });
+}
+
+void Slices::bring(const Matrix &matrix, Index depth, Index firstLine, Index firstStep,
+                   Index turn) {
+  Part part{matrix, depth, firstLine, firstStep, turn};
+  for (int64_t first = 0; first < *chunkCount().constant(); first += workgroup_.threads())
+    if (!sourceOf(part, bounded(workgroup_.thread() + first, chunkCount())).buffer.memref)
+      return storeElements(part);
+  copyChunks(part);
+}
+
+Values Slices::loadSquares(Index turn, Index firstLine, Index step) const {
+  return loadSquares(turn, firstLine, step, [](Index line) { return line; });
+}
+
+Values Slices::loadInterleavedSquares(Index turn, Index firstLine, Index step) const {
+  return loadSquares(turn, firstLine, step,
+                     [](Index line) { return floorDiv(line, 2) + mod(line, 2) * 4; });
+}
+
+Values Slices::loadSquares(Index turn, Index firstLine, Index step,
+                           function_ref<Index(Index)> lineOf) const {
+  Index lane = mod(workgroup_.thread(), kWarpThreads);
+  if (isReadOneByOne()) {
+    Values registers;
+    for (int64_t square = 0; square < 4; ++square) {
+      Index line = firstLine + lineOf(floorDiv(lane, 4)) + square % 2 * 8;
+      Index place = offsetOf(turn, line, step + mod(lane, 4) + square / 2 * chunk_);
+      registers.push_back(
+          arith::BitcastOp::create(builder_, builder_.getI32Type(), builder_.load(buffer_, place)));
+    }
+    return registers;
+  }
+
+  // Each thread names one run of one square.
+  Index line = firstLine + mod(floorDiv(lane, 8), 2) * 8;
+  step = step + floorDiv(lane, 16) * chunk_;
+  if (isAlongDepth_)
+    line = line + lineOf(mod(lane, 8));
+  else
+    step = step + mod(lane, 8);
+  SmallVector<Type> types(4, builder_.getI32Type());
+  Value offset = builder_.valueOf(offsetOf(turn, line, step));
+  return tg::LoadMatricesOp::create(builder_, types, buffer_.memref, offset, !isAlongDepth_)
+      .getResults();
+}
+
+} // namespace tegula::gpu
