@@ -2,7 +2,9 @@
 //
 // A tile is a workgroup, of as many threads as the kernel's entry in the module says. The arguments
 // of a launch are those of kernel_abi.h, with the device's addresses. Scratch is for the whole
-// launch, not for one worker. Launches seem to run one after another, and denormals may be flushed.
+// launch, not for one worker. Since version 2, kernels count on every buffer and the scratch
+// starting at a multiple of `kGpuBufferAlignment`. Launches seem to run one after another, and
+// denormals may be flushed.
 //
 // For CUDA, a kernel is a PTX module that ends in a zero byte. Its entry has the kernel's name, and
 // takes each argument as a 64-bit parameter, and then the address of the scratch. Its tile is
@@ -21,6 +23,9 @@ namespace tegula::format {
 /// As a variant names them.
 constexpr std::string_view kCudaArchitecture = "cuda";
 constexpr std::string_view kVulkanArchitecture = "vulkan";
+
+/// The bytes of a thread's widest access.
+constexpr uint32_t kGpuBufferAlignment = 16;
 
 /// The most shared memory that PTX can declare. Since version 2, a kernel may ask for more.
 constexpr uint32_t kCudaStaticSharedBytes = 48 * 1024;

@@ -24,17 +24,11 @@ uint64_t roundUp(uint64_t value, uint64_t alignment) {
   return (value + alignment - 1) / alignment * alignment;
 }
 
-uint32_t lowestVersionFor(const VariantT &variant) {
-  auto sharesMuch = [](const auto &kernel) { return dynamicSharedBytes(kernel->shared_bytes) > 0; };
-  bool isNew = !variant.host_calls.empty() || std::ranges::any_of(variant.kernels, sharesMuch);
-  return isNew ? 2 : 1;
-}
-
 uint32_t lowestVersionFor(const ModuleT &module) {
-  uint32_t version = 1;
-  for (const auto &variant : module.variants)
-    version = std::max(version, lowestVersionFor(*variant));
-  return version;
+  auto isNew = [](const auto &variant) {
+    return !variant->host_calls.empty() || isGpuArchitecture(variant->architecture);
+  };
+  return std::ranges::any_of(module.variants, isNew) ? 2 : 1;
 }
 
 } // namespace

@@ -122,8 +122,6 @@ std::optional<StringRef> conflictIn(const Request &request, const CompileOptions
       (options.tuningFile == options.output ||
        llvm::sys::fs::equivalent(options.tuningFile, options.output)))
     return "-o names the file of --tuning";
-  if (options.tunes && llvm::any_of(request.targets, std::mem_fn(&Target::isGpu)))
-    return "--tune times only the kernels of a CPU";
   if (options.tunes && (request.from > Form::Planned || request.to < Form::Kernel))
     return "--tune works between the planned form and the kernel form";
   return std::nullopt;

@@ -51,7 +51,6 @@ bool followsRows(linalg::GenericOp generic) {
   return false;
 }
 
-/// Nothing for an op that must stay whole.
 /// Among the elementwise ops that only feed `reduction`, and so will run in its kernel.
 int64_t countCostlyTerms(linalg::GenericOp reduction) {
   constexpr size_t kMostVisited = 64;
@@ -70,8 +69,9 @@ int64_t countCostlyTerms(linalg::GenericOp reduction) {
   return llvm::count_if(ops, [](Operation *op) { return costOf(op) == Cost::Costly; });
 }
 
-std::optional<SplitFacts> factsOf(linalg::GenericOp generic, const llvm::DenseSet<Value> &constants,
-                                  const Machine &machine) {
+/// Nothing for an op that must stay whole.
+std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
+                                  const llvm::DenseSet<Value> &constants) {
   StaticSize results = staticExtent(generic, parallelLoops(generic));
   if (!results || !canSlice(generic) || constants.contains(generic.getResult(0)))
     return std::nullopt;
@@ -88,14 +88,17 @@ std::optional<SplitFacts> factsOf(linalg::GenericOp generic, const llvm::DenseSe
     return facts;
   }
 
-  // Weights are split once they are packed, and attention is to be one kernel. On a CPU that shares
-  // its keys out by itself.
-  bool staysWhole =
-      generic.hasDynamicShape() || (!machine.isGpu() && hasShapeOfAttention(generic, *contraction));
+  // Weights are split once they are packed. Attention is to be one kernel, which shares its keys
+  // out by itself.
+  bool staysWhole = generic.hasDynamicShape() || hasShapeOfAttention(generic, *contraction);
   if (constants.contains(contraction->columns.operand->get()) ||
       (staysWhole && followsRows(generic)))
     return std::nullopt;
   facts.kind = SplitFacts::Kind::Product;
+  facts.rows = staticExtent(generic, contraction->rows.loops).value_or(0);
+  facts.columns = staticExtent(generic, contraction->columns.loops).value_or(0);
+  facts.factorBits =
+      8 * elementSizeBytes(tensorType(contraction->columns.operand->get()).getElementType());
   return facts;
 }
 
@@ -265,7 +268,7 @@ void splitWhere(ModuleOp module, const Machine &machine,
   SmallVector<std::pair<linalg::GenericOp, Split>> chosen;
   module.walk([&](linalg::GenericOp generic) {
     std::optional<SplitFacts> facts =
-        matchReducer(generic) ? factsOf(generic, constants, machine) : std::nullopt;
+        matchReducer(generic) ? factsOf(generic, constants) : std::nullopt;
     if (!facts || !isWanted(*facts))
       return;
     if (std::optional<Split> schedule = scheduleSplit(machine, *facts))

@@ -63,6 +63,7 @@ tegula_compiler_library(kernel
     gpu/attention_emitter.cpp
     gpu/contraction_emitter.cpp
     gpu/map_emitter.cpp
+    gpu/neighbours.cpp
     gpu/reduction_emitter.cpp
     gpu/scalar_tiles.cpp
     gpu/scan_emitter.cpp

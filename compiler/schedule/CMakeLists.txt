@@ -9,6 +9,8 @@ tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
   cpu/product_candidates.cpp
   cpu/stages.cpp
   gpu/blocks.cpp
+  gpu/contraction.cpp
+  gpu/neighbours.cpp
   gpu/threads.cpp
   machine.cpp
   register_tile.cpp

@@ -1,6 +1,8 @@
 // The constants here are guesses.
 #include "compiler/schedule/split.h"
 
+#include "compiler/schedule/gpu/contraction.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 #include <array>
@@ -21,6 +23,10 @@ constexpr int64_t kFewestParts = 4;
 /// Of a dynamic length, a part is worth a tile, and far longer than the merging of its totals.
 constexpr int64_t kPartWork = int64_t{32} * 1024;
 constexpr int64_t kPartTerms = 1024;
+/// A GPU's product with no more rows or columns has its threads share the depth.
+constexpr int64_t kThinSide = 8;
+/// A part of its others is whole slices.
+constexpr int64_t kGpuStepMultiple = 32;
 
 /// Parts that leave no remainder save a kernel.
 Split splitStatic(const std::vector<StaticSize> &lengths, int64_t mostParts) {
@@ -34,9 +40,52 @@ Split splitStatic(const std::vector<StaticSize> &lengths, int64_t mostParts) {
           std::max<int64_t>(longest->value_or(0) / mostParts, 1)};
 }
 
+/// On a GPU: into how many parts the depth of a product in blocks is best cut.
+int64_t partsOnGpu(const Machine &machine, int64_t batches, int64_t rows, int64_t columns,
+                   int64_t depth, int64_t factorBits) {
+  return gpu::partsOfDepth(
+      machine, {.batches = batches,
+                .rows = rows,
+                .columns = columns,
+                .sumBytes = std::max<int64_t>(factorBits / 8, 4),
+                .multiplier = factorBits == 16 ? gpu::Multiplier::Half : gpu::Multiplier::Scalar,
+                .depth = depth});
+}
+
+/// The most equal parts of whole slices, up to `parts`, unless those are under half as many.
+std::optional<int64_t> equalParts(int64_t parts, int64_t groups, int64_t groupSteps) {
+  for (int64_t fewer = parts; fewer > 1 && 2 * fewer >= parts; --fewer)
+    if (groups % fewer == 0 && groups / fewer * groupSteps % kGpuStepMultiple == 0)
+      return fewer;
+  return std::nullopt;
+}
+
+std::optional<Split> splitBlocks(const Machine &machine, const SplitFacts &facts) {
+  int64_t depth = 1;
+  for (StaticSize length : facts.lengths)
+    depth *= *length;
+  int64_t parts = partsOnGpu(machine, facts.results / (facts.rows * facts.columns), facts.rows,
+                             facts.columns, depth, facts.factorBits);
+  for (auto [loop, length] : llvm::enumerate(facts.lengths))
+    if (std::optional<int64_t> equal = equalParts(parts, *length, depth / *length))
+      return Split{loop, *length / *equal};
+
+  // What is left over is a third kernel, which only many parts make up for.
+  auto longest = llvm::max_element(facts.lengths);
+  int64_t partLength = **longest / parts / kGpuStepMultiple * kGpuStepMultiple;
+  if (parts < kFewestParts || partLength == 0)
+    return std::nullopt;
+  return Split{static_cast<size_t>(longest - facts.lengths.begin()), partLength};
+}
+
 } // namespace
 
 std::optional<Split> scheduleSplit(const Machine &machine, const SplitFacts &facts) {
+  bool isStatic = !llvm::is_contained(facts.lengths, StaticSize());
+  if (machine.isGpu() && std::min(facts.rows, facts.columns) > kThinSide && isStatic &&
+      facts.results > 0 && !llvm::is_contained(facts.lengths, 0))
+    return splitBlocks(machine, facts);
+
   auto kind = static_cast<size_t>(facts.kind);
   int64_t mostResults = kMostResults[kind];
   if (facts.results == 0 || facts.results > mostResults || llvm::is_contained(facts.lengths, 0))
@@ -78,7 +127,13 @@ int64_t partsOfWeights(const Machine &machine, const ThinProduct &product) {
   int64_t depth = product.groups * product.groupSteps;
   int64_t columnBytes = depth * llvm::divideCeilSigned(product.codeBits, 8);
   int64_t bytes = columnBytes * product.columns;
-  if (machine.isGpu() || product.rows > kMostRows || bytes < kFewestBytes)
+  if (machine.isGpu()) {
+    if (std::min(product.rows, product.columns) <= kThinSide || product.codeBits < 16)
+      return 1;
+    int64_t parts = partsOnGpu(machine, 1, product.rows, product.columns, depth, product.codeBits);
+    return equalParts(parts, product.groups, product.groupSteps).value_or(1);
+  }
+  if (product.rows > kMostRows || bytes < kFewestBytes)
     return 1;
 
   int64_t panels = llvm::divideCeilSigned(product.columns, product.panelColumns);

@@ -15,6 +15,10 @@ struct SplitFacts {
   std::vector<StaticSize> lengths;
   /// The divisions and math functions that go into each term.
   int64_t costlyOps = 0;
+  /// Of a product, whose results are batches of these.
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t factorBits = 32;
 };
 
 /// One of those loops is cut into as many whole parts as it holds, and a remainder.

@@ -5,11 +5,17 @@
 #pragma once
 
 #include "compiler/schedule/schedule.h"
+#include "compiler/schedule/sizes.h"
 
 #include <map>
 #include <vector>
 
 namespace tegula {
+
+/// A size as it stands in a key.
+inline std::string spell(StaticSize size) {
+  return size ? std::to_string(*size) : "?";
+}
 
 class Tuning {
 public:

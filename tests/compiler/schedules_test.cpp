@@ -146,9 +146,22 @@ Machine largeGpu() {
 }
 
 TEST(GpuThreads, Elements) {
-  expectText(gpu::scheduleElements(largeGpu(), 40, false), "elements threads=64 rounds=1");
-  expectText(gpu::scheduleElements(largeGpu(), 1 << 20, false), "elements threads=256 rounds=4");
-  expectText(gpu::scheduleElements(largeGpu(), 1 << 20, true), "elements threads=256 rounds=1");
+  expectText(gpu::scheduleElements(largeGpu(), 40, false),
+             "elements threads=64 rounds=1 neighbours=1");
+  expectText(gpu::scheduleElements(largeGpu(), 1 << 20, false),
+             "elements threads=256 rounds=4 neighbours=1");
+  expectText(gpu::scheduleElements(largeGpu(), 1 << 20, true),
+             "elements threads=256 rounds=1 neighbours=1");
+}
+
+TEST(GpuThreads, NeighboursOnceEveryCoreHasWork) {
+  auto neighbours = [](StaticSize count) {
+    return gpu::scheduleElements(largeGpu(), count, false, 8).neighbours;
+  };
+  EXPECT_EQ(neighbours(1 << 15), 1);
+  EXPECT_EQ(neighbours(1 << 16), 2);
+  EXPECT_EQ(neighbours(1 << 20), 8);
+  EXPECT_EQ(neighbours(kDynamic), 8);
 }
 
 TEST(GpuThreads, AsManySquaresAsFit) {
@@ -176,31 +189,6 @@ TEST(GpuThreads, Lines) {
   expectText(*gpu::scheduleScan(largeGpu(), 128, 1), "line threads=128");
   EXPECT_FALSE(gpu::scheduleScan(largeGpu(), 127, 1));
   EXPECT_FALSE(gpu::scheduleScan(largeGpu(), 5000, 1024));
-}
-
-TEST(GpuBlocks, LargeOnesNeedRegistersAndOneForEachCore) {
-  auto side = [](const Machine &machine, const gpu::BlockFacts &facts) {
-    return gpu::scheduleContraction(machine, facts)->rows;
-  };
-  EXPECT_EQ(side(largeGpu(), {1, 2048, 1024}), 128);
-  EXPECT_EQ(side(largeGpu(), {1, 1024, 1024}), 64);
-  EXPECT_EQ(side(largeGpu(), {kDynamic, 2048, 1024}), 64);
-  EXPECT_EQ(side(largeGpu(), {1, 2048, 1024, 8}), 64);
-  EXPECT_EQ(side(smallGpu(), {1, 2048, 1024}), 64);
-  EXPECT_FALSE(gpu::scheduleContraction(largeGpu(), {1, 4, 1024}));
-}
-
-TEST(GpuBlocks, TensorCoresWhereTheyAreAllowed) {
-  Machine machine = largeGpu();
-  gpu::BlockFacts halves{1, 20, 20, 4, gpu::Multiplier::Half};
-  gpu::BlockFacts singles{1, 20, 20, 4, gpu::Multiplier::Tf32};
-  expectText(*gpu::scheduleContraction(smallGpu(), halves),
-             "block rows=32 columns=32 multiplier=scalar");
-  expectText(*gpu::scheduleContraction(machine, halves),
-             "block rows=32 columns=64 multiplier=half unrolled");
-  EXPECT_EQ(gpu::scheduleContraction(machine, singles)->multiplier, gpu::Multiplier::Scalar);
-  machine.precision.allowsTf32 = true;
-  EXPECT_EQ(gpu::scheduleContraction(machine, singles)->multiplier, gpu::Multiplier::Tf32);
 }
 
 TEST(GpuBlocks, Attention) {

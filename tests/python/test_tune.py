@@ -92,9 +92,12 @@ def test_dynamic_sizes_are_timed_at_their_bounds(tmp_path, rng):
 
 
 @pytest.mark.parametrize(
-    ("flag", "message"),
-    [("--target=vulkan", "only the kernels of a CPU"), ("--compile-to=graph", "planned form")],
+    ("flag", "message", "code"),
+    [
+        ("--target=cuda:sm_999", "cannot run the module", 3),
+        ("--compile-to=graph", "planned form", 2),
+    ],
 )
-def test_what_cannot_be_timed(tmp_path, model, flag, message):
-    assert message in compile_to(tmp_path / "out", model, "--tune", flag, exit_code=2)
+def test_what_cannot_be_timed(tmp_path, model, flag, message, code):
+    assert message in compile_to(tmp_path / "out", model, "--tune", flag, exit_code=code)
     assert not list(tmp_path.glob("out*"))

@@ -20,6 +20,7 @@ namespace tegula {
 namespace {
 
 constexpr StringLiteral kTriple = "nvptx64-nvidia-cuda";
+constexpr unsigned kGlobalAddressSpace = 1;
 constexpr unsigned kSharedAddressSpace = 3;
 constexpr unsigned kVectorAlignmentBytes = 16;
 constexpr unsigned kDynamicAlignmentBytes = 1024;
@@ -106,11 +107,12 @@ SmallVector<llvm::Value *> placeShared(llvm::IRBuilder<> &builder, llvm::Module 
 void addEntry(func::FuncOp kernel, const LoweredKernel &lowered, ArrayRef<uint64_t> sharedSizes) {
   llvm::IRBuilder<> builder(lowered.module->getContext());
   unsigned argumentCount = kernel.getNumArguments() - kTrailingArguments;
+  // LLVM would lose a buffer's alignment in a cast to this address space.
+  llvm::Type *global = builder.getPtrTy(kGlobalAddressSpace);
   SmallVector<llvm::Type *> types;
   for (llvm::Argument *parameter : ArrayRef(lowered.parameters).take_front(argumentCount))
-    types.push_back(parameter->getType()->isPointerTy() ? parameter->getType()
-                                                        : builder.getInt64Ty());
-  types.push_back(builder.getPtrTy());
+    types.push_back(parameter->getType()->isPointerTy() ? global : builder.getInt64Ty());
+  types.push_back(global);
 
   auto *entry =
       llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), types, false),
@@ -127,21 +129,26 @@ void addEntry(func::FuncOp kernel, const LoweredKernel &lowered, ArrayRef<uint64
   lowered.body->addFnAttr(llvm::Attribute::AlwaysInline);
   builder.SetInsertPoint(llvm::BasicBlock::Create(builder.getContext(), "", entry));
 
+  auto aligned = llvm::Attribute::getWithAlignment(builder.getContext(),
+                                                   llvm::Align(format::kGpuBufferAlignment));
+  entry->getArg(argumentCount)->addAttr(aligned);
   SmallVector<llvm::Value *> operands;
   for (unsigned number = 0; number < argumentCount; ++number) {
     llvm::Argument *argument = entry->getArg(number);
     bool isBuffer = argument->getType()->isPointerTy();
-    if (isBuffer)
+    if (isBuffer) {
       argument->addAttr(llvm::Attribute::NoAlias);
+      argument->addAttr(aligned);
+    }
     operands.push_back(
-        isBuffer ? argument
+        isBuffer ? builder.CreateAddrSpaceCast(argument, builder.getPtrTy())
                  : scalarFromArgument(builder, argument, lowered.parameters[number]->getType()));
   }
   llvm::Value *tile =
       builder.CreateZExt(builder.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}),
                          builder.getInt64Ty());
-  operands.append(
-      {tile, builder.CreateAdd(tile, builder.getInt64(1)), entry->getArg(argumentCount)});
+  operands.append({tile, builder.CreateAdd(tile, builder.getInt64(1)),
+                   builder.CreateAddrSpaceCast(entry->getArg(argumentCount), builder.getPtrTy())});
   llvm::append_range(operands, placeShared(builder, *lowered.module, sharedSizes));
 
   lowered.call(builder, operands);

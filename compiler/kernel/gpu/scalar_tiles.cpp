@@ -1,10 +1,12 @@
 // A block of a product by plain multiply-adds, for any type and any GPU.
 //
 // The threads form a square. Each has some neighbouring rows, which it reads from shared memory as
-// one vector, and every sixteenth column, so that neighbours read and store side by side. Shared
-// memory holds two slices: the next is loaded into registers, this one is multiplied, and only then
-// is the next one stored, so that the arithmetic hides the wait.
+// one vector, and every sixteenth run of columns, so that neighbours read and store side by side.
+// Shared memory holds two slices: the next is loaded into registers, this one is multiplied, and
+// only then is the next one stored, so that the arithmetic hides the wait.
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/tile_product.h"
+#include "compiler/schedule/gpu/neighbours.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -14,7 +16,6 @@ using namespace mlir;
 namespace tegula::gpu {
 namespace {
 
-constexpr int64_t kThreadsAcross = 16;
 constexpr int64_t kSliceDepth = 8;
 /// After each step of a slice. Threads that store along the depth then reach different banks.
 constexpr int64_t kPaddingBytes = 16;
@@ -24,7 +25,7 @@ public:
   ScalarTiles(Workgroup &workgroup, Type sumType, BlockSchedule shape)
       : TileProduct(workgroup, sumType, shape), left_(makeSlices(shape.rows)),
         right_(makeSlices(shape.columns)), ownRows_(shape.rows / kThreadsAcross),
-        ownColumns_(shape.columns / kThreadsAcross) {}
+        ownColumns_(shape.columns / kThreadsAcross), run_(shape.neighbours) {}
 
   Values accumulate(ValueRange sums, const Factors &factors, Index firstRow,
                     Index firstColumn) override {
@@ -50,15 +51,22 @@ public:
     });
   }
 
-  /// As loops, so that the code that follows a sum exists once.
-  void forEachSum(ValueRange sums, Visit visit) override {
+  /// As loops, so that the code that follows a run exists once.
+  void forEachRun(ValueRange sums, VisitRun visit) override {
     builder_.loop(space_.constant(ownRows_), [&](Index row) {
       Values ofRow;
       for (int64_t column = 0; column < ownColumns_; ++column)
         ofRow.push_back(workgroup_.choose(sums.slice(column * ownRows_, ownRows_), row));
-      builder_.loop(space_.constant(ownColumns_), [&](Index column) {
-        visit(rowOf(row), columnOf(column), workgroup_.choose(ofRow, column));
+      builder_.loop(space_.constant(ownColumns_ / run_), [&](Index run) {
+        visit(rowOf(row), columnOf(run * run_), workgroup_.chooseRun(ofRow, run_, run));
       });
+    });
+  }
+
+  void forEachSum(ValueRange sums, Visit visit) override {
+    forEachRun(sums, [&](Index row, Index firstColumn, ValueRange run) {
+      for (int64_t number = 0; number < run_; ++number)
+        visit(row, firstColumn + number, run[number]);
     });
   }
 
@@ -85,18 +93,26 @@ private:
   }
 
   Index columnOf(Index own) const {
-    return own * kThreadsAcross + mod(workgroup_.thread(), kThreadsAcross);
+    Index run = floorDiv(own, run_) * kThreadsAcross + mod(workgroup_.thread(), kThreadsAcross);
+    return run * run_ + mod(own, run_);
   }
 
-  /// The lines and steps of the elements that this thread copies.
-  SmallVector<std::pair<Index, Index>> shareOf(const Slices &slices, const Matrix &matrix) const {
-    SmallVector<std::pair<Index, Index>> share;
-    for (int64_t first = 0; first < slices.lines * kSliceDepth; first += workgroup_.threads()) {
-      Index number = workgroup_.thread() + first;
+  /// What this thread copies of a slice: runs of neighbours in memory, by their first line and
+  /// step.
+  struct Share {
+    SmallVector<std::pair<Index, Index>> starts;
+    int64_t length;
+  };
+
+  Share shareOf(const Slices &slices, const Matrix &matrix) const {
+    int64_t count = slices.lines * kSliceDepth / workgroup_.threads();
+    Share share{{}, std::min({count, kAccessBytes / elementSizeBytes(sumType_), kSliceDepth / 2})};
+    for (int64_t round = 0; round < count / share.length; ++round) {
+      Index number = (workgroup_.thread() + round * workgroup_.threads()) * share.length;
       if (matrix.isAlongDepth)
-        share.emplace_back(floorDiv(number, kSliceDepth), mod(number, kSliceDepth));
+        share.starts.emplace_back(floorDiv(number, kSliceDepth), mod(number, kSliceDepth));
       else
-        share.emplace_back(mod(number, slices.lines), floorDiv(number, slices.lines));
+        share.starts.emplace_back(mod(number, slices.lines), floorDiv(number, slices.lines));
     }
     return share;
   }
@@ -104,15 +120,21 @@ private:
   Values fetchSlice(const Slices &slices, const Matrix &matrix, Index firstLine, Index slice,
                     Index depth) {
     Values elements;
-    for (auto [line, step] : shareOf(slices, matrix))
-      elements.push_back(
-          paddedElement(matrix, firstLine + line, slice * kSliceDepth + step, depth));
+    Share share = shareOf(slices, matrix);
+    for (auto [line, step] : share.starts)
+      elements.append(
+          paddedRun(matrix, firstLine + line, slice * kSliceDepth + step, depth, share.length));
     return elements;
   }
 
   void putSlice(const Slices &slices, const Matrix &matrix, Index slice, ValueRange elements) {
-    for (auto [place, element] : llvm::zip_equal(shareOf(slices, matrix), elements))
-      builder_.store(slices.buffer, slices.offset(slice, place.second, place.first), element);
+    Share share = shareOf(slices, matrix);
+    int64_t stride = matrix.isAlongDepth ? slices.stepStride : 1;
+    for (int64_t number = 0; number < std::ssize(elements); ++number) {
+      auto [line, step] = share.starts[number / share.length];
+      Index place = slices.offset(slice, step, line) + number % share.length * stride;
+      builder_.store(slices.buffer, place, elements[number]);
+    }
   }
 
   Values multiplySlice(ValueRange sums, Index slice) {
@@ -159,6 +181,7 @@ private:
   Slices right_;
   int64_t ownRows_;
   int64_t ownColumns_;
+  int64_t run_;
 };
 
 } // namespace

@@ -3,6 +3,7 @@
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
+#include "compiler/kernel/gpu/neighbours.h"
 #include "compiler/kernel/sum_loop.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -79,8 +80,12 @@ BlockFacts blockFacts(const Product &product) {
   Type left = storedType(product.left);
   bool areHalves = (left.isF16() || left.isBF16()) && left == storedType(product.right);
   Multiplier onTensorCores = areHalves ? Multiplier::Half : Multiplier::Tf32;
-  return {product.batches.constant(), product.rows.constant(), product.columns.constant(),
-          elementSizeBytes(sum), sum.isF32() ? onTensorCores : Multiplier::Scalar};
+  return {product.batches.constant(),
+          product.rows.constant(),
+          product.columns.constant(),
+          elementSizeBytes(sum),
+          sum.isF32() ? onTensorCores : Multiplier::Scalar,
+          tegula::product(product.rows.space(), product.depthSizes).constant()};
 }
 
 Factors factorsOf(Emitter &emitter, const Product &product, Index batch, Index firstStep,
@@ -114,6 +119,26 @@ Value TileProduct::paddedElement(const Matrix &matrix, Index line, Index step, I
                                                 builder_.zero(sumType_));
 }
 
+/// A run that is either all inside or all outside is moved as one, so that its loads can be merged.
+Values TileProduct::paddedRun(const Matrix &matrix, Index line, Index step, Index depth,
+                              int64_t length) const {
+  Index first = matrix.isAlongDepth ? step : line;
+  Index size = matrix.isAlongDepth ? depth : matrix.lines;
+  if (mod(size, length).is(0))
+    first = clampBelow(floorDiv(first, length), floorDiv(size, length)) * length;
+
+  Values elements;
+  for (int64_t number = 0; number < length; ++number) {
+    Index along = mod(size, length).is(0) ? first + number : clampBelow(first + number, size);
+    Value element = matrix.isAlongDepth ? matrix.element(clampBelow(line, matrix.lines), along)
+                                        : matrix.element(along, clampBelow(step, depth));
+    Value isInside = workgroup_.isBelow(matrix.isAlongDepth ? step + number : step, depth);
+    elements.push_back(
+        builder_.createOrFold<arith::SelectOp>(isInside, element, builder_.zero(sumType_)));
+  }
+  return elements;
+}
+
 void finishSum(Workgroup &workgroup, const Product &product, const Placement &epilogue, Index batch,
                Index row, Index column, Value sum) {
   Emitter &emitter = workgroup.emitter();
@@ -124,6 +149,46 @@ void finishSum(Workgroup &workgroup, const Product &product, const Placement &ep
                                product.withInitial(emitter.generator(), position, sum));
       emitter.storeResults(epilogue, position);
     });
+  });
+}
+
+int64_t neighboursOfEpilogue(Emitter &emitter, const Product &product, const Placement &epilogue) {
+  IndexSpace &space = emitter.space();
+  Value sums = product.generic->getResult(0);
+  auto canMerge = [&](int64_t neighbours) {
+    AccessFinder finder(emitter.generator());
+    finder.skip(sums);
+    emitter.findAccesses(finder, epilogue,
+                         product.positionAt(space.counter(product.batches),
+                                            space.counter(product.rows),
+                                            anyVectorIn(product.columns, neighbours)));
+    return mod(product.columns, neighbours).is(0) && areAlignedRuns(finder, neighbours);
+  };
+  int64_t neighbours = mostNeighbours(neighbourFacts(emitter, sums));
+  while (neighbours > 1 && !canMerge(neighbours))
+    neighbours /= 2;
+  return neighbours;
+}
+
+void finishSums(Workgroup &workgroup, const Product &product, const Placement &epilogue,
+                Index batch, Index row, Index firstColumn, ValueRange sums) {
+  int64_t count = std::ssize(sums);
+  if (count == 1)
+    return finishSum(workgroup, product, epilogue, batch, row, firstColumn, sums.front());
+
+  Emitter &emitter = workgroup.emitter();
+  workgroup.ifBelow(row, product.rows, [&](Index ownRow) {
+    workgroup.ifBelow(
+        floorDiv(firstColumn, count), floorDiv(product.columns, count), [&](Index run) {
+          SmallVector<Position> positions;
+          Values elements;
+          for (int64_t number = 0; number < count; ++number) {
+            positions.push_back(product.positionAt(batch, ownRow, run * count + number));
+            elements.push_back(
+                product.withInitial(emitter.generator(), positions.back(), sums[number]));
+          }
+          storeNeighbours(emitter, epilogue, positions, elements);
+        });
   });
 }
 

@@ -41,6 +41,7 @@ BlockFacts blockFacts(const Product &product);
 class TileProduct {
 public:
   using Visit = llvm::function_ref<void(Index row, Index column, mlir::Value sum)>;
+  using VisitRun = llvm::function_ref<void(Index row, Index firstColumn, mlir::ValueRange sums)>;
 
   static std::unique_ptr<TileProduct> create(Workgroup &workgroup, const Product &product,
                                              BlockSchedule shape);
@@ -57,6 +58,11 @@ public:
   /// Hands out the sums, neighbours in a row to neighbouring threads. Rows and columns count within
   /// the block, and may lie outside the matrix.
   virtual void forEachSum(mlir::ValueRange sums, Visit visit) = 0;
+  /// The same in runs of up to the schedule's `neighbours`, which start at a multiple of their
+  /// length.
+  virtual void forEachRun(mlir::ValueRange sums, VisitRun visit) {
+    forEachSum(sums, [&](Index row, Index column, mlir::Value sum) { visit(row, column, sum); });
+  }
 
 protected:
   TileProduct(Workgroup &workgroup, mlir::Type sumType, BlockSchedule shape)
@@ -69,6 +75,8 @@ protected:
 
   /// Lines past the last repeat it, and steps past the depth are zero.
   mlir::Value paddedElement(const Matrix &matrix, Index line, Index step, Index depth) const;
+  /// The same for `length` neighbours in memory, which start at a multiple of that.
+  Values paddedRun(const Matrix &matrix, Index line, Index step, Index depth, int64_t length) const;
 
   Workgroup &workgroup_;
   VectorBuilder &builder_;
@@ -87,5 +95,12 @@ std::unique_ptr<TileProduct> makeTensorCoreTiles(Workgroup &workgroup, mlir::Typ
 /// matrix.
 void finishSum(Workgroup &workgroup, const Product &product, const Placement &epilogue, Index batch,
                Index row, Index column, mlir::Value sum);
+
+/// The most neighbouring sums of a row whose accesses `finishSums` can merge.
+int64_t neighboursOfEpilogue(Emitter &emitter, const Product &product, const Placement &epilogue);
+
+/// As `finishSum`, for up to that many neighbours. `firstColumn` is a multiple of their number.
+void finishSums(Workgroup &workgroup, const Product &product, const Placement &epilogue,
+                Index batch, Index row, Index firstColumn, mlir::ValueRange sums);
 
 } // namespace tegula::gpu

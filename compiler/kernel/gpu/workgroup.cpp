@@ -117,6 +117,17 @@ Value Workgroup::choose(ValueRange values, Index index) {
   return chosen;
 }
 
+Values Workgroup::chooseRun(ValueRange values, int64_t length, Index index) {
+  Values run;
+  for (int64_t within = 0; within < length; ++within) {
+    Values candidates;
+    for (int64_t number = within; number < std::ssize(values); number += length)
+      candidates.push_back(values[number]);
+    run.push_back(choose(candidates, index));
+  }
+  return run;
+}
+
 Index clampBelow(Index index, Index limit) {
   return bounded(min(index, limit - 1), limit);
 }

@@ -45,6 +45,8 @@ public:
 
   /// `values[index]`. Registers have no addresses, so this is a chain of selects.
   mlir::Value choose(mlir::ValueRange values, Index index);
+  /// The same, where `values` are runs of `length`.
+  Values chooseRun(mlir::ValueRange values, int64_t length, Index index);
 
 private:
   Emitter &emitter_;

@@ -24,10 +24,6 @@ constexpr auto kLeanings = std::to_array<Leaning>({
     {.rows = 2, .ignoresLightness = true},
 });
 
-std::string spell(StaticSize size) {
-  return size ? std::to_string(*size) : "?";
-}
-
 } // namespace
 
 ProductSchedule scheduleTuned(const Machine &machine, const ProductFacts &facts,

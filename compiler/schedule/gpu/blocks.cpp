@@ -6,7 +6,8 @@ namespace {
 
 constexpr int64_t kSmallestSide = 32;
 constexpr int64_t kUsualSide = 64;
-constexpr int64_t kLargeSide = 128;
+
+} // namespace
 
 BlockSchedule blockWithin(const Machine &machine, const BlockFacts &facts, int64_t mostRows,
                           int64_t mostColumns) {
@@ -18,26 +19,6 @@ BlockSchedule blockWithin(const Machine &machine, const BlockFacts &facts, int64
 
   // Each of the four warps across a block loads its columns 16 at a time.
   return {rows, std::max(columns, kUsualSide), facts.multiplier, true};
-}
-
-} // namespace
-
-std::optional<BlockSchedule> scheduleContraction(const Machine &machine, const BlockFacts &facts) {
-  // A thinner block is mostly padding, and the time goes into reading the other matrix once.
-  constexpr int64_t kThinnestSide = 5;
-  if (std::min(estimate(facts.rows), estimate(facts.columns)) < kThinnestSide)
-    return std::nullopt;
-
-  // Large blocks read least, but there must be one for every core, and their sums must leave most
-  // of a thread's registers free.
-  int64_t blocks = facts.batches.value_or(0) *
-                   llvm::divideCeilSigned(facts.rows.value_or(0), kLargeSide) *
-                   llvm::divideCeilSigned(facts.columns.value_or(0), kLargeSide);
-  int64_t sumRegisters =
-      kLargeSide * kLargeSide / kBlockThreads * llvm::divideCeilSigned(facts.sumBytes, 4);
-  bool isLarge = blocks >= machine.cores && 2 * sumRegisters <= machine.threadRegisters;
-  int64_t side = isLarge ? kLargeSide : kUsualSide;
-  return blockWithin(machine, facts, side, side);
 }
 
 AttentionSchedule scheduleAttention(const Machine &machine, const BlockFacts &scoring,

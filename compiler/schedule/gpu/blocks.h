@@ -7,6 +7,8 @@ namespace tegula::gpu {
 
 /// Blocks are laid out for this many threads.
 constexpr int64_t kBlockThreads = 256;
+/// Without tensor cores they form a square.
+constexpr int64_t kThreadsAcross = 16;
 
 /// Plain multiply-adds, or tensor cores on factors of 16 bits or of TF32.
 enum class Multiplier : uint8_t { Scalar, Half, Tf32 };
@@ -18,6 +20,9 @@ struct BlockFacts {
   int64_t sumBytes = 4;
   /// The fastest that the types allow.
   Multiplier multiplier = Multiplier::Scalar;
+  StaticSize depth = {};
+  /// The most neighbouring sums of a row that the ops after the product can take at once.
+  int64_t neighbours = 1;
 };
 
 struct BlockSchedule {
@@ -26,6 +31,14 @@ struct BlockSchedule {
   Multiplier multiplier = Multiplier::Scalar;
   /// Whether the steps of a slice of the depth are written out.
   bool isUnrolled = false;
+  /// The neighbouring sums of a row that a thread is handed together.
+  int64_t neighbours = 1;
+  /// On tensor cores: the slices that shared memory holds at once, and how deep a line of one is.
+  int64_t slices = 3;
+  int64_t sliceBytes = 64;
+
+  /// Whether its slices are copied to shared memory ahead of time, for NVIDIA's tensor cores.
+  bool isStaged() const { return multiplier == Multiplier::Half || multiplier == Multiplier::Tf32; }
 
   bool operator==(const BlockSchedule &) const = default;
   void describe(Fields &fields, llvm::StringRef heading = "block") {
@@ -37,8 +50,9 @@ struct BlockSchedule {
   }
 };
 
-/// Nothing if each result is better a reduction of its own.
-std::optional<BlockSchedule> scheduleContraction(const Machine &machine, const BlockFacts &facts);
+/// The block that holds the matrix, or as much of it as those limits allow.
+BlockSchedule blockWithin(const Machine &machine, const BlockFacts &facts, int64_t mostRows,
+                          int64_t mostColumns);
 
 struct AttentionSchedule {
   BlockSchedule scoring;

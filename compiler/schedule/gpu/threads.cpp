@@ -10,7 +10,15 @@ int64_t threadsFor(const Machine &machine, StaticSize count) {
 
 } // namespace
 
-ElementSchedule scheduleElements(const Machine &machine, StaticSize count, bool reduces) {
+ElementSchedule scheduleElements(const Machine &machine, StaticSize count, bool reduces,
+                                 int64_t mostNeighbours) {
+  // Neighbours are for threads to spare, once every core has a workgroup.
+  int64_t neighbours = mostNeighbours;
+  while (count && neighbours > 1 && *count < neighbours * machine.workgroupThreads * machine.cores)
+    neighbours /= 2;
+  if (neighbours > 1)
+    return {machine.workgroupThreads, 1, neighbours};
+
   // From here on there are threads to spare, and each takes a few elements, whose loads overlap.
   constexpr int64_t kManyElements = int64_t{1} << 20;
   constexpr int64_t kRounds = 4;

@@ -13,20 +13,24 @@ namespace tegula::gpu {
 constexpr int64_t kWarpThreads = 32;
 constexpr int64_t kBankBytes = 4;
 
-/// Each thread takes `rounds` elements, and needs no other thread.
+/// Each thread takes some neighbouring elements in each of `rounds`, and needs no other thread.
 struct ElementSchedule {
   int64_t threads = 1;
   int64_t rounds = 1;
+  int64_t neighbours = 1;
 
   bool operator==(const ElementSchedule &) const = default;
   void describe(Fields &fields) {
     fields.heading("elements");
     fields.number("threads", threads);
     fields.number("rounds", rounds);
+    fields.number("neighbours", neighbours);
   }
 };
 
-ElementSchedule scheduleElements(const Machine &machine, StaticSize count, bool reduces);
+/// The kernel's accesses allow up to `mostNeighbours`.
+ElementSchedule scheduleElements(const Machine &machine, StaticSize count, bool reduces,
+                                 int64_t mostNeighbours = 1);
 
 /// A square of each of the first `operands` goes through shared memory. Its side is a warp.
 struct TransposingSchedule {
