@@ -1,6 +1,8 @@
 // How elements lie in registers and in memory, and the loads and stores of a VectorBuilder.
+#include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/vector_builder.h"
+#include "format/gpu_abi.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Arith/Utils/Utils.h>
@@ -84,6 +86,19 @@ Value loadAndShuffle(VectorBuilder &builder, VectorType type, Value memref, Inde
   return picked;
 }
 
+/// A GPU's buffers are aligned (gpu_abi.h), so an offset shows how well its element is. That lets a
+/// back end merge the access with those of its neighbours. Zero if nothing more is known.
+uint64_t knownAlignment(VectorBuilder &builder, Value memref, Index offset) {
+  auto kernel = memref.getParentRegion()->getParentOfType<func::FuncOp>();
+  if (builder.width() > 1 || !kernel || !workgroupSize(kernel))
+    return 0;
+  int64_t elementBytes = elementSizeBytes(getElementTypeOrSelf(memref));
+  for (int64_t bytes = format::kGpuBufferAlignment; bytes > elementBytes; bytes /= 2)
+    if (mod(offset, bytes / elementBytes).is(0))
+      return bytes;
+  return 0;
+}
+
 } // namespace
 
 Type registerType(Type element) {
@@ -148,7 +163,8 @@ void VectorBuilder::store(Buffer buffer, Index offset, Value value) {
 Value VectorBuilder::loadBits(Value memref, Index offset) {
   auto [base, stride] = splitLanes(offset);
   if (stride && stride.is(0))
-    return memref::LoadOp::create(*this, memref, valueOf(base));
+    return memref::LoadOp::create(*this, memref, valueOf(base), /*nontemporal=*/false,
+                                  llvm::MaybeAlign(knownAlignment(*this, memref, base)));
 
   VectorType type = vectorOf(getElementTypeOrSelf(memref));
   if (stride && stride.is(1)) {
@@ -179,7 +195,8 @@ Value VectorBuilder::loadBits(Value memref, Index offset) {
 void VectorBuilder::storeBits(Value memref, Index offset, Value bits) {
   auto [base, stride] = splitLanes(offset);
   if (stride && stride.is(0) && !isVarying(bits)) {
-    memref::StoreOp::create(*this, bits, memref, valueOf(base));
+    memref::StoreOp::create(*this, bits, memref, valueOf(base), /*nontemporal=*/false,
+                            llvm::MaybeAlign(knownAlignment(*this, memref, base)));
     return;
   }
 

@@ -82,6 +82,15 @@ def test_neighbours_that_are_not_aligned_go_one_by_one(tmp_path, rng):
     assert widths_of(module) == {4}
 
 
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+def test_a_layer_moves_16_bytes_at_once(tmp_path, rng, dtype):
+    arrays = [
+        normal(rng, *shape, dtype=dtype) for shape in [(512, 64), (64, 512), (512,), (512, 512)]
+    ]
+    module = checked(tmp_path, SMALL_CUDA, lambda x, w, b, y: jax.nn.relu(x @ w + b) + y, *arrays)
+    assert widths_of(module) == {16}
+
+
 def test_every_f32_near_a_tie_rounds_to_bf16_as_on_a_cpu(tmp_path):
     highs = np.arange(0, 1 << 16, 7, dtype=np.uint32) << 16
     x = (highs[:, None] | np.uint32([0, 0x7FFF, 0x8000, 0x8001])).view(np.float32)

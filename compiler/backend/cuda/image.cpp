@@ -27,14 +27,16 @@ constexpr unsigned kDynamicAlignmentBytes = 1024;
 /// A kernel's parameters may take 4 KiB.
 constexpr unsigned kMostParameters = 512;
 
-/// Unlike a CPU's, these kernels leave short loops for LLVM to unroll. Nothing vectorizes them.
+/// Unlike a CPU's, these kernels leave short loops for LLVM to unroll. Nothing vectorizes them, but
+/// neighbouring accesses are merged, before the code generator hides how their addresses are
+/// related.
 constexpr StringLiteral kPasses =
     "always-inline,globaldce,"
     "function(infer-address-spaces,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(licm<no-allowspeculation>,loop-rotate,licm),loop(indvars,loop-deletion),"
     "loop-unroll<O3;no-runtime;no-partial;no-peeling>,instcombine<no-verify-fixpoint>,"
     "correlated-propagation,loop-mssa(licm),gvn,instcombine<no-verify-fixpoint>,adce,simplifycfg,"
-    "infer-alignment),cgscc(function-attrs)";
+    "infer-alignment,load-store-vectorizer),cgscc(function-attrs)";
 
 std::unique_ptr<llvm::TargetMachine> makeMachine(const Target &target) {
   static std::once_flag once;

@@ -63,13 +63,6 @@ public:
     });
   }
 
-  void forEachSum(ValueRange sums, Visit visit) override {
-    forEachRun(sums, [&](Index row, Index firstColumn, ValueRange run) {
-      for (int64_t number = 0; number < run_; ++number)
-        visit(row, firstColumn + number, run[number]);
-    });
-  }
-
 private:
   /// Two slices of one matrix, each as [step, line].
   struct Slices {

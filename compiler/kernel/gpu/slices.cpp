@@ -148,23 +148,34 @@ void Slices::bring(const Matrix &matrix, Index depth, Index firstLine, Index fir
   copyChunks(part);
 }
 
-Values Slices::loadSquares(Index turn, Index firstLine, Index step) const {
-  return loadSquares(turn, firstLine, step, [](Index line) { return line; });
+Values Slices::loadLeft(Index turn, Index firstLine, Index step) const {
+  return loadSquares(turn, firstLine, step, /*isRight=*/false, std::identity());
 }
 
-Values Slices::loadInterleavedSquares(Index turn, Index firstLine, Index step) const {
-  return loadSquares(turn, firstLine, step,
+Values Slices::loadRight(Index turn, Index firstLine, Index step) const {
+  return loadSquares(turn, firstLine, step, /*isRight=*/true, std::identity());
+}
+
+Values Slices::loadInterleavedRight(Index turn, Index firstLine, Index step) const {
+  return loadSquares(turn, firstLine, step, /*isRight=*/true,
                      [](Index line) { return floorDiv(line, 2) + mod(line, 2) * 4; });
 }
 
-Values Slices::loadSquares(Index turn, Index firstLine, Index step,
+Values Slices::loadSquares(Index turn, Index firstLine, Index step, bool isRight,
                            function_ref<Index(Index)> lineOf) const {
+  auto cornerOf = [&](Index square) {
+    auto [down, deep] = std::pair(mod(square, 2), floorDiv(square, 2));
+    if (isRight)
+      std::swap(down, deep);
+    return std::pair(firstLine + down * 8, step + deep * chunk_);
+  };
+
   Index lane = mod(workgroup_.thread(), kWarpThreads);
   if (isReadOneByOne()) {
     Values registers;
     for (int64_t square = 0; square < 4; ++square) {
-      Index line = firstLine + lineOf(floorDiv(lane, 4)) + square % 2 * 8;
-      Index place = offsetOf(turn, line, step + mod(lane, 4) + square / 2 * chunk_);
+      auto [line, deep] = cornerOf(builder_.space().constant(square));
+      Index place = offsetOf(turn, line + lineOf(floorDiv(lane, 4)), deep + mod(lane, 4));
       registers.push_back(
           arith::BitcastOp::create(builder_, builder_.getI32Type(), builder_.load(buffer_, place)));
     }
@@ -172,14 +183,13 @@ Values Slices::loadSquares(Index turn, Index firstLine, Index step,
   }
 
   // Each thread names one run of one square.
-  Index line = firstLine + mod(floorDiv(lane, 8), 2) * 8;
-  step = step + floorDiv(lane, 16) * chunk_;
+  auto [line, deep] = cornerOf(floorDiv(lane, 8));
   if (isAlongDepth_)
     line = line + lineOf(mod(lane, 8));
   else
-    step = step + mod(lane, 8);
+    deep = deep + mod(lane, 8);
   SmallVector<Type> types(4, builder_.getI32Type());
-  Value offset = builder_.valueOf(offsetOf(turn, line, step));
+  Value offset = builder_.valueOf(offsetOf(turn, line, deep));
   return tg::LoadMatricesOp::create(builder_, types, buffer_.memref, offset, !isAlongDepth_)
       .getResults();
 }

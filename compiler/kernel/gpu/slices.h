@@ -48,11 +48,14 @@ public:
 
   /// Four squares of 8 lines by one chunk of depth, one register of each for each thread: the first
   /// and second 8 lines at `step`, and then the same a chunk deeper. So they are the left factor of
-  /// a `tg.mma`, or with numbers 0 and 2, and 1 and 3, the right factors of two.
-  Values loadSquares(Index turn, Index firstLine, Index step) const;
+  /// a `tg.mma`.
+  Values loadLeft(Index turn, Index firstLine, Index step) const;
+  /// The same squares, but both of the first 8 lines come first. So they are the right factors of
+  /// two, each in the neighbouring registers that the hardware wants.
+  Values loadRight(Index turn, Index firstLine, Index step) const;
   /// The same, but lines 0 to 3 of each square alternate with lines 4 to 7. Sums with such columns
   /// lie in the registers as a left factor of TF32 does.
-  Values loadInterleavedSquares(Index turn, Index firstLine, Index step) const;
+  Values loadInterleavedRight(Index turn, Index firstLine, Index step) const;
 
 private:
   /// The arguments of `bring`.
@@ -72,7 +75,7 @@ private:
   void copyChunk(const Part &part, Index chunk, bool isWhole);
   void copyChunks(const Part &part);
   void storeElements(const Part &part);
-  Values loadSquares(Index turn, Index firstLine, Index step,
+  Values loadSquares(Index turn, Index firstLine, Index step, bool isRight,
                      llvm::function_ref<Index(Index)> lineOf) const;
 
   Workgroup &workgroup_;

@@ -107,16 +107,18 @@ Values TileProduct::zeros() const {
   return Values(shape_.rows * shape_.columns / workgroup_.threads(), builder_.zero(sumType_));
 }
 
-Values TileProduct::forEachSlice(Index slices, int64_t terms, ValueRange sums,
-                                 VectorBuilder::LoopBody body) {
-  SmallVector<Type> types(sums.size(), dyn_cast<FloatType>(sumType_));
-  return SumLoop(builder_, types, kProductBlockTerms).run(slices, terms, sums, body);
+void TileProduct::forEachSum(ValueRange sums, Visit visit) {
+  forEachRun(sums, [&](Index row, Index firstColumn, ValueRange run) {
+    for (int64_t number = 0; number < std::ssize(run); ++number)
+      visit(row, firstColumn + number, run[number]);
+  });
 }
 
-Value TileProduct::paddedElement(const Matrix &matrix, Index line, Index step, Index depth) const {
-  Value element = matrix.element(clampBelow(line, matrix.lines), clampBelow(step, depth));
-  return builder_.createOrFold<arith::SelectOp>(workgroup_.isBelow(step, depth), element,
-                                                builder_.zero(sumType_));
+Values TileProduct::forEachSlice(Index slices, int64_t terms, ValueRange sums,
+                                 VectorBuilder::LoopBody body) {
+  auto types = llvm::map_to_vector(sums.getTypes(),
+                                   [](Type type) -> Type { return dyn_cast<FloatType>(type); });
+  return SumLoop(builder_, types, kProductBlockTerms).run(slices, terms, sums, body);
 }
 
 /// A run that is either all inside or all outside is moved as one, so that its loads can be merged.

@@ -55,27 +55,25 @@ public:
   /// Adds the block of `factors` that starts at that row and column.
   virtual Values accumulate(mlir::ValueRange sums, const Factors &factors, Index firstRow,
                             Index firstColumn) = 0;
-  /// Hands out the sums, neighbours in a row to neighbouring threads. Rows and columns count within
-  /// the block, and may lie outside the matrix.
-  virtual void forEachSum(mlir::ValueRange sums, Visit visit) = 0;
-  /// The same in runs of up to the schedule's `neighbours`, which start at a multiple of their
-  /// length.
-  virtual void forEachRun(mlir::ValueRange sums, VisitRun visit) {
-    forEachSum(sums, [&](Index row, Index column, mlir::Value sum) { visit(row, column, sum); });
-  }
+  /// Hands out the sums, neighbours in a row to neighbouring threads. Each gets a run of up to the
+  /// schedule's `neighbours`, which starts at a multiple of its length. Rows and columns count
+  /// within the block, and may lie outside the matrix.
+  virtual void forEachRun(mlir::ValueRange sums, VisitRun visit) = 0;
+  /// The same, one sum at a time.
+  void forEachSum(mlir::ValueRange sums, Visit visit);
 
 protected:
   TileProduct(Workgroup &workgroup, mlir::Type sumType, BlockSchedule shape)
       : workgroup_(workgroup), builder_(workgroup.builder()), space_(workgroup.emitter().space()),
         sumType_(sumType), shape_(shape) {}
 
-  /// The loop over the slices of the depth, each of which adds `terms` to each sum.
+  /// The loop over the slices of the depth, each of which adds `terms` to each sum. Beside sums of
+  /// floats, it can carry integers.
   Values forEachSlice(Index slices, int64_t terms, mlir::ValueRange sums,
                       VectorBuilder::LoopBody body);
 
-  /// Lines past the last repeat it, and steps past the depth are zero.
-  mlir::Value paddedElement(const Matrix &matrix, Index line, Index step, Index depth) const;
-  /// The same for `length` neighbours in memory, which start at a multiple of that.
+  /// `length` neighbours in memory, which start at a multiple of that. Lines past the last repeat
+  /// others, and steps past the depth are zero.
   Values paddedRun(const Matrix &matrix, Index line, Index step, Index depth, int64_t length) const;
 
   Workgroup &workgroup_;

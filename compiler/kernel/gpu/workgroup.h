@@ -26,7 +26,8 @@ public:
   Buffer shared(mlir::Type element, int64_t count);
   /// An array with an element for each thread. All who ask for one type get the same.
   Buffer exchange(mlir::Type element);
-  /// A view of the one block of shared memory that users take turns with. For CUDA only.
+  /// A view of the one block of shared memory that users take turns with, from a multiple of 16
+  /// bytes. For CUDA only.
   Buffer pooled(mlir::Type element, int64_t offsetBytes, int64_t count);
 
   /// Waits for all threads, and then shows what they have stored.
