@@ -87,7 +87,7 @@ std::string lackFor(Operation *op, const Target &target) {
   }
   if (isa<tg::TileMatmulOp>(op))
     return target.isInterpreted ? "" : "vmvx";
-  if (isa<tg::RoundPairOp, tg::QuickExp2Op>(op))
+  if (isa<tg::RoundPairOp, tg::QuickExp2Op, tg::QuickReciprocalOp>(op))
     return target.device == Device::Cuda ? "" : "cuda";
   if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp>(op))
     return target.isGpu() ? "" : "a GPU";

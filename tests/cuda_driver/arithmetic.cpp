@@ -39,6 +39,14 @@ uint32_t approximateExp2(uint32_t bits) {
   return std::bit_cast<uint32_t>(power) + (isExact ? 0 : (bits & 1) * 4 - 2);
 }
 
+/// As wrong as the instruction may be: a unit in the last place, but exact for powers of two.
+uint32_t approximateReciprocal(uint32_t bits) {
+  auto flush = [](float x) { return std::fabs(x) < 0x1p-126F ? std::copysign(0.0F, x) : x; };
+  float reciprocal = flush(1 / flush(std::bit_cast<float>(bits)));
+  bool isExact = !std::isnormal(reciprocal) || (bits & 0x7fffff) == 0;
+  return std::bit_cast<uint32_t>(reciprocal) + (isExact ? 0 : (bits & 1) * 2 - 1);
+}
+
 uint64_t bitsOf(double number, Type type) {
   if (type.bits == 64)
     return std::bit_cast<uint64_t>(number);
@@ -270,6 +278,8 @@ private:
     case Div:
       return onFloats([](double x, double y) { return x / y; });
     case Rcp:
+      if (instruction_.has("approx"))
+        return compute([](uint32_t x, uint64_t, uint64_t) { return approximateReciprocal(x); });
       return onFloats([](double x, double) { return 1 / x; });
     case Sqrt:
       return onFloats([](double x, double) { return std::sqrt(x); });

@@ -278,7 +278,8 @@ private:
       std::string part = name.substr(dot + 1, next - dot - 1);
       if (std::optional<Type> type = typeNamed(part))
         instruction.types.push_back(*type);
-      else if (isKnownModifier(part) || name == "ex2.approx.ftz.f32")
+      else if (isKnownModifier(part) || name == "ex2.approx.ftz.f32" ||
+               name == "rcp.approx.ftz.f32")
         instruction.modifiers.push_back(part);
       else
         throw Fault("unknown modifier in " + name);

@@ -117,3 +117,17 @@ def test_tuning(tmp_path, rng, machine, monkeypatch):
         file.write_text(json.dumps({"schedules": {key: wanted}}))
         module = checked(tmp_path, machine, function, *arrays, flags=[f"--tuning={file}"])
         assert schedules_of(module) == wanted
+
+
+def test_tanh_has_no_division_and_stays_within_4_ulp(tmp_path):
+    x = np.arange(0, 1 << 32, 100_003, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    x = np.append(x, np.float32([np.inf, -np.inf, -0.0]))
+    module = CUDA.compile(tmp_path, export(jnp.tanh, x))
+    with np.errstate(invalid="ignore"):
+        exact = np.tanh(x.astype(np.float64)).astype(np.float32)
+    (got,) = module.run([x], [exact])
+
+    assert "div.rn" not in "".join(ptx_of(module.path).values())
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(x))
+    distance = got.view(np.int32).astype(np.int64) - exact.view(np.int32)
+    assert np.abs(distance[~np.isnan(x)]).max() <= 3

@@ -77,6 +77,10 @@ public:
     return call("llvm.nvvm.ex2.approx.ftz", operands.getExponent(), getF32Type());
   }
 
+  Values lower(tg::QuickReciprocalOp, tg::QuickReciprocalOp::Adaptor operands) {
+    return call("llvm.nvvm.rcp.approx.ftz.f", operands.getDivisor(), getF32Type());
+  }
+
   Values lower(tg::LoadMatricesOp op, tg::LoadMatricesOp::Adaptor operands) {
     Value row = address(operands.getBuffer(), op.getBuffer().getType().getElementType(),
                         operands.getOffset(), kSharedAddressSpace);
@@ -156,8 +160,8 @@ private:
 void addCudaInstructions(LLVMTypeConverter &types, RewritePatternSet &patterns, int64_t threads) {
   patterns.add<Pattern<tg::ThreadOp>, Pattern<tg::BarrierOp>, Pattern<tg::ShuffleOp>,
                Pattern<tg::IsAlignedOp>, Pattern<tg::RoundPairOp>, Pattern<tg::QuickExp2Op>,
-               Pattern<tg::CopyAsyncOp>, Pattern<tg::AwaitCopiesOp>, Pattern<tg::LoadMatricesOp>,
-               Pattern<tg::MmaOp>>(types, threads);
+               Pattern<tg::QuickReciprocalOp>, Pattern<tg::CopyAsyncOp>, Pattern<tg::AwaitCopiesOp>,
+               Pattern<tg::LoadMatricesOp>, Pattern<tg::MmaOp>>(types, threads);
 }
 
 } // namespace tegula

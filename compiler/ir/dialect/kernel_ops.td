@@ -99,6 +99,13 @@ def Tg_QuickExp2Op : Tg_Op<"quick_exp2", [Pure]> {
   let assemblyFormat = "$exponent attr-dict";
 }
 
+def Tg_QuickReciprocalOp : Tg_Op<"quick_reciprocal", [Pure]> {
+  let summary = "a reciprocal within 1 ULP, with denormals taken as zeros";
+  let arguments = (ins F32:$divisor);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$divisor attr-dict";
+}
+
 def Tg_LoadMatricesOp : Tg_Op<"load_matrices"> {
   let summary = "four 8x8 matrices of 16 bits from shared memory, as PTX's ldmatrix deals them out";
   let arguments = (ins AnyMemRef:$buffer, Index:$offset, UnitAttr:$transposed);

@@ -43,7 +43,7 @@ bool isKernelOp(Operation *op) {
   if (isa_and_present<arith::ArithDialect, scf::SCFDialect, vector::VectorDialect>(
           op->getDialect()))
     return true;
-  if (isa<tg::RoundPairOp, tg::QuickExp2Op>(op))
+  if (isa<tg::RoundPairOp, tg::QuickExp2Op, tg::QuickReciprocalOp>(op))
     return true;
   if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp, tg::IsAlignedOp,
           tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))

@@ -112,6 +112,9 @@ Expansion longExpansionOf(Operation *op) {
 Expansion expansionOf(Operation *op, const Machine &machine) {
   if (isa<arith::MinimumFOp, arith::MaximumFOp>(op) && machine.has("sse4.1"))
     return isa<arith::MinimumFOp>(op) ? minimumOnX86 : maximumOnX86;
+  if (isa<math::TanhOp>(op) && machine.device == Device::Cuda &&
+      !op->getResult(0).getType().isF64())
+    return unary<formula::tanhByReciprocal>;
   if (op->hasAttr(kMayFlushAttr))
     return unary<formula::expOrZeroIfDenormal>;
   if (isa<arith::MinNumFOp, arith::MaxNumFOp>(op) && machine.has("sse4.1"))

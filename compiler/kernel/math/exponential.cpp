@@ -1,4 +1,5 @@
 // exp and the functions made of it. All write x as n log(2) + r, with |r| <= log(2) / 2.
+#include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/kernel/math/coefficients.h"
 #include "compiler/kernel/math/functions.h"
 
@@ -152,6 +153,15 @@ Term tanh(Term x) {
   Term magnitude = atMost(abs(x), 20);
   Term e = expm1OfModerate(magnitude + magnitude);
   return copySign(e / (e + 2), x);
+}
+
+Term tanhByReciprocal(Term x) {
+  Term magnitude = atMost(abs(x), 20);
+  Term e = expm1OfModerate(magnitude + magnitude);
+  Term divisor = e + 2;
+  Term reciprocal = x.with(tg::QuickReciprocalOp::create(x.builder(), divisor.value()));
+  Term estimate = e * reciprocal;
+  return copySign(multiplyAdd(multiplyAdd(-divisor, estimate, e), reciprocal, estimate), x);
 }
 
 } // namespace tegula::formula

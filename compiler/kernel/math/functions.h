@@ -60,6 +60,8 @@ Term expm1(Term x);
 Term sinh(Term x);
 Term cosh(Term x);
 Term tanh(Term x);
+/// For an f32 on CUDA, where a division has a branch, which keeps neighbours from overlapping.
+Term tanhByReciprocal(Term x);
 
 // logarithm.cpp
 

@@ -3,6 +3,7 @@
 #include "compiler/ir/dialect/kernel_ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/IR/Matchers.h>
 #include <mlir/IR/TypeUtilities.h>
 
 #include <cmath>
@@ -119,6 +120,14 @@ Term roundToOddF32(Term x) {
   return fromBits(select(back == x, towardZero, towardZero | 1));
 }
 
+/// The pair that `roundToNarrow` has just taken a bf16 from, if it has. Its lower half is zero.
+Value pairOf(Value narrow) {
+  Value pair;
+  auto upperHalf = m_Op<arith::ShRUIOp>(matchers::m_Any(&pair), matchers::m_Any());
+  bool isHalf = matchPattern(narrow, m_Op<arith::BitcastOp>(m_Op<arith::TruncIOp>(upperHalf)));
+  return isHalf && pair.getDefiningOp<tg::RoundPairOp>() ? pair : nullptr;
+}
+
 } // namespace
 
 bool isNarrowFloat(Type type) {
@@ -130,6 +139,8 @@ Term widenToF32(Term narrow, const Machine &machine) {
   Builder &builder = narrow.builder();
   if (narrow.elementType().isF16() && machine.hasHalfConversion)
     return convert(narrow, builder.getF32Type());
+  if (Value pair = pairOf(narrow.value()))
+    return fromBits(narrow.with(pair));
 
   Format format(narrow.elementType());
   Term code = narrow.with(arith::ExtUIOp::create(builder, narrow.typeWith(builder.getI32Type()),
