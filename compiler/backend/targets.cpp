@@ -91,6 +91,10 @@ std::string lackFor(Operation *op, const Target &target) {
     return target.device == Device::Cuda ? "" : "cuda";
   if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp>(op))
     return target.isGpu() ? "" : "a GPU";
+  if (isa<tg::LoadWordsOp>(op))
+    return target.isGpu() ? "" : "a GPU";
+  if (isa<tg::DotBytesOp, tg::PermuteBytesOp, tg::MmaBytesOp>(op))
+    return target.device == Device::Cuda ? "" : "cuda";
   if (isa<tg::IsAlignedOp, tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
     return target.device == Device::Cuda ? "" : "cuda";
   return "";

@@ -232,9 +232,25 @@ private:
       return funnelShift();
     case Prmt:
       return permuteBytes();
+    case Dp2a:
+    case Dp4a:
+      return addDotProduct();
     default:
       refuse();
     }
+  }
+
+  /// Of four bytes and four bytes, or of two halves and the lower or upper two bytes.
+  void addDotProduct() {
+    unsigned count = instruction_.opcode == Dp4a ? 4 : 2;
+    unsigned skipped = instruction_.has("hi") ? 2 : 0;
+    Type left{type_.kind, 32 / count};
+    Type right{instruction_.types.at(1).kind, 8};
+    compute([=](uint64_t x, uint64_t y, uint64_t sum) {
+      for (unsigned part = 0; part < count; ++part)
+        sum += extend(x >> part * left.bits, left) * extend(y >> (skipped + part) * 8, right);
+      return sum;
+    });
   }
 
   void insertBits() {

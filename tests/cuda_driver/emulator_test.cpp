@@ -67,6 +67,22 @@ TEST_F(Emulator, ChecksBoundsAndAlignment) {
   EXPECT_EQ(memory_.allocate(1), 0);
 }
 
+TEST_F(Emulator, MultipliesBytesWithTheirSigns) {
+  // The bytes of %a are 2, 1, -2, -1, and its halves 258 and -2. Those of %b are 1, 2, 3, 200.
+  run(R"(mov.b32 %a, -130814; mov.b32 %b, -939326975; mov.b32 %c, 1000;
+         dp4a.s32.u32 %x, %a, %b, %c; st.global.b32 [%g], %x;
+         dp2a.lo.s32.u32 %x, %a, %b, %c; st.global.b32 [%g+4], %x;
+         dp2a.hi.s32.u32 %x, %a, %b, %c; st.global.b32 [%g+8], %x;
+         mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 {%x, %y, %z, %w}, {%a, %a, %a, %a},
+           {%b, %b}, {%c, %c, %c, %c};
+         st.global.b32 [%g+12], %w;)",
+      32);
+  EXPECT_EQ(word(0), 1000 + 2 + 2 - 6 - 200);
+  EXPECT_EQ(word(1), 1000 + 258 - 4);
+  EXPECT_EQ(word(2), 1000 + 774 - 400);
+  EXPECT_EQ(static_cast<int32_t>(word(3)), 1000 - 8 * 202);
+}
+
 TEST_F(Emulator, ChecksBarriers) {
   expectFault("setp.lt.u32 %p, %t, 32; @%p bra END; bar.sync 0; END:", "same barrier");
   expectFault("setp.lt.u32 %p, %t, 5; @%p bra END; bar.sync 0; END:", "only some lanes");

@@ -21,7 +21,7 @@ const std::map<std::string_view, Opcode> &opcodes() {
       {"barrier", Barrier}, {"bfe", Bfe}, {"bfi", Bfi}, {"bra", Branch}, {"brev", Brev},
       {"clz", Clz}, {"copysign", CopySign}, {"cp", CopyAsync}, {"cvt", Cvt}, {"cvta", Mov},
       {"div", Div}, {"exit", Return}, {"fma", Fma}, {"ld", Load}, {"ldmatrix", LoadMatrices},
-      {"ex2", Ex2}, {"mad", Mad},
+      {"dp2a", Dp2a}, {"dp4a", Dp4a}, {"ex2", Ex2}, {"mad", Mad},
       {"max", Max}, {"min", Min}, {"mma", Mma}, {"mov", Mov}, {"mul", Mul}, {"neg", Neg},
       {"not", Not}, {"or", Or}, {"popc", Popc}, {"prmt", Prmt}, {"rcp", Rcp}, {"rem", Rem},
       {"ret", Return}, {"selp", Selp}, {"setp", Setp}, {"shf", Shf}, {"shfl", Shuffle},
@@ -72,6 +72,7 @@ bool isModifierOfHopper(std::string_view modifier) {
 bool isKnownModifier(std::string_view modifier) {
   // clang-format off
   static const std::set<std::string_view> kKnown = {
+      "m16n8k32",
       "NaN", "aligned", "async", "bfly", "cc", "cg", "clamp", "col", "commit_group", "eq", "equ",
       "ge", "geu", "global", "gt", "gtu", "hi", "l", "le", "leu", "lo", "lt", "ltu", "m16n8k16",
       "m16n8k8", "m8n8", "nan", "nc", "ne", "neu", "num", "param", "r", "rmi", "rn", "rna", "rni",

@@ -24,7 +24,7 @@ struct Fault : std::runtime_error {
 enum class Opcode : uint8_t {
   Abs, Add, AddWithCarry, And, Bfe, Bfi, Brev, Clz, CopySign, Cvt, Div, Ex2, Fma, Mad, Max, Min,
   Mov, Mul, Neg, Not, Or, Popc, Prmt, Rcp, Rem, Selp, Setp, Shf, Shl, Shr, Sqrt, Sub,
-  SubWithBorrow, Szext, Xor,
+  SubWithBorrow, Szext, Xor, Dp2a, Dp4a,
   Load, Store, CopyAsync, CommitCopies, AwaitCopies,
   InitGate, Arrive, AwaitPhase, CopyBox, FenceProxy,
   Branch, Return,

@@ -58,16 +58,21 @@ void multiplyMatrices(const Instruction &instruction, Warp &warp) {
   Type factor = instruction.types.at(1);
   size_t inWord = 32 / factor.bits;
   size_t depth = size_t{2} * kGroupLanes * inWord;
-  if (instruction.sources.size() != 10 || !instruction.has(depth == 16 ? "m16n8k16" : "m16n8k8"))
+  if (instruction.sources.size() != 10 || !instruction.has("m16n8k" + std::to_string(depth)))
     throw Fault("the emulator lacks this shape");
+  bool sumsIntegers = instruction.types[0].isSigned();
+  auto numberOf = [&](uint64_t bits, Type type) {
+    return sumsIntegers ? static_cast<double>(static_cast<int64_t>(extend(bits, type)))
+                        : floatFrom(lowBits(bits, type.bits), type);
+  };
 
-  std::array<std::array<double, 16>, size_t{2} * kGroups> left = {};
-  std::array<std::array<double, 16>, kGroups> right = {};
+  std::array<std::array<double, 32>, size_t{2} * kGroups> left = {};
+  std::array<std::array<double, 32>, kGroups> right = {};
   for (unsigned lane = 0; lane < kLanes; ++lane) {
     for (size_t part = 0; part < inWord; ++part) {
       auto element = [&](size_t word) {
         uint64_t bits = warp.slots[instruction.sources[word]][lane] >> part * factor.bits;
-        return floatFrom(lowBits(bits, factor.bits), factor);
+        return numberOf(bits, instruction.types.at(word < 4 ? 1 : 2));
       };
       size_t group = lane / kGroupLanes;
       size_t step = lane % kGroupLanes * inWord + part;
@@ -84,10 +89,11 @@ void multiplyMatrices(const Instruction &instruction, Warp &warp) {
       const auto &row = left[lane / kGroupLanes + number / 2 * kGroups];
       const auto &column = right[size_t{2} * (lane % kGroupLanes) + number % 2];
       double sum =
-          floatFrom(warp.slots[instruction.sources[6 + number]][lane], instruction.types[0]);
+          numberOf(warp.slots[instruction.sources[6 + number]][lane], instruction.types[0]);
       for (size_t step = 0; step < depth; ++step)
         sum += row[step] * column[step];
-      sums[number] = std::bit_cast<uint32_t>(static_cast<float>(sum));
+      sums[number] = sumsIntegers ? static_cast<uint32_t>(static_cast<int64_t>(sum))
+                                  : std::bit_cast<uint32_t>(static_cast<float>(sum));
     }
     for (size_t number = 0; number < sums.size(); ++number)
       warp.slots[instruction.results.at(number)][lane] = sums[number];

@@ -49,6 +49,51 @@ public:
     return {LLVM::ICmpOp::create(*this, LLVM::ICmpPredicate::eq, rest, int32(0))};
   }
 
+  Values lower(tg::LoadWordsOp op, tg::LoadWordsOp::Adaptor operands) {
+    int64_t count = op.getNumResults();
+    Value start = MemRefDescriptor(operands.getBuffer()).alignedPtr(*this, getLoc());
+    Value first =
+        LLVM::GEPOp::create(*this, start.getType(), op.getBuffer().getType().getElementType(),
+                            start, operands.getOffset());
+    if (count == 1)
+      return {LLVM::LoadOp::create(*this, getI32Type(), first, sizeof(int32_t))};
+    Value all = LLVM::LoadOp::create(*this, VectorType::get(count, getI32Type()), first,
+                                     count * sizeof(int32_t));
+    Values words;
+    for (int64_t number = 0; number < count; ++number) {
+      Value word = LLVM::ExtractElementOp::create(*this, all, int32(number));
+      // LLVM would see the narrow parts of words as a longer vector, and split that on the stack.
+      if (op.getBuffer().getType().getElementType().isInteger())
+        word = call("llvm.nvvm.move.i32", word, getI32Type()).front();
+      words.push_back(word);
+    }
+    return words;
+  }
+
+  Values lower(tg::DotBytesOp, tg::DotBytesOp::Adaptor operands) {
+    Value sum = operands.getSum();
+    Value bytes = operands.getRight();
+    if (!operands.getMore())
+      return call("llvm.nvvm.idp4a.s.u", Values{operands.getLeft(), bytes, sum}, getI32Type());
+    auto addPair = [&](Value halves, bool isUpper, Value before) {
+      Value which = LLVM::ConstantOp::create(*this, getBoolAttr(isUpper));
+      return call("llvm.nvvm.idp2a.s.u", Values{halves, bytes, which, before}, getI32Type());
+    };
+    return addPair(operands.getMore(), true, addPair(operands.getLeft(), false, sum).front());
+  }
+
+  Values lower(tg::PermuteBytesOp, tg::PermuteBytesOp::Adaptor operands) {
+    return call("llvm.nvvm.prmt", operands.getOperands(), getI32Type());
+  }
+
+  Values lower(tg::MmaBytesOp op, tg::MmaBytesOp::Adaptor operands) {
+    std::string name = "llvm.nvvm.mma.m16n8k32.row.col";
+    name += op.getLeftUnsigned() ? ".u8" : ".s8";
+    if (op.getRightUnsigned() != op.getLeftUnsigned())
+      name += op.getRightUnsigned() ? ".u8" : ".s8";
+    return call(name, operands.getOperands(), op.getResultTypes());
+  }
+
   Values lower(tg::CopyAsyncOp op, tg::CopyAsyncOp::Adaptor operands) {
     Type element = op.getTo().getType().getElementType();
     Values arguments{
@@ -158,6 +203,8 @@ private:
 } // namespace
 
 void addCudaInstructions(LLVMTypeConverter &types, RewritePatternSet &patterns, int64_t threads) {
+  patterns.add<Pattern<tg::LoadWordsOp>, Pattern<tg::DotBytesOp>, Pattern<tg::PermuteBytesOp>,
+               Pattern<tg::MmaBytesOp>>(types, threads);
   patterns.add<Pattern<tg::ThreadOp>, Pattern<tg::BarrierOp>, Pattern<tg::ShuffleOp>,
                Pattern<tg::IsAlignedOp>, Pattern<tg::RoundPairOp>, Pattern<tg::QuickExp2Op>,
                Pattern<tg::QuickReciprocalOp>, Pattern<tg::CopyAsyncOp>, Pattern<tg::AwaitCopiesOp>,

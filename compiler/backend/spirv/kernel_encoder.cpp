@@ -137,6 +137,7 @@ private:
         .Case<scf::IfOp, scf::ForOp, scf::WhileOp, memref::LoadOp, memref::StoreOp, memref::ViewOp,
               tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp>(
             [&](auto op) { encodeOp(op); })
+        .Case<tg::LoadWordsOp>([&](auto op) { encodeOp(op); })
         .Default([&](Operation *op) {
           SmallVector<Id, 2> results = encodeArithmetic(writer_, op, idsOf(op->getOperands()));
           if (!results.empty())
@@ -148,6 +149,14 @@ private:
 
   void encodeOp(memref::LoadOp op) {
     values_[op] = load(writer_, buffers_[op.getMemref()], values_.lookup(op.getIndices().front()));
+  }
+
+  void encodeOp(tg::LoadWordsOp op) {
+    Buffer buffer = buffers_[op.getBuffer()];
+    if (buffer.isShared && !unencoded_)
+      unencoded_ = op;
+    define(op.getWords(),
+           loadWords(writer_, buffer, values_.lookup(op.getOffset()), op.getNumResults()));
   }
 
   void encodeOp(memref::StoreOp op) {

@@ -17,6 +17,15 @@ Id storedTypeOf(Writer &writer, const Buffer &buffer) {
                           : registerTypeOf(writer, buffer.element);
 }
 
+Id addressOf(Writer &writer, const Buffer &buffer, Id offset, Id pointee) {
+  Id int64 = writer.integerType(64);
+  Id bytes =
+      writer.compute(Op::OpIMul, int64, {offset, writer.integer(64, bitsOf(buffer.element) / 8)});
+  Id address = writer.compute(Op::OpIAdd, int64, {buffer.start, bytes});
+  return writer.compute(Op::OpConvertUToPtr,
+                        writer.pointerType(StorageClass::PhysicalStorageBuffer, pointee), address);
+}
+
 Id pointerTo(Writer &writer, const Buffer &buffer, Id offset) {
   Id stored = storedTypeOf(writer, buffer);
   if (buffer.isShared) {
@@ -24,13 +33,7 @@ Id pointerTo(Writer &writer, const Buffer &buffer, Id offset) {
     return writer.compute(Op::OpAccessChain, writer.pointerType(StorageClass::Workgroup, stored),
                           {buffer.start, index});
   }
-
-  Id int64 = writer.integerType(64);
-  Id bytes =
-      writer.compute(Op::OpIMul, int64, {offset, writer.integer(64, bitsOf(buffer.element) / 8)});
-  Id address = writer.compute(Op::OpIAdd, int64, {buffer.start, bytes});
-  return writer.compute(Op::OpConvertUToPtr,
-                        writer.pointerType(StorageClass::PhysicalStorageBuffer, stored), address);
+  return addressOf(writer, buffer, offset, stored);
 }
 
 void addAccessOperands(const Buffer &buffer, llvm::SmallVector<uint32_t> &operands) {
@@ -59,6 +62,22 @@ Id load(Writer &writer, const Buffer &buffer, Id offset) {
   addAccessOperands(buffer, operands);
   Id value = writer.compute(Op::OpLoad, storedTypeOf(writer, buffer), operands);
   return isNarrow(buffer) ? writer.compute(Op::OpUConvert, writer.integerType(32), value) : value;
+}
+
+llvm::SmallVector<Id> loadWords(Writer &writer, const Buffer &buffer, Id offset, uint32_t count) {
+  Id word = writer.integerType(32);
+  Id type = count == 1 ? word : writer.type(Op::OpTypeVector, {word, count});
+  llvm::SmallVector<uint32_t> operands{addressOf(writer, buffer, offset, type)};
+  addAccessOperands(buffer, operands);
+  operands.back() = 4 * count;
+  Id all = writer.compute(Op::OpLoad, type, operands);
+  if (count == 1)
+    return {all};
+
+  llvm::SmallVector<Id> words;
+  for (uint32_t number = 0; number < count; ++number)
+    words.push_back(writer.compute(Op::OpCompositeExtract, word, {all, number}));
+  return words;
 }
 
 void store(Writer &writer, const Buffer &buffer, Id offset, Id value) {

@@ -24,6 +24,8 @@ uint32_t sharedBytesOf(mlir::Type element);
 
 /// `offset` is a 64-bit integer, and counts elements.
 Id load(Writer &writer, const Buffer &buffer, Id offset);
+/// 1, 2 or 4 integers of 32 bits, from an address that is a multiple of their size together.
+llvm::SmallVector<Id> loadWords(Writer &writer, const Buffer &buffer, Id offset, uint32_t count);
 void store(Writer &writer, const Buffer &buffer, Id offset, Id value);
 
 } // namespace tegula::spirv

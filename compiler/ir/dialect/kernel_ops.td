@@ -59,7 +59,42 @@ def Tg_ShuffleOp : Tg_Op<"shuffle"> {
   let assemblyFormat = "$value `by` $distance attr-dict";
 }
 
+def Tg_LoadWordsOp : Tg_Op<"load_words", [
+    PredOpTrait<"it gives 1, 2 or 4 words",
+                CPred<"llvm::is_contained({1U, 2U, 4U}, $_op.getNumResults())">>]> {
+  let summary = "4, 8 or 16 bytes of global memory, whose address is a multiple of their size";
+  let description = [{ The offset counts elements. }];
+  let arguments = (ins Arg<AnyMemRef, "", [MemRead]>:$buffer, Index:$offset);
+  let results = (outs Variadic<I32>:$words);
+  let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` type($buffer) `->` type($words)";
+}
+
 // These are for CUDA alone. Offsets count elements.
+
+def Tg_DotBytesOp : Tg_Op<"dot_bytes", [Pure]> {
+  let summary = "a sum, plus the products of four signed numbers and the unsigned bytes of `right`";
+  let description = [{ The numbers are the bytes of `left`, or the halves of it and of `more`. }];
+  let arguments = (ins I32:$sum, I32:$left, Optional<I32>:$more, I32:$right);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$sum `plus` $left (`,` $more^)? `times` $right attr-dict";
+}
+
+def Tg_PermuteBytesOp : Tg_Op<"permute_bytes", [Pure]> {
+  let summary = "four of eight bytes, by the lowest four nibbles of `choices`, each below 8";
+  let arguments = (ins I32:$low, I32:$high, I32:$choices);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$low `,` $high `by` $choices attr-dict";
+}
+
+def Tg_MmaBytesOp : Tg_Op<"mma_bytes", [AttrSizedOperandSegments]> {
+  let summary = "as `tg.mma`, for factors that are bytes, and sums that wrap around";
+  let arguments = (ins Variadic<I32>:$left, Variadic<I32>:$right, Variadic<I32>:$sums,
+                       UnitAttr:$left_unsigned, UnitAttr:$right_unsigned);
+  let results = (outs Variadic<I32>:$results);
+  let assemblyFormat = [{
+    `(` $sums `)` `plus` `(` $left `)` `times` `(` $right `)` attr-dict `->` type($results)
+  }];
+}
 
 def Tg_IsAlignedOp : Tg_Op<"is_aligned", [Pure]> {
   let summary = "whether a buffer starts at a multiple of 16 bytes";
