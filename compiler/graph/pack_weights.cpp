@@ -153,6 +153,12 @@ LogicalResult packWeights(ModuleOp module, const Machine &machine) {
     padFeatures(generic, *contraction, steps);
     std::optional<Layout> layout = chooseLayout(generic, *contraction, machine);
     std::optional<RoundedGroups> activations = roundedGroupsOf(contraction->rows.operand->get());
+    if (machine.isGpu()) {
+      // A GPU's thread takes bytes of weights by the word, also for activations of 16 bits.
+      steps = storedBitsOf(weights.get()) < 16 ? kBundleBits / 8 : 1;
+      if (activations)
+        activations->codeBits = 8;
+    }
     if (layout && !narrowPacker.redirect(weights, *layout, steps, activations))
       packer.redirect(weights, *layout, weights.getOwner());
   }

@@ -62,8 +62,12 @@ tegula_compiler_library(kernel
     cpu/window_map.cpp
     gpu/attention_emitter.cpp
     gpu/contraction_emitter.cpp
+    gpu/group_factors.cpp
+    gpu/grouped_product.cpp
     gpu/map_emitter.cpp
     gpu/neighbours.cpp
+    gpu/partial_sums.cpp
+    gpu/product_reader.cpp
     gpu/reduction_emitter.cpp
     gpu/scalar_tiles.cpp
     gpu/scan_emitter.cpp
@@ -71,8 +75,10 @@ tegula_compiler_library(kernel
     gpu/sort_emitter.cpp
     gpu/team.cpp
     gpu/tensor_core_tiles.cpp
+    gpu/thin_product.cpp
     gpu/tile_product.cpp
     gpu/transposing_map.cpp
+    gpu/wide_loads.cpp
     gpu/workgroup.cpp
   DEPENDS tegula_schedule tegula_weights tegula_kernel_math
 )

@@ -10,6 +10,7 @@ tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
   cpu/stages.cpp
   gpu/blocks.cpp
   gpu/contraction.cpp
+  gpu/direct_products.cpp
   gpu/neighbours.cpp
   gpu/threads.cpp
   machine.cpp

@@ -265,8 +265,8 @@ def test_verify_agrees(tmp_path, rng):
     )
 
 
-@pytest.mark.parametrize("has_zero_points", [False, True])
-def test_matmul_n_bits_is_grouped(tmp_path, rng, has_zero_points):
+def matmul_n_bits(rng, has_zero_points):
+    """A model, its input, and ONNX Runtime's results."""
     onnxruntime = pytest.importorskip("onnxruntime")
     weights = {
         "codes": rng.integers(0, 256, (96, 8, 16), np.uint8),
@@ -283,7 +283,12 @@ def test_matmul_n_bits_is_grouped(tmp_path, rng, has_zero_points):
     model.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
 
     x, content = roundable(rng, 3, 256), model.SerializeToString()
-    expected = onnxruntime.InferenceSession(content).run(None, {"x": x})
+    return content, x, onnxruntime.InferenceSession(content).run(None, {"x": x})
+
+
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_matmul_n_bits_is_grouped(tmp_path, rng, has_zero_points):
+    content, x, expected = matmul_n_bits(rng, has_zero_points)
     module = V2.compile(tmp_path, content, [INTEGERS])
     assert_near(module.run([x], expected), expected)
     assert instructions_of(module) == {"pmaddubsw128"}

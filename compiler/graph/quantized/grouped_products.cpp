@@ -25,6 +25,11 @@ bool hasGroups(const Dequantization &found) {
   });
 }
 
+/// Whether activations of so many bits can meet those weights.
+bool multiplies(const Machine &machine, int64_t bits, const GroupedWeights &weights) {
+  return machine.isGpu() || cpu::chooseGroupDot(machine, bits, weights.codes.largest);
+}
+
 } // namespace
 
 bool GroupedProducts::add(linalg::GenericOp product, const Contraction &contraction,
@@ -46,8 +51,7 @@ bool GroupedProducts::add(linalg::GenericOp product, const Contraction &contract
   std::optional<Dequantization> found = findDequantization(weights.get(), *depth);
   std::optional<GroupedWeights> grouped =
       found && (!needsGroups || hasGroups(*found)) ? findGroups(*found) : std::nullopt;
-  if (!grouped || !(cpu::chooseGroupDot(machine_, 8, grouped->codes.largest) ||
-                    cpu::chooseGroupDot(machine_, 16, grouped->codes.largest)))
+  if (!grouped || !(multiplies(machine_, 8, *grouped) || multiplies(machine_, 16, *grouped)))
     return false;
   bool givesLogits = staticExtent(product, contraction.columns.loops) >
                      kLeastWideningOfLogits * type.getShape().back();
@@ -67,7 +71,7 @@ void GroupedProducts::round(function_ref<void(linalg::GenericOp, unsigned)> repo
   for (const Candidate &candidate : candidates_) {
     bool isFine = candidate.weights.codes.bits() >= kFewestFineBits;
     unsigned bits = coarse * kLeastCoarseShare < all || (isFine && candidate.givesLogits) ? 16 : 8;
-    if (!cpu::chooseGroupDot(machine_, bits, candidate.weights.codes.largest))
+    if (!multiplies(machine_, bits, candidate.weights))
       bits = bits == 8 ? 16 : 8;
 
     auto product = cast<linalg::GenericOp>(candidate.activations->getOwner());

@@ -1,4 +1,5 @@
 // Kernels around a sum of products: matmuls and convolutions. A tile is one block of the result.
+#include "compiler/kernel/gpu/direct_products.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/tile_product.h"
 #include "compiler/schedule/gpu/contraction.h"
@@ -11,6 +12,8 @@ void emitContraction(Emitter &emitter) {
   IndexSpace &space = emitter.space();
   auto generic = cast<linalg::GenericOp>(emitter.seed());
   Product product = productOf(space, generic, *matchContraction(generic));
+  if (emitThinProduct(emitter, product) || emitGroupedProduct(emitter, product))
+    return;
   BlockFacts facts = blockFacts(product);
   if (!fillsBlocks(facts))
     return gpu::emitMap(emitter);

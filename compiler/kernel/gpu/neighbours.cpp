@@ -3,6 +3,7 @@
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/kernel/gpu/wide_loads.h"
 
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -48,13 +49,6 @@ bool areAlignedRuns(const AccessFinder &finder, int64_t lanes) {
     return !offset.isVarying() ||
            (!first.isVarying() && (!access.buffer.memref || mod(first, lanes).is(0)));
   });
-}
-
-void loadAhead(ElementGenerator &generator, const AccessFinder &finder) {
-  std::set<std::pair<const void *, Index>> loaded;
-  for (auto [buffer, offset] : finder.accesses())
-    if (buffer.memref && loaded.emplace(buffer.memref.getAsOpaquePointer(), offset).second)
-      generator.preload(buffer, offset, generator.builder().load(buffer, offset));
 }
 
 void storeNeighbours(Emitter &emitter, const Placement &placement, ArrayRef<Position> outers,

@@ -17,9 +17,6 @@ NeighbourFacts neighbourFacts(Emitter &emitter, mlir::Value given = nullptr);
 /// Whether each of those accesses is the same in all lanes, or is of `lanes` aligned neighbours.
 bool areAlignedRuns(const AccessFinder &finder, int64_t lanes);
 
-/// Does those loads now, and has the generator use them until the current scope ends.
-void loadAhead(ElementGenerator &generator, const AccessFinder &finder);
-
 /// Stores the kernel's results at each of `outers`. If there are `seeds`, they are the elements of
 /// the seed's only result there.
 void storeNeighbours(Emitter &emitter, const Placement &placement, llvm::ArrayRef<Position> outers,
