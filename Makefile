@@ -128,11 +128,11 @@ check-same: all .venv/installed
 	PYTHONPATH=.:tests/python $(PYTHON) tests/python/same_modules.py $(BEFORE) $(SAME_FLAGS)
 
 gpu-bundle: all .venv/installed
-	$(PYTHON) -m benchmarks.gpu.bundle build/gpu-check
+	$(PYTHON) -m benchmarks.gpu.bundle build/gpu-check $(GPU_BUNDLE_FLAGS)
 	tar --create --gzip --file build/gpu-check.tar.gz --directory build gpu-check
 
 gpu-check: gpu-bundle
-	$(PYTHON) build/gpu-check/check.py $(GPU_CHECK_FLAGS)
+	$(PYTHON) build/gpu-check/check.py --output build/gpu-results $(GPU_CHECK_FLAGS)
 
 clean:
 	rm -rf build

@@ -1,105 +1,112 @@
-"""Checks Tegula's results on this machine's GPUs against NumPy's, and times it beside its peers.
+"""Checks Tegula's results on this machine's GPUs, and then times it beside PyTorch and JAX.
 
-It needs only NumPy. JAX and PyTorch are timed if they are installed and see a GPU. The exit code is
-1 if a result is wrong or no GPU could be used.
+The exit code is 0 if every check is right, 3 if some were not reached, and 1 after any fault or if
+nothing could be checked. No speed changes it.
 """
 
 import argparse
-import json
-import os
+import math
 import re
-import subprocess
+import signal
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
+from .campaign import Campaign, Settings, default_jobs, side_by_side
+from .devices import Device, find_device
+from .layout import Bundle, Manifest
+from .report import PEERS, Report
+from .summary import conclude, summarize
+from .workers import Deadline, Workplace
 
-from .peers import PEERS, time_peer
-from .workloads import Library, Workload, workloads
-
-# Of the error's norm, as a share of the result's.
-TOLERANCES = {False: 1e-4, True: 3e-2}
-EMULATED = ("emulated", "llvmpipe")
-
-
-class Case:
-    """One workload's files, and what NumPy makes of them in f32."""
-
-    def __init__(self, bundle: Path, name: str, workload: Workload, folder: Path) -> None:
-        self.workload, self.output = workload, folder / "result.bin"
-        self.tegula, self.flags = bundle / "tegula", [str(bundle / f"{name}.tgm")]
-
-        weights, inputs = workload.draw()
-        if weights:
-            np.savez(folder / "weights.npz", allow_pickle=False, **weights)
-            self.flags.append(f"--parameters={folder}/weights.npz")
-        for input_name, x in inputs.items():
-            path = folder / f"{input_name}.bin"
-            path.write_bytes((x.view(np.uint16)[..., 1::2] if workload.is_bf16 else x).tobytes())
-            element = "bf16" if workload.is_bf16 else "f32"
-            self.flags.append(f"--input={'x'.join([*map(str, x.shape), element])}=@{path}")
-        self.expected: NDArray[np.float32] = workload.function(Library(), weights, *inputs.values())
-
-    def call(self, command: str, *flags: str) -> subprocess.CompletedProcess[str]:
-        words = [str(self.tegula), command, *self.flags, *flags]
-        return subprocess.run(words, capture_output=True, text=True)
-
-    def error(self) -> float:
-        bits = np.fromfile(self.output, np.uint16 if self.workload.is_bf16 else np.uint32)
-        got = (bits.astype(np.uint32) << (32 - 8 * bits.itemsize)).view(np.float32)
-        difference = got.astype(np.float64) - self.expected.ravel()
-        return float(np.linalg.norm(difference) / np.linalg.norm(self.expected))
+# Leaves half a minute of ten for unpacking and for the end.
+DEADLINE_SECONDS = 570
+EMULATED_CASES = 100
 
 
-def report_on(case: Case, device: str, seconds: float, peers: list[float | None]) -> list[str]:
-    """The cells of a row, from the device on. The second is the verdict."""
-    done = case.call("run", f"--device={device}", f"--output=@{case.output}", "--print-statistics")
-    if done.returncode != 0:
-        is_absent = "cannot run the module" in done.stderr
-        return [device, "absent" if is_absent else "FAILED", " ".join(done.stderr.split())]
-
-    (model,) = re.findall(r"^device: (.*)$", done.stderr, re.MULTILINE)
-    error = case.error()
-    cells = [
-        model,
-        "right" if error <= TOLERANCES[case.workload.is_bf16] else "WRONG",
-        f"{error:.1e}",
-    ]
-    if any(word in model for word in EMULATED):
-        return [*cells, "emulated, so no GPU's speed"]
-
-    timed = case.call("bench", f"--device={device}", f"--seconds={seconds}", "--json")
-    if timed.returncode != 0:
-        return [model, "FAILED", " ".join(timed.stderr.split())]
-    timing = json.loads(timed.stdout)
-    own = timing["median_ms"]
-    cells.append(f"{own:.3g} ms{'' if timing['stable'] else ', unstable'}")
-    return cells + [
-        f"{x:.3g} ms; Tegula has {x / own:.0%} of its speed" if x else "" for x in peers
-    ]
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number above 0, got {text}")
+    return float(text)
 
 
-def main(bundle: Path) -> int:
-    all_workloads = workloads(is_small=(bundle / "small").exists())
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected at least 1, got {text}")
+    return int(text)
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def parse_options(manifest: Manifest) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=all_workloads, default=list(all_workloads))
-    parser.add_argument("--devices", nargs="+", default=["cuda", "vulkan"])
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--seconds", type=float, default=1, help="of each timing")
-    options = parser.parse_args()
-    # JAX would otherwise take most of the GPU's memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    add = parser.add_argument
+    add(
+        "--output", type=Path, default=Path("gpu-results"), help="a folder for the JSON and the log"
+    )
+    add("--deadline", type=positive, default=DEADLINE_SECONDS, help="in seconds")
+    add("--targets", nargs="+", choices=manifest.targets, help="each of these must be able to run")
+    add("--workloads", nargs="*", choices=manifest.workloads, default=manifest.workloads)
+    add("--cases", type=pattern, default="", help="only the conformance cases that match")
+    add("--sample", type=count, help=f"so many cases; all by default, {EMULATED_CASES} if emulated")
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    add("--seconds", type=positive, default=0.2, help="of each of an engine's turns")
+    add("--patience", type=positive, default=60, help="seconds after which a case counts as hung")
+    add("--jobs", type=count, default=default_jobs(), help="processes for the conformance cases")
+    return parser.parse_args()
 
-    titles = ["Model", "Device", "Result", "Error", "Tegula", *options.peers]
-    print("| " + " | ".join(titles) + " |\n" + "|---" * len(titles) + "|")
-    verdicts = set()
-    for name in options.models:
-        with tempfile.TemporaryDirectory() as folder:
-            case = Case(bundle, name, all_workloads[name], Path(folder))
-            peers = [time_peer(peer, case.workload, options.seconds) for peer in options.peers]
-            for device in options.devices:
-                cells = report_on(case, device, options.seconds, peers)
-                verdicts.add(cells[1])
-                print("| " + " | ".join([name, *cells]) + " |", flush=True)
-    return 0 if verdicts - {"absent"} == {"right"} else 1
+
+def choose_cases(manifest: Manifest, device: Device, options: argparse.Namespace) -> list[str]:
+    names = [name for shard in manifest.shards for name in shard if options.cases.search(name)]
+    wanted = min(len(names), options.sample or (EMULATED_CASES if device.is_emulated else math.inf))
+    return [names[index * len(names) // int(wanted)] for index in range(int(wanted))]
+
+
+def find_devices(
+    bundle: Bundle, scratch: Path, deadline: Deadline, options: argparse.Namespace
+) -> dict[str, Device]:
+    targets = [x for x in bundle.read_manifest().targets if x in (options.targets or [x])]
+    found: dict[str, Device] = {}
+
+    def find(target: str) -> None:
+        device = find_device(bundle, target, scratch, min(options.patience, deadline.seconds))
+        is_missed = options.targets and device.state == "unavailable"
+        found[target] = replace(device, state="failed") if is_missed else device
+
+    side_by_side(find, targets)
+    return {target: found[target] for target in targets}
+
+
+def main(folder: Path) -> int:
+    bundle = Bundle(folder)
+    manifest = bundle.read_manifest()
+    options = parse_options(manifest)
+    deadline = Deadline(options.deadline)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: deadline.end_now())
+    try:
+        report = Report(options.output, deadline, manifest.commit)
+    except OSError as error:
+        raise SystemExit(f"cannot write in {options.output}: {error.strerror}") from None
+
+    with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
+        report.devices = find_devices(bundle, Path(scratch), deadline, options)
+        ready = report.ready_devices()
+        for target, device in ready.items():
+            report.say(f"{target}: {device.description}")
+        report.plan(
+            [name for name in manifest.workloads if name in options.workloads],
+            {target: choose_cases(manifest, device, options) for target, device in ready.items()},
+        )
+        settings = Settings(options.peers, options.jobs, options.patience, options.seconds)
+        Campaign(Workplace(folder, Path(scratch), deadline), manifest, settings, report).run()
+
+        lines, (exit_code, _) = list(summarize(report)), conclude(report)
+        report.save(exit_code=exit_code, summary=lines)
+        report.write("\n".join(["", *lines]))
+    return exit_code

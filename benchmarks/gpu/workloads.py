@@ -1,129 +1,229 @@
-"""The models of the GPU check, written once for NumPy, JAX and PyTorch, with seeded weights.
+"""The workloads of the GPU check, the most telling first, each in a full and a small size.
 
-This file goes into the bundle, so it imports nothing but NumPy.
+The full sizes fill an H100 and overflow its cache. The small ones are for an emulated GPU.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
+from . import models
+from .library import Array, Library
+from .models import Sizes, Weights
+from .workload import BLOCK_LENGTH, CODE_BITS, Bar, Floats, Integers, Shuffled, Workload
 
-Array = Any
-Shapes = dict[str, tuple[int, ...]]
-Arrays = dict[str, NDArray[np.float32]]
-HEAD_WIDTH = 64
-
-
-class Library:
-    """What the models need of an array library. As it stands, it is NumPy."""
-
-    xp: Any = np
-
-    def softmax(self, x: Array) -> Array:
-        powers = self.xp.exp(x - self.xp.amax(x, axis=-1, keepdims=True))
-        return powers / powers.sum(axis=-1, keepdims=True)
-
-    def normalize(self, x: Array) -> Array:
-        centered = x - x.mean(axis=-1, keepdims=True)
-        return centered / self.xp.sqrt((centered * centered).mean(axis=-1, keepdims=True) + 1e-5)
-
-    def gelu(self, x: Array) -> Array:
-        return 0.5 * x * (1 + self.xp.tanh(0.7978846 * (x + 0.044715 * x * x * x)))
-
-    def attend(self, query: Array, keys: Array, values: Array) -> Array:
-        """Each is [batch, head, position, feature]."""
-        return self.softmax(query @ keys.swapaxes(-1, -2) / HEAD_WIDTH**0.5) @ values
-
-    def convolve(self, image: Array, kernel: Array) -> Array:
-        """3x3 and padded, in NHWC and HWIO."""
-        _, height, width, _ = image.shape
-        padded = np.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)])
-        return sum(
-            padded[:, y : y + height, x : x + width] @ kernel[y, x] for y, x in np.ndindex(3, 3)
-        )
+SIZES = ("full", "small")
+# The workload whose best speed, of any engine, counts as the memory's.
+BANDWIDTH = "stream"
+# Rounding to bf16 once leaves an error of 1.7e-3.
+ROUNDED_ONCE = 4e-3
+ROUNDED_OFTEN = 1e-2
 
 
-@dataclass(frozen=True)
-class Workload:
-    function: Callable[..., Array]  # Of a Library, the weights and the inputs.
-    weights: Shapes
-    inputs: Shapes
-    is_bf16: bool = False
-
-    def draw(self) -> tuple[Arrays, Arrays]:
-        """The weights and the inputs, in f32 with only the bits that a bf16 has."""
-        random = np.random.default_rng(0)
-
-        def normal(shape: tuple[int, ...], deviation: float) -> NDArray[np.float32]:
-            values = random.standard_normal(shape, np.float32) * np.float32(deviation)
-            return (values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
-
-        weights = {name: normal(x, np.prod(x[:-1]) ** -0.5) for name, x in self.weights.items()}
-        return weights, {name: normal(shape, 1) for name, shape in self.inputs.items()}
+def matmul(rows: int, columns: int, depth: int, copies: int = 1) -> Workload:
+    return Workload(
+        lambda _library, _weights, a, b: a @ b,
+        {"a": Floats((rows, depth)), "b": Floats((depth, columns))},
+        copies=copies,
+        operations=2 * rows * columns * depth,
+    )
 
 
-def matmul(side: int, is_bf16: bool) -> Workload:
-    shapes: Shapes = {"a": (side, side), "b": (side, side)}
-    return Workload(lambda _library, _weights, a, b: a @ b, {}, shapes, is_bf16)
+def bf16_matmul(rows: int, columns: int, depth: int, copies: int) -> Workload:
+    return replace(matmul(rows, columns, depth, copies), element="bf16", tolerance=ROUNDED_ONCE)
 
 
-def transformer(layers: int, width: int, batch: int, length: int, is_bf16: bool) -> Workload:
-    def function(library: Library, weights: dict[str, Array], x: Array) -> Array:
-        for layer in range(layers):
-            normal = library.normalize(x)
-            heads = [
-                (normal @ weights[f"{part}{layer}"])
-                .reshape(batch, length, -1, HEAD_WIDTH)
-                .swapaxes(1, 2)
-                for part in "qkv"
-            ]
-            x = x + library.attend(*heads).swapaxes(1, 2).reshape(x.shape) @ weights[f"o{layer}"]
-            hidden = library.gelu(library.normalize(x) @ weights[f"up{layer}"])
-            x = x + hidden @ weights[f"down{layer}"]
+def square_matmul(side: int, copies: int) -> Workload:
+    return replace(bf16_matmul(side, side, side, copies), bar=Bar(0.9, ("pytorch",)))
+
+
+def narrow_matmul(rows: int, columns: int, depth: int, copies: int) -> Workload:
+    product = bf16_matmul(rows, columns, depth, copies)
+    return replace(product, operations=0, moved_bytes=2 * depth * (rows + columns))
+
+
+def prefill_attention(batch: int, length: int, heads: int, width: int, copies: int) -> Workload:
+    return Workload(
+        lambda library, _weights, *inputs: library.attend(*inputs, is_causal=True),
+        dict.fromkeys("qkv", Floats((batch, length, heads, width))),
+        element="bf16",
+        tolerance=ROUNDED_OFTEN,
+        distinct=2,
+        copies=copies,
+        operations=2 * batch * heads * length * length * width,
+    )
+
+
+def decode_attention(length: int, key_heads: int, width: int, copies: int) -> Workload:
+    """Four heads share each key."""
+    cache = Floats((1, length, key_heads, width))
+    return Workload(
+        lambda library, _weights, *inputs: library.attend(*inputs),
+        {"q": Floats((1, 1, 4 * key_heads, width), 2), "k": cache, "v": cache},
+        element="bf16",
+        tolerance=ROUNDED_OFTEN,
+        copies=copies,
+        moved_bytes=4 * length * key_heads * width,
+    )
+
+
+def quantized_products(block_type: str, layers: int, width: int, hidden: int) -> Workload:
+    """One token through a chain of matrices from a GGUF file."""
+
+    def function(library: Library, weights: Weights, x: Array) -> Array:
+        for index in range(2 * layers):
+            x = library.linear(x, weights[f"w{index}"])
         return x
 
-    parts = dict.fromkeys("qkvo", (width, width)) | {
-        "up": (width, 4 * width),
-        "down": (4 * width, width),
-    }
-    shapes: Shapes = {f"{part}{layer}": x for layer in range(layers) for part, x in parts.items()}
-    return Workload(function, shapes, {"x": (batch, length, width)}, is_bf16)
+    matrices = [models.matrix(hidden, width), models.matrix(width, hidden)] * layers
+    block_bytes = 2 + BLOCK_LENGTH * CODE_BITS[block_type] // 8
+    return Workload(
+        function,
+        {"x": Floats((1, width))},
+        {f"w{index}": matrix for index, matrix in enumerate(matrices)},
+        block_type=block_type,
+        peers=(),
+        moved_bytes=2 * layers * width * hidden // BLOCK_LENGTH * block_bytes,
+    )
 
 
-def convolutions(layers: int, channels: int, batch: int, side: int, is_bf16: bool) -> Workload:
-    def function(library: Library, weights: dict[str, Array], x: Array) -> Array:
+def stream(rows: int, length: int) -> Workload:
+    return Workload(
+        lambda _library, _weights, x: -x,
+        {"x": Floats((rows, length))},
+        distinct=3,
+        copies=2,
+        moved_bytes=8 * rows * length,
+    )
+
+
+def top_k(rows: int, length: int, count: int) -> Workload:
+    return Workload(
+        lambda library, _weights, x: library.top_k(x, count),
+        {"x": Shuffled((rows, length))},
+        tolerance=0,
+        copies=2,
+        moved_bytes=4 * rows * length,
+    )
+
+
+def argmax(rows: int, length: int, copies: int) -> Workload:
+    inputs = {"x": Shuffled((rows, length))}
+    return Workload(
+        lambda _library, _weights, x: x.argmax(-1),
+        inputs,
+        copies=copies,
+        moved_bytes=4 * rows * length,
+    )
+
+
+def colliding_scatter(updates: int, rows: int, width: int) -> Workload:
+    return Workload(
+        lambda library, _weights, indices, x: library.add_rows(rows, indices, x),
+        {"indices": Integers((updates,), rows), "x": Floats((updates, width))},
+        copies=2,
+        moved_bytes=4 * updates * (width + 1),
+    )
+
+
+def scan(rows: int, length: int) -> Workload:
+    return Workload(
+        lambda _library, _weights, x: x.cumsum(-1),
+        {"x": Floats((rows, length))},
+        distinct=3,
+        moved_bytes=8 * rows * length,
+    )
+
+
+def layer_norm(rows: int, width: int, copies: int) -> Workload:
+    return Workload(
+        lambda library, weights, x: library.layer_norm(x, weights["norm_w"], weights["norm_b"]),
+        {"x": Floats((rows, width), mean=0.5)},
+        models.norm_weights("norm", width),
+        element="bf16",
+        tolerance=ROUNDED_ONCE,
+        distinct=rows // 4,
+        copies=copies,
+        moved_bytes=4 * rows * width,
+    )
+
+
+def softmax_and_transpose(side: int, copies: int) -> Workload:
+    return Workload(
+        lambda library, _weights, x: library.softmax(x) * side + x.swapaxes(0, 1),
+        {"x": Floats((side, side))},
+        copies=copies,
+        moved_bytes=8 * side * side,
+    )
+
+
+def convolutions(layers: int, channels: int, batch: int, side: int) -> Workload:
+    def function(library: Library, weights: Weights, x: Array) -> Array:
         for layer in range(layers):
             x = x + library.xp.tanh(library.convolve(x, weights[f"kernel{layer}"]))
         return x
 
-    shapes: Shapes = {f"kernel{layer}": (3, 3, channels, channels) for layer in range(layers)}
-    return Workload(function, shapes, {"x": (batch, side, side, channels)}, is_bf16)
+    kernel = Floats((channels, 3, 3, channels), (9 * channels) ** -0.5)
+    return Workload(
+        function,
+        {"x": Floats((batch, side, side, channels))},
+        {f"kernel{layer}": kernel for layer in range(layers)},
+        distinct=2,
+        operations=18 * layers * batch * (side * channels) ** 2,
+    )
 
 
-def softmax_of_transpose(side: int) -> Workload:
-    def function(library: Library, _weights: object, x: Array) -> Array:
-        return library.softmax(x) * side + x.swapaxes(0, 1)
-
-    return Workload(function, {}, {"x": (side, side)})
+def bf16_convolutions(layers: int, channels: int, batch: int, side: int) -> Workload:
+    in_f32 = convolutions(layers, channels, batch, side)
+    return replace(in_f32, element="bf16", tolerance=models.BF16_TOLERANCE)
 
 
-def workloads(is_small: bool) -> dict[str, Workload]:
-    """The small ones are for an emulated GPU."""
-    if is_small:
-        return {
-            "matmul-bf16": matmul(96, True),
-            "transformer-f32": transformer(1, 64, 1, 16, False),
-            "convolutions-bf16": convolutions(1, 8, 1, 6, True),
-        }
-    return {
-        "matmul-4096-bf16": matmul(4096, True),
-        "matmul-2048-f32": matmul(2048, False),
-        "transformer-f32": transformer(12, 768, 4, 512, False),
-        "transformer-bf16": transformer(12, 768, 4, 512, True),
-        "one-token-bf16": transformer(12, 768, 1, 1, True),
-        "convolutions-f32": convolutions(8, 128, 8, 56, False),
-        "convolutions-bf16": convolutions(8, 128, 8, 56, True),
-        "softmax-and-transpose": softmax_of_transpose(4096),
-    }
+_FULL_AND_SMALL = {
+    "matmul-4096": (square_matmul(4096, copies=4), square_matmul(128, copies=2)),
+    "bert-large": (
+        models.bert(Sizes(24, 1024, 30522, batch=16, length=384)),
+        models.bert(Sizes(1, 64, 50, batch=3, length=16)),
+    ),
+    "gpt2": (
+        models.gpt2(Sizes(12, 768, 50257, batch=8, length=512)),
+        models.gpt2(Sizes(1, 64, 51, batch=1, length=24)),
+    ),
+    "gpt2-decode": (
+        models.gpt2_decode(Sizes(12, 768, 50257, batch=1, length=512)),
+        models.gpt2_decode(Sizes(1, 64, 51, batch=1, length=32)),
+    ),
+    "t5-large": (
+        models.t5(Sizes(24, 1024, 32128, batch=512, length=512), budget_bytes=6 << 30),
+        models.t5(Sizes(1, 64, 50, batch=4, length=16), budget_bytes=560 << 10),
+    ),
+    BANDWIDTH: (stream(1024, 1 << 16), stream(8, 256)),
+    "attention-prefill": (
+        prefill_attention(8, 2048, heads=16, width=128, copies=2),
+        prefill_attention(2, 96, heads=1, width=64, copies=1),
+    ),
+    "attention-decode": (
+        decode_attention(32768, key_heads=8, width=128, copies=8),
+        decode_attention(256, key_heads=1, width=64, copies=2),
+    ),
+    "matvec-q4": (
+        quantized_products("Q4_0", 4, 4096, 14336),
+        quantized_products("Q4_0", 1, 128, 256),
+    ),
+    "matvec-q8": (
+        quantized_products("Q8_0", 3, 4096, 14336),
+        quantized_products("Q8_0", 1, 128, 256),
+    ),
+    "matmul-deep": (narrow_matmul(128, 128, 1 << 17, 8), narrow_matmul(16, 16, 2048, 1)),
+    "matmul-16-rows": (narrow_matmul(16, 4096, 8192, 8), narrow_matmul(16, 64, 512, 1)),
+    "top-k": (top_k(64, 1 << 17, 50), top_k(2, 600, 5)),
+    "argmax": (argmax(128, 1 << 17, copies=8), argmax(2, 1000, copies=1)),
+    "scatter": (colliding_scatter(1 << 19, 4096, 64), colliding_scatter(512, 8, 4)),
+    "scan": (scan(64, 1 << 20), scan(4, 3000)),
+    "layer-norm": (layer_norm(8192, 4096, copies=4), layer_norm(8, 256, copies=1)),
+    "softmax-and-transpose": (softmax_and_transpose(4096, 4), softmax_and_transpose(48, 1)),
+    "matmul-f32": (matmul(4096, 4096, 4096), matmul(48, 48, 48)),
+    "convolutions": (bf16_convolutions(8, 128, 32, 56), bf16_convolutions(1, 8, 2, 6)),
+    "convolutions-f32": (convolutions(8, 128, 32, 56), convolutions(1, 8, 2, 6)),
+}
+WORKLOADS: Mapping[str, Mapping[str, Workload]] = {
+    name: dict(zip(SIZES, pair, strict=True)) for name, pair in _FULL_AND_SMALL.items()
+}

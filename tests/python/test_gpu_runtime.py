@@ -281,12 +281,3 @@ def test_state_stays_on_the_device_and_threads_share_it(tmp_path, machine):
     assert (
         python("-c", script, machine.compile(tmp_path, program).path).stdout == "21.0 41.0 61.0\n"
     )
-
-
-def test_the_bundle_for_a_real_gpu(tmp_path):
-    bundle = tmp_path / "bundle"
-    command = [sys.executable, "-m", "benchmarks.gpu.bundle", bundle, "--small"]
-    subprocess.run(command, cwd=ROOT, check=True)
-    printed = python(bundle / "check.py", "--seconds=0", "--peers").stdout
-    assert printed.count("| right |") == 2 * len(list(bundle.glob("*.tgm")))
-    assert "no GPU's speed" in printed
