@@ -6,15 +6,19 @@ find_library(TEGULA_STATIC_ZLIB libz.a REQUIRED)
 find_package(ZLIB REQUIRED)
 
 set(gpu_sources api/executable.cpp api/transfers.cpp
-  device/gpu_code.cpp device/gpu_launcher.cpp device/mirroring_launcher.cpp)
+  device/gpu.cpp device/gpu_code.cpp device/gpu_launcher.cpp device/gpu_pacer.cpp
+  device/mirroring_launcher.cpp)
 if(TEGULA_GPUS)
   # Only Vulkan's headers are needed. Both drivers are looked for at run time.
   find_path(TEGULA_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
-  set(vulkan_sources device/vulkan/blocks.cpp device/vulkan/device.cpp device/vulkan/recorder.cpp
-    device/vulkan/vulkan_gpu.cpp)
+  set(vulkan_sources device/vulkan/blocks.cpp device/vulkan/device.cpp device/vulkan/pipelines.cpp
+    device/vulkan/queue.cpp device/vulkan/recorder.cpp device/vulkan/staging.cpp
+    device/vulkan/submitter.cpp device/vulkan/vulkan_gpu.cpp)
   set_source_files_properties(${vulkan_sources} PROPERTIES
     COMPILE_FLAGS -Wno-missing-field-initializers)
-  list(APPEND gpu_sources device/cuda/cuda_gpu.cpp device/cuda/driver.cpp ${vulkan_sources})
+  list(APPEND gpu_sources device/cuda/context.cpp device/cuda/cuda_gpu.cpp device/cuda/driver.cpp
+    device/cuda/kernels.cpp device/cuda/queue.cpp device/cuda/transfer_kernel.cpp
+    device/parallel_loading.cpp ${vulkan_sources})
 else()
   list(APPEND gpu_sources device/no_gpus.cpp)
 endif()

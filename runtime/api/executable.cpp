@@ -34,14 +34,21 @@ Status chooseVariant(Executable &executable, const DeviceOptions &device) {
     targets += concat(targets.empty() ? "" : ", ", variant->target);
     if (!kind.empty() && kind != deviceKindOf(*variant))
       continue;
+    if (executable.variant && executable.variant->architecture == variant->architecture)
+      continue;
     hasOnlyCpus &= isForCpu(*variant);
 
     // A GPU that is software on the CPU is taken only if nothing else runs.
     Status status = loadCode(executable, *variant, device);
-    if (status.ok() && !(executable.home() && executable.home()->isEmulated()))
-      return {};
-    reasons +=
-        concat(reasons.empty() ? "" : "; ", "target ", variant->target, " ", status.message());
+    if (status.ok()) {
+      executable.passedOver = reasons;
+      if (!executable.home() || !executable.home()->isEmulated())
+        return {};
+    } else if (!isForCpu(*variant) && !isUnmetNeed(status)) {
+      return status;
+    }
+    reasons += concat(reasons.empty() ? "" : "; ", "target ", variant->target, " ",
+                      status.ok() ? "has only a GPU that is software" : status.message());
   }
 
   if (executable.variant)
@@ -80,6 +87,8 @@ Executable::load(Module module, std::span<const std::string> parameterPaths,
   TEGULA_ASSIGN(executable->hostFunctions, findHostFunctions(variant, finder));
 
   DeviceOptions chosen{device.name, false, executable->gpu ? executable->gpu->gpu : nullptr};
+  if (!isForCpu(variant))
+    chosen.runApart = device.runApart;
   if (isTraced(variant))
     executable->gpu.reset();
   if (executable->gpu) {

@@ -5,6 +5,8 @@
 #include "runtime/device/cpu/cpu_launcher.h"
 #include "runtime/device/gpu_code.h"
 
+#include <functional>
+
 namespace tegula::runtime {
 
 constexpr std::string_view kCpuDevice = "cpu";
@@ -28,6 +30,10 @@ struct DeviceOptions {
   bool isMirrored = false;
   /// One that is open already, to be used in the place of `name`.
   std::shared_ptr<Gpu> gpu = nullptr;
+  /// For a process that will fork, and so must not open a GPU. It is given the only work of a
+  /// mirrored load that would, and must have that done elsewhere and bring back `written`.
+  std::function<Status(const std::function<Status()> &work, const PackedMemory &written)> runApart =
+      nullptr;
 };
 
 struct Executable {
@@ -42,6 +48,8 @@ struct Executable {
 
   Module module;
   const format::VariantT *variant = nullptr;
+  /// What each better variant needs that this machine lacks. Empty if there is none.
+  std::string passedOver = {};
   /// With neither, it is mirrored on `mirror`.
   std::optional<CpuCode> cpu = std::nullopt;
   std::optional<GpuCode> gpu = std::nullopt;

@@ -38,8 +38,9 @@ Status Session::startLauncher(const CpuOptions &options) {
   } else {
     Result<GpuCode> code =
         GpuCode::load(module(), variant(), executable.mirror.name.index, executable.mirror.gpu);
-    if (!code.ok())
+    if (isUnmetNeed(code.status()))
       return resourceFailure("target ", variant().target, " ", code.status().message());
+    TEGULA_TRY(code.status());
     launcher_ = std::make_unique<MirroringLauncher>(std::move(*code));
   }
   return {};

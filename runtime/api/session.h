@@ -52,6 +52,7 @@ public:
 
   [[nodiscard]] const Module &module() const { return executable_->module; }
   [[nodiscard]] const format::VariantT &variant() const { return *executable_->variant; }
+  [[nodiscard]] const std::string &passedOver() const { return executable_->passedOver; }
   /// Where its tensors are. Null for the host.
   [[nodiscard]] Gpu *home() const { return executable_->home(); }
   [[nodiscard]] size_t threadCount() const { return launcher_->threadCount(); }

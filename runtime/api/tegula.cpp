@@ -155,6 +155,16 @@ Status createDeviceMemory(const tegula_module *module, size_t sizeBytes,
   return {};
 }
 
+Status cloneDeviceMemory(const tegula_device_memory *original, tegula_device_memory **handle) {
+  if (!original || !handle)
+    return badInput("the device's memory or the place for its clone is NULL");
+  *handle = nullptr;
+  TEGULA_ASSIGN(Memory memory, Memory::allocate(original->memory.size(), original->gpu.get()));
+  TEGULA_TRY(original->gpu->copy(memory.bytes(), original->memory.bytes()));
+  *handle = new tegula_device_memory{original->gpu, std::move(memory)};
+  return {};
+}
+
 /// The part of `memory` that is copied to or from `host`.
 Result<std::span<std::byte>> partOf(const tegula_device_memory *memory, size_t offset,
                                     const void *host, size_t sizeBytes) {
@@ -325,6 +335,11 @@ const char *tegula_module_device(const tegula_module *module) {
 tegula_status tegula_device_memory_create(const tegula_module *module, size_t size_bytes,
                                           tegula_device_memory **memory) {
   return report(createDeviceMemory(module, size_bytes, memory));
+}
+
+tegula_status tegula_device_memory_clone(const tegula_device_memory *memory,
+                                         tegula_device_memory **clone) {
+  return report(cloneDeviceMemory(memory, clone));
 }
 
 void tegula_device_memory_destroy(tegula_device_memory *memory) {

@@ -252,6 +252,10 @@ typedef struct tegula_device_memory tegula_device_memory;
 TEGULA_API tegula_status tegula_device_memory_create(const tegula_module *module, size_t size_bytes,
                                                      tegula_device_memory **memory);
 
+/// New memory on the same GPU, with the same size and content.
+TEGULA_API tegula_status tegula_device_memory_clone(const tegula_device_memory *memory,
+                                                    tegula_device_memory **clone);
+
 /// Takes NULL.
 TEGULA_API void tegula_device_memory_destroy(tegula_device_memory *memory);
 

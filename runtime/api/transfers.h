@@ -1,13 +1,15 @@
 // Calls of a function on a GPU, with tensors that may be in the host's memory or in the GPU's.
 //
 // One that is on the GPU is used where it lies. For one on the host, a buffer on the GPU stands in:
-// arguments are copied there before the call, and results back after it.
+// arguments are copied there before the call, and results back after it. So it does for one on the
+// GPU that is less aligned than kernels assume, such as a slice of another library's array.
 #pragma once
 
-#include "runtime/device/gpu_launcher.h"
 #include "runtime/vm/interpreter.h"
 
 namespace tegula::runtime {
+
+class GpuLauncher;
 
 class Transfers {
 public:
@@ -25,6 +27,7 @@ public:
 
 private:
   Status callOnDevice(size_t function, std::span<const TensorView> arguments);
+  bool suitsKernels(const void *address) const;
   Result<std::span<std::byte>> makeStandIn(size_t sizeBytes);
   void *placeResult(size_t result, size_t sizeBytes);
   Status deliver(const Signature &signature, std::span<const TensorView> results);

@@ -64,8 +64,8 @@ Status runInitializer(const format::InitializerT &initializer, Session &session,
   return {};
 }
 
-Result<Session> startInitializers(Bytes bytes, const CpuOptions &options,
-                                  const DeviceOptions &device) {
+Result<Session> startInitializers(Bytes bytes, const CpuOptions &options, DeviceOptions device) {
+  device.runApart = nullptr;
   TEGULA_ASSIGN(Module module, Module::fromMemory(bytes));
   TEGULA_ASSIGN(auto executable, Executable::load(std::move(module), {}, options, device));
   return Session::create(executable, options);
@@ -102,14 +102,17 @@ Result<PackedMemory> makeWeights(const Executable &executable,
                 PackedMemory::allocate(sizes, executable.home()).at("the weights"));
 
   // The compiler lists the initializers with the largest first, while most pages are untouched.
-  if (!variant.initializers.empty()) {
+  auto runInitializers = [&]() -> Status {
     TEGULA_ASSIGN(
         Session session,
         startInitializers(executable.module.blob(variant.initializers_blob), cpuOptions, device)
             .at("the initializers"));
     for (const auto &initializer : variant.initializers)
       TEGULA_TRY(runInitializer(*initializer, session, bindings, weights));
-  }
+    return {};
+  };
+  if (!variant.initializers.empty())
+    TEGULA_TRY(device.runApart ? device.runApart(runInitializers, weights) : runInitializers());
 
   for (size_t index = 0; index < variant.weights.size(); ++index)
     if (int32_t parameter = variant.weights[index]->parameter; parameter >= 0)

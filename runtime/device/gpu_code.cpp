@@ -2,7 +2,9 @@
 
 #include "format/bytecode.h"
 #include "format/gpu_abi.h"
+#include "runtime/device/gpu_queue.h"
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <set>
@@ -19,21 +21,57 @@ std::set<uint32_t> blobsReadBy(const format::VariantT &variant) {
   return blobs;
 }
 
-/// Modules share a GPU for as long as any has it open, so each can use the others' memory.
-Result<std::shared_ptr<Gpu>> openShared(const std::string &kind, std::optional<uint32_t> index) {
-  static std::mutex mutex;
-  static std::map<std::string, std::weak_ptr<Gpu>> byName;
-  std::scoped_lock lock(mutex);
-  std::weak_ptr<Gpu> &asked = byName[index ? concat(kind, ":", *index) : kind];
-  if (std::shared_ptr<Gpu> gpu = asked.lock())
-    return gpu;
+/// The open GPUs of one kind. Modules share one for as long as any has it open, so each can use the
+/// others' memory.
+class OpenGpus {
+public:
+  Result<std::shared_ptr<Gpu>> open(const std::string &kind, std::optional<uint32_t> index) {
+    // This comes before the lock, which a thread of the parent's may have held.
+    if (useCount_ > 0 && forksWhenUsed_ != forkCount)
+      return needs("a process that was not forked after its parent used ", kind);
+    forksWhenUsed_ = forkCount;
+    ++useCount_;
 
-  TEGULA_ASSIGN(std::shared_ptr<Gpu> gpu,
-                kind == format::kCudaArchitecture ? openCuda(index) : openVulkan(index));
-  if (std::shared_ptr<Gpu> earlier = byName[gpu->name()].lock())
-    gpu = earlier;
-  asked = byName[gpu->name()] = gpu;
-  return gpu;
+    Result<std::shared_ptr<Gpu>> gpu = findOrOpen(kind, index);
+    if (gpu.ok())
+      return gpu;
+    --useCount_;
+    return isUnmetNeed(gpu.status()) ? gpu.status()
+                                     : needs("a GPU that works: ", gpu.status().message());
+  }
+
+private:
+  std::shared_ptr<Gpu> find(const std::string &name) {
+    std::shared_ptr<Gpu> gpu = byName_[name].lock();
+    return gpu && !gpu->isLost() ? gpu : nullptr;
+  }
+
+  Result<std::shared_ptr<Gpu>> findOrOpen(const std::string &kind, std::optional<uint32_t> index) {
+    std::scoped_lock lock(mutex_);
+    std::string asked = index ? concat(kind, ":", *index) : kind;
+    if (std::shared_ptr<Gpu> gpu = find(asked))
+      return gpu;
+
+    TEGULA_ASSIGN(std::unique_ptr<Gpu> opened,
+                  kind == format::kCudaArchitecture ? openCuda(index) : openVulkan(index));
+    std::shared_ptr<Gpu> gpu = find(opened->name());
+    if (!gpu)
+      gpu = ownInThisProcess(std::move(opened));
+    byName_[asked] = byName_[gpu->name()] = gpu;
+    return gpu;
+  }
+
+  /// The calls of `open` that have not failed. A driver stays started when its GPUs are closed.
+  std::atomic<uint64_t> useCount_ = 0;
+  std::atomic<unsigned> forksWhenUsed_ = 0;
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<Gpu>> byName_;
+};
+
+Result<std::shared_ptr<Gpu>> openShared(const std::string &kind, std::optional<uint32_t> index) {
+  static OpenGpus cuda;
+  static OpenGpus vulkan;
+  return (kind == format::kCudaArchitecture ? cuda : vulkan).open(kind, index);
 }
 
 } // namespace
@@ -44,7 +82,10 @@ Result<GpuCode> GpuCode::load(const Module &module, const format::VariantT &vari
   if (!code.gpu) {
     TEGULA_ASSIGN(code.gpu, openShared(variant.architecture, index));
   }
-  TEGULA_ASSIGN(code.kernels, code.gpu->load(variant, module.codeOf(variant)));
+  TEGULA_TRY(code.gpu->checkProcess());
+  TEGULA_ASSIGN(std::unique_ptr<GpuKernels> kernels,
+                code.gpu->load(variant, module.codeOf(variant)));
+  code.kernels = ownInThisProcess(std::move(kernels));
   return code;
 }
 

@@ -8,14 +8,14 @@
 namespace tegula::runtime {
 
 struct GpuCode {
-  /// Opens a GPU of the variant's kind, unless `open` is one. A failure says what the variant
-  /// needs. The module must outlive the code.
+  /// Opens a GPU of the variant's kind, unless `open` is one. If none can be had, the failure is
+  /// an unmet need. The module must outlive the code.
   static Result<GpuCode> load(const Module &module, const format::VariantT &variant,
                               std::optional<uint32_t> index, std::shared_ptr<Gpu> open = nullptr);
 
   const format::VariantT *variant = nullptr;
   std::shared_ptr<Gpu> gpu;
-  std::unique_ptr<GpuKernels> kernels;
+  std::shared_ptr<GpuKernels> kernels;
 };
 
 /// The blobs that a variant's programs read, in a GPU's memory.

@@ -1,12 +1,12 @@
 // Runs a host program's work on a GPU.
 //
-// Commands are only noted down, until the host needs a result or they add up to some hundredths of
-// a second. They then run as one recording. A call that repeats an earlier one notes down the same
-// commands, since the same buffers get the same addresses, and so finds its recording ready.
-// Nothing needs to know which calls are static.
+// Commands are only noted down, until the host needs a result or the pacer ends a piece. They then
+// start as one recording, and the next piece is noted down while they run. A recording is found by
+// its sequence of kernels, so nothing needs to know which calls are static.
 #pragma once
 
 #include "runtime/device/gpu_code.h"
+#include "runtime/device/gpu_pacer.h"
 
 #include <map>
 
@@ -15,7 +15,8 @@ namespace tegula::runtime {
 class GpuLauncher final : public Launcher, private Heap {
 public:
   /// `code` must outlive the launcher, and the launcher all memory from its heap.
-  explicit GpuLauncher(const GpuCode &code) : code_(code) {}
+  explicit GpuLauncher(const GpuCode &code) : code_(code), pacer_(code.kernels->rates()) {}
+  ~GpuLauncher() override;
 
   Status launch(const Launch &launch) override;
   Status copy(std::span<std::byte> to, Bytes from) override;
@@ -27,30 +28,54 @@ public:
 
   [[nodiscard]] Gpu &gpu() const { return *code_.gpu; }
 
+  /// As `write`, but without waiting, to a buffer that no command has used since `finish`. `host`
+  /// must stay as it is until the next one.
+  Status startWrite(std::span<std::byte> to, Bytes host);
+
   /// Says that a buffer holds the same as `host` until `forgetOriginals`. The program can then read
   /// a position or a count from it without waiting for the GPU.
   void noteOriginal(Bytes buffer, Bytes host) { originals_.emplace_back(buffer, host); }
   void forgetOriginals() { originals_.clear(); }
 
+  /// For a memory budget: scratch has no room to grow.
+  void setFrugal(bool isFrugal) { isFrugal_ = isFrugal; }
+
 private:
+  /// All that the driver keeps for this launcher.
+  struct Submissions {
+    std::unique_ptr<GpuQueue> queue;
+    /// By the code of each command, and then the slot.
+    std::map<std::vector<uint32_t>, std::unique_ptr<GpuRecording>> recordings = {};
+    size_t recordedArguments = 0;
+  };
+
   Result<std::byte *> allocate(size_t sizeBytes) override;
   void release(std::byte *address, size_t sizeBytes) override;
 
-  Status add(GpuCommand command);
-  Status runPending();
+  Status reserveScratch(const Launch &launch);
+  Status add(GpuCommand command, double seconds);
+  Status prepareQueue();
+  Status startPending();
+  Status endPiece();
+  Status timeWait(auto wait);
 
   const GpuCode &code_;
+  GpuPacer pacer_;
   std::vector<GpuCommand> pending_;
+  std::vector<uint32_t> pendingCodes_;
   size_t pendingArguments_ = 0;
-  double pendingSeconds_ = 0;
   /// Of work that had to run where no failure could be reported.
   Status failure_;
 
-  std::map<std::vector<GpuCommand>, std::unique_ptr<GpuRecording>> recordings_;
-  size_t recordedArguments_ = 0;
-  uint64_t releaseCount_ = 0;
+  std::shared_ptr<Submissions> submissions_;
+  /// That of the next recording.
+  unsigned slot_ = 0;
+  bool isRunning_ = false;
 
   std::vector<std::pair<Bytes, Bytes>> originals_;
+  bool isFrugal_ = true;
+  /// The kernel for which the scratch last grew.
+  std::optional<uint32_t> scratchKernel_;
   /// Last, because releasing it uses the others.
   Memory scratch_;
 };

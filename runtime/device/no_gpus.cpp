@@ -3,11 +3,11 @@
 
 namespace tegula::runtime {
 
-Result<std::shared_ptr<Gpu>> openCuda(std::optional<uint32_t> /*index*/) {
-  return resourceFailure("needs a runtime that was built with TEGULA_GPUS");
+Result<std::unique_ptr<Gpu>> openCuda(std::optional<uint32_t> /*index*/) {
+  return needs("a runtime that was built with TEGULA_GPUS");
 }
 
-Result<std::shared_ptr<Gpu>> openVulkan(std::optional<uint32_t> index) {
+Result<std::unique_ptr<Gpu>> openVulkan(std::optional<uint32_t> index) {
   return openCuda(index);
 }
 

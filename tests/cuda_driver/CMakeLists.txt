@@ -1,6 +1,6 @@
 # A stand-in for NVIDIA's driver, for tests alone. It is never installed.
 add_library(tegula_cuda_emulator SHARED
-  arithmetic.cpp block.cpp device_memory.cpp driver.cpp ptx.cpp shared_memory.cpp warp_memory.cpp
+  arithmetic.cpp block.cpp device_memory.cpp device.cpp driver.cpp launches.cpp streams.cpp ptx.cpp shared_memory.cpp warp_memory.cpp
   warp_collectives.cpp gates.cpp tensor_maps.cpp warpgroup_products.cpp)
 target_compile_options(tegula_cuda_emulator PRIVATE -ffp-contract=off)
 set_target_properties(tegula_cuda_emulator PROPERTIES

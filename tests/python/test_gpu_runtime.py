@@ -123,8 +123,8 @@ def test_launches_do_not_wait_and_are_replayed_as_a_graph(tmp_path):
     module = CUDA.compile(tmp_path, export(lambda x: network(network(x))[:8], X[:8]))
     once = report_of(module, inputs=[X[:8]])
     assert once["launches"] >= 4
-    # For the weights, the argument, all launches, and the result.
-    assert (once["waits"], once["graph_launches"], once["live_bytes"]) == (4, 0, 0)
+    # For the weights, for the argument and all launches together, and for the result.
+    assert (once["waits"], once["graph_launches"], once["live_bytes"]) == (3, 0, 0)
 
     many = report_of(module, "--seconds=0.3", inputs=[X[:8]], command="bench")
     assert many["graph_launches"] >= 2

@@ -20,6 +20,8 @@ void printStatistics(const runtime::Session &session) {
                      line("module", session.module().fileBytes()) +
                      runtime::concat("workers: ", session.threadCount(), "\n") +
                      runtime::concat("variant: ", session.variant().target, "\n");
+  if (!session.passedOver().empty())
+    text += runtime::concat("passed over: ", session.passedOver(), "\n");
   if (gpu)
     text += runtime::concat("device: ", gpu->name(), " (", gpu->model(), ")\n");
   std::fputs(text.c_str(), stderr);

@@ -32,7 +32,7 @@ std::vector<uint32_t> wordsOf(std::string_view text) {
 Writer::Writer()
     : extendedSet_(newId()),
       capabilities_{spv::Capability::Shader, spv::Capability::PhysicalStorageBufferAddresses,
-                    spv::Capability::SignedZeroInfNanPreserve} {}
+                    spv::Capability::SignedZeroInfNanPreserve, spv::Capability::RoundingModeRTE} {}
 
 void Writer::decorate(Id target, spv::Decoration decoration, Words literals) {
   append(decorations_, Op::OpDecorate, {target, wordOf(decoration)}, literals);
@@ -135,11 +135,13 @@ std::vector<uint32_t> Writer::finish(std::string_view name, uint32_t workgroupSi
   append(words, Op::OpEntryPoint, {wordOf(spv::ExecutionModel::GLCompute), shader}, interface);
   append(words, Op::OpExecutionMode,
          {shader, wordOf(spv::ExecutionMode::LocalSize), workgroupSize, 1, 1});
-  // Without this a driver may assume that there are no NaNs, no infinities and only one zero.
+  // Without these a driver may assume that there are no NaNs, no infinities and only one zero, and
+  // may round towards zero. The runtime drops the second for a device that lacks it.
   for (uint32_t bits : {32, 64})
     if (bits == 32 || needs(spv::Capability::Float64))
-      append(words, Op::OpExecutionMode,
-             {shader, wordOf(spv::ExecutionMode::SignedZeroInfNanPreserve), bits});
+      for (auto mode :
+           {spv::ExecutionMode::SignedZeroInfNanPreserve, spv::ExecutionMode::RoundingModeRTE})
+        append(words, Op::OpExecutionMode, {shader, wordOf(mode), bits});
 
   append(words, Op::OpName, shader, wordsOf(name));
   llvm::append_range(words, decorations_);

@@ -1,5 +1,7 @@
 #include "runtime/device/cuda/driver.h"
 
+#include "runtime/device/gpu.h"
+
 #include <dlfcn.h>
 
 namespace tegula::runtime::cuda {
@@ -7,7 +9,7 @@ namespace tegula::runtime::cuda {
 Result<Driver> Driver::load() {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library)
-    return resourceFailure("needs NVIDIA's driver, libcuda.so.1");
+    return needs("NVIDIA's driver, libcuda.so.1");
 
   Driver driver;
   const char *missing = nullptr;
@@ -17,20 +19,29 @@ Result<Driver> Driver::load() {
   };
 #define TEGULA_FIND(member, symbol, ...) find(driver.member, #symbol);
   TEGULA_CUDA_FUNCTIONS(TEGULA_FIND)
+  if (missing)
+    return needs("a newer driver of NVIDIA's: this one lacks ", missing);
+  TEGULA_CUDA_OPTIONAL_FUNCTIONS(TEGULA_FIND)
 #undef TEGULA_FIND
 
-  if (missing)
-    return resourceFailure("needs a newer driver of NVIDIA's: this one lacks ", missing);
-  TEGULA_TRY(driver.check(driver.init(0), "needs a GPU of NVIDIA's"));
+  Code code = driver.init(0);
+  if (code == kNoDevice || code == kStubLibrary)
+    return needs("a GPU of NVIDIA's: ", driver.nameOf(code));
+  // Another library may have started the driver in the parent.
+  if (code == kNotInitialized)
+    return needs("a process that was not forked after its parent used cuda: ", driver.nameOf(code));
+  TEGULA_TRY(driver.check(code, "cannot start NVIDIA's driver"));
   return driver;
 }
 
-Status Driver::check(Code code, std::string_view action) const {
-  if (code == 0)
-    return {};
+std::string Driver::nameOf(Code code) const {
   const char *name = nullptr;
   errorName(code, &name);
-  return resourceFailure(action, ": ", name ? name : concat("CUDA error ", code));
+  return name ? name : concat("CUDA error ", code);
+}
+
+Status Driver::check(Code code, std::string_view action) const {
+  return code == 0 ? Status() : resourceFailure(action, ": ", nameOf(code));
 }
 
 } // namespace tegula::runtime::cuda

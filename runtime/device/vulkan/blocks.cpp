@@ -1,20 +1,54 @@
 #include "runtime/device/vulkan/blocks.h"
 
+#include <mutex>
 #include <sys/mman.h>
 
 namespace tegula::runtime::vulkan {
 namespace {
 
-/// Drivers list the better types first.
+/// Left for the driver, for staging and for each session's arguments. A guess.
+constexpr uint32_t kSpareAllocations = 256;
+
+/// Drivers list the better types first. Those with other flags need features of their own.
 std::optional<uint32_t> findType(const VkPhysicalDeviceMemoryProperties &memory, uint32_t allowed,
                                  VkMemoryPropertyFlags wanted) {
-  for (uint32_t type = 0; type < memory.memoryTypeCount; ++type)
-    if ((allowed >> type & 1) && (memory.memoryTypes[type].propertyFlags & wanted) == wanted)
+  constexpr VkMemoryPropertyFlags kPlain =
+      VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+      VK_MEMORY_PROPERTY_HOST_COHERENT_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+  for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
+    VkMemoryPropertyFlags flags = memory.memoryTypes[type].propertyFlags;
+    if ((allowed >> type & 1) && (flags & wanted) == wanted && (flags & ~kPlain) == 0)
       return type;
+  }
   return std::nullopt;
 }
 
+/// The size of each range that any device has reserved, by its start.
+struct Ranges {
+  std::mutex mutex;
+  std::map<uintptr_t, size_t> sizes;
+};
+
+Ranges &ranges() {
+  // Never destroyed, since a program may release memory as it exits.
+  static auto *all = new Ranges;
+  return *all;
+}
+
 } // namespace
+
+bool isOnAnyDevice(const void *address) {
+  std::scoped_lock lock(ranges().mutex);
+  auto number = reinterpret_cast<uintptr_t>(address);
+  auto after = ranges().sizes.upper_bound(number);
+  return after != ranges().sizes.begin() &&
+         number - std::prev(after)->first < std::prev(after)->second;
+}
+
+Block::Block(const Device &device) : device_(device) {
+  static std::atomic<uint64_t> count = 0;
+  number_ = ++count;
+}
 
 Block::~Block() {
   if (buffer_)
@@ -30,7 +64,8 @@ VkResult Block::allocate(uint64_t sizeBytes, bool isMapped) {
       .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
       .size = sizeBytes,
       .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
-               VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+               VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+               VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT};
   if (VkResult result = functions.vkCreateBuffer(device, &buffer, nullptr, &buffer_))
     return result;
 
@@ -70,6 +105,7 @@ std::byte *Blocks::allocate(size_t sizeBytes) {
   sizeBytes = std::max<size_t>(sizeBytes, 1);
   auto block = std::make_unique<Block>(device_);
   if (sizeBytes > device_.largestBlockBytes() || !fitsIn(usedBytes_, sizeBytes, totalBytes()) ||
+      entries_.size() + kSpareAllocations >= device_.properties().limits.maxMemoryAllocationCount ||
       block->allocate(sizeBytes, /*isMapped=*/false) != VK_SUCCESS)
     return nullptr;
 
@@ -80,12 +116,17 @@ std::byte *Blocks::allocate(size_t sizeBytes) {
   usedBytes_ += sizeBytes;
   entries_[reinterpret_cast<uintptr_t>(range)] = {Memory::adoptMapping(range, sizeBytes),
                                                   std::move(block)};
+  std::scoped_lock lock(ranges().mutex);
+  ranges().sizes[reinterpret_cast<uintptr_t>(range)] = sizeBytes;
   return static_cast<std::byte *>(range);
 }
 
 void Blocks::release(std::byte *address) {
   auto entry = entries_.find(reinterpret_cast<uintptr_t>(address));
   usedBytes_ -= entry->second.reserved.size();
+  ++releaseCount_;
+  std::scoped_lock lock(ranges().mutex);
+  ranges().sizes.erase(entry->first);
   entries_.erase(entry);
 }
 
@@ -97,7 +138,7 @@ Place Blocks::find(uint64_t address) const {
   uint64_t offset = address - start;
   if (offset >= entry.reserved.size())
     return {};
-  return {entry.block->buffer(), offset, entry.block->address() + offset};
+  return entry.block->at(offset);
 }
 
 uint64_t Blocks::totalBytes() const {

@@ -1,6 +1,7 @@
 #include "runtime/device/vulkan/device.h"
 
 #include "format/gpu_abi.h"
+#include "runtime/device/gpu.h"
 
 #include <algorithm>
 #include <dlfcn.h>
@@ -15,6 +16,19 @@ int rankOf(VkPhysicalDeviceType type) {
   return type == VK_PHYSICAL_DEVICE_TYPE_CPU ? 2 : 1;
 }
 
+bool hasInstanceExtension(PFN_vkGetInstanceProcAddr find, std::string_view name) {
+  auto list = reinterpret_cast<PFN_vkEnumerateInstanceExtensionProperties>(
+      find(nullptr, "vkEnumerateInstanceExtensionProperties"));
+  uint32_t count = 0;
+  list(nullptr, &count, nullptr);
+  std::vector<VkExtensionProperties> extensions(count);
+  list(nullptr, &count, extensions.data());
+  return std::ranges::any_of(extensions,
+                             [&](const auto &one) { return one.extensionName == name; });
+}
+
+} // namespace
+
 std::string describe(VkResult result) {
   switch (result) {
   case VK_ERROR_OUT_OF_HOST_MEMORY:
@@ -25,16 +39,18 @@ std::string describe(VkResult result) {
     return "the device was lost";
   case VK_ERROR_INCOMPATIBLE_DRIVER:
     return "there is no driver";
+  case VK_ERROR_INITIALIZATION_FAILED:
+    return "the driver could not set it up";
+  case VK_ERROR_UNKNOWN:
+    return "the driver gives no reason";
+  case VK_ERROR_INVALID_SHADER_NV:
+    return "the shader is not valid";
   default:
     return concat("Vulkan error ", static_cast<int>(result));
   }
 }
 
-} // namespace
-
 Device::~Device() {
-  if (pool_)
-    functions_.vkDestroyCommandPool(device_, pool_, nullptr);
   if (device_)
     functions_.vkDestroyDevice(device_, nullptr);
   if (functions_.vkDestroyInstance)
@@ -53,24 +69,33 @@ Status Device::createInstance() {
   auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
       library ? dlsym(library, "vkGetInstanceProcAddr") : nullptr);
   if (!find)
-    return resourceFailure("needs Vulkan's loader, libvulkan.so.1");
+    return needs("Vulkan's loader, libvulkan.so.1");
 
   VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                 .pEngineName = "Tegula",
                                 .apiVersion = VK_API_VERSION_1_2};
+  // It is how a driver tells why it rejects a kernel.
+  const char *messages = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;
+  bool hasMessages = hasInstanceExtension(find, messages);
   VkInstanceCreateInfo request{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
-                               .pApplicationInfo = &application};
+                               .pApplicationInfo = &application,
+                               .enabledExtensionCount = hasMessages ? 1U : 0U,
+                               .ppEnabledExtensionNames = &messages};
   auto create = reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"));
   if (VkResult result = create(&request, nullptr, &instance_); result != VK_SUCCESS)
-    return resourceFailure("needs a Vulkan device: ", describe(result));
+    return needs("a Vulkan device: ", describe(result));
 
   bool hasAll = true;
 #define TEGULA_FIND(name)                                                                          \
   functions_.name = reinterpret_cast<PFN_##name>(find(instance_, #name));                          \
   hasAll &= functions_.name != nullptr;
   TEGULA_VULKAN_FUNCTIONS(TEGULA_FIND)
+  if (hasMessages) {
+    TEGULA_FIND(vkCreateDebugUtilsMessengerEXT)
+    TEGULA_FIND(vkDestroyDebugUtilsMessengerEXT)
+  }
 #undef TEGULA_FIND
-  return hasAll ? Status() : resourceFailure("needs a loader for Vulkan 1.2");
+  return hasAll ? Status() : needs("a loader for Vulkan 1.2");
 }
 
 Status Device::choose(std::optional<uint32_t> index) {
@@ -79,8 +104,7 @@ Status Device::choose(std::optional<uint32_t> index) {
   std::vector<VkPhysicalDevice> devices(count);
   functions_.vkEnumeratePhysicalDevices(instance_, &count, devices.data());
   if (index.value_or(0) >= count)
-    return resourceFailure("needs vulkan:", index.value_or(0), ", but there are ",
-                           counted(count, "Vulkan device"));
+    return needs("vulkan:", index.value_or(0), ", but there are ", counted(count, "Vulkan device"));
 
   auto propertiesOf = [&](VkPhysicalDevice device) {
     VkPhysicalDeviceProperties2 all{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
@@ -98,7 +122,7 @@ Status Device::choose(std::optional<uint32_t> index) {
   functions_.vkGetPhysicalDeviceMemoryProperties(physical_, &memory_);
   name_ = concat(format::kVulkanArchitecture, ":", chosen);
   if (properties_.apiVersion < VK_API_VERSION_1_2)
-    return resourceFailure("needs Vulkan 1.2, which ", name_, " lacks");
+    return needs("Vulkan 1.2, which ", name_, " lacks");
   return {};
 }
 
@@ -110,7 +134,7 @@ Result<uint32_t> Device::findQueueFamily() const {
   for (uint32_t family = 0; family < count; ++family)
     if (families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)
       return family;
-  return resourceFailure("needs a compute queue, which ", name_, " lacks");
+  return needs("a compute queue, which ", name_, " lacks");
 }
 
 Status Device::createDevice() {
@@ -122,6 +146,9 @@ Status Device::createDevice() {
                                      .pNext = &limits11};
   functions_.vkGetPhysicalDeviceProperties2(physical_, &limits);
   largestBlockBytes_ = limits11.maxMemoryAllocationSize;
+  nearestWidths_ = 16 * limits12.shaderRoundingModeRTEFloat16 +
+                   32 * limits12.shaderRoundingModeRTEFloat32 +
+                   64 * limits12.shaderRoundingModeRTEFloat64;
 
   VkPhysicalDeviceVulkan12Features has12{.sType =
                                              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
@@ -136,7 +163,7 @@ Status Device::createDevice() {
         {has12.bufferDeviceAddress, "bufferDeviceAddress"},
         {limits12.shaderSignedZeroInfNanPreserveFloat32, "shaderSignedZeroInfNanPreserveFloat32"}})
     if (!isThere)
-      return resourceFailure("needs ", feature, ", which ", name_, " lacks");
+      return needs(feature, ", which ", name_, " lacks");
 
   if (has.features.shaderFloat64 && limits12.shaderSignedZeroInfNanPreserveFloat64)
     features_.insert(format::kVulkanFloat64);
@@ -159,10 +186,10 @@ Status Device::createDevice() {
   VkPhysicalDeviceFeatures uses{.shaderFloat64 = has.features.shaderFloat64,
                                 .shaderInt64 = VK_TRUE};
 
-  TEGULA_ASSIGN(uint32_t family, findQueueFamily());
+  TEGULA_ASSIGN(queueFamily_, findQueueFamily());
   float priority = 1;
   VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                .queueFamilyIndex = family,
+                                .queueFamilyIndex = queueFamily_,
                                 .queueCount = 1,
                                 .pQueuePriorities = &priority};
   VkDeviceCreateInfo request{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
@@ -170,12 +197,7 @@ Status Device::createDevice() {
                              .queueCreateInfoCount = 1,
                              .pQueueCreateInfos = &queue,
                              .pEnabledFeatures = &uses};
-  TEGULA_TRY(check(functions_.vkCreateDevice(physical_, &request, nullptr, &device_), "open"));
-  functions_.vkGetDeviceQueue(device_, family, 0, &queue_);
-
-  VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                               .queueFamilyIndex = family};
-  return check(functions_.vkCreateCommandPool(device_, &pool, nullptr, &pool_), "open");
+  return check(functions_.vkCreateDevice(physical_, &request, nullptr, &device_), "open");
 }
 
 Status Device::checkSuits(const format::VariantT &variant) const {
@@ -196,61 +218,15 @@ Status Device::checkSuits(const format::VariantT &variant) const {
     lack(concat("a maxComputeWorkGroupInvocations of ", threads));
   if (sharedBytes > limits.maxComputeSharedMemorySize)
     lack(concat("a maxComputeSharedMemorySize of ", sharedBytes));
-  return missing.empty() ? Status()
-                         : resourceFailure("needs ", missing, ", which ", name_, " lacks");
+  return missing.empty() ? Status() : needs(missing, ", which ", name_, " lacks");
 }
 
 Status Device::check(VkResult result, std::string_view verb) const {
   if (result == VK_SUCCESS)
     return {};
+  if (result == VK_ERROR_DEVICE_LOST)
+    isLost_ = true;
   return resourceFailure("cannot ", verb, " ", name_, ": ", describe(result));
-}
-
-Result<VkCommandBuffer> Device::record(const std::function<void(VkCommandBuffer)> &body) {
-  constexpr std::string_view kVerb = "record commands for";
-  VkCommandBufferAllocateInfo request{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                      .commandPool = pool_,
-                                      .level = VK_COMMAND_BUFFER_LEVEL_PRIMARY,
-                                      .commandBufferCount = 1};
-  VkCommandBuffer commands = VK_NULL_HANDLE;
-  TEGULA_TRY(check(functions_.vkAllocateCommandBuffers(device_, &request, &commands), kVerb));
-
-  VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-  VkResult result = functions_.vkBeginCommandBuffer(commands, &begin);
-  if (result == VK_SUCCESS) {
-    body(commands);
-    barrier(commands);
-    result = functions_.vkEndCommandBuffer(commands);
-  }
-  if (result != VK_SUCCESS) {
-    discard(commands);
-    return check(result, kVerb);
-  }
-  return commands;
-}
-
-void Device::discard(VkCommandBuffer commands) {
-  functions_.vkFreeCommandBuffers(device_, pool_, 1, &commands);
-}
-
-void Device::barrier(VkCommandBuffer commands) const {
-  constexpr VkPipelineStageFlags kStages =
-      VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
-  constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
-  VkMemoryBarrier all{.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
-                      .srcAccessMask = kWrites,
-                      .dstAccessMask = kWrites | VK_ACCESS_SHADER_READ_BIT |
-                                       VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_HOST_READ_BIT};
-  functions_.vkCmdPipelineBarrier(commands, kStages, kStages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
-                                  &all, 0, nullptr, 0, nullptr);
-}
-
-Status Device::run(VkCommandBuffer commands) {
-  VkSubmitInfo submission{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                          .commandBufferCount = 1,
-                          .pCommandBuffers = &commands};
-  VkResult result = functions_.vkQueueSubmit(queue_, 1, &submission, VK_NULL_HANDLE);
-  return check(result == VK_SUCCESS ? functions_.vkQueueWaitIdle(queue_) : result, "run work on");
 }
 
 } // namespace tegula::runtime::vulkan

@@ -4,7 +4,7 @@
 #include "format/module_generated.h"
 #include "runtime/base/status.h"
 
-#include <functional>
+#include <atomic>
 #include <set>
 
 #define VK_NO_PROTOTYPES
@@ -17,7 +17,8 @@ namespace tegula::runtime::vulkan {
   X(vkDestroyInstance) X(vkEnumeratePhysicalDevices) X(vkGetPhysicalDeviceProperties2)             \
   X(vkGetPhysicalDeviceFeatures2) X(vkGetPhysicalDeviceMemoryProperties)                           \
   X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkCreateDevice) X(vkDestroyDevice)                 \
-  X(vkGetDeviceQueue) X(vkQueueSubmit) X(vkQueueWaitIdle)                                          \
+  X(vkGetDeviceQueue) X(vkQueueSubmit) X(vkCreateFence) X(vkDestroyFence) X(vkResetFences)         \
+  X(vkWaitForFences) X(vkCmdDispatchIndirect)                                                      \
   X(vkCreateBuffer) X(vkDestroyBuffer) X(vkGetBufferMemoryRequirements) X(vkAllocateMemory)        \
   X(vkFreeMemory) X(vkBindBufferMemory) X(vkMapMemory) X(vkGetBufferDeviceAddress)                 \
   X(vkCreateShaderModule) X(vkDestroyShaderModule) X(vkCreatePipelineLayout)                       \
@@ -31,10 +32,16 @@ namespace tegula::runtime::vulkan {
 struct Functions {
 #define TEGULA_DECLARE(name) PFN_##name name = nullptr;
   TEGULA_VULKAN_FUNCTIONS(TEGULA_DECLARE)
+  // These two are null without VK_EXT_debug_utils.
+  TEGULA_DECLARE(vkCreateDebugUtilsMessengerEXT)
+  TEGULA_DECLARE(vkDestroyDebugUtilsMessengerEXT)
 #undef TEGULA_DECLARE
 };
 
-/// One thread uses it at a time.
+/// Such as "the device was lost".
+std::string describe(VkResult result);
+
+/// Threads may share it once it is open.
 class Device {
 public:
   Device() = default;
@@ -54,17 +61,15 @@ public:
   [[nodiscard]] const VkPhysicalDeviceMemoryProperties &memory() const { return memory_; }
   [[nodiscard]] uint64_t largestBlockBytes() const { return largestBlockBytes_; }
 
+  [[nodiscard]] VkInstance instance() const { return instance_; }
+  [[nodiscard]] uint32_t queueFamily() const { return queueFamily_; }
+  /// Whether a kernel can ask it to round floats of that many bits to the nearest.
+  [[nodiscard]] bool canRoundToNearest(uint32_t bits) const { return nearestWidths_ & bits; }
+
   /// A resource failure that says "cannot VERB vulkan:0", unless `result` is success.
   Status check(VkResult result, std::string_view verb) const;
-
-  /// A command buffer of what `body` records. It sees all earlier work, and later work and the host
-  /// see it.
-  Result<VkCommandBuffer> record(const std::function<void(VkCommandBuffer)> &body);
-  void discard(VkCommandBuffer commands);
-  /// Makes later commands wait for the earlier ones, and see what they wrote.
-  void barrier(VkCommandBuffer commands) const;
-  /// Returns when they are done.
-  Status run(VkCommandBuffer commands);
+  /// Whether `check` has seen it lost, after a hang or a reset. That is for good.
+  [[nodiscard]] bool isLost() const { return isLost_; }
 
 private:
   Status createInstance();
@@ -76,13 +81,15 @@ private:
   VkInstance instance_ = VK_NULL_HANDLE;
   VkPhysicalDevice physical_ = VK_NULL_HANDLE;
   VkDevice device_ = VK_NULL_HANDLE;
-  VkQueue queue_ = VK_NULL_HANDLE;
-  VkCommandPool pool_ = VK_NULL_HANDLE;
+  uint32_t queueFamily_ = 0;
+  mutable std::atomic<bool> isLost_ = false;
 
   std::string name_ = "vulkan";
   VkPhysicalDeviceProperties properties_ = {};
   VkPhysicalDeviceMemoryProperties memory_ = {};
   uint64_t largestBlockBytes_ = 0;
+  /// The sum of those of 16, 32 and 64 that it can round to the nearest.
+  uint32_t nearestWidths_ = 0;
   /// Those of format/gpu_abi.h that it has.
   std::set<std::string_view> features_;
 };

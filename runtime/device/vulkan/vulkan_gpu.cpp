@@ -1,46 +1,58 @@
-// A GPU through Vulkan. A kernel is a compute pipeline, and a recording a command buffer.
-#include "format/gpu_abi.h"
-#include "runtime/device/vulkan/recorder.h"
-
-#include <cstring>
-#include <mutex>
+// A GPU through Vulkan: its memory, and the way to its kernels.
+#include "runtime/device/vulkan/queue.h"
 
 namespace tegula::runtime {
 namespace {
 
 using namespace vulkan;
 
-/// Copies between the host and the device pass through this much mapped memory.
-constexpr size_t kStagingBytes = size_t{8} << 20;
+class Kernels final : public GpuKernels {
+public:
+  explicit Kernels(Shared &shared) : shared_(shared), pipelines_(shared.device) {}
+
+  Pipelines &pipelines() { return pipelines_; }
+
+  /// Vulkan tells nothing of a device's speed. These are guesses, for a small one of each type.
+  [[nodiscard]] GpuRates rates() const override {
+    const VkPhysicalDeviceProperties &properties = shared_.device.properties();
+    uint64_t mostTiles = properties.limits.maxComputeWorkGroupCount[0];
+    if (properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU)
+      return {2e12, 1e11, /*areGuessed=*/true, mostTiles};
+    if (properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU)
+      return {2e11, 2e10, /*areGuessed=*/true, mostTiles};
+    // Software has no watchdog, and its time depends on what else the CPU does.
+    return {1e10, 1e9, /*areGuessed=*/false, mostTiles};
+  }
+
+  Result<std::unique_ptr<GpuQueue>> makeQueue() override {
+    return vulkan::makeQueue(shared_, pipelines_);
+  }
+
+private:
+  Shared &shared_;
+  Pipelines pipelines_;
+};
 
 class VulkanGpu final : public Gpu {
 public:
-  ~VulkanGpu() override {
-    if (layout_)
-      device_.functions().vkDestroyPipelineLayout(device_.handle(), layout_, nullptr);
-  }
-
   Status open(std::optional<uint32_t> index) {
     TEGULA_TRY(device_.open(index));
     name_ = device_.name();
     model_ = device_.properties().deviceName;
     isEmulated_ = device_.properties().deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
 
-    TEGULA_TRY(device_.check(staging_.allocate(kStagingBytes, /*isMapped=*/true), "open"));
-    TEGULA_TRY(device_.check(status_.allocate(sizeof(uint32_t), /*isMapped=*/true), "open"));
-    TEGULA_TRY(device_.check(arguments_.allocate(kArgumentBlockBytes, /*isMapped=*/false), "open"));
-
-    VkPushConstantRange constants{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(format::VulkanLaunch)};
-    VkPipelineLayoutCreateInfo request{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
-                                       .pushConstantRangeCount = 1,
-                                       .pPushConstantRanges = &constants};
-    return device_.check(
-        device_.functions().vkCreatePipelineLayout(device_.handle(), &request, nullptr, &layout_),
-        "open");
+    TEGULA_TRY(shared_.submitter.open());
+    TEGULA_TRY(shared_.staging.open());
+    return device_.check(shared_.words.allocate(kWordBlockBytes, /*isMapped=*/false), "open");
   }
 
+  [[nodiscard]] bool isLost() const override { return device_.isLost(); }
+
   Result<std::byte *> allocate(size_t sizeBytes) override {
-    std::scoped_lock lock(mutex_);
+    TEGULA_TRY(checkProcess());
+    if (isLost())
+      return device_.check(VK_ERROR_DEVICE_LOST, "allocate memory on");
+    std::scoped_lock lock(shared_.mutex);
     if (std::byte *address = blocks_.allocate(sizeBytes))
       return address;
     if (sizeBytes > device_.largestBlockBytes() && sizeBytes <= blocks_.totalBytes())
@@ -51,154 +63,57 @@ public:
   }
 
   void release(std::byte *address, size_t /*sizeBytes*/) override {
-    std::scoped_lock lock(mutex_);
+    if (isInherited())
+      return;
+    std::scoped_lock lock(shared_.mutex);
     blocks_.release(address);
-    ++releaseCount_;
   }
 
   bool holds(const void *address) override {
-    std::scoped_lock lock(mutex_);
-    return blocks_.find(reinterpret_cast<uintptr_t>(address)).buffer != VK_NULL_HANDLE;
+    if (isInherited())
+      return false;
+    std::scoped_lock lock(shared_.mutex);
+    return blocks_.find(address).buffer != VK_NULL_HANDLE;
   }
 
   Status upload(std::span<std::byte> to, Bytes host) override {
-    std::scoped_lock lock(mutex_);
-    for (size_t done = 0; done < to.size(); done += kStagingBytes) {
-      size_t sizeBytes = std::min(kStagingBytes, to.size() - done);
-      std::memcpy(staging_.mapped(), &host[done], sizeBytes);
-      TEGULA_TRY(copyNow(placeOf(&to[done]), {staging_.buffer()}, sizeBytes));
-    }
-    return {};
+    TEGULA_TRY(checkProcess());
+    std::scoped_lock lock(shared_.mutex);
+    TEGULA_TRY(shared_.staging.addUpload(blocks_.find(to.data()), host));
+    return shared_.staging.drain();
   }
 
   Status download(std::span<std::byte> host, Bytes from) override {
-    std::scoped_lock lock(mutex_);
-    for (size_t done = 0; done < from.size(); done += kStagingBytes) {
-      size_t sizeBytes = std::min(kStagingBytes, from.size() - done);
-      TEGULA_TRY(copyNow({staging_.buffer()}, placeOf(&from[done]), sizeBytes));
-      std::memcpy(&host[done], staging_.mapped(), sizeBytes);
-    }
-    return {};
+    TEGULA_TRY(checkProcess());
+    std::scoped_lock lock(shared_.mutex);
+    return shared_.staging.download(host, blocks_.find(from.data()));
+  }
+
+  Status copy(std::span<std::byte> to, Bytes from) override {
+    TEGULA_TRY(checkProcess());
+    std::scoped_lock lock(shared_.mutex);
+    return shared_.staging.copy(blocks_.find(to.data()), blocks_.find(from.data()), to.size());
   }
 
   Result<std::unique_ptr<GpuKernels>> load(const format::VariantT &variant, Bytes code) override {
     TEGULA_TRY(device_.checkSuits(variant));
-    auto kernels = std::make_unique<Kernels>(*this);
-    for (const auto &kernel : variant.kernels)
-      TEGULA_TRY(
-          kernels->add(kernel->name, code.subspan(kernel->entry_offset, kernel->code_bytes)));
+    auto kernels = std::make_unique<Kernels>(shared_);
+    TEGULA_TRY(kernels->pipelines().load(*this, variant, code));
     return std::unique_ptr<GpuKernels>(std::move(kernels));
   }
 
 private:
-  class Recording final : public GpuRecording {
-  public:
-    Recording(VulkanGpu &gpu, VkCommandBuffer commands) : gpu_(gpu), commands_(commands) {}
-    Recording(const Recording &) = delete;
-    Recording &operator=(const Recording &) = delete;
-
-    ~Recording() override {
-      std::scoped_lock lock(gpu_.mutex_);
-      gpu_.device_.discard(commands_);
-    }
-
-    Status run() override {
-      std::scoped_lock lock(gpu_.mutex_);
-      uint32_t status = 0;
-      std::memcpy(gpu_.status_.mapped(), &status, sizeof(status));
-      TEGULA_TRY(gpu_.device_.run(commands_));
-      std::memcpy(&status, gpu_.status_.mapped(), sizeof(status));
-      if (status == format::kLoopsWereEnded)
-        return resourceFailure(gpu_.name(), " (", gpu_.model(), ") ended a kernel's loops early: ",
-                               "the kernel needs more rounds than this device's loop limit");
-      return status == 0 ? Status() : internalError("a kernel failed with status ", status);
-    }
-
-  private:
-    VulkanGpu &gpu_;
-    VkCommandBuffer commands_;
-  };
-
-  class Kernels final : public GpuKernels {
-  public:
-    explicit Kernels(VulkanGpu &gpu)
-        : gpu_(gpu), functions_(gpu.device_.functions()), device_(gpu.device_.handle()) {}
-    Kernels(const Kernels &) = delete;
-    Kernels &operator=(const Kernels &) = delete;
-
-    ~Kernels() override {
-      for (VkPipeline pipeline : pipelines_)
-        functions_.vkDestroyPipeline(device_, pipeline, nullptr);
-    }
-
-    Status add(const std::string &name, Bytes code) {
-      std::string verb = concat("load kernel ", name, " on");
-      VkShaderModuleCreateInfo source{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                      .codeSize = code.size(),
-                                      .pCode = reinterpret_cast<const uint32_t *>(code.data())};
-      VkShaderModule shader = VK_NULL_HANDLE;
-      TEGULA_TRY(gpu_.device_.check(
-          functions_.vkCreateShaderModule(device_, &source, nullptr, &shader), verb));
-
-      VkComputePipelineCreateInfo request{
-          .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-          .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                    .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                    .module = shader,
-                    .pName = format::kVulkanEntryName},
-          .layout = gpu_.layout_};
-      VkResult result = functions_.vkCreateComputePipelines(device_, VK_NULL_HANDLE, 1, &request,
-                                                            nullptr, &pipelines_.emplace_back());
-      functions_.vkDestroyShaderModule(device_, shader, nullptr);
-      return gpu_.device_.check(result, verb);
-    }
-
-    Result<std::unique_ptr<GpuRecording>> record(std::span<const GpuCommand> commands) override {
-      std::scoped_lock lock(gpu_.mutex_);
-      RecordingContext context{gpu_.device_,           gpu_.blocks_, gpu_.arguments_,
-                               gpu_.status_.address(), gpu_.layout_, pipelines_};
-      auto body = [&](VkCommandBuffer buffer) { recordCommands(context, commands, buffer); };
-      TEGULA_ASSIGN(VkCommandBuffer recorded, gpu_.device_.record(body));
-      return std::unique_ptr<GpuRecording>(new Recording(gpu_, recorded));
-    }
-
-  private:
-    VulkanGpu &gpu_;
-    const Functions &functions_;
-    VkDevice device_;
-    std::vector<VkPipeline> pipelines_;
-  };
-
-  [[nodiscard]] Place placeOf(const std::byte *address) const {
-    return blocks_.find(reinterpret_cast<uintptr_t>(address));
-  }
-
-  Status copyNow(Place to, Place from, size_t sizeBytes) {
-    auto body = [&](VkCommandBuffer buffer) {
-      VkBufferCopy region{from.offset, to.offset, sizeBytes};
-      device_.functions().vkCmdCopyBuffer(buffer, from.buffer, to.buffer, 1, &region);
-    };
-    TEGULA_ASSIGN(VkCommandBuffer commands, device_.record(body));
-    Status status = device_.run(commands);
-    device_.discard(commands);
-    return status;
-  }
-
-  std::mutex mutex_;
-  Device device_;
-  Blocks blocks_{device_};
-  Block staging_{device_};
-  Block status_{device_};
-  Block arguments_{device_};
-  VkPipelineLayout layout_ = VK_NULL_HANDLE;
+  Shared shared_;
+  Device &device_ = shared_.device;
+  Blocks &blocks_ = shared_.blocks;
 };
 
 } // namespace
 
-Result<std::shared_ptr<Gpu>> openVulkan(std::optional<uint32_t> index) {
-  auto gpu = std::make_shared<VulkanGpu>();
+Result<std::unique_ptr<Gpu>> openVulkan(std::optional<uint32_t> index) {
+  auto gpu = std::make_unique<VulkanGpu>();
   TEGULA_TRY(gpu->open(index));
-  return std::shared_ptr<Gpu>(std::move(gpu));
+  return std::unique_ptr<Gpu>(std::move(gpu));
 }
 
 } // namespace tegula::runtime
