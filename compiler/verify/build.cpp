@@ -8,6 +8,7 @@
 #include "compiler/ir/dialect/external_weights.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/verify/forms.h"
+#include "compiler/verify/child_process.h"
 #include "runtime/io/parameter_files.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
@@ -95,6 +96,34 @@ void borrowWeights(Build &build) {
   }
 }
 
+/// A GPU's driver does not survive a fork, so this process leaves all use of one to its children.
+runtime::Status runInChild(const std::function<runtime::Status()> &work,
+                           const runtime::PackedMemory &written) {
+  auto serve = [&](const runtime::Descriptor &socket) {
+    runtime::Status status = work();
+    std::array<uint64_t, 2> outcome = {static_cast<uint64_t>(status.code()),
+                                       status.message().size()};
+    bool isHeard = socket.write(std::as_bytes(std::span(outcome))) &&
+                   socket.write(runtime::bytesOf(status.message()));
+    for (runtime::Bytes buffer : written.buffers)
+      isHeard = isHeard && status.ok() && socket.write(buffer);
+  };
+  TEGULA_ASSIGN(auto child, ChildProcess::start(serve));
+  auto receive = [&](auto values) {
+    return child->receive(std::as_writable_bytes(values)).at("the initializers");
+  };
+
+  std::array<uint64_t, 2> outcome = {};
+  TEGULA_TRY(receive(std::span<uint64_t>(outcome)));
+  std::string message(outcome[1], ' ');
+  TEGULA_TRY(receive(std::span(message)));
+  if (auto code = static_cast<runtime::StatusCode>(outcome[0]); code != runtime::StatusCode::Ok)
+    return {code, message};
+  for (std::span<std::byte> buffer : written.buffers)
+    TEGULA_TRY(receive(buffer));
+  return {};
+}
+
 runtime::Status load(Build &build, const VerifyOptions &options) {
   std::span<const std::string> paths;
   if (options.externalParameters)
@@ -102,9 +131,9 @@ runtime::Status load(Build &build, const VerifyOptions &options) {
 
   auto loadFrom = [&](const std::string &bytes, auto &executable) -> runtime::Status {
     TEGULA_ASSIGN(auto module, runtime::Module::fromMemory(runtime::bytesOf(bytes)));
-    TEGULA_ASSIGN(executable, runtime::Executable::load(std::move(module), paths,
-                                                        {.threadCount = options.threadCount},
-                                                        {.isMirrored = true}));
+    TEGULA_ASSIGN(executable, runtime::Executable::load(
+                                  std::move(module), paths, {.threadCount = options.threadCount},
+                                  {.isMirrored = true, .runApart = runInChild}));
     return {};
   };
   TEGULA_TRY(loadFrom(*build.moduleBytes, build.executable));
@@ -151,6 +180,8 @@ FailureOr<Build> build(ModuleOp source, const VerifyOptions &options, Monitor &m
   if (recorder.hasJoined() && failed(writeUnjoined(built, options, monitor)))
     return failure();
 
+  // From here on the process forks, which must not meet another thread.
+  monitor.stopProgress();
   auto loadModule = [&] { return reportStatus(load(built, options), source.getContext()); };
   if (failed(monitor.run({"load-module"}, loadModule)))
     return failure();

@@ -121,8 +121,6 @@ private:
   LogicalResult check(const runtime::Status &status) { return reportStatus(status, &context_); }
 
   LogicalResult verifyBuild(const Build &built) {
-    // The next steps fork, which must not meet another thread.
-    monitor_.stopProgress();
     const runtime::Module &module = built.executable->module;
     std::span<const runtime::Signature> signatures = module.signatures();
     if (options_.function || !options_.inputs.empty() || !options_.expectedOutputs.empty()) {
