@@ -55,6 +55,7 @@ Block BlockPool::take(size_t sizeBytes) {
   if (!module_ && sizeBytes < kSmallestPooledBytes)
     return allocate(sizeBytes);
 
+  size_t roomBytes = 0;
   if (std::unique_lock lock(mutex_, std::try_to_lock); lock) {
     auto fits = [&](const Block &block) {
       return block.sizeBytes >= sizeBytes && block.sizeBytes - sizeBytes <= sizeBytes / 4;
@@ -66,10 +67,18 @@ Block BlockPool::take(size_t sizeBytes) {
       return block;
     }
 
+    // Freeing on a GPU waits for all its work, so a size that creeps up is given room.
+    auto isJustTooSmall = [&](const Block &block) {
+      return block.sizeBytes < sizeBytes && sizeBytes - block.sizeBytes <= sizeBytes / 8;
+    };
+    if (module_ && std::ranges::any_of(idle_, isJustTooSmall))
+      roomBytes = sizeBytes / 4;
+
     // As much is freed as is allocated, so waiting blocks never raise the peak.
     freeOldest(sizeBytes);
   }
-  return allocate(sizeBytes);
+  Block block = allocate(sizeBytes + roomBytes);
+  return block.data || roomBytes == 0 ? std::move(block) : allocate(sizeBytes);
 }
 
 void BlockPool::giveBack(Block block) {
