@@ -8,6 +8,7 @@
 #include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/apart.h"
+#include "compiler/ir/dialect/lines.h"
 #include "compiler/ir/dialect/ops.h"
 
 #include <deque>
@@ -118,7 +119,7 @@ private:
                               kind == KernelKind::Row
                                   ? reductionLoops(cast<linalg::GenericOp>(seed))
                                   : SmallVector<unsigned>());
-    else
+    else if (!seed->hasAttr(kTrimmedAttr))
       group.kernel.results.insert_range(seed->getResults());
     return group;
   }
@@ -129,6 +130,12 @@ private:
   }
 
   bool tryToJoin(Group &group, const Expression &expression, ArrayRef<Value> inputs) {
+    if (group.kernel.seed->hasAttr(kTrimmedAttr)) {
+      bool isItsSlice = expression.root->getOperand(0).getDefiningOp() == group.kernel.seed;
+      if (isItsSlice)
+        moveTo(group, expression.root);
+      return isItsSlice;
+    }
     if (!options_.fuses || !group.placement ||
         kindOfSeed(expression.root) == KernelKind::Contraction ||
         expression.root->hasAttr(kUnrolledAttr) || expression.root->hasAttr(kApartAttr) ||

@@ -279,8 +279,12 @@ FailureOr<std::vector<TargetedProgram>> compileForTargets(OwningOpRef<ModuleOp> 
 
 OwningOpRef<ModuleOp> read(const Request &request, const CompileOptions &options, Monitor &monitor,
                            MLIRContext &context) {
+  // One import serves all targets, so it is for a CPU unless they are all GPUs.
+  Target target = llvm::all_of(request.targets, std::mem_fn(&Target::isGpu))
+                      ? request.targets.front()
+                      : Target();
   Compilation import{
-      monitor, Target(), request.importOptions, {options.demoteFloats, options.demoteIntegers}};
+      monitor, target, request.importOptions, {options.demoteFloats, options.demoteIntegers}};
   OwningOpRef<ModuleOp> source =
       request.from == Form::Input
           ? importModels(options.models, import, context)

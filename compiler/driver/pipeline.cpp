@@ -6,6 +6,7 @@
 #include "compiler/driver/defer_constants.h"
 #include "compiler/driver/evaluate_constants.h"
 #include "compiler/graph/graph.h"
+#include "compiler/graph/parallel/parallel.h"
 #include "compiler/graph/split_scatters.h"
 #include "compiler/ir/dialect/narrowed.h"
 #include "compiler/ir/dialect/one_core.h"
@@ -84,7 +85,9 @@ std::vector<Stage> makeStages() {
       {"import-model", "Lower a model to the graph form", import, Fault::BadInput},
   };
   std::vector<Step> graph = {
+      {"keep-order", "Take each combiner's steps as they are written", forCpus<keepOrder>},
       simplify,
+      {"regroup-steps", "Find the combiners that threads may share", forTarget<regroupSteps>},
       {"unroll-loops", "Write out short loops over large tensors", forAnyTarget<unrollLoops>},
       {"widen-totals", "Keep rounding errors from piling up", forAnyTarget<widenTotals>},
       simplify,
@@ -135,6 +138,10 @@ std::vector<Stage> makeStages() {
   };
   std::vector<Step> dispatched = {
       {"skip-fallbacks", "Convolve directly only where needed", forAnyTarget<skipFallbacks>},
+      // These come after any slicing for a budget, which cannot see through their parts.
+      {"sort-updates", "Give each element of a scatter one thread", forTarget<sortUpdates>},
+      {"split-sorts", "Share long sorts among workgroups", forTarget<splitSorts>},
+      {"split-scans", "Share long scans among workgroups", forTarget<splitScans>},
       unless<&DebugSwitches::noFusion>({"recompute", "Compute again what is cheaper than to keep",
                                         forAnyTarget<recomputeCheapOps>}),
       {"carry-sizes", "Pass dynamic sizes through control flow", forAnyTarget<carrySizes>},

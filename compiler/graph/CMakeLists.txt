@@ -25,6 +25,14 @@ tegula_compiler_library(graph
     attention/blocks.cpp
     attention/gradient.cpp
     attention/hidden_keys.cpp
+    parallel/laws.cpp
+    parallel/parts.cpp
+    parallel/regroup.cpp
+    parallel/samples.cpp
+    parallel/sort_updates.cpp
+    parallel/split_scans.cpp
+    parallel/split_sorts.cpp
+    parallel/writer.cpp
     quantized/copied_views.cpp
     quantized/factors.cpp
     quantized/gathers.cpp

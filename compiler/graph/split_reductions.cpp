@@ -51,6 +51,22 @@ bool followsRows(linalg::GenericOp generic) {
   return false;
 }
 
+/// Whether a product that could be the second of attention reads what is made of its totals.
+bool feedsAttention(linalg::GenericOp generic) {
+  llvm::SetVector<Operation *> found;
+  found.insert(generic);
+  for (size_t next = 0; next < std::min<size_t>(found.size(), kLongestChain); ++next)
+    for (Operation *user : llvm::make_filter_range(found[next]->getUsers(), hasIndexMaps)) {
+      auto reader = dyn_cast<linalg::GenericOp>(user);
+      std::optional<Contraction> product = reader ? matchContraction(reader) : std::nullopt;
+      if (!product)
+        found.insert(user);
+      else if (hasShapeOfAttention(reader, *product))
+        return true;
+    }
+  return false;
+}
+
 /// Among the elementwise ops that only feed `reduction`, and so will run in its kernel.
 int64_t countCostlyTerms(linalg::GenericOp reduction) {
   constexpr size_t kMostVisited = 64;
@@ -73,10 +89,15 @@ int64_t countCostlyTerms(linalg::GenericOp reduction) {
 std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
                                   const llvm::DenseSet<Value> &constants) {
   StaticSize results = staticExtent(generic, parallelLoops(generic));
-  if (!results || !canSlice(generic) || constants.contains(generic.getResult(0)))
+  if (!canSlice(generic) || constants.contains(generic.getResult(0)))
     return std::nullopt;
 
-  SplitFacts facts{SplitFacts::Kind::DownColumns, *results, {}};
+  // A dynamic batch may well be 1.
+  SplitFacts facts{SplitFacts::Kind::DownColumns, 1, {}};
+  for (unsigned loop : parallelLoops(generic))
+    if (llvm::MulOverflow(facts.results, staticExtent(generic, loop).value_or(1), facts.results))
+      return std::nullopt;
+  facts.areResultsAssumed = !results;
   for (unsigned loop : reductionLoops(generic))
     facts.lengths.push_back(staticExtent(generic, loop));
   for (OpOperand *input : generic.getDpsInputOperands())
@@ -85,6 +106,7 @@ std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
   std::optional<Contraction> contraction = matchContraction(generic);
   if (!contraction) {
     facts.costlyOps = countCostlyTerms(generic);
+    facts.feedsAttention = feedsAttention(generic);
     return facts;
   }
 

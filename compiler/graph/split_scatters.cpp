@@ -5,6 +5,7 @@
 #include "compiler/ir/dialect/builders.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/schedule/gpu/lines.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -59,6 +60,15 @@ Split chooseSplit(tg::ScatterOp scatter, const Machine &machine) {
     }
   }
   int64_t count = updates.getNumElements();
+  if (machine.isGpu()) {
+    // Parts that one workgroup sorts need no merging. Each would round a narrow float once more.
+    int64_t parts = longest / gpu::kUpdatesInPart;
+    auto number = dyn_cast<FloatType>(target.getElementType());
+    bool pays = parts > 2 && parts <= count / target.getNumElements();
+    return pays && (!number || number.getWidth() >= 32)
+               ? Split{split.dimension, parts, gpu::kUpdatesInPart}
+               : Split();
+  }
   int64_t fewest = parallel > 1 ? kFewestVectorUpdatesForElement : kFewestUpdatesForElement;
   int64_t most = std::min({machine.cores, longest, count / kFewestUpdatesInPart,
                            count / fewest / target.getNumElements()});

@@ -4,12 +4,13 @@
 // A total of 16 bits or fewer stops growing after a few hundred terms, so it becomes an f32. A sum
 // in f32 needs nothing more, because kernels add it up in blocks (kernel/sum_loop.h). They cannot
 // do so for the sums of a scatter, whose terms come in any order, nor for a combiner such as
-// logaddexp. Long ones of those run in f64.
+// logaddexp. Long ones of those run in f64, but for the scatters that a GPU adds up as a tree.
 #include "compiler/graph/compact_scatter.h"
 #include "compiler/graph/generics.h"
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/analysis/sums.h"
+#include "compiler/ir/dialect/lines.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 
@@ -116,7 +117,8 @@ bool needsWidening(Operation *op, Value total, Value next) {
 
   int64_t steps = stepsOf(op).value_or(INT64_MAX);
   if (isa<tg::ScatterOp>(op))
-    return steps > (isNarrow(type) ? kMostNarrowCollisions : kMostCollisionsInF32);
+    return !op->hasAttr(kAssociativeAttr) &&
+           steps > (isNarrow(type) ? kMostNarrowCollisions : kMostCollisionsInF32);
   if (isSum(total, next))
     return isNarrow(type);
 

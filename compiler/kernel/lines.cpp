@@ -6,6 +6,8 @@
 #include "compiler/kernel/region_evaluator.h"
 #include "compiler/kernel/sum_loop.h"
 
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
+
 using namespace mlir;
 
 namespace tegula {
@@ -31,10 +33,25 @@ Position Lines::position(Index outer, Index along, Index inner) const {
 void storeSeedResult(Emitter &emitter, unsigned number, ArrayRef<Index> position,
                      function_ref<Value()> element) {
   Value tensor = emitter.seed()->getResult(number);
-  for (auto [index, result] : llvm::enumerate(emitter.results()))
-    if (result == tensor)
-      emitter.builder().store(emitter.resultBuffer(index),
-                              emitter.generator().offsetOf(tensor, position), element());
+  VectorBuilder &builder = emitter.builder();
+  for (size_t index = 0; index < emitter.results().size(); ++index) {
+    Value result = emitter.results()[index];
+    auto store = [&] {
+      builder.store(emitter.resultBuffer(index), emitter.generator().offsetOf(result, position),
+                    element());
+    };
+    auto start = result.getDefiningOp<tensor::ExtractSliceOp>();
+    if (start ? start.getSource() != tensor : result != tensor)
+      continue;
+
+    // A slice has the start of each line (`kTrimmedAttr`).
+    size_t dimension = emitter.seed()->getAttrOfType<IntegerAttr>("dimension").getInt();
+    Index kept = tensorSizes(emitter.space(), result)[dimension];
+    if (kept == tensorSizes(emitter.space(), tensor)[dimension])
+      store();
+    else
+      builder.when(builder.isLess(position[dimension], kept), store);
+  }
 }
 
 void scanLine(Emitter &emitter, const Lines &lines, Index outer, Index inner) {

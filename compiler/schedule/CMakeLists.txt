@@ -11,6 +11,7 @@ tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
   gpu/blocks.cpp
   gpu/contraction.cpp
   gpu/direct_products.cpp
+  gpu/lines.cpp
   gpu/neighbours.cpp
   gpu/threads.cpp
   machine.cpp

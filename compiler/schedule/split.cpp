@@ -2,6 +2,7 @@
 #include "compiler/schedule/split.h"
 
 #include "compiler/schedule/gpu/contraction.h"
+#include "compiler/schedule/gpu/threads.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -29,9 +30,10 @@ constexpr int64_t kThinSide = 8;
 constexpr int64_t kGpuStepMultiple = 32;
 
 /// Parts that leave no remainder save a kernel.
-Split splitStatic(const std::vector<StaticSize> &lengths, int64_t mostParts) {
+Split splitStatic(const std::vector<StaticSize> &lengths, int64_t mostParts,
+                  int64_t fewestParts = kFewestParts) {
   for (auto [loop, length] : llvm::enumerate(lengths))
-    for (int64_t parts = mostParts; length && parts >= kFewestParts; --parts)
+    for (int64_t parts = mostParts; length && parts >= fewestParts; --parts)
       if (*length % parts == 0)
         return {loop, *length / parts};
 
@@ -78,9 +80,28 @@ std::optional<Split> splitBlocks(const Machine &machine, const SplitFacts &facts
   return Split{static_cast<size_t>(longest - facts.lengths.begin()), partLength};
 }
 
+std::optional<Split> splitAmongTeams(const Machine &machine, const SplitFacts &facts) {
+  int64_t length = 1;
+  for (StaticSize each : facts.lengths)
+    if (!each || llvm::MulOverflow(length, *each, length))
+      return std::nullopt;
+  int64_t parts =
+      gpu::partsForTeams(machine, facts.results, length, facts.kind == SplitFacts::Kind::AlongRows);
+  if (parts == 1)
+    return std::nullopt;
+  return splitStatic(facts.lengths, parts, std::max(parts / 4, kFewestParts));
+}
+
 } // namespace
 
 std::optional<Split> scheduleSplit(const Machine &machine, const SplitFacts &facts) {
+  if (machine.isGpu() && facts.kind != SplitFacts::Kind::Product && facts.results > 0 &&
+      !facts.feedsAttention)
+    if (std::optional<Split> split = splitAmongTeams(machine, facts))
+      return split;
+  if (facts.areResultsAssumed)
+    return std::nullopt;
+
   bool isStatic = !llvm::is_contained(facts.lengths, StaticSize());
   if (machine.isGpu() && std::min(facts.rows, facts.columns) > kThinSide && isStatic &&
       facts.results > 0 && !llvm::is_contained(facts.lengths, 0))

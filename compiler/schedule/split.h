@@ -19,6 +19,10 @@ struct SplitFacts {
   int64_t rows = 1;
   int64_t columns = 1;
   int64_t factorBits = 32;
+  /// Whether the number of results is dynamic, and `results` a guess.
+  bool areResultsAssumed = false;
+  /// Whether its totals may go into the weights of attention, which is to be one kernel.
+  bool feedsAttention = false;
 };
 
 /// One of those loops is cut into as many whole parts as it holds, and a remainder.

@@ -1,6 +1,7 @@
 // The schedules of all kernels but a CPU's products. No code is generated.
 #include "compiler/schedule/cpu/loops.h"
 #include "compiler/schedule/gpu/blocks.h"
+#include "compiler/schedule/gpu/lines.h"
 #include "compiler/schedule/split.h"
 
 #include <gtest/gtest.h>
@@ -182,13 +183,37 @@ TEST(GpuThreads, Teams) {
   EXPECT_TRUE(gpu::needsTeam(kDynamic));
 }
 
-TEST(GpuThreads, Lines) {
-  expectText(gpu::scheduleSort(largeGpu(), 100, 12), "line threads=64");
-  expectText(gpu::scheduleSort(largeGpu(), 2049, 12), "line threads=256 in_scratch");
-  expectText(gpu::scheduleSort(largeGpu(), kDynamic, 12), "line threads=256 in_scratch");
-  expectText(*gpu::scheduleScan(largeGpu(), 128, 1), "line threads=128");
-  EXPECT_FALSE(gpu::scheduleScan(largeGpu(), 127, 1));
-  EXPECT_FALSE(gpu::scheduleScan(largeGpu(), 5000, 1024));
+TEST(GpuThreads, FewLongReductionsHaveParts) {
+  EXPECT_EQ(gpu::partsForTeams(largeGpu(), 1, 1 << 17, true), 64);
+  EXPECT_EQ(gpu::partsForTeams(largeGpu(), 1, 1 << 14, true), 1);
+  EXPECT_EQ(gpu::partsForTeams(largeGpu(), 4096, 1 << 17, true), 1);
+}
+
+TEST(GpuLines, Sorts) {
+  expectText(gpu::scheduleSort(largeGpu(), {100, 1, 1, 8}, 100), "network threads=64 lines=1");
+  expectText(gpu::scheduleSort(largeGpu(), {8, 999, 1, 8}, 8), "network threads=256 lines=64");
+  expectText(gpu::scheduleSort(largeGpu(), {kDynamic, 9, 1, 8}, 1024),
+             "network threads=256 lines=1");
+  expectText(gpu::scheduleSort(largeGpu(), {kDynamic, 9, 1, 8}, kDynamic),
+             "network threads=256 lines=1 in_scratch");
+  EXPECT_EQ(gpu::partOfSort(largeGpu(), {2048, 1, 1, 8}), std::nullopt);
+  EXPECT_EQ(gpu::partOfSort(largeGpu(), {2049, 1, 1, 8}), 1024);
+  EXPECT_EQ(gpu::partOfSort(largeGpu(), {2049, 999, 1, 8}), std::nullopt);
+  EXPECT_EQ(gpu::partOfSort(largeGpu(), {kDynamic, 999, 1, 100}), 256);
+}
+
+TEST(GpuLines, Scans) {
+  expectText(*gpu::scheduleScan(largeGpu(), {5000, 1, 1, 4}),
+             "scan items=7 teams members=256 count=1 along_rows");
+  expectText(*gpu::scheduleScan(largeGpu(), {5000, 64, 64, 4}),
+             "scan items=7 teams members=8 count=32");
+  expectText(*gpu::scheduleScan(largeGpu(), {5000, 1, 1, 72}),
+             "scan items=1 teams members=128 count=1 along_rows");
+  EXPECT_FALSE(gpu::scheduleScan(largeGpu(), {31, 1, 1, 4}));
+  EXPECT_FALSE(gpu::scheduleScan(largeGpu(), {5000, 1 << 20, 1024, 4}));
+  EXPECT_EQ(gpu::partOfScan(largeGpu(), {5000, 1, 1, 4}), std::nullopt);
+  EXPECT_EQ(gpu::partOfScan(largeGpu(), {50000, 1, 1, 4}), 7 * 256);
+  EXPECT_EQ(gpu::partOfScan(largeGpu(), {50000, 999, 1, 4}), std::nullopt);
 }
 
 TEST(GpuBlocks, Attention) {

@@ -33,6 +33,7 @@ public:
     warp_.products.start(hasProducts_ ? kernel_.slotCount : 0);
     registers_ = kernel_.mostRegisters;
     paths_ = {{0, all_}};
+    instructions_ = 0;
   }
 
   /// Runs until it ends, or is at a barrier, or must wait for another warp. False if it did
@@ -47,6 +48,8 @@ public:
           add(path);
           break;
         }
+        if (launch_.counts)
+          launch_.counts->longest = std::max(launch_.counts->longest, ++instructions_);
       } catch (const Fault &fault) {
         throw Fault(std::string(fault.what()) + ", at `" + instruction.text + "`");
       }
@@ -153,6 +156,7 @@ private:
   LaunchState &launch_;
   Warp warp_;
   Mask all_;
+  uint64_t instructions_ = 0;
   /// By position.
   std::vector<Path> paths_;
   std::optional<size_t> barrier_;

@@ -46,7 +46,8 @@ void writeReport(const Device &gpu) {
   for (const auto &[name, counts] : gpu.accesses)
     out << std::exchange(separator, ", ") << '"' << name << R"(": {"global": )" << counts.global
         << ", \"uncoalesced\": " << counts.uncoalesced << ", \"shared\": " << counts.shared
-        << ", \"conflicting\": " << counts.conflicting << "}";
+        << ", \"conflicting\": " << counts.conflicting << ", \"longest\": " << counts.longest
+        << "}";
   out << "}}\n";
 }
 

@@ -31,6 +31,8 @@ struct AccessCounts {
   uint64_t shared = 0;
   /// Those in which lanes that are served together need different words of one bank.
   uint64_t conflicting = 0;
+  /// The most, of any kind, that one warp has run for one block.
+  uint64_t longest = 0;
 };
 
 /// What the warps of a launch have in common.

@@ -2,6 +2,7 @@
 #include "compiler/graph/simplify/tensor_facts.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
+#include "compiler/ir/dialect/lines.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/views.h"
 
@@ -193,7 +194,7 @@ bool readThroughCopies(linalg::GenericOp generic) {
 
 bool simplify(linalg::GenericOp op, Sweep &sweep) {
   if (isMarked(op))
-    return absorbCasts(op, sweep);
+    return absorbCasts(op, sweep) || (op->hasAttr(kMayRegroupAttr) && readThroughCopies(op));
   return absorbCasts(op, sweep) || removeTrivialResults(op, sweep) ||
          inlineUniformInputs(op, sweep) || mergeEqualInputs(op) || dropUnreadOperands(op, sweep) ||
          dropUnusedResult(op, sweep) || readThroughCopies(op);

@@ -1,12 +1,14 @@
-// Kernels that sort: a workgroup runs a bitonic network on each line.
+// Kernels that sort: a workgroup runs a bitonic network on one line, or on several short ones.
 //
 // As on a CPU, only the keys and the original index of each element move: in shared memory if they
 // fit, and otherwise in scratch. Ties go by that index, which makes the sort stable. In this form
 // of the network every exchange puts the earlier element lower, so a line of any length sorts as if
 // it were filled up with elements that never move.
+#include "compiler/ir/dialect/lines.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/workgroup.h"
 #include "compiler/kernel/line_sort.h"
+#include "compiler/schedule/gpu/lines.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -19,44 +21,74 @@ class SortEmitter {
 public:
   explicit SortEmitter(Emitter &emitter)
       : emitter_(emitter), builder_(emitter.builder()), sort_(emitter),
-        length_(sort_.lines().length()),
-        schedule_(
-            emitter.follow(scheduleSort(emitter.machine(), length_.constant(), entryBytes()))),
+        length_(sort_.lines().length()), count_(sort_.lines().outer() * sort_.lines().inner()),
+        schedule_(emitter.follow(scheduleSort(emitter.machine(), facts(), longest()))),
         workgroup_(emitter, schedule_.threads) {}
 
   void emit() {
-    const Lines &lines = sort_.lines();
-    bool isShared = !schedule_.usesScratch;
-    for (Type type : sort_.columnTypes())
-      columns_.push_back(isShared
-                             ? workgroup_.shared(type, std::max<int64_t>(*length_.constant(), 1))
-                             : emitter_.scratch(type, lines.outer() * lines.inner() * length_));
+    for (Type type : columnTypes())
+      columns_.push_back(schedule_.usesScratch
+                             ? emitter_.scratch(type, count_ * length_)
+                             : workgroup_.shared(type, schedule_.lines * estimate(longest())));
     Index rounds = sort_.countDoublings();
+    Index pairs = floorDiv(sort_.powerOfTwo(rounds), 2);
+    auto dimension = cast<tg::SortOp>(emitter_.seed()).getDimension();
+    Index kept = Lines(emitter_.space(), emitter_.results().front(), dimension).length();
 
-    emitter_.forEachTile({lines.outer(), lines.inner()}, [&](Position line) {
-      first_ = (line[0] * lines.inner() + line[1]) * (isShared ? length_ * 0 : length_);
-      workgroup_.forEach(length_, [&](Index along) { store(along, sort_.entryAt(line, along)); });
-      workgroup_.barrier();
-
-      Index pairs = floorDiv(sort_.powerOfTwo(rounds), 2);
+    emitter_.forEachTile({ceilDiv(count_, schedule_.lines)}, [&](Position tile) {
+      forEachInLines(tile[0], length_, [&](const Position &line, Index along) {
+        Values entry = sort_.entryAt(line, along);
+        entry.back() = convertIndex(entry.back(), columns_.back().element);
+        store(along, entry);
+      });
       builder_.loop(rounds, [&](Index round) {
         builder_.loop(round + 1, [&](Index step) {
-          workgroup_.forEach(pairs, [&](Index pair) { visitPair(round, step, pair); });
           workgroup_.barrier();
+          forEachInLines(tile[0], pairs,
+                         [&](const Position &, Index pair) { visitPair(round, step, pair); });
         });
       });
-      workgroup_.forEach(length_, [&](Index along) {
-        sort_.storeResults(line, along, builder_.load(columns_.back(), first_ + along));
+      workgroup_.barrier();
+      forEachInLines(tile[0], kept, [&](const Position &line, Index along) {
+        Value origin = builder_.load(columns_.back(), first_ + along);
+        sort_.storeResults(line, along, convertIndex(origin, builder_.getIndexType()));
       });
     });
   }
 
 private:
-  int64_t entryBytes() const {
-    int64_t bytes = 0;
-    for (Type type : sort_.columnTypes())
-      bytes += sharedBytesOf(emitter_.machine(), type);
-    return bytes;
+  StaticSize longest() const {
+    auto bound = emitter_.seed()->getAttrOfType<IntegerAttr>(kLongestAttr);
+    return bound && !length_.constant() ? bound.getInt() : length_.constant();
+  }
+
+  /// An original index takes 32 bits where that is enough.
+  SmallVector<Type> columnTypes() const {
+    SmallVector<Type> types = sort_.columnTypes();
+    if (longest().value_or(INT64_MAX) <= INT32_MAX)
+      types.back() = builder_.getI32Type();
+    return types;
+  }
+
+  LineFacts facts() const {
+    return {length_.constant(), count_.constant(), sort_.lines().inner().constant(),
+            entryBytesOf(emitter_.machine(), columnTypes())};
+  }
+
+  Value convertIndex(Value index, Type type) {
+    return index.getType() == type ? index : arith::IndexCastOp::create(builder_, type, index);
+  }
+
+  /// The threads take turns with the indices below `each`, in each line of the tile.
+  void forEachInLines(Index tile, Index each, function_ref<void(const Position &, Index)> body) {
+    Position sizes{emitter_.space().constant(schedule_.lines), each};
+    workgroup_.forEach(each * schedule_.lines, [&](Index index) {
+      Position own = delinearize(index, sizes);
+      workgroup_.ifBelow(tile * schedule_.lines + own[0], count_, [&](Index line) {
+        first_ = (schedule_.usesScratch ? line : own[0]) * length_;
+        body(delinearize(line, {sort_.lines().outer(), sort_.lines().inner()}), own[1]);
+      });
+    });
   }
 
   /// The first step of a round pairs each element with its mirror image in a block of twice the
@@ -113,7 +145,9 @@ private:
   VectorBuilder &builder_;
   LineSort sort_;
   Index length_;
-  LineSchedule schedule_;
+  /// Of the lines.
+  Index count_;
+  SortSchedule schedule_;
   Workgroup workgroup_;
   SmallVector<Buffer> columns_;
   /// Where the current line starts in each column.

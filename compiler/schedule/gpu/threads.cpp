@@ -70,21 +70,18 @@ TeamSchedule scheduleTeams(const Machine &machine, StaticSize count, StaticSize 
   return {powerOfTwoFor(busyMembers, kWarpThreads / teams, mostMembers), teams, false};
 }
 
-LineSchedule scheduleSort(const Machine &machine, StaticSize length, int64_t entryBytes) {
-  // Half of the shared memory, which leaves room for a second workgroup.
-  int64_t longest = machine.sharedMemoryBytes / 2 / entryBytes;
-  StaticSize pairs = length ? StaticSize(llvm::divideCeilSigned(*length, 2)) : std::nullopt;
-  return {threadsFor(machine, pairs), !length || *length > longest};
-}
+int64_t partsForTeams(const Machine &machine, int64_t count, int64_t length, bool isAlongRows) {
+  // The launch that merges the parts takes as long as a good share of this many rounds.
+  constexpr int64_t kMostRounds = 64;
+  constexpr int64_t kFewestRounds = 8;
+  constexpr int64_t kWorkgroupsPerCore = 8;
 
-std::optional<LineSchedule> scheduleScan(const Machine &machine, StaticSize length,
-                                         StaticSize neighbours) {
-  constexpr int64_t kShortestShared = 128;
-  // With this many lines side by side, a thread for each makes whole accesses.
-  constexpr int64_t kManyNeighbours = 1024;
-  if (estimate(length) < kShortestShared || neighbours.value_or(kManyNeighbours) >= kManyNeighbours)
-    return std::nullopt;
-  return LineSchedule{threadsFor(machine, length)};
+  TeamSchedule schedule = scheduleTeams(machine, count, length, isAlongRows);
+  int64_t workgroups = llvm::divideCeilSigned(count, schedule.teams);
+  int64_t rounds = length / schedule.members;
+  if (rounds <= kMostRounds || workgroups >= machine.cores)
+    return 1;
+  return std::min(kWorkgroupsPerCore * machine.cores / workgroups, rounds / kFewestRounds);
 }
 
 } // namespace tegula::gpu

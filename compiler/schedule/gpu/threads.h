@@ -75,24 +75,7 @@ bool needsTeam(StaticSize length);
 TeamSchedule scheduleTeams(const Machine &machine, StaticSize count, StaticSize length,
                            bool isAlongRows);
 
-/// A workgroup sorts or scans one line.
-struct LineSchedule {
-  int64_t threads = 1;
-  /// Whether it works in scratch, and not in shared memory.
-  bool usesScratch = false;
-
-  bool operator==(const LineSchedule &) const = default;
-  void describe(Fields &fields) {
-    fields.heading("line");
-    fields.number("threads", threads);
-    fields.flag("in_scratch", usesScratch);
-  }
-};
-
-/// `entryBytes` is the shared memory that one element would take.
-LineSchedule scheduleSort(const Machine &machine, StaticSize length, int64_t entryBytes);
-/// For a scan that may run in any order. So many `neighbours` of its lines lie side by side.
-std::optional<LineSchedule> scheduleScan(const Machine &machine, StaticSize length,
-                                         StaticSize neighbours);
+/// The parts to cut each of those reductions into, so that all cores have work. 1 leaves it whole.
+int64_t partsForTeams(const Machine &machine, int64_t count, int64_t length, bool isAlongRows);
 
 } // namespace tegula::gpu

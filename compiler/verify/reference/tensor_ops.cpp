@@ -1,6 +1,10 @@
 // Slices, scatters, sorts and scans.
 #include "compiler/verify/reference/tensor_ops.h"
 
+#include "compiler/ir/dialect/lines.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Complex/IR/Complex.h>
 #include <mlir/Dialect/Utils/IndexingUtils.h>
 
 #include <list>
@@ -183,6 +187,21 @@ int64_t targetOf(const ScalarCode &position, const Shape &shape, bool &isSure) {
   return offset;
 }
 
+/// Whether the steps of a scan may be grouped otherwise, and then round where these do not.
+bool mayRoundOtherwise(tg::ScanOp scan) {
+  return scan->hasAttr(kAssociativeAttr) &&
+         llvm::any_of(scan.getCombiner().front(),
+                      llvm::IsaPred<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp,
+                                    complex::AddOp, complex::MulOp>);
+}
+
+Number withOneMoreUlp(Number number, const Element &element, ErrorModel model) {
+  if (!element.isInteger() && std::isfinite(number.magnitude()))
+    number.error =
+        joinErrors(model, number.error, 2 * element.format().unit() * number.magnitude());
+  return number;
+}
+
 } // namespace
 
 Tensors evaluate(tensor::ExtractSliceOp slice, const Scope &scope) {
@@ -242,6 +261,7 @@ Tensors evaluate(tg::ScanOp scan, const Scope &scope) {
   Rows rows(results.front(), scan.getDimension());
   ScalarCode combiner(scan.getCombiner().front(), scope, 1);
   int64_t step = scan.getReverse() ? -rows.stride : rows.stride;
+  bool isRegrouped = mayRoundOtherwise(scan);
 
   for (int64_t row = 0; row < rows.count; ++row) {
     int64_t offset = rows.offsetOf(row, scan.getReverse() ? rows.length - 1 : 0);
@@ -251,8 +271,11 @@ Tensors evaluate(tg::ScanOp scan, const Scope &scope) {
         *combiner.argument(results.size() + number) = result.load(offset + step);
       }
       combiner.run(1);
-      for (auto [number, result] : llvm::enumerate(results))
-        result.store(offset + step, *combiner.yielded(number));
+      for (auto [number, result] : llvm::enumerate(results)) {
+        const Number &total = *combiner.yielded(number);
+        result.store(offset + step,
+                     isRegrouped ? withOneMoreUlp(total, result.element(), scope.model()) : total);
+      }
     }
   }
   return results;

@@ -3,6 +3,7 @@
 #include "compiler/import/builder/ordered.h"
 #include "compiler/import/builder/padding.h"
 #include "compiler/import/onnx/lowering/operations.h"
+#include "compiler/ir/dialect/lines.h"
 
 #include <mlir/Dialect/Math/IR/Math.h>
 
@@ -156,6 +157,7 @@ Tensors lowerLogCumSumExp(Node &node) {
              Scalar rest = compute<math::Log1pOp>(exponential(minimum(running[0], next[0]) - most));
              return Scalars{select(absolute(most) < kInfinity, most + rest, most)};
            });
+  totals[0].value.getDefiningOp()->setAttr(kMayRegroupAttr, builder.getUnitAttr());
   return {convert(builder, totals[0], node[0].element)};
 }
 

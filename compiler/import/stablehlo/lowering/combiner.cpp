@@ -3,6 +3,7 @@
 #include "compiler/import/stablehlo/lowering/quantization.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
 #include "compiler/ir/analysis/sums.h"
+#include "compiler/ir/dialect/lines.h"
 
 using namespace mlir;
 
@@ -72,9 +73,11 @@ Tensors Combiner::scatter(Tensors targets, Tensors updates, ArrayRef<int64_t> pa
 Tensors Combiner::scan(Tensors inputs, int64_t dimension, bool isReversed) const {
   for (auto [input, type] : llvm::zip(inputs, accumulators_))
     input = convert(op_.builder, input, type);
-  return building::scan(
+  Tensors totals = building::scan(
       op_.builder, inputs, dimension, isReversed,
       [&](ArrayRef<Scalar> running, ArrayRef<Scalar> next) { return apply(running, next); });
+  totals[0].value.getDefiningOp()->setAttr(kMayRegroupAttr, op_.builder.getUnitAttr());
+  return totals;
 }
 
 } // namespace tegula::stablehlo

@@ -1,5 +1,7 @@
 // Reducing whole dimensions.
 #include "compiler/import/stablehlo/lowering/combiner.h"
+#include "compiler/ir/analysis/reducer.h"
+#include "compiler/ir/dialect/lines.h"
 
 using namespace mlir;
 
@@ -23,11 +25,15 @@ Tensors lowerReduce(const SourceOp &op) {
   if (op.builder.hasFailed())
     return {};
 
-  return combiner.finish(reduce(op.builder, shape, llvm::map_to_vector(inputs, readInOrder),
-                                combiner.start(initial, pick(shape, kept)), kept,
-                                [&](ArrayRef<Scalar> running, ArrayRef<Scalar> next) {
-                                  return combiner.apply(running, next);
-                                }));
+  Tensors totals = reduce(op.builder, shape, llvm::map_to_vector(inputs, readInOrder),
+                          combiner.start(initial, pick(shape, kept)), kept,
+                          [&](ArrayRef<Scalar> running, ArrayRef<Scalar> next) {
+                            return combiner.apply(running, next);
+                          });
+  auto generic = totals[0].value.getDefiningOp<linalg::GenericOp>();
+  if (generic && generic.getNumReductionLoops() > 0 && !matchReducer(generic))
+    generic->setAttr(kMayRegroupAttr, op.builder.getUnitAttr());
+  return combiner.finish(totals);
 }
 
 } // namespace
