@@ -22,9 +22,11 @@ Item = TypeVar("Item")
 
 # The share of the time after which conformance and `torch.compile` make way for the timings.
 CHECKING_SHARE = 0.45
-# How many times the patience for a conformance case a workload gets, and one under a budget.
+# Multiples of the patience for a conformance case: for a workload's check, for that of one under a
+# budget, and for an engine's compiling of one with a bar.
 WORKLOAD_PATIENCE = 3
 BUDGET_PATIENCE = 6
+COMPILING_PATIENCE = 4
 # Each engine is timed this often, so that the spread shows.
 TURNS = 2
 
@@ -66,9 +68,9 @@ class Campaign:
         self.workers: dict[str, Worker] = {}
         self.references: dict[tuple[str, str], Future[Outcome]] = {}
         self.compiled: dict[str, Outcome] = {}
-        self.shards = deque(
-            (shard, target) for shard in range(len(manifest.shards)) for target in report.cases
-        )
+        # Should time run out, the best target of each driver is done.
+        by_rank = sorted(report.cases, key=lambda x: x not in (next(iter(report.cases)), "vulkan"))
+        self.shards = deque((shard, x) for x in by_rank for shard in range(len(manifest.shards)))
         self.cleanup = ExitStack()
 
     def run(self) -> None:
@@ -177,9 +179,10 @@ class Campaign:
         return self._worker(f"{engine} {name}" if engine == "torch.compile" else engine)
 
     def _enter(self, engine: str, name: str, share: float = 1) -> Outcome:
+        factor = COMPILING_PATIENCE if WORKLOADS[name]["full"].bar else 1
         return self._worker_of(engine, name).ask(
             "enter",
-            (WORKLOAD_PATIENCE if share == 1 else BUDGET_PATIENCE) * self.settings.patience,
+            factor * self.settings.patience,
             share,
             name=name,
             size=self.devices[self.timed[0]].size,

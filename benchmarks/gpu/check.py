@@ -5,6 +5,7 @@ nothing could be checked. No speed changes it.
 """
 
 import argparse
+import importlib.util
 import math
 import re
 import signal
@@ -54,7 +55,8 @@ def parse_options(manifest: Manifest) -> argparse.Namespace:
     add("--workloads", nargs="*", choices=manifest.workloads, default=manifest.workloads)
     add("--cases", type=pattern, default="", help="only the conformance cases that match")
     add("--sample", type=count, help=f"so many cases; all by default, {EMULATED_CASES} if emulated")
-    add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    installed = [peer for peer, package in PEERS.items() if importlib.util.find_spec(package)]
+    add("--peers", nargs="*", choices=PEERS, default=installed)
     add("--seconds", type=positive, default=0.2, help="of each of an engine's turns")
     add("--patience", type=positive, default=60, help="seconds after which a case counts as hung")
     add("--jobs", type=count, default=default_jobs(), help="processes for the conformance cases")

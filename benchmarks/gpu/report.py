@@ -11,7 +11,8 @@ from statistics import mean
 from .devices import Device
 from .workers import Deadline, Outcome
 
-PEERS = ("pytorch", "xla", "torch.compile")
+# With the package that each needs.
+PEERS = {"pytorch": "torch", "xla": "jax", "torch.compile": "torch"}
 # The rest are only in the file.
 MOST_FAULTS_SAID = 40
 PROGRESS_CASES = 1000

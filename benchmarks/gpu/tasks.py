@@ -27,7 +27,7 @@ from .judging import WrongResult, judge
 from .layout import PROBE, Bundle, device_of, import_suite
 from .parameter_files import write_parameters
 from .workers import Outcome
-from .workload import DTYPES, Workload
+from .workload import DTYPES
 from .workloads import WORKLOADS
 
 Facts = dict[str, Any]
@@ -36,6 +36,8 @@ SEEDS = range(2)
 CALLS = 5
 # Results start as these bytes in turn. The first is a NaN, and no right value is both.
 POISONS = (0xFF, 0x5A)
+# A call that takes longer is not repeated for a better time, so that others get theirs.
+SLOW_SECONDS = 2
 MODULE_MAGIC = b"\x89TGM"
 
 
@@ -52,6 +54,12 @@ class Contestant(Protocol):
 
 class TegulaContestant(Loaded):
     version = "Tegula"
+
+
+def time_call(contestant: Contestant) -> float:
+    start = time.perf_counter()
+    contestant.call()
+    return time.perf_counter() - start
 
 
 def are_same_bits(a: NDArray[Any], b: NDArray[Any]) -> bool:
@@ -147,9 +155,7 @@ class Tasks:
                 seed, when = number % len(SEEDS), f"call {number + 1}"
                 loaded.write(inputs[seed])
                 loaded.poison(POISONS[number // len(SEEDS) % len(POISONS)])
-                start = time.perf_counter()
-                loaded.call()
-                facts["call_seconds"] = time.perf_counter() - start
+                facts["call_seconds"] = time_call(loaded)
 
                 results = loaded.results()
                 if seed == len(firsts):
@@ -194,23 +200,25 @@ class Tasks:
 
     def enter(self, name: str, size: str, engine: str, platform: str) -> Facts:
         """Gets a target or a peer ready for `time`."""
+        if self.entered:
+            self.entered[0].close()
         prepared = Prepared(self.scratch, name, size)
         contestant = self._make_contestant(prepared, engine, platform)
         self.entered = contestant, prepared
-        for _ in range(CALLS):
-            contestant.call()
+        contestant.call()
+        for _ in range(CALLS - 1):
+            if time_call(contestant) > SLOW_SECONDS:
+                break
         return {"version": contestant.version}
 
     def time(self, seconds: float) -> Facts:
         """The median time of one copy. The first third of the calls only raises the clocks."""
         assert self.entered
         contestant, prepared = self.entered
-        samples: list[float] = []
         end = time.perf_counter() + seconds
-        while len(samples) < 3 or time.perf_counter() < end:
-            start = time.perf_counter()
-            contestant.call()
-            samples.append(time.perf_counter() - start)
+        samples = [time_call(contestant)]
+        while samples[-1] < SLOW_SECONDS and (len(samples) < 3 or time.perf_counter() < end):
+            samples.append(time_call(contestant))
         median = statistics.median(samples[len(samples) // 3 :])
         return {"seconds": median / prepared.workload.copies}
 
@@ -266,7 +274,7 @@ class Tasks:
 
     def _measure_peak(self, prepared: Prepared, target: str) -> int:
         """Only the command tells how much of the GPU's memory a call took."""
-        workload: Workload = prepared.workload
+        workload = prepared.workload
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             module = Path(folder, "model.tgm")
             module.write_bytes(self.bundle.read_module(prepared.name, prepared.size, target))
