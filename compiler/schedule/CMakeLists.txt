@@ -13,6 +13,7 @@ tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
   gpu/direct_products.cpp
   gpu/lines.cpp
   gpu/neighbours.cpp
+  gpu/rows.cpp
   gpu/threads.cpp
   machine.cpp
   register_tile.cpp

@@ -2,6 +2,7 @@
 #include "compiler/schedule/cpu/loops.h"
 #include "compiler/schedule/gpu/blocks.h"
 #include "compiler/schedule/gpu/lines.h"
+#include "compiler/schedule/gpu/rows.h"
 #include "compiler/schedule/split.h"
 
 #include <gtest/gtest.h>
@@ -187,6 +188,15 @@ TEST(GpuThreads, FewLongReductionsHaveParts) {
   EXPECT_EQ(gpu::partsForTeams(largeGpu(), 1, 1 << 17, true), 64);
   EXPECT_EQ(gpu::partsForTeams(largeGpu(), 1, 1 << 14, true), 1);
   EXPECT_EQ(gpu::partsForTeams(largeGpu(), 4096, 1 << 17, true), 1);
+}
+
+TEST(GpuThreads, RowsWithNeighbours) {
+  expectText(gpu::scheduleRows(largeGpu(), 1, 768, true, 8),
+             "teams members=128 count=1 along_rows neighbours=8");
+  expectText(gpu::scheduleRows(largeGpu(), 9999, 768, true, 8),
+             "teams members=32 count=8 along_rows neighbours=8");
+  expectText(gpu::scheduleRows(largeGpu(), 9999, 64, true, 4),
+             "teams members=16 count=16 along_rows neighbours=4");
 }
 
 TEST(GpuLines, Sorts) {

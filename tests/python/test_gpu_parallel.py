@@ -11,7 +11,7 @@ import onnx
 import pytest
 from jax import lax
 
-from gpu_code import find_complaints
+from gpu_code import find_complaints, ptx_of
 from harness import assert_matches, export, tegula
 from machines import CUDA, GPUS, HOST, VULKAN, emulated_cuda
 from onnx_harness import single_node
@@ -136,6 +136,37 @@ def test_long_argmaxes_have_parts(tmp_path, rng):
     check(tmp_path, function, [x])
     assert launches(tmp_path, function, x).count("scan") == 2
     assert len(launches(tmp_path, lambda x: jnp.argmin(x, 1), x)) > 1
+
+
+def normed(x, scale):
+    y = x.astype(np.float32) + 1
+    y = y - y.mean(-1, keepdims=True)
+    return (y * lax.rsqrt((y * y).mean(-1, keepdims=True)) * scale).astype(x.dtype)
+
+
+ROWS = {
+    "norm": normed,
+    "softmax": lambda x, _: jax.nn.softmax(x),
+    "argmax": lambda x, _: x.argmax(1),
+    "odd start": lambda x, _: x[:, 1:-7].max(1),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+def test_a_member_of_a_team_moves_16_bytes_at_once(tmp_path, rng, dtype):
+    def function(x, scale):
+        return [
+            each(lax.optimization_barrier(x + n), scale) for n, each in enumerate(ROWS.values())
+        ]
+
+    arrays = whole(rng, 5, 776, dtype=dtype, bound=3), whole(rng, 776, dtype=dtype)
+    check(tmp_path, function, arrays, machines=[VULKAN, CUDA], tolerance=None)
+    for name, each in ROWS.items():
+        kernels = ptx_of(CUDA.compile(tmp_path, export(each, *arrays)).path)
+        ptx = "".join(text for kernel, text in kernels.items() if kernel.startswith("row"))
+        loads = set(re.findall(r"ld\.global(?:\.nc)?\.([\w.]+)", ptx))
+        assert loads
+        assert (loads <= {"v4.b32", "v2.b64"}) == (name != "odd start"), (name, loads)
 
 
 def test_general_reducers(tmp_path, rng):

@@ -19,7 +19,7 @@ Index Team::member() const {
 }
 
 Values Team::loop(Index length, ValueRange totals, ArrayRef<Type> sums,
-                  function_ref<void(Index, Values &)> body) {
+                  function_ref<void(Index, Values &)> body, int64_t terms) {
   auto visit = [&](Index round, ValueRange before) {
     return workgroup_.ifBelow(round * shape_.members + member(), length, before, [&](Index index) {
       Values after(before);
@@ -27,7 +27,8 @@ Values Team::loop(Index length, ValueRange totals, ArrayRef<Type> sums,
       return after;
     });
   };
-  return SumLoop(workgroup_.builder(), sums).run(ceilDiv(length, shape_.members), 1, totals, visit);
+  return SumLoop(workgroup_.builder(), sums)
+      .run(ceilDiv(length, shape_.members), terms, totals, visit);
 }
 
 Values Team::merge(const Totals &code, Values totals) {

@@ -18,9 +18,10 @@ public:
   Index number() const;
   Index member() const;
 
-  /// Runs `body` for this member's share of the indices below `length`. `sums` is as for `SumLoop`.
+  /// Runs `body` for this member's share of the indices below `length`. `sums` is as for `SumLoop`,
+  /// and the body adds `terms` to each.
   Values loop(Index length, mlir::ValueRange totals, llvm::ArrayRef<mlir::Type> sums,
-              llvm::function_ref<void(Index, Values &totals)> body);
+              llvm::function_ref<void(Index, Values &totals)> body, int64_t terms = 1);
 
   /// The whole team's totals, for every member. All threads of the workgroup must call it.
   Values merge(const Totals &code, Values totals);
