@@ -17,6 +17,12 @@ def emulated_cuda(**settings):
     return ("env", f"LD_LIBRARY_PATH={CUDA_EMULATOR}", *words, TEGULA)
 
 
+def shimmed_vulkan(**settings):
+    """tests/vulkan_driver/shim.cpp lists the settings."""
+    words = [f"TEGULA_SHIM_{name.upper()}={value}" for name, value in settings.items()]
+    return ("env", f"LD_LIBRARY_PATH={ROOT}/build/vulkan-shim", *words, TEGULA)
+
+
 def emulated_arm(cpu):
     assert ARM_TEGULA.exists(), "run `make aarch64`"
     return ("qemu-aarch64", "-cpu", cpu, ARM_TEGULA)

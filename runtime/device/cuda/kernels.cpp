@@ -10,9 +10,20 @@ namespace {
 constexpr uint64_t kMostTiles = INT32_MAX;
 constexpr size_t kLogBytes = 8192;
 
-/// A kernel has failed earlier, and the context does nothing more.
+/// A kernel has faulted or timed out, and the context does nothing more. The codes are cuda.h's.
 bool isFaultOfEarlierKernel(Code code) {
-  return code == 700 || code == 702 || (code >= 714 && code <= 719) || code == 710;
+  return code == 700 || code == 702 || code == 710 || (code >= 714 && code <= 719);
+}
+
+/// A multiprocessor does up to 128 multiply-adds of f32 in a cycle, and memory moves data on both
+/// edges of its clock. Tensor cores are faster, which only makes pieces shorter.
+GpuRates ratesOf(const Context &context) {
+  double operations =
+      256e3 * context.attribute(kClockKilohertz) * context.attribute(kMultiprocessorCount);
+  double bytes =
+      2e3 * context.attribute(kMemoryClockKilohertz) * context.attribute(kMemoryBusBits) / 8;
+  // Where a driver does not tell, these are guesses for the smallest GPU of sm_80 or later.
+  return {operations > 0 ? operations : 5e11, bytes > 0 ? bytes : 5e10};
 }
 
 } // namespace
@@ -25,6 +36,7 @@ Kernels::~Kernels() {
 }
 
 Status Kernels::load(Bytes code) {
+  rates_ = ratesOf(context_);
   return loadInParallel(loaded_.size(), [&](size_t number) {
     if (number == variant_.kernels.size())
       return loadKernel(kTransferKernelName, transferKernelPtx(), 0, loaded_[number]);
@@ -69,17 +81,6 @@ Status Kernels::explainFailedLoad(Code code, std::string_view name, std::string_
   if (code == kOutOfMemory || isFaultOfEarlierKernel(code))
     return context_.check(code, concat("load kernel ", name, " on"));
   return gpu_.rejection(name, driver.nameOf(code), log);
-}
-
-/// A multiprocessor does up to 128 multiply-adds of f32 in a cycle, and memory moves data on both
-/// edges of its clock. Tensor cores are faster, which only makes pieces shorter.
-GpuRates Kernels::rates() const {
-  double cycles = 1e3 * context_.attribute(kClockKilohertz);
-  double transfers = 2e3 * context_.attribute(kMemoryClockKilohertz);
-  // A driver may tell none of these. The floors are guesses, for the smallest GPU of sm_80 or
-  // later.
-  return {std::max(256 * cycles * context_.attribute(kMultiprocessorCount), 5e11),
-          std::max(transfers * context_.attribute(kMemoryBusBits) / 8, 5e10)};
 }
 
 Result<std::unique_ptr<GpuQueue>> Kernels::makeQueue() {

@@ -26,7 +26,7 @@ public:
 
   Status load(Bytes code);
 
-  [[nodiscard]] GpuRates rates() const override;
+  [[nodiscard]] GpuRates rates() const override { return rates_; }
   Result<std::unique_ptr<GpuQueue>> makeQueue() override;
 
   /// Fills in `launch`, which may be used again for the next command.
@@ -44,6 +44,7 @@ private:
   const Gpu &gpu_;
   const Context &context_;
   const format::VariantT &variant_;
+  GpuRates rates_;
   /// One for each kernel, and then the transfer kernel.
   std::vector<Loaded> loaded_;
 };
