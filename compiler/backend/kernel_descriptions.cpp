@@ -3,6 +3,7 @@
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/key_parts.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "format/element_type.h"
@@ -77,7 +78,8 @@ public:
     Sum operations = countOperations();
     Sum bytes = countBytes();
     NamedAttrList description;
-    if (isKnown_) {
+    // The work of attention counts for the kernel that does the parts.
+    if (isKnown_ && !kernel_->hasAttr(kMergesPartsAttr)) {
       description.set("operations", encode(operations));
       description.set("bytes", encode(bytes));
     }

@@ -7,6 +7,7 @@ tegula_compiler_library(dispatch
     form_dispatches.cpp
     fusion_plan.cpp
     kernel_kinds.cpp
+    loosen_softmaxes.cpp
     seams.cpp
     share_keys.cpp
     walks.cpp

@@ -14,14 +14,20 @@ mlir::LogicalResult carrySizes(mlir::ModuleOp module);
 struct FusionOptions {
   /// Otherwise an op shares its kernel only with the views that it reads through.
   bool fuses = true;
-  /// Attention with fewer queries in each head stays three kernels.
+  /// Attention with fewer queries in each head stays three kernels, unless it has a softmax.
   int64_t fewestQueries = 0;
   /// Whether a chain of stages may be one kernel (ir/analysis/stages.h).
   bool joinsStages = false;
+  /// Whether each reader computes a mask of indices and small tensors itself, as one of indices
+  /// alone always does. Attention on a GPU can then tell what it hides by bounds.
+  bool computesMasks = false;
 };
 
 /// Fuses tensor ops into kernels, and leaves a dispatch in the place of each.
 mlir::LogicalResult formDispatches(mlir::ModuleOp module, const FusionOptions &options);
+
+/// Notes the roundings that attention on a GPU leaves out.
+mlir::LogicalResult loosenSoftmaxes(mlir::ModuleOp module, const Machine &machine);
 
 /// Gives attention with few queries the memory in which tiles that share its keys can meet.
 mlir::LogicalResult shareKeys(mlir::ModuleOp module, const Machine &machine);

@@ -9,9 +9,12 @@
 #include "compiler/ir/analysis/stages.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Tensor/IR/Tensor.h>
 #include <mlir/IR/Matchers.h>
@@ -26,6 +29,8 @@ namespace {
 
 /// A mask made from iotas takes about this many ops, and is cheaper to compute than to load.
 constexpr int64_t kLargestGeneratedOps = 8;
+/// With a position that is read from a tensor, a window takes about this many.
+constexpr int64_t kLargestMaskOps = 16;
 
 /// A concatenation of concatenations stops growing at this many parts. LLVM's time grows with the
 /// square of their number: 400 in one kernel took 2 s.
@@ -77,13 +82,23 @@ bool isTranspose(Operation *op) {
   return !llvm::is_sorted(order);
 }
 
+bool isMaskWork(Operation *op) {
+  return isa<arith::ConstantOp, arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::MinSIOp,
+             arith::MaxSIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::CmpIOp,
+             arith::SelectOp, arith::IndexCastOp, arith::ExtSIOp, arith::TruncIOp, arith::TruncFOp,
+             math::AbsIOp, linalg::IndexOp, linalg::YieldOp>(op);
+}
+
 class ExpressionFinder {
 public:
   ExpressionFinder(Block &block, const FusionOptions &options) : block_(block), options_(options) {}
 
   BlockExpressions run() {
-    for (Operation &op : block_)
+    for (Operation &op : block_) {
       countGeneratedOps(&op);
+      if (options_.computesMasks)
+        countMaskOps(&op);
+    }
     for (Operation &op : llvm::reverse(block_))
       visit(&op);
 
@@ -106,6 +121,35 @@ private:
       count += generatedOps_.lookup_or(operand->get().getDefiningOp(), kLargestGeneratedOps + 1);
     if (count <= kLargestGeneratedOps)
       generatedOps_[op] = count;
+  }
+
+  /// The same for expressions of integers that read only tensors which they broadcast, and for a
+  /// choice between constants by such.
+  void countMaskOps(Operation *op) {
+    if (!hasIndexMaps(op) || isReduction(op))
+      return;
+    bool isFree = costOf(op) == Cost::Free;
+    if (!isFree && anyOpIn(op, [&](Operation *inner) { return inner != op && !isMaskWork(inner); }))
+      return;
+
+    int64_t count = isFree ? 0 : 1;
+    Position sizes = loopSizes(space_, op);
+    for (OpOperand *operand : mappedOperands(op)) {
+      bool isSmall = repeatsElements(*operand, sizes) &&
+                     tensorType(operand->get()).getElementType().isIntOrIndex();
+      count +=
+          maskOps_.lookup_or(operand->get().getDefiningOp(), isSmall ? 1 : kLargestMaskOps + 1);
+    }
+    if (count <= kLargestMaskOps)
+      maskOps_[op] = count;
+  }
+
+  /// A product would compute it once for each of its blocks.
+  bool isMaskFor(Operation *op, const Reads &reads) const {
+    return maskOps_.contains(op) &&
+           llvm::none_of(llvm::make_first_range(reads), [&](const Read &read) {
+             return kindOfSeed(found_.expressions[read.first].root) == KernelKind::Contraction;
+           });
   }
 
   void visit(Operation *op) {
@@ -145,7 +189,7 @@ private:
     if (!options_.fuses && costOf(op) != Cost::Free)
       return false;
 
-    bool isFree = costOf(op) == Cost::Free || generatedOps_.contains(op) ||
+    bool isFree = costOf(op) == Cost::Free || generatedOps_.contains(op) || isMaskFor(op, reads) ||
                   (isPadding(op) && areWindows(reads));
     if (!isFree && (reads.size() > 1 || reads.begin()->second))
       return false;
@@ -317,6 +361,7 @@ private:
   IndexSpace space_;
   BlockExpressions found_;
   DenseMap<Operation *, int64_t> generatedOps_;
+  DenseMap<Operation *, int64_t> maskOps_;
   DenseMap<Operation *, Reads> reads_;
   /// The ops whose results must be in memory.
   llvm::DenseSet<Operation *> stored_;

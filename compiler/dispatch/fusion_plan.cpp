@@ -7,6 +7,7 @@
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reductions.h"
+#include "compiler/ir/analysis/softmax.h"
 #include "compiler/ir/dialect/apart.h"
 #include "compiler/ir/dialect/lines.h"
 #include "compiler/ir/dialect/ops.h"
@@ -188,8 +189,9 @@ private:
     llvm::sort(ops,
                [&](Operation *left, Operation *right) { return times_[left] < times_[right]; });
     std::optional<Attention> attention = matchAttention(space_, ops, mixing->kernel.seed);
-    if (!attention || staticExtent(attention->scores, attention->scoring.rows.loops)
-                              .value_or(options_.fewestQueries) < options_.fewestQueries)
+    if (!attention || (staticExtent(attention->scores, attention->scoring.rows.loops)
+                               .value_or(options_.fewestQueries) < options_.fewestQueries &&
+                       !findSoftmax(*attention, Roundings::LeftOut)))
       return;
 
     mixing->kernel.kind = KernelKind::Attention;

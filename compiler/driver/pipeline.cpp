@@ -52,12 +52,13 @@ LogicalResult import(ModuleOp module, const Compilation &compilation) {
 }
 
 LogicalResult fuse(ModuleOp module, const Compilation &compilation) {
-  // A few queries would leave most of a GPU idle. Apart, their products are matrices times vectors.
+  // Unless its keys can be shared, attention with a few queries would leave most of a GPU idle.
   constexpr int64_t kFewestQueriesOnGpu = 8;
   const Target &target = compilation.target;
   return formDispatches(module, {.fuses = !compilation.debug.noFusion,
                                  .fewestQueries = target.isGpu() ? kFewestQueriesOnGpu : 0,
-                                 .joinsStages = !target.isGpu() && !target.isInterpreted});
+                                 .joinsStages = !target.isGpu() && !target.isInterpreted,
+                                 .computesMasks = target.isGpu()});
 }
 
 LogicalResult traceAndBreak(ModuleOp module, const Compilation &compilation) {
@@ -146,6 +147,8 @@ std::vector<Stage> makeStages() {
                                         forAnyTarget<recomputeCheapOps>}),
       {"carry-sizes", "Pass dynamic sizes through control flow", forAnyTarget<carrySizes>},
       {"form-dispatches", "Fuse tensor ops into kernels", fuse},
+      {"loosen-softmaxes", "Note the roundings that attention leaves out",
+       forTarget<loosenSoftmaxes>},
       {"share-keys", "Let cores share the keys of few queries", forTarget<shareKeys>},
       {"deduplicate-kernels", "Keep one of equal kernels", forAnyTarget<deduplicateKernels>},
       {"trace-and-break", "Apply --trace-dispatches and --break-dispatch", traceAndBreak},

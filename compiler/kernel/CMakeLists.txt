@@ -60,7 +60,16 @@ tegula_compiler_library(kernel
     cpu/staged_map.cpp
     cpu/transposing_map.cpp
     cpu/window_map.cpp
-    gpu/attention_emitter.cpp
+    gpu/attention/block_walk.cpp
+    gpu/attention/fragment_walk.cpp
+    gpu/attention/hidden_keys.cpp
+    gpu/attention/mask_bounds.cpp
+    gpu/attention/passes.cpp
+    gpu/attention/running_softmax.cpp
+    gpu/attention/running_totals.cpp
+    gpu/attention/team_walk.cpp
+    gpu/attention/tile.cpp
+    gpu/attention/warp_products.cpp
     gpu/contraction_emitter.cpp
     gpu/group_factors.cpp
     gpu/grouped_product.cpp

@@ -8,6 +8,7 @@ tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
   cpu/product_blocks.cpp
   cpu/product_candidates.cpp
   cpu/stages.cpp
+  gpu/attention.cpp
   gpu/blocks.cpp
   gpu/contraction.cpp
   gpu/direct_products.cpp

@@ -3,6 +3,7 @@
 #include "compiler/verify/reference/scalar_ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
 
@@ -72,6 +73,10 @@ void OddityTracker::inspectLaunch(const Remark &launch, const KernelCall &call,
                                   const Tensors &results) {
   for (Oddity &oddity : oddities_) {
     for (auto [number, result] : llvm::enumerate(results)) {
+      // Where parts of attention meet, infinities are no results of the program.
+      Value returned = func::FuncOp(call.kernel).front().getTerminator()->getOperand(number);
+      if (returned.getDefiningOp<tensor::EmptyOp>())
+        continue;
       std::optional<int64_t> offset = oddity.isFound ? std::nullopt : oddity.findIn(result);
       Value origin = offset ? traceBack(oddity, call, number) : nullptr;
       if (!offset || (!origin && oddity.isUsualInConstants))

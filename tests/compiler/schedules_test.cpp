@@ -1,6 +1,6 @@
 // The schedules of all kernels but a CPU's products. No code is generated.
 #include "compiler/schedule/cpu/loops.h"
-#include "compiler/schedule/gpu/blocks.h"
+#include "compiler/schedule/gpu/attention.h"
 #include "compiler/schedule/gpu/lines.h"
 #include "compiler/schedule/gpu/rows.h"
 #include "compiler/schedule/split.h"
@@ -228,7 +228,7 @@ TEST(GpuLines, Scans) {
 
 TEST(GpuBlocks, Attention) {
   expectText(
-      gpu::scheduleAttention(largeGpu(), {12, 200, 200, 4, gpu::Multiplier::Half}, {12, 200, 24}),
+      gpu::schedulePasses(largeGpu(), {12, 200, 200, 4, gpu::Multiplier::Half}, {12, 200, 24}),
       "scoring rows=32 columns=64 multiplier=half unrolled "
       "mixing rows=32 columns=32 multiplier=scalar unrolled "
       "teams members=8 count=32 along_rows");

@@ -199,9 +199,10 @@ def test_attention_keeps_the_meaning_of_a_row_that_is_all_masked(tmp_path, rng, 
     check(tmp_path, attend, normal(rng, 16, 8), normal(rng, 40, 8), normal(rng, 40, 8), mask)
 
 
-def test_one_query_is_three_kernels(tmp_path, rng):
+def test_one_query_is_three_kernels_unless_it_has_a_softmax(tmp_path, rng):
     arrays = [normal(rng, 2, 4, length, 64) / 3 for length in (1, 90, 90)]
-    assert kinds_of(check(tmp_path, folded_heads, *arrays)) == ["contraction", "contraction", "row"]
+    assert kinds_of(check(tmp_path, no_softmax, *arrays)) == ["contraction", "contraction", "row"]
+    assert kinds_of(check(tmp_path, folded_heads, *arrays)) == ["attention"]
 
 
 @pytest.mark.parametrize("shape", [(70, 9), (9, 70), (3, 2500), (2500, 3), (300, 40)])

@@ -23,6 +23,25 @@ Value sourceOf(Value element) {
   return operand ? originOf(operand->get()) : nullptr;
 }
 
+/// Whether `op` converts between floats of 16 bits or more.
+bool isConversion(Operation *op) {
+  return isa_and_present<arith::ExtFOp, arith::TruncFOp>(op) &&
+         op->getOperand(0).getType().getIntOrFloatBitWidth() >= 16 &&
+         op->getResult(0).getType().getIntOrFloatBitWidth() >= 16;
+}
+
+/// `tensor`, which may be null, or what it is converted from if that may be left out.
+Value unrounded(Value tensor, Roundings roundings) {
+  Value element = tensor && roundings == Roundings::LeftOut ? yieldedFor(tensor) : nullptr;
+  Operation *op = element ? element.getDefiningOp() : nullptr;
+  Value source = isConversion(op) ? sourceOf(op->getOperand(0)) : nullptr;
+  return source ? unrounded(source, roundings) : tensor;
+}
+
+Value sourceOf(Value element, Roundings roundings) {
+  return unrounded(sourceOf(element), roundings);
+}
+
 /// Whether all elements of `tensor` are one float that passes `test`.
 bool isFilledWith(Value tensor, function_ref<bool(const APFloat &)> test) {
   Value origin = originOf(tensor);
@@ -42,21 +61,23 @@ struct Total {
 };
 
 /// The reduction that `element`, in the body of a generic, is the total of. It may be null.
-Total totalBehind(Value element, bool (*isLeast)(const APFloat &)) {
-  Value total = sourceOf(element);
+Total totalBehind(Value element, Roundings roundings, bool (*isLeast)(const APFloat &)) {
+  Value total = sourceOf(element, roundings);
   Value yielded = yieldedFor(total);
   auto raised = yielded ? yielded.getDefiningOp<arith::MaximumFOp>() : nullptr;
   FloatAttr least;
   bool isRaised =
       raised && matchPattern(raised.getRhs(), m_Constant(&least)) && isLeast(least.getValue());
   if (isRaised)
-    total = sourceOf(raised.getLhs());
+    total = sourceOf(raised.getLhs(), roundings);
   return {total ? total.getDefiningOp<linalg::GenericOp>() : nullptr, isRaised};
 }
 
 /// What the weights are before a rounding that may be left out. Null if they have another.
-Value unroundedWeights(const Attention &attention) {
-  Value weights = yieldedFor(originOf(attention.weights.operand->get()));
+Value unroundedWeights(const Attention &attention, Roundings roundings) {
+  Value weights = yieldedFor(unrounded(originOf(attention.weights.operand->get()), roundings));
+  if (roundings == Roundings::LeftOut)
+    return weights;
   auto rounding = weights ? weights.getDefiningOp<arith::TruncFOp>() : nullptr;
   if (rounding && rounding.getFastmath() == arith::FastMathFlags::contract &&
       rounding.getIn().getType() == attention.weights.factor.getType())
@@ -99,24 +120,35 @@ Value addendOf(Operation *arithmetic, Value score) {
 
 } // namespace
 
-std::optional<Softmax> findSoftmax(const Attention &attention) {
-  Value quotient = unroundedWeights(attention);
+std::optional<Attention> matchAttention(IndexSpace &space, Block &kernel) {
+  SmallVector<Operation *> ops(llvm::make_pointer_range(kernel));
+  const auto *seed = llvm::find_if(ops, [](Operation *op) { return op->hasAttr(kSeedAttr); });
+  return seed == ops.end() ? std::nullopt : matchAttention(space, ops, *seed);
+}
+
+std::optional<Softmax> findSoftmax(const Attention &attention, Roundings roundings) {
+  Value quotient = unroundedWeights(attention, roundings);
   auto division = quotient ? quotient.getDefiningOp<arith::DivFOp>() : nullptr;
-  Value exponentials = division ? sourceOf(division.getLhs()) : nullptr;
+  Value exponentials = division ? sourceOf(division.getLhs(), roundings) : nullptr;
   Value power = exponentials ? yieldedFor(exponentials) : nullptr;
   auto exp = power ? power.getDefiningOp<math::ExpOp>() : nullptr;
-  Value shifted = exp ? yieldedFor(sourceOf(exp.getOperand())) : nullptr;
+  Value shifted = exp ? yieldedFor(sourceOf(exp.getOperand(), roundings)) : nullptr;
   auto difference = shifted ? shifted.getDefiningOp<arith::SubFOp>() : nullptr;
-  if (!difference || difference.getType() != getElementTypeOrSelf(attention.scores->getResult(0)))
+  auto type = dyn_cast<FloatType>(getElementTypeOrSelf(attention.scores->getResult(0)));
+  unsigned bits = difference ? difference.getType().getIntOrFloatBitWidth() : 0;
+  if (!type || bits > type.getWidth() ||
+      bits < (roundings == Roundings::Kept ? type.getWidth() : 16))
     return std::nullopt;
 
   Value logits = sourceOf(difference.getLhs());
-  Total largest = totalBehind(difference.getRhs(), isLowest);
-  Total sum = totalBehind(division.getRhs(), [](const APFloat &x) { return x.isExactlyValue(1); });
+  Total largest = totalBehind(difference.getRhs(), roundings, isLowest);
+  Total sum = totalBehind(division.getRhs(), roundings,
+                          [](const APFloat &x) { return x.isExactlyValue(1); });
   const Placement &rows = attention.rows;
   if (!logits || !rows.placeOf(logits) ||
-      sourceOf(termOf<arith::MaximumFOp>(largest.reduction)) != logits ||
-      sourceOf(termOf<arith::AddFOp>(sum.reduction)) != exponentials)
+      sourceOf(termOf<arith::MaximumFOp>(largest.reduction), roundings) !=
+          unrounded(logits, roundings) ||
+      sourceOf(termOf<arith::AddFOp>(sum.reduction), roundings) != exponentials)
     return std::nullopt;
 
   auto isOtherReduction = [&](Operation *op) {
@@ -132,7 +164,7 @@ std::optional<Softmax> findSoftmax(const Attention &attention) {
 }
 
 std::optional<Masking> findMasking(const Attention &attention,
-                                   const std::optional<Softmax> &softmax) {
+                                   const std::optional<Softmax> &softmax, Roundings roundings) {
   linalg::GenericOp product = attention.scores;
   Value scores = product.getResult(0);
   // How much the scores have grown, while that is known.
@@ -156,10 +188,15 @@ std::optional<Masking> findMasking(const Attention &attention,
       if (score == select.getFalseValue())
         return Masking{generic, select.getCondition(), select.getTrueValue(), false};
     }
+    // All floats of 16 bits or more but f16 have room for a score that is modest.
+    if (roundings == Roundings::LeftOut && isConversion(last) && last->getOperand(0) == score &&
+        !yielded.getType().isF16())
+      continue;
     Value addend = addendOf(last, score);
     if (!addend || isa<math::FmaOp>(last))
       scale *= scaleOf(last, score);
-    if (addend && softmax && scores == softmax->logits && scale <= kLargestScoreScale)
+    if (addend && softmax && scores == unrounded(softmax->logits, roundings) &&
+        scale <= kLargestScoreScale)
       return Masking{.generic = generic, .addend = addend};
     if (addend)
       scale = INFINITY;

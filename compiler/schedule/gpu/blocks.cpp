@@ -21,16 +21,4 @@ BlockSchedule blockWithin(const Machine &machine, const BlockFacts &facts, int64
   return {rows, std::max(columns, kUsualSide), facts.multiplier, true};
 }
 
-AttentionSchedule scheduleAttention(const Machine &machine, const BlockFacts &scoring,
-                                    const BlockFacts &mixing) {
-  // The threads of a query are then within a subgroup on every device.
-  constexpr int64_t kQueries = 32;
-  // What one query has of a block of scores, and of the result. Wider values take several tiles.
-  constexpr int64_t kQueryBytes = 256;
-  int64_t columns = kQueryBytes / std::max(scoring.sumBytes, kBankBytes);
-  return {blockWithin(machine, scoring, kQueries, columns),
-          blockWithin(machine, mixing, kQueries, columns),
-          {kBlockThreads / kQueries, kQueries}};
-}
-
 } // namespace tegula::gpu

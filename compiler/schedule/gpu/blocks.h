@@ -54,21 +54,4 @@ struct BlockSchedule {
 BlockSchedule blockWithin(const Machine &machine, const BlockFacts &facts, int64_t mostRows,
                           int64_t mostColumns);
 
-struct AttentionSchedule {
-  BlockSchedule scoring;
-  BlockSchedule mixing;
-  /// One team for each query of the tile.
-  TeamSchedule rows;
-
-  bool operator==(const AttentionSchedule &) const = default;
-  void describe(Fields &fields) {
-    scoring.describe(fields, "scoring");
-    mixing.describe(fields, "mixing");
-    rows.describe(fields);
-  }
-};
-
-AttentionSchedule scheduleAttention(const Machine &machine, const BlockFacts &scoring,
-                                    const BlockFacts &mixing);
-
 } // namespace tegula::gpu

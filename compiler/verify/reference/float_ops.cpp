@@ -239,6 +239,23 @@ ScalarFunction convert(const ScalarOp &op) {
   });
 }
 
+/// So it may with the rounding that ends an op on narrow floats.
+template <ScalarFunction (*Rule)(const ScalarOp &)>
+ScalarFunction perhapsUnrounded(const ScalarOp &op) {
+  arith::FastMathFlagsAttr flags =
+      cast<arith::ArithFastMathInterface>(op.op).getFastMathFlagsAttr();
+  if (op.to.bits() >= 32 || !flags || flags.getValue() != arith::FastMathFlags::contract)
+    return Rule(op);
+  return [rounded = Rule(op), format = &op.to.format(),
+          model = op.model](Lanes lanes, const ScalarOperands &operands, Number *result) {
+    rounded(lanes, operands, result);
+    for (uint16_t lane : lanes)
+      if (Number &x = result[lane]; std::isfinite(x.real))
+        x.error = joinErrors(model, x.error,
+                             format->unit() * std::max(std::abs(x.real), format->smallestNormal()));
+  };
+}
+
 /// Going through f32 or double rounds a large integer twice.
 template <bool IsSigned>
 ScalarFunction fromInteger(const ScalarOp &op) {
@@ -284,7 +301,7 @@ ScalarRules floatRules() {
   return {
       {"arith.addf", addSigned<1>},
       {"arith.cmpf", compare},
-      {"arith.divf", binary<divide, kDivision, dividesByZero>},
+      {"arith.divf", perhapsUnrounded<binary<divide, kDivision, dividesByZero>>},
       {"arith.extf", convert},
       {"arith.fptosi", toInteger<true>},
       {"arith.fptoui", toInteger<false>},
@@ -296,7 +313,7 @@ ScalarRules floatRules() {
       {"arith.negf", signOnly<negate>},
       {"arith.remf", binary<std::fmod, kExact, wrapsAround>},
       {"arith.sitofp", fromInteger<true>},
-      {"arith.subf", addSigned<-1>},
+      {"arith.subf", perhapsUnrounded<addSigned<-1>>},
       {"arith.truncf", convert},
       {"arith.uitofp", fromInteger<false>},
       {"math.absf", signOnly<std::fabs>},
@@ -315,7 +332,7 @@ ScalarRules floatRules() {
       {"math.cosh", unary<std::cosh>},
       {"math.erf", unary<std::erf>},
       {"math.erfc", unary<std::erfc>},
-      {"math.exp", unary<std::exp>},
+      {"math.exp", perhapsUnrounded<unary<std::exp>>},
       {"math.exp2", unary<std::exp2>},
       {"math.expm1", unary<std::expm1>},
       {"math.floor", unary<std::floor, kExact>},

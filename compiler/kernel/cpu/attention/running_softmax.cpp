@@ -23,12 +23,6 @@ namespace {
 
 using formula::Term;
 
-/// With queries and keys below this, no score of a head comes near a mask that is added to hide it.
-constexpr double kLargestModestFactor = 0x1p40;
-constexpr double kLargestModestScore = 0x1p104;
-static_assert(256 * kLargestModestFactor * kLargestModestFactor * kLargestScoreScale <=
-              kLargestModestScore);
-
 class RunningSoftmax {
 public:
   explicit RunningSoftmax(AttentionTile &tile)

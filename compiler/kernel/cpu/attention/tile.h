@@ -15,9 +15,6 @@
 
 namespace tegula::cpu {
 
-/// A mask that is added hides a key if it is below this, as the lowest float and -inf are.
-constexpr double kHidingAddend = -0x1p110;
-
 class AttentionTile : public AttentionKernel {
 public:
   explicit AttentionTile(Emitter &emitter);

@@ -1,26 +1,27 @@
-// Kernels for two products with work on rows between them (see ir/analysis/attention.h).
+// Attention with any work on the rows between its products (see ir/analysis/attention.h).
 //
 // A tile is a block of queries, whose scores against all keys would not fit in shared memory. So
 // each pass over the rows walks the keys in blocks, and computes their scores anew. The pass that
 // yields the weights leaves them in the place of the scores, and multiplies them with the values at
-// once. A softmax takes three passes. No score ever reaches the device's memory, and since the
-// passes run the program's own ops, any mask, bias or kind of softmax means just what it did.
-#include "compiler/kernel/gpu/emitters.h"
+// once. No score ever reaches the device's memory.
+#include "compiler/kernel/gpu/attention/passes.h"
+
 #include "compiler/kernel/gpu/team.h"
 #include "compiler/kernel/gpu/tile_product.h"
 #include "compiler/kernel/sum_loop.h"
+#include "compiler/schedule/gpu/attention.h"
 
 using namespace mlir;
 
 namespace tegula::gpu {
 namespace {
 
-class AttentionEmitter : AttentionKernel {
+class Passes : AttentionKernel {
 public:
-  explicit AttentionEmitter(Emitter &emitter)
+  explicit Passes(Emitter &emitter)
       : AttentionKernel(emitter), type_(attention_.weights.factor.getType()),
         schedule_(emitter.follow(
-            scheduleAttention(emitter.machine(), blockFacts(first_), blockFacts(second_)))),
+            schedulePasses(emitter.machine(), blockFacts(first_), blockFacts(second_)))),
         workgroup_(emitter, kBlockThreads), team_(workgroup_, schedule_.rows),
         scoring_(TileProduct::create(workgroup_, first_, schedule_.scoring)),
         mixing_(TileProduct::create(workgroup_, second_, schedule_.mixing)),
@@ -119,7 +120,7 @@ private:
   /// Of the scores and the weights.
   Type type_;
 
-  AttentionSchedule schedule_;
+  PassSchedule schedule_;
   Workgroup workgroup_;
   Team team_;
   std::unique_ptr<TileProduct> scoring_;
@@ -138,8 +139,8 @@ private:
 
 } // namespace
 
-void emitAttention(Emitter &emitter) {
-  AttentionEmitter(emitter).run();
+void emitPasses(Emitter &emitter) {
+  Passes(emitter).run();
 }
 
 } // namespace tegula::gpu

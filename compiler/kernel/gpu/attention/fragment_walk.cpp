@@ -1,0 +1,138 @@
+// A running softmax on NVIDIA's tensor cores, in the manner of FlashAttention 2.
+//
+// A warp has its queries to itself, so scores and weights never leave its registers. In a fragment
+// of sums, four neighbouring threads share two rows. They agree on a row's largest logit by two
+// shuffles, and put their sums together only in the end.
+#include "compiler/kernel/gpu/attention/fragment_products.h"
+#include "compiler/kernel/gpu/attention/key_walk.h"
+#include "compiler/kernel/gpu/slices.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+
+using namespace mlir;
+
+namespace tegula::gpu {
+namespace {
+
+constexpr int64_t kRowSharers = 4;
+
+class FragmentWalk final : public KeyWalk {
+public:
+  FragmentWalk(const AttentionTile &tile, const RunningTotals &totals)
+      : KeyWalk(tile, totals), products_(makeWarpProducts(tile)),
+        ownRows_(schedule_.queries * kRowSharers / schedule_.threads),
+        lane_(mod(workgroup_.thread(), kWarpThreads)) {
+    piece = workgroup_.pooled(kernel_.type(), 0, schedule_.queries * pieceStride);
+  }
+
+  RunningRows take(BlockRange blocks, BlockRange shown) override {
+    products_->begin(blocks);
+    // There are no registers to bank sums in, and the factors have far fewer digits anyway.
+    RunningRows rows = totals_.loop(
+        blocks.count, std::nullopt, totals_.empty(ownRows_, paddedColumns(kernel_) / kRowSharers),
+        [&](Index turn, RunningRows &running) {
+          Values logits = logitsOf(products_->score(turn), blocks, turn, shown);
+          mix(turn, logits, running);
+        });
+    products_->end();
+    for (int64_t own = 0; own < ownRows_; ++own)
+      leaveRow(rowOf(own), rows[own], kRowSharers);
+    return rows;
+  }
+
+  void leavePiece(const RunningRows &rows, int64_t number) override {
+    int64_t ownColumns = pieceColumns / kRowSharers;
+    for (int64_t own = 0; own < ownRows_; ++own) {
+      ArrayRef<Value> mixture =
+          ArrayRef(rows[own].mixture).drop_front(number * ownColumns).take_front(ownColumns);
+      for (int64_t column = 0; column < std::ssize(mixture); ++column)
+        builder_.store(piece, placeOf(rowOf(own), firstOf(column) + withinFragment(column)),
+                       mixture[column]);
+    }
+  }
+
+private:
+  Index rowOf(int64_t own) const {
+    return (floorDiv(workgroup_.thread(), kWarpThreads) * ownRows_ + own) * 8 +
+           floorDiv(lane_, kRowSharers);
+  }
+
+  /// The first column of the fragment of a thread's own column, and how far that is from it.
+  Index firstOf(int64_t own) const { return space_.constant(own / 2 * kFragmentColumns); }
+  Index withinFragment(int64_t own) const { return mod(lane_, kRowSharers) * 2 + own % 2; }
+
+  /// Where the sum of a thread's own row and column is among `count`.
+  int64_t numberOf(int64_t row, int64_t column, size_t count) const {
+    int64_t inFragmentRow = 2 * static_cast<int64_t>(count) / ownRows_;
+    return row / 2 * inFragmentRow + column / 2 * kSumsInFragment + row % 2 * 2 + column % 2;
+  }
+
+  /// Most blocks need no test for the last key, and many no mask.
+  Values logitsOf(ValueRange scores, BlockRange blocks, Index turn, BlockRange shown) {
+    Index firstKey = tile_.firstKeyOf(blocks, turn);
+    Index keys = kernel_.keyCount();
+    bool dropsMask = !shown.count.is(0);
+    auto compute = [&](bool isPlain) {
+      Values logits(scores);
+      for (int64_t row = 0; row < ownRows_; ++row) {
+        for (int64_t column = 0; column < schedule_.keys / kRowSharers; ++column) {
+          Index key = firstKey + firstOf(column) + products_->keyOf(withinFragment(column));
+          Value &logit = logits[numberOf(row, column, logits.size())];
+          logit = isPlain ? kernel_.logitOf(logit, tile_.batch, tile_.queryOf(rowOf(row)),
+                                            bounded(key, keys), dropsMask)
+                          : tile_.logitOf(logit, rowOf(row), key);
+        }
+      }
+      return logits;
+    };
+    if (!dropsMask && mod(keys, schedule_.keys).is(0))
+      return compute(true);
+    if (keys.constant().value_or(INT64_MAX) < schedule_.keys)
+      return compute(false);
+
+    Value isPlain = builder_.isLess(firstKey + (schedule_.keys - 1), keys);
+    if (dropsMask) {
+      Value distance = builder_.valueOf(blocks.first + turn - shown.first);
+      Value isShown = arith::CmpIOp::create(builder_, arith::CmpIPredicate::ult, distance,
+                                            builder_.valueOf(shown.count));
+      isPlain = arith::AndIOp::create(builder_, isPlain, isShown);
+    }
+    return builder_.branch(isPlain, [&] { return compute(true); }, [&] { return compute(false); });
+  }
+
+  Values rowAmong(ValueRange fragments, int64_t row) const {
+    Values own;
+    for (int64_t column = 0; column < std::ssize(fragments) / ownRows_; ++column)
+      own.push_back(fragments[numberOf(row, column, fragments.size())]);
+    return own;
+  }
+
+  void setRowAmong(Values &fragments, int64_t row, ValueRange own) const {
+    for (int64_t column = 0; column < std::ssize(own); ++column)
+      fragments[numberOf(row, column, fragments.size())] = own[column];
+  }
+
+  void mix(Index turn, ValueRange logits, RunningRows &rows) {
+    Values weights(logits.size());
+    Values mixtures(ownRows_ * rows.front().mixture.size());
+    for (int64_t row = 0; row < ownRows_; ++row) {
+      setRowAmong(weights, row, totals_.weigh(rows[row], rowAmong(logits, row), kRowSharers));
+      setRowAmong(mixtures, row, rows[row].mixture);
+    }
+    mixtures = products_->mix(turn, weights, mixtures);
+    for (int64_t row = 0; row < ownRows_; ++row)
+      rows[row].mixture = rowAmong(mixtures, row);
+  }
+
+  std::unique_ptr<FragmentProducts> products_;
+  int64_t ownRows_;
+  Index lane_;
+};
+
+} // namespace
+
+std::unique_ptr<KeyWalk> makeFragmentWalk(const AttentionTile &tile, const RunningTotals &totals) {
+  return std::make_unique<FragmentWalk>(tile, totals);
+}
+
+} // namespace tegula::gpu

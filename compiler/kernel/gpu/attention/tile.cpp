@@ -1,0 +1,114 @@
+#include "compiler/kernel/gpu/attention/tile.h"
+
+#include "compiler/ir/index/views.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/IR/Matchers.h>
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace tegula::gpu {
+namespace {
+
+/// Dividing takes a GPU longer than all else that is done to a score. In bf16 the result is the
+/// same.
+void multiplyByInverse(arith::DivFOp division) {
+  APFloat divisor(0.0);
+  if (!matchPattern(division.getRhs(), m_ConstantFloat(&divisor)))
+    return;
+  double inverse = 1 / divisor.convertToDouble();
+  if (!std::isnormal(static_cast<float>(inverse)))
+    return;
+
+  formula::Builder builder(division.getLoc(), OpBuilder(division));
+  formula::Term score(builder, division.getLhs());
+  Type wide = score.bitWidth() < 32 ? builder.getF32Type() : score.type();
+  division.replaceAllUsesWith(convert(convert(score, wide) * inverse, score.type()).value());
+  division.erase();
+}
+
+} // namespace
+
+SoftmaxKernel::SoftmaxKernel(Emitter &emitter)
+    : AttentionKernel(emitter), softmax_(findSoftmax(attention_, Roundings::LeftOut)) {
+  if (!softmax_)
+    return;
+  masking_ = findMasking(attention_, softmax_, Roundings::LeftOut);
+  for (Operation *op : llvm::make_first_range(attention_.rows.places()))
+    op->walk([&](arith::DivFOp division) {
+      OpOperand *operand = operandOf(division.getLhs());
+      if (operand && attention_.rows.placeOf(operand->get()))
+        multiplyByInverse(division);
+    });
+}
+
+FloatType SoftmaxKernel::type() const {
+  return cast<FloatType>(attention_.weights.factor.getType());
+}
+
+int64_t SoftmaxKernel::depth() const {
+  return product(space_, first_.depthSizes).constant().value_or(0);
+}
+
+int64_t SoftmaxKernel::columns() const {
+  return second_.columns.constant().value_or(0);
+}
+
+Factors SoftmaxKernel::queriesAndKeys(Index batch) const {
+  return factorsOf(emitter_, first_, batch, space_.constant(0), space_.constant(depth()));
+}
+
+Matrix SoftmaxKernel::values(Index batch) const {
+  return factorsOf(emitter_, second_, batch, space_.constant(0), keyCount()).right;
+}
+
+Position SoftmaxKernel::maskLoops(Index batch, Index query, Index key) const {
+  return attention_.rows.loopsAt(masking_.value_or(Masking()).generic,
+                                 first_.positionAt(batch, query, space_.constant(0)),
+                                 delinearize(key, attention_.rows.innerSizes()));
+}
+
+Position SoftmaxKernel::logitPosition(Index batch, Index query, Index key) const {
+  return emitter_.positionAt(attention_.rows, softmax_.value_or(Softmax()).logits,
+                             first_.positionAt(batch, query, space_.constant(0)),
+                             delinearize(key, attention_.rows.innerSizes()));
+}
+
+Value SoftmaxKernel::logitOf(Value sum, Index batch, Index query, Index key, bool isShown) const {
+  VectorBuilder::Scope scope(builder_);
+  generator_.bind(attention_.scores->getResult(0),
+                  sum ? first_.withInitial(generator_, first_.positionAt(batch, query, key), sum)
+                      : builder_.zero(type()));
+  if (Masking mask = masking_.value_or(Masking()); mask.condition && (isShown || !sum)) {
+    auto select = yieldedFor(mask.generic.getResult(0)).getDefiningOp<arith::SelectOp>();
+    Value chosen = isShown == mask.showsWhen ? select.getTrueValue() : select.getFalseValue();
+    generator_.bind(mask.generic.getResult(0),
+                    generator_.bodyValue(mask.generic, maskLoops(batch, query, key), chosen));
+  }
+
+  Value logit =
+      generator_.element(softmax_.value_or(Softmax()).logits, logitPosition(batch, query, key));
+  Formulas formulas(builder_);
+  return convert(formulas(logit), type()).value();
+}
+
+/// As a plain counter, the block is known to start within the keys.
+Index AttentionTile::firstKeyOf(BlockRange range, Index turn) const {
+  Value block = workgroup.builder().valueOf(range.first + turn);
+  return turn.space().counter(blockCount(), block) * schedule.keys;
+}
+
+Value AttentionTile::logitOf(Value sum, Index row, Index key) const {
+  Value logit = kernel.logitOf(sum, batch, queryOf(row), clampBelow(key, kernel.keyCount()));
+  Value isKey = workgroup.isBelow(key, kernel.keyCount());
+  Formulas formulas(workgroup.builder());
+  return select(formulas(isKey), formulas(logit), -formula::kInfinity).value();
+}
+
+formula::Term Formulas::number(Type type, double value) {
+  return {*this, arith::ConstantOp::create(*this, getFloatAttr(type, value))};
+}
+
+} // namespace tegula::gpu
