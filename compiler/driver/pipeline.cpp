@@ -116,7 +116,7 @@ std::vector<Stage> makeStages() {
       {"gather-codes", "Dequantize only what is gathered", forAnyTarget<gatherCodes>},
       simplify,
       unless<kNoEvaluation>({"shorten-requantizing", "Go from sums to bytes in few instructions",
-                             forCpus<shortenRequantizing>}),
+                             forAnyTarget<shortenRequantizing>}),
       simplify,
       unless<kNoTiling, kNoEvaluation>(
           {"use-winograd", "Do 3x3 convolutions in fewer multiplications", winogradOnCpus}),

@@ -150,15 +150,15 @@ LogicalResult packWeights(ModuleOp module, const Machine &machine) {
     if (!constants.contains(weights.get()) || isGenerated(weights.get()))
       continue;
     int64_t steps = experts.isPicked() ? 1 : stepsAtOnce(generic, *contraction, machine);
-    padFeatures(generic, *contraction, steps);
+    if (machine.isGpu() && storedBitsOf(weights.get()) < 16)
+      steps = kBundleBits / 8;
+    if (!machine.isGpu() || contraction->columns.factor.getType().isInteger())
+      padFeatures(generic, *contraction, steps);
     std::optional<Layout> layout = chooseLayout(generic, *contraction, machine);
     std::optional<RoundedGroups> activations = roundedGroupsOf(contraction->rows.operand->get());
-    if (machine.isGpu()) {
-      // A GPU's thread takes bytes of weights by the word, also for activations of 16 bits.
-      steps = storedBitsOf(weights.get()) < 16 ? kBundleBits / 8 : 1;
-      if (activations)
-        activations->codeBits = 8;
-    }
+    // A GPU takes bytes of weights by the word, also for activations of 16 bits.
+    if (activations && machine.isGpu())
+      activations->codeBits = 8;
     if (layout && !narrowPacker.redirect(weights, *layout, steps, activations))
       packer.redirect(weights, *layout, weights.getOwner());
   }

@@ -88,6 +88,7 @@ tegula_compiler_library(kernel
     gpu/tile_product.cpp
     gpu/transposing_map.cpp
     gpu/wide_loads.cpp
+    gpu/words.cpp
     gpu/workgroup.cpp
   DEPENDS tegula_schedule tegula_weights tegula_kernel_math
 )

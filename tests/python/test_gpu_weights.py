@@ -22,6 +22,7 @@ from test_block_types import (
     weights_in,
 )
 from test_experts import CHOSEN, EXPERTS, OUTPUTS, assert_nothing_is_copied, experts
+from test_integer_products import PRODUCTS, together
 from test_narrow_weights import COLUMNS, DEPTH, SPELLINGS
 
 on_gpus = pytest.mark.parametrize("machine", GPUS, ids=str)
@@ -244,6 +245,12 @@ def test_verify_agrees(tmp_path, rng, rows):
     assert "int8 activations in groups" in report
 
 
+def counts_of_contraction(folder):
+    kernels = json.loads((folder / "report.json").read_text())["kernels"]
+    (counts,) = [counts for name, counts in kernels.items() if name.startswith("contraction")]
+    return counts
+
+
 def contraction_in(module):
     (text,) = [text for name, text in ptx_of(module.path).items() if name.startswith("contraction")]
     return text
@@ -286,7 +293,67 @@ def test_weights_are_read_in_whole_sectors(tmp_path, rng, rows):
     inputs = [roundable(rng, rows, 256)]
     counted = Machine(CUDA.target, runtime=emulated_cuda(report=tmp_path / "report.json"))
     check(tmp_path, counted, products, weights, inputs, [file, INTEGERS])
-    kernels = json.loads((tmp_path / "report.json").read_text())["kernels"]
-    (counts,) = [counts for name, counts in kernels.items() if name.startswith("contraction")]
+    counts = counts_of_contraction(tmp_path)
     assert counts["global"] > 0
     assert (counts["uncoalesced"], counts["conflicting"]) == (0, 0)
+
+
+def test_products_of_bytes_take_integer_instructions(tmp_path, rng):
+    """test_integer_products.py checks their results."""
+    program, arguments = together(rng, PRODUCTS.values())
+    module = CUDA.compile(tmp_path, export(program, arguments))
+    schedules = schedules_of(module)
+    assert all("bytes" in text for text in schedules), schedules
+    ptx = "".join(ptx_of(module.path).values())
+    assert "dp4a" in ptx
+    assert len(set(re.findall(r"m16n8k32\.row\.col\.s32\.(..\...)", ptx))) >= 2
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_bytes_reach_the_tensor_cores_by_copies(tmp_path, rng, is_constant):
+    x = rng.integers(0, 256, (70, 400)).astype(np.uint8)
+    weights = rng.integers(-128, 128, (96, 400)).astype(np.int8)
+
+    def function(x, given=weights):
+        return jnp.einsum("mk,nk->mn", x.astype(np.int32), jnp.asarray(given).astype(np.int32))
+
+    inputs = [x] if is_constant else [x, weights]
+    counted = Machine(CUDA.target, runtime=emulated_cuda(report=tmp_path / "report.json"))
+    module = counted.compile(tmp_path, export(function, *inputs))
+    expected = [np.asarray(function(x))]
+    assert_matches(module.run(inputs, expected), expected)
+
+    ptx = contraction_in(module)
+    assert "m16n8k32.row.col.s32.u8.s8" in ptx
+    assert "cp.async" in ptx
+    assert "ld.global" not in ptx
+    assert counts_of_contraction(tmp_path)["conflicting"] == 0
+    assert find_complaints([module.path])[0] == []
+
+
+def test_tensor_cores_get_weights_that_are_decoded_by_the_word(tmp_path, rng):
+    codes = jnp.asarray(rng.integers(-8, 8, (72, 5, 32)).astype(jnp.int4))
+    scales = jnp.asarray(2.0 ** rng.integers(-3, 3, (72, 5, 1)), jnp.bfloat16)
+    x = rng.integers(-9, 10, (40, 160)).astype(jnp.bfloat16)
+
+    def function(x):
+        weights = (codes.astype(x.dtype) * scales).reshape(72, 160)
+        return jnp.matmul(x, weights.T, preferred_element_type=np.float32)
+
+    counted = Machine(CUDA.target, runtime=emulated_cuda(report=tmp_path / "report.json"))
+    module = counted.compile(tmp_path, export(function, x))
+    expected = [np.asarray(function(x))]
+    assert_matches(module.run([x], expected), expected, tolerance=0)
+    ptx = contraction_in(module)
+    assert "mma.sync" in ptx
+    # A word and a scale serve eight weights.
+    assert 0 < 4 * ptx.count("ld.global") <= ptx.count("cvt.rn.f32.s32")
+    counts = counts_of_contraction(tmp_path)
+    assert (counts["uncoalesced"], counts["conflicting"]) == (0, 0)
+
+
+def test_a_block_of_floats_widens_a_scale_once_for_several_weights(tmp_path, rng):
+    file, weights = weights_in(tmp_path, rng, ["Q4_0"], 2048, 256)
+    program = export(products, weights, np.zeros((4096, 256), np.float32), route="exported")
+    ptx = contraction_in(CUDA.compile(tmp_path, program, [file]))
+    assert 0 < 4 * ptx.count("cvt.f32.f16") <= ptx.count("cvt.rn.f32.s32")

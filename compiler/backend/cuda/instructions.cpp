@@ -70,14 +70,16 @@ public:
     return words;
   }
 
-  Values lower(tg::DotBytesOp, tg::DotBytesOp::Adaptor operands) {
+  Values lower(tg::DotBytesOp op, tg::DotBytesOp::Adaptor operands) {
+    std::string signs = op.getLeftUnsigned() ? ".u" : ".s";
+    signs += op.getRightUnsigned() ? ".u" : ".s";
     Value sum = operands.getSum();
     Value bytes = operands.getRight();
     if (!operands.getMore())
-      return call("llvm.nvvm.idp4a.s.u", Values{operands.getLeft(), bytes, sum}, getI32Type());
+      return call("llvm.nvvm.idp4a" + signs, Values{operands.getLeft(), bytes, sum}, getI32Type());
     auto addPair = [&](Value halves, bool isUpper, Value before) {
       Value which = LLVM::ConstantOp::create(*this, getBoolAttr(isUpper));
-      return call("llvm.nvvm.idp2a.s.u", Values{halves, bytes, which, before}, getI32Type());
+      return call("llvm.nvvm.idp2a" + signs, Values{halves, bytes, which, before}, getI32Type());
     };
     return addPair(operands.getMore(), true, addPair(operands.getLeft(), false, sum).front());
   }

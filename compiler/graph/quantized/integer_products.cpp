@@ -287,7 +287,7 @@ void dequantizeInReaders(linalg::GenericOp generic) {
 } // namespace
 
 bool multipliesBytes(const Machine &machine) {
-  return bytesAtOnce(machine, false, false) > 1;
+  return machine.hasTensorCores || bytesAtOnce(machine, false, false) > 1;
 }
 
 bool canSumAsIntegers(linalg::GenericOp product) {
@@ -301,8 +301,6 @@ bool canSumAsIntegers(linalg::GenericOp product) {
 namespace tegula {
 
 LogicalResult useIntegers(ModuleOp module, const Machine &machine) {
-  if (machine.isGpu())
-    return success();
   llvm::DenseSet<Value> constants = findConstantTensors(module);
   SmallVector<linalg::GenericOp> generics;
   module.walk([&](linalg::GenericOp generic) {

@@ -72,9 +72,10 @@ def Tg_LoadWordsOp : Tg_Op<"load_words", [
 // These are for CUDA alone. Offsets count elements.
 
 def Tg_DotBytesOp : Tg_Op<"dot_bytes", [Pure]> {
-  let summary = "a sum, plus the products of four signed numbers and the unsigned bytes of `right`";
+  let summary = "a sum, plus the products of four numbers and the bytes of `right`";
   let description = [{ The numbers are the bytes of `left`, or the halves of it and of `more`. }];
-  let arguments = (ins I32:$sum, I32:$left, Optional<I32>:$more, I32:$right);
+  let arguments = (ins I32:$sum, I32:$left, Optional<I32>:$more, I32:$right,
+                       UnitAttr:$left_unsigned, UnitAttr:$right_unsigned);
   let results = (outs I32:$result);
   let assemblyFormat = "$sum `plus` $left (`,` $more^)? `times` $right attr-dict";
 }

@@ -143,7 +143,8 @@ GroupFactors::OfActivations GroupFactors::ofActivations(Index row, Index step) c
 Value GroupFactors::addProducts(ValueRange activations, Value weights, Value sum) const {
   if (hasByteInstructions_)
     return tg::DotBytesOp::create(builder_, sum, activations.front(),
-                                  hasWideActivations() ? activations.back() : nullptr, weights);
+                                  hasWideActivations() ? activations.back() : nullptr, weights,
+                                  /*left_unsigned=*/false, /*right_unsigned=*/true);
 
   formula::Builder formulas(builder_.getLoc(), builder_);
   Term total(formulas, sum);

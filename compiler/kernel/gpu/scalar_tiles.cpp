@@ -27,8 +27,10 @@ public:
         right_(makeSlices(shape.columns)), ownRows_(shape.rows / kThreadsAcross),
         ownColumns_(shape.columns / kThreadsAcross), run_(shape.neighbours) {}
 
-  Values accumulate(ValueRange sums, const Factors &factors, Index firstRow,
+  Values accumulate(ValueRange sums, const Factors &given, Index firstRow,
                     Index firstColumn) override {
+    Factors factors = given;
+    factors.right.isAlongDepth |= factors.right.stepsInWord > 1;
     Index slices = ceilDiv(factors.depth, kSliceDepth);
     auto fetch = [&](Index slice) {
       Values left = fetchSlice(left_, factors.left, firstRow, slice, factors.depth);
@@ -99,6 +101,10 @@ private:
 
   Share shareOf(const Slices &slices, const Matrix &matrix) const {
     int64_t count = slices.lines * kSliceDepth / workgroup_.threads();
+    // Neighbouring threads decode the words of neighbouring lines, each with one load and one
+    // scale.
+    if (Index thread = workgroup_.thread(); matrix.stepsInWord > 1 && matrix.isAlongDepth)
+      return {{{mod(thread, slices.lines), floorDiv(thread, slices.lines) * count}}, count};
     Share share{{}, std::min({count, kAccessBytes / elementSizeBytes(sumType_), kSliceDepth / 2})};
     for (int64_t round = 0; round < count / share.length; ++round) {
       Index number = (workgroup_.thread() + round * workgroup_.threads()) * share.length;

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/kernel/gpu/words.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/Matchers.h>
@@ -42,7 +43,7 @@ Slices::Slices(Workgroup &workgroup, Type factorType, SliceShape shape, bool isA
 /// Factors of 32 bits that lie along the lines are read one by one, from four runs and two chunks
 /// at once.
 bool Slices::isReadOneByOne() const {
-  return factorType_.isF32() && !isAlongDepth_;
+  return elementSizeBytes(factorType_) == kBankBytes && !isAlongDepth_;
 }
 
 /// Runs start in the same bank after `period` of them. Chunks rotate within groups, each of which
@@ -127,6 +128,15 @@ void Slices::copyChunks(const Part &part) {
 }
 
 void Slices::storeElements(const Part &part) {
+  if (part.matrix.stepsInWord > 1 && isAlongDepth_)
+    return forEachDecodedRun(workgroup_, part.matrix, part.depth,
+                             {part.firstLine, part.firstStep, shape_.lines, shape_.depth, chunk_},
+                             [&](Index line, Index step, ValueRange run) {
+                               for (int64_t next = 0; next < chunk_; ++next)
+                                 builder_.store(buffer_, offsetOf(part.turn, line, step + next),
+                                                narrow(builder_, run[next], factorType_));
+                             });
+
   workgroup_.forEach(chunkCount() * chunk_, [&](Index number) {
     auto [line, step] = placeOf(number);
     Index deep = part.firstStep + step;

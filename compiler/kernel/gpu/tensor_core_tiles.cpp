@@ -3,10 +3,11 @@
 // Eight warps, as 2 x 4, each hold a part of the block, in fragments of 16 x 8 sums. Slices of the
 // matrices (slices.h) are asked for some turns before they are multiplied, and the factors of a
 // step are read from them one step ahead. So the tensor cores have work while the warps wait for
-// the next slice.
+// the next slice. Bytes are taken four at a time, as words, which then lie just as TF32 does.
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/slices.h"
+#include "compiler/kernel/gpu/words.h"
 
 using namespace mlir;
 
@@ -20,8 +21,10 @@ constexpr int64_t kSquares = 4;
 
 class TensorCoreTiles final : public TileProduct {
 public:
-  TensorCoreTiles(Workgroup &workgroup, Type factorType, BlockSchedule shape)
-      : TileProduct(workgroup, workgroup.builder().getF32Type(), shape), factorType_(factorType),
+  TensorCoreTiles(Workgroup &workgroup, Type factorType, BlockSchedule shape,
+                  std::optional<ByteFactors> bytes = std::nullopt)
+      : TileProduct(workgroup, bytes ? factorType : workgroup.builder().getF32Type(), shape),
+        factorType_(factorType), bytes_(bytes),
         sliceDepth_(shape.sliceBytes / elementSizeBytes(factorType)),
         fragmentsDown_(shape.rows / kWarpsDown / kFragmentRows),
         fragmentsAcross_(shape.columns / kWarpsAcross / kFragmentColumns),
@@ -29,8 +32,10 @@ public:
         warpRow_(floorDiv(workgroup.thread(), kWarpThreads * kWarpsAcross)),
         warpColumn_(mod(floorDiv(workgroup.thread(), kWarpThreads), kWarpsAcross)) {}
 
-  Values accumulate(ValueRange sums, const Factors &factors, Index firstRow,
+  Values accumulate(ValueRange sums, const Factors &given, Index firstRow,
                     Index firstColumn) override {
+    Factors factors = bytes_ ? inWords(workgroup_, given) : given;
+    factors.right.isAlongDepth |= factors.right.stepsInWord > 1;
     int64_t stages = shape_.slices;
     SliceShape leftShape{shape_.rows, sliceDepth_, stages};
     Slices left(workgroup_, factorType_, leftShape, factors.left.isAlongDepth, 0);
@@ -139,15 +144,21 @@ private:
         int64_t right = fragmentsDown_ * kSquares + across * 2;
         MutableArrayRef<Value> own =
             sums.slice((down * fragmentsAcross_ + across) * kSumsInFragment, kSumsInFragment);
-        auto mma = tg::MmaOp::create(builder_, ValueRange(own).getTypes(), factorType_,
-                                     factors.slice(down * kSquares, kSquares),
-                                     factors.slice(right, 2), own);
-        llvm::copy(mma.getResults(), own.begin());
+        ValueRange lefts = factors.slice(down * kSquares, kSquares);
+        ValueRange rights = factors.slice(right, 2);
+        TypeRange types = ValueRange(own);
+        Operation *mma =
+            bytes_ ? tg::MmaBytesOp::create(builder_, types, lefts, rights, own,
+                                            bytes_->isLeftUnsigned, bytes_->isRightUnsigned)
+                         .getOperation()
+                   : tg::MmaOp::create(builder_, types, factorType_, lefts, rights, own);
+        llvm::copy(mma->getResults(), own.begin());
       }
     }
   }
 
   Type factorType_;
+  std::optional<ByteFactors> bytes_;
   /// In elements.
   int64_t sliceDepth_;
   int64_t fragmentsDown_;
@@ -162,6 +173,12 @@ private:
 std::unique_ptr<TileProduct> makeTensorCoreTiles(Workgroup &workgroup, Type factorType,
                                                  BlockSchedule shape) {
   return std::make_unique<TensorCoreTiles>(workgroup, factorType, shape);
+}
+
+std::unique_ptr<TileProduct> makeByteTiles(Workgroup &workgroup, const Product &product,
+                                           BlockSchedule shape) {
+  return std::make_unique<TensorCoreTiles>(workgroup, workgroup.builder().getI32Type(), shape,
+                                           byteFactorsOf(product));
 }
 
 } // namespace tegula::gpu

@@ -3,11 +3,13 @@
 // In each turn a thread takes a few steps of a few columns. It asks for all of their weights first,
 // in wide loads, and then multiplies them with every row. A scale that the steps share multiplies
 // their sum. At the end the threads that had the same columns add up their sums, in a fixed order.
+#include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/kernel/gpu/direct_products.h"
 #include "compiler/kernel/gpu/group_factors.h"
 #include "compiler/kernel/gpu/wide_loads.h"
+#include "compiler/kernel/gpu/words.h"
 #include "compiler/kernel/sum_loop.h"
 #include "compiler/schedule/gpu/direct_products.h"
 
@@ -71,7 +73,8 @@ ThinFacts thinFacts(const ProductReader &reader) {
                   .depth = reader.depth().constant(),
                   .sumBytes = elementSizeBytes(reader.sumType()),
                   .depthDivisor = depthDivisorOf(reader),
-                  .isGrouped = GroupFactors::of(reader).has_value()};
+                  .isGrouped = GroupFactors::of(reader).has_value(),
+                  .hasByteFactors = byteFactorsOf(product).has_value()};
   Position any = emitter.space().counters({product.columns, reader.depth()});
   facts.columnsInLoad = neighboursInLoad(
       emitter, product.columns, [&](int64_t count) { return reader.comesIn(count); },
@@ -158,6 +161,9 @@ private:
       loadWeights(first);
       if (groups)
         return addGroups(*groups, first, before);
+      if (std::optional<ByteFactors> bytes = byteFactorsOf(reader_.product());
+          bytes && schedule_.multipliesBytes)
+        return addBytes(*bytes, first, before);
       return sharesScales() ? addScaled(first, before) : addPlain(first, before);
     });
     return !groups && sharesScales() ? repeatUnlessFinite(sums) : sums;
@@ -210,6 +216,29 @@ private:
     forEachStep(first, [&](int64_t step) {
       totals = reader_.addStep(rows_, columns_, first + step, totals);
     });
+    return totals;
+  }
+
+  Values addBytes(ByteFactors signs, Index first, Values totals) {
+    loadActivations(rows_, first, schedule_.ownSteps);
+    for (int64_t step = 0; step < schedule_.ownSteps; step += kBytesInWord) {
+      auto wordOf = [&](auto factor, Index line) {
+        return joinBytes(builder_, llvm::map_to_vector(llvm::seq(kBytesInWord), [&](int64_t next) {
+                           return (reader_.*factor)(line, first + step + next);
+                         }));
+      };
+      Values weights = llvm::map_to_vector(
+          columns_, [&](Index column) { return wordOf(&ProductReader::right, column); });
+      Value *total = totals.begin();
+      for (Index row : rows_) {
+        Value codes = wordOf(&ProductReader::left, row);
+        for (Value word : weights) {
+          *total = tg::DotBytesOp::create(builder_, *total, codes, nullptr, word,
+                                          signs.isLeftUnsigned, signs.isRightUnsigned);
+          ++total;
+        }
+      }
+    }
     return totals;
   }
 

@@ -4,7 +4,10 @@
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/kernel/gpu/neighbours.h"
+#include "compiler/kernel/gpu/words.h"
 #include "compiler/kernel/sum_loop.h"
+#include "compiler/weights/encoding.h"
+#include "compiler/weights/picks.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/TypeUtilities.h>
@@ -41,6 +44,25 @@ bool liesAlongDepth(Emitter &emitter, Value tensor, Index lines, Index depth,
          !hasContiguousLoad(anyVectorIn(lines, kNeighbours), space.counter(depth));
 }
 
+void findBundles(Emitter &emitter, Value tensor, Matrix &matrix,
+                 const std::function<Position(Index line, Index step)> &positionAt) {
+  std::optional<Decoder> decoder = decoderOf(withoutReshapes(tensor));
+  std::optional<Pick> pick = decoder ? matchPick(withoutReshapes(tensor)) : std::nullopt;
+  if (pick)
+    decoder = decoderOf(pick->stack());
+  if (!decoder)
+    return;
+  matrix.stepsInWord = decoder->encoding.codesInBundle;
+  if (decoder->generic.getResult(0) != tensor || !decoder->encoding.isBare ||
+      decoder->encoding.codeBits != 8)
+    return;
+  matrix.bundle = [=, &emitter, bundles = &decoder->generic->getOpOperand(0)](Index line,
+                                                                              Index step) {
+    return addressOf(emitter.generator(), bundles->get(),
+                     operandPosition(emitter.space(), *bundles, positionAt(line, step)));
+  };
+}
+
 Matrix matrixOf(Emitter &emitter, const Product &product, bool isLeft, Index batch,
                 Index firstStep) {
   IndexSpace &space = emitter.space();
@@ -66,6 +88,8 @@ Matrix matrixOf(Emitter &emitter, const Product &product, bool isLeft, Index bat
   };
   matrix.isAlongDepth =
       liesAlongDepth(emitter, side.operand->get(), matrix.lines, depth, positionAt);
+  findBundles(emitter, side.operand->get(), matrix,
+              [=](Index line, Index step) { return positionAt(line, firstStep + step); });
   return matrix;
 }
 
@@ -80,11 +104,12 @@ BlockFacts blockFacts(const Product &product) {
   Type left = storedType(product.left);
   bool areHalves = (left.isF16() || left.isBF16()) && left == storedType(product.right);
   Multiplier onTensorCores = areHalves ? Multiplier::Half : Multiplier::Tf32;
+  Multiplier ofOtherSums = byteFactorsOf(product) ? Multiplier::Bytes : Multiplier::Scalar;
   return {product.batches.constant(),
           product.rows.constant(),
           product.columns.constant(),
           elementSizeBytes(sum),
-          sum.isF32() ? onTensorCores : Multiplier::Scalar,
+          sum.isF32() ? onTensorCores : ofOtherSums,
           tegula::product(product.rows.space(), product.depthSizes).constant()};
 }
 
@@ -99,6 +124,8 @@ std::unique_ptr<TileProduct> TileProduct::create(Workgroup &workgroup, const Pro
   Type sum = product.left.factor.getType();
   if (shape.multiplier == Multiplier::Scalar)
     return makeScalarTiles(workgroup, sum, shape);
+  if (shape.multiplier == Multiplier::Bytes)
+    return makeByteTiles(workgroup, product, shape);
   Type factor = shape.multiplier == Multiplier::Half ? storedType(product.left) : sum;
   return makeTensorCoreTiles(workgroup, factor, shape);
 }

@@ -23,6 +23,10 @@ struct Matrix {
   std::function<Access(Index line, Index depth)> address;
   /// Whether neighbours in memory are neighbours in depth, and not in lines.
   bool isAlongDepth = true;
+  /// Of weights in bundles: the neighbours in depth that one holds (words.h).
+  int64_t stepsInWord = 1;
+  /// Where that is. Null unless they are four bytes that need no decoding.
+  std::function<Access(Index line, Index depth)> bundle = nullptr;
 };
 
 /// Both sides of one batch, over `depth` steps from `firstStep`.
@@ -88,6 +92,9 @@ std::unique_ptr<TileProduct> makeScalarTiles(Workgroup &workgroup, mlir::Type su
 /// `factorType` is f16, bf16, or f32 to be multiplied as TF32.
 std::unique_ptr<TileProduct> makeTensorCoreTiles(Workgroup &workgroup, mlir::Type factorType,
                                                  BlockSchedule shape);
+/// For a product of bytes (words.h).
+std::unique_ptr<TileProduct> makeByteTiles(Workgroup &workgroup, const Product &product,
+                                           BlockSchedule shape);
 
 /// Runs the ops after the product on `sum`, and stores the kernel's results, if it is in the
 /// matrix.

@@ -85,10 +85,11 @@ Values elementsOf(VectorBuilder &builder, const Stretch &stretch) {
 Value wordOf(Value element, int64_t firstBit) {
   auto narrowing = element.getDefiningOp<arith::TruncIOp>();
   auto shift = narrowing ? narrowing.getIn().getDefiningOp<arith::ShRUIOp>() : nullptr;
-  return shift && shift.getType().isInteger(kWordBits) &&
-                 getConstantIntValue(shift.getRhs()) == firstBit
-             ? shift.getLhs()
-             : nullptr;
+  if (!shift || !shift.getType().isInteger(kWordBits))
+    return nullptr;
+  auto place = shift.getRhs().getDefiningOp<arith::IndexCastOp>();
+  return getConstantIntValue(place ? place.getIn() : shift.getRhs()) == firstBit ? shift.getLhs()
+                                                                                 : nullptr;
 }
 
 } // namespace

@@ -10,8 +10,8 @@ constexpr int64_t kBlockThreads = 256;
 /// Without tensor cores they form a square.
 constexpr int64_t kThreadsAcross = 16;
 
-/// Plain multiply-adds, or tensor cores on factors of 16 bits or of TF32.
-enum class Multiplier : uint8_t { Scalar, Half, Tf32 };
+/// Plain multiply-adds, or tensor cores on factors of 8 or 16 bits or TF32.
+enum class Multiplier : uint8_t { Scalar, Bytes, Half, Tf32 };
 
 struct BlockFacts {
   StaticSize batches;
@@ -38,14 +38,17 @@ struct BlockSchedule {
   int64_t sliceBytes = 64;
 
   /// Whether its slices are copied to shared memory ahead of time, for NVIDIA's tensor cores.
-  bool isStaged() const { return multiplier == Multiplier::Half || multiplier == Multiplier::Tf32; }
+  bool isStaged() const {
+    return multiplier == Multiplier::Bytes || multiplier == Multiplier::Half ||
+           multiplier == Multiplier::Tf32;
+  }
 
   bool operator==(const BlockSchedule &) const = default;
   void describe(Fields &fields, llvm::StringRef heading = "block") {
     fields.heading(heading);
     fields.number("rows", rows);
     fields.number("columns", columns);
-    fields.choice("multiplier", multiplier, {"scalar", "half", "tf32"});
+    fields.choice("multiplier", multiplier, {"scalar", "bytes", "half", "tf32"});
     fields.flag("unrolled", isUnrolled);
   }
 };

@@ -34,6 +34,8 @@ constexpr int64_t kDeepSliceBytes = 128;
 constexpr int64_t kMostBandRows = 8;
 
 int64_t factorBytes(const BlockFacts &facts, const BlockSchedule &block) {
+  if (block.multiplier == Multiplier::Bytes)
+    return 1;
   return block.multiplier == Multiplier::Scalar || block.multiplier == Multiplier::Tf32
              ? facts.sumBytes
              : 2;

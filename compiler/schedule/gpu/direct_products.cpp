@@ -110,8 +110,11 @@ std::optional<ThinSchedule> scheduleThin(const Machine &machine, const ThinFacts
       !needsTeam(facts.depth) || (facts.columnsInLoad == 1 && facts.stepsInLoad == 1))
     return std::nullopt;
   ThinPlanner planner(machine, facts, rows);
-  return facts.columnsInLoad > 1 || facts.isGrouped ? planner.acrossColumns()
-                                                    : planner.alongDepth();
+  ThinSchedule schedule =
+      facts.columnsInLoad > 1 || facts.isGrouped ? planner.acrossColumns() : planner.alongDepth();
+  schedule.multipliesBytes =
+      facts.hasByteFactors && machine.device == Device::Cuda && schedule.ownSteps % 4 == 0;
+  return schedule;
 }
 
 std::optional<GroupedSchedule> scheduleGrouped(const Machine &machine, StaticSize batches,

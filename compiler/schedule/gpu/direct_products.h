@@ -26,6 +26,7 @@ struct ThinFacts {
   /// The depth can be cut into even parts of so many steps, which is at most `kUnitSteps`.
   int64_t depthDivisor = 1;
   bool isGrouped = false;
+  bool hasByteFactors = false;
 };
 
 /// A team has some columns, and its members take turns with the parts of their depth.
@@ -35,8 +36,9 @@ struct ThinSchedule {
   int64_t ownColumns = 1;
   int64_t ownSteps = 1;
   TeamSchedule teams;
-  /// Whether it multiplies bytes.
   bool isGrouped = false;
+  /// Whether a product of plain bytes takes four in an instruction.
+  bool multipliesBytes = false;
 
   int64_t threads() const { return teams.members * teams.teams; }
   int64_t columns() const { return teams.teams * ownColumns; }
@@ -49,6 +51,7 @@ struct ThinSchedule {
     fields.number("rows", rows);
     fields.numbers("own", {&ownColumns, &ownSteps});
     fields.flag("grouped", isGrouped);
+    fields.flag("bytes", multipliesBytes);
     teams.describe(fields);
   }
 };
