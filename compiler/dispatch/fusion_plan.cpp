@@ -4,6 +4,7 @@
 #include "compiler/dispatch/kernel_kinds.h"
 #include "compiler/dispatch/seams.h"
 #include "compiler/ir/analysis/attention.h"
+#include "compiler/ir/analysis/conversions.h"
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reductions.h"
@@ -131,12 +132,8 @@ private:
   }
 
   bool tryToJoin(Group &group, const Expression &expression, ArrayRef<Value> inputs) {
-    if (group.kernel.seed->hasAttr(kTrimmedAttr)) {
-      bool isItsSlice = expression.root->getOperand(0).getDefiningOp() == group.kernel.seed;
-      if (isItsSlice)
-        moveTo(group, expression.root);
-      return isItsSlice;
-    }
+    if (group.kernel.seed->hasAttr(kTrimmedAttr))
+      return tryToFollowLines(group, expression);
     if (!options_.fuses || !group.placement ||
         kindOfSeed(expression.root) == KernelKind::Contraction ||
         expression.root->hasAttr(kUnrolledAttr) || expression.root->hasAttr(kApartAttr) ||
@@ -157,6 +154,19 @@ private:
       return false;
     if (!isReady)
       moveTo(group, expression.root);
+    return true;
+  }
+
+  /// A trimmed sort or scan takes its slices, and then what converts their elements.
+  bool tryToFollowLines(Group &group, const Expression &expression) {
+    bool isItsSlice = expression.root->getOperand(0).getDefiningOp() == group.kernel.seed;
+    bool converts = llvm::all_of(expression.ops, [](Operation *op) {
+      return isa<tensor::EmptyOp>(op) || (convertsElements(op) && !hasScalarLoops(op));
+    });
+    bool canWait = group.kernel.results.empty();
+    if (!isItsSlice && !(options_.fuses && converts && canWait))
+      return false;
+    moveTo(group, expression.root);
     return true;
   }
 

@@ -1,5 +1,6 @@
 #include "compiler/kernel/lines.h"
 
+#include "compiler/ir/analysis/conversions.h"
 #include "compiler/ir/analysis/sums.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/index/index_maps.h"
@@ -36,15 +37,22 @@ void storeSeedResult(Emitter &emitter, unsigned number, ArrayRef<Index> position
   VectorBuilder &builder = emitter.builder();
   for (size_t index = 0; index < emitter.results().size(); ++index) {
     Value result = emitter.results()[index];
-    auto store = [&] {
-      builder.store(emitter.resultBuffer(index), emitter.generator().offsetOf(result, position),
-                    element());
-    };
-    auto start = result.getDefiningOp<tensor::ExtractSliceOp>();
-    if (start ? start.getSource() != tensor : result != tensor)
+    // A trimmed seed is followed by a slice, and perhaps by conversions.
+    Value source = result;
+    while (convertsElements(source.getDefiningOp()))
+      source = source.getDefiningOp()->getOperand(0);
+    auto start = source.getDefiningOp<tensor::ExtractSliceOp>();
+    if (start ? start.getSource() != tensor : source != tensor)
       continue;
 
-    // A slice has the start of each line (`kTrimmedAttr`).
+    auto store = [&] {
+      if (source == result)
+        return builder.store(emitter.resultBuffer(index),
+                             emitter.generator().offsetOf(result, position), element());
+      VectorBuilder::Scope scope(builder);
+      emitter.generator().bind(source, element());
+      emitter.storeResult(index, position);
+    };
     size_t dimension = emitter.seed()->getAttrOfType<IntegerAttr>("dimension").getInt();
     Index kept = tensorSizes(emitter.space(), result)[dimension];
     if (kept == tensorSizes(emitter.space(), tensor)[dimension])

@@ -28,12 +28,13 @@ constexpr int64_t kPartTerms = 1024;
 constexpr int64_t kThinSide = 8;
 /// A part of its others is whole slices.
 constexpr int64_t kGpuStepMultiple = 32;
+/// The most elements that a GPU's thread loads at once.
+constexpr int64_t kGpuNeighbours = 8;
 
 /// Parts that leave no remainder save a kernel.
-Split splitStatic(const std::vector<StaticSize> &lengths, int64_t mostParts,
-                  int64_t fewestParts = kFewestParts) {
+Split splitStatic(const std::vector<StaticSize> &lengths, int64_t mostParts) {
   for (auto [loop, length] : llvm::enumerate(lengths))
-    for (int64_t parts = mostParts; length && parts >= fewestParts; --parts)
+    for (int64_t parts = mostParts; length && parts >= kFewestParts; --parts)
       if (*length % parts == 0)
         return {loop, *length / parts};
 
@@ -89,7 +90,18 @@ std::optional<Split> splitAmongTeams(const Machine &machine, const SplitFacts &f
       gpu::partsForTeams(machine, facts.results, length, facts.kind == SplitFacts::Kind::AlongRows);
   if (parts == 1)
     return std::nullopt;
-  return splitStatic(facts.lengths, parts, std::max(parts / 4, kFewestParts));
+
+  // Equal parts save a kernel, and aligned ones let a member take its neighbours at once.
+  int64_t fewest = std::max(parts / 4, kFewestParts);
+  for (int64_t multiple : {kGpuNeighbours, int64_t{1}})
+    for (auto [loop, size] : llvm::enumerate(facts.lengths))
+      for (int64_t count = parts + parts / 2; count >= fewest; --count)
+        if (*size % count == 0 && length / count % multiple == 0)
+          return Split{loop, *size / count};
+
+  auto longest = llvm::max_element(facts.lengths);
+  return Split{static_cast<size_t>(longest - facts.lengths.begin()),
+               std::max<int64_t>(**longest / parts, 1)};
 }
 
 } // namespace

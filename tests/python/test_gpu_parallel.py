@@ -300,7 +300,15 @@ def test_the_start_of_a_sort_takes_no_merging(tmp_path, rng):
 
     x = whole(rng, 5130, bound=300)
     check(tmp_path, function, [x])
-    assert launches(tmp_path, lambda x: function(x)[0], x) in (["sort"] * 2, ["sort"] * 2 + ["map"])
+    assert launches(tmp_path, lambda x: function(x)[0], x) == ["sort", "sort", "map"]
+
+
+def test_short_lines_are_one_launch(tmp_path, rng):
+    """Slices, and the narrowing of totals, are part of their kernels."""
+    x = whole(rng, 300, 200)
+    assert launches(tmp_path, lambda x: lax.top_k(x[:, :64], 2), x) == ["sort"]
+    assert launches(tmp_path, lambda x: lax.cumlogsumexp(x, 1), x) == ["scan"]
+    assert launches(tmp_path, welford, x) == ["scan"]
 
 
 SCATTERS = {

@@ -1,7 +1,7 @@
 #include "compiler/graph/parallel/parts.h"
 
 #include "compiler/graph/simplify/tensor_facts.h"
-#include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/conversions.h"
 #include "compiler/ir/dialect/lines.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
@@ -12,13 +12,14 @@ using namespace mlir;
 namespace tegula::parallel {
 namespace {
 
-/// Whether `op` makes each element of one of `tensor` alone, as the narrowing of a total does.
-bool convertsElements(Operation *op, Value tensor) {
-  auto generic = dyn_cast<linalg::GenericOp>(op);
-  return generic && op->getNumOperands() == 2 && op->getNumResults() == 1 &&
-         op->getOperand(0) == tensor && op->getOperand(1).getDefiningOp<tensor::EmptyOp>() &&
-         generic.getNumReductionLoops() == 0 &&
-         llvm::all_of(generic.getIndexingMapsArray(), std::mem_fn(&AffineMap::isIdentity));
+bool converts(Operation *user, Value tensor) {
+  return convertsElements(user) && user->getOperand(0) == tensor;
+}
+
+bool takesAll(OpBuilder &builder, tensor::ExtractSliceOp slice) {
+  return slice.hasZeroOffset() && slice.hasUnitStride() &&
+         slice.getType() == slice.getSourceType() &&
+         isEqualConstantIntOrValueArray(slice.getMixedSizes(), sizesOf(builder, slice.getSource()));
 }
 
 /// The end of what the readers of `tensors` need along `dimension`.
@@ -28,7 +29,7 @@ int64_t findEnd(ValueRange tensors, size_t dimension) {
   while (!waiting.empty()) {
     Value tensor = waiting.pop_back_val();
     for (Operation *user : tensor.getUsers()) {
-      if (convertsElements(user, tensor)) {
+      if (converts(user, tensor)) {
         waiting.push_back(user->getResult(0));
         continue;
       }
@@ -114,7 +115,7 @@ Values trim(Writer &writer, Operation *op, size_t dimension, StaticSize kept) {
   op->setAttr(kTrimmedAttr, writer.getUnitAttr());
   Size size = keptOf(writer, sizesOf(writer, op->getOperand(0))[dimension], kept);
   return llvm::map_to_vector(op->getResults(), [&](Value result) {
-    Value start = writer.truncate(result, dimension, size);
+    Value start = writer.slice(result, dimension, size);
     start.getDefiningOp()->setAttr(kStoredAttr, writer.getUnitAttr());
     return start;
   });
@@ -126,9 +127,11 @@ void replaceByKept(Value old, Value shorter, StaticSize kept) {
   for (Values waiting{shorter}; kept && !waiting.empty();) {
     Value tensor = waiting.pop_back_val();
     for (Operation *user : llvm::to_vector(tensor.getUsers())) {
-      if (!convertsElements(user, tensor))
-        continue;
       builder.setInsertionPoint(user);
+      if (auto slice = dyn_cast<tensor::ExtractSliceOp>(user); slice && takesAll(builder, slice))
+        slice.getResult().replaceAllUsesWith(tensor);
+      if (!converts(user, tensor))
+        continue;
       Value result = user->getResult(0);
       Value empty = tensor::EmptyOp::create(builder, user->getLoc(), sizesOf(builder, tensor),
                                             tensorType(result).getElementType());

@@ -58,6 +58,12 @@ Value Writer::reshape(Value tensor, ArrayRef<Size> sizes) {
 }
 
 Value Writer::truncate(Value tensor, size_t dimension, Size size) {
+  return knownSize(tensor, static_cast<int64_t>(dimension)) == size
+             ? tensor
+             : slice(tensor, dimension, size);
+}
+
+Value Writer::slice(Value tensor, size_t dimension, Size size) {
   Sizes sizes = with(sizesOf(*this, tensor), dimension, size);
   return tensor::ExtractSliceOp::create(*this, tensor, Sizes(sizes.size(), getIndexAttr(0)), sizes,
                                         Sizes(sizes.size(), getIndexAttr(1)));

@@ -41,7 +41,8 @@ public:
   /// Elementwise. `body` takes a position, and gives an element of each tensor.
   Values generate(llvm::ArrayRef<Size> sizes, llvm::function_ref<Values(Terms)> body);
   mlir::Value reshape(mlir::Value tensor, llvm::ArrayRef<Size> sizes);
-  /// The first `size` elements along one dimension.
+  /// The first `size` elements along one dimension. If those are all, only `slice` makes an op.
+  mlir::Value slice(mlir::Value tensor, size_t dimension, Size size);
   mlir::Value truncate(mlir::Value tensor, size_t dimension, Size size);
 
   /// Gives the region of a `tg` op its block.

@@ -13,7 +13,8 @@ constexpr llvm::StringLiteral kMayRegroupAttr = "tg.may_regroup";
 constexpr llvm::StringLiteral kAssociativeAttr = "tg.associative";
 
 /// On a sort or a scan that only slices read, which all take as much from the start of each line.
-/// They follow it at once, and join its kernel, which stores nothing else.
+/// They follow it at once, and join its kernel, which stores nothing else. So may conversions of
+/// them.
 constexpr llvm::StringLiteral kTrimmedAttr = "tg.trimmed";
 
 /// On a sort of a dynamic length: the most that this can be.
