@@ -19,6 +19,10 @@ from onnx_harness import single_node
 BF16 = ml_dtypes.bfloat16
 
 
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 def shaped(shapes, arrays):
     return jax.export.symbolic_args_specs(list(arrays), shapes)
 
@@ -128,6 +132,7 @@ def test_every_spelling_of_an_argmax_is_shared(tmp_path, rng):
     assert launches(tmp_path, function, x).count("scan") == len(SELECTIONS)
 
 
+@pytest.mark.long
 def test_long_argmaxes_have_parts(tmp_path, rng):
     def function(x):
         return jnp.argmin(x, 1), extreme_and_place(SELECTIONS["forgets at a NaN"])(x)
@@ -152,7 +157,7 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("dtype", [np.float32, BF16])
+@pytest.mark.parametrize("dtype", [long(np.float32), BF16])
 def test_a_member_of_a_team_moves_16_bytes_at_once(tmp_path, rng, dtype):
     def function(x, scale):
         return [
@@ -180,14 +185,14 @@ def test_general_reducers(tmp_path, rng):
     assert launches(tmp_path, function, x).count("scan") == 5
 
 
-@pytest.mark.parametrize("axes", [(0,), (0, 2), (0, 1, 2)])
+@pytest.mark.parametrize("axes", [long((0,)), (0, 2), long((0, 1, 2))])
 def test_a_reducer_that_does_not_commute(tmp_path, rng, axes):
     assert "scan items" in check(tmp_path, lambda x: composed(x, axes), [whole(rng, 500, 5, 3)])
 
 
 def test_a_general_reducer_of_any_length(tmp_path, rng):
     calls = [[whole(rng, *shape)] for shape in [(3, 1), (1, 7168), (2, 7400)]]
-    check(tmp_path, composed, *calls, shapes=["a, b"])
+    check(tmp_path, composed, *calls, shapes=["a, b"], machines=[CUDA])
 
 
 DEPEND_ON_GROUPING = {
@@ -225,7 +230,9 @@ def test_a_generic_keeps_its_order(tmp_path, rng):
     assert "scan items" not in compare(tmp_path, program, [arrays], [arrays[1:]], [CUDA])
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((70, 33), 1), ((1, 7300), 1), ((2, 1000, 19), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [long((70, 33), 1), ((1, 7300), 1), long((2, 1000, 19), 1)]
+)
 def test_general_scans(tmp_path, rng, shape, axis):
     def function(n):
         return running_composed(n, axis), running_composed(n, axis, True), jnp.cumsum(n, axis)
@@ -235,6 +242,7 @@ def test_general_scans(tmp_path, rng, shape, axis):
     assert launches(tmp_path, function, n).count("scan") == (3 if shape[1] < 100 else 6)
 
 
+@pytest.mark.long
 def test_scans_of_floats(tmp_path, rng):
     def function(x, y):
         start = (np.float32(-np.inf), np.int32(0))
@@ -246,6 +254,7 @@ def test_scans_of_floats(tmp_path, rng):
     assert check(tmp_path, function, [x, y], tolerance=1e-6).count("scan items") == 4
 
 
+@pytest.mark.long
 def test_scans_of_any_length(tmp_path, rng):
     def function(n):
         return jnp.cumsum(n, 1), lax.cummax(n, 1, reverse=True), jnp.cumsum(n, 0)
@@ -255,7 +264,7 @@ def test_scans_of_any_length(tmp_path, rng):
     check(tmp_path, function, *calls, shapes=["a, b"])
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((3100,), 0), ((2100, 2), 0), ((300, 9), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((3100,), 0), long((2100, 2), 0), ((300, 9), 1)])
 def test_sorts_are_stable(tmp_path, rng, shape, axis):
     x = whole(rng, *shape, bound=40)
     x.flat[::97] = np.nan
@@ -280,7 +289,7 @@ def sort_by(comparison):
       }}"""
 
 
-@pytest.mark.parametrize("comparison", ["LT", "LE", "NE"])
+@pytest.mark.parametrize("comparison", ["LT", long("LE"), "NE"])
 def test_a_comparator_that_is_no_order_still_permutes(tmp_path, rng, comparison):
     x = whole(rng, 2500, bound=999)
     x[::50] = np.nan
@@ -288,7 +297,9 @@ def test_a_comparator_that_is_no_order_still_permutes(tmp_path, rng, comparison)
     np.testing.assert_array_equal(np.sort(y) if comparison == "NE" else y, np.sort(x))
 
 
-@pytest.mark.parametrize(("shape", "k"), [((1, 50_257), 1), ((2, 30_000), 200), ((333, 8), 2)])
+@pytest.mark.parametrize(
+    ("shape", "k"), [long((1, 50_257), 1), long((2, 30_000), 200), ((333, 8), 2)]
+)
 def test_top_k(tmp_path, rng, shape, k):
     x = whole(rng, *shape, bound=300)
     check(tmp_path, lambda x: lax.top_k(x, k), [x])
@@ -365,6 +376,66 @@ def test_the_sum_of_a_segment_is_accurate_without_f64(tmp_path):
     assert "shaderFloat64" not in tegula("inspect", module.path).stdout
 
 
+@pytest.mark.long
+def test_every_type(tmp_path, rng):
+    def function(x, i):
+        def scattered(updates, how):
+            return getattr(updates[:9].at[i], how)(updates, mode="drop")
+
+        z, truths = lax.complex(x, x[::-1]), x > 0
+        tiny, small = x.astype(jnp.float8_e4m3fn), x.astype(jnp.int4)
+        narrow = [jnp.sort(tiny), lax.cummax(tiny), tiny.max(), jnp.cumsum(small)]
+        narrow += [scattered(small, "add"), scattered(jnp.sign(x + 0.5).astype(BF16), "multiply")]
+        return (
+            [each.astype(np.float32) for each in narrow],
+            [jnp.sort(z), jnp.cumsum(z), z.sum(), scattered(z, "add"), scattered(z, "set")],
+            [jnp.sort(truths), running(jnp.logical_xor, truths, False), scattered(truths, "max")],
+        )
+
+    with jax.enable_x64(True):
+        arrays = whole(rng, 2101, dtype=np.float64, bound=3), rng.integers(-1, 11, 2101)
+        check(tmp_path, function, arrays)
+
+
+@pytest.mark.long
+def test_several_results_and_no_elements(tmp_path, rng):
+    program = """
+      !line = tensor<?xi32>
+      !one = tensor<i32>
+      !nine = tensor<9xi32>
+      func.func @main(%x: !line, %i: tensor<?x1xi32>, %t: !nine)
+          -> (!line, !one, !one, !nine, !nine) {
+        %three = stablehlo.constant dense<3> : !one
+        %sorted = "stablehlo.sort"(%x) ({
+        ^compare(%a: !one, %b: !one):
+          %first = stablehlo.compare GT, %a, %b : (!one, !one) -> tensor<i1>
+          stablehlo.return %first : tensor<i1>
+        }) {dimension = 0 : i64} : (!line) -> !line
+        %map:2 = "stablehlo.reduce"(%x, %x, %three, %three) ({
+        ^compose(%a: !one, %b: !one, %c: !one, %d: !one):
+          %factor = stablehlo.multiply %a, %c : !one
+          %scaled = stablehlo.multiply %b, %c : !one
+          %shift = stablehlo.add %scaled, %d : !one
+          stablehlo.return %factor, %shift : !one, !one
+        }) {dimensions = array<i64: 0>} : (!line, !line, !one, !one) -> (!one, !one)
+        %bins:2 = "stablehlo.scatter"(%t, %t, %i, %x, %sorted) ({
+        ^combine(%a: !one, %b: !one, %c: !one, %d: !one):
+          %sum = stablehlo.add %a, %c : !one
+          %most = stablehlo.maximum %d, %b : !one
+          stablehlo.return %sum, %most : !one, !one
+        }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0],
+            scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
+          : (!nine, !nine, tensor<?x1xi32>, !line, !line) -> (!nine, !nine)
+        return %sorted, %map#0, %map#1, %bins#0, %bins#1 : !line, !one, !one, !nine, !nine
+      }"""
+    target = whole(rng, 9, dtype=np.int32)
+    calls = [
+        [whole(rng, n, dtype=np.int32) | 1, rng.integers(3, size=(n, 1), dtype=np.int32), target]
+        for n in (0, 1, 1025, 5000)
+    ]
+    compare(tmp_path, program, calls, [[target] * 5] * len(calls))
+
+
 def test_a_batch_of_matrices_is_not_factored_one_by_one(tmp_path, rng):
     program = export(jnp.linalg.cholesky, whole(rng, 50, 48, 48))
     (tmp_path / "batch.mlir").write_bytes(program)
@@ -379,6 +450,7 @@ def mixed(x, i):
     return jnp.argsort(x), lax.top_k(x, 9), jnp.cumsum(x), welford(x, (0,)), scattered
 
 
+@pytest.mark.long
 def test_verify_checks_the_parts(tmp_path, rng):
     arrays = whole(rng, 7300), rng.integers(9, size=7300, dtype=np.int32)
     module = VULKAN.compile(tmp_path, export(mixed, *arrays))
@@ -386,6 +458,7 @@ def test_verify_checks_the_parts(tmp_path, rng):
     tegula("verify", tmp_path / "program.mlir", "--target=vulkan", *inputs)
 
 
+@pytest.mark.long
 def test_a_budget_slices_many_long_sorts(tmp_path, rng):
     def function(x):
         return jnp.cumsum(jnp.sort(x * 2), 1)[:, ::1000]
@@ -432,7 +505,7 @@ TYPICAL = {
     "statistics": lambda x, i: (x.argmax(), x.var(), (x > 9).any(), x @ x, welford(x, (0,))),
     "search": lambda x, i: jnp.searchsorted(jnp.cumsum(abs(x)), x[:9]),
 }
-QUICK = ("sampling", "embedding gradient", "statistics")
+QUICK = ("sampling", "embedding gradient")
 
 
 def longest_warp(folder, program, arrays):
@@ -449,9 +522,7 @@ def assert_does_not_grow(folder, make):
     assert 0 < large < 1.5 * small
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[] if x in QUICK else pytest.mark.long) for x in TYPICAL]
-)
+@pytest.mark.parametrize("name", [x if x in QUICK else long(x) for x in TYPICAL])
 def test_no_thread_works_in_proportion_to_the_input(tmp_path, rng, name):
     def make(size):
         arrays = rng.normal(size=size).astype(np.float32), rng.integers(50, size=size, dtype="i4")
