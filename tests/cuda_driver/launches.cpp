@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 using namespace tegula::emulator;
 
@@ -73,7 +74,7 @@ std::string complaintAboutVersion(const char *text) {
   int minor = 0;
   if (const char *directive = std::strstr(text, ".version"))
     std::sscanf(directive, ".version %d.%d", &major, &minor); // NOLINT(*-err34-c, *-conversion)
-  if (static_cast<uint64_t>(1000 * (major + 4) + 10 * minor) <= setting("VERSION", 13000))
+  if (std::cmp_less_equal(1000 * (major + 4) + 10 * minor, setting("VERSION", 13000)))
     return "";
   return "Unsupported .version " + std::to_string(major) + "." + std::to_string(minor);
 }

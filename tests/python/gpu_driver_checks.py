@@ -99,6 +99,56 @@ def neighbours(path):
     assert outcome_of_capture(intrude("cuStreamSynchronize", None)) == 901
 
 
+class Node(ctypes.Structure):
+    _fields_ = (
+        ("function", ctypes.c_void_p),
+        ("sizes_and_shared_bytes", ctypes.c_uint * 7),
+        ("parameters", ctypes.POINTER(ctypes.c_void_p)),
+        ("extra", ctypes.c_void_p),
+    )
+
+
+def careless_host(_):
+    """The emulator punishes what the runtime must not do."""
+
+    def make(name, *arguments):
+        handle = ctypes.c_void_p()
+        assert cuda(name, ctypes.byref(handle), *arguments) == 0
+        return handle
+
+    assert cuda("cuInit", 0) == 0
+    enter_context()
+    size, word = ctypes.c_size_t(8), ctypes.c_uint64(1)
+    memory = make("cuMemAlloc_v2", size)
+
+    def read():
+        cuda("cuMemcpyDtoHAsync_v2", ctypes.byref(got := ctypes.c_uint64()), memory, size, None)
+        assert got.value == 0
+        assert cuda("cuStreamSynchronize", None) == 0
+        return got.value
+
+    cuda("cuMemcpyHtoDAsync_v2", memory, ctypes.byref(word), size, None)
+    word.value = 2
+    assert read() == 2
+
+    text = b""".entry put(.param .u64 to, .param .u64 what) {
+        ld.param.b64 %to, [to]; ld.param.b64 %x, [what]; st.global.b64 [%to], %x; ret; }"""
+    put = make("cuModuleGetFunction", make("cuModuleLoadDataEx", text, 0, None, None), b"put")
+    pointers = (ctypes.c_void_p * 2)(ctypes.addressof(memory), ctypes.addressof(word))
+    launch = ctypes.byref(Node(put, (1, 1, 1, 1, 1, 1, 0), pointers))
+    for dependency_count, last in ((1, 4), (0, 3)):
+        graph, word.value = make("cuGraphCreate", 0), 3
+        first = make("cuGraphAddKernelNode", graph, None, ctypes.c_size_t(0), launch)
+        word.value, count = 4, ctypes.c_size_t(dependency_count)
+        make("cuGraphAddKernelNode", graph, ctypes.byref(first), count, launch)
+        instance = make("cuGraphInstantiateWithFlags", graph, ctypes.c_uint64(0))
+        assert cuda("cuGraphLaunch", instance, None) == 0
+        assert cuda("cuGraphExecKernelNodeSetParams", instance, first, launch) == 0
+        assert read() == last
+        cuda("cuGraphDestroy", graph)
+        assert cuda("cuGraphExecKernelNodeSetParams", instance, first, launch) != 0
+
+
 def in_child(work):
     if (child := os.fork()) == 0:
         try:

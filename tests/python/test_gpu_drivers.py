@@ -174,6 +174,30 @@ def test_more_tiles_than_one_dispatch_takes(tmp_path, alone):
     assert dispatches[1] > dispatches[0] + 2
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("machine", GPUS, ids=str)
+def test_a_loop_of_many_pieces_reuses_their_recordings(tmp_path, machine):
+    """Each piece has other counters than the one that ran before it in its slot."""
+
+    def count(x):
+        def add(number, total):
+            return jax.lax.dynamic_update_slice(total, total[:1] + 1, (number % 7 + 1,))[::-1]
+
+        return jax.lax.fori_loop(0, 40_000, add, x)
+
+    x, report = np.arange(8, dtype=np.int32), tmp_path / "report.json"
+    module = machine.compile(tmp_path, export(count, x))
+    module.runtime = (
+        emulated_cuda(report=report) if machine is CUDA else shimmed_vulkan(report=report)
+    )
+    assert_matches(module.run([x], [x]), flatten(count(x)))
+    counts = json.loads(report.read_text())
+    if machine is CUDA:
+        assert counts["graph_launches"] > 2 * counts["graph_instantiations"] > 0
+    else:
+        assert counts["submissions"] > counts["recordings"]
+
+
 def test_a_lost_device_is_opened_again(tmp_path, alone):
     report = tmp_path / "report.json"
     check("lost", alone[VULKAN], runtime_of(VULKAN, lose_after=1, report=report))
@@ -189,6 +213,10 @@ def test_vulkan_kernels_ask_to_round_to_the_nearest_where_they_can(tmp_path):
         expected = (x * x).astype(np.float32)
         np.testing.assert_array_equal(module.run([x], [expected])[0], expected)
         assert json.loads(report.read_text())["nearest_modes"] == modes
+
+
+def test_the_emulator_puts_work_off_and_keeps_only_a_graphs_own_order(alone):
+    check("careless_host", alone[CUDA], emulated_cuda())
 
 
 def test_other_threads_may_use_the_context(alone):

@@ -105,8 +105,7 @@ std::byte *Blocks::allocate(size_t sizeBytes) {
   sizeBytes = std::max<size_t>(sizeBytes, 1);
   auto block = std::make_unique<Block>(device_);
   if (sizeBytes > device_.largestBlockBytes() || !fitsIn(usedBytes_, sizeBytes, totalBytes()) ||
-      entries_.size() + kSpareAllocations >= device_.properties().limits.maxMemoryAllocationCount ||
-      block->allocate(sizeBytes, /*isMapped=*/false) != VK_SUCCESS)
+      areTooMany() || block->allocate(sizeBytes, /*isMapped=*/false) != VK_SUCCESS)
     return nullptr;
 
   void *range =
@@ -139,6 +138,11 @@ Place Blocks::find(uint64_t address) const {
   if (offset >= entry.reserved.size())
     return {};
   return entry.block->at(offset);
+}
+
+bool Blocks::areTooMany() const {
+  return entries_.size() + kSpareAllocations >=
+         device_.properties().limits.maxMemoryAllocationCount;
 }
 
 uint64_t Blocks::totalBytes() const {

@@ -67,6 +67,8 @@ public:
     return find(reinterpret_cast<uintptr_t>(address));
   }
 
+  /// Whether the device allows no more blocks, of any size.
+  [[nodiscard]] bool areTooMany() const;
   /// While it stays the same, so does the place of each address.
   [[nodiscard]] uint64_t releaseCount() const { return releaseCount_; }
   [[nodiscard]] uint64_t usedBytes() const { return usedBytes_; }

@@ -55,6 +55,9 @@ public:
     std::scoped_lock lock(shared_.mutex);
     if (std::byte *address = blocks_.allocate(sizeBytes))
       return address;
+    if (blocks_.areTooMany())
+      return resourceFailure("too many arrays on ", name_, ": its maxMemoryAllocationCount is ",
+                             device_.properties().limits.maxMemoryAllocationCount);
     if (sizeBytes > device_.largestBlockBytes() && sizeBytes <= blocks_.totalBytes())
       return resourceFailure("out of memory on ", name_, ": cannot allocate ",
                              describeSize(sizeBytes), ", since its maxMemoryAllocationSize is ",
