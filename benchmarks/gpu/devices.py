@@ -1,7 +1,7 @@
 """Finds out which targets this machine can run.
 
-Only the runtime's own word that a target needs something excuses it. Any other failure is a fault,
-such as code that the driver rejects.
+A target is excused only if the runtime says that its device is absent or lacks something. Any other
+failure is a fault, such as code that the driver rejects, or a GPU that does not open.
 """
 
 import re
@@ -13,6 +13,10 @@ from typing import Literal
 from .layout import PROBE, Bundle
 
 RESOURCE_FAILED = 3
+EXCUSES = re.compile(
+    r"needs (NVIDIA's driver|a GPU of NVIDIA's|a newer driver|sm_\w+, and|\w+:\d+, but"
+    r"|Vulkan's loader|a loader for Vulkan|a Vulkan device|.*, which \S+ lacks)"
+)
 # In the names of GPUs that are software.
 EMULATED = ("emulated", "llvmpipe", "swiftshader")
 
@@ -43,7 +47,7 @@ def find_device(bundle: Bundle, target: str, scratch: Path, patience: float) -> 
         return Device("failed", str(error))
 
     needs = re.search(r"cannot run the module: target \S+ (needs .*)", done.stderr)
-    if done.returncode == RESOURCE_FAILED and needs:
+    if done.returncode == RESOURCE_FAILED and needs and EXCUSES.match(needs[1]):
         return Device("unavailable", needs[1])
     model = re.search(r"^device: (.*)$", done.stderr, re.MULTILINE)
     if done.returncode != 0 or not model:

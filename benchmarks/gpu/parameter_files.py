@@ -44,7 +44,7 @@ def _contents(workload: Workload) -> Iterator[NDArray[Any]]:
         yield from (x for _, x in workload.draw_weights())
         return
     for _, codes, scales in workload.draw_blocks():
-        packed = codes.view(np.uint8)
+        packed: NDArray[Any] = codes.view(np.uint8)
         if workload.block_type == "Q4_0":
             packed = (packed[:, :16] + 8) | (packed[:, 16:] + 8) << 4
         yield np.hstack([scales.view(np.uint8), packed])

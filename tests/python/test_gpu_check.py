@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu import bundle as bundling
-from benchmarks.gpu.devices import Device
+from benchmarks.gpu.devices import Device, find_device
 from benchmarks.gpu.judging import WrongResult, judge
 from benchmarks.gpu.layout import PROBE, TARGETS, Bundle
 from benchmarks.gpu.report import Report
@@ -147,15 +147,24 @@ def after_calls(count, value):
 
 
 def test_what_is_right_passes_with_no_times(bundle):
-    checked = check(bundle, f"--cases=good|{KNOWN}")
+    checked = check(bundle, f"--cases=good|{KNOWN}", "--workloads", "gpt2-decode", "stream")
     assert checked.exit_code == 0
-    assert checked.printed.endswith("PASSED, but only on emulated devices: 14 checks are right\n")
+    assert checked.printed.endswith("PASSED, but only on emulated devices: 10 checks are right\n")
     assert checked.printed.count("3 of 4 right, 1 known") == 4
     assert not re.search(r"\d (s|ms|us)\b|seconds", checked.printed + json.dumps(checked.results))
 
+
+def test_a_peak_is_measured_and_held_to_the_budget(bundle):
+    flags = ["--targets=vulkan", "--cases=^$", "--workloads=t5-large"]
+    facts = check(bundle, *flags).results["checks"]["t5-large"]["vulkan"]["facts"]
     budget_bytes = WORKLOADS["t5-large"]["small"].budget_bytes
-    for outcome in checked.results["checks"]["t5-large"].values():
-        assert budget_bytes / 2 < outcome["facts"]["peak_bytes"] <= budget_bytes
+    assert budget_bytes / 2 < facts["peak_bytes"] <= budget_bytes
+
+    workloads = bundle.folder / "scripts/workloads.py"
+    workloads.write_text(workloads.read_text().replace("budget_bytes=", "budget_bytes=1 or "))
+    checked = check(bundle, *flags)
+    assert checked.exit_code == 1
+    assert f"used {facts['peak_bytes']} bytes of 1" in checked.printed
 
 
 @pytest.mark.long
@@ -220,6 +229,20 @@ def test_a_target_whose_code_is_all_rejected_is_not_absent(bundle):
     assert checked.exit_code == 1
     assert checked.results["devices"][CUDA]["state"] == "failed"
     assert "conformance on vulkan: 3 of 3 right" in checked.printed
+
+
+@pytest.mark.parametrize(
+    ("need", "state"),
+    [
+        ("NVIDIA's driver, libcuda.so.1", "unavailable"),
+        ("shaderInt64, which vulkan:0 lacks", "unavailable"),
+        ("a GPU that works: cannot open cuda:0", "failed"),
+    ],
+)
+def test_a_broken_device_is_not_absent(bundle, tmp_path, need, state):
+    message = f"this machine cannot run the module: target {CUDA} needs {need}"
+    bundle.command.write_text(f'#!/bin/sh\necho "{message}" >&2\nexit 3')
+    assert find_device(bundle, CUDA, tmp_path, patience=60).state == state
 
 
 def test_no_device_and_no_check_fail(bundle):
