@@ -17,7 +17,8 @@ if(TEGULA_GPUS)
   set_source_files_properties(${vulkan_sources} PROPERTIES
     COMPILE_FLAGS -Wno-missing-field-initializers)
   list(APPEND gpu_sources device/cuda/context.cpp device/cuda/cuda_gpu.cpp device/cuda/driver.cpp
-    device/cuda/kernels.cpp device/cuda/queue.cpp device/cuda/transfer_kernel.cpp
+    device/cuda/kernels.cpp device/cuda/queue.cpp device/cuda/tensor_maps.cpp
+    device/cuda/transfer_kernel.cpp
     device/parallel_loading.cpp ${vulkan_sources})
 else()
   list(APPEND gpu_sources device/no_gpus.cpp)

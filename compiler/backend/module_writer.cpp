@@ -1,6 +1,7 @@
 #include "compiler/backend/module_writer.h"
 
 #include "compiler/backend/blob_table.h"
+#include "compiler/backend/cuda/tensor_maps.h"
 #include "compiler/backend/footprint.h"
 #include "compiler/backend/host_calls.h"
 #include "compiler/backend/host_program.h"
@@ -152,6 +153,8 @@ LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
     described.tile_grain = tileGrain(kernel);
     described.schedule = kernelSchedule(kernel);
     addDescription(module, described);
+    if (compiled.target.hasWarpgroupProducts)
+      describeWarpgroupLaunch(kernel, described);
   }
   if (!variant.kernels.empty())
     variant.code_blob = static_cast<int32_t>(

@@ -8,6 +8,7 @@
 #include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/warpgroup_ops.h"
 #include "format/gpu_abi.h"
 
 using namespace mlir;
@@ -50,7 +51,7 @@ FailureOr<Target> cudaTarget(StringRef name, MLIRContext &context) {
   Target target;
   target.device = Device::Cuda;
   target.triple = format::kCudaArchitecture;
-  target.cpu = number >= 90 ? "sm_90" : "sm_80";
+  target.cpu = isHopperAlone ? "sm_90a" : number >= 90 ? "sm_90" : "sm_80";
   target.features = {"sm_" + std::to_string(number) + (isHopperAlone ? "a" : "")};
   target.hasFusedMultiplyAdd = true;
   target.hasHalfConversion = true;
@@ -85,6 +86,8 @@ std::string lackFor(Operation *op, const Target &target) {
     StringRef feature = intrinsic.getFeature();
     return (feature == "neon" ? target.multipliesByLane : target.has(feature)) ? "" : feature.str();
   }
+  if (isWarpgroupOp(op))
+    return target.hasWarpgroupProducts ? "" : "cuda:sm_90a";
   if (isa<tg::TileMatmulOp>(op))
     return target.isInterpreted ? "" : "vmvx";
   if (isa<tg::RoundPairOp, tg::QuickExp2Op, tg::QuickReciprocalOp>(op))

@@ -17,7 +17,8 @@ Activity reading(StringRef name, const TargetedProgram &program) {
 /// Higher for a target whose code is faster where it can run.
 auto rankOf(const Target &target) {
   return std::tuple(target.device == Device::Cuda, target.isGpu(), !target.isInterpreted,
-                    target.vectorBytes, target.features.size(), StringRef(target.name));
+                    target.vectorBytes, target.features.size(), target.hasWarpgroupProducts,
+                    StringRef(target.name));
 }
 
 } // namespace

@@ -7,6 +7,7 @@
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/schedule/gpu/warpgroups.h"
 #include "compiler/schedule/register_tile.h"
 #include "compiler/weights/narrow_weights.h"
 #include "compiler/weights/panels.h"
@@ -60,6 +61,8 @@ std::optional<Layout> chooseLayout(linalg::GenericOp generic, const Contraction 
   int64_t columns = type.getDimSize(layout.columns);
   layout.width =
       panelColumns(machine, elementSizeBytes(getElementTypeOrSelf(generic.getResult(0))), columns);
+  if (machine.hasWarpgroupProducts && isa<Float16Type, BFloat16Type>(type.getElementType()))
+    layout.width = gpu::kRunFactors;
 
   // Vectors run on from one column dimension into the next, and padding would come between.
   if (columnLoops.size() > 1 && columns % layout.width != 0)

@@ -11,7 +11,7 @@ tegula_tablegen(dialect.td dialect.h.inc -gen-dialect-decls)
 tegula_tablegen(dialect.td dialect.cpp.inc -gen-dialect-defs)
 tegula_tablegen(dialect.td types.h.inc -gen-typedef-decls)
 tegula_tablegen(dialect.td types.cpp.inc -gen-typedef-defs)
-foreach(ops ops buffer_ops host_ops kernel_ops)
+foreach(ops ops buffer_ops host_ops kernel_ops warpgroup_ops)
   tegula_tablegen(${ops}.td ${ops}.h.inc -gen-op-decls)
   tegula_tablegen(${ops}.td ${ops}.cpp.inc -gen-op-defs)
 endforeach()
@@ -41,6 +41,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   dialect/kernels.cpp
   dialect/ops.cpp
   dialect/shapes.cpp
+  dialect/warpgroup_ops.cpp
   index/index.cpp
   index/index_division.cpp
   index/index_maps.cpp

@@ -87,6 +87,11 @@ tegula_compiler_library(kernel
     gpu/thin_product.cpp
     gpu/tile_product.cpp
     gpu/transposing_map.cpp
+    gpu/warpgroups/contraction.cpp
+    gpu/warpgroups/epilogue.cpp
+    gpu/warpgroups/matrix_view.cpp
+    gpu/warpgroups/ring.cpp
+    gpu/warpgroups/swizzled_slices.cpp
     gpu/wide_loads.cpp
     gpu/words.cpp
     gpu/workgroup.cpp

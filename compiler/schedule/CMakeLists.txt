@@ -16,6 +16,7 @@ tegula_compiler_library(schedule DEPENDS tegula_ir SOURCES
   gpu/neighbours.cpp
   gpu/rows.cpp
   gpu/threads.cpp
+  gpu/warpgroups.cpp
   machine.cpp
   register_tile.cpp
   schedule.cpp

@@ -2,6 +2,7 @@
 
 #include "format/gpu_abi.h"
 #include "format/preamble.h"
+#include "format/tensor_maps.h"
 #include "runtime/module/verify_program.h"
 #include "runtime/module/vmvx_code.h"
 
@@ -126,11 +127,25 @@ Result<Signature> readSignature(const format::SignatureT &stored) {
   return Signature{stored.name, std::move(arguments), std::move(results)};
 }
 
+/// Its sizes and its buffer are checked at each launch.
+Status checkTensorMap(const format::TensorMapT &map) {
+  const auto &dimensions = map.dimensions;
+  if (dimensions.empty() || dimensions.size() > format::kMostMapDimensions)
+    return badInput("a tensor map has ", counted(dimensions.size(), "dimension"));
+  auto isBox = [](const auto &each) { return each->box >= 1 && each->box <= format::kLongestBox; };
+  if (dimensions[0]->box != format::kBoxWidthBytes / format::kMapElementBytes ||
+      !std::ranges::all_of(dimensions, isBox))
+    return badInput("a tensor map has a box that no GPU can copy");
+  return {};
+}
+
 /// A driver reads PTX up to a zero byte, and SPIR-V as words.
 Status checkGpuKernel(const format::KernelT &kernel, std::string_view architecture, Bytes code) {
   if (kernel.code_bytes == 0 || kernel.workgroup_size == 0 ||
       !fitsIn(kernel.entry_offset, kernel.code_bytes, code.size()))
     return badInput("it has no code or no threads");
+  for (const auto &map : kernel.tensor_maps)
+    TEGULA_TRY(checkTensorMap(*map));
   bool isWhole = architecture == format::kCudaArchitecture
                      ? code[kernel.entry_offset + kernel.code_bytes - 1] == std::byte{0}
                      : (kernel.entry_offset | kernel.code_bytes) % sizeof(uint32_t) == 0;

@@ -47,7 +47,7 @@ void writeReport(const Device &gpu) {
     out << std::exchange(separator, ", ") << '"' << name << R"(": {"global": )" << counts.global
         << ", \"uncoalesced\": " << counts.uncoalesced << ", \"shared\": " << counts.shared
         << ", \"conflicting\": " << counts.conflicting << ", \"longest\": " << counts.longest
-        << "}";
+        << ", \"boxes\": " << counts.boxes << "}";
   out << "}}\n";
 }
 

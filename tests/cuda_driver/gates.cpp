@@ -19,12 +19,22 @@ public:
 
   void initialize() {
     int64_t arrivals = source(1);
-    if (arrivals < 1 || arrivals > kMostCount || launch_.gates.size() == kMostGates)
+    unsigned agent = kMostWarps;
+    while (std::ranges::any_of(launch_.gates,
+                               [&](auto &other) { return other.second.agent() == agent; }))
+      ++agent;
+    if (arrivals < 1 || arrivals > kMostCount || agent == kMostWarps + kMostGates)
       throw Fault("an mbarrier has a bad count, or is one too many for the emulator");
     launch_.shared.write(gateAddress(0), kGateBytes, thread_);
-    Gate gate(kMostWarps + launch_.gates.size(), arrivals);
-    if (!launch_.gates.try_emplace(gateAddress(0), gate).second)
+    if (!launch_.gates.try_emplace(gateAddress(0), agent, arrivals).second)
       throw Fault("an mbarrier is initialized twice");
+  }
+
+  void invalidate() {
+    if (!gate(0).isIdle())
+      throw Fault("an mbarrier is invalidated in the middle of a phase");
+    launch_.shared.write(gateAddress(0), kGateBytes, thread_);
+    launch_.gates.erase(gateAddress(0));
   }
 
   void arrive() {
@@ -56,6 +66,8 @@ public:
     };
     map.copyBox(launch_.memory, coordinates, source(0) + instruction_.offsets.at(0), chunkAt);
     told.finishCopy(map.boxBytes(), launch_.timeline.tick());
+    if (launch_.counts)
+      ++launch_.counts->boxes;
   }
 
 private:
@@ -127,6 +139,8 @@ bool runGateAccess(const Instruction &instruction, Warp &warp, Mask mask, Launch
     GateUser user(instruction, warp, lane, launch);
     if (instruction.opcode == Opcode::InitGate)
       user.initialize();
+    else if (instruction.opcode == Opcode::EndGate)
+      user.invalidate();
     else if (instruction.opcode == Opcode::Arrive)
       user.arrive();
     else if (instruction.opcode == Opcode::AwaitPhase)

@@ -15,6 +15,7 @@ public:
   Gate(unsigned agent, int64_t arrivals) : agent_(agent), arrivals_(arrivals), missing_(arrivals) {}
 
   [[nodiscard]] unsigned agent() const { return agent_; }
+  [[nodiscard]] bool isIdle() const { return missing_ == arrivals_ && missingBytes_ == 0; }
 
   void arrive(const Clock &known, int64_t announcedBytes);
   void finishCopy(int64_t sizeBytes, Time time);

@@ -142,6 +142,15 @@ TEST_F(Hopper, ChecksTheTargetAndAlignments) {
   expectFault({{"{0, 0}", "{4, 0}"}}, "to 16 in its tensor");
 }
 
+TEST_F(Hopper, AGateMustBeEndedBeforeItIsMadeAgain) {
+  std::string again = "@%first mbarrier.init.shared::cta.b64 [%s+8200], 4; bar.sync";
+  std::string end = "@%first mbarrier.inval.shared::cta.b64 [%s+8200];";
+  expectFault({{"bar.sync", again}}, "initialized twice");
+  expectFault({{"bar.sync", end + "bar.sync"}}, "not initialized");
+  expectFault({{"bar.sync", "@%first mbarrier.arrive.b64 _, [%s+8200];" + end + again}}, "middle");
+  EXPECT_NO_THROW(run({{"bar.sync", end + again}}));
+}
+
 TEST_F(Hopper, ChecksTensorMaps) {
   EXPECT_NO_THROW(encode(16, {1, 1}, 16, {64, 256}));
   EXPECT_THROW(encode(8, {1, 1}, 16, {64, 256}), Fault);

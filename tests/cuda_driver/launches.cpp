@@ -3,6 +3,7 @@
 // A graph's nodes run in an order that only their dependencies allow: of those that are ready, the
 // last to be added goes first. So a missing dependency gives wrong results.
 #include "tests/cuda_driver/device.h"
+#include "tests/cuda_driver/tensor_maps.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -54,14 +55,16 @@ namespace {
 
 constexpr unsigned kMostThreads = 1024;
 constexpr uint64_t kMostSharedBytes = uint64_t{48} << 10;
-constexpr size_t kMostParameters = 4096 / sizeof(uint64_t);
+constexpr size_t kMostParameterBytes = 4096;
 
 void checkLimits(const Kernel &kernel, int capability) {
   uint64_t sharedBytes = 0;
   for (auto [start, end] : kernel.sharedArrays)
     sharedBytes += end - start;
+  if (kernel.isSpecific && kernel.architecture != capability)
+    throw Fault(kernel.name + " is for GPUs of another version alone");
   if (kernel.architecture > capability || sharedBytes > kMostSharedBytes ||
-      kernel.parameterCount > kMostParameters)
+      (!kernel.parameters.empty() && kernel.parameters.back().second > kMostParameterBytes))
     throw Fault(kernel.name +
                 " needs a later GPU, or passes a limit on its shared memory or its parameters");
   if (const char *part = setting("REJECT"); part && kernel.name.find(part) != std::string::npos)
@@ -183,6 +186,26 @@ Code cuFuncSetAttribute(Kernel *kernel, int attribute, int value) {
       return complain(kInvalidValue, kernel->name + " asks for more shared memory than there is");
     kernel->mostDynamicSharedBytes = value;
     return kSuccess;
+  });
+}
+
+Code cuTensorMapEncodeTiled(void *encoded, int type, uint32_t rank, uint64_t address,
+                            const uint64_t *sizes, const uint64_t *strideBytes, const uint32_t *box,
+                            const uint32_t *steps, int interleave, int swizzle, int fetch,
+                            int fill) {
+  enum : uint8_t { kUnsigned16 = 1, kSwizzle128Bytes = 3, kLongestFetch = 3 };
+  return inContext([&](Device &) {
+    if (type != kUnsigned16 || interleave != 0 || swizzle != kSwizzle128Bytes || fill != 0 ||
+        fetch > kLongestFetch || std::count(steps, steps + rank, 1) != rank)
+      return complain(kInvalidValue, "the emulator lacks this kind of tensor map");
+    if (reinterpret_cast<uintptr_t>(encoded) % TensorMap::kAlignmentBytes != 0)
+      return complain(kInvalidValue, "a tensor map is not aligned");
+    try {
+      new (encoded) TensorMap(address, {sizes, rank}, strideBytes, box);
+      return kSuccess;
+    } catch (const Fault &fault) {
+      return complain(kInvalidValue, fault.what());
+    }
   });
 }
 

@@ -41,6 +41,7 @@ std::optional<Opcode> opcodeOfLongName(std::string_view name) {
       {"fence.proxy.async", FenceProxy},
       {"mbarrier.arrive", Arrive},
       {"mbarrier.init", InitGate},
+      {"mbarrier.inval", EndGate},
       {"mbarrier.try_wait", AwaitPhase},
       {"setmaxnreg", SetRegisters},
       {"wgmma.commit_group", CommitProducts},
@@ -62,8 +63,8 @@ bool isModifierOfHopper(std::string_view modifier) {
   // clang-format off
   static const std::set<std::string_view> kKnown = {
       "1d", "2d", "3d", "4d", "5d", "arrive", "bulk", "dec", "expect_tx", "fence", "idx", "inc",
-      "init", "mbarrier::complete_tx::bytes", "mma_async", "parity", "proxy", "shared::cluster",
-      "shared::cta", "tensor", "tile", "try_wait", "warp"};
+      "init", "inval", "mbarrier::complete_tx::bytes", "mma_async", "parity", "proxy",
+      "shared::cluster", "shared::cta", "tensor", "tile", "try_wait", "warp"};
   // clang-format on
   return kKnown.contains(modifier) || modifier.starts_with("m64n");
 }
@@ -198,7 +199,6 @@ private:
       readParameter();
       accept(",");
     }
-    kernel_.parameterCount = kernel_.parameters.size();
   }
 
   /// The alignment of a pointer is that of what it points to.
@@ -221,9 +221,11 @@ private:
   }
 
   void readSharedArray() {
+    skipPast(".align");
+    uint64_t alignment = std::max<uint64_t>(std::stoul(take()), 16);
     skipPast(".b8");
     uint64_t start = kernel_.sharedArrays.empty() ? 0 : kernel_.sharedArrays.back().second;
-    start = (start + 15) / 16 * 16 + kSharedGapBytes;
+    start = (start + kSharedGapBytes + alignment - 1) / alignment * alignment;
     symbols_[take()] = start;
     skipPast("[");
     kernel_.sharedArrays.emplace_back(start, start + std::stoul(take()));

@@ -26,7 +26,7 @@ enum class Opcode : uint8_t {
   Mov, Mul, Neg, Not, Or, Popc, Prmt, Rcp, Rem, Selp, Setp, Shf, Shl, Shr, Sqrt, Sub,
   SubWithBorrow, Szext, Xor, Dp2a, Dp4a,
   Load, Store, CopyAsync, CommitCopies, AwaitCopies,
-  InitGate, Arrive, AwaitPhase, CopyBox, FenceProxy,
+  InitGate, EndGate, Arrive, AwaitPhase, CopyBox, FenceProxy,
   Branch, Return,
   // All lanes of a warp do these together.
   Barrier, Shuffle, LoadMatrices, Mma, WarpBarrier,
@@ -101,7 +101,6 @@ struct Kernel {
   /// Zero if the kernel does not say.
   unsigned requiredThreads = 0;
   int64_t mostRegisters = 0;
-  size_t parameterCount = 0;
   /// Where each parameter starts and ends.
   std::vector<std::pair<uint64_t, uint64_t>> parameters;
   /// Where each shared array starts and ends.

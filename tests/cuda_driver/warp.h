@@ -33,6 +33,8 @@ struct AccessCounts {
   uint64_t conflicting = 0;
   /// The most, of any kind, that one warp has run for one block.
   uint64_t longest = 0;
+  /// Copies by a tensor map.
+  uint64_t boxes = 0;
 };
 
 /// What the warps of a launch have in common.

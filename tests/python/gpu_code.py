@@ -89,11 +89,13 @@ def complaint_about_ptx(text):
     with tempfile.NamedTemporaryFile("w", suffix=".ptx") as source:
         source.write(text)
         source.flush()
-        for architecture in ARCHITECTURES:
+        for architecture in ["sm_90a"] if ".target sm_90a" in text else ARCHITECTURES:
             command = [PTXAS, "--verbose", f"-arch={architecture}", source.name, "-o", os.devnull]
             done = subprocess.run(command, capture_output=True, text=True)
             spills = " 0 bytes stack frame, 0 bytes spill stores" not in done.stderr
-            if done.returncode != 0 or "warning" in done.stderr or (spills and not may_spill):
+            # That it serializes wgmma, or ignores setmaxnreg, it says only as information.
+            warns = "warning" in done.stderr or "Performance Loss" in done.stderr
+            if done.returncode != 0 or warns or (spills and not may_spill):
                 return done.stderr
     return None
 

@@ -55,6 +55,7 @@ ARM = Machine("aarch64", "cortex-a53")
 ARM_DOTPROD = Machine("aarch64+dotprod", "cortex-a76")
 ARM_LATEST = Machine("aarch64+dotprod+i8mm+bf16+fp16fml", "max")
 CUDA = Machine("cuda:sm_80", runtime=emulated_cuda())
+HOPPER = Machine("cuda:sm_90a", runtime=emulated_cuda())
 # Without a GPU, the device is Mesa's lavapipe.
 VULKAN = Machine("vulkan", runtime=(ROOT / "tests/validated", TEGULA))
 GPUS = [CUDA, VULKAN]

@@ -213,6 +213,28 @@ TEST(Variants, AKernelForAGpuMustBeWhole) {
   EXPECT_TRUE(fails(load("cuda", 5, 0), "no code or no threads"));
 }
 
+TEST(Variants, ATensorMapMustHaveABoxThatAGpuCanCopy) {
+  auto load = [](const std::vector<uint32_t> &box) {
+    TestModule module({}, {});
+    auto blob = static_cast<int32_t>(module.addBlob(bytesOf(std::string_view("ret;\0", 5))));
+    module.variant().architecture = "cuda";
+    module.variant().code_blob = blob;
+    format::KernelT &kernel = *module.variant().kernels[0];
+    kernel.entry_offset = 0;
+    kernel.code_bytes = 5;
+    kernel.workgroup_size = 32;
+    auto &map = *kernel.tensor_maps.emplace_back(std::make_unique<format::TensorMapT>());
+    for (uint32_t length : box)
+      map.dimensions.emplace_back(std::make_unique<format::TensorMapDimensionT>())->box = length;
+    return module.load().status();
+  };
+  EXPECT_TRUE(load({64, 256, 1, 1, 1}).ok());
+  EXPECT_TRUE(fails(load({}), "0 dimensions"));
+  EXPECT_TRUE(fails(load({64, 1, 1, 1, 1, 1}), "6 dimensions"));
+  EXPECT_TRUE(fails(load({32, 8}), "no GPU can copy"));
+  EXPECT_TRUE(fails(load({64, 257}), "no GPU can copy"));
+}
+
 TEST(Disassembler, ShowsConstantsNamesAndTargets) {
   TestModule module({"?xf32"}, {});
   uint32_t size = module.scalar(Opcode::Dimension, 0, 0);

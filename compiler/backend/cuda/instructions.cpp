@@ -1,26 +1,18 @@
 #include "compiler/backend/cuda/instructions.h"
 
+#include "compiler/backend/cuda/instruction_builder.h"
 #include "compiler/ir/dialect/kernel_ops.h"
-
-#include <mlir/Conversion/LLVMCommon/Pattern.h>
-#include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 
 using namespace mlir;
 
 namespace tegula {
 namespace {
 
-constexpr unsigned kGlobalAddressSpace = 1;
-constexpr unsigned kSharedAddressSpace = 3;
 constexpr int64_t kCopyBytes = 16;
 
-using Values = SmallVector<Value>;
-
-/// Builds the replacement of one op, from its operands as LLVM has them.
-class Lowering : public ImplicitLocOpBuilder {
+class Lowering : public InstructionBuilder {
 public:
-  Lowering(Location location, OpBuilder &position, int64_t threads)
-      : ImplicitLocOpBuilder(location, position), threads_(threads) {}
+  using InstructionBuilder::InstructionBuilder;
 
   /// The mask changes nothing, but tells LLVM the range.
   Values lower(tg::ThreadOp, tg::ThreadOp::Adaptor) {
@@ -154,53 +146,10 @@ public:
                                   : "llvm.nvvm.mma.m16n8k8.row.col.tf32",
                 arguments, op.getResultTypes());
   }
-
-private:
-  Value int32(int64_t number) { return LLVM::ConstantOp::create(*this, getI32Type(), number); }
-
-  Value address(Value buffer, Type element, Value offset, unsigned space) {
-    Value start = MemRefDescriptor(buffer).alignedPtr(*this, getLoc());
-    Value generic = LLVM::GEPOp::create(*this, start.getType(), element, start, offset);
-    return LLVM::AddrSpaceCastOp::create(*this, LLVM::LLVMPointerType::get(getContext(), space),
-                                         generic);
-  }
-
-  /// Several results come as a structure.
-  Values call(StringRef intrinsic, ValueRange arguments, TypeRange results = {}) {
-    StringAttr name = getStringAttr(intrinsic);
-    if (results.empty()) {
-      LLVM::CallIntrinsicOp::create(*this, name, arguments);
-      return {};
-    }
-    if (results.size() == 1)
-      return {LLVM::CallIntrinsicOp::create(*this, results.front(), name, arguments).getResult(0)};
-
-    Type all = LLVM::LLVMStructType::getLiteral(getContext(), llvm::to_vector(results));
-    Value packed = LLVM::CallIntrinsicOp::create(*this, all, name, arguments).getResult(0);
-    Values values;
-    for (int64_t number = 0; number < std::ssize(results); ++number)
-      values.push_back(LLVM::ExtractValueOp::create(*this, packed, number));
-    return values;
-  }
-
-  int64_t threads_;
 };
 
 template <typename Op>
-class Pattern final : public ConvertOpToLLVMPattern<Op> {
-public:
-  Pattern(const LLVMTypeConverter &types, int64_t threads)
-      : ConvertOpToLLVMPattern<Op>(types), threads_(threads) {}
-
-  LogicalResult matchAndRewrite(Op op, Op::Adaptor operands,
-                                ConversionPatternRewriter &rewriter) const override {
-    rewriter.replaceOp(op, Lowering(op.getLoc(), rewriter, threads_).lower(op, operands));
-    return success();
-  }
-
-private:
-  int64_t threads_;
-};
+using Pattern = InstructionPattern<Lowering, Op>;
 
 } // namespace
 

@@ -3,6 +3,7 @@
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/warpgroup_ops.h"
 
 #include <llvm/ADT/TypeSwitch.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -39,6 +40,10 @@ void tg::TgDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "compiler/ir/dialect/host_ops.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "compiler/ir/dialect/warpgroup_ops.cpp.inc"
       >();
   addBufferOps();
 }

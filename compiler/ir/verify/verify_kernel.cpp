@@ -2,6 +2,7 @@
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/routines.h"
+#include "compiler/ir/dialect/warpgroup_ops.h"
 #include "compiler/ir/verify/forms.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -49,6 +50,8 @@ bool isKernelOp(Operation *op) {
           tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
     return true;
   if (isa<tg::LoadWordsOp, tg::DotBytesOp, tg::PermuteBytesOp, tg::MmaBytesOp>(op))
+    return true;
+  if (isWarpgroupOp(op))
     return true;
   return isa<func::ReturnOp, memref::LoadOp, memref::StoreOp, memref::ViewOp, memref::PrefetchOp,
              memref::AtomicRMWOp, tg::IntrinsicOp, tg::TileMatmulOp, math::AbsFOp, math::AbsIOp,

@@ -2,6 +2,7 @@
 #include "compiler/kernel/gpu/direct_products.h"
 #include "compiler/kernel/gpu/emitters.h"
 #include "compiler/kernel/gpu/tile_product.h"
+#include "compiler/kernel/gpu/warpgroups/contraction.h"
 #include "compiler/schedule/gpu/contraction.h"
 
 using namespace mlir;
@@ -19,6 +20,8 @@ void emitContraction(Emitter &emitter) {
     return gpu::emitMap(emitter);
 
   Placement epilogue = emitter.placeOps();
+  if (emitWarpgroupContraction(emitter, product, epilogue))
+    return;
   facts.neighbours = neighboursOfEpilogue(emitter, product, epilogue);
   auto [shape, bandRows] =
       emitter.follow(scheduleContraction(emitter.machine(), facts, emitter.kernel().getName()));

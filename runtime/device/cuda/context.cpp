@@ -59,9 +59,13 @@ Status Context::checkFeature(std::string_view feature) const {
   int needed = INT32_MAX;
   if (feature.starts_with("sm_"))
     std::from_chars(feature.data() + 3, feature.data() + feature.size(), needed);
-  if (needed <= capability)
-    return {};
-  return needs(feature, ", and ", name_, " is sm_", capability);
+  // Code for a version that ends in "a" has instructions that no later GPU keeps.
+  bool isSpecific = feature.ends_with('a');
+  if (isSpecific ? needed != capability : needed > capability)
+    return needs(feature, ", and ", name_, " is sm_", capability);
+  if (isSpecific && !driver_.encodeTensorMap)
+    return needs("NVIDIA's driver for CUDA 12.0 or later");
+  return {};
 }
 
 Status Context::check(Code code, std::string_view verb) const {

@@ -94,7 +94,10 @@ struct KernelNode {
   X(destroyInstance, cuGraphExecDestroy, Handle)
 
 // These are null in a driver that lacks them.
-#define TEGULA_CUDA_OPTIONAL_FUNCTIONS(X)
+#define TEGULA_CUDA_OPTIONAL_FUNCTIONS(X)                                                          \
+  X(encodeTensorMap, cuTensorMapEncodeTiled, void *map, int type, uint32_t rank, Address,          \
+    const uint64_t *sizes, const uint64_t *strideBytes, const uint32_t *box,                       \
+    const uint32_t *steps, int interleave, int swizzle, int fetch, int fill)
 
 struct Driver {
   /// The library is never unloaded.

@@ -98,6 +98,10 @@ Status Kernels::describe(const GpuCommand &command, KernelLaunch &launch) const 
                    .sharedBytes = format::dynamicSharedBytes(kernel.shared_bytes)};
     for (const GpuCommand::Argument &argument : command.arguments)
       launch.parameters.push_back(const_cast<uint64_t *>(&argument.value));
+    TEGULA_TRY(launch.maps.addParameters(context_, kernel, command, launch.parameters));
+    if (kernel.is_persistent)
+      blockCount =
+          std::min<uint64_t>(blockCount, std::max(context_.attribute(kMultiprocessorCount), 1));
   } else {
     launch.name = kTransferKernelName;
     launch.node = {.function = loaded_.back().function, .blockX = kTransferThreads};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/device/cuda/context.h"
+#include "runtime/device/cuda/tensor_maps.h"
 #include "runtime/device/cuda/transfer_kernel.h"
 
 namespace tegula::runtime::cuda {
@@ -13,6 +14,7 @@ struct KernelLaunch {
   std::string_view name;
   std::vector<void *> parameters;
   Transfer transfer;
+  TensorMaps maps;
 };
 
 class Kernels final : public GpuKernels {

@@ -1,0 +1,97 @@
+// The constants here are guesses. That these blocks do not spill is checked with `ptxas`.
+#include "compiler/schedule/gpu/warpgroups.h"
+
+#include "compiler/schedule/tuning.h"
+
+#include <llvm/ADT/bit.h>
+#include <llvm/Support/FormatVariadic.h>
+
+#include <array>
+#include <cmath>
+
+namespace tegula::gpu {
+namespace {
+
+struct Shape {
+  int64_t rows;
+  int64_t columns;
+};
+
+/// The largest first. That one's sums take half of a thread's registers.
+constexpr auto kShapes =
+    std::to_array<Shape>({{128, 256}, {128, 128}, {64, 128}, {128, 64}, {64, 64}});
+
+/// Whether sums are banked (kernel/sum_loop.h), which takes twice the registers.
+bool isLong(StaticSize depth) {
+  return !depth || *depth > 2 * kProductBlockTerms * kWarpgroupDepth;
+}
+
+/// The time of the core with the most blocks.
+int64_t costOf(const Machine &machine, const BlockFacts &facts, Shape shape) {
+  // Fetching one line of a slice delays a block as much as this many of its sums do.
+  constexpr int64_t kSumsForLine = 64;
+  // A dynamic size is taken to be large, since a small product is soon done in any blocks.
+  constexpr int64_t kAssumedSide = 2048;
+  int64_t blocks = facts.batches.value_or(kTilesPerCore) *
+                   llvm::divideCeilSigned(facts.rows.value_or(kAssumedSide), shape.rows) *
+                   llvm::divideCeilSigned(facts.columns.value_or(kAssumedSide), shape.columns);
+  return llvm::divideCeilSigned(blocks, machine.cores) *
+         (shape.rows * shape.columns + kSumsForLine * (shape.rows + shape.columns));
+}
+
+WarpgroupSchedule scheduleOf(const Machine &machine, Shape shape) {
+  constexpr uint64_t kMostStages = 8;
+  constexpr int64_t kGateBytes = 1024;
+  WarpgroupSchedule schedule{shape.rows, shape.columns};
+  // With a power of two, finding a slice's stage takes no division.
+  uint64_t room = machine.sharedMemoryBytes - schedule.dealtBytes() - kGateBytes;
+  schedule.stages =
+      static_cast<int64_t>(llvm::bit_floor(std::min(room / schedule.stageBytes(), kMostStages)));
+
+  // The blocks that run at one time then form a square, which reads the least through the L2 cache.
+  auto side = static_cast<uint64_t>(std::sqrt(machine.cores * shape.columns / shape.rows));
+  schedule.band = static_cast<int64_t>(llvm::bit_ceil(side / 2 + 1));
+
+  // Three warpgroups start with this many registers a thread, and may deal those out anew.
+  constexpr int64_t kRegistersAtStart = 168;
+  if (schedule.consumers() > 1) {
+    schedule.consumerRegisters = shape.columns == kShapes.front().columns ? 224 : 208;
+    schedule.producerRegisters = 3 * kRegistersAtStart - 2 * schedule.consumerRegisters;
+  }
+  return schedule;
+}
+
+/// An epilogue whose sums do not even go in pairs has branches, or much code.
+void chooseRuns(const BlockFacts &facts, int64_t epilogueBytes, WarpgroupSchedule &schedule) {
+  constexpr int64_t kMostNeighbours = 8;
+  constexpr int64_t kMostRuns = 4;
+  // Of a thread's registers, beside those of the largest block's sums and of addresses.
+  constexpr int64_t kSpareBytes = 256;
+  schedule.neighbours = std::min(facts.neighbours, kMostNeighbours);
+  int64_t runBytes = schedule.neighbours * (epilogueBytes + facts.sumBytes);
+  uint64_t fitting = std::clamp<int64_t>(kSpareBytes / runBytes, 1, kMostRuns);
+  schedule.runs = facts.neighbours > 1 ? static_cast<int64_t>(llvm::bit_floor(fitting)) : 1;
+}
+
+} // namespace
+
+WarpgroupSchedule scheduleWarpgroups(const Machine &machine, const BlockFacts &facts,
+                                     int64_t epilogueBytes, llvm::StringRef kernel) {
+  std::vector<WarpgroupSchedule> candidates;
+  for (Shape shape : std::span(kShapes).subspan(isLong(facts.depth) ? 1 : 0))
+    chooseRuns(facts, epilogueBytes, candidates.emplace_back(scheduleOf(machine, shape)));
+  std::ranges::sort(candidates, {}, [&](const WarpgroupSchedule &schedule) {
+    return std::tuple(costOf(machine, facts, {schedule.rows, schedule.columns}), -schedule.columns,
+                      -schedule.rows);
+  });
+  if (!machine.tuning)
+    return candidates.front();
+
+  std::string key =
+      llvm::formatv("warpgroups batch={0} rows={1} columns={2} depth={3} epilogue={4}x{5}",
+                    spell(facts.batches), spell(facts.rows), spell(facts.columns),
+                    spell(facts.depth), candidates.front().runs, candidates.front().neighbours);
+  return machine.tuning->choose(kernel, key, candidates);
+}
+
+} // namespace tegula::gpu

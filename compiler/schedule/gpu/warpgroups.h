@@ -1,0 +1,56 @@
+// The schedule of a product on warpgroups (kernel/gpu/warpgroups/contraction.cpp).
+#pragma once
+
+#include "compiler/schedule/gpu/blocks.h"
+
+namespace tegula::gpu {
+
+// These are the hardware's.
+constexpr int64_t kWarpgroupThreads = 128;
+/// One instruction has this many rows and this depth.
+constexpr int64_t kWarpgroupRows = 64;
+constexpr int64_t kWarpgroupDepth = 16;
+constexpr int64_t kWarpRows = 16;
+/// The factors in the 128 bytes that are swizzled together.
+constexpr int64_t kRunFactors = 64;
+constexpr int64_t kFactorBytes = 2;
+
+/// The columns of sums that pass through shared memory at a time, on their way to the epilogue.
+constexpr int64_t kDealtColumns = 64;
+
+struct WarpgroupSchedule {
+  /// Of a block. Each 64 rows have a warpgroup.
+  int64_t rows = 0;
+  int64_t columns = 0;
+  /// The slices of the depth that shared memory holds.
+  int64_t stages = 0;
+  /// Blocks are taken column by column within a band of this many rows of them.
+  int64_t band = 0;
+  /// A thread finishes this many runs together, each of so many neighbouring sums of a row.
+  int64_t runs = 1;
+  int64_t neighbours = 1;
+  /// Of a thread that copies and of one that multiplies. Zero if all have enough as they start.
+  int64_t producerRegisters = 0;
+  int64_t consumerRegisters = 0;
+
+  int64_t consumers() const { return rows / kWarpgroupRows; }
+  int64_t stageBytes() const { return (rows + columns) * kRunFactors * kFactorBytes; }
+  int64_t dealtBytes() const { return rows * kDealtColumns * int64_t{sizeof(float)}; }
+
+  bool operator==(const WarpgroupSchedule &) const = default;
+  void describe(Fields &fields) {
+    fields.heading("warpgroups");
+    fields.number("rows", rows);
+    fields.number("columns", columns);
+    fields.number("stages", stages);
+    fields.number("band", band);
+    fields.numbers("epilogue", {&runs, &neighbours});
+    fields.numbers("registers", {&producerRegisters, &consumerRegisters});
+  }
+};
+
+/// `epilogueBytes` is what the ops after the product load and store for each sum.
+WarpgroupSchedule scheduleWarpgroups(const Machine &machine, const BlockFacts &facts,
+                                     int64_t epilogueBytes, llvm::StringRef kernel);
+
+} // namespace tegula::gpu
