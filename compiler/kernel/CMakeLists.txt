@@ -87,6 +87,7 @@ tegula_compiler_library(kernel
     gpu/thin_product.cpp
     gpu/tile_product.cpp
     gpu/transposing_map.cpp
+    gpu/warpgroups/attention_products.cpp
     gpu/warpgroups/contraction.cpp
     gpu/warpgroups/epilogue.cpp
     gpu/warpgroups/matrix_view.cpp

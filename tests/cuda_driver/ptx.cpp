@@ -13,6 +13,7 @@ using enum Opcode;
 
 /// Between shared arrays, so that an access past one is in none. It keeps the banks as they are.
 constexpr uint64_t kSharedGapBytes = 128;
+constexpr uint64_t kGenericShared = uint64_t{1} << 62;
 
 const std::map<std::string_view, Opcode> &opcodes() {
   // clang-format off
@@ -261,6 +262,12 @@ private:
       accept(",");
     }
 
+    // No access can use a generic address of shared memory here, but it can be turned back.
+    if (name.starts_with("cvta") && instruction.has("shared")) {
+      instruction.opcode = instruction.has("to") ? Sub : Add;
+      instruction.sources.push_back(constant(kGenericShared));
+    }
+
     for (size_t token = start; token + 1 < position_; ++token)
       instruction.text += (token == start ? "" : " ") + tokens_[token];
     kernel_.code.push_back(std::move(instruction));
@@ -288,8 +295,6 @@ private:
         throw Fault("unknown modifier in " + name);
       dot = next;
     }
-    if (name.starts_with("cvta") && !instruction.has("global") && !instruction.has("param"))
-      throw Fault("only global memory and parameters have generic addresses here: " + name);
   }
 
   void readOperand(std::vector<Slot> &slots, Instruction &instruction) {

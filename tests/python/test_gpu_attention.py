@@ -11,7 +11,7 @@ import pytest
 
 from gpu_code import find_complaints, loops_of, ptx_of
 from harness import assert_matches, export, needs_x64, tegula
-from machines import CUDA, GPUS, VULKAN, Machine, emulated_cuda
+from machines import CUDA, GPUS, HOPPER, VULKAN, Machine, emulated_cuda
 
 BF16 = ml_dtypes.bfloat16
 # It plans for 16 multiprocessors, so little work fills it.
@@ -93,6 +93,7 @@ def counts_of(module, arrays, like):
 WALKS = {
     "fragments": (CUDA, BF16, 70),
     "few fragments": (CUDA, BF16, 3),
+    "warpgroups": (HOPPER, BF16, 70),
     "blocks": (CUDA, np.float32, 40),
     "teams": (CUDA, np.float32, 3),
     "vulkan blocks": (VULKAN, np.float32, 40),

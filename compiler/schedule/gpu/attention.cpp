@@ -2,6 +2,7 @@
 #include "compiler/schedule/gpu/attention.h"
 
 #include "compiler/schedule/gpu/neighbours.h"
+#include "compiler/schedule/gpu/warpgroups.h"
 
 #include <numeric>
 
@@ -158,6 +159,7 @@ void SoftmaxSchedule::describe(Fields &fields) {
     fields.choice("multiplier", multiplier, {"scalar", "half", "tf32"});
     fields.number("stages", stages);
     fields.flag("keeps_queries", keepsQueries);
+    fields.flag("warpgroups", usesWarpgroups);
     return;
   }
 
@@ -173,6 +175,7 @@ SoftmaxSchedule scheduleSoftmax(const Machine &machine, const SoftmaxFacts &fact
   SoftmaxSchedule schedule = usesFragments(machine, facts) ? scheduleFragments(machine, facts)
                              : queries <= kFewQueries ? scheduleTeamWalk(machine, facts, queries)
                                                       : scheduleBlocks(machine, facts);
+  schedule = scheduleWarpgroupWalk(machine, facts).value_or(schedule);
   if (facts.keyParts > 1) {
     schedule.keyParts = facts.keyParts;
     schedule.partBlocks = ceilDiv(shortestPart(queries), schedule.keys);

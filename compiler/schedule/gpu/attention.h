@@ -53,6 +53,8 @@ struct SoftmaxFacts {
   std::optional<MaskFacts> mask = {};
   /// From `partsOfKeys`.
   int64_t keyParts = 1;
+  /// Whether the machine has a copy engine, which can reach queries, keys and values.
+  bool isMappable = false;
 };
 
 struct SoftmaxSchedule {
@@ -77,6 +79,7 @@ struct SoftmaxSchedule {
   Multiplier multiplier = Multiplier::Scalar;
   int64_t stages = 1;
   bool keepsQueries = false;
+  bool usesWarpgroups = false;
   /// For teams: the features that a member loads at once.
   int64_t neighbours = 1;
 

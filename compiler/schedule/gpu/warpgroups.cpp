@@ -94,4 +94,39 @@ WarpgroupSchedule scheduleWarpgroups(const Machine &machine, const BlockFacts &f
   return machine.tuning->choose(kernel, key, candidates);
 }
 
+std::optional<SoftmaxSchedule> scheduleWarpgroupWalk(const Machine &machine,
+                                                     const SoftmaxFacts &facts) {
+  constexpr int64_t kWidestHead = 256;
+  // Of sums and scores. The others are for addresses, and the program's work on each score.
+  constexpr int64_t kRegistersForTotals = 128;
+  // For the totals of rows, and the search for hidden keys.
+  constexpr int64_t kOtherSharedBytes = 8192;
+
+  int64_t queries = estimate(facts.scoring.rows);
+  int64_t depth = inRuns(estimate(facts.scoring.depth));
+  int64_t columns = inRuns(estimate(facts.mixing.columns));
+  // Fewer queries would leave most of an instruction's rows empty.
+  if (!facts.isMappable || 2 * queries <= kWarpgroupRows ||
+      std::max(depth, columns) > kWidestHead || facts.scoring.multiplier != Multiplier::Half ||
+      facts.mixing.multiplier != Multiplier::Half)
+    return std::nullopt;
+
+  // Two warpgroups share each block of keys, if that leaves a tile for most cores.
+  int64_t tallTiles = facts.scoring.batches.value_or(machine.cores) * facts.keyParts *
+                      llvm::divideCeilSigned(queries, 2 * kWarpgroupRows);
+  int64_t warpgroups = queries > kWarpgroupRows && 2 * tallTiles > machine.cores ? 2 : 1;
+  SoftmaxSchedule schedule{Walk::Fragments, warpgroups * kWarpgroupThreads,
+                           warpgroups * kWarpgroupRows,
+                           powerOfTwoFor(facts.scoring.columns, kRunFactors, kMostWarpgroupKeys)};
+  schedule.multiplier = Multiplier::Half;
+  schedule.stages = 2;
+  schedule.usesWarpgroups = true;
+
+  int64_t factors = schedule.queries * depth + schedule.stages * schedule.keys * (depth + columns);
+  if ((columns + schedule.keys) / 2 > kRegistersForTotals ||
+      factors * kFactorBytes + kOtherSharedBytes > machine.sharedMemoryBytes)
+    schedule.keys = kRunFactors;
+  return schedule;
+}
+
 } // namespace tegula::gpu

@@ -1,7 +1,7 @@
-// The schedule of a product on warpgroups (kernel/gpu/warpgroups/contraction.cpp).
+// The schedules of products and attention on Hopper's warpgroups (kernel/gpu/warpgroups/).
 #pragma once
 
-#include "compiler/schedule/gpu/blocks.h"
+#include "compiler/schedule/gpu/attention.h"
 
 namespace tegula::gpu {
 
@@ -14,6 +14,11 @@ constexpr int64_t kWarpRows = 16;
 /// The factors in the 128 bytes that are swizzled together.
 constexpr int64_t kRunFactors = 64;
 constexpr int64_t kFactorBytes = 2;
+
+/// `count`, padded to whole runs.
+inline int64_t inRuns(int64_t count) {
+  return llvm::divideCeilSigned(count, kRunFactors) * kRunFactors;
+}
 
 /// The columns of sums that pass through shared memory at a time, on their way to the epilogue.
 constexpr int64_t kDealtColumns = 64;
@@ -52,5 +57,11 @@ struct WarpgroupSchedule {
 /// `epilogueBytes` is what the ops after the product load and store for each sum.
 WarpgroupSchedule scheduleWarpgroups(const Machine &machine, const BlockFacts &facts,
                                      int64_t epilogueBytes, llvm::StringRef kernel);
+
+constexpr int64_t kMostWarpgroupKeys = 128;
+
+/// A walk by fragments, or nothing if warpgroups do not suit this attention.
+std::optional<SoftmaxSchedule> scheduleWarpgroupWalk(const Machine &machine,
+                                                     const SoftmaxFacts &facts);
 
 } // namespace tegula::gpu

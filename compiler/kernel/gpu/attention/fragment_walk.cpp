@@ -6,6 +6,7 @@
 #include "compiler/kernel/gpu/attention/fragment_products.h"
 #include "compiler/kernel/gpu/attention/key_walk.h"
 #include "compiler/kernel/gpu/slices.h"
+#include "compiler/kernel/gpu/warpgroups/attention_products.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -19,7 +20,8 @@ constexpr int64_t kRowSharers = 4;
 class FragmentWalk final : public KeyWalk {
 public:
   FragmentWalk(const AttentionTile &tile, const RunningTotals &totals)
-      : KeyWalk(tile, totals), products_(makeWarpProducts(tile)),
+      : KeyWalk(tile, totals),
+        products_(schedule_.usesWarpgroups ? makeWarpgroupProducts(tile) : makeWarpProducts(tile)),
         ownRows_(schedule_.queries * kRowSharers / schedule_.threads),
         lane_(mod(workgroup_.thread(), kWarpThreads)) {
     piece = workgroup_.pooled(kernel_.type(), 0, schedule_.queries * pieceStride);

@@ -20,6 +20,7 @@
 #include "compiler/kernel/gpu/attention/key_walk.h"
 #include "compiler/kernel/gpu/attention/passes.h"
 #include "compiler/kernel/gpu/emitters.h"
+#include "compiler/kernel/gpu/warpgroups/attention_products.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
@@ -60,6 +61,7 @@ SoftmaxFacts factsOf(const SoftmaxKernel &kernel, const std::optional<MaskBounds
   facts.isStored = keys.memref && kernel.values(batch).address(zero, key).buffer.memref;
   // What is computed mostly comes from something narrower.
   facts.keyBytes = keys.memref ? elementSizeBytes(keys.element) : 2;
+  facts.isMappable = kernel.emitter().machine().hasWarpgroupProducts && canMapAttention(kernel);
   if (bounds)
     facts.mask = bounds->facts();
   if (Value meeting = meetingOf(kernel.emitter().kernel()))

@@ -46,6 +46,7 @@ void Ring::announceCopies(Index turn, int64_t bytes) {
 
 void Ring::announceStores(Index turn) {
   tg::PublishStoresOp::create(builder_);
+  tg::WarpBarrierOp::create(builder_);
   announceCopies(turn, 0);
 }
 

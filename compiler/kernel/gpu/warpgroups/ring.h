@@ -23,7 +23,7 @@ public:
   Index stageOf(Index turn) const { return mod(turn, stages_); }
 
   void awaitEmpty(Index turn);
-  /// Each filler calls one of these: before it starts copies, or after its own stores.
+  /// Each filler calls one of these: before it starts copies, or with its warp after their stores.
   void announceCopies(Index turn, int64_t bytes);
   void announceStores(Index turn);
   void copyBox(Index turn, mlir::Value map, llvm::ArrayRef<Index> coordinates, Buffer to,
