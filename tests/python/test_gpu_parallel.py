@@ -143,6 +143,15 @@ def test_long_argmaxes_have_parts(tmp_path, rng):
     assert len(launches(tmp_path, lambda x: jnp.argmin(x, 1), x)) > 1
 
 
+def test_a_long_softmax_has_parts_unless_it_is_that_of_attention(tmp_path):
+    def attend(q, k, v):
+        return jax.nn.softmax(q @ k.T) @ v
+
+    q, k = (jax.ShapeDtypeStruct((rows, 64), np.float32) for rows in (16, 32_768))
+    assert "attention" in launches(tmp_path, attend, q, k, k)
+    assert launches(tmp_path, lambda q, k: jax.nn.softmax(q @ k.T), q, k).count("row") >= 2
+
+
 def normed(x, scale):
     y = x.astype(np.float32) + 1
     y = y - y.mean(-1, keepdims=True)
