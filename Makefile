@@ -12,6 +12,7 @@ DIST := build/dist
 .PHONY: bench-science demo-gpt2 test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
 .PHONY: test-pytorch check-models check-onnx check-same bench-published bench-language bench-training
 .PHONY: newest check-newest test-newest check-wheel-newest check-architectures bench-compile
+.PHONY: new-vulkan try-new-vulkan
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -36,7 +37,7 @@ demo: all build/peers/installed
 demo-gpt2: $(GPT2)/gpt2.tgm
 	$(PYTHON) -m examples.gpt2.generate $< $(DEMO_FLAGS)
 
-test: all aarch64 .venv/installed
+test: all aarch64 .venv/installed try-new-vulkan
 	for unit_tests in build/bin/*-tests; do $$unit_tests --gtest_brief=1 || exit; done
 	.venv/bin/lit --succinct --verbose tests/lit
 	$(PYTHON) -m pytest --quiet --numprocesses=auto $(PYTEST_FLAGS)
@@ -121,7 +122,7 @@ bench-language: all build/peers/installed
 bench-training: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.training $(BENCH_FLAGS)
 
-check-gpu-models: all .venv/installed
+check-gpu-models: all .venv/installed try-new-vulkan
 	PYTHONPATH=.:tests/python $(PYTHON) tests/python/gpu_models.py
 
 check-same: all .venv/installed
@@ -148,6 +149,23 @@ build/aarch64/build.ninja: CMakePresets.json | build/aarch64/zlib
 
 build/aarch64/zlib: | packages
 	requirements/unpack-debian arm64 zlib1g-dev $@
+
+# Debian 12's Vulkan predates cooperative matrices. Their tests need these, and skip without them.
+new-vulkan: build/new-vulkan/lavapipe/installed build/new-vulkan/radv
+
+try-new-vulkan: | packages
+	-$(MAKE) --no-print-directory --keep-going new-vulkan
+
+build/new-vulkan/lavapipe/installed:
+	@command -v micromamba > /dev/null || { echo "A newer lavapipe needs micromamba." >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		mesa-lavapipe=26 spirv-tools vulkan-validation-layers=1.4
+	touch $@
+
+build/new-vulkan/radv: | packages
+	requirements/unpack-debian --backports $$(dpkg --print-architecture) \
+		mesa-vulkan-drivers libdrm2 libdrm-amdgpu1 $@
 
 # An environment can import the package from the build folder, as `make` leaves it.
 SHOW_PACKAGE = echo $(CURDIR)/build/python \
