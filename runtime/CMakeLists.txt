@@ -11,9 +11,9 @@ set(gpu_sources api/executable.cpp api/transfers.cpp
 if(TEGULA_GPUS)
   # Only Vulkan's headers are needed. Both drivers are looked for at run time.
   find_path(TEGULA_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
-  set(vulkan_sources device/vulkan/blocks.cpp device/vulkan/device.cpp device/vulkan/pipelines.cpp
-    device/vulkan/queue.cpp device/vulkan/recorder.cpp device/vulkan/staging.cpp
-    device/vulkan/submitter.cpp device/vulkan/vulkan_gpu.cpp)
+  set(vulkan_sources device/vulkan/blocks.cpp device/vulkan/device.cpp device/vulkan/matrices.cpp
+    device/vulkan/pipelines.cpp device/vulkan/queue.cpp device/vulkan/recorder.cpp
+    device/vulkan/staging.cpp device/vulkan/submitter.cpp device/vulkan/vulkan_gpu.cpp)
   set_source_files_properties(${vulkan_sources} PROPERTIES
     COMPILE_FLAGS -Wno-missing-field-initializers)
   list(APPEND gpu_sources device/cuda/context.cpp device/cuda/cuda_gpu.cpp device/cuda/driver.cpp

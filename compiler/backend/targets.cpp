@@ -9,6 +9,7 @@
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/warpgroup_ops.h"
+#include "format/cooperative_matrices.h"
 #include "format/gpu_abi.h"
 
 using namespace mlir;
@@ -17,6 +18,9 @@ namespace tegula {
 namespace {
 
 constexpr int64_t kKibibyte = 1024;
+
+constexpr StringLiteral kVulkan = "vulkan";
+constexpr StringLiteral kVulkanWithMatrices = "vulkan:matrices";
 
 /// The GPU that schedules plan for, from a version on.
 struct CudaGeneration {
@@ -67,7 +71,11 @@ FailureOr<Target> cudaTarget(StringRef name, MLIRContext &context) {
 }
 
 /// Vulkan promises neither that a multiply-add rounds once, nor how a conversion to f16 rounds.
-Target vulkanTarget() {
+FailureOr<Target> vulkanTarget(StringRef name, MLIRContext &context) {
+  if (name != kVulkan && name != kVulkanWithMatrices && name != "vulkan:plain")
+    return badInput(UnknownLoc::get(&context))
+           << "target '" << name << "': expected vulkan, vulkan:matrices or vulkan:plain";
+
   Target target;
   target.device = Device::Vulkan;
   target.triple = format::kVulkanArchitecture;
@@ -76,6 +84,9 @@ Target vulkanTarget() {
   target.subgroupLanes = format::kVulkanSubgroupLanes;
   target.sharedMemoryBytes = 32 * kKibibyte;
   target.coreSharedMemoryBytes = 64 * kKibibyte;
+  // The largest. A device's own is known only when a module is loaded.
+  if (format::MatrixLayout largest; name == kVulkanWithMatrices)
+    target.cooperativeMatrix = {largest.rows, largest.columns, largest.depth};
   return target;
 }
 
@@ -90,6 +101,8 @@ std::string lackFor(Operation *op, const Target &target) {
     return target.hasWarpgroupProducts ? "" : "cuda:sm_90a";
   if (isa<tg::TileMatmulOp>(op))
     return target.isInterpreted ? "" : "vmvx";
+  if (isa<tg::MatrixSumsOp, tg::MultiplyMatricesOp, tg::StoreMatricesOp>(op))
+    return target.cooperativeMatrix.depth > 0 ? "" : kVulkanWithMatrices.str();
   if (isa<tg::RoundPairOp, tg::QuickExp2Op, tg::QuickReciprocalOp>(op))
     return target.device == Device::Cuda ? "" : "cuda";
   if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp>(op))
@@ -122,7 +135,7 @@ LogicalResult checkInstructions(ModuleOp module, const Target &target) {
 } // namespace
 
 FailureOr<Target> targetNamed(StringRef name, const Precision &precision, MLIRContext &context) {
-  FailureOr<Target> target = name == "vulkan"           ? vulkanTarget()
+  FailureOr<Target> target = name.starts_with(kVulkan)  ? vulkanTarget(name, context)
                              : name.starts_with("cuda") ? cudaTarget(name, context)
                                                         : cpuTarget(name, context);
   if (succeeded(target)) {
@@ -130,6 +143,14 @@ FailureOr<Target> targetNamed(StringRef name, const Precision &precision, MLIRCo
     target->precision = precision;
   }
   return target;
+}
+
+std::optional<Target> matrixTargetOf(const Target &target, MLIRContext &context) {
+  if (target.name != kVulkan)
+    return std::nullopt;
+  Target withMatrices = *targetNamed(kVulkanWithMatrices, target.precision, context);
+  withMatrices.tuning = target.tuning;
+  return withMatrices;
 }
 
 FailureOr<Image> compileImage(ModuleOp module, const Target &target, const Listings &listings) {

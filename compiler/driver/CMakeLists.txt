@@ -7,6 +7,7 @@ tegula_compiler_library(driver
     defer_constants.cpp
     evaluate_constants.cpp
     lasting_compiler.cpp
+    matrix_variant.cpp
     models.cpp
     modules.cpp
     monitor.cpp

@@ -4,6 +4,7 @@
 #include "compiler/driver/bind_parameters.h"
 #include "compiler/driver/budget.h"
 #include "compiler/driver/commands.h"
+#include "compiler/driver/matrix_variant.h"
 #include "compiler/driver/models.h"
 #include "compiler/driver/modules.h"
 #include "compiler/driver/output.h"
@@ -224,9 +225,30 @@ LogicalResult dumpForm(ModuleOp module, const Stage &stage, const CompileOptions
   return output->commit();
 }
 
+/// What happens in the planned form: tuning, and the start of any `further` variant.
+LogicalResult preparePlanned(ModuleOp module, const Request &request, const CompileOptions &options,
+                             const Compilation &compilation,
+                             std::vector<TargetedProgram> &further) {
+  std::span<const std::string> files = options.parameterFiles;
+  if (!options.externalParameters)
+    files = {};
+  if (options.tunes && failed(tune(module, compilation, files)))
+    return failure();
+
+  auto hasMatrices = [](const Target &target) { return target.cooperativeMatrix.depth > 0; };
+  if (request.to != Form::Module || llvm::any_of(request.targets, hasMatrices))
+    return success();
+  if (!options.tunes)
+    return addMatrixVariant(module, compilation, nullptr, further);
+  auto tuneMatrices = [&](const Compilation &own) {
+    return tune(module, own, files, /*mayLackMatrices=*/true);
+  };
+  return addMatrixVariant(module, compilation, tuneMatrices, further);
+}
+
 /// Takes one program from the form that it is in to the one that was asked for.
 LogicalResult advance(ModuleOp module, const Request &request, const CompileOptions &options,
-                      const Compilation &compilation) {
+                      const Compilation &compilation, std::vector<TargetedProgram> &further) {
   Form form = std::max(request.from, Form::Imported);
   for (const Stage &stage : stages()) {
     if (stage.form < form || stage.form > request.to)
@@ -242,10 +264,8 @@ LogicalResult advance(ModuleOp module, const Request &request, const CompileOpti
       if (failed(fitBudget(module, *request.budgetBytes, trials)))
         return failure();
     }
-    if (form == Form::Planned && options.tunes &&
-        failed(tune(module, compilation,
-                    options.externalParameters ? std::span(options.parameterFiles)
-                                               : std::span<const std::string>())))
+    if (form == Form::Planned &&
+        failed(preparePlanned(module, request, options, compilation, further)))
       return failure();
     if (!options.dumpFolder.empty() && failed(dumpForm(module, stage, options)))
       return failure();
@@ -263,17 +283,19 @@ FailureOr<std::vector<TargetedProgram>> compileForTargets(OwningOpRef<ModuleOp> 
     programs.push_back({source->clone(), target});
   programs.push_back({std::move(source), request.targets.back()});
 
+  std::vector<TargetedProgram> further;
   for (TargetedProgram &program : programs) {
     Compilation compilation{.monitor = monitor,
                             .target = program.target,
                             .debug = options.debug,
                             .hasMemoryBudget = request.budgetBytes.has_value()};
-    for (TargetedProgram &other : programs)
+    for (TargetedProgram &other : llvm::concat<TargetedProgram>(programs, further))
       if (&other != &program)
         compilation.otherPrograms.push_back(*other.module);
-    if (failed(advance(*program.module, request, options, compilation)))
+    if (failed(advance(*program.module, request, options, compilation, further)))
       return failure();
   }
+  llvm::move(further, std::back_inserter(programs));
   return programs;
 }
 

@@ -18,7 +18,7 @@ Activity reading(StringRef name, const TargetedProgram &program) {
 auto rankOf(const Target &target) {
   return std::tuple(target.device == Device::Cuda, target.isGpu(), !target.isInterpreted,
                     target.vectorBytes, target.features.size(), target.hasWarpgroupProducts,
-                    StringRef(target.name));
+                    target.cooperativeMatrix.depth, StringRef(target.name));
 }
 
 } // namespace

@@ -5,6 +5,7 @@
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/schedule/tuning.h"
+#include "format/cooperative_matrices.h"
 #include "runtime/api/session.h"
 
 #include <llvm/Support/FormatVariadic.h>
@@ -102,8 +103,10 @@ private:
 
 class Tuner {
 public:
-  Tuner(ModuleOp planned, const Compilation &compilation, std::span<const std::string> files)
-      : planned_(planned), compilation_(compilation), parameterFiles_(files) {}
+  Tuner(ModuleOp planned, const Compilation &compilation, std::span<const std::string> files,
+        bool mayLackMatrices)
+      : planned_(planned), compilation_(compilation), parameterFiles_(files),
+        mayLackMatrices_(mayLackMatrices) {}
 
   LogicalResult run() {
     rules_ = build({});
@@ -180,7 +183,11 @@ private:
         failed(emitModule(program, trial.monitor, {}, out)))
       return nullptr;
     auto contestant = std::make_unique<Contestant>(std::move(bytes), std::move(tuning.offers));
-    return succeeded(check(contestant->load(parameterFiles_))) ? std::move(contestant) : nullptr;
+    runtime::Status loaded = contestant->load(parameterFiles_);
+    if (mayLackMatrices_ &&
+        StringRef(loaded.message()).contains(runtime::concat("needs ", format::kVulkanMatrices)))
+      return std::make_unique<Contestant>("", std::map<std::string, Tuning::Offer>());
+    return succeeded(check(loaded)) ? std::move(contestant) : nullptr;
   }
 
   /// The median, over the turns, of the time with `schedules` as a share of that with the rules.
@@ -210,6 +217,7 @@ private:
   ModuleOp planned_;
   const Compilation &compilation_;
   std::span<const std::string> parameterFiles_;
+  bool mayLackMatrices_;
   std::unique_ptr<Contestant> rules_;
   std::vector<Call> calls_;
 };
@@ -217,9 +225,9 @@ private:
 } // namespace
 
 LogicalResult tune(ModuleOp planned, const Compilation &compilation,
-                   std::span<const std::string> parameterFiles) {
-  return compilation.monitor.run({"tune"},
-                                 [&] { return Tuner(planned, compilation, parameterFiles).run(); });
+                   std::span<const std::string> parameterFiles, bool mayLackMatrices) {
+  return compilation.monitor.run(
+      {"tune"}, [&] { return Tuner(planned, compilation, parameterFiles, mayLackMatrices).run(); });
 }
 
 } // namespace tegula

@@ -11,8 +11,9 @@
 namespace tegula {
 
 /// `planned` is in that form, and stays as it is. The winners go to the tuning of the compilation's
-/// target. `parameterFiles` are those of external parameters.
+/// target. `parameterFiles` are those of external parameters. With `mayLackMatrices`, a device
+/// that lacks cooperative matrices is no error, and nothing is tuned.
 mlir::LogicalResult tune(mlir::ModuleOp planned, const Compilation &compilation,
-                         std::span<const std::string> parameterFiles);
+                         std::span<const std::string> parameterFiles, bool mayLackMatrices = false);
 
 } // namespace tegula

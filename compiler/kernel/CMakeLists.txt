@@ -71,6 +71,7 @@ tegula_compiler_library(kernel
     gpu/attention/tile.cpp
     gpu/attention/warp_products.cpp
     gpu/contraction_emitter.cpp
+    gpu/cooperative_tiles.cpp
     gpu/group_factors.cpp
     gpu/grouped_product.cpp
     gpu/map_emitter.cpp

@@ -20,6 +20,12 @@ Status loadCode(Executable &executable, const format::VariantT &variant,
   } else if (!device.isMirrored) {
     TEGULA_ASSIGN(executable.gpu,
                   GpuCode::load(executable.module, variant, device.name.index, device.gpu));
+  } else if (device.runApart && &variant != executable.module.metadata().variants.back().get()) {
+    auto tryLoading = [&] {
+      return GpuCode::load(executable.module, variant, device.name.index, nullptr).status();
+    };
+    if (Status status = device.runApart(tryLoading, {}); isUnmetNeed(status))
+      return status;
   }
   executable.variant = &variant;
   return {};

@@ -30,7 +30,7 @@ struct DeviceOptions {
   bool isMirrored = false;
   /// One that is open already, to be used in the place of `name`.
   std::shared_ptr<Gpu> gpu = nullptr;
-  /// For a process that will fork, and so must not open a GPU. It is given the only work of a
+  /// For a process that will fork, and so must not open a GPU. It is given all work of a
   /// mirrored load that would, and must have that done elsewhere and bring back `written`.
   std::function<Status(const std::function<Status()> &work, const PackedMemory &written)> runApart =
       nullptr;

@@ -3,6 +3,7 @@
     python tests/python/gpu_code.py MODULE_OR_FOLDER...
 
 PTX goes to ptxas. SPIR-V goes to spirv-val, and to Mesa's driver for AMD, which needs no GPU.
+Kernels with cooperative matrices are left out unless `make new-vulkan` has installed newer ones.
 The environment variable PTXAS names another ptxas than that of NVIDIA's Python package.
 """
 
@@ -17,6 +18,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import new_vulkan
 from radv import compile_with_radv
 
 PTXAS = os.environ.get("PTXAS") or f"{sysconfig.get_path('purelib')}/nvidia/cuda_nvcc/bin/ptxas"
@@ -63,6 +65,10 @@ def name_of(spirv):
     return "", spirv
 
 
+def has_matrices(spirv):
+    return b"SPV_KHR_cooperative_matrix" in spirv
+
+
 def loops_of(ptx):
     """For each label, the text of the blocks that both follow it and lead back to it."""
     blocks = re.split(r"^(?=\$\w+:)", ptx, flags=re.MULTILINE)
@@ -101,7 +107,8 @@ def complaint_about_ptx(text):
 
 
 def complaint_about_spirv(code):
-    command = ["spirv-val", "--target-env", "vulkan1.2", "-"]
+    validator = new_vulkan.SPIRV_VAL if has_matrices(code) else "spirv-val"
+    command = [validator, "--target-env", "vulkan1.2", "-"]
     done = subprocess.run(command, input=code, capture_output=True)
     return (done.stdout + done.stderr).decode() or (done.returncode != 0 and "spirv-val failed")
 
@@ -117,7 +124,11 @@ def complaints_of_radv(kernels):
             return f"{name} spills on RADV: {spills}"
         return None
 
-    return list(map(complaint, (name_of(x)[0] for x in kernels), compile_with_radv(kernels)))
+    reports = {}
+    for is_new in (False, True):
+        if some := [code for code in kernels if has_matrices(code) == is_new]:
+            reports.update(zip(some, compile_with_radv(some, is_new=is_new), strict=True))
+    return [complaint(name_of(code)[0], reports[code]) for code in kernels]
 
 
 def find_complaints(modules):
@@ -127,7 +138,8 @@ def find_complaints(modules):
         for name, text in ptx_of(module).items():
             texts[text.replace(name, name.rpartition("_")[0] + "_0")] = module
         for code in spirv_of(module):
-            binaries[name_of(code)[1]] = code, module
+            if new_vulkan.IS_INSTALLED or not has_matrices(code):
+                binaries[name_of(code)[1]] = code, module
     codes, cores = dict(binaries.values()), os.cpu_count()
 
     with ThreadPoolExecutor(cores) as pool:

@@ -7,7 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from new_vulkan import ROOT, radv_settings
+
 COMPILE_SPIRV = ROOT / "build/bin/compile-spirv"
 
 # A Radeon RX 6800, the newest that Debian 12's Mesa knows well.
@@ -18,8 +19,9 @@ SETTINGS = {
 }
 
 
-def compile_with_radv(kernels, listings=False):
+def compile_with_radv(kernels, listings=False, is_new=False):
     """Gives a report on each, as tests/vulkan_driver/compile_spirv.cpp describes it."""
+    environment = os.environ | SETTINGS | (radv_settings() if is_new else {})
     reports = []
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number}.spv") for number in range(len(kernels))]
@@ -29,7 +31,7 @@ def compile_with_radv(kernels, listings=False):
         while waiting := paths[len(reports) :]:
             command = [COMPILE_SPIRV, *["--listings"] * listings, *waiting]
             done = subprocess.run(
-                command, env=os.environ | SETTINGS, capture_output=True, text=True, errors="replace"
+                command, env=environment, capture_output=True, text=True, errors="replace"
             )
             assert done.returncode <= 0, done.stderr
             reports += map(json.loads, done.stdout.splitlines())

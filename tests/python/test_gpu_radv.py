@@ -1,5 +1,6 @@
 """What Mesa's compiler for AMD's GPUs makes of Vulkan's kernels. Nothing runs."""
 
+import re
 import struct
 import subprocess
 
@@ -11,11 +12,32 @@ import pytest
 from gpu_code import complaints_of_radv, find_complaints, instructions_of, spirv_of
 from harness import export
 from machines import VULKAN
+from radv import compile_with_radv
 
 
 def compiled(folder, function, *shapes, dtype=np.float32):
     types = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     return VULKAN.compile(folder, export(function, *types)).path
+
+
+def instructions_for_amd(module):
+    reports = compile_with_radv(spirv_of(module), listings=True)
+    text = "".join(report["listings"]["Assembly"] for report in reports)
+    return re.findall(r"^\t(\w+)", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int16])
+def test_a_map_moves_16_bytes_at_once_and_counts_in_32_bits(tmp_path, dtype):
+    names = instructions_for_amd(compiled(tmp_path, jnp.add, (999, 3072), (3072,), dtype=dtype))
+    moves = {name for name in names if name.startswith("global_")}
+    assert moves == {"global_load_dwordx4", "global_store_dwordx4"}
+    assert not [name for name in names if re.match(r"v_.*(64|_co_ci_)", name.removesuffix("_e64"))]
+
+
+def test_a_product_is_mostly_fused_multiply_adds(tmp_path):
+    names = instructions_for_amd(compiled(tmp_path, jnp.matmul, (1024, 768), (768, 3072)))
+    assert sum(name.startswith("v_fma") for name in names) > len(names) / 3
+    assert not [name for name in names if name.startswith("v_mul_f32")]
 
 
 def test_a_rejected_kernel_is_a_complaint_and_hides_no_other(tmp_path):

@@ -5,6 +5,7 @@
 // A line has the driver's "statistics" and "listings" by their names, or its "error". Nothing runs,
 // so the device may be one that Mesa's AMD driver only pretends to have (RADV_FORCE_FAMILY).
 #include "format/gpu_abi.h"
+#include "runtime/device/vulkan/matrices.h"
 
 #include <filesystem>
 #include <fstream>
@@ -12,7 +13,6 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <vector>
-#include <vulkan/vulkan.h>
 
 namespace {
 
@@ -60,7 +60,7 @@ class Compiler {
 public:
   Compiler() {
     VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
-                                  .apiVersion = VK_API_VERSION_1_3};
+                                  .apiVersion = VK_API_VERSION_1_2};
     VkInstanceCreateInfo request{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                  .pApplicationInfo = &application};
     VkInstance instance = VK_NULL_HANDLE;
@@ -68,7 +68,7 @@ public:
     auto devices = listOf(VkPhysicalDevice(), vkEnumeratePhysicalDevices, instance);
     if (devices.empty())
       throw std::runtime_error("the driver has no device");
-    open(devices.front());
+    open(instance, devices.front());
 
     VkPushConstantRange constants{VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                   sizeof(tegula::format::VulkanLaunch)};
@@ -93,14 +93,12 @@ public:
   }
 
 private:
-  /// With all the features of Vulkan 1.3 that it has, but robust access, which changes the code.
-  void open(VkPhysicalDevice physical) {
+  /// With all the features of Vulkan 1.2 that it has, but robust access, which changes the code.
+  void open(VkInstance instance, VkPhysicalDevice physical) {
     VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR reports{
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR};
-    VkPhysicalDeviceVulkan13Features has13{
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES, .pNext = &reports};
     VkPhysicalDeviceVulkan12Features has12{
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, .pNext = &has13};
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, .pNext = &reports};
     VkPhysicalDeviceVulkan11Features has11{
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, .pNext = &has12};
     VkPhysicalDeviceFeatures2 has{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
@@ -119,6 +117,9 @@ private:
                                .pQueueCreateInfos = &queue,
                                .enabledExtensionCount = 1,
                                .ppEnabledExtensionNames = &extension};
+    hasMatrices_ = matrices_.find(vkGetInstanceProcAddr, instance, physical);
+    if (hasMatrices_)
+      matrices_.enable(request, has12);
     check(vkCreateDevice(physical, &request, nullptr, &device_), "open the device");
   }
 
@@ -137,6 +138,8 @@ private:
                   .module = shader,
                   .pName = tegula::format::kVulkanEntryName},
         .layout = layout_};
+    if (hasMatrices_)
+      matrices_.fit(code, request.stage);
     if (withListings)
       request.flags |= VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
     VkPipeline pipeline = VK_NULL_HANDLE;
@@ -165,6 +168,8 @@ private:
     return byName;
   }
 
+  tegula::runtime::vulkan::Matrices matrices_;
+  bool hasMatrices_ = false;
   VkDevice device_ = VK_NULL_HANDLE;
   VkPipelineLayout layout_ = VK_NULL_HANDLE;
 };

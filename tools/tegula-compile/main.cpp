@@ -62,7 +62,7 @@ void addCommonOptions(CLI::App &command, CommonOptions &options) {
       ->type_name("FILE");
   addList(command, "--target", options.targets,
           "host (the default), x86-64-v2|v3|v4 or aarch64, then any +features; or vmvx, "
-          "vulkan or cuda:sm_NN")
+          "vulkan[:plain|:matrices] or cuda:sm_NN")
       ->type_name("TARGET");
   addPrecisionOptions(command, options.precision);
   addList(command, "--input-shape", options.inputShapes,

@@ -12,4 +12,7 @@ namespace tegula {
 
 mlir::FailureOr<Image> compileSpirvImage(mlir::ModuleOp module);
 
+/// Of a kernel or a module, in the kernel form.
+bool usesCooperativeMatrices(mlir::Operation *op);
+
 } // namespace tegula

@@ -2,7 +2,12 @@
 
 #include "compiler/backend/image.h"
 #include "compiler/backend/spirv/arithmetic.h"
+#include "compiler/backend/spirv/control_flow.h"
+#include "compiler/backend/spirv/image.h"
+#include "compiler/backend/spirv/matrices.h"
 #include "compiler/backend/spirv/memory.h"
+#include "compiler/backend/spirv/narrow_indices.h"
+#include "compiler/backend/spirv/runs.h"
 #include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/kernels.h"
@@ -19,7 +24,6 @@ namespace {
 
 using spv::Op;
 using spv::StorageClass;
-using Ids = SmallVector<Id>;
 
 /// Mesa's lavapipe ends all of a shader's loops once they have made 65,535 rounds together, and
 /// says nothing. A kernel that may come near that checks for it.
@@ -27,6 +31,8 @@ constexpr int64_t kSafeRounds = 30000;
 
 /// The most rounds that the loops in `op` make together, or more than `kSafeRounds` if unknown.
 int64_t mostRoundsIn(Operation *op) {
+  if (isa<tg::MatrixSumsOp>(op))
+    return kSafeRounds + 1;
   int64_t inner = 0;
   for (Region &region : op->getRegions())
     for (Operation &nested : region.getOps())
@@ -40,12 +46,25 @@ int64_t mostRoundsIn(Operation *op) {
   return (count + 1) * (inner + 1);
 }
 
+bool isOnlyRead(Value buffer) {
+  return llvm::all_of(buffer.getUsers(),
+                      [](Operation *user) { return hasSingleEffect<MemoryEffects::Read>(user); });
+}
+
+bool holdsMatrices(Value buffer) {
+  return llvm::any_of(buffer.getUsers(),
+                      llvm::IsaPred<tg::MultiplyMatricesOp, tg::StoreMatricesOp>);
+}
+
 class KernelEncoder {
 public:
-  KernelEncoder(func::FuncOp kernel, Writer &writer)
-      : kernel_(kernel), writer_(writer), int64_(writer.integerType(64)) {}
+  KernelEncoder(func::FuncOp kernel, std::optional<int64_t> tiles, Writer &writer)
+      : kernel_(kernel), writer_(writer), int64_(writer.integerType(64)), runs_(findRuns(kernel)),
+        near_(narrowIndices(kernel, tiles)) {}
 
   FailureOr<EncodedKernel> run() {
+    if (usesCooperativeMatrices(kernel_) && workgroupSize(kernel_) == format::kMatrixThreads)
+      matrices_.emplace(writer_);
     readArguments();
     encodeBlock(kernel_.front());
     if (unencoded_)
@@ -59,12 +78,6 @@ public:
   }
 
 private:
-  Id readBuiltIn(spv::BuiltIn builtIn, Id type) {
-    Id variable = writer_.variable(StorageClass::Input, type);
-    writer_.decorate(variable, spv::Decoration::BuiltIn, wordOf(builtIn));
-    return writer_.compute(Op::OpLoad, type, variable);
-  }
-
   /// The members of `format::VulkanLaunch`.
   Ids readLaunch() {
     constexpr uint32_t kMembers = sizeof(format::VulkanLaunch) / sizeof(uint64_t);
@@ -86,30 +99,35 @@ private:
   void readArguments() {
     Ids launch = readLaunch();
     Builder types(kernel_);
-    arguments_ = {launch[0], types.getI64Type()};
+    arguments_ = {.start = launch[0], .element = types.getI64Type(), .isReadOnly = true};
     status_ = {launch[3], types.getI32Type()};
 
     ArrayRef<BlockArgument> trailing = kernel_.getArguments().take_back(kTrailingArguments);
     for (BlockArgument argument : kernel_.getArguments().drop_back(trailing.size())) {
       if (argument.use_empty())
         continue;
-      Id bits = load(writer_, arguments_, writer_.integer(64, argument.getArgNumber()));
+      Id bits = load(writer_, arguments_, constantOffset(argument.getArgNumber())).front();
       if (auto buffer = dyn_cast<MemRefType>(argument.getType()))
-        buffers_[argument] = {bits, buffer.getElementType()};
+        buffers_[argument] = {
+            .start = bits, .element = buffer.getElementType(), .isReadOnly = isOnlyRead(argument)};
       else
         values_[argument] = scalarFromArgument(writer_, bits, argument.getType());
     }
 
     Id narrow = writer_.integerType(32);
-    Id groups = readBuiltIn(spv::BuiltIn::WorkgroupId, writer_.type(Op::OpTypeVector, {narrow, 3}));
+    Id groups =
+        writer_.readBuiltIn(spv::BuiltIn::WorkgroupId, writer_.type(Op::OpTypeVector, {narrow, 3}));
     Id group = writer_.compute(Op::OpCompositeExtract, narrow, {groups, 0});
     Id tile = add(launch[1], writer_.compute(Op::OpUConvert, int64_, group));
     values_[trailing[0]] = tile;
     values_[trailing[1]] = add(tile, writer_.integer(64, 1));
     buffers_[trailing[2]] = {launch[2], types.getI8Type(), false, /*isVolatile=*/true};
     thread_ = writer_.compute(Op::OpUConvert, int64_,
-                              readBuiltIn(spv::BuiltIn::LocalInvocationIndex, narrow));
+                              writer_.readBuiltIn(spv::BuiltIn::LocalInvocationIndex, narrow));
   }
+
+  Offset constantOffset(uint32_t number) { return {writer_.integer(32, number), /*isNear=*/true}; }
+  void refuse(Operation *op) { unencoded_ = unencoded_ ? unencoded_ : op; }
 
   Id add(Id left, Id right) { return writer_.compute(Op::OpIAdd, int64_, {left, right}); }
   Id isLess(Id left, Id right) {
@@ -135,39 +153,78 @@ private:
   void encode(Operation *anyOp) {
     llvm::TypeSwitch<Operation *>(anyOp)
         .Case<scf::IfOp, scf::ForOp, scf::WhileOp, memref::LoadOp, memref::StoreOp, memref::ViewOp,
-              tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp>(
+              tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp, tg::LoadWordsOp>(
             [&](auto op) { encodeOp(op); })
-        .Case<tg::LoadWordsOp>([&](auto op) { encodeOp(op); })
+        .Case([&](tg::MatrixSumsOp op) {
+          if (!matrices_ || !matrices_->encode(op))
+            refuse(op);
+        })
+        .Case<tg::MultiplyMatricesOp, tg::StoreMatricesOp>([&](auto op) {
+          if (!matrices_ || !matrices_->encode(op, buffers_[op.getBuffer()]))
+            refuse(op);
+        })
         .Default([&](Operation *op) {
           SmallVector<Id, 2> results = encodeArithmetic(writer_, op, idsOf(op->getOperands()));
           if (!results.empty())
             define(op->getResults(), results);
-          else if (!unencoded_)
-            unencoded_ = op;
+          else
+            refuse(op);
         });
   }
 
+  Run runOf(Operation *access) const {
+    return runs_.contains(access) ? runs_.at(access) : Run{access};
+  }
+
+  /// Where `run` starts, from the offset of one of its members.
+  Offset offsetOf(const Run &run, Operation *member) {
+    Access access = *accessOf(member);
+    Offset offset{values_.lookup(access.offset),
+                  near_.contains(member) || buffers_[access.buffer].isShared};
+    if (offset.isNear) {
+      Value source = narrowSourceOf(access.offset);
+      offset.id = source ? values_.lookup(source)
+                         : writer_.compute(Op::OpUConvert, writer_.integerType(32), offset.id);
+    }
+
+    uint32_t bits = offset.isNear ? 32 : 64;
+    if (int64_t before = llvm::find(run, member) - run.begin(); before > 0)
+      offset.id = writer_.compute(Op::OpISub, writer_.integerType(bits),
+                                  {offset.id, writer_.integer(bits, before)});
+    return offset;
+  }
+
   void encodeOp(memref::LoadOp op) {
-    values_[op] = load(writer_, buffers_[op.getMemref()], values_.lookup(op.getIndices().front()));
+    if (values_.contains(op))
+      return;
+    Run run = runOf(op);
+    Ids elements = load(writer_, buffers_[op.getMemref()], offsetOf(run, op), run.size());
+    for (auto [member, element] : llvm::zip_equal(run, elements))
+      values_[member->getResult(0)] = element;
   }
 
   void encodeOp(tg::LoadWordsOp op) {
     Buffer buffer = buffers_[op.getBuffer()];
-    if (buffer.isShared && !unencoded_)
-      unencoded_ = op;
-    define(op.getWords(),
-           loadWords(writer_, buffer, values_.lookup(op.getOffset()), op.getNumResults()));
+    if (buffer.isShared)
+      refuse(op);
+    define(op.getWords(), loadWords(writer_, buffer, offsetOf({op}, op), op.getNumResults()));
   }
 
   void encodeOp(memref::StoreOp op) {
-    store(writer_, buffers_[op.getMemref()], values_.lookup(op.getIndices().front()),
-          values_.lookup(op.getValue()));
+    Run run = runOf(op);
+    Ids elements;
+    for (Operation *member : run) {
+      if (op->isBeforeInBlock(member))
+        return;
+      elements.push_back(values_.lookup(cast<memref::StoreOp>(member).getValue()));
+    }
+    store(writer_, buffers_[op.getMemref()], offsetOf(run, op), elements);
   }
 
   void encodeOp(memref::ViewOp op) {
     Buffer view = buffers_[op.getSource()];
-    if (view.isShared && !unencoded_)
-      unencoded_ = op;
+    if (view.isShared)
+      refuse(op);
     view.start = add(view.start, values_.lookup(op.getByteShift()));
     view.element = op.getType().getElementType();
     buffers_[op] = view;
@@ -177,7 +234,9 @@ private:
 
   void encodeOp(tg::SharedMemoryOp op) {
     Type element = op.getType().getElementType();
-    buffers_[op] = declareShared(writer_, element, op.getCount());
+    bool isInChunks =
+        holdsMatrices(op) && element.isInteger(32) && op.getCount() % kChunkWords == 0;
+    buffers_[op] = declareShared(writer_, element, op.getCount(), isInChunks);
     sharedBytes_ += op.getCount() * sharedBytesOf(element);
   }
 
@@ -186,6 +245,9 @@ private:
     uint32_t semantics = wordOf(AcquireRelease) | wordOf(WorkgroupMemory);
     if (!kernel_.getArguments().back().use_empty())
       semantics |= wordOf(UniformMemory);
+    // Each access could say this instead, but AMD's compiler then waits after each.
+    if (writer_.needs(spv::Capability::VulkanMemoryModel))
+      semantics |= wordOf(MakeAvailable) | wordOf(MakeVisible);
     Id scope = writer_.integer(32, wordOf(spv::Scope::Workgroup));
     writer_.emit(Op::OpControlBarrier, {scope, scope, writer_.integer(32, semantics)});
   }
@@ -199,88 +261,27 @@ private:
     values_[op] = result;
   }
 
-  /// Values that control flow passes on go through variables, which a driver turns into phis.
-  class Variables {
-  public:
-    Variables(Writer &writer, TypeRange types) : writer_(writer) {
-      for (Type type : types) {
-        types_.push_back(registerTypeOf(writer, type));
-        pointers_.push_back(writer.variable(StorageClass::Function, types_.back()));
-      }
-    }
-
-    void set(ArrayRef<Id> values) const {
-      for (auto [pointer, value] : llvm::zip_equal(pointers_, values))
-        writer_.emit(Op::OpStore, {pointer, value});
-    }
-
-    Ids get() const {
-      Ids values;
-      for (auto [type, pointer] : llvm::zip_equal(types_, pointers_))
-        values.push_back(writer_.compute(Op::OpLoad, type, pointer));
-      return values;
-    }
-
-  private:
-    Writer &writer_;
-    Ids types_;
-    Ids pointers_;
-  };
-
-  void continueAt(Id label) {
-    writer_.emit(Op::OpBranch, label);
-    writer_.emit(Op::OpLabel, label);
-  }
-
-  void branch(Id condition, function_ref<void()> thenBody, function_ref<void()> elseBody) {
-    Id thenLabel = writer_.newId();
-    Id elseLabel = writer_.newId();
-    Id end = writer_.newId();
-    writer_.emit(Op::OpSelectionMerge, {end, wordOf(spv::SelectionControlMask::MaskNone)});
-    writer_.emit(Op::OpBranchConditional, {condition, thenLabel, elseLabel});
-    writer_.emit(Op::OpLabel, thenLabel);
-    thenBody();
-    writer_.emit(Op::OpBranch, end);
-    writer_.emit(Op::OpLabel, elseLabel);
-    elseBody();
-    continueAt(end);
-  }
-
-  /// What `test` computes last is also there after the loop.
-  void repeat(function_ref<Id()> test, function_ref<void()> body) {
-    Id header = writer_.newId();
-    Id next = writer_.newId();
-    Id end = writer_.newId();
-    continueAt(header);
-    writer_.emit(Op::OpLoopMerge, {end, next, wordOf(spv::LoopControlMask::MaskNone)});
-    continueAt(writer_.newId());
-
-    Id condition = test();
-    Id bodyLabel = writer_.newId();
-    writer_.emit(Op::OpBranchConditional, {condition, bodyLabel, end});
-    writer_.emit(Op::OpLabel, bodyLabel);
-    body();
-    continueAt(next);
-    writer_.emit(Op::OpBranch, header);
-    writer_.emit(Op::OpLabel, end);
+  Variables variablesOf(TypeRange types) {
+    return {writer_,
+            llvm::map_to_vector(types, [&](Type type) { return registerTypeOf(writer_, type); })};
   }
 
   void encodeOp(scf::IfOp op) {
-    Variables results(writer_, op.getResultTypes());
+    Variables results = variablesOf(op.getResultTypes());
     auto encodeSide = [&](Region &side) {
       if (!side.empty())
         results.set(encodeBlock(side.front()));
     };
     branch(
-        values_.lookup(op.getCondition()), [&] { encodeSide(op.getThenRegion()); },
+        writer_, values_.lookup(op.getCondition()), [&] { encodeSide(op.getThenRegion()); },
         [&] { encodeSide(op.getElseRegion()); });
     define(op.getResults(), results.get());
   }
 
   void encodeOp(scf::ForOp op) {
     Type counterType = op.getInductionVar().getType();
-    Variables counter(writer_, counterType);
-    Variables carried(writer_, op.getResultTypes());
+    Variables counter = variablesOf(counterType);
+    Variables carried = variablesOf(op.getResultTypes());
     counter.set(values_.lookup(op.getLowerBound()));
     carried.set(idsOf(op.getInitArgs()));
 
@@ -290,7 +291,7 @@ private:
       define(op.getRegionIterArgs(), carried.get());
       return isLess(current, values_.lookup(op.getUpperBound()));
     };
-    repeat(test, [&] {
+    repeat(writer_, test, [&] {
       carried.set(encodeBlock(*op.getBody()));
       counter.set(writer_.compute(Op::OpIAdd, registerTypeOf(writer_, counterType),
                                   {current, values_.lookup(op.getStep())}));
@@ -299,8 +300,8 @@ private:
   }
 
   void encodeOp(scf::WhileOp op) {
-    Variables carried(writer_, op.getInits().getTypes());
-    Variables passed(writer_, op.getResultTypes());
+    Variables carried = variablesOf(op.getInits().getTypes());
+    Variables passed = variablesOf(op.getResultTypes());
     carried.set(idsOf(op.getInits()));
 
     auto test = [&] {
@@ -309,7 +310,7 @@ private:
       passed.set(ArrayRef(condition).drop_front());
       return condition.front();
     };
-    repeat(test, [&] {
+    repeat(writer_, test, [&] {
       define(op.getAfterArguments(), passed.get());
       carried.set(encodeBlock(*op.getAfterBody()));
     });
@@ -321,20 +322,24 @@ private:
     Id one = writer_.integer(64, 1);
     Id limit = add(writer_.integer(64, 2),
                    writer_.compute(Op::OpBitwiseAnd, int64_, {arguments_.start, one}));
-    Variables rounds(writer_, Builder(kernel_).getI64Type());
+    Variables rounds(writer_, int64_);
     rounds.set(writer_.integer(64, 0));
-    repeat([&] { return isLess(rounds.get().front(), limit); },
-           [&] { rounds.set(add(rounds.get().front(), one)); });
+    repeat(
+        writer_, [&] { return isLess(rounds.get().front(), limit); },
+        [&] { rounds.set(add(rounds.get().front(), one)); });
 
     auto report = [&] {
-      store(writer_, status_, writer_.integer(64, 0), writer_.integer(32, format::kLoopsWereEnded));
+      store(writer_, status_, constantOffset(0), writer_.integer(32, format::kLoopsWereEnded));
     };
-    branch(isLess(rounds.get().front(), limit), report, [] {});
+    branch(writer_, isLess(rounds.get().front(), limit), report, [] {});
   }
 
   func::FuncOp kernel_;
   Writer &writer_;
   Id int64_;
+  DenseMap<Operation *, Run> runs_;
+  NearAccesses near_;
+  std::optional<Matrices> matrices_;
   Id thread_ = 0;
   Buffer arguments_;
   Buffer status_;
@@ -347,8 +352,9 @@ private:
 
 } // namespace
 
-FailureOr<EncodedKernel> encodeKernel(func::FuncOp kernel, Writer &writer) {
-  return KernelEncoder(kernel, writer).run();
+FailureOr<EncodedKernel> encodeKernel(func::FuncOp kernel, std::optional<int64_t> tiles,
+                                      Writer &writer) {
+  return KernelEncoder(kernel, tiles, writer).run();
 }
 
 } // namespace tegula::spirv

@@ -12,7 +12,9 @@ struct EncodedKernel {
   uint32_t sharedBytes = 0;
 };
 
-/// `writer` is a new one. Afterwards it tells which capabilities the kernel needs.
-mlir::FailureOr<EncodedKernel> encodeKernel(mlir::func::FuncOp kernel, Writer &writer);
+/// Changes `kernel`. `tiles` is the most that a launch has, if that is known. `writer` is a new
+/// one, and afterwards tells which capabilities the kernel needs.
+mlir::FailureOr<EncodedKernel> encodeKernel(mlir::func::FuncOp kernel, std::optional<int64_t> tiles,
+                                            Writer &writer);
 
 } // namespace tegula::spirv

@@ -63,13 +63,26 @@ Id Writer::integerType(uint32_t bits) {
 }
 
 Id Writer::floatType(uint32_t bits) {
-  if (bits == 64)
-    require(spv::Capability::Float64);
+  if (bits != 32)
+    require(bits == 16 ? spv::Capability::Float16 : spv::Capability::Float64);
   return type(Op::OpTypeFloat, bits);
 }
 
 Id Writer::pointerType(spv::StorageClass storage, Id pointee) {
   return type(Op::OpTypePointer, {wordOf(storage), pointee});
+}
+
+Id Writer::readOnlyBlock(Id member) {
+  Id &id = readOnlyBlocks_[member];
+  if (id == 0) {
+    id = newId();
+    append(declarations_, Op::OpTypeStruct, id, member);
+    decorate(id, spv::Decoration::Block);
+    decorateMember(id, 0, spv::Decoration::Offset, 0U);
+    decorateMember(id, 0, spv::Decoration::NonWritable, {});
+    decorateMember(id, 0, spv::Decoration::Restrict, {});
+  }
+  return id;
 }
 
 Id Writer::constant(Op opcode, Id type, Words operands) {
@@ -90,6 +103,14 @@ Id Writer::constantBits(Id type, uint32_t bits, uint64_t value) {
   return constant(Op::OpConstant, type, words);
 }
 
+Id Writer::specializable(uint32_t number, uint32_t otherwise) {
+  Id word = integerType(32);
+  Id id = newId();
+  append(declarations_, Op::OpSpecConstant, {word, id, otherwise});
+  decorate(id, spv::Decoration::SpecId, number);
+  return id;
+}
+
 Id Writer::variable(spv::StorageClass storage, Id type) {
   Id pointer = pointerType(storage, type);
   Id id = newId();
@@ -98,6 +119,12 @@ Id Writer::variable(spv::StorageClass storage, Id type) {
   if (!isLocal)
     globals_.push_back(id);
   return id;
+}
+
+Id Writer::readBuiltIn(spv::BuiltIn builtIn, Id type) {
+  Id input = variable(spv::StorageClass::Input, type);
+  decorate(input, spv::Decoration::BuiltIn, wordOf(builtIn));
+  return compute(Op::OpLoad, type, input);
 }
 
 Id Writer::compute(Op opcode, Id type, Words operands) {
@@ -125,10 +152,13 @@ std::vector<uint32_t> Writer::finish(std::string_view name, uint32_t workgroupSi
   std::vector<uint32_t> words{spv::MagicNumber, kVersion, 0, nextId_, 0};
   for (spv::Capability capability : capabilities_)
     append(words, Op::OpCapability, wordOf(capability));
+  for (std::string_view extension : extensions_)
+    append(words, Op::OpExtension, wordsOf(extension));
   append(words, Op::OpExtInstImport, extendedSet_, wordsOf("GLSL.std.450"));
-  append(
-      words, Op::OpMemoryModel,
-      {wordOf(spv::AddressingModel::PhysicalStorageBuffer64), wordOf(spv::MemoryModel::GLSL450)});
+  append(words, Op::OpMemoryModel,
+         {wordOf(spv::AddressingModel::PhysicalStorageBuffer64),
+          wordOf(needs(spv::Capability::VulkanMemoryModel) ? spv::MemoryModel::Vulkan
+                                                           : spv::MemoryModel::GLSL450)});
 
   std::vector<uint32_t> interface = wordsOf(format::kVulkanEntryName);
   llvm::append_range(interface, globals_);
@@ -137,8 +167,8 @@ std::vector<uint32_t> Writer::finish(std::string_view name, uint32_t workgroupSi
          {shader, wordOf(spv::ExecutionMode::LocalSize), workgroupSize, 1, 1});
   // Without these a driver may assume that there are no NaNs, no infinities and only one zero, and
   // may round towards zero. The runtime drops the second for a device that lacks it.
-  for (uint32_t bits : {32, 64})
-    if (bits == 32 || needs(spv::Capability::Float64))
+  for (uint32_t bits : {16, 32, 64})
+    if (bits == 32 || needs(bits == 16 ? spv::Capability::Float16 : spv::Capability::Float64))
       for (auto mode :
            {spv::ExecutionMode::SignedZeroInfNanPreserve, spv::ExecutionMode::RoundingModeRTE})
         append(words, Op::OpExecutionMode, {shader, wordOf(mode), bits});

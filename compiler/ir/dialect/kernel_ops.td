@@ -69,6 +69,32 @@ def Tg_LoadWordsOp : Tg_Op<"load_words", [
   let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` type($buffer) `->` type($words)";
 }
 
+// These are for Vulkan's cooperative matrices, and all threads of the workgroup must reach each.
+// Sizes follow format/cooperative_matrices.h. A buffer is of i32, in shared memory. Its length, and
+// offsets and strides, count those, and are multiples of 4.
+
+def Tg_MatrixSumsOp : Tg_Op<"matrix_sums"> {
+  let summary = "a block of sums that are zero, which only the next two ops can reach";
+  let arguments = (ins I32Attr:$rows, I32Attr:$columns);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = "$rows `by` $columns attr-dict `:` type($result)";
+}
+
+def Tg_MultiplyMatricesOp : Tg_Op<"multiply_matrices"> {
+  let summary = "sums up the product of two matrices of f16, and adds that to the block";
+  let description = [{ The left one starts the buffer. Unless transposed, they are row-major. }];
+  let arguments = (ins AnyMemRef:$sums, AnyMemRef:$buffer, I32Attr:$depth,
+                       I32Attr:$left_stride, UnitAttr:$left_transposed,
+                       I32Attr:$right_offset, I32Attr:$right_stride, UnitAttr:$right_transposed);
+  let assemblyFormat = "$sums `plus` $buffer attr-dict `:` type($sums) `,` type($buffer)";
+}
+
+def Tg_StoreMatricesOp : Tg_Op<"store_matrices"> {
+  let summary = "stores one band of the block's rows at the start of a buffer";
+  let arguments = (ins AnyMemRef:$sums, AnyMemRef:$buffer, I32Attr:$band, I32Attr:$stride);
+  let assemblyFormat = "$sums `to` $buffer attr-dict `:` type($sums) `,` type($buffer)";
+}
+
 // These are for CUDA alone. Offsets count elements.
 
 def Tg_DotBytesOp : Tg_Op<"dot_bytes", [Pure]> {

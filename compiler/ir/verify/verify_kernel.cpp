@@ -53,6 +53,8 @@ bool isKernelOp(Operation *op) {
     return true;
   if (isWarpgroupOp(op))
     return true;
+  if (isa<tg::MatrixSumsOp, tg::MultiplyMatricesOp, tg::StoreMatricesOp>(op))
+    return true;
   return isa<func::ReturnOp, memref::LoadOp, memref::StoreOp, memref::ViewOp, memref::PrefetchOp,
              memref::AtomicRMWOp, tg::IntrinsicOp, tg::TileMatmulOp, math::AbsFOp, math::AbsIOp,
              math::CeilOp, math::CopySignOp, math::CountLeadingZerosOp, math::CountTrailingZerosOp,

@@ -110,7 +110,9 @@ BlockFacts blockFacts(const Product &product) {
           product.columns.constant(),
           elementSizeBytes(sum),
           sum.isF32() ? onTensorCores : ofOtherSums,
-          tegula::product(product.rows.space(), product.depthSizes).constant()};
+          tegula::product(product.rows.space(), product.depthSizes).constant(),
+          /*neighbours=*/1,
+          left.isF16()};
 }
 
 Factors factorsOf(Emitter &emitter, const Product &product, Index batch, Index firstStep,
@@ -126,6 +128,8 @@ std::unique_ptr<TileProduct> TileProduct::create(Workgroup &workgroup, const Pro
     return makeScalarTiles(workgroup, sum, shape);
   if (shape.multiplier == Multiplier::Bytes)
     return makeByteTiles(workgroup, product, shape);
+  if (shape.multiplier == Multiplier::Cooperative)
+    return makeCooperativeTiles(workgroup, shape);
   Type factor = shape.multiplier == Multiplier::Half ? storedType(product.left) : sum;
   return makeTensorCoreTiles(workgroup, factor, shape);
 }

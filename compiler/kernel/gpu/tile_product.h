@@ -89,6 +89,7 @@ protected:
 
 std::unique_ptr<TileProduct> makeScalarTiles(Workgroup &workgroup, mlir::Type sumType,
                                              BlockSchedule shape);
+std::unique_ptr<TileProduct> makeCooperativeTiles(Workgroup &workgroup, BlockSchedule shape);
 /// `factorType` is f16, bf16, or f32 to be multiplied as TF32.
 std::unique_ptr<TileProduct> makeTensorCoreTiles(Workgroup &workgroup, mlir::Type factorType,
                                                  BlockSchedule shape);

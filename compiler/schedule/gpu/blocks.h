@@ -10,8 +10,11 @@ constexpr int64_t kBlockThreads = 256;
 /// Without tensor cores they form a square.
 constexpr int64_t kThreadsAcross = 16;
 
-/// Plain multiply-adds, or tensor cores on factors of 8 or 16 bits or TF32.
-enum class Multiplier : uint8_t { Scalar, Bytes, Half, Tf32 };
+/// The steps of a slice for cooperative matrices. With a block of 128 by 128, it takes 20 KiB.
+constexpr int64_t kCooperativeSliceDepth = 32;
+
+/// Plain multiply-adds, tensor cores on factors of 8 or 16 bits or TF32, or Vulkan's matrices.
+enum class Multiplier : uint8_t { Scalar, Bytes, Half, Tf32, Cooperative };
 
 struct BlockFacts {
   StaticSize batches;
@@ -23,6 +26,7 @@ struct BlockFacts {
   StaticSize depth = {};
   /// The most neighbouring sums of a row that the ops after the product can take at once.
   int64_t neighbours = 1;
+  bool areFactorsF16 = false;
 };
 
 struct BlockSchedule {
@@ -48,7 +52,7 @@ struct BlockSchedule {
     fields.heading(heading);
     fields.number("rows", rows);
     fields.number("columns", columns);
-    fields.choice("multiplier", multiplier, {"scalar", "bytes", "half", "tf32"});
+    fields.choice("multiplier", multiplier, {"scalar", "bytes", "half", "tf32", "cooperative"});
     fields.flag("unrolled", isUnrolled);
   }
 };

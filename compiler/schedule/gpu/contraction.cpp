@@ -47,6 +47,12 @@ int64_t sumsOfThread(const BlockSchedule &block) {
 
 /// Sums may take half of the registers. A long sum is kept in two parts (kernel/sum_loop.h).
 bool fitsRegisters(int64_t registers, const BlockFacts &facts, const BlockSchedule &block) {
+  // Devices with cooperative matrices have 128 or more. A longer sum is kept in up to three parts.
+  if (block.multiplier == Multiplier::Cooperative)
+    return sumsOfThread(block) <=
+           (facts.depth.value_or(INT64_MAX) > kProductBlockTerms * kCooperativeSliceDepth ? 32
+                                                                                          : 64);
+
   constexpr int64_t kInstructionBytes = 32;
   int64_t stepsOfTerm = block.isStaged() ? kInstructionBytes / factorBytes(facts, block) : 1;
   bool isLong = facts.depth.value_or(INT64_MAX) > 2 * kProductBlockTerms * stepsOfTerm;

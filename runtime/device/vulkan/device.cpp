@@ -71,6 +71,8 @@ Status Device::createInstance() {
   if (!find)
     return needs("Vulkan's loader, libvulkan.so.1");
 
+  findFunction_ = find;
+
   VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                 .pEngineName = "Tegula",
                                 .apiVersion = VK_API_VERSION_1_2};
@@ -197,6 +199,10 @@ Status Device::createDevice() {
                              .queueCreateInfoCount = 1,
                              .pQueueCreateInfos = &queue,
                              .pEnabledFeatures = &uses};
+  if (matrices_.find(findFunction_, instance_, physical_)) {
+    matrices_.enable(request, uses12);
+    features_.insert(format::kVulkanMatrices);
+  }
   return check(functions_.vkCreateDevice(physical_, &request, nullptr, &device_), "open");
 }
 

@@ -3,6 +3,7 @@
 
 #include "format/module_generated.h"
 #include "runtime/base/status.h"
+#include "runtime/device/vulkan/matrices.h"
 
 #include <atomic>
 #include <set>
@@ -59,6 +60,7 @@ public:
   [[nodiscard]] const std::string &name() const { return name_; }
   [[nodiscard]] const VkPhysicalDeviceProperties &properties() const { return properties_; }
   [[nodiscard]] const VkPhysicalDeviceMemoryProperties &memory() const { return memory_; }
+  [[nodiscard]] const Matrices &matrices() const { return matrices_; }
   [[nodiscard]] uint64_t largestBlockBytes() const { return largestBlockBytes_; }
 
   [[nodiscard]] VkInstance instance() const { return instance_; }
@@ -77,7 +79,9 @@ private:
   Status createDevice();
   Result<uint32_t> findQueueFamily() const;
 
+  PFN_vkGetInstanceProcAddr findFunction_ = nullptr;
   Functions functions_;
+  Matrices matrices_;
   VkInstance instance_ = VK_NULL_HANDLE;
   VkPhysicalDevice physical_ = VK_NULL_HANDLE;
   VkDevice device_ = VK_NULL_HANDLE;

@@ -111,6 +111,7 @@ VkResult Pipelines::compile(std::span<const uint32_t> words, VkPipeline &pipelin
                 .module = shader,
                 .pName = format::kVulkanEntryName},
       .layout = layout_};
+  device_.matrices().fit(words, request.stage);
   VkPipeline made = VK_NULL_HANDLE;
   VkResult result = functions_.vkCreateComputePipelines(device_.handle(), VK_NULL_HANDLE, 1,
                                                         &request, nullptr, &made);

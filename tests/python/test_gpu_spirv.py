@@ -1,0 +1,160 @@
+"""The SPIR-V back end narrows indices and merges accesses, and no result may show it.
+
+The kernels are random, and written in the kernel form.
+"""
+
+import operator
+
+import numpy as np
+import pytest
+
+from harness import assert_matches
+from machines import VULKAN
+
+
+def run_kernel(folder, body, given, like, tiles=1, threads=1):
+    """`body` has %in, %out, %tile and %thread."""
+    element = f"i{8 * given.itemsize}"
+    buffer = f"memref<?x{element}>"
+    program = f"""
+    func.func @main(%in: !tg.buffer {{tg.type = tensor<{given.size}x{element}>}})
+        -> (!tg.buffer {{tg.type = tensor<{like.size}x{element}>}}) {{
+      %out = tg.result 0
+      %tiles = arith.constant {tiles} : index
+      %none = arith.constant 0 : index
+      tg.launch @map_0(%in, %out) tiles %tiles scratch %none : (!tg.buffer, !tg.buffer)
+      return %out : !tg.buffer
+    }}
+    func.func private @map_0(%in: {buffer}, %out: {buffer}, %tile: index, %end: index,
+        %scratch: memref<?xi8>) attributes {{tg.kernel = "map", tg.workgroup = {threads}}} {{
+      %thread = tg.thread
+      {body.replace("BUFFER", buffer)}
+      return
+    }}"""
+    module = VULKAN.compile(folder, program, ["--compile-from=kernel"])
+    assert_matches(module.run([given], [like]), [like])
+
+
+def unsigned(function):
+    return lambda x, y: function(x.view(np.uint64), y.view(np.uint64)).view(np.int64)
+
+
+OPERATIONS = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
+    "minsi": np.minimum,
+    "maxsi": np.maximum,
+    "minui": unsigned(np.minimum),
+    "divui": unsigned(operator.floordiv),
+    "remui": unsigned(operator.mod),
+    "shrsi": operator.rshift,
+    "shrui": unsigned(operator.rshift),
+    "slt": operator.lt,
+    "ult": lambda x, y: x.view(np.uint64) < y.view(np.uint64),
+}
+CONSTANTS = [
+    1,
+    3,
+    7,
+    31,
+    32,
+    63,
+    -1,
+    -5,
+    2**16,
+    2**30,
+    2**31 - 2,
+    2**31,
+    -(2**31),
+    2**32 - 1,
+    2**40,
+]
+
+
+def test_indices_near_the_ends_of_32_bits(tmp_path, rng):
+    given = np.int64([0, 5, 2**31 - 1, 2**32 - 1, 2**32, 2**45, -3, -(2**31)])
+    tile, thread, step = np.indices((3, 8, 4), np.int64).reshape(3, -1)
+    values = {"%tile": tile, "%thread": thread, "%step": step, "%loaded": given[thread]}
+    values |= {f"%c{number}": np.full_like(tile, number) for number in CONSTANTS}
+
+    lines, results = [], []
+    while len(results) < 400:
+        name, result = rng.choice([*OPERATIONS]), f"%v{len(results)}"
+        left = rng.choice([*values][:4] if rng.random() < 0.3 else [*values])
+        right = rng.choice([*values][4 : 4 + len(CONSTANTS)] if rng.random() < 0.6 else [*values])
+        x, y = values[left], values[right]
+        if ("div" in name or "rem" in name) and not y.all():
+            continue
+        if "shr" in name and not ((y >= 0) & (y < 64)).all():
+            continue
+
+        values[result] = OPERATIONS[name](x, y)
+        if name.endswith("lt"):
+            values[result] = np.where(values[result], x, y)
+            lines.append(f"{result}_is = arith.cmpi {name}, {left}, {right} : index")
+            lines.append(f"{result} = arith.select {result}_is, {left}, {right} : index")
+        else:
+            lines.append(f"{result} = arith.{name} {left}, {right} : index")
+        lines.append(f"""
+            {result}_row = arith.constant {len(results) * tile.size} : index
+            {result}_place = arith.addi {result}_row, %place : index
+            {result}_bits = arith.index_cast {result} : index to i64
+            memref.store {result}_bits, %out[{result}_place] : BUFFER""")
+        results.append(values[result])
+
+    constants = "\n".join(f"%c{x} = arith.constant {x} : index" for x in [0, 4, *CONSTANTS])
+    operations = "\n".join(lines)
+    body = f"""{constants}
+        %bits = memref.load %in[%thread] : BUFFER
+        %loaded = arith.index_cast %bits : i64 to index
+        %of_tile = arith.muli %tile, %c32 : index
+        %of_thread = arith.muli %thread, %c4 : index
+        %first = arith.addi %of_tile, %of_thread : index
+        scf.for %step = %c0 to %c4 step %c1 {{
+          %place = arith.addi %first, %step : index
+          {operations}
+        }}"""
+    run_kernel(tmp_path, body, given, np.concatenate(results), tiles=3, threads=8)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64])
+def test_accesses_that_overlap_keep_their_order(tmp_path, rng, dtype):
+    """Offsets start at %zero or at %tile, which are equal, but not known to be."""
+    size = 32
+    given = rng.permutation(np.arange(-size, 0, dtype=dtype) * 3)
+    memory = {"%in": given, "%out": np.zeros(size, dtype)}
+    lines = ["%zero = arith.muli %thread, %tile : index"]
+    loaded = {}
+
+    def access(buffer, base, offset, value=None):
+        name = f"%v{len(lines)}"
+        alignment = np.gcd(offset * given.itemsize, 16)
+        place = f"{buffer}[{name}_place] {{alignment = {alignment}}} : BUFFER"
+        lines.append(f"""{name}_offset = arith.constant {offset} : index
+                         {name}_place = arith.addi {base}, {name}_offset : index""")
+        if value is None:
+            loaded[name] = memory[buffer][offset]
+            lines.append(f"{name} = memref.load {place}")
+        else:
+            memory[buffer][offset] = loaded[value]
+            lines.append(f"memref.store {value}, {place}")
+        return name
+
+    for value, offset in zip(
+        [access("%in", "%zero", x) for x in range(size)], range(size), strict=True
+    ):
+        access("%out", "%zero", offset, value)
+    for _ in range(40):
+        count = rng.choice([1, 2, 3, 4, 8])
+        offsets = rng.permutation(count) + rng.integers(size // count) * count
+        base, stores = rng.choice(["%zero", "%tile"]), rng.random() < 0.6
+        for offset in offsets:
+            access("%out", base, offset, rng.choice([*loaded][-12:]) if stores else None)
+            if rng.random() < 0.2:
+                value = rng.choice([*loaded]) if rng.random() < 0.5 else None
+                access("%out", rng.choice(["%zero", "%tile"]), rng.choice(offsets), value)
+    run_kernel(tmp_path, "\n".join(lines), given, memory["%out"])
