@@ -156,7 +156,7 @@ void SoftmaxSchedule::describe(Fields &fields) {
   fields.flag("skips_by_values", skipsByValues);
   fields.numbers("key_parts", {&keyParts, &partBlocks});
   if (walk == Walk::Fragments) {
-    fields.choice("multiplier", multiplier, {"scalar", "half", "tf32"});
+    fields.choice("multiplier", multiplier, {"scalar", "bytes", "half", "tf32", "cooperative"});
     fields.number("stages", stages);
     fields.flag("keeps_queries", keepsQueries);
     fields.flag("warpgroups", usesWarpgroups);
