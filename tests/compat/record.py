@@ -263,6 +263,20 @@ def printing():
     return Case(program, [x], [-x], ["x86-64-v2", "aarch64"])
 
 
+def gpu_products():
+    """Shared memory past 48 KiB. For sm_90a also tensor maps, which the engine can follow in the
+    first product and not in the second, and a persistent kernel."""
+
+    def function(a, b, c):
+        tall = jnp.tile(a, (103, 1))
+        first = jnp.matmul(tall[:, 8:], b, preferred_element_type=np.float32)
+        return first.sum(0), jnp.matmul(a, c, preferred_element_type=np.float32)
+
+    inputs = [rng.integers(-4, 5, x).astype(np.float16) for x in [(64, 264), (256, 40), (264, 21)]]
+    shapes = [None, None, "264, columns"]
+    return from_jax(function, inputs, shapes, targets=["cuda:sm_80", "cuda:sm_90a"])
+
+
 # By the format version that they need.
 CASES = {
     "v1": [
@@ -276,7 +290,7 @@ CASES = {
         parameters,
         variants,
     ],
-    "v2": [host_calls, printing],
+    "v2": [host_calls, printing, gpu_products],
 }
 
 

@@ -101,6 +101,9 @@ def complaint_about_ptx(text):
             spills = " 0 bytes stack frame, 0 bytes spill stores" not in done.stderr
             # That it serializes wgmma, or ignores setmaxnreg, it says only as information.
             warns = "warning" in done.stderr or "Performance Loss" in done.stderr
+            # With fewer registers than it says, a kernel that deals them out would wait forever.
+            most = re.search(r"\.maxnreg (\d+)", text)
+            warns |= bool(most) and f"Used {most[1]} registers" not in done.stderr
             if done.returncode != 0 or warns or (spills and not may_spill):
                 return done.stderr
     return None

@@ -19,8 +19,9 @@ MODULES = sorted(COMPAT.glob("v*/*/*.tgm"))
 def runtime_for(target):
     if target.startswith("aarch64"):
         return emulated_arm("max")
-    runtimes = {"x86-64-v3": emulated_x86("max"), "cuda-sm_80": CUDA.runtime}
-    return (runtimes | {"vulkan": VULKAN.runtime}).get(target)
+    if target.startswith("cuda"):
+        return CUDA.runtime
+    return {"x86-64-v3": emulated_x86("max"), "vulkan": VULKAN.runtime}.get(target)
 
 
 def check_call(path, folder, runtime, flags=()):

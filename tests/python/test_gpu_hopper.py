@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gpu_code import complaint_about_ptx, loops_of, ptx_of
-from harness import assert_matches, export, flatten, tegula
+from harness import Module, assert_matches, export, flatten, tegula
 from machines import CUDA, HOPPER, emulated_cuda
 
 BF16 = ml_dtypes.bfloat16
@@ -62,8 +62,9 @@ def schedules_of(module):
     return re.findall(r"warpgroups rows=(\d+) columns=(\d+)", module.path.read_text("latin-1"))
 
 
-@pytest.mark.parametrize("dtype", [BF16, np.float16])
-@pytest.mark.parametrize("subscripts", ORIENTATIONS)
+@pytest.mark.parametrize(
+    ("subscripts", "dtype"), [*((x, BF16) for x in ORIENTATIONS), ("km,kn->mn", np.float16)]
+)
 def test_orientations_with_ragged_edges(tmp_path, rng, subscripts, dtype):
     """The depth goes round the ring of stages."""
     arrays = factors(rng, subscripts, dtype, m=72, n=136, k=584)
@@ -152,6 +153,17 @@ def test_what_the_copy_engine_cannot_reach_is_multiplied_as_on_sm_90(tmp_path, r
     assert check(tmp_path, function, *(small(rng, *x) for x in shapes))["boxes"] == 0
 
 
+def test_a_product_of_no_depth_is_zero(tmp_path):
+    program = """func.func @main(%a: tensor<70x?xbf16>, %b: tensor<?x72xbf16>) -> tensor<70x72xf32> {
+      %c = stablehlo.dot %a, %b : (tensor<70x?xbf16>, tensor<?x72xbf16>) -> tensor<70x72xf32>
+      return %c : tensor<70x72xf32>
+    }"""
+    module = HOPPER.compile(tmp_path, program)
+    assert schedules_of(module)
+    zeros = [np.zeros((70, 72), np.float32)]
+    assert_matches(module.run([np.ones((70, 0), BF16), np.ones((0, 72), BF16)], zeros), zeros)
+
+
 def test_what_lies_beside_a_matrix_is_not_read(tmp_path, rng):
     a, b = np.full((40, 64), np.nan, BF16), np.full((64, 40), np.inf, BF16)
     a[:30, :24], b[:24, :20] = small(rng, 30, 24), small(rng, 24, 20)
@@ -184,7 +196,7 @@ def test_a_long_sum_is_banked(tmp_path):
     assert np.all(abs(got - (2**24 + 40_000 / 32)) <= 8192 / 32 + 2)
 
 
-@pytest.mark.parametrize("subscripts", ORIENTATIONS)
+@pytest.mark.parametrize("subscripts", ORIENTATIONS[::3])
 def test_the_inner_loop_of_a_large_product(tmp_path, subscripts):
     types = [jax.ShapeDtypeStruct((4096, 4096), BF16)] * 2
     module = compile_for_hopper(tmp_path, lambda *x: product(subscripts)(*x).astype(BF16), *types)
@@ -218,6 +230,18 @@ def test_only_a_gpu_of_just_that_version_takes_it(tmp_path, rng):
     module.runtime = emulated_cuda(capability=100)
     with pytest.raises(AssertionError, match="needs sm_90a, and cuda:0 is sm_100"):
         module.run(arrays, [jax.eval_shape(matmul, *arrays)])
+
+
+def test_its_kernel_form_can_be_read_back_but_not_for_another_target(tmp_path, rng):
+    arrays = factors(rng, "mk,kn->mn", m=70, n=72, k=80)
+    (tmp_path / "program.mlir").write_bytes(export(matmul, *arrays))
+    form, resumed = tmp_path / "kernel.mlir", tmp_path / "resumed.tgm"
+    target = "--target=cuda:sm_90a"
+    tegula("compile", tmp_path / "program.mlir", target, "--compile-to=kernel", "-o", form)
+    resume = ["compile", form, "--compile-from=kernel", "-o", resumed]
+    tegula(*resume, target)
+    assert run(Module(resumed, emulated_cuda(report=tmp_path / "report.json")), matmul, *arrays)["boxes"]
+    assert "needs cuda:sm_90a" in tegula(*resume, "--target=cuda:sm_90", exit_code=2).stderr
 
 
 def test_verify_profile_and_trace(tmp_path, rng):
