@@ -20,8 +20,8 @@ BlockFacts halves(StaticSize rows, StaticSize columns, StaticSize depth, int64_t
   return {batches, rows, columns, 4, Multiplier::Half, depth, 8};
 }
 
-WarpgroupSchedule scheduleOf(const BlockFacts &facts, int64_t epilogueBytes = 2) {
-  return scheduleWarpgroups(hopper(), facts, epilogueBytes, "kernel");
+WarpgroupSchedule scheduleOf(const BlockFacts &facts, const EpilogueFacts &epilogue = {{}, 2}) {
+  return scheduleWarpgroups(hopper(), facts, epilogue, "kernel");
 }
 
 TEST(GpuWarpgroups, ALargeProduct) {
@@ -35,22 +35,24 @@ TEST(GpuWarpgroups, RegistersLimitBlocksAndEpilogues) {
   EXPECT_EQ(scheduleOf(halves(4096, 4096, 16384)).columns, 256);
   EXPECT_EQ(scheduleOf(halves(4096, 4096, 16385)).columns, 128);
   EXPECT_EQ(scheduleOf(halves(4096, 4096, std::nullopt)).columns, 128);
-  EXPECT_EQ(scheduleOf(halves(4096, 4096, 64), 12).runs, 2);
-  EXPECT_EQ(scheduleOf(halves(4096, 4096, 64), 99).runs, 1);
+  EXPECT_EQ(scheduleOf(halves(4096, 4096, 64), {{}, 12}).runs, 2);
+  EXPECT_EQ(scheduleOf(halves(4096, 4096, 64), {{}, 99}).runs, 1);
+  EXPECT_EQ(scheduleOf(halves(4096, 4096, 64), {{.ops = 20, .costlyOps = 1}}).runs, 2);
+  EXPECT_EQ(scheduleOf(halves(4096, 4096, 64), {{.branches = true}}).runs, 1);
 }
 
 TEST(GpuWarpgroups, EveryCandidateFitsAMultiprocessor) {
   Machine machine = hopper();
   Tuning tuning;
   machine.tuning = &tuning;
-  scheduleWarpgroups(machine, halves(512, 512, 512), 2, "kernel");
+  scheduleWarpgroups(machine, halves(512, 512, 512), {}, "kernel");
   Tuning::Offer offer = tuning.offers.at("kernel");
   EXPECT_EQ(offer.candidates.size(), 5);
   EXPECT_TRUE(offer.candidates.front().starts_with("warpgroups rows=64 columns=64 "));
 
   for (const std::string &candidate : offer.candidates) {
     tuning.chosen[offer.key] = candidate;
-    WarpgroupSchedule schedule = scheduleWarpgroups(machine, halves(512, 512, 512), 2, "kernel");
+    WarpgroupSchedule schedule = scheduleWarpgroups(machine, halves(512, 512, 512), {}, "kernel");
     EXPECT_EQ(printSchedule(schedule), candidate);
     EXPECT_LT(schedule.stages * schedule.stageBytes() + schedule.dealtBytes(), 227 << 10);
     EXPECT_LE(schedule.producerRegisters + 2 * schedule.consumerRegisters, 3 * 168);

@@ -103,6 +103,25 @@ def test_epilogue(tmp_path, rng):
     assert set(re.findall(r"st\.global[.\w]*", ptx)) <= {"st.global.v4.b32", "st.global.v2.b64"}
 
 
+def test_an_epilogue_that_is_long_or_gathers(tmp_path, rng):
+    def layer(x, w, table):
+        sums = matmul(x, w)
+        return jax.nn.gelu(sums / 32, approximate=False), table[sums.astype(np.int32) % 9]
+
+    arrays = small(rng, 70, 64), small(rng, 64, 136), small(rng, 9)
+    assert check(tmp_path, layer, *arrays)["boxes"] > 0
+
+
+def test_a_costly_epilogue_of_the_largest_block_does_not_spill(tmp_path):
+    def layer(x, w, bias, skip):
+        return jax.nn.gelu(x @ w + bias) + skip
+
+    shapes = [(8, 1001, 1024), (1024, 4104), (4104,), (8, 1001, 4104)]
+    module = compile_for_hopper(tmp_path, layer, *(jax.ShapeDtypeStruct(x, BF16) for x in shapes))
+    assert schedules_of(module) == [("128", "256")]
+    assert [complaint_about_ptx(text) for text in ptx_of(module.path).values()] == [None]
+
+
 def constant(*shape):
     return small(np.random.default_rng(0), *shape)
 
@@ -240,7 +259,9 @@ def test_its_kernel_form_can_be_read_back_but_not_for_another_target(tmp_path, r
     tegula("compile", tmp_path / "program.mlir", target, "--compile-to=kernel", "-o", form)
     resume = ["compile", form, "--compile-from=kernel", "-o", resumed]
     tegula(*resume, target)
-    assert run(Module(resumed, emulated_cuda(report=tmp_path / "report.json")), matmul, *arrays)["boxes"]
+    assert run(Module(resumed, emulated_cuda(report=tmp_path / "report.json")), matmul, *arrays)[
+        "boxes"
+    ]
     assert "needs cuda:sm_90a" in tegula(*resume, "--target=cuda:sm_90", exit_code=2).stderr
 
 

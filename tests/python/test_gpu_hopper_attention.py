@@ -68,7 +68,10 @@ def test_any_sizes_of_transposed_matrices(tmp_path, rng):
         assert (counts["boxes"] > 0) == (keys % 8 == 0)
 
 
-@pytest.mark.parametrize(("queries", "depth"), [(4096, 64), (4096, 128), (1000, 256)])
+@pytest.mark.parametrize(
+    ("queries", "depth"),
+    [(4096, 128), *(pytest.param(1000, x, marks=pytest.mark.long) for x in (64, 80, 256))],
+)
 def test_large_layers_keep_everything_in_registers(tmp_path, queries, depth):
     types = [jax.ShapeDtypeStruct((32, queries, depth), BF16)] * 3
     module = compile_for(tmp_path, HOPPER, causal, [*types, np.int32(0)])

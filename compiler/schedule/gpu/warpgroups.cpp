@@ -61,25 +61,36 @@ WarpgroupSchedule scheduleOf(const Machine &machine, Shape shape) {
   return schedule;
 }
 
-/// An epilogue whose sums do not even go in pairs has branches, or much code.
-void chooseRuns(const BlockFacts &facts, int64_t epilogueBytes, WarpgroupSchedule &schedule) {
-  constexpr int64_t kMostNeighbours = 8;
-  constexpr int64_t kMostRuns = 4;
+/// Few warps run an epilogue, so each must have several sums under way to keep its core busy.
+void chooseRuns(const BlockFacts &facts, const EpilogueFacts &epilogue,
+                WarpgroupSchedule &schedule) {
   // Of a thread's registers, beside those of the largest block's sums and of addresses.
   constexpr int64_t kSpareBytes = 256;
-  schedule.neighbours = std::min(facts.neighbours, kMostNeighbours);
-  int64_t runBytes = schedule.neighbours * (epilogueBytes + facts.sumBytes);
-  uint64_t fitting = std::clamp<int64_t>(kSpareBytes / runBytes, 1, kMostRuns);
-  schedule.runs = facts.neighbours > 1 ? static_cast<int64_t>(llvm::bit_floor(fitting)) : 1;
+  // Longer code takes too many registers for what it computes on the way.
+  constexpr int64_t kMostOps = 1024;
+  constexpr int64_t kCostlyOpLength = 32;
+  constexpr int64_t kFewestSums = 4;
+  // All that a thread has of the columns that are dealt out at a time.
+  constexpr int64_t kMostSums = kWarpRows * kDealtColumns / kWarpThreads;
+  constexpr int64_t kMostRuns = 8;
+
+  schedule.neighbours = facts.neighbours;
+  if (epilogue.work.branches)
+    return;
+  int64_t ops = std::max<int64_t>(epilogue.work.ops + kCostlyOpLength * epilogue.work.costlyOps, 1);
+  int64_t sums = std::min(std::clamp(kMostOps / ops, kFewestSums, kMostSums),
+                          kSpareBytes / (epilogue.bytes + facts.sumBytes));
+  uint64_t runs = std::clamp<int64_t>(sums / schedule.neighbours, 1, kMostRuns);
+  schedule.runs = static_cast<int64_t>(llvm::bit_floor(runs));
 }
 
 } // namespace
 
 WarpgroupSchedule scheduleWarpgroups(const Machine &machine, const BlockFacts &facts,
-                                     int64_t epilogueBytes, llvm::StringRef kernel) {
+                                     const EpilogueFacts &epilogue, llvm::StringRef kernel) {
   std::vector<WarpgroupSchedule> candidates;
   for (Shape shape : std::span(kShapes).subspan(isLong(facts.depth) ? 1 : 0))
-    chooseRuns(facts, epilogueBytes, candidates.emplace_back(scheduleOf(machine, shape)));
+    chooseRuns(facts, epilogue, candidates.emplace_back(scheduleOf(machine, shape)));
   std::ranges::sort(candidates, {}, [&](const WarpgroupSchedule &schedule) {
     return std::tuple(costOf(machine, facts, {schedule.rows, schedule.columns}), -schedule.columns,
                       -schedule.rows);

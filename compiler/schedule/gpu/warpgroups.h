@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/schedule/gpu/attention.h"
+#include "compiler/schedule/gpu/neighbours.h"
 
 namespace tegula::gpu {
 
@@ -22,6 +23,13 @@ inline int64_t inRuns(int64_t count) {
 
 /// The columns of sums that pass through shared memory at a time, on their way to the epilogue.
 constexpr int64_t kDealtColumns = 64;
+
+/// Of the ops after a product, for one sum.
+struct EpilogueFacts {
+  NeighbourFacts work;
+  /// What they load and store, beside what all rows share.
+  int64_t bytes = 0;
+};
 
 struct WarpgroupSchedule {
   /// Of a block. Each 64 rows have a warpgroup.
@@ -54,9 +62,8 @@ struct WarpgroupSchedule {
   }
 };
 
-/// `epilogueBytes` is what the ops after the product load and store for each sum.
 WarpgroupSchedule scheduleWarpgroups(const Machine &machine, const BlockFacts &facts,
-                                     int64_t epilogueBytes, llvm::StringRef kernel);
+                                     const EpilogueFacts &epilogue, llvm::StringRef kernel);
 
 constexpr int64_t kMostWarpgroupKeys = 128;
 

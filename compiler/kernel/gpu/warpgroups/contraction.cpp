@@ -197,7 +197,7 @@ bool emitWarpgroupContraction(Emitter &emitter, const Product &product, const Pl
 
   facts.neighbours = neighboursOfEpilogue(emitter, product, epilogue);
   WarpgroupSchedule schedule = emitter.follow(
-      scheduleWarpgroups(emitter.machine(), facts, epilogueBytes(emitter, product, epilogue),
+      scheduleWarpgroups(emitter.machine(), facts, epilogueFacts(emitter, product, epilogue),
                          emitter.kernel().getName()));
   WarpgroupContraction(emitter, product, epilogue, schedule, *left, *right).run();
   return true;

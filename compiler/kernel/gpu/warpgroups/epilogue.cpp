@@ -16,17 +16,17 @@ constexpr int64_t kSumsInPart = kWarpRows * kDealtColumns / kWarpThreads;
 
 } // namespace
 
-int64_t epilogueBytes(Emitter &emitter, const Product &product, const Placement &placement) {
+EpilogueFacts epilogueFacts(Emitter &emitter, const Product &product, const Placement &placement) {
   Position sum = emitter.space().counters({product.batches, product.rows, product.columns});
   AccessFinder finder(emitter.generator());
   finder.skip(product.generic->getResult(0));
   emitter.findAccesses(finder, placement, product.positionAt(sum[0], sum[1], sum[2]));
 
-  int64_t bytes = 0;
+  EpilogueFacts facts{neighbourFacts(emitter, product.generic->getResult(0))};
   for (const Access &access : finder.accesses())
     if (access.buffer.memref && access.offset.dependsOn(sum[1]))
-      bytes += elementSizeBytes(access.buffer.element);
-  return bytes;
+      facts.bytes += elementSizeBytes(access.buffer.element);
+  return facts;
 }
 
 WarpgroupEpilogue::WarpgroupEpilogue(Workgroup &workgroup, const Product &product,

@@ -11,8 +11,7 @@
 
 namespace tegula::gpu {
 
-/// What the ops after the product load and store for each sum, beside what all rows share.
-int64_t epilogueBytes(Emitter &emitter, const Product &product, const Placement &placement);
+EpilogueFacts epilogueFacts(Emitter &emitter, const Product &product, const Placement &placement);
 
 class WarpgroupEpilogue {
 public:
