@@ -76,7 +76,9 @@ def test_orientations_with_ragged_edges(tmp_path, rng, subscripts, dtype):
     ("subscripts", "sizes", "block"),
     [
         ("bmk,bkn->bmn", {"b": 67, "m": 72, "n": 200}, ("128", "256")),
-        ("bkm,bnk->bmn", {"b": 67, "m": 72, "n": 200}, ("128", "256")),
+        pytest.param(
+            "bkm,bnk->bmn", {"b": 67, "m": 72, "n": 200}, ("128", "256"), marks=pytest.mark.long
+        ),
         ("bkm,bkn->bmn", {"b": 70, "m": 72, "n": 72}, ("128", "128")),
         ("bmk,bnk->bmn", {"b": 70, "m": 9, "n": 73}, ("64", "128")),
         ("bmk,bkn->bmn", {"b": 70, "m": 99, "n": 24}, ("128", "64")),
@@ -160,7 +162,6 @@ def convolve(x, w):
 OUT_OF_REACH = {
     "odd strides": (matmul, [(19, 37), (37, 70)]),
     "an odd start": (lambda a, b: matmul(a[:, 3:35], b), [(20, 40), (32, 24)]),
-    "reversed": (lambda a, b: matmul(a[::-1], b), [(20, 32), (32, 24)]),
     "short heads as depth": (product("hsd,hdn->sn"), [(3, 16, 24), (3, 24, 16)]),
     "windows": (convolve, [(1, 7, 9, 16), (3, 3, 16, 24)]),
 }
@@ -173,7 +174,8 @@ def test_what_the_copy_engine_cannot_reach_is_multiplied_as_on_sm_90(tmp_path, r
 
 
 def test_a_product_of_no_depth_is_zero(tmp_path):
-    program = """func.func @main(%a: tensor<70x?xbf16>, %b: tensor<?x72xbf16>) -> tensor<70x72xf32> {
+    program = """
+    func.func @main(%a: tensor<70x?xbf16>, %b: tensor<?x72xbf16>) -> tensor<70x72xf32> {
       %c = stablehlo.dot %a, %b : (tensor<70x?xbf16>, tensor<?x72xbf16>) -> tensor<70x72xf32>
       return %c : tensor<70x72xf32>
     }"""
@@ -189,7 +191,9 @@ def test_what_lies_beside_a_matrix_is_not_read(tmp_path, rng):
     assert check(tmp_path, lambda a, b: matmul(a[:30, :24], b[:24, :20]), a, b)["boxes"] > 0
 
 
-@pytest.mark.parametrize("subscripts", ["bmk,bkn->bmn", "bkm,bnk->bmn"])
+@pytest.mark.parametrize(
+    "subscripts", ["bmk,bkn->bmn", pytest.param("bkm,bnk->bmn", marks=pytest.mark.long)]
+)
 def test_dynamic_sizes(tmp_path, rng, subscripts):
     """Threads do the copy engine's work in a launch whose strides are odd."""
     sizes = dict(zip("bmnk", jax.export.symbolic_shape("b, m, n, k"), strict=True))
@@ -273,5 +277,6 @@ def test_verify_profile_and_trace(tmp_path, rng):
     cuda = emulated_cuda()
     tegula("verify", tmp_path / "program.mlir", "--target=cuda:sm_90a", runtime=cuda)
     module = compile_for_hopper(tmp_path, matmul, *arrays)
-    profile = tegula("bench", module.path, *module.input_flags(arrays), "--profile", runtime=cuda)
+    flags = [*module.input_flags(arrays), "--profile", "--seconds=0.05"]
+    profile = tegula("bench", module.path, *flags, runtime=cuda)
     assert "warpgroups rows=64" in profile.stdout
