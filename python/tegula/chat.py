@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quantize", choices=["int8", "int4"])
     add("--cache-dtype", choices=["float32", "float16", "int8"])
     add("--max-length", type=int, metavar="N", help="the most tokens of a conversation")
+    add("--device", help="cpu, cuda or vulkan, and perhaps :INDEX")
     add("--threads", type=int, metavar="N")
     add("--max-new-tokens", type=int, default=512, metavar="N", help="of an answer (512)")
     add("--temperature", type=float, metavar="T", help="0 is greedy; by default, the model's own")
@@ -164,7 +165,7 @@ def _run(options: argparse.Namespace) -> None:
     except ModuleNotFoundError as error:
         raise ResourceError(f"{error}; install tegula[transformers]") from None
 
-    names = "gguf_file", "quantize", "max_length", "threads", "cache_dtype"
+    names = "gguf_file", "quantize", "max_length", "threads", "cache_dtype", "device"
     model = AutoModelForCausalLM.from_pretrained(
         options.model, **{name: getattr(options, name) for name in names}
     )

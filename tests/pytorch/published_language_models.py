@@ -27,6 +27,20 @@ def test_causal(name):
         check("AutoModelForCausalLM", name, inputs, max_new_tokens=24)
 
 
+def test_quantized_on_vulkan():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(QUESTIONS[0], return_tensors="pt")
+
+    def tokens_on(device):
+        model = tegula.transformers.AutoModelForCausalLM.from_pretrained(
+            name, quantize="int4", max_length=256, device=device
+        )
+        assert model.module.device.startswith(device)
+        return model.generate(**inputs, max_new_tokens=16).tolist()
+
+    assert tokens_on("vulkan") == tokens_on("cpu")
+
+
 def test_t5():
     tokenizer = transformers.AutoTokenizer.from_pretrained(name := "google-t5/t5-small")
     inputs = tokenizer("translate English to German: The roof is red.", return_tensors="pt")

@@ -12,7 +12,7 @@ from tegula.transformers import (
     AutoModelForSpeechSeq2Seq,
 )
 
-_TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "decoder_start_token_id": 1}
+TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "decoder_start_token_id": 1}
 _BART_SIZES = {"d_model": 32} | {
     f"{side}_{name}": size
     for side in ("encoder", "decoder")
@@ -29,7 +29,7 @@ CONFIGS = {
     "name", ["t5", *(pytest.param(name, marks=pytest.mark.long) for name in ("bart", "marian"))]
 )
 def test_text(name, tmp_path):
-    config = transformers.AutoConfig.for_model(name, **CONFIGS[name], **_TOKENS, eos_token_id=2)
+    config = transformers.AutoConfig.for_model(name, **CONFIGS[name], **TOKENS, eos_token_id=2)
     seeded(config, "AutoModelForSeq2SeqLM").save_pretrained(tmp_path)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)  # Marian's lacks a table.
     AutoModelForSeq2SeqLM.from_pretrained(tmp_path, max_length=40).save_pretrained(
@@ -54,20 +54,26 @@ def test_text(name, tmp_path):
 
 @pytest.mark.long
 def test_a_t5_whose_head_is_not_its_embedding(tmp_path):
-    settings = CONFIGS["t5"] | _TOKENS | {"num_layers": 1, "tie_word_embeddings": False}
+    settings = CONFIGS["t5"] | TOKENS | {"num_layers": 1, "tie_word_embeddings": False}
     model = seeded(transformers.T5Config(**settings), "AutoModelForSeq2SeqLM")
     model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) / 6, False)
     model.save_pretrained(tmp_path)
     check_generation(AutoModelForSeq2SeqLM.from_pretrained(tmp_path), model, **prompts(5))
 
 
-def test_speech(tmp_path):
+def tiny_whisper(folder):
+    """Also saves it."""
     sizes = {"num_mel_bins": 8, "max_source_positions": 10, "max_target_positions": 24}
-    tokens = _TOKENS | {"bos_token_id": 1, "eos_token_id": 2, "begin_suppress_tokens": [2]}
+    tokens = TOKENS | {"bos_token_id": 1, "eos_token_id": 2, "begin_suppress_tokens": [2]}
     model = seeded(
         transformers.WhisperConfig(**_BART_SIZES, **sizes, **tokens), "AutoModelForSpeechSeq2Seq"
     )
-    model.save_pretrained(tmp_path)
+    model.save_pretrained(folder)
+    return model
+
+
+def test_speech(tmp_path):
+    model = tiny_whisper(tmp_path)
     compiled = AutoModelForSpeechSeq2Seq.from_pretrained(tmp_path)
     assert compiled.max_length == 24
 

@@ -178,6 +178,8 @@ class Builder:
         self.subject = ""  # Opens the message of each check.
         # Under what condition the ops run. A check that is plainly false would fail to compile.
         self.premise: Tensor | None = None
+        # If it is a list, it takes the lines of checks that come at the function's end instead.
+        self.late_checks: list[str] | None = None
         # By a tensor's name: its elements if it is a weight, and its operand if it is a conversion.
         self.data: dict[str, torch.Tensor] = {}
         self.converted_from: dict[str, Tensor] = {}
@@ -237,6 +239,7 @@ class Builder:
         """The text of a region, which takes tensors of these types and returns what `body` does."""
         outside = self.lines, self._written, self.sizes, self.location, self.subject
         self.lines, self._written, self.sizes = [], {}, self.sizes.nested()
+        late_checks, self.late_checks = self.late_checks, None
         try:
             tensors = [self.new_tensor(*argument) for argument in arguments]
             for tensor in tensors:
@@ -246,6 +249,7 @@ class Builder:
             return "\n".join([f"{{ ^entry({header}):", *self.lines, "}"])
         finally:
             self.lines, self._written, self.sizes, self.location, self.subject = outside
+            self.late_checks = late_checks
 
     def function(self, region: str, dtype: torch.dtype) -> str:
         """Makes a function of a region that combines two elements, and returns its symbol."""
@@ -301,6 +305,13 @@ class Builder:
             has_side_effect="true",
             error_message=spelling.quoted(self.subject + message),
         )
+
+    def require_by_the_end(self, condition: Tensor, message: str, *values: Operand) -> None:
+        """For what later ops do not rely on. Reading it earlier would leave a GPU idle."""
+        count = len(self.lines)
+        self.require(condition, message, *values)
+        if self.late_checks is not None and len(self.lines) > count:
+            self.late_checks.append(self.lines.pop())
 
 
 def _names(tensors: Sequence[Tensor]) -> str:

@@ -79,6 +79,7 @@ class Function:
     def text(self, results: Sequence[Tensor], updates: Mapping[str, Tensor]) -> str:
         """The whole module. `updates` are the new values of the state."""
         builder = self.builder
+        builder.lines += builder.late_checks or []
         for name, value in updates.items():
             symbol = {"global": f"@{quoted(name)}"}
             builder.ops("ml_program.global_store", [value], [], is_pure=True, **symbol)

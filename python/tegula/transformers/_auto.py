@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,6 +22,8 @@ from tegula.transformers._seq2seq import seq2seq_bases
 
 _HUB_OPTIONS = "cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token"
 _CACHE_TYPES = "float32", "float16", "int8"
+# For each kind of GPU, the target that all of them run.
+_TARGETS = {"cuda": "cuda:sm_80", "vulkan": "vulkan"}
 # Keywords of `tegula.compile` that name a model's arguments, which are not the caller's here.
 _NOT_OPTIONS = {"kwargs", "dynamic", "donate", "parameters", "external_parameters", "input_shape"}
 
@@ -49,13 +52,15 @@ class _AutoModel:
         `max_length` bounds prompt plus answer. It is 4,096 by default, and at most the number of
         positions that a model with a table of them has. `cache_dtype` is "float32", "float16" or
         "int8", and by default "float16" only if the weights are quantized. `chunk_length` is the
-        most tokens that are read at once. Other keywords are those with which transformers finds
-        files, such as `revision`, or those of `tegula.compile`.
+        most tokens that are read at once. A `device` such as "cuda" or "vulkan:1" implies its
+        `target`. Other keywords are those with which transformers finds files, such as `revision`,
+        or those of `tegula.compile`.
         """
         placement = Placement(threads, cpus, device, seed)
         hub_options = {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
         options |= {"quantize": quantize, "max_length": max_length}
         options = _checked(options | {"cache_dtype": cache_dtype, "chunk_length": chunk_length})
+        implied = _options_for(device)
         find = finder(name_or_folder, hub_options)
 
         # A module is machine code, so it is never taken from the hub.
@@ -65,6 +70,7 @@ class _AutoModel:
         else:
             trusts_code = options.get("trust_remote_code", False)
             checkpoint = _checkpoint_of(name_or_folder, gguf_file, find, trusts_code)
+            options = dict(sorted((implied | options).items()))
             file = _compiled(checkpoint, cls.__name__, options, device, gguf_file or name_or_folder)
 
         module = Module(file, placement)
@@ -128,6 +134,18 @@ def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
     if refused := sorted(_NOT_OPTIONS & given.keys()):
         raise InputError(f"{refused[0]} is not an option of from_pretrained")
     return given
+
+
+def _options_for(device: str | None) -> dict[str, Any]:
+    """A wrong name is refused here, and not only after the compile."""
+    if device is None:
+        return {}
+    if not isinstance(device, str) or not re.fullmatch(r"(cpu|cuda|vulkan)(:[0-9]+)?", device):
+        raise InputError(
+            f"device: expected cpu, cuda or vulkan, and perhaps :INDEX, got {device!r}"
+        )
+    target = _TARGETS.get(device.partition(":")[0])
+    return {"target": target} if target else {}
 
 
 def _require_as_saved(path: Path, description: Description, options: Mapping[str, Any]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tegula._device import DeviceArray
 from tegula._errors import InputError, ResourceError
 from tegula._module import Module
 from tegula.transformers._description import Description
@@ -32,34 +33,50 @@ def _untouched(shape: Sequence[Any], dtype: DTypeLike) -> Array:
 class History:
     """A batch of sequences, each `length` tokens long with its padding.
 
-    Setting `length` back forgets nothing yet: the same tokens are not computed again.
+    Setting `length` back forgets nothing yet: the same tokens are not computed again. Keys and
+    values lie on the module's device. Tokens, positions and the mask stay on the host, which can
+    then read them without waiting for a GPU.
     """
 
     def __init__(self, module: Module, description: Description, batch: int) -> None:
         self.module, self._description = module, description
         self._prefill, self._decode = module["prefill"], module["decode"]
+        self._logit_count: Any = self._decode.results[0].shape[-1]
         self.length = 0
         self._computed = 0  # So many tokens have their keys and values in the arrays.
         self._furthest = 0  # The end of what was ever written. A ring has lost what it wrapped on.
         self._is_rescaled = False
-        self._sources: Sequence[Array] = ()
+        self._is_on_gpu = module.device != "cpu"
+        self._sources: Sequence[Array | DeviceArray] = ()
+        self._origins: Array = np.zeros(batch, np.int64)  # Equal for rows whose sources are.
         self._extent: list[Array] = []
-        self._allocate(batch)
+        self._arrays = list(map(self.placed, self._allocate(batch)))
 
-    def _allocate(self, batch: int) -> None:
+    def placed(self, array: Array) -> Array | DeviceArray:
+        """On the module's device."""
+        return self.module.to_device(array) if self._is_on_gpu else array
+
+    def _allocate(self, batch: int) -> list[Array]:
+        """Gives an empty cache, on the host."""
         self.batch = batch
         shape = batch, self._description.max_length
         self.tokens, self.positions = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
         self.mask = np.zeros(shape, np.bool_)
-        self._arrays: Sequence[Array] = [
+        return [
             _untouched((batch, *argument.shape[1:]), argument.dtype)
             for argument in self._decode.arguments
             if argument.name.startswith("cache.")
         ]
 
-    def attend_to(self, sources: Sequence[Array]) -> None:
-        """Takes the arguments that stand for an encoder's output."""
-        self._sources, self._computed = sources, 0
+    def attend_to(self, encoded: Array, masks: Sequence[Array]) -> None:
+        """Takes an encoder's output, with its mask if it has one."""
+        self._sources = [*masks, *self.module["project"](self.placed(encoded))]
+        self._computed = 0
+        is_new = [
+            any(not np.array_equal(given[row], given[row - 1]) for given in (encoded, *masks))
+            for row in range(1, self.batch)
+        ]
+        self._origins = np.cumsum([0, *is_new])
 
     def require_room(self, length: int) -> None:
         if length > (most := self._description.max_length):
@@ -130,30 +147,46 @@ class History:
     def _call(self, start: int, stop: int, kept: int) -> Array:
         new = self.tokens[:, start:stop], self.positions[:, start:stop], self.mask[:, :stop]
         rest = *self._extent, *self._sources, *self._arrays
-        count = stop - start
+        count, keywords = stop - start, {}
+        if self._is_on_gpu:  # They then come back within the call.
+            logits = np.empty((self.batch, kept, self._logit_count), np.float32)
+            keywords["out"] = (logits, *[None] * len(self._arrays))
         if count == 1 and self.batch == 1:
-            results = self._decode(*new, *rest)
+            results = self._decode(*new, *rest, **keywords)
         else:
-            results = self._prefill(*new, np.arange(count - kept, count), *rest)
-        logits: Array = results[0]
+            results = self._prefill(*new, np.arange(count - kept, count), *rest, **keywords)
         self._arrays = results[1:]
-        return logits
+        return np.asarray(results[0])
 
     def select(self, rows: Array) -> None:
         """Makes the batch that of these rows, which may repeat."""
-        old = [self.tokens, self.positions, self.mask, *self._arrays]
-        places = np.flatnonzero(rows != np.arange(len(rows)))
-        if len(rows) != self.batch:
-            self._allocate(len(rows))
-            places = np.arange(len(rows))
+        origins, self._origins = self._origins, self._origins[rows]
+        if not np.array_equal(origins, self._origins):  # Beams stay with their source.
+            self._sources = [self._rows_of(source, rows) for source in self._sources]
 
-        if len(places):
-            self._sources = [source[rows] for source in self._sources]
+        old = self.tokens, self.positions, self.mask
         used = max(self._furthest, self.length)
-        for new, array in zip([self.tokens, self.positions, self.mask], old, strict=False):
+        places, arrays = np.flatnonzero(rows != np.arange(len(rows))), None
+        if len(rows) != self.batch:
+            places, arrays = np.arange(len(rows)), self._allocate(len(rows))
+        elif not len(places) or not used:
+            return
+        for new, array in zip([self.tokens, self.positions, self.mask], old, strict=True):
             new[places, :used] = array[rows[places], :used]
-        for new, array in zip(self._arrays, old[3:], strict=True):
+
+        if arrays is None and self._is_on_gpu and "select" in self.module.functions:
+            self._arrays = self.module["select"](self.mask[:, :used], rows, *self._arrays)
+            return
+        selected = []
+        for number, array in enumerate(map(np.asarray, self._arrays)):
+            new = array if arrays is None else arrays[number]
             new[places, :, :used] = array[rows[places], :, :used]
+            selected.append(self.placed(new))
+        self._arrays = selected
+
+    def _rows_of(self, source: Array | DeviceArray, rows: Array) -> Array | DeviceArray:
+        chosen: Array = np.asarray(source)[rows]
+        return self.placed(chosen) if isinstance(source, DeviceArray) else chosen
 
     def copy(self) -> "History":
         other = object.__new__(History)

@@ -73,7 +73,7 @@ class Seq2SeqModel(CausalModel):
             raise InputError(f"the encoder has a batch of {len(encoded)}, not {history.batch}")
         has_mask = self.main_input_name == "input_ids"
         masks = [_mask_for(mask, encoded.shape[:2])] if has_mask else []
-        history.attend_to([*masks, *self.module["project"](encoded)])
+        history.attend_to(encoded, masks)
 
     def _shifted(self, labels: torch.Tensor) -> torch.Tensor:
         starts = torch.full_like(labels[:, :1], self.config.decoder_start_token_id)

@@ -23,9 +23,12 @@ def checked(indices: Tensor, size: Size, *, may_be_negative: bool = False) -> Te
     indices = indices.to(torch.int64)
     places = (indices < 0).select(indices + size, indices) if may_be_negative else indices
     is_inside = (places >= 0) & (places < size)
-    stray = reduce(is_inside.select(_NONE, indices.at_least(_NONE + 1)), MAXIMUM)
+    strays = is_inside.select(_NONE, indices.at_least(_NONE + 1))
+    # Without a reduction, the host checks a single index by itself.
+    stays_on_host = indices.builder.late_checks is not None and set(indices.shape) <= {1}
+    stray = reshape(strays, []) if stays_on_host else reduce(strays, MAXIMUM)
     message = "index {0} is out of range for a size of {1}"
-    indices.builder.require(stray <= _NONE, message, stray, size)
+    indices.builder.require_by_the_end(stray <= _NONE, message, stray, size)
     return places
 
 

@@ -12,7 +12,7 @@ encoder      the function `encode`
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tegula._errors import InputError
@@ -26,6 +26,11 @@ from tegula.transformers.export.skeleton import Skeleton
 DEFAULT_MAX_LENGTH = 4096
 # The options that are not flags of the compiler.
 _OWN_OPTIONS = "max_length", "chunk_length", "cache_dtype", "trust_remote_code"
+
+
+def _has_gpu(targets: str | Sequence[str]) -> bool:
+    names = [targets] if isinstance(targets, str) else targets
+    return any(str(name).startswith(("cuda", "vulkan")) for name in names)
 
 
 def export(
@@ -55,7 +60,7 @@ def export(
             programs["encode"], encoded = encoder.export(skeleton, max_length)
         traced = decoder.Decoder(skeleton, max_length, options.get("chunk_length"), encoded)
         announce("translating")
-        programs |= traced.programs(cache_dtype)
+        programs |= traced.programs(cache_dtype, is_for_gpu=_has_gpu(flags.get("target", ())))
     except InputError as error:
         raise InputError(f"{type(skeleton.model).__name__}: {error}") from error
 

@@ -6,7 +6,7 @@ of the arrays nor how they are stored.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -129,6 +129,7 @@ class Arrays:
     def __init__(self, function: Function, dtype: torch.dtype, past: Size) -> None:
         self._function, self._dtype, self._past = function, dtype, past
         self.updated: list[Tensor] = []
+        self.declared: dict[str, Tensor] = {}
 
     def append(self, name: str, new: Tensor, capacity: int, used: Size) -> Tensor:
         """Gives the used slots, with the new ones, in f32."""
@@ -141,14 +142,25 @@ class Arrays:
         all_codes = self._append(name, codes.to(torch.int8), capacity, used)
         return all_codes.to(torch.float32) * self._append(f"{name}_scales", scales, capacity, used)
 
-    def _append(self, name: str, new: Tensor, capacity: int, used: Size) -> Tensor:
-        builder, (batch, heads, count, width) = new.builder, new.shape
-        array = self._function.argument(name, (batch, heads, capacity, width), new.dtype)
-        subject, builder.subject = builder.subject, ""  # So that all layers share their checks.
+    def select(self, name: str, like: Tensor, rows: Tensor, length: Size) -> None:
+        """Gives each row of an array the first `length` positions of one of `rows`."""
+        array = self._declare(name, like.shape, like.dtype)
+        used = arrange.narrow(array, 2, 0, sympy.Min(length, like.shape[2]))
+        self.updated.append(arrange.overwrite(array, arrange.take(used, 0, rows), 2, 0))
+
+    def _declare(self, name: str, shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
+        array = self.declared[name] = self._function.argument(name, shape, dtype)
+        builder, batch = array.builder, shape[0]
         if not isinstance(batch, int):
             # After a test for equality the result would have the tokens' size, and so no donor.
             rows, message = builder.sizes.of(array, 0), f"{name}: expected {{0}} rows, got {{1}}"
             builder.require((rows >= batch) & (rows <= batch), message, batch, rows)
+        return array
+
+    def _append(self, name: str, new: Tensor, capacity: int, used: Size) -> Tensor:
+        builder, (batch, heads, count, width) = new.builder, new.shape
+        subject, builder.subject = builder.subject, ""  # So that all layers share their checks.
+        array = self._declare(name, (batch, heads, capacity, width), new.dtype)
 
         slot = builder.tensor(self._past, torch.int64) % capacity
         if count != 1:

@@ -7,6 +7,10 @@ The mask covers the cached tokens and the new ones, so its length says where tho
 the new tokens whose logits are wanted. `decode` is for one token of one sequence. Before the cache
 come `extent` if the rotary frequencies need it, and with an encoder `source_mask` and the results
 of `project(encoded)`.
+
+The host cannot reach a cache on a GPU, so there the module also moves its rows, as beams need:
+
+    select(attention_mask, rows, cache...) -> cache...
 """
 
 import inspect
@@ -138,7 +142,7 @@ class Decoder:
                 cases.append({self._symbols[name]: size for name, size in sizes.items()})
         return [case for case in cases if min(case.values()) >= 2]
 
-    def programs(self, cache_dtype: str) -> dict[str, Program]:
+    def programs(self, cache_dtype: str, *, is_for_gpu: bool) -> dict[str, Program]:
         dtype = getattr(torch, cache_dtype)
         source_dtype = torch.float32 if dtype == torch.float32 else torch.float16
         programs, graph = {}, self._graph.module.graph
@@ -149,10 +153,25 @@ class Decoder:
             programs["project"] = writer.finish([x.to(source_dtype) for x in writer.run(crossed)])
 
         sources = {node.args[1]: _cut_off(node, self._graph) for node in crossed}
+        arrays = {}
         for name in ("prefill", "decode"):
             with substituting(self._substitutes(is_single=name == "decode")):
-                programs[name] = self._step(name, dtype, sources, source_dtype)
+                programs[name], arrays[name] = self._step(
+                    name, dtype, sources, source_dtype, is_for_gpu
+                )
+        if is_for_gpu:
+            with substituting({self._symbols["tokens"]: 0}):
+                programs["select"] = self._select(arrays["prefill"], dtype)
         return programs
+
+    def _select(self, of_prefill: Arrays, dtype: torch.dtype) -> Program:
+        writer, length = Writer(self._skeleton, self._graph, "select"), self._symbols["past"]
+        writer.declare_inputs(["attention_mask"])
+        rows = writer.function.argument("rows", [self._symbols["batch"]], torch.int64)
+        arrays = Arrays(writer.function, dtype, length)
+        for name, like in of_prefill.declared.items():
+            arrays.select(name, like, rows, length)
+        return writer.finish(arrays.updated)
 
     def _substitutes(self, is_single: bool) -> dict[Any, Any]:
         symbols = self._symbols
@@ -162,10 +181,17 @@ class Decoder:
         return fixed | used
 
     def _step(
-        self, name: str, dtype: torch.dtype, sources: dict[str, Node], source_dtype: torch.dtype
-    ) -> Program:
+        self,
+        name: str,
+        dtype: torch.dtype,
+        sources: dict[str, Node],
+        source_dtype: torch.dtype,
+        is_for_gpu: bool,
+    ) -> tuple[Program, Arrays]:
         writer, inputs = Writer(self._skeleton, self._graph, name), self._graph.inputs
         builder = writer.builder
+        if is_for_gpu:
+            builder.late_checks = []
         writer.declare_inputs(["input_ids", "position_ids", "attention_mask"])
         if name == "decode":
             writer.values[inputs["kept"]] = builder.full([1], 0, torch.int64)
@@ -186,7 +212,7 @@ class Decoder:
 
         arrays = writer.values[inputs["arrays"]] = Arrays(writer.function, dtype, past)
         logits = writer.run(results_of(self._graph.module))
-        return writer.finish([*logits, *arrays.updated])
+        return writer.finish([*logits, *arrays.updated]), arrays
 
 
 def _cut_off(node: Node, graph: Graph) -> Node:
