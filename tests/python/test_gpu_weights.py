@@ -81,7 +81,7 @@ def test_any_number_of_rows_and_a_depth_that_fills_no_slice(tmp_path, rng):
     program = export(products, weights, shape, route="exported")
     module = CUDA.compile(tmp_path, program, [file, INTEGERS])
     assert_multiplies_integers(module, CUDA, rows=33)
-    for rows in (1, 33):
+    for rows in (1, 9, 33):
         x = roundable(rng, rows, 352)
         expected = products(weights, x)
         assert_near(module.run([x], expected), expected)
@@ -275,6 +275,16 @@ def test_inner_loops(tmp_path, rng, name, rows, instruction, count):
     assert len(re.findall(r"ld\.global\.nc\.(v4\.b32|v2\.b64)", ptx)) >= 4
     assert not re.search(r"ld\.global\.nc\.[bus](8|16)\b|\b(div|rem)\.", ptx)
     assert find_complaints([module.path])[0] == []
+
+
+@pytest.mark.long
+@on_gpus
+@pytest.mark.parametrize(("rows", "flags"), [("8", []), ("8", [INTEGERS]), ("rows", [INTEGERS])])
+def test_no_block_type_spills(tmp_path, rng, machine, rows, flags):
+    file, weights = weights_in(tmp_path, rng, HALVES, 6912, 512)
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"{rows}, 512"), np.float32)
+    program = export(products, weights, shape, route="exported")
+    assert find_complaints([machine.compile(tmp_path, program, [file, *flags]).path])[0] == []
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90"])

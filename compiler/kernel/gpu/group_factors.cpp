@@ -1,6 +1,7 @@
 #include "compiler/kernel/gpu/group_factors.h"
 
 #include "compiler/ir/dialect/kernel_ops.h"
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/kernel/gpu/wide_loads.h"
 #include "compiler/schedule/gpu/direct_products.h"
@@ -39,6 +40,21 @@ GroupFactors::GroupFactors(const ProductReader &reader, RoundedGroups rounded)
       hasByteInstructions_(reader.emitter().machine().device == Device::Cuda), rounded_(rounded),
       decoder_(reader.decoder().value_or(Decoder())),
       codes_(decoder_.encoding.whole.value_or(WholeCodes())) {}
+
+void GroupFactors::find(AccessFinder &finder, Index column, Index step, bool wantsPlanes) const {
+  Position position = reader_.positionInDecoder(column, step);
+  for (OpOperand *input : linalg::GenericOp(decoder_.generic).getDpsInputOperands())
+    if (llvm::is_contained(codes_.planes, input->getOperandNumber()) == wantsPlanes)
+      finder.read(input->get(), operandPosition(builder_.space(), *input, position));
+}
+
+void GroupFactors::findCodes(AccessFinder &finder, Index column, Index step) const {
+  find(finder, column, step, /*wantsPlanes=*/true);
+}
+
+void GroupFactors::findScales(AccessFinder &finder, Index column, Index step) const {
+  find(finder, column, step, /*wantsPlanes=*/false);
+}
 
 Value GroupFactors::weights(Index column, Index step) const {
   formula::Builder formulas(builder_.getLoc(), builder_);

@@ -33,10 +33,12 @@ public:
   int64_t groupSteps() const { return rounded_.groupSteps; }
   bool hasWideActivations() const { return rounded_.codeBits == 16; }
   bool hasOffsets() const { return bool(decoder_.offset); }
-  /// Whether that operand of the decoder holds bits of the codes.
-  bool isPlane(int64_t operand) const { return llvm::is_contained(codes_.planes, operand); }
   /// It is 0 where there are offsets.
   int64_t zero() const { return hasOffsets() ? 0 : codes_.zero; }
+
+  /// What `weights` reads, and what `ofWeights` does.
+  void findCodes(AccessFinder &finder, Index column, Index step) const;
+  void findScales(AccessFinder &finder, Index column, Index step) const;
 
   /// These take a step that is a multiple of four.
   mlir::Value weights(Index column, Index step) const;
@@ -55,6 +57,7 @@ public:
 private:
   GroupFactors(const ProductReader &reader, RoundedGroups rounded);
 
+  void find(AccessFinder &finder, Index column, Index step, bool wantsPlanes) const;
   formula::Term lookUpByPermutes(formula::Term bundle, bool isUpper) const;
   formula::Term lookUpBySelects(formula::Term codes) const;
   mlir::Value inRounded(RoundedGroups::Operand operand, Index row, Index step) const;

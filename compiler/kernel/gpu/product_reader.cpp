@@ -70,6 +70,20 @@ bool ProductReader::comesIn(int64_t count) const {
          (paddedLoop_ && decoder_->encoding.panelColumns % count == 0);
 }
 
+Position ProductReader::runOfColumns(Index first, int64_t count) const {
+  int64_t together = count;
+  while (!comesIn(together))
+    together /= 2;
+  Position columns;
+  for (int64_t skipped = 0; skipped < count; skipped += together) {
+    Index run = counterBelow(emitter_.builder(), floorDiv(first + skipped, together),
+                             ceilDiv(product_.columns, together));
+    for (int64_t next = 0; next < together; ++next)
+      columns.push_back(run * together + next);
+  }
+  return columns;
+}
+
 Position ProductReader::loopsAt(Index row, Index column, Index step) const {
   Position loops = product_.loopsAt(batch_, row, column,
                                     delinearize(bounded(step, depth_), product_.depthSizes));

@@ -24,6 +24,8 @@ public:
 
   /// Whether the columns can be read `count` at a time. The last may then lie in a panel's padding.
   bool comesIn(int64_t count) const;
+  /// `count` neighbours from a multiple of that. Those past the last repeat others.
+  Position runOfColumns(Index first, int64_t count) const;
 
   void findLeft(AccessFinder &finder, Index row, Index step) const;
   void findRight(AccessFinder &finder, Index column, Index step) const;

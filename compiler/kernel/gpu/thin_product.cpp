@@ -113,7 +113,8 @@ public:
     Position grid{product.batches, ceilDiv(product.columns, schedule_.columns())};
     emitter_.forEachTile(grid, [&](Position tile) {
       reader_.enter(tile[0]);
-      takeColumns(tile[1] * schedule_.teams.teams + team_);
+      columns_ = reader_.runOfColumns(tile[1] * schedule_.columns() + team_ * schedule_.ownColumns,
+                                      schedule_.ownColumns);
       store(partial, sumOwnSteps());
       partial.finish(workgroup_, product, epilogue_,
                      {tile[0], space_.constant(0), tile[1] * schedule_.columns()});
@@ -121,20 +122,6 @@ public:
   }
 
 private:
-  /// A team past the last columns repeats those.
-  void takeColumns(Index team) {
-    Index all = reader_.product().columns;
-    int64_t count = schedule_.ownColumns;
-    if (schedule_.teams.isAlongRows) {
-      for (int64_t next = 0; next < count; ++next)
-        columns_.push_back(counterBelow(builder_, team * count + next, all));
-      return;
-    }
-    Index first = counterBelow(builder_, team, ceilDiv(all, count)) * count;
-    for (int64_t next = 0; next < count; ++next)
-      columns_.push_back(first + next);
-  }
-
   Values zeros() const {
     return Values(rows_.size() * columns_.size(), builder_.zero(reader_.sumType()));
   }

@@ -117,15 +117,16 @@ std::optional<ThinSchedule> scheduleThin(const Machine &machine, const ThinFacts
   return schedule;
 }
 
-std::optional<GroupedSchedule> scheduleGrouped(const Machine &machine, StaticSize batches,
-                                               StaticSize rows, StaticSize columns) {
+std::optional<GroupedSchedule> scheduleGrouped(const Machine &machine, const GroupedFacts &facts) {
+  auto [batches, rows, columns, instructions] = facts;
   // The same kernel then serves the chunks of a prompt and the tokens of a batch.
   constexpr int64_t kAssumedRows = 64;
   if (!machine.hasTensorCores)
     return std::nullopt;
 
-  // More panels share the activations, and fewer make more workgroups.
-  GroupedSchedule schedule{powerOfTwoFor(rows, 16, 32), 4};
+  // More panels share the activations, and fewer make more workgroups. A warp holds the weights of
+  // a unit for each, which takes registers.
+  GroupedSchedule schedule{powerOfTwoFor(rows, 16, 32), instructions == 1 ? 4 : 2};
   int64_t blocksDown =
       batches.value_or(1) * divideCeilSigned(rows.value_or(kAssumedRows), schedule.rows);
   while (schedule.panels > 1 &&

@@ -79,8 +79,15 @@ struct GroupedSchedule {
   }
 };
 
+struct GroupedFacts {
+  StaticSize batches;
+  StaticSize rows;
+  StaticSize columns;
+  /// Short groups double them, and so do activations of 16 bits.
+  int64_t instructionsForUnit = 1;
+};
+
 /// Nothing without tensor cores.
-std::optional<GroupedSchedule> scheduleGrouped(const Machine &machine, StaticSize batches,
-                                               StaticSize rows, StaticSize columns);
+std::optional<GroupedSchedule> scheduleGrouped(const Machine &machine, const GroupedFacts &facts);
 
 } // namespace tegula::gpu
