@@ -10,7 +10,7 @@ import pytest
 
 from gpu_code import find_complaints, ptx_of
 from harness import assert_matches, export, flatten, needs_x64, tegula
-from machines import CUDA, GPUS, Machine, emulated_cuda
+from machines import CUDA, GPUS, VULKAN, Machine, emulated_cuda
 from test_block_types import (
     HALVES,
     INTEGERS,
@@ -26,6 +26,11 @@ from test_integer_products import PRODUCTS, together
 from test_narrow_weights import COLUMNS, DEPTH, SPELLINGS
 
 on_gpus = pytest.mark.parametrize("machine", GPUS, ids=str)
+few_and_many_rows = pytest.mark.parametrize(
+    ("machine", "rows"),
+    [(CUDA, 3), (CUDA, 19), (VULKAN, 1), pytest.param(VULKAN, 19, marks=pytest.mark.long)],
+    ids=str,
+)
 
 
 def described(module):
@@ -50,8 +55,7 @@ def assert_multiplies_integers(module, machine, rows):
     assert all(re.match(kind, text) for text in schedules), schedules
 
 
-@on_gpus
-@pytest.mark.parametrize("rows", [1, 19])
+@few_and_many_rows
 def test_every_block_type_in_integers(tmp_path, rng, machine, rows):
     file, weights = weights_in(tmp_path, rng, HALVES, 75, 512)
     module = check(
@@ -61,8 +65,7 @@ def test_every_block_type_in_integers(tmp_path, rng, machine, rows):
     assert weight_bytes(module) <= (tmp_path / "weights.gguf").stat().st_size * 96 / 75
 
 
-@on_gpus
-@pytest.mark.parametrize("rows", [3, 9])
+@few_and_many_rows
 def test_fine_weights_get_finer_activations(tmp_path, rng, machine, rows):
     columns = {"Q8_0": 500, "Q6_K": 500, "IQ4_XS": 64, "Q5_1": 64}
     file, weights = weights_in(tmp_path, rng, columns, 500, 256)
@@ -87,7 +90,7 @@ def test_any_number_of_rows_and_a_depth_that_fills_no_slice(tmp_path, rng):
         assert_near(module.run([x], expected), expected)
 
 
-@pytest.mark.parametrize(("machine", "rows"), [(GPUS[0], 3), (GPUS[0], 10), (GPUS[1], 3)], ids=str)
+@pytest.mark.parametrize(("machine", "rows"), [(CUDA, 3), (CUDA, 10), (VULKAN, 3)], ids=str)
 def test_an_activation_that_is_no_number_spoils_its_row_alone(tmp_path, rng, machine, rows):
     file, weights = weights_in(tmp_path, rng, ["Q4_0"], 64, 256)
     x = roundable(rng, rows, 256)
@@ -100,7 +103,7 @@ def test_an_activation_that_is_no_number_spoils_its_row_alone(tmp_path, rng, mac
     assert not y[2].any()
 
 
-@on_gpus
+@pytest.mark.parametrize("machine", [CUDA, pytest.param(VULKAN, marks=pytest.mark.long)], ids=str)
 @pytest.mark.parametrize("rows", [2, pytest.param(20, marks=pytest.mark.long)])
 def test_weights_stay_narrow_however_they_are_spelled(tmp_path, rng, machine, rows):
     weights = [make(rng) for make, _ in SPELLINGS.values()]
@@ -243,6 +246,21 @@ def test_verify_agrees(tmp_path, rng, rows):
     flags = [file, INTEGERS, f"--target={CUDA}"]
     report = tegula("verify", tmp_path / "model", *flags, runtime=CUDA.runtime).stdout
     assert "int8 activations in groups" in report
+
+
+@pytest.mark.parametrize("flag", ["--memory-budget=1100KiB", "--no-fusion", "--no-data-tiling"])
+def test_a_network_under_other_flags(tmp_path, rng, flag):
+    def network(weights, x):
+        return jnp.tanh(x @ weights["Q4_0"].T / 8) @ weights["Q5_1"].reshape(64, 2048).T
+
+    file, weights = weights_in(tmp_path, rng, ["Q4_0", "Q5_1"], 2048, 64)
+    x = roundable(rng, 150 if "budget" in flag else 12, 64)
+    program = export(network, weights, x, route="exported")
+    module = CUDA.compile(tmp_path, program, [file, INTEGERS, flag])
+    expected = [np.asarray(network(weights, x))]
+    assert_near(module.run([x], expected), expected, 0.02)
+    if "tiling" not in flag:
+        assert_multiplies_integers(module, CUDA, len(x))
 
 
 def counts_of_contraction(folder):

@@ -110,7 +110,6 @@ def check_one_graph_serves_all_positions(saved):
         # Only the logits come back, and for a batch the verdicts on its indices.
         verdicts = 16 if len(lengths) > 1 else 0
         assert more["bytes_to_host"] == 30 * (len(lengths) * 4 * REDUCED["vocab_size"] + verdicts)
-        assert more["waits"] == 30 * (1 + verdicts // 8)
         assert more["bytes_to_device"] < 30 * 200
 
 

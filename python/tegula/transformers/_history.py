@@ -41,7 +41,6 @@ class History:
     def __init__(self, module: Module, description: Description, batch: int) -> None:
         self.module, self._description = module, description
         self._prefill, self._decode = module["prefill"], module["decode"]
-        self._logit_count: Any = self._decode.results[0].shape[-1]
         self.length = 0
         self._computed = 0  # So many tokens have their keys and values in the arrays.
         self._furthest = 0  # The end of what was ever written. A ring has lost what it wrapped on.
@@ -147,14 +146,11 @@ class History:
     def _call(self, start: int, stop: int, kept: int) -> Array:
         new = self.tokens[:, start:stop], self.positions[:, start:stop], self.mask[:, :stop]
         rest = *self._extent, *self._sources, *self._arrays
-        count, keywords = stop - start, {}
-        if self._is_on_gpu:  # They then come back within the call.
-            logits = np.empty((self.batch, kept, self._logit_count), np.float32)
-            keywords["out"] = (logits, *[None] * len(self._arrays))
+        count = stop - start
         if count == 1 and self.batch == 1:
-            results = self._decode(*new, *rest, **keywords)
+            results = self._decode(*new, *rest)
         else:
-            results = self._prefill(*new, np.arange(count - kept, count), *rest, **keywords)
+            results = self._prefill(*new, np.arange(count - kept, count), *rest)
         self._arrays = results[1:]
         return np.asarray(results[0])
 
