@@ -11,8 +11,8 @@ set(gpu_sources api/executable.cpp api/transfers.cpp
 if(TEGULA_GPUS)
   # Only Vulkan's headers are needed. Both drivers are looked for at run time.
   find_path(TEGULA_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
-  set(vulkan_sources device/vulkan/blocks.cpp device/vulkan/device.cpp device/vulkan/matrices.cpp
-    device/vulkan/pipelines.cpp device/vulkan/queue.cpp device/vulkan/recorder.cpp
+  set(vulkan_sources device/vulkan/blocks.cpp device/vulkan/device.cpp device/vulkan/halves.cpp
+    device/vulkan/matrices.cpp device/vulkan/pipelines.cpp device/vulkan/queue.cpp device/vulkan/recorder.cpp
     device/vulkan/staging.cpp device/vulkan/submitter.cpp device/vulkan/vulkan_gpu.cpp)
   set_source_files_properties(${vulkan_sources} PROPERTIES
     COMPILE_FLAGS -Wno-missing-field-initializers)

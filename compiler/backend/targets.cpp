@@ -81,6 +81,8 @@ FailureOr<Target> vulkanTarget(StringRef name, MLIRContext &context) {
   target.triple = format::kVulkanArchitecture;
   target.driverUnrolls = true;
   target.leastSharedBytes = 4;
+  // Vulkan does not say. Intel's GPUs have this many, and AMD's and NVIDIA's twice as many.
+  target.threadRegisters = 128;
   target.subgroupLanes = format::kVulkanSubgroupLanes;
   target.sharedMemoryBytes = 32 * kKibibyte;
   target.coreSharedMemoryBytes = 64 * kKibibyte;
@@ -101,6 +103,8 @@ std::string lackFor(Operation *op, const Target &target) {
     return target.hasWarpgroupProducts ? "" : "cuda:sm_90a";
   if (isa<tg::TileMatmulOp>(op))
     return target.isInterpreted ? "" : "vmvx";
+  if (isa<tg::WidenHalfOp>(op))
+    return target.device == Device::Vulkan ? "" : kVulkan.str();
   if (isa<tg::MatrixSumsOp, tg::MultiplyMatricesOp, tg::StoreMatricesOp>(op))
     return target.cooperativeMatrix.depth > 0 ? "" : kVulkanWithMatrices.str();
   if (isa<tg::RoundPairOp, tg::QuickExp2Op, tg::QuickReciprocalOp>(op))

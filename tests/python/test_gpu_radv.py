@@ -40,6 +40,13 @@ def test_a_product_is_mostly_fused_multiply_adds(tmp_path):
     assert not [name for name in names if name.startswith("v_mul_f32")]
 
 
+def test_f16_is_widened_by_one_instruction(tmp_path):
+    module = compiled(tmp_path, lambda x: x.astype(np.float32), (2**20,), dtype=np.float16)
+    names = instructions_for_amd(module)
+    assert any(name.startswith("v_cvt_f32_f16") for name in names)
+    assert not [name for name in names if name.startswith("v_cndmask")]
+
+
 def test_a_rejected_kernel_is_a_complaint_and_hides_no_other(tmp_path):
     (good,) = spirv_of(compiled(tmp_path, jnp.exp, (9,)))
     *_, (_, place, _), _ = instructions_of(good)

@@ -1,19 +1,19 @@
-"""The SPIR-V back end narrows indices and merges accesses, and no result may show it.
-
-The kernels are random, and written in the kernel form.
-"""
+"""No result may show how SPIR-V narrows indices, merges accesses and converts f16."""
 
 import operator
+import re
+import subprocess
 
 import numpy as np
 import pytest
 
-from harness import assert_matches
-from machines import VULKAN
+from gpu_code import complaint_about_spirv
+from harness import assert_matches, export
+from machines import VULKAN, shimmed_vulkan
 
 
 def run_kernel(folder, body, given, like, tiles=1, threads=1):
-    """`body` has %in, %out, %tile and %thread."""
+    """`body` is in the kernel form, and has %in, %out, %tile and %thread."""
     element = f"i{8 * given.itemsize}"
     buffer = f"memref<?x{element}>"
     program = f"""
@@ -158,3 +158,46 @@ def test_accesses_that_overlap_keep_their_order(tmp_path, rng, dtype):
                 value = rng.choice([*loaded]) if rng.random() < 0.5 else None
                 access("%out", rng.choice(["%zero", "%tile"]), rng.choice(offsets), value)
     run_kernel(tmp_path, "\n".join(lines), given, memory["%out"])
+
+
+HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16)
+
+
+def assert_same_numbers(got, want):
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+@pytest.mark.parametrize(
+    ("independence", "widths"),
+    [(0, {"16", "64"}), (1, {"16"}), (2, set())],
+    ids=["f32 alone is independent", "all are", "none is"],
+)
+def test_every_f16_is_widened_exactly(tmp_path, independence, widths):
+    module = VULKAN.compile(tmp_path, export(lambda x: x.astype(np.float32), HALVES))
+    shader = tmp_path / "shader.spv"
+    module.runtime = shimmed_vulkan(denormals=independence, shader=shader)
+    expected = HALVES.astype(np.float32)
+    assert_same_numbers(*module.run([HALVES], [expected]), expected)
+
+    text = subprocess.run(["spirv-dis", shader], capture_output=True, text=True, check=True).stdout
+    assert set(re.findall(r"DenormPreserve (\d+)", text)) == widths
+    assert ("OpSpecConstantTrue" in text) == bool(widths)
+    assert not complaint_about_spirv(shader.read_bytes())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_f16_between_two_ops_is_rounded(tmp_path):
+    """At each f16, and at and beside each tie between two."""
+    program = """
+    func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+      %0 = stablehlo.convert %x : (tensor<?xf32>) -> tensor<?xf16>
+      %1 = stablehlo.negate %0 : tensor<?xf16>
+      %2 = stablehlo.convert %1 : (tensor<?xf16>) -> tensor<?xf32>
+      return %2 : tensor<?xf32>
+    }"""
+    exact = HALVES.astype(np.float32)
+    ties = np.append((exact[1:] + exact[:-1]) / 2, np.float32([65520, -65520, 3e38, 1e-40]))
+    x = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)])
+    expected = -x.astype(np.float16).astype(np.float32)
+    assert_same_numbers(*VULKAN.compile(tmp_path, program).run([x], [x]), expected)

@@ -5,6 +5,7 @@
 // A line has the driver's "statistics" and "listings" by their names, or its "error". Nothing runs,
 // so the device may be one that Mesa's AMD driver only pretends to have (RADV_FORCE_FAMILY).
 #include "format/gpu_abi.h"
+#include "runtime/device/vulkan/halves.h"
 #include "runtime/device/vulkan/matrices.h"
 
 #include <filesystem>
@@ -78,7 +79,8 @@ public:
     check(vkCreatePipelineLayout(device_, &layout, nullptr, &layout_), "make a layout");
   }
 
-  [[nodiscard]] json describe(const std::vector<uint32_t> &code, bool withListings) const {
+  [[nodiscard]] json describe(std::vector<uint32_t> code, bool withListings) const {
+    tegula::runtime::vulkan::widenHalvesNatively(code, limits12_);
     VkPipelineExecutableInfoKHR executable{.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR,
                                            .pipeline = compile(code, withListings)};
     json description;
@@ -105,6 +107,10 @@ private:
                                   .pNext = &has11};
     vkGetPhysicalDeviceFeatures2(physical, &has);
     has.features.robustBufferAccess = VK_FALSE;
+
+    VkPhysicalDeviceProperties2 limits{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                       .pNext = &limits12_};
+    vkGetPhysicalDeviceProperties2(physical, &limits);
 
     float priority = 1;
     VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
@@ -169,6 +175,8 @@ private:
   }
 
   tegula::runtime::vulkan::Matrices matrices_;
+  VkPhysicalDeviceVulkan12Properties limits12_{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
   bool hasMatrices_ = false;
   VkDevice device_ = VK_NULL_HANDLE;
   VkPipelineLayout layout_ = VK_NULL_HANDLE;

@@ -2,9 +2,11 @@
 // never would. The settings are variables of the environment:
 //
 //   TEGULA_SHIM_REJECT         no pipeline can be made, and the reason is this text
-//   TEGULA_SHIM_LOSE_AFTER     the first device is lost at the next submission after so many
-//   dispatches TEGULA_SHIM_NO_NEAREST     the device cannot be asked to round to the nearest
+//   TEGULA_SHIM_LOSE_AFTER     the first device is lost once it has run so many dispatches
+//   TEGULA_SHIM_NO_NEAREST     the device cannot be asked to round to the nearest
+//   TEGULA_SHIM_DENORMALS      it claims to keep those of f16, with this denormBehaviorIndependence
 //   TEGULA_SHIM_MOST_TILES     its maxComputeWorkGroupCount
+//   TEGULA_SHIM_SHADER         a file that gets the last shader, as the driver does
 //   TEGULA_SHIM_REPORT         a file that gets counts, as JSON, when a device is destroyed
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
@@ -66,6 +68,13 @@ void getProperties(VkPhysicalDevice device, VkPhysicalDeviceProperties2 *propert
       limits.shaderRoundingModeRTEFloat32 = VK_FALSE;
       limits.shaderRoundingModeRTEFloat64 = VK_FALSE;
     }
+    if (next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES &&
+        setting("DENORMALS")) {
+      auto &limits = *reinterpret_cast<VkPhysicalDeviceVulkan12Properties *>(next);
+      limits.shaderDenormPreserveFloat16 = limits.shaderDenormPreserveFloat64 = VK_TRUE;
+      limits.denormBehaviorIndependence =
+          static_cast<VkShaderFloatControlsIndependence>(std::stoi(setting("DENORMALS")));
+    }
   }
 }
 
@@ -91,6 +100,10 @@ VkResult createShader(VkDevice device, const VkShaderModuleCreateInfo *source,
   for (size_t at = 5; at < source->codeSize / 4; at += source->pCode[at] >> 16)
     if (source->pCode[at] == kModeOfOneOperand && source->pCode[at + 2] == kNearest)
       ++state().counts["nearest_modes"];
+  if (const char *path = setting("SHADER"))
+    std::ofstream(path, std::ios::binary)
+        .write(reinterpret_cast<const char *>(source->pCode),
+               static_cast<std::streamsize>(source->codeSize));
   return REAL(vkCreateShaderModule)(device, source, allocator, shader);
 }
 

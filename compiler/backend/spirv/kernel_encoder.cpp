@@ -153,8 +153,8 @@ private:
   void encode(Operation *anyOp) {
     llvm::TypeSwitch<Operation *>(anyOp)
         .Case<scf::IfOp, scf::ForOp, scf::WhileOp, memref::LoadOp, memref::StoreOp, memref::ViewOp,
-              tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp, tg::LoadWordsOp>(
-            [&](auto op) { encodeOp(op); })
+              tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp, tg::LoadWordsOp,
+              tg::WidenHalfOp>([&](auto op) { encodeOp(op); })
         .Case([&](tg::MatrixSumsOp op) {
           if (!matrices_ || !matrices_->encode(op))
             refuse(op);
@@ -258,6 +258,18 @@ private:
         writer_.compute(Op::OpGroupNonUniformShuffleXor, writer_.integerType(32),
                         {writer_.integer(32, wordOf(spv::Scope::Subgroup)),
                          values_.lookup(op.getValue()), writer_.integer(32, op.getDistance())});
+    values_[op] = result;
+  }
+
+  /// The runtime sets the constant (runtime/device/vulkan/halves.h).
+  void encodeOp(tg::WidenHalfOp op) {
+    Id type = writer_.floatType(32);
+    Id pair = writer_.extended(GLSLstd450UnpackHalf2x16, writer_.type(Op::OpTypeVector, {type, 2}),
+                               values_.lookup(op.getWord()));
+    Id result = writer_.compute(Op::OpSelect, type,
+                                {writer_.constant(Op::OpSpecConstantFalse, writer_.boolType()),
+                                 writer_.compute(Op::OpCompositeExtract, type, {pair, 0}),
+                                 values_.lookup(op.getOtherwise())});
     values_[op] = result;
   }
 

@@ -69,6 +69,14 @@ def Tg_LoadWordsOp : Tg_Op<"load_words", [
   let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` type($buffer) `->` type($words)";
 }
 
+def Tg_WidenHalfOp : Tg_Op<"widen_half", [Pure]> {
+  let summary = "the f16 in the low bits of a word, by Vulkan's instruction where that is exact";
+  let description = [{ `otherwise` is the same number, computed for any other device. }];
+  let arguments = (ins I32:$word, F32:$otherwise);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$word `else` $otherwise attr-dict";
+}
+
 // These are for Vulkan's cooperative matrices, and all threads of the workgroup must reach each.
 // Sizes follow format/cooperative_matrices.h. A buffer is of i32, in shared memory. Its length, and
 // offsets and strides, count those, and are multiples of 4.

@@ -53,7 +53,7 @@ bool isKernelOp(Operation *op) {
     return true;
   if (isWarpgroupOp(op))
     return true;
-  if (isa<tg::MatrixSumsOp, tg::MultiplyMatricesOp, tg::StoreMatricesOp>(op))
+  if (isa<tg::WidenHalfOp, tg::MatrixSumsOp, tg::MultiplyMatricesOp, tg::StoreMatricesOp>(op))
     return true;
   return isa<func::ReturnOp, memref::LoadOp, memref::StoreOp, memref::ViewOp, memref::PrefetchOp,
              memref::AtomicRMWOp, tg::IntrinsicOp, tg::TileMatmulOp, math::AbsFOp, math::AbsIOp,

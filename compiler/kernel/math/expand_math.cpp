@@ -219,8 +219,9 @@ Value roundFactor(formula::Builder &builder, Operation *op, const Machine &machi
   return nullptr;
 }
 
-/// Replaces one op, which may be on narrow floats, may lack an instruction, or both.
-void expand(Operation *op, const Machine &machine) {
+/// Replaces one op, which may be on narrow floats, may lack an instruction, or both. `unrounded`
+/// has the f32 that each f16 was made from, where a GPU does better to start from that.
+void expand(Operation *op, const Machine &machine, DenseMap<Value, Value> &unrounded) {
   bool mayCall = !machine.isGpu() && !machine.isInterpreted;
   formula::Builder builder(op->getLoc(), OpBuilder(op), machine.hasFusedMultiplyAdd,
                            mayCall ? op->getParentOfType<ModuleOp>().getBody() : nullptr);
@@ -233,6 +234,8 @@ void expand(Operation *op, const Machine &machine) {
   Terms operands;
   for (Value operand : op->getOperands()) {
     Term x(builder, operand);
+    if (Value wide = unrounded.lookup(operand))
+      x = roundAsHalf(x.with(wide));
     operands.push_back(isNarrowFloat(x.type()) ? widenToF32(x, machine) : x);
   }
 
@@ -241,6 +244,8 @@ void expand(Operation *op, const Machine &machine) {
     Type element = getElementTypeOrSelf(result);
     Term converted = isNarrowFloat(element) ? roundToNarrow(x, cast<FloatType>(element), machine)
                                             : convert(x, element);
+    if (machine.isGpu() && !machine.hasHalfConversion && element.isF16() && x.type().isF32())
+      unrounded[converted.value()] = x.value();
     result.replaceAllUsesWith(converted.value());
   }
   op->erase();
@@ -270,11 +275,12 @@ LogicalResult expandMath(func::FuncOp kernel, const Machine &machine) {
       ops.push_back(op);
   });
 
+  DenseMap<Value, Value> unrounded;
   for (Operation *op : ops) {
     if (failed(checkSupported(op)))
       return failure();
     if (hasType(op, isNarrowFloat) || expansionOf(op, machine) || isa<math::IsNormalOp>(op))
-      expand(op, machine);
+      expand(op, machine, unrounded);
   }
 
   formula::carryNarrowFloatsAsBits(kernel);

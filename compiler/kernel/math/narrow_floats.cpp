@@ -149,7 +149,26 @@ Term widenToF32(Term narrow, const Machine &machine) {
     return decodeExponent(code);
   if (format.isPrefixOfF32())
     return fromBits(code << format.droppedBits());
-  return decode(code, format);
+  Term decoded = decode(code, format);
+  if (narrow.elementType().isF16() && machine.device == Device::Vulkan &&
+      !narrow.value().getDefiningOp<arith::ConstantOp>())
+    return decoded.with(tg::WidenHalfOp::create(builder, code.value(), decoded.value()));
+  return decoded;
+}
+
+Term roundAsHalf(Term x) {
+  Format format(x.builder().getF16Type());
+  Term magnitude = abs(x);
+  Term shifter = constantLike(x, std::ldexp(1.0, format.lowestExponent + format.droppedBits()));
+  Term normal =
+      fromBits(roundOffBits(toBits(magnitude), format.droppedBits()) << format.droppedBits());
+  Term finite = select(magnitude < std::ldexp(1.0, format.lowestExponent),
+                       (magnitude + shifter) - shifter, normal);
+
+  // From halfway past the largest number on, it is infinity. A NaN stays one.
+  constexpr double kOverflow = 65520;
+  Term rounded = select(magnitude < kOverflow, finite, magnitude + kInfinity);
+  return fromBits(toBits(rounded) | (toBits(x) & kF32SignBit));
 }
 
 Term roundToNarrow(Term wide, FloatType element, const Machine &machine) {

@@ -21,6 +21,9 @@ Term widenToF32(Term narrow, const Machine &machine);
 /// infinity, or NaN in a format without infinity, or the largest number in one without either.
 Term roundToNarrow(Term wide, mlir::FloatType element, const Machine &machine);
 
+/// The f32 `x`, rounded to f16 and widened again, in a third of the instructions of those two.
+Term roundAsHalf(Term x);
+
 /// Gives the narrow floats that are only selected, shuffled or carried by control flow the integer
 /// type of their width. LLVM would otherwise hold some as f32, and call a helper to get them back.
 void carryNarrowFloatsAsBits(mlir::func::FuncOp kernel);

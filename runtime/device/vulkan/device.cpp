@@ -147,6 +147,7 @@ Status Device::createDevice() {
   VkPhysicalDeviceProperties2 limits{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
                                      .pNext = &limits11};
   functions_.vkGetPhysicalDeviceProperties2(physical_, &limits);
+  limits12_ = limits12;
   largestBlockBytes_ = limits11.maxMemoryAllocationSize;
   nearestWidths_ = 16 * limits12.shaderRoundingModeRTEFloat16 +
                    32 * limits12.shaderRoundingModeRTEFloat32 +

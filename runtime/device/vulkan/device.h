@@ -60,6 +60,7 @@ public:
   [[nodiscard]] const std::string &name() const { return name_; }
   [[nodiscard]] const VkPhysicalDeviceProperties &properties() const { return properties_; }
   [[nodiscard]] const VkPhysicalDeviceMemoryProperties &memory() const { return memory_; }
+  [[nodiscard]] const VkPhysicalDeviceVulkan12Properties &limits12() const { return limits12_; }
   [[nodiscard]] const Matrices &matrices() const { return matrices_; }
   [[nodiscard]] uint64_t largestBlockBytes() const { return largestBlockBytes_; }
 
@@ -90,6 +91,7 @@ private:
 
   std::string name_ = "vulkan";
   VkPhysicalDeviceProperties properties_ = {};
+  VkPhysicalDeviceVulkan12Properties limits12_ = {};
   VkPhysicalDeviceMemoryProperties memory_ = {};
   uint64_t largestBlockBytes_ = 0;
   /// The sum of those of 16, 32 and 64 that it can round to the nearest.

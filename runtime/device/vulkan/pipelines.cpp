@@ -2,6 +2,7 @@
 
 #include "format/gpu_abi.h"
 #include "runtime/device/parallel_loading.h"
+#include "runtime/device/vulkan/halves.h"
 
 #include <cstring>
 #include <mutex>
@@ -37,6 +38,7 @@ std::vector<uint32_t> wordsFor(const Device &device, Bytes code) {
     else
       at += length;
   }
+  widenHalvesNatively(words, device.limits12());
   return words;
 }
 
