@@ -1,5 +1,6 @@
 #include "compiler/kernel/gpu/slices.h"
 
+#include "compiler/ir/dialect/formula.h"
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/words.h"
@@ -60,9 +61,13 @@ Index Slices::offsetOf(Index turn, Index line, Index step) const {
          chunk * chunk_ + mod(along, chunk_);
 }
 
-/// The line and the step of the element with that number in a slice.
+/// The line and the step of the element with that number in a slice. Runs are cut into parts whose
+/// length is a power of two, so that all chunks of a thread are at fixed distances from its first.
 std::pair<Index, Index> Slices::placeOf(Index element) const {
-  std::pair place(floorDiv(element, runLength_), mod(element, runLength_));
+  int64_t part = runLength_ & -runLength_;
+  int64_t runs = shape_.lines * shape_.depth / runLength_;
+  std::pair place(mod(floorDiv(element, part), runs),
+                  floorDiv(element, part * runs) * part + mod(element, part));
   return isAlongDepth_ ? place : std::pair(place.second, place.first);
 }
 
@@ -87,17 +92,29 @@ Access Slices::sourceOf(const Part &part, Index chunk) const {
   return {source.buffer, offset - lane};
 }
 
+/// Of the chunk that starts there. This counts in 32 bits from the slice's corner, or else each of
+/// a thread's chunks would get a counter of 64 bits in the loop around it.
+Value Slices::bytesWithin(const Part &part, Index line, Index step) const {
+  formula::Builder formulas(builder_.getLoc(), builder_);
+  auto narrowed = [&](Index index) {
+    Value wide = builder_.valueOf(index);
+    return formula::Term(formulas,
+                         arith::IndexCastOp::create(formulas, formulas.getI32Type(), wide));
+  };
+  formula::Term lines = narrowed(min(part.matrix.lines - part.firstLine, shape_.lines));
+  formula::Term steps = narrowed(min(part.depth - part.firstStep, shape_.depth));
+  formula::Term along = isAlongDepth_ ? steps - narrowed(step) : lines - narrowed(line);
+  formula::Term isInside = isAlongDepth_ ? narrowed(line) < lines : narrowed(step) < steps;
+
+  bool cutsChunks = !mod(isAlongDepth_ ? part.depth : part.matrix.lines, chunk_).is(0);
+  formula::Term elements = cutsChunks ? atMost(along, chunk_) : constantLike(along, chunk_);
+  formula::Term bytes = select(isInside & (along > 0), elements * elementSizeBytes(factorType_), 0);
+  return arith::IndexCastOp::create(formulas, formulas.getIndexType(), bytes.value());
+}
+
 void Slices::copyChunk(const Part &part, Index chunk, bool isWhole) {
   auto [line, step] = placeOf(chunk * chunk_);
-  Value readBytes;
-  if (!isWhole) {
-    Index lines = part.matrix.lines - part.firstLine - line;
-    Index steps = part.depth - part.firstStep - step;
-    Index along = min(max(isAlongDepth_ ? steps : lines, 0), chunk_);
-    Index across = min(max(isAlongDepth_ ? lines : steps, 0), 1);
-    readBytes = builder_.valueOf(along * across * elementSizeBytes(factorType_));
-  }
-
+  Value readBytes = isWhole ? nullptr : bytesWithin(part, line, step);
   Access source = sourceOf(part, chunk);
   Value to = builder_.valueOf(offsetOf(part.turn, line, step));
   tg::CopyAsyncOp::create(builder_, buffer_.memref, to, source.buffer.memref,

@@ -72,6 +72,7 @@ private:
   std::pair<Index, Index> placeOf(Index element) const;
   Index chunkCount() const;
   Access sourceOf(const Part &part, Index chunk) const;
+  mlir::Value bytesWithin(const Part &part, Index line, Index step) const;
   void copyChunk(const Part &part, Index chunk, bool isWhole);
   void copyChunks(const Part &part);
   void storeElements(const Part &part);

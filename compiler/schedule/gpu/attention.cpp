@@ -48,7 +48,8 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
   constexpr int64_t kMostKeys = 64;
   // The others are for addresses, factors on their way, and the program's work on each score.
   constexpr int64_t kRegistersForTotals = 160;
-  constexpr int64_t kWidestTallHead = 64;
+  constexpr int64_t kRegistersBesideHeavyWork = 120;
+  constexpr int64_t kMostTallRegisters = 128;
   constexpr int64_t kFewQueriesBlockBytes = 8192;
 
   int64_t factorBytes = facts.scoring.multiplier == Multiplier::Half ? 2 : 4;
@@ -57,10 +58,14 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
   int64_t queries = estimate(facts.scoring.rows);
   int64_t warps = powerOfTwoFor(ceilDiv(queries, kFewQueries), 1, kMostWarps);
 
+  bool isHeavy = facts.hasHeavyLogits || (facts.mask && facts.mask->isAdded) ||
+                 estimate(facts.scoring.columns) % kMostKeys != 0 || !facts.scoring.columns;
+  int64_t mostRegisters = isHeavy ? kRegistersBesideHeavyWork : kRegistersForTotals;
+
   // With two fragments of rows, a warp reads shared memory half as often for each multiplication.
   int64_t tallQueries = 2 * kFewQueries * kMostWarps;
-  bool isTall = queries >= tallQueries && std::max(depth, columns) <= kWidestTallHead &&
-                factorBytes == 2 &&
+  bool isTall = queries >= tallQueries &&
+                std::max(depth, columns) + kMostKeys / 2 <= mostRegisters && factorBytes == 2 &&
                 facts.scoring.batches.value_or(0) * (queries / tallQueries) >= machine.cores;
   int64_t fragments = isTall ? 2 : 1;
 
@@ -72,12 +77,14 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
   auto isTooLarge = [&] {
     int64_t blockBytes = schedule.keys * (depth + columns) * factorBytes;
     int64_t sharedBytes = schedule.queries * depth * factorBytes + schedule.stages * blockBytes;
-    return registers() > kRegistersForTotals || 3 * sharedBytes > 2 * machine.sharedMemoryBytes ||
+    return registers() > mostRegisters ||
+           (isTall && schedule.keys == kMostKeys && registers() > kMostTallRegisters) ||
+           3 * sharedBytes > 2 * machine.sharedMemoryBytes ||
            (warps == 1 && blockBytes > 2 * kFewQueriesBlockBytes);
   };
   while (schedule.keys > 16 && isTooLarge())
     schedule.keys /= 2;
-  schedule.keepsQueries = registers() + fragments * depth * factorBytes / 8 < kRegistersForTotals;
+  schedule.keepsQueries = registers() + fragments * depth * factorBytes / 8 < mostRegisters;
   return schedule;
 }
 

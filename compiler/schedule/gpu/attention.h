@@ -50,6 +50,8 @@ struct SoftmaxFacts {
   int64_t keyBytes = 4;
   /// Whether keys and values are read as they lie in memory, and not computed.
   bool isStored = true;
+  /// Whether a logit takes a load that depends on its key, or a math function.
+  bool hasHeavyLogits = false;
   std::optional<MaskFacts> mask = {};
   /// From `partsOfKeys`.
   int64_t keyParts = 1;

@@ -69,7 +69,7 @@ private:
     Values logits;
     for (int64_t own = 0; own < schedule_.keys / schedule_.members; ++own)
       logits.push_back(tile_.logitOf(builder_.load(piece, placeOf(row, columnOf(own))), row,
-                                     firstKey + columnOf(own)));
+                                     firstKey, columnOf(own)));
     for (auto [own, weight] : llvm::enumerate(totals_.weigh(running, logits, schedule_.members)))
       builder_.store(piece, placeOf(row, columnOf(static_cast<int64_t>(own))), weight);
   }

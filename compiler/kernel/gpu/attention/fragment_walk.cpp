@@ -78,11 +78,11 @@ private:
       Values logits(scores);
       for (int64_t row = 0; row < ownRows_; ++row) {
         for (int64_t column = 0; column < schedule_.keys / kRowSharers; ++column) {
-          Index key = firstKey + firstOf(column) + products_->keyOf(withinFragment(column));
+          Index inBlock = firstOf(column) + products_->keyOf(withinFragment(column));
           Value &logit = logits[numberOf(row, column, logits.size())];
           logit = isPlain ? kernel_.logitOf(logit, tile_.batch, tile_.queryOf(rowOf(row)),
-                                            bounded(key, keys), dropsMask)
-                          : tile_.logitOf(logit, rowOf(row), key);
+                                            bounded(firstKey + inBlock, keys), dropsMask)
+                          : tile_.logitOf(logit, rowOf(row), firstKey, inBlock);
         }
       }
       return logits;

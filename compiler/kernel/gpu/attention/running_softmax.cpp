@@ -14,6 +14,7 @@
 //
 // Few queries make too few tiles, so their keys are cut into parts (ir/dialect/key_parts.h). One
 // kernel makes the first attempt on each part. Another merges those, and makes the second attempt.
+#include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/dialect/key_parts.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/attention/hidden_keys.h"
@@ -49,6 +50,23 @@ Value meetingOf(func::FuncOp kernel) {
   return kernel->hasAttr(kMergesPartsAttr) ? kernel.getArguments().back() : Value();
 }
 
+bool hasHeavyLogits(const SoftmaxKernel &kernel, Index batch, Index key) {
+  Value logits = kernel.softmax().value_or(Softmax()).logits;
+  AccessFinder finder(kernel.emitter().generator());
+  finder.skip(kernel.attention().scores->getResult(0));
+  finder.read(logits, kernel.logitPosition(batch, key.space().counter(kernel.scoring().rows), key));
+  auto isLoadedByKey = [&](const Access &access) {
+    return access.buffer.memref && access.offset.dependsOn(key);
+  };
+  auto callsFunction = [&](Operation *op) {
+    return !logits.getDefiningOp()->isBeforeInBlock(op) && anyOpIn(op, [](Operation *inner) {
+      return isa<math::MathDialect>(inner->getDialect()) && !isa<math::FmaOp>(inner);
+    });
+  };
+  return llvm::any_of(finder.accesses(), isLoadedByKey) ||
+         llvm::any_of(llvm::make_first_range(kernel.attention().rows.places()), callsFunction);
+}
+
 SoftmaxFacts factsOf(const SoftmaxKernel &kernel, const std::optional<MaskBounds> &bounds) {
   IndexSpace &space = kernel.emitter().space();
   const Product &scoring = kernel.scoring();
@@ -62,6 +80,7 @@ SoftmaxFacts factsOf(const SoftmaxKernel &kernel, const std::optional<MaskBounds
   // What is computed mostly comes from something narrower.
   facts.keyBytes = keys.memref ? elementSizeBytes(keys.element) : 2;
   facts.isMappable = kernel.emitter().machine().hasWarpgroupProducts && canMapAttention(kernel);
+  facts.hasHeavyLogits = hasHeavyLogits(kernel, batch, key);
   if (bounds)
     facts.mask = bounds->facts();
   if (Value meeting = meetingOf(kernel.emitter().kernel()))

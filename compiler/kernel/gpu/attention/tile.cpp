@@ -100,11 +100,26 @@ Index AttentionTile::firstKeyOf(BlockRange range, Index turn) const {
   return turn.space().counter(blockCount(), block) * schedule.keys;
 }
 
-Value AttentionTile::logitOf(Value sum, Index row, Index key) const {
-  Value logit = kernel.logitOf(sum, batch, queryOf(row), clampBelow(key, kernel.keyCount()));
-  Value isKey = workgroup.isBelow(key, kernel.keyCount());
-  Formulas formulas(workgroup.builder());
-  return select(formulas(isKey), formulas(logit), -formula::kInfinity).value();
+/// Within the block, it counts in 32 bits.
+Value AttentionTile::logitOf(Value sum, Index row, Index firstKey, Index column) const {
+  Index keys = kernel.keyCount();
+  if (mod(keys, schedule.keys).is(0))
+    return kernel.logitOf(sum, batch, queryOf(row), bounded(firstKey + column, keys));
+
+  VectorBuilder &builder = workgroup.builder();
+  Formulas formulas(builder);
+  auto narrowed = [&](Index index) {
+    Value wide = builder.valueOf(index);
+    return formulas(arith::IndexCastOp::create(formulas, formulas.getI32Type(), wide));
+  };
+  formula::Term last = narrowed(min(keys - firstKey, schedule.keys) - 1);
+  formula::Term own = narrowed(column);
+  Value clamped =
+      arith::IndexCastUIOp::create(formulas, formulas.getIndexType(), atMost(own, last).value());
+  IndexSpace &space = builder.space();
+  Index key = bounded(firstKey + space.counter(space.constant(schedule.keys), clamped), keys);
+  formula::Term logit = formulas(kernel.logitOf(sum, batch, queryOf(row), key));
+  return select(own <= last, logit, -formula::kInfinity).value();
 }
 
 formula::Term Formulas::number(Type type, double value) {

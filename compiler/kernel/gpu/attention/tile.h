@@ -61,8 +61,9 @@ struct AttentionTile {
   Index blockCount() const { return ceilDiv(kernel.keyCount(), schedule.keys); }
   /// The first key of the block number `turn` in `range`.
   Index firstKeyOf(BlockRange range, Index turn) const;
-  /// As `SoftmaxKernel::logitOf`, but -inf past the last key.
-  mlir::Value logitOf(mlir::Value sum, Index row, Index key) const;
+  /// As `SoftmaxKernel::logitOf`, for a column of the block from `firstKey`. Past the last key it
+  /// is -inf.
+  mlir::Value logitOf(mlir::Value sum, Index row, Index firstKey, Index column) const;
 
   const SoftmaxKernel &kernel;
   SoftmaxSchedule schedule;
