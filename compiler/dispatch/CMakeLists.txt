@@ -8,6 +8,7 @@ tegula_compiler_library(dispatch
     fusion_plan.cpp
     kernel_kinds.cpp
     loosen_softmaxes.cpp
+    ramps.cpp
     seams.cpp
     share_keys.cpp
     walks.cpp

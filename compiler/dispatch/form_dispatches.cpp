@@ -2,6 +2,7 @@
 #include "compiler/dispatch/expressions.h"
 #include "compiler/dispatch/fusion_plan.h"
 #include "compiler/dispatch/kernel_kinds.h"
+#include "compiler/dispatch/ramps.h"
 #include "compiler/ir/analysis/costs.h"
 #include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reductions.h"
@@ -208,6 +209,9 @@ private:
 } // namespace
 
 LogicalResult formDispatches(ModuleOp module, const FusionOptions &options) {
+  if (options.fuses && options.computesMasks)
+    computeRamps(module);
+
   SymbolTable hostNames(module);
   int64_t kernelCount = 0;
   auto nameFor = [&](KernelKind kind) {

@@ -29,6 +29,24 @@ Value narrow(VectorBuilder &builder, Value element, Type factorType) {
 
 } // namespace
 
+// A thread asks this for many places that differ by constants, in a loop where `size` changes. LLVM
+// would keep each place in registers, or give it a counter of 64 bits. So the constant comes last,
+// and a mask that changes nothing hides how the size moves.
+Value countFrom(VectorBuilder &builder, Index place, Index size, int64_t most) {
+  int64_t constant = 0;
+  for (const Term &term : place.terms())
+    constant += term.atoms.empty() ? term.coefficient : 0;
+
+  formula::Builder formulas(builder.getLoc(), builder);
+  auto narrowed = [&](Index index) {
+    Value wide = builder.valueOf(index);
+    return formula::Term(formulas,
+                         arith::IndexCastOp::create(formulas, formulas.getI32Type(), wide));
+  };
+  formula::Term count = narrowed(min(size, most)) & (llvm::NextPowerOf2(most) - 1);
+  return (count - narrowed(place - constant) - constant).value();
+}
+
 int64_t SliceShape::sizeBytes(Type factorType) const {
   return stages * lines * depth * elementSizeBytes(factorType);
 }
@@ -92,23 +110,19 @@ Access Slices::sourceOf(const Part &part, Index chunk) const {
   return {source.buffer, offset - lane};
 }
 
-/// Of the chunk that starts there. This counts in 32 bits from the slice's corner, or else each of
-/// a thread's chunks would get a counter of 64 bits in the loop around it.
+/// Of the chunk that starts there.
 Value Slices::bytesWithin(const Part &part, Index line, Index step) const {
   formula::Builder formulas(builder_.getLoc(), builder_);
-  auto narrowed = [&](Index index) {
-    Value wide = builder_.valueOf(index);
-    return formula::Term(formulas,
-                         arith::IndexCastOp::create(formulas, formulas.getI32Type(), wide));
-  };
-  formula::Term lines = narrowed(min(part.matrix.lines - part.firstLine, shape_.lines));
-  formula::Term steps = narrowed(min(part.depth - part.firstStep, shape_.depth));
-  formula::Term along = isAlongDepth_ ? steps - narrowed(step) : lines - narrowed(line);
-  formula::Term isInside = isAlongDepth_ ? narrowed(line) < lines : narrowed(step) < steps;
+  formula::Term lines(formulas,
+                      countFrom(builder_, line, part.matrix.lines - part.firstLine, shape_.lines));
+  formula::Term steps(formulas,
+                      countFrom(builder_, step, part.depth - part.firstStep, shape_.depth));
+  auto [along, across] = isAlongDepth_ ? std::pair(steps, lines) : std::pair(lines, steps);
 
   bool cutsChunks = !mod(isAlongDepth_ ? part.depth : part.matrix.lines, chunk_).is(0);
   formula::Term elements = cutsChunks ? atMost(along, chunk_) : constantLike(along, chunk_);
-  formula::Term bytes = select(isInside & (along > 0), elements * elementSizeBytes(factorType_), 0);
+  formula::Term bytes =
+      select((across > 0) & (along > 0), elements * elementSizeBytes(factorType_), 0);
   return arith::IndexCastOp::create(formulas, formulas.getIndexType(), bytes.value());
 }
 

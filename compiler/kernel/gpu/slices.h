@@ -21,6 +21,10 @@ constexpr int64_t kFragmentRows = 16;
 constexpr int64_t kFragmentColumns = 8;
 constexpr int64_t kSumsInFragment = 4;
 
+/// `min(size, most) - place`, as an i32: what is left from that place in a slice, which has room
+/// for `most`. `size` is not negative.
+mlir::Value countFrom(VectorBuilder &builder, Index place, Index size, int64_t most);
+
 struct SliceShape {
   /// A multiple of 16.
   int64_t lines = 0;

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kQueryMembers = 8;
 /// The rows of one multiplication on tensor cores. So many queries are *few*.
 constexpr int64_t kFewQueries = 16;
+/// Of a block on tensor cores.
+constexpr int64_t kMostKeys = 64;
 constexpr int64_t kTeamThreads = 128;
 /// A thread of the merging kernel looks at one part.
 constexpr int64_t kMostParts = 64;
@@ -43,9 +45,15 @@ bool usesFragments(const Machine &machine, const SoftmaxFacts &facts) {
          (multiplier == Multiplier::Tf32 && machine.precision.allowsTf32);
 }
 
+/// Whether there is more to do for a score than to scale it and compare two indices.
+bool isHeavy(const SoftmaxFacts &facts) {
+  bool hasEdge = facts.scoring.columns.value_or(1) % kMostKeys != 0;
+  return facts.hasHeavyLogits || hasEdge ||
+         (facts.mask && (facts.mask->isAdded || facts.mask->comparisons > 1));
+}
+
 SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &facts) {
   constexpr int64_t kMostWarps = 4;
-  constexpr int64_t kMostKeys = 64;
   // The others are for addresses, factors on their way, and the program's work on each score.
   constexpr int64_t kRegistersForTotals = 160;
   constexpr int64_t kRegistersBesideHeavyWork = 120;
@@ -58,9 +66,7 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
   int64_t queries = estimate(facts.scoring.rows);
   int64_t warps = powerOfTwoFor(ceilDiv(queries, kFewQueries), 1, kMostWarps);
 
-  bool isHeavy = facts.hasHeavyLogits || (facts.mask && facts.mask->isAdded) ||
-                 estimate(facts.scoring.columns) % kMostKeys != 0 || !facts.scoring.columns;
-  int64_t mostRegisters = isHeavy ? kRegistersBesideHeavyWork : kRegistersForTotals;
+  int64_t mostRegisters = isHeavy(facts) ? kRegistersBesideHeavyWork : kRegistersForTotals;
 
   // With two fragments of rows, a warp reads shared memory half as often for each multiplication.
   int64_t tallQueries = 2 * kFewQueries * kMostWarps;

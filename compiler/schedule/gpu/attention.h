@@ -39,6 +39,8 @@ struct MaskFacts {
   /// Whether arithmetic on indices decides some of it, and whether anything else does.
   bool hasBounds = false;
   bool hasValues = false;
+  /// Of integers that move with the key.
+  int64_t comparisons = 0;
 };
 
 struct SoftmaxFacts {

@@ -194,9 +194,13 @@ MaskBounds::MaskBounds(const SoftmaxKernel &kernel)
                   mask_.addend ? mask_.addend : mask_.condition)) {}
 
 MaskFacts MaskBounds::facts() const {
+  auto compares = [](const Node &node) {
+    return node.kind != Node::Kind::Fixed && node.value.getDefiningOp<arith::CmpIOp>();
+  };
   return {.isAdded = mask_.addend != nullptr,
           .hasBounds = root_->kind != Node::Kind::Unknown,
-          .hasValues = root_->isVague};
+          .hasValues = root_->isVague,
+          .comparisons = llvm::count_if(llvm::make_second_range(nodes_), compares)};
 }
 
 const MaskBounds::Node *MaskBounds::trace(linalg::GenericOp generic, ArrayRef<Index> loops,

@@ -1,6 +1,7 @@
 #include "compiler/kernel/gpu/attention/tile.h"
 
 #include "compiler/ir/index/views.h"
+#include "compiler/kernel/gpu/slices.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/Matchers.h>
@@ -100,7 +101,6 @@ Index AttentionTile::firstKeyOf(BlockRange range, Index turn) const {
   return turn.space().counter(blockCount(), block) * schedule.keys;
 }
 
-/// Within the block, it counts in 32 bits.
 Value AttentionTile::logitOf(Value sum, Index row, Index firstKey, Index column) const {
   Index keys = kernel.keyCount();
   if (mod(keys, schedule.keys).is(0))
@@ -108,18 +108,12 @@ Value AttentionTile::logitOf(Value sum, Index row, Index firstKey, Index column)
 
   VectorBuilder &builder = workgroup.builder();
   Formulas formulas(builder);
-  auto narrowed = [&](Index index) {
-    Value wide = builder.valueOf(index);
-    return formulas(arith::IndexCastOp::create(formulas, formulas.getI32Type(), wide));
-  };
-  formula::Term last = narrowed(min(keys - firstKey, schedule.keys) - 1);
-  formula::Term own = narrowed(column);
-  Value clamped =
-      arith::IndexCastUIOp::create(formulas, formulas.getIndexType(), atMost(own, last).value());
-  IndexSpace &space = builder.space();
-  Index key = bounded(firstKey + space.counter(space.constant(schedule.keys), clamped), keys);
+  formula::Term left = formulas(countFrom(builder, column, keys - firstKey, schedule.keys));
+  Value back =
+      arith::IndexCastOp::create(formulas, formulas.getIndexType(), atMost(left - 1, 0).value());
+  Index key = bounded(firstKey + column + builder.indexOf(back), keys);
   formula::Term logit = formulas(kernel.logitOf(sum, batch, queryOf(row), key));
-  return select(own <= last, logit, -formula::kInfinity).value();
+  return select(left > 0, logit, -formula::kInfinity).value();
 }
 
 formula::Term Formulas::number(Type type, double value) {
