@@ -115,7 +115,7 @@ std::string lackFor(Operation *op, const Target &target) {
     return target.isGpu() ? "" : "a GPU";
   if (isa<tg::DotBytesOp, tg::PermuteBytesOp, tg::MmaBytesOp>(op))
     return target.device == Device::Cuda ? "" : "cuda";
-  if (isa<tg::IsAlignedOp, tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
+  if (isa<tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
     return target.device == Device::Cuda ? "" : "cuda";
   return "";
 }

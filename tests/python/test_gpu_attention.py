@@ -222,6 +222,51 @@ def test_hidden_blocks_are_not_multiplied(tmp_path, rng, rule, mask, walk):
     assert skipping < share * dense
 
 
+def test_a_window_of_constant_indices_has_bounds(tmp_path, rng):
+    def function(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True, local_window_size=(30, 0))
+
+    arrays = [x.reshape(1, 200, 1, 16) for x in heads(rng, BF16, 1, 200, 200, 16)]
+    assert re.findall(r"skips_by_(\w+)", check(tmp_path, CUDA, function, arrays)) == ["bounds"]
+
+
+@pytest.mark.parametrize("walk", ["fragments", "few fragments", "teams"])
+def test_no_keys(tmp_path, rng, walk):
+    def function(q, k, v):
+        scores = q @ k[:, 1:].swapaxes(1, 2)
+        terms = jnp.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+        return terms / terms.sum(-1, keepdims=True) @ v[:, 1:]
+
+    machine, dtype, queries = WALKS[walk]
+    q, k, v = heads(rng, dtype, 2, queries, 1, 16)
+    cache = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2, keys, 16"), dtype)
+    module = compile_for(tmp_path, machine, function, [q, cache, cache])
+    assert schedules_of(module)
+    assert_matches(module.run([q, k, v], [q]), [np.zeros_like(q)])
+
+
+@pytest.mark.parametrize("machine", GPUS, ids=str)
+def test_some_queries_share_many_keys(tmp_path, rng, machine):
+    function = by_rule(RULES["causal"], "select lowest")
+    arrays = [*heads(rng, BF16, 1, 70, 1200, 16), np.int32(700)]
+    assert "key_parts=2x" in check(tmp_path, machine, function, arrays)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys"), [(4, 20_000), pytest.param(20, 70_000, marks=pytest.mark.long)]
+)
+def test_sums_are_banked_while_the_largest_logit_grows(tmp_path, rng, queries, keys):
+    """Sums that overflow make one tile take all keys, however they are cut into parts at first."""
+
+    def function(q, k, v):
+        rising = jnp.arange(keys, dtype=np.float32) * (6 / keys)
+        return attend(q, k, v, lambda scores: scores + rising)
+
+    q, k, v = heads(rng, np.float32, 1, queries, keys, 4, 64)
+    v[..., 0] = 2e38
+    assert check(tmp_path, CUDA, function, [q, k, v + 1])
+
+
 @pytest.mark.parametrize("walk", ["fragments", "vulkan blocks"])
 def test_a_causal_mask_with_padding_a_cap_and_grouped_heads(tmp_path, rng, walk):
     def function(q, k, v, is_token):
@@ -285,12 +330,16 @@ def test_a_cache_of_bytes_is_read_in_place(tmp_path, rng, machine):
     assert "walk=teams" in check(tmp_path, machine, function, arrays)
 
 
+@pytest.mark.parametrize("repeats", [1, 4])
 @pytest.mark.parametrize(("dtype", "cache"), [(BF16, BF16), (np.float32, np.float16)])
-def test_decoding_reads_the_cache_once_in_wide_loads(tmp_path, rng, dtype, cache):
+def test_decoding_reads_the_cache_once_in_wide_loads(tmp_path, rng, dtype, cache, repeats):
+    def function(q, k, v):
+        return attend(q, jnp.repeat(k, repeats, 0), jnp.repeat(v, repeats, 0))
+
     q, k, v = heads(rng, cache, 2, 4, 2048, 64)
-    arrays = [q.astype(dtype), k, v]
-    module = compile_for(tmp_path, CUDA, attend, arrays)
-    assert_right(module, attend, arrays)
+    arrays = [q.astype(dtype).reshape(2 * repeats, -1, 64), k, v]
+    module = compile_for(tmp_path, CUDA, function, arrays)
+    assert_right(module, function, arrays)
     assert len(ptx_of(module.path)) == 2
 
     # A warp's access of 16 bytes a thread moves 512.

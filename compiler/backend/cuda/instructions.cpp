@@ -8,8 +8,6 @@ using namespace mlir;
 namespace tegula {
 namespace {
 
-constexpr int64_t kCopyBytes = 16;
-
 class Lowering : public InstructionBuilder {
 public:
   using InstructionBuilder::InstructionBuilder;
@@ -32,13 +30,6 @@ public:
     return call("llvm.nvvm.shfl.sync.bfly.i32",
                 Values{int32(kAllLanes), operands.getValue(), int32(distance), int32(kLastLane)},
                 getI32Type());
-  }
-
-  Values lower(tg::IsAlignedOp, tg::IsAlignedOp::Adaptor operands) {
-    Value start = MemRefDescriptor(operands.getBuffer()).alignedPtr(*this, getLoc());
-    Value address = LLVM::PtrToIntOp::create(*this, getI32Type(), start);
-    Value rest = LLVM::AndOp::create(*this, address, int32(kCopyBytes - 1));
-    return {LLVM::ICmpOp::create(*this, LLVM::ICmpPredicate::eq, rest, int32(0))};
   }
 
   Values lower(tg::LoadWordsOp op, tg::LoadWordsOp::Adaptor operands) {
@@ -157,9 +148,9 @@ void addCudaInstructions(LLVMTypeConverter &types, RewritePatternSet &patterns, 
   patterns.add<Pattern<tg::LoadWordsOp>, Pattern<tg::DotBytesOp>, Pattern<tg::PermuteBytesOp>,
                Pattern<tg::MmaBytesOp>>(types, threads);
   patterns.add<Pattern<tg::ThreadOp>, Pattern<tg::BarrierOp>, Pattern<tg::ShuffleOp>,
-               Pattern<tg::IsAlignedOp>, Pattern<tg::RoundPairOp>, Pattern<tg::QuickExp2Op>,
-               Pattern<tg::QuickReciprocalOp>, Pattern<tg::CopyAsyncOp>, Pattern<tg::AwaitCopiesOp>,
-               Pattern<tg::LoadMatricesOp>, Pattern<tg::MmaOp>>(types, threads);
+               Pattern<tg::RoundPairOp>, Pattern<tg::QuickExp2Op>, Pattern<tg::QuickReciprocalOp>,
+               Pattern<tg::CopyAsyncOp>, Pattern<tg::AwaitCopiesOp>, Pattern<tg::LoadMatricesOp>,
+               Pattern<tg::MmaOp>>(types, threads);
 }
 
 } // namespace tegula

@@ -131,13 +131,6 @@ def Tg_MmaBytesOp : Tg_Op<"mma_bytes", [AttrSizedOperandSegments]> {
   }];
 }
 
-def Tg_IsAlignedOp : Tg_Op<"is_aligned", [Pure]> {
-  let summary = "whether a buffer starts at a multiple of 16 bytes";
-  let arguments = (ins AnyMemRef:$buffer);
-  let results = (outs I1:$result);
-  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
-}
-
 def Tg_CopyAsyncOp : Tg_Op<"copy_async", [AllTypesMatch<["to", "from"]>]> {
   let summary = "starts to copy 16 aligned bytes to shared memory";
   let description = [{ With `read_bytes` it reads only so many, and the others become zeros. }];

@@ -46,8 +46,8 @@ bool isKernelOp(Operation *op) {
     return true;
   if (isa<tg::RoundPairOp, tg::QuickExp2Op, tg::QuickReciprocalOp>(op))
     return true;
-  if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp, tg::IsAlignedOp,
-          tg::CopyAsyncOp, tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
+  if (isa<tg::ThreadOp, tg::SharedMemoryOp, tg::BarrierOp, tg::ShuffleOp, tg::CopyAsyncOp,
+          tg::AwaitCopiesOp, tg::LoadMatricesOp, tg::MmaOp>(op))
     return true;
   if (isa<tg::LoadWordsOp, tg::DotBytesOp, tg::PermuteBytesOp, tg::MmaBytesOp>(op))
     return true;

@@ -11,8 +11,6 @@ namespace {
 
 /// They are within a subgroup on every device.
 constexpr int64_t kQueryMembers = 8;
-/// The rows of one multiplication on tensor cores. So many queries are *few*.
-constexpr int64_t kFewQueries = 16;
 /// Of a block on tensor cores.
 constexpr int64_t kMostKeys = 64;
 constexpr int64_t kTeamThreads = 128;
@@ -169,7 +167,7 @@ void SoftmaxSchedule::describe(Fields &fields) {
   fields.flag("skips_by_values", skipsByValues);
   fields.numbers("key_parts", {&keyParts, &partBlocks});
   if (walk == Walk::Fragments) {
-    fields.choice("multiplier", multiplier, {"scalar", "bytes", "half", "tf32", "cooperative"});
+    describeMultiplier(fields, multiplier);
     fields.number("stages", stages);
     fields.flag("keeps_queries", keepsQueries);
     fields.flag("warpgroups", usesWarpgroups);

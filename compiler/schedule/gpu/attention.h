@@ -24,6 +24,9 @@ struct PassSchedule {
 PassSchedule schedulePasses(const Machine &machine, const BlockFacts &scoring,
                             const BlockFacts &mixing);
 
+/// The rows of one multiplication on tensor cores. So many queries are *few*.
+constexpr int64_t kFewQueries = 16;
+
 /// The ways to take blocks of keys into a running softmax. Each has a file in
 /// kernel/gpu/attention/.
 enum class Walk : uint8_t {

@@ -16,6 +16,10 @@ constexpr int64_t kCooperativeSliceDepth = 32;
 /// Plain multiply-adds, tensor cores on factors of 8 or 16 bits or TF32, or Vulkan's matrices.
 enum class Multiplier : uint8_t { Scalar, Bytes, Half, Tf32, Cooperative };
 
+inline void describeMultiplier(Fields &fields, Multiplier &multiplier) {
+  fields.choice("multiplier", multiplier, {"scalar", "bytes", "half", "tf32", "cooperative"});
+}
+
 struct BlockFacts {
   StaticSize batches;
   StaticSize rows;
@@ -52,7 +56,7 @@ struct BlockSchedule {
     fields.heading(heading);
     fields.number("rows", rows);
     fields.number("columns", columns);
-    fields.choice("multiplier", multiplier, {"scalar", "bytes", "half", "tf32", "cooperative"});
+    describeMultiplier(fields, multiplier);
     fields.flag("unrolled", isUnrolled);
   }
 };

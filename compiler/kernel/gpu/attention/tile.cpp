@@ -1,5 +1,6 @@
 #include "compiler/kernel/gpu/attention/tile.h"
 
+#include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/kernel/gpu/slices.h"
 
@@ -30,6 +31,31 @@ void multiplyByInverse(arith::DivFOp division) {
   division.erase();
 }
 
+/// Whether each so many neighbouring batches multiply the same right matrix.
+bool sharesRight(Emitter &emitter, const Product &product, int64_t group) {
+  IndexSpace &space = emitter.space();
+  Index member = space.counter(space.constant(group));
+  Index batch = space.counter(floorDiv(product.batches, group)) * group + member;
+  Position loops =
+      product.loopsAt(batch, space.counter(product.rows), space.counter(product.columns),
+                      space.counters(product.depthSizes));
+  AccessFinder finder(emitter.generator());
+  finder.read(product.right.operand->get(), operandPosition(space, *product.right.operand, loops));
+  return llvm::none_of(finder.accesses(),
+                       [&](const Access &access) { return access.offset.dependsOn(member); });
+}
+
+/// Makes one batch of them, with all of their rows.
+void joinBatches(Product &product, int64_t group) {
+  product.loopsAt = [group, rows = product.rows, loopsAt = product.loopsAt](
+                        Index batch, Index row, Index column, ArrayRef<Index> depth) {
+    row = bounded(row, rows * group);
+    return loopsAt(batch * group + floorDiv(row, rows), mod(row, rows), column, depth);
+  };
+  product.batches = floorDiv(product.batches, group);
+  product.rows = product.rows * group;
+}
+
 } // namespace
 
 SoftmaxKernel::SoftmaxKernel(Emitter &emitter)
@@ -43,6 +69,17 @@ SoftmaxKernel::SoftmaxKernel(Emitter &emitter)
       if (operand && attention_.rows.placeOf(operand->get()))
         multiplyByInverse(division);
     });
+
+  // Programs often repeat the keys and values of a group for each of its heads.
+  int64_t queries = first_.rows.constant().value_or(0);
+  for (int64_t group = queries == 0 ? 1 : kFewQueries / queries; group > 1; --group) {
+    if (mod(first_.batches, group).is(0) && sharesRight(emitter, first_, group) &&
+        sharesRight(emitter, second_, group)) {
+      joinBatches(first_, group);
+      joinBatches(second_, group);
+      break;
+    }
+  }
 }
 
 FloatType SoftmaxKernel::type() const {
