@@ -11,7 +11,7 @@ import pytest
 
 from gpu_code import find_complaints, loops_of, ptx_of
 from harness import assert_matches, export, needs_x64, tegula
-from machines import CUDA, GPUS, HOPPER, VULKAN, Machine, emulated_cuda
+from machines import CUDA, HOPPER, VULKAN, Machine, emulated_cuda
 
 BF16 = ml_dtypes.bfloat16
 # It plans for 16 multiprocessors, so little work fills it.
@@ -101,6 +101,15 @@ WALKS = {
 }
 
 
+def long(*case):
+    return pytest.param(*case, marks=pytest.mark.long)
+
+
+def walks(*usual):
+    """The others are long."""
+    return pytest.mark.parametrize("walk", [x if x in usual else long(x) for x in WALKS])
+
+
 @pytest.mark.parametrize(
     ("machine", "dtype", "sizes", "walk"),
     [
@@ -113,10 +122,10 @@ WALKS = {
         (CUDA, np.float32, (7, 270, 80, 36), "teams"),
         (CUDA, np.float64, (20, 40, 40), "blocks"),
         (CUDA, np.float64, (2, 9, 3), "teams"),
-        (VULKAN, BF16, (33, 70, 256), "blocks"),
-        (VULKAN, np.float16, (7, 270, 80, 36), "teams"),
-        (VULKAN, np.float64, (20, 40, 40), "blocks"),
-        (VULKAN, np.float64, (2, 300, 256), "teams"),
+        long(VULKAN, BF16, (33, 70, 256), "blocks"),
+        long(VULKAN, np.float16, (7, 270, 80, 36), "teams"),
+        long(VULKAN, np.float64, (20, 40, 40), "blocks"),
+        long(VULKAN, np.float64, (2, 300, 256), "teams"),
     ],
     ids=str,
 )
@@ -162,7 +171,7 @@ def test_weights_of_f32_are_not_rounded_for_narrow_values(tmp_path, rng):
 @pytest.mark.parametrize(
     ("walk", "mask"),
     [
-        pytest.param(walk, mask, marks=[pytest.mark.long] * ((row + column) % 3 != 0))
+        pytest.param(walk, mask, marks=[pytest.mark.long] * ((row + column) % 5 != 0))
         for row, walk in enumerate(WALKS)
         for column, mask in enumerate(MASKS)
     ],
@@ -195,11 +204,11 @@ RULES = {
     [
         ("causal", "select", "fragments"),
         ("causal", "add", "blocks"),
-        ("causal", "select lowest", "few fragments"),
-        ("window", "add lowest", "fragments"),
+        long("causal", "select lowest", "few fragments"),
+        long("window", "add lowest", "fragments"),
         ("window", "select lowest", "teams"),
         ("band", "select", "fragments"),
-        ("strided", "select, then bias", "blocks"),
+        long("strided", "select, then bias", "blocks"),
         ("chunks", "select", "fragments"),
     ],
 )
@@ -245,16 +254,14 @@ def test_no_keys(tmp_path, rng, walk):
     assert_matches(module.run([q, k, v], [q]), [np.zeros_like(q)])
 
 
-@pytest.mark.parametrize("machine", GPUS, ids=str)
+@pytest.mark.parametrize("machine", [CUDA, long(VULKAN)], ids=str)
 def test_some_queries_share_many_keys(tmp_path, rng, machine):
     function = by_rule(RULES["causal"], "select lowest")
     arrays = [*heads(rng, BF16, 1, 70, 1200, 16), np.int32(700)]
     assert "key_parts=2x" in check(tmp_path, machine, function, arrays)
 
 
-@pytest.mark.parametrize(
-    ("queries", "keys"), [(4, 20_000), pytest.param(20, 70_000, marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize(("queries", "keys"), [(4, 20_000), long(20, 70_000)])
 def test_sums_are_banked_while_the_largest_logit_grows(tmp_path, rng, queries, keys):
     """Sums that overflow make one tile take all keys, however they are cut into parts at first."""
 
@@ -267,7 +274,7 @@ def test_sums_are_banked_while_the_largest_logit_grows(tmp_path, rng, queries, k
     assert check(tmp_path, CUDA, function, [q, k, v + 1])
 
 
-@pytest.mark.parametrize("walk", ["fragments", "vulkan blocks"])
+@pytest.mark.parametrize("walk", ["fragments", long("vulkan blocks")])
 def test_a_causal_mask_with_padding_a_cap_and_grouped_heads(tmp_path, rng, walk):
     def function(q, k, v, is_token):
         scores = 20 * jnp.tanh(jnp.einsum("bgqd,bkd->bgqk", q, k) / 20)
@@ -280,7 +287,7 @@ def test_a_causal_mask_with_padding_a_cap_and_grouped_heads(tmp_path, rng, walk)
     assert "skips_by_bounds skips_by_values" in check(tmp_path, machine, function, arrays)
 
 
-@pytest.mark.parametrize("walk", WALKS)
+@walks("fragments", "few fragments", "blocks", "vulkan teams")
 def test_extreme_logits_and_values(tmp_path, rng, walk):
     def function(q, k, v, bias):
         return attend(q, k, v, lambda scores: scores + bias)
@@ -296,7 +303,7 @@ def test_extreme_logits_and_values(tmp_path, rng, walk):
     assert check(tmp_path, machine, function, [q, k, v, bias])
 
 
-@pytest.mark.parametrize("walk", WALKS)
+@walks("fragments", "few fragments", "teams")
 def test_any_number_of_sequences_and_keys(tmp_path, rng, walk):
     def function(q, k, v, shown):
         return masked("select lowest")(
@@ -319,7 +326,7 @@ def test_any_number_of_sequences_and_keys(tmp_path, rng, walk):
         assert_right(module, function, [q, k, v, shown])
 
 
-@pytest.mark.parametrize("machine", GPUS, ids=str)
+@pytest.mark.parametrize("machine", [CUDA, long(VULKAN)], ids=str)
 def test_a_cache_of_bytes_is_read_in_place(tmp_path, rng, machine):
     def function(q, k, v, scales):
         return attend(q, k * scales[0], v * scales[1])
@@ -347,7 +354,7 @@ def test_decoding_reads_the_cache_once_in_wide_loads(tmp_path, rng, dtype, cache
     assert counts["global"] < 2 * (k.nbytes + v.nbytes) / 512
 
 
-@pytest.mark.parametrize("walk", WALKS)
+@walks("fragments", "few fragments", "blocks")
 def test_verify_agrees(tmp_path, rng, walk):
     machine, dtype, queries = WALKS[walk]
     arrays = [*heads(rng, dtype, 2, queries, 270, 16), np.int32(0)]
@@ -360,7 +367,9 @@ def test_verify_agrees(tmp_path, rng, walk):
 @pytest.mark.parametrize(
     ("dtype", "queries", "depth"),
     [
-        pytest.param(dtype, queries, depth, marks=[pytest.mark.long] * (depth != 128))
+        pytest.param(
+            dtype, queries, depth, marks=[pytest.mark.long] * ((dtype, depth) != (BF16, 128))
+        )
         for dtype in (BF16, np.float32)
         for queries in (1, 2048)
         for depth in (32, 64, 80, 96, 128, 256)
