@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.gpu.compiling import Cache, compile_program
-from benchmarks.gpu.layout import PROBE, TARGETS, Bundle, Manifest, import_suite
+from benchmarks.gpu.layout import PROBE, PRODUCT_PROBE, TARGETS, Bundle, Manifest, import_suite
 from benchmarks.gpu.workloads import SIZES, WORKLOADS
 from benchmarks.measure import BIN
 from tegula import Error
@@ -32,10 +32,17 @@ from scripts.check import main
 
 sys.exit(main(Path(__file__).resolve().parent))
 """
-PROBE_PROGRAM = b"""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %doubled = stablehlo.add %x, %x : tensor<4xf32>
-  return %doubled : tensor<4xf32>
-}"""
+PROBES = {
+    PROBE: b"""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %doubled = stablehlo.add %x, %x : tensor<4xf32>
+      return %doubled : tensor<4xf32>
+    }""",
+    PRODUCT_PROBE: b"""!matrix = tensor<64x64xf16>
+    func.func @main(%x: !matrix) -> !matrix {
+      %square = stablehlo.dot %x, %x : (!matrix, !matrix) -> !matrix
+      return %square : !matrix
+    }""",
+}
 
 
 def parse_options() -> argparse.Namespace:
@@ -75,8 +82,9 @@ def add_workloads(bundle: Bundle, cache: Cache, options: argparse.Namespace) -> 
             raise SystemExit(f"{name} ({size}) does not compile for {target}: {error}") from None
 
     for target in options.targets:
-        probe = lzma.compress(compile_program(PROBE_PROGRAM, target))
-        bundle.module(PROBE, "small", target).write_bytes(probe)
+        for name, program in PROBES.items():
+            probe = lzma.compress(compile_program(program, target))
+            bundle.module(name, "small", target).write_bytes(probe)
     with ThreadPoolExecutor(options.jobs) as pool:
         added = []
         for name in options.workloads:

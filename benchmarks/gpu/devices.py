@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .layout import PROBE, Bundle
+from .layout import PROBE, PRODUCT_PROBE, Bundle
 
 RESOURCE_FAILED = 3
 EXCUSES = re.compile(
@@ -31,21 +31,34 @@ class Device:
     size: str = "full"
 
 
-def find_device(bundle: Bundle, target: str, scratch: Path, patience: float) -> Device:
-    module = scratch / f"{PROBE}.{target}.tgm"
-    module.write_bytes(bundle.read_module(PROBE, "small", target))
-    flags = ["--input=4xf32=1,2,3,4", "--expected-output=4xf32=2,4,6,8", "--print-statistics"]
-    try:
-        done = subprocess.run(
-            [str(bundle.command), "run", str(module), *flags],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=patience,
-        )
-    except (subprocess.TimeoutExpired, OSError) as error:
-        return Device("failed", str(error))
+@dataclass(frozen=True)
+class Prober:
+    bundle: Bundle
+    target: str
+    scratch: Path
+    patience: float
 
+    def run(self, name: str, *flags: str) -> "subprocess.CompletedProcess[str]":
+        module = self.scratch / f"{name}.{self.target}.tgm"
+        module.write_bytes(self.bundle.read_module(name, "small", self.target))
+        words = [str(self.bundle.command), "run", str(module), "--print-statistics", *flags]
+        try:
+            return subprocess.run(
+                words, capture_output=True, text=True, errors="replace", timeout=self.patience
+            )
+        except (subprocess.TimeoutExpired, OSError) as error:
+            return subprocess.CompletedProcess(words, -1, "", str(error))
+
+    def describe_products(self) -> str:
+        """A failure here is left to the workloads, which say more of it."""
+        done = self.run(PRODUCT_PROBE, "--input=64x64xf16=1", "--output=")
+        variant = re.search(r"^variant: (.*)$", done.stderr, re.MULTILINE)
+        return f", with products by {variant[1]}" if variant and variant[1] != self.target else ""
+
+
+def find_device(bundle: Bundle, target: str, scratch: Path, patience: float) -> Device:
+    prober = Prober(bundle, target, scratch, patience)
+    done = prober.run(PROBE, "--input=4xf32=1,2,3,4", "--expected-output=4xf32=2,4,6,8")
     needs = re.search(r"cannot run the module: target \S+ (needs .*)", done.stderr)
     if done.returncode == RESOURCE_FAILED and needs and EXCUSES.match(needs[1]):
         return Device("unavailable", needs[1])
@@ -56,4 +69,5 @@ def find_device(bundle: Bundle, target: str, scratch: Path, patience: float) -> 
     is_emulated = any(word in model[1].lower() for word in EMULATED)
     sizes = bundle.read_manifest().sizes
     size = "small" if is_emulated else "full"
-    return Device("ready", model[1], is_emulated, size if size in sizes else sizes[0])
+    description = model[1] + (prober.describe_products() if target == "vulkan" else "")
+    return Device("ready", description, is_emulated, size if size in sizes else sizes[0])

@@ -68,7 +68,9 @@ def export(workload: Workload) -> bytes:
         jax.ShapeDtypeStruct(x.shape, DTYPES[workload.element_of(name)])
         for name, x in workload.inputs.items()
     ]
-    exported = jax.export.export(jitted(workload))(weights, *inputs * workload.copies)
+    exported = jax.export.export(jitted(workload), platforms=["cuda"])(
+        weights, *inputs * workload.copies
+    )
     return bytes(exported.mlir_module_serialized)
 
 

@@ -12,6 +12,8 @@ from typing import Any
 TARGETS = ("cuda:sm_90a", "cuda:sm_90", "cuda:sm_80", "vulkan")
 # The module that finds out whether a target can run. It doubles four floats.
 PROBE = "probe"
+# One that squares a matrix of f16, which tells the variant that the device takes for products.
+PRODUCT_PROBE = "product-probe"
 
 
 def device_of(target: str) -> str:

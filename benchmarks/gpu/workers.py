@@ -63,7 +63,7 @@ class Worker:
     def __init__(self, workplace: Workplace, environment: Mapping[str, str] | None = None) -> None:
         self.workplace, self.environment = workplace, environment or {}
         self.process: subprocess.Popen[bytes] | None = None
-        self.log = tempfile.TemporaryFile("a+b", buffering=0, dir=workplace.scratch)  # noqa: SIM115
+        self.log = tempfile.TemporaryFile(buffering=0, dir=workplace.scratch)  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +79,8 @@ class Worker:
             return Outcome()
         process = self.process = self.process or self._start()
         assert process.stdin and process.stdout
-        self.log.truncate(0)
+        self.log.seek(0)  # The process shares this position.
+        self.log.truncate()
         with contextlib.suppress(BrokenPipeError):
             request = json.dumps({"task": task, "arguments": arguments})
             os.write(process.stdin.fileno(), f"{request}\n".encode())

@@ -15,7 +15,12 @@ from numpy.typing import NDArray
 from .library import Array, Library
 
 Shape = tuple[int, ...]
-DTYPES: dict[str, Any] = {"bf16": ml_dtypes.bfloat16, "f32": np.float32, "i32": np.int32}
+DTYPES: dict[str, Any] = {
+    "bf16": ml_dtypes.bfloat16,
+    "f16": np.float16,
+    "f32": np.float32,
+    "i32": np.int32,
+}
 # The block types of GGUF that a matrix may have, and the bits of a code.
 CODE_BITS = {"Q4_0": 4, "Q8_0": 8}
 BLOCK_LENGTH = 32
@@ -72,7 +77,7 @@ class Workload:
     function: Callable[..., Any]
     inputs: Mapping[str, Floats | Shuffled | Integers]
     weights: Mapping[str, Floats] = field(default_factory=dict)
-    element: Literal["bf16", "f32"] = "f32"
+    element: Literal["bf16", "f16", "f32"] = "f32"
     # Of the error's norm, as a share of the result's.
     tolerance: float = 1e-4
     # How many members of the batch differ, if not all. The batch is each tensor's first axis.

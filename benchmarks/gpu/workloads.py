@@ -177,6 +177,11 @@ def bf16_convolutions(layers: int, channels: int, batch: int, side: int) -> Work
     return replace(in_f32, element="bf16", tolerance=models.BF16_TOLERANCE)
 
 
+def in_f16(workload: Workload) -> Workload:
+    """Vulkan's cooperative matrices take f16, which has 3 bits more than bf16."""
+    return replace(workload, element="f16", tolerance=workload.tolerance / 4, peers=("pytorch",))
+
+
 _FULL_AND_SMALL = {
     "matmul-4096": (square_matmul(4096, copies=4), square_matmul(128, copies=2)),
     "bert-large": (
@@ -211,6 +216,11 @@ _FULL_AND_SMALL = {
     "matvec-q8": (
         quantized_products("Q8_0", 3, 4096, 14336),
         quantized_products("Q8_0", 1, 128, 256),
+    ),
+    "matmul-f16": (in_f16(bf16_matmul(4096, 4096, 4096, 4)), in_f16(bf16_matmul(96, 96, 96, 1))),
+    "attention-f16": (
+        in_f16(prefill_attention(8, 2048, heads=16, width=64, copies=2)),
+        in_f16(prefill_attention(2, 72, heads=1, width=64, copies=1)),
     ),
     "matmul-deep": (narrow_matmul(128, 128, 1 << 17, 8), narrow_matmul(16, 16, 2048, 1)),
     "matmul-16-rows": (narrow_matmul(16, 4096, 8192, 8), narrow_matmul(16, 64, 512, 1)),

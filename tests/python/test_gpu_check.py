@@ -278,11 +278,16 @@ def test_the_deadline_ends_a_task_and_says_what_is_left(bundle):
 
 
 def test_a_crash_costs_one_case(bundle):
-    crash = "if case.name == 'good/vector':\n        __import__('os').abort()\n    return None"
+    crash = """print(case.name, flush=True)
+    if case.name == "good/scalar":
+        __import__("os").abort()
+    return None"""
     bundle.suite.write_text(SUITE.replace("return None", crash))
     checked = check(bundle, f"--targets={CUDA}", "--workloads", "--cases=good")
     assert checked.exit_code == 1
-    assert "good/vector on cuda:sm_80: failed: its process crashed: Aborted" in checked.printed
+    assert (
+        f"scalar on {CUDA}: failed: its process crashed: Aborted good/scalar\n" in checked.printed
+    )
     assert "2 of 3 right, 1 failed" in checked.printed
 
 
