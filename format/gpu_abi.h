@@ -3,8 +3,8 @@
 // A tile is a workgroup, of as many threads as the kernel's entry in the module says. The arguments
 // of a launch are those of kernel_abi.h, with the device's addresses. Scratch is for the whole
 // launch, not for one worker. Since version 2, kernels count on every buffer and the scratch
-// starting at a multiple of `kGpuBufferAlignment`. Launches seem to run one after another, and
-// denormals may be flushed.
+// starting at a multiple of `kGpuBufferAlignment`, and a load may take all of the last such stretch
+// of a buffer. Launches seem to run one after another, and denormals may be flushed.
 //
 // For CUDA, a kernel is a PTX module that ends in a zero byte. Its entry has the kernel's name, and
 // takes each argument as a 64-bit parameter, and then the address of the scratch. Its tile is

@@ -28,7 +28,7 @@ uint64_t DeviceMemory::allocate(size_t sizeBytes) {
   if (!content)
     return 0;
 
-  std::memset(content, kPoison, std::min(sizeBytes, kMostPoisonBytes));
+  std::memset(content, kPoison, std::min((sizeBytes + 15) / 16 * 16, kMostPoisonBytes));
   auto address = reinterpret_cast<uintptr_t>(addresses);
   blocks_[address] = {address, sizeBytes, static_cast<std::byte *>(content)};
   usedBytes_ += sizeBytes;

@@ -59,6 +59,14 @@ TEST_F(Emulator, RefusesWhatItDoesNotKnow) {
   expectFault("add.ftz.f32 %x, %t, %t;", "unknown modifier");
 }
 
+TEST_F(Emulator, AWideLoadMayEndPastItsBlockButNoStore) {
+  memory_.release(address_);
+  address_ = memory_.allocate(12);
+  run("ld.global.v4.b32 {%x, %y, %z, %w}, [%g];");
+  expectFault("ld.global.b32 %x, [%g+12];", "out of bounds");
+  expectFault("st.global.v4.b32 [%g], {%t, %t, %t, %t};", "out of bounds");
+}
+
 TEST_F(Emulator, ChecksBoundsAndAlignment) {
   expectFault("ld.global.b32 %x, [%g+8192];", "global memory is out of bounds");
   expectFault("ld.global.b32 %x, [%g+-4];", "global memory is out of bounds");

@@ -73,9 +73,10 @@ void loadOrStore(const Instruction &instruction, Warp &warp, Mask mask, LaunchSt
   (isShared ? countSharedAccess : countGlobalAccess)(launch.counts, addresses, mask, sizeBytes);
   forEachLane(mask, [&](unsigned lane) {
     unsigned thread = warp.firstThread + lane;
+    // Only the first element of a load need be within its block (gpu_abi.h). Past that is poison.
     if (isLoad)
       return load(lane, isShared ? launch.shared.read(addresses[lane], sizeBytes, thread)
-                                 : globalBytes(launch, addresses[lane], sizeBytes));
+                                 : globalBytes(launch, addresses[lane], elementBytes));
     std::byte *to = isShared ? launch.shared.write(addresses[lane], sizeBytes, thread)
                              : globalBytes(launch, addresses[lane], sizeBytes);
     for (size_t number = 0; number < values.size(); ++number)
