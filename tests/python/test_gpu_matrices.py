@@ -135,6 +135,23 @@ def test_attention(tmp_path, rng, width):
     assert find_complaints([module.path])[0] == []
 
 
+@needs_new_vulkan
+@pytest.mark.long
+@pytest.mark.parametrize("weigh", [jax.nn.softmax, lambda x: jax.nn.relu(x) / x.max(-1)[:, None]])
+def test_attention_under_a_mask_of_values(tmp_path, rng, weigh):
+    def attend(q, k, v, mask):
+        return weigh(jnp.where(mask, q @ k.T, -np.inf)) @ v
+
+    arrays = [normal(rng, length, 72, dtype=F16) / F16(4) for length in (40, 200, 200)]
+    check(tmp_path, attend, *arrays, np.arange(200) % 128 < 50)
+
+
+@needs_new_vulkan
+def test_an_epilogue_that_stores_bytes(tmp_path, rng):
+    a, b = (rng.integers(-2, 3, shape).astype(F16) for shape in [(40, 24), (24, 64)])
+    check(tmp_path, lambda a, b: product("mk,kn->mn")(a, b).astype(np.int8), a, b)
+
+
 @pytest.fixture
 def layer(tmp_path, rng):
     """A module for plain `vulkan`, its input and its result."""

@@ -124,9 +124,9 @@ def test_indices_near_the_ends_of_32_bits(tmp_path, rng):
 @pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64])
 def test_accesses_that_overlap_keep_their_order(tmp_path, rng, dtype):
     """Offsets start at %zero or at %tile, which are equal, but not known to be."""
-    size = 32
-    given = rng.permutation(np.arange(-size, 0, dtype=dtype) * 3)
-    memory = {"%in": given, "%out": np.zeros(size, dtype)}
+    trials, span = 40, 8
+    given = rng.permutation(np.arange(-120, 120, dtype=dtype))[:64]
+    memory = {"%in": given, "%out": {}}
     lines = ["%zero = arith.muli %thread, %tile : index"]
     loaded = {}
 
@@ -144,20 +144,22 @@ def test_accesses_that_overlap_keep_their_order(tmp_path, rng, dtype):
             lines.append(f"memref.store {value}, {place}")
         return name
 
-    for value, offset in zip(
-        [access("%in", "%zero", x) for x in range(size)], range(size), strict=True
-    ):
-        access("%out", "%zero", offset, value)
-    for _ in range(40):
-        count = rng.choice([1, 2, 3, 4, 8])
-        offsets = rng.permutation(count) + rng.integers(size // count) * count
+    numbers = [access("%in", "%zero", offset) for offset in range(given.size)]
+    for first in range(0, trials * span, span):
+        for offset in range(first, first + span):
+            access("%out", "%zero", offset, rng.choice(numbers))
+        count = rng.choice([2, 3, 4, 8])
         base, stores = rng.choice(["%zero", "%tile"]), rng.random() < 0.6
-        for offset in offsets:
-            access("%out", base, offset, rng.choice([*loaded][-12:]) if stores else None)
-            if rng.random() < 0.2:
-                value = rng.choice([*loaded]) if rng.random() < 0.5 else None
-                access("%out", rng.choice(["%zero", "%tile"]), rng.choice(offsets), value)
-    run_kernel(tmp_path, "\n".join(lines), given, memory["%out"])
+        for offset in first + rng.permutation(count):
+            access("%out", base, offset, rng.choice(numbers) if stores else None)
+            if rng.random() < 0.3:
+                value = rng.choice(numbers) if rng.random() < 0.6 else None
+                access("%out", rng.choice(["%zero", "%tile"]), first + rng.integers(count), value)
+
+    for number, value in enumerate([*loaded][given.size :]):
+        access("%out", "%zero", trials * span + number, value)
+    expected = np.array([value for _, value in sorted(memory["%out"].items())], dtype)
+    run_kernel(tmp_path, "\n".join(lines), given, expected)
 
 
 HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16)

@@ -48,7 +48,8 @@ public:
       : TileProduct(workgroup, workgroup.builder().getF32Type(), shape),
         bandStride_(shape.columns + kChunkWords),
         words_(workgroup.shared(builder_.getI32Type(), kBandRows * bandStride_)),
-        sumsInBand_(kBandRows * shape.columns / kBlockThreads) {}
+        sumsInBand_(kBandRows * shape.columns / kBlockThreads),
+        run_(std::min(shape.neighbours, sumsInBand_)) {}
 
   Values accumulate(ValueRange sums, const Factors &factors, Index firstRow,
                     Index firstColumn) override {
@@ -70,9 +71,9 @@ public:
   void forEachRun(ValueRange sums, VisitRun visit) override {
     builder_.loop(space_.constant(shape_.rows / kBandRows), [&](Index band) {
       Values ofBand = workgroup_.chooseRun(sums, sumsInBand_, band);
-      builder_.loop(space_.constant(sumsInBand_ / shape_.neighbours), [&](Index run) {
+      builder_.loop(space_.constant(sumsInBand_ / run_), [&](Index run) {
         auto [row, column] = placeOfRun(run);
-        visit(band * kBandRows + row, column, workgroup_.chooseRun(ofBand, shape_.neighbours, run));
+        visit(band * kBandRows + row, column, workgroup_.chooseRun(ofBand, run_, run));
       });
     });
   }
@@ -81,8 +82,8 @@ private:
   /// The row and the first column of one of this thread's runs of sums in a band.
   std::pair<Index, Index> placeOfRun(Index run) const {
     Index number = run * kBlockThreads + workgroup_.thread();
-    int64_t inRow = shape_.columns / shape_.neighbours;
-    return {floorDiv(number, inRow), mod(number, inRow) * shape_.neighbours};
+    int64_t inRow = shape_.columns / run_;
+    return {floorDiv(number, inRow), mod(number, inRow) * run_};
   }
 
   /// Gives the block of sums over those slices.
@@ -168,8 +169,8 @@ private:
       tg::StoreMatricesOp::create(builder_, block, words_.memref, band, bandStride_);
       workgroup_.barrier();
       for (int64_t own = 0; own < sumsInBand_; ++own) {
-        auto [row, column] = placeOfRun(space_.constant(own / shape_.neighbours));
-        Value word = builder_.load(words_, row * bandStride_ + column + own % shape_.neighbours);
+        auto [row, column] = placeOfRun(space_.constant(own / run_));
+        Value word = builder_.load(words_, row * bandStride_ + column + own % run_);
         Value sum = arith::BitcastOp::create(builder_, sumType_, word);
         after.push_back(arith::AddFOp::create(builder_, before[after.size()], sum));
       }
@@ -182,6 +183,7 @@ private:
   Buffer words_;
   /// Of one thread.
   int64_t sumsInBand_;
+  int64_t run_;
 };
 
 } // namespace
