@@ -1,4 +1,4 @@
-"""A GPU's attention takes its keys in one pass, skips hidden ones, and means what the program does."""
+"""A GPU's attention takes one pass, skips hidden keys, and means what the program does."""
 
 import json
 import re
@@ -229,6 +229,46 @@ def test_hidden_blocks_are_not_multiplied(tmp_path, rng, rule, mask, walk):
     skipping = counts_of(module, [*arrays, np.int32(100)], arrays[0])[kind]
     dense = counts_of(compile_for(tmp_path, CUDA, attend, arrays), arrays, arrays[0])[kind]
     assert skipping < share * dense
+
+
+ODD_MASKS = {
+    "wraps around": lambda s, n: jnp.where(jnp.arange(300).astype(np.int8) > n, s, -np.inf),
+    "unsigned": lambda s, n: jnp.where(jnp.arange(300, dtype=np.uint32) - n < 40, s, -np.inf),
+    "whole heads": lambda s, n: jnp.where(jnp.arange(2)[:, None, None] * 200 < n, s, lowest(s)),
+    "hides too little": lambda s, n: jnp.where(jnp.arange(300) < n, s, -2),
+    "shows one by its substitute": lambda s, n: jnp.where(
+        jnp.arange(300) < n, s, np.where(np.arange(300) == 280, 3, -1e4).astype(BF16)
+    ),
+}
+
+
+@pytest.mark.parametrize("mask", ODD_MASKS)
+def test_bounds_are_not_trusted_too_far(tmp_path, rng, mask):
+    def function(q, k, v, number):
+        return attend(q, k, v, lambda scores: ODD_MASKS[mask](scores, number))
+
+    arrays = [*heads(rng, BF16, 2, 20, 300, 16), np.uint8(100)]
+    assert "skips_by_bounds" in check(tmp_path, CUDA, function, arrays)
+
+
+def test_a_huge_key_outweighs_an_added_mask(tmp_path, rng):
+    def function(q, k, v):
+        return attend(q, k, v, lambda scores: scores + jnp.where(jnp.arange(300) < 70, 0, -2e33))
+
+    q, k, v = heads(rng, np.float32, 2, 20, 300, 16)
+    k[:, 290] = 1e34
+    assert "skips_by_bounds" in check(tmp_path, CUDA, function, [np.abs(q), k, v])
+
+
+def test_any_number_of_queries(tmp_path, rng):
+    function = by_rule(RULES["causal"])
+    queries, keys = jax.export.symbolic_shape("queries, keys")
+    types = [jax.ShapeDtypeStruct((2, length, 16), BF16) for length in (queries, keys, keys)]
+    module = compile_for(tmp_path, CUDA, function, [*types, np.int32(0)])
+    for count, past in [(1, 0), (70, 150)]:
+        assert_right(
+            module, function, [*heads(rng, BF16, 2, count, past + count, 16), np.int32(past)]
+        )
 
 
 def test_a_window_of_constant_indices_has_bounds(tmp_path, rng):
