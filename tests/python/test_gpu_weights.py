@@ -385,3 +385,15 @@ def test_a_block_of_floats_widens_a_scale_once_for_several_weights(tmp_path, rng
     program = export(products, weights, np.zeros((4096, 256), np.float32), route="exported")
     ptx = contraction_in(CUDA.compile(tmp_path, program, [file]))
     assert 0 < 4 * ptx.count("cvt.f32.f16") <= ptx.count("cvt.rn.f32.s32")
+
+
+def test_attention_with_scores_of_bytes(tmp_path, rng):
+    def function(q, k, v):
+        scores = jnp.einsum("hqd,hkd->hqk", q, k, preferred_element_type=np.int32)
+        return jax.nn.softmax(scores.astype(np.float32) / 64) @ v
+
+    q, k = (rng.integers(-9, 10, (2, count, 32)).astype(np.int8) for count in (40, 70))
+    inputs = [q, k, rng.standard_normal((2, 70, 32), np.float32)]
+    expected = [np.asarray(function(*inputs))]
+    module = CUDA.compile(tmp_path, export(function, *inputs))
+    assert_matches(module.run(inputs, expected), expected)

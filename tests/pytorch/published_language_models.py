@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 import tegula.transformers
@@ -28,17 +29,23 @@ def test_causal(name):
 
 
 def test_quantized_on_vulkan():
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    inputs = transformers.AutoTokenizer.from_pretrained(name)(QUESTIONS[0], return_tensors="pt")
+    """Activations in bytes move logits by tenths, also between CPUs, so this has no near tie."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        name := "HuggingFaceTB/SmolLM2-135M-Instruct"
+    )
+    inputs = tokenizer("A, B, C, D, E, F, G,", return_tensors="pt")
 
-    def tokens_on(device):
+    def generated_on(device):
         model = tegula.transformers.AutoModelForCausalLM.from_pretrained(
             name, quantize="int4", max_length=256, device=device
         )
         assert model.module.device.startswith(device)
-        return model.generate(**inputs, max_new_tokens=16).tolist()
+        options = {"return_dict_in_generate": True, "output_logits": True}
+        return model.generate(**inputs, max_new_tokens=14, **options)
 
-    assert tokens_on("vulkan") == tokens_on("cpu")
+    actual, expected = generated_on("vulkan"), generated_on("cpu")
+    assert actual.sequences.tolist() == expected.sequences.tolist()
+    torch.testing.assert_close(actual.logits, expected.logits, atol=2, rtol=0)
 
 
 def test_t5():

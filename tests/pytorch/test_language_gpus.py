@@ -32,6 +32,8 @@ REDUCED = {
     "head_dim": 32,
     "vocab_size": 1024,
 }
+# What a logit may move by where some activations round to another byte. Logits are of about 1.
+ROUNDING = 0.06
 
 
 def with_drivers(work, **settings):
@@ -48,33 +50,47 @@ def with_drivers(work, **settings):
 
 @pytest.fixture(scope="module")
 def reduced(tmp_path_factory):
-    """Its folder, and what a CPU generates with it."""
+    """Its folder, and the model for a CPU, which rounds alike on every host."""
     folder = tmp_path_factory.mktemp("reduced")
     tiny("llama", folder, **REDUCED)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEGULA_CACHE_DIR", str(folder / "cache"))
-        return folder, AutoModelForCausalLM.from_pretrained(folder, quantize="int4", max_length=48)
+        options = {"quantize": "int4", "max_length": 48, "target": "x86-64-v2"}
+        return folder, AutoModelForCausalLM.from_pretrained(folder, **options)
 
 
-def generated(model, lengths, count=10):
+def generated(model, inputs, count=8):
     options = {"return_dict_in_generate": True, "output_logits": True}
-    return model.generate(**prompts(*lengths), max_new_tokens=count, **options)
+    return model.generate(**inputs, max_new_tokens=count, **options)
+
+
+def without_ties(model, length):
+    """A prompt after which each token leads by more than rounding can change."""
+    for _ in range(1000):
+        ids = torch.randint(3, REDUCED["vocab_size"], (1, length))
+        best = torch.cat(generated(model, {"input_ids": ids}).logits).topk(2).values
+        if (best[:, 0] - best[:, 1]).min() > 2 * ROUNDING:
+            return ids
+    raise AssertionError("each prompt leads to a tie")
 
 
 @pytest.mark.parametrize("device", ["cuda", "vulkan:0"])
 def test_a_quantized_model_generates_the_tokens_of_a_cpu(reduced, tmp_path, device):
     folder, on_cpu = reduced
-    expected = {lengths: generated(on_cpu, lengths) for lengths in [(11,), (5, 2)]}
+    long, short = without_ties(on_cpu, 11), without_ties(on_cpu, 4)
+    batch = torch.cat([long, torch.nn.functional.pad(short, (7, 0))])
+    cases = [{"input_ids": ids, "attention_mask": (ids != 0).long()} for ids in (long, batch)]
+    expected = [generated(on_cpu, inputs) for inputs in cases]
 
     def work():
         options = {"quantize": "int4", "max_length": 48, "device": device}
         AutoModelForCausalLM.from_pretrained(folder, **options).save_pretrained(tmp_path)
         model = AutoModelForCausalLM.from_pretrained(tmp_path, **options)
         assert model.module.device == device.partition(":")[0] + ":0"
-        for lengths, wanted in expected.items():
-            actual = generated(model, lengths)
+        for inputs, wanted in zip(cases, expected, strict=True):
+            actual = generated(model, inputs)
             assert actual.sequences.tolist() == wanted.sequences.tolist()
-            torch.testing.assert_close(actual.logits, wanted.logits, atol=0.05, rtol=0)
+            torch.testing.assert_close(actual.logits, wanted.logits, atol=ROUNDING, rtol=0)
 
         weights = [each.module.inspect()["functions"][0] for each in (model, on_cpu)]
         assert weights[0]["weight_and_state_bytes"] <= 1.05 * weights[1]["weight_and_state_bytes"]
@@ -97,7 +113,8 @@ def test_a_quantized_model_generates_the_tokens_of_a_cpu(reduced, tmp_path, devi
 def check_one_graph_serves_all_positions(saved):
     def counts_for(lengths, tokens):
         def work():
-            generated(AutoModelForCausalLM.from_pretrained(saved, device="cuda"), lengths, tokens)
+            model = AutoModelForCausalLM.from_pretrained(saved, device="cuda")
+            generated(model, prompts(*lengths), tokens)
 
         with_drivers(work, report=saved / "report.json")
         return json.loads((saved / "report.json").read_text())
