@@ -14,8 +14,9 @@ mlir::LogicalResult carrySizes(mlir::ModuleOp module);
 struct FusionOptions {
   /// Otherwise an op shares its kernel only with the views that it reads through.
   bool fuses = true;
-  /// Attention with fewer queries in each head stays three kernels, unless it has a softmax.
-  int64_t fewestQueries = 0;
+  /// Whether attention is fused as suits a GPU: with a softmax always, and else from a few queries
+  /// on.
+  bool sharesAnyKeys = false;
   /// Whether a chain of stages may be one kernel (ir/analysis/stages.h).
   bool joinsStages = false;
   /// Whether each reader computes a mask of indices and small tensors itself, as one of indices

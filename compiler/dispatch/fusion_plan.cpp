@@ -6,6 +6,7 @@
 #include "compiler/ir/analysis/attention.h"
 #include "compiler/ir/analysis/conversions.h"
 #include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/feeds_attention.h"
 #include "compiler/ir/analysis/placement.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/analysis/softmax.h"
@@ -174,7 +175,8 @@ private:
     auto type = cast<RankedTensorType>(expression.root->getResult(0).getType());
     int64_t rows = product(space_, group.placement->outerSizes()).constant().value_or(kFewRows);
     return group.kernel.kind == KernelKind::Row && rows < kFewRows &&
-           (!type.hasStaticShape() || type.getNumElements() > kLongRow);
+           (!type.hasStaticShape() || type.getNumElements() > kLongRow) &&
+           !(options_.sharesAnyKeys && feedsAttention(cast<linalg::GenericOp>(group.kernel.seed)));
   }
 
   /// The kernel of kind `readerKind` that alone reads `group`, if `group` is of `kind`.
@@ -183,6 +185,17 @@ private:
       return nullptr;
     Group *reader = group->readers.front();
     return reader && reader->kernel.kind == readerKind ? reader : nullptr;
+  }
+
+  bool hasEnoughRows(const Attention &attention) const {
+    // Fewer would leave most of a GPU idle. Apart, their products are matrices times vectors.
+    constexpr int64_t kFewestQueries = 8;
+    SmallVector<unsigned> loops = attention.scoring.rows.loops;
+    if (options_.sharesAnyKeys)
+      return staticExtent(attention.scores, loops).value_or(kFewestQueries) >= kFewestQueries ||
+             findSoftmax(attention, Roundings::LeftOut);
+    llvm::append_range(loops, attention.scoring.batchLoops);
+    return staticExtent(attention.scores, loops).value_or(INT64_MAX) >= kFewestAttentionRows;
   }
 
   /// Moves a product, and the row kernel after it, into the product after that.
@@ -199,9 +212,7 @@ private:
     llvm::sort(ops,
                [&](Operation *left, Operation *right) { return times_[left] < times_[right]; });
     std::optional<Attention> attention = matchAttention(space_, ops, mixing->kernel.seed);
-    if (!attention || (staticExtent(attention->scores, attention->scoring.rows.loops)
-                               .value_or(options_.fewestQueries) < options_.fewestQueries &&
-                       !findSoftmax(*attention, Roundings::LeftOut)))
+    if (!attention || !hasEnoughRows(*attention))
       return;
 
     mixing->kernel.kind = KernelKind::Attention;

@@ -52,11 +52,9 @@ LogicalResult import(ModuleOp module, const Compilation &compilation) {
 }
 
 LogicalResult fuse(ModuleOp module, const Compilation &compilation) {
-  // Unless its keys can be shared, attention with a few queries would leave most of a GPU idle.
-  constexpr int64_t kFewestQueriesOnGpu = 8;
   const Target &target = compilation.target;
   return formDispatches(module, {.fuses = !compilation.debug.noFusion,
-                                 .fewestQueries = target.isGpu() ? kFewestQueriesOnGpu : 0,
+                                 .sharesAnyKeys = target.isGpu(),
                                  .joinsStages = !target.isGpu() && !target.isInterpreted,
                                  .computesMasks = target.isGpu()});
 }

@@ -6,6 +6,7 @@
 #include "compiler/graph/graph.h"
 #include "compiler/ir/analysis/attention.h"
 #include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/feeds_attention.h"
 #include "compiler/ir/analysis/reducer.h"
 #include "compiler/ir/analysis/reductions.h"
 #include "compiler/ir/dialect/ops.h"
@@ -46,22 +47,6 @@ bool followsRows(linalg::GenericOp generic) {
       if (hasIndexMaps(source) && !isReduction(source))
         found.insert(source);
       else if (hasIndexMaps(source) && !matchContraction(cast<linalg::GenericOp>(source)))
-        return true;
-    }
-  return false;
-}
-
-/// Whether a product that could be the second of attention reads what is made of its totals.
-bool feedsAttention(linalg::GenericOp generic) {
-  llvm::SetVector<Operation *> found;
-  found.insert(generic);
-  for (size_t next = 0; next < std::min<size_t>(found.size(), kLongestChain); ++next)
-    for (Operation *user : llvm::make_filter_range(found[next]->getUsers(), hasIndexMaps)) {
-      auto reader = dyn_cast<linalg::GenericOp>(user);
-      std::optional<Contraction> product = reader ? matchContraction(reader) : std::nullopt;
-      if (!product)
-        found.insert(user);
-      else if (hasShapeOfAttention(reader, *product))
         return true;
     }
   return false;

@@ -20,6 +20,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   analysis/attention.cpp
   analysis/costs.cpp
   analysis/factor_types.cpp
+  analysis/feeds_attention.cpp
   analysis/live_ranges.cpp
   analysis/placement.cpp
   analysis/reducer.cpp

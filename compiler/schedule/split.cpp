@@ -107,8 +107,10 @@ std::optional<Split> splitAmongTeams(const Machine &machine, const SplitFacts &f
 } // namespace
 
 std::optional<Split> scheduleSplit(const Machine &machine, const SplitFacts &facts) {
-  if (machine.isGpu() && facts.kind != SplitFacts::Kind::Product && facts.results > 0 &&
-      !facts.feedsAttention)
+  // A GPU's attention cuts its keys into parts by itself.
+  if (machine.isGpu() && facts.feedsAttention)
+    return std::nullopt;
+  if (machine.isGpu() && facts.kind != SplitFacts::Kind::Product && facts.results > 0)
     if (std::optional<Split> split = splitAmongTeams(machine, facts))
       return split;
   if (facts.areResultsAssumed)

@@ -260,6 +260,14 @@ def test_a_huge_key_outweighs_an_added_mask(tmp_path, rng):
     assert "skips_by_bounds" in check(tmp_path, CUDA, function, [np.abs(q), k, v])
 
 
+def test_one_query_of_one_head_shares_its_keys(tmp_path, rng):
+    q, k, v = heads(rng, np.float32, 1, 1, 700, 32)
+    cache = jax.ShapeDtypeStruct(jax.export.symbolic_shape("1, keys, 32"), np.float32)
+    module = compile_for(tmp_path, CUDA, attend, [q, cache, cache])
+    assert_right(module, attend, [q, k, v])
+    assert [name.partition("_")[0] for name in ptx_of(module.path)] == ["attention"] * 2
+
+
 def test_any_number_of_queries(tmp_path, rng):
     function = by_rule(RULES["causal"])
     queries, keys = jax.export.symbolic_shape("queries, keys")

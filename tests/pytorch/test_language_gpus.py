@@ -4,6 +4,7 @@ import ctypes
 import gc
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,9 @@ def test_a_quantized_model_generates_the_tokens_of_a_cpu(reduced, tmp_path, devi
             actual = generated(model, inputs)
             assert actual.sequences.tolist() == wanted.sequences.tolist()
             torch.testing.assert_close(actual.logits, wanted.logits, atol=ROUNDING, rtol=0)
+
+        schedules = " ".join(model.module.inspect()["variants"][0]["schedules"])
+        assert re.search(r"softmax walk=teams \S+ queries=3 .*?key_parts=64x", schedules)
 
         weights = [each.module.inspect()["functions"][0] for each in (model, on_cpu)]
         assert weights[0]["weight_and_state_bytes"] <= 1.05 * weights[1]["weight_and_state_bytes"]

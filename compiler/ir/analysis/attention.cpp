@@ -1,6 +1,7 @@
 #include "compiler/ir/analysis/attention.h"
 
 #include "compiler/ir/analysis/costs.h"
+#include "compiler/ir/analysis/feeds_attention.h"
 #include "compiler/ir/index/index_maps.h"
 
 #include <mlir/IR/TypeUtilities.h>
@@ -9,12 +10,6 @@ using namespace mlir;
 
 namespace tegula {
 namespace {
-
-/// A row runs on one core. With fewer in all, separate kernels share the work out better.
-constexpr int64_t kFewestRows = 4;
-
-/// Fusion pays where the scores are much larger than the keys and values, which each tile packs.
-constexpr int64_t kLargestHead = 256;
 
 bool isHeadSized(linalg::GenericOp generic, ArrayRef<unsigned> loops) {
   return staticExtent(generic, loops).value_or(kLargestHead + 1) <= kLargestHead;
@@ -42,10 +37,6 @@ bool mixesRows(IndexSpace &space, const Attention &attention) {
 std::optional<Attention> matchWithQueries(IndexSpace &space, ArrayRef<Operation *> between,
                                           linalg::GenericOp scores, const Contraction &scoring,
                                           linalg::GenericOp mixing) {
-  SmallVector<unsigned> rowLoops = scoring.batchLoops;
-  llvm::append_range(rowLoops, scoring.rows.loops);
-  if (staticExtent(scores, rowLoops).value_or(kFewestRows) < kFewestRows)
-    return std::nullopt;
   Placement rows(space, scores, scoring.columns.loops);
   auto isStrayReduction = [&](Operation *op) {
     return isReduction(op) && !rows.places().contains(op);
@@ -123,7 +114,7 @@ std::optional<Attention> matchAttention(IndexSpace &space, ArrayRef<Operation *>
 bool hasShapeOfAttention(linalg::GenericOp mixing, const Contraction &sides) {
   SmallVector<unsigned> rowLoops = sides.batchLoops;
   llvm::append_range(rowLoops, sides.rows.loops);
-  return staticExtent(mixing, rowLoops).value_or(kFewestRows) >= kFewestRows &&
+  return staticExtent(mixing, rowLoops).value_or(kFewestAttentionRows) >= kFewestAttentionRows &&
          isHeadSized(mixing, sides.columns.loops);
 }
 
