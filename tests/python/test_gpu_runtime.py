@@ -82,7 +82,9 @@ def test_a_module_lists_the_vulkan_features_that_it_uses(tmp_path):
 
     assert features(jnp.exp, X) == []
     assert features(jnp.exp, X.astype(np.float64)) == ["shaderFloat64"]
-    assert features(jax.nn.softmax, X.astype(np.float16)) == [
+    # Neighbours that fill whole words are moved as those.
+    assert features(jax.nn.softmax, X.astype(np.float16)) == ["subgroupShuffle"]
+    assert features(jax.nn.softmax, X[:, :47].astype(np.float16)) == [
         "storageBuffer16BitAccess",
         "subgroupShuffle",
     ]
