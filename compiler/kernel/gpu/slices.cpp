@@ -3,9 +3,11 @@
 #include "compiler/ir/dialect/formula.h"
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/dialect/warpgroup_ops.h"
 #include "compiler/kernel/gpu/words.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/IR/Matchers.h>
 
 #include <numeric>
@@ -16,6 +18,8 @@ namespace tegula::gpu {
 namespace {
 
 constexpr int64_t kChunksInBanks = 8;
+/// A guess.
+constexpr int64_t kElementsAtOnce = 8;
 
 /// An element was of the factors' type before it was widened, so this is exact.
 Value narrow(VectorBuilder &builder, Value element, Type factorType) {
@@ -45,6 +49,12 @@ Value countFrom(VectorBuilder &builder, Index place, Index size, int64_t most) {
   };
   formula::Term count = narrowed(min(size, most)) & (llvm::NextPowerOf2(most) - 1);
   return (count - narrowed(place - constant) - constant).value();
+}
+
+void rolledLoop(VectorBuilder &builder, Index count, function_ref<void(Index)> body) {
+  builder.loop(count, body);
+  if (auto loop = dyn_cast<scf::ForOp>(*std::prev(builder.getInsertionPoint())))
+    loop->setAttr(kRolledAttr, builder.getUnitAttr());
 }
 
 int64_t SliceShape::sizeBytes(Type factorType) const {
@@ -168,16 +178,35 @@ void Slices::storeElements(const Part &part) {
                                                 narrow(builder_, run[next], factorType_));
                              });
 
-  workgroup_.forEach(chunkCount() * chunk_, [&](Index number) {
-    auto [line, step] = placeOf(number);
-    Index deep = part.firstStep + step;
-    Value element = part.matrix.element(clampBelow(part.firstLine + line, part.matrix.lines),
-                                        clampBelow(deep, part.depth));
-    element = builder_.createOrFold<arith::SelectOp>(workgroup_.isBelow(deep, part.depth),
-                                                     narrow(builder_, element, factorType_),
-                                                     builder_.zero(factorType_));
-    builder_.store(buffer_, offsetOf(part.turn, line, step), element);
+  // A thread asks for a few elements before it waits for the first. The addresses of all would take
+  // registers that the sums need.
+  Index count = chunkCount() * chunk_;
+  int64_t threads = workgroup_.threads();
+  int64_t rounds = llvm::divideCeilSigned(*count.constant(), threads);
+  int64_t atOnce = std::gcd(rounds, kElementsAtOnce);
+  rolledLoop(builder_, builder_.space().constant(rounds / atOnce), [&](Index group) {
+    auto numberOf = [&](int64_t own) {
+      return (group * atOnce + own) * threads + workgroup_.thread();
+    };
+    Values elements;
+    for (int64_t own = 0; own < atOnce; ++own)
+      elements.push_back(paddedElement(part, clampBelow(numberOf(own), count)));
+    for (int64_t own = 0; own < atOnce; ++own)
+      workgroup_.ifBelow(numberOf(own), count, [&](Index number) {
+        auto [line, step] = placeOf(number);
+        builder_.store(buffer_, offsetOf(part.turn, line, step), elements[own]);
+      });
   });
+}
+
+Value Slices::paddedElement(const Part &part, Index number) const {
+  auto [line, step] = placeOf(number);
+  Index deep = part.firstStep + step;
+  Value element = part.matrix.element(clampBelow(part.firstLine + line, part.matrix.lines),
+                                      clampBelow(deep, part.depth));
+  return builder_.createOrFold<arith::SelectOp>(workgroup_.isBelow(deep, part.depth),
+                                                narrow(builder_, element, factorType_),
+                                                builder_.zero(factorType_));
 }
 
 void Slices::bring(const Matrix &matrix, Index depth, Index firstLine, Index firstStep,

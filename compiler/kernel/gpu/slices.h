@@ -25,6 +25,9 @@ constexpr int64_t kSumsInFragment = 4;
 /// for `most`. `size` is not negative.
 mlir::Value countFrom(VectorBuilder &builder, Index place, Index size, int64_t most);
 
+/// A loop that no later stage unrolls.
+void rolledLoop(VectorBuilder &builder, Index count, llvm::function_ref<void(Index)> body);
+
 struct SliceShape {
   /// A multiple of 16.
   int64_t lines = 0;
@@ -80,6 +83,7 @@ private:
   void copyChunk(const Part &part, Index chunk, bool isWhole);
   void copyChunks(const Part &part);
   void storeElements(const Part &part);
+  mlir::Value paddedElement(const Part &part, Index number) const;
   Values loadSquares(Index turn, Index firstLine, Index step, bool isRight,
                      llvm::function_ref<Index(Index)> lineOf) const;
 

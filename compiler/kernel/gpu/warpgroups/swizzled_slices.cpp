@@ -1,11 +1,11 @@
 #include "compiler/kernel/gpu/warpgroups/swizzled_slices.h"
 
 #include "compiler/ir/dialect/warpgroup_ops.h"
+#include "compiler/kernel/gpu/slices.h"
 #include "compiler/schedule/gpu/warpgroups.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
-#include <mlir/Dialect/SCF/IR/SCF.h>
 
 #include <numeric>
 
@@ -64,7 +64,7 @@ void SwizzledSlices::store(Index stage, Origin origin, Index thread, int64_t thr
   int64_t runsAtOnce = threads / kChunksInRun;
 
   Position rounds = {space.constant(strips_), space.constant(runs_ / runsAtOnce / kChunksAtOnce)};
-  builder_.loop(product(space, rounds), [&](Index round) {
+  rolledLoop(builder_, product(space, rounds), [&](Index round) {
     Position part = delinearize(round, rounds);
     Index strip = part[0] * kRunFactors;
     Index chunk = mod(thread, kChunksInRun);
@@ -84,8 +84,6 @@ void SwizzledSlices::store(Index stage, Origin origin, Index thread, int64_t thr
         builder_.store(slices_, first + number, factors[number]);
     }
   });
-  if (auto loop = dyn_cast<scf::ForOp>(*std::prev(builder_.getInsertionPoint())))
-    loop->setAttr(kRolledAttr, builder_.getUnitAttr());
 }
 
 Values SwizzledSlices::descriptors(Index stage, Index firstLine, int64_t depth) {
