@@ -139,3 +139,14 @@ def test_a_cache_of_bytes_is_read_in_place(tmp_path, rng, queries):
 def test_verify_follows_shared_keys(tmp_path, rng):
     (tmp_path / "model").write_bytes(export(attention("add"), *inputs(rng, 2, 600)))
     tegula("verify", tmp_path / "model")
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+def test_no_keys_make_an_empty_sum(tmp_path, rng, queries):
+    def function(q, k, v, shown):
+        return attention("select")(q, k[:, 1:], v[:, 1:], shown[:, :, 1:])
+
+    arrays = inputs(rng, queries, 1)
+    module = compile_for_any_keys(tmp_path, function, arrays)
+    assert "attention" in tegula("inspect", module.path).stdout
+    assert_matches(module.run(arrays, arrays[:1]), [np.zeros_like(arrays[0])], 0)

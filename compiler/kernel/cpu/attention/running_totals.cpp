@@ -158,6 +158,9 @@ Value RunningTotals::divide() {
     Formulas formulas(builder_);
     Term sum = formulas.wide(load(step, Sum));
     bool allowsEmptyRows = tile_.softmax && tile_.softmax->allowsEmptyRows;
+    // Without keys there is nothing to divide, and the result is an empty sum.
+    if (Index keys = tile_.scoring().columns; !(keys - 1).isNonNegative())
+      sum = select(sum.with(builder_.isLess(keys.space().constant(0), keys)), sum, 1);
     Term inverse = 1 / (allowsEmptyRows ? select(sum == 0, 1, sum) : sum);
     Term ceiling = formulas.wide(load(step, Ceiling));
     Term isSound = ceiling - formulas.wide(load(step, Largest)) < negligible;
