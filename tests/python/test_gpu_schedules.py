@@ -131,3 +131,15 @@ def test_tanh_has_no_division_and_stays_within_4_ulp(tmp_path):
     np.testing.assert_array_equal(np.isnan(got), np.isnan(x))
     distance = got.view(np.int32).astype(np.int64) - exact.view(np.int32)
     assert np.abs(distance[~np.isnan(x)]).max() <= 3
+
+
+@pytest.mark.parametrize(
+    "subscripts", ["mk,kn->mn", pytest.param("km,nk->mn", marks=pytest.mark.long)]
+)
+def test_matrices_of_odd_sizes_are_loaded_in_groups(tmp_path, rng, subscripts):
+    arrays = factors(rng, subscripts, BF16, m=503, n=1015, k=201)
+    module = checked(tmp_path, SMALL_CUDA, product(subscripts), *arrays)
+    assert "rows=128 columns=256" in schedules_of(module)
+
+    (ptx,) = ptx_of(module.path).values()
+    assert {block.count("ld.global") for block in re.split(r"(?m)^\$\w+:", ptx)} <= {0, 8, 16}
