@@ -37,8 +37,8 @@ bool canSlice(linalg::GenericOp generic) {
                       [](AffineMap map) { return map.isProjectedPermutation(true); });
 }
 
-/// Whether an operand is made from the totals of rows, as the weights of attention are.
-bool followsRows(linalg::GenericOp generic) {
+/// A reduction of whose totals an operand is made, as the weights of attention are. May be null.
+linalg::GenericOp rowsBefore(linalg::GenericOp generic) {
   llvm::SetVector<Operation *> found;
   found.insert(generic);
   for (size_t next = 0; next < found.size(); ++next)
@@ -47,9 +47,9 @@ bool followsRows(linalg::GenericOp generic) {
       if (hasIndexMaps(source) && !isReduction(source))
         found.insert(source);
       else if (hasIndexMaps(source) && !matchContraction(cast<linalg::GenericOp>(source)))
-        return true;
+        return cast<linalg::GenericOp>(source);
     }
-  return false;
+  return nullptr;
 }
 
 /// Among the elementwise ops that only feed `reduction`, and so will run in its kernel.
@@ -71,7 +71,7 @@ int64_t countCostlyTerms(linalg::GenericOp reduction) {
 }
 
 /// Nothing for an op that must stay whole.
-std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
+std::optional<SplitFacts> factsOf(linalg::GenericOp generic, const Machine &machine,
                                   const llvm::DenseSet<Value> &constants) {
   StaticSize results = staticExtent(generic, parallelLoops(generic));
   if (!canSlice(generic) || constants.contains(generic.getResult(0)))
@@ -97,9 +97,11 @@ std::optional<SplitFacts> factsOf(linalg::GenericOp generic,
 
   // Weights are split once they are packed. Attention is to be one kernel, which shares its keys
   // out by itself.
-  bool staysWhole = generic.hasDynamicShape() || hasShapeOfAttention(generic, *contraction);
-  if (constants.contains(contraction->columns.operand->get()) ||
-      (staysWhole && followsRows(generic)))
+  linalg::GenericOp rows = rowsBefore(generic);
+  bool staysWhole =
+      rows && (generic.hasDynamicShape() || hasShapeOfAttention(generic, *contraction) ||
+               (machine.isGpu() && feedsAttention(rows)));
+  if (constants.contains(contraction->columns.operand->get()) || staysWhole)
     return std::nullopt;
   facts.kind = SplitFacts::Kind::Product;
   facts.rows = staticExtent(generic, contraction->rows.loops).value_or(0);
@@ -275,7 +277,7 @@ void splitWhere(ModuleOp module, const Machine &machine,
   SmallVector<std::pair<linalg::GenericOp, Split>> chosen;
   module.walk([&](linalg::GenericOp generic) {
     std::optional<SplitFacts> facts =
-        matchReducer(generic) ? factsOf(generic, constants) : std::nullopt;
+        matchReducer(generic) ? factsOf(generic, machine, constants) : std::nullopt;
     if (!facts || !isWanted(*facts))
       return;
     if (std::optional<Split> schedule = scheduleSplit(machine, *facts))

@@ -6,14 +6,39 @@
 using namespace mlir;
 
 namespace tegula {
+namespace {
+
+constexpr size_t kMostVisited = 64;
+
+/// Whether what it reduces is made from a product that could be the first of attention.
+bool followsScores(linalg::GenericOp reduction, std::optional<int64_t> keys) {
+  llvm::SetVector<Operation *> found;
+  found.insert(reduction);
+  for (size_t next = 0; next < std::min(found.size(), kMostVisited); ++next)
+    for (OpOperand *operand : mappedOperands(found[next])) {
+      Operation *source = operand->get().getDefiningOp();
+      auto generic = dyn_cast_if_present<linalg::GenericOp>(source);
+      std::optional<Contraction> product = generic ? matchContraction(generic) : std::nullopt;
+      if (!product && hasIndexMaps(source))
+        found.insert(source);
+      else if (product &&
+               staticExtent(generic, product->depthLoops).value_or(INT64_MAX) <= kLargestHead &&
+               (staticExtent(generic, product->columns.loops) == keys ||
+                staticExtent(generic, product->rows.loops) == keys))
+        return true;
+    }
+  return false;
+}
+
+} // namespace
 
 bool feedsAttention(linalg::GenericOp reduction) {
-  constexpr size_t kMostVisited = 64;
   std::optional<int64_t> keys = staticExtent(reduction, reductionLoops(reduction));
   auto couldMix = [&](linalg::GenericOp generic, const Contraction &sides) {
     bool isHead = staticExtent(generic, sides.columns.loops).value_or(INT64_MAX) <= kLargestHead;
     return staticExtent(generic, sides.depthLoops) == keys &&
-           (hasShapeOfAttention(generic, sides) || (!keys && isHead));
+           (hasShapeOfAttention(generic, sides) ||
+            (isHead && (!keys || followsScores(reduction, keys))));
   };
 
   llvm::SetVector<Operation *> found;

@@ -14,7 +14,8 @@ constexpr int64_t kFewestAttentionRows = 4;
 constexpr int64_t kLargestHead = 256;
 
 /// Whether a product that could be the second of attention on a GPU reads what is made of the
-/// totals, and sums over as much. With few rows it must be of dynamic depth, or it may be cut.
+/// totals, and sums over as much. With few rows of a static length, a first product must be
+/// there too, since anything else is better cut into parts.
 bool feedsAttention(mlir::linalg::GenericOp reduction);
 
 } // namespace tegula
