@@ -96,6 +96,9 @@ def test_a_quantized_model_generates_the_tokens_of_a_cpu(reduced, tmp_path, devi
         schedules = " ".join(model.module.inspect()["variants"][0]["schedules"])
         assert re.search(r"softmax walk=teams \S+ queries=3 .*?key_parts=64x", schedules)
 
+        assert "decode_batch" in model.module.functions
+        assert "decode_batch" not in on_cpu.module.functions
+
         weights = [each.module.inspect()["functions"][0] for each in (model, on_cpu)]
         assert weights[0]["weight_and_state_bytes"] <= 1.05 * weights[1]["weight_and_state_bytes"]
 
@@ -128,8 +131,11 @@ def check_one_graph_serves_all_positions(saved):
         more = {name: many[name] - few[name] for name in few if name != "kernels"}
         assert (more["graph_instantiations"], more["launches"]) == (0, 0)
         assert more["graph_launches"] == 30
-        # Only the logits come back, and for a batch the verdicts on its indices.
-        verdicts = 16 if len(lengths) > 1 else 0
+        # Attention is a kernel for the parts of the keys, and one that merges them.
+        stepping = [name for name, n in many["kernels"].items() if n != few["kernels"].get(name)]
+        assert sum(name.startswith("attention") for name in stepping) == 2
+        # Only the logits come back, and for a batch the verdict on its tokens.
+        verdicts = 8 if len(lengths) > 1 else 0
         assert more["bytes_to_host"] == 30 * (len(lengths) * 4 * REDUCED["vocab_size"] + verdicts)
         assert more["bytes_to_device"] < 30 * 200
 

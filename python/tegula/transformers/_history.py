@@ -149,6 +149,8 @@ class History:
         count = stop - start
         if count == 1 and self.batch == 1:
             results = self._decode(*new, *rest)
+        elif count == 1 and self._is_on_gpu and "decode_batch" in self.module.functions:
+            results = self.module["decode_batch"](*new, *rest)
         else:
             results = self._prefill(*new, np.arange(count - kept, count), *rest)
         self._arrays = results[1:]

@@ -11,6 +11,9 @@ of `project(encoded)`.
 The host cannot reach a cache on a GPU, so there the module also moves its rows, as beams need:
 
     select(attention_mask, rows, cache...) -> cache...
+
+There it also has `decode_batch`, which is `decode` for any number of sequences. Attention shares
+its keys out over a GPU only if it is known to have few queries.
 """
 
 import inspect
@@ -35,6 +38,13 @@ from tegula.transformers.export.skeleton import Skeleton
 # A product reads its weights once for about this many rows anyway, so a longer chunk only takes
 # more memory. A ring holds one beside its window, and each step reads all of it.
 _CHUNK_LENGTH = 256
+
+# The sizes that are 1 in each function.
+_SINGLE_SIZES = {
+    "prefill": [],
+    "decode": ["batch", "tokens", "kept"],
+    "decode_batch": ["tokens", "kept"],
+}
 
 
 def _rings_for(windows: list[int | None], chunk_length: int, max_length: int) -> list[Ring]:
@@ -154,8 +164,8 @@ class Decoder:
 
         sources = {node.args[1]: _cut_off(node, self._graph) for node in crossed}
         arrays = {}
-        for name in ("prefill", "decode"):
-            with substituting(self._substitutes(is_single=name == "decode")):
+        for name in ["prefill", "decode"] + ["decode_batch"] * is_for_gpu:
+            with substituting(self._substitutes(_SINGLE_SIZES[name])):
                 programs[name], arrays[name] = self._step(
                     name, dtype, sources, source_dtype, is_for_gpu
                 )
@@ -173,9 +183,9 @@ class Decoder:
             arrays.select(name, like, rows, length)
         return writer.finish(arrays.updated)
 
-    def _substitutes(self, is_single: bool) -> dict[Any, Any]:
+    def _substitutes(self, singles: list[str]) -> dict[Any, Any]:
         symbols = self._symbols
-        fixed = {symbols[name]: 1 for name in ("batch", "tokens", "kept") if is_single}
+        fixed = {symbols[name]: 1 for name in singles}
         length = (symbols["past"] + symbols["tokens"]).subs(fixed)
         used = {symbols[f"ring{r.window}"]: sympy.Min(length, r.capacity) for r in self.rings}
         return fixed | used
@@ -193,7 +203,7 @@ class Decoder:
         if is_for_gpu:
             builder.late_checks = []
         writer.declare_inputs(["input_ids", "position_ids", "attention_mask"])
-        if name == "decode":
+        if "kept" in _SINGLE_SIZES[name]:
             writer.values[inputs["kept"]] = builder.full([1], 0, torch.int64)
         else:
             writer.declare_inputs(["kept"])
