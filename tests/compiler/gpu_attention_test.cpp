@@ -57,7 +57,7 @@ TEST(GpuAttention, WarpsTakeTwoFragmentsOfQueriesOnlyIfEachCoreStillGetsATile) {
 TEST(GpuAttention, WideHeadsAndHeavyLogitsLeaveRegistersFree) {
   auto shapeOf = [](int64_t features, bool isHeavy) {
     SoftmaxFacts facts = halves(64, 2048, 2048, features);
-    facts.hasHeavyLogits = isHeavy;
+    facts.callsMath = isHeavy;
     SoftmaxSchedule schedule = scheduleSoftmax(largeGpu(), facts);
     return std::pair(schedule.queries, schedule.keys);
   };
@@ -66,6 +66,16 @@ TEST(GpuAttention, WideHeadsAndHeavyLogitsLeaveRegistersFree) {
   EXPECT_EQ(shapeOf(128, true), Shape(64, 64));
   EXPECT_EQ(shapeOf(256, false), Shape(64, 32));
   EXPECT_EQ(shapeOf(256, true), Shape(64, 16));
+}
+
+TEST(GpuAttention, EachLoadOfAScoreTakesARegister) {
+  SoftmaxFacts facts = halves(64, 2048, 2048, 128);
+  EXPECT_TRUE(scheduleSoftmax(largeGpu(), facts).recomputesAddresses);
+  facts.logitLoads = 1;
+  EXPECT_FALSE(scheduleSoftmax(largeGpu(), facts).recomputesAddresses);
+  EXPECT_EQ(scheduleSoftmax(largeGpu(), facts).keys, 64);
+  facts.logitLoads = 2;
+  EXPECT_EQ(scheduleSoftmax(largeGpu(), facts).keys, 32);
 }
 
 TEST(GpuAttention, SinglesAreNotNarrowedUnasked) {

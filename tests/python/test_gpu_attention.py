@@ -268,6 +268,37 @@ def test_one_query_of_one_head_shares_its_keys(tmp_path, rng):
     assert [name.partition("_")[0] for name in ptx_of(module.path)] == ["attention"] * 2
 
 
+@pytest.mark.parametrize(
+    ("machine", "dtype", "queries", "keys"),
+    [(CUDA, BF16, 1, 20_000), long(CUDA, np.float32, 3, 300_001), long(VULKAN, BF16, 2, 70_000)],
+    ids=str,
+)
+def test_few_rows_share_many_static_keys(tmp_path, rng, machine, dtype, queries, keys):
+    q, k, v = heads(rng, dtype, 1, queries, keys, 8)
+    assert "key_parts=64x" in check(tmp_path, machine, attend, [q, k, v + dtype(1)])
+
+
+def test_a_long_softmax_of_no_product_is_still_cut_into_parts(tmp_path):
+    types = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(1, 2**20), (2**20, 8)]]
+    module = compile_for(tmp_path, CUDA, lambda x, v: jax.nn.softmax(x) @ v, types)
+    assert len(ptx_of(module.path)) >= 6
+
+
+@pytest.mark.parametrize("walk", ["fragments", "warpgroups", "blocks", long("vulkan blocks")])
+@pytest.mark.parametrize("keys", [134, long(131), long(140), long(30)])
+def test_a_bias_and_a_mask_up_to_the_last_key(tmp_path, rng, walk, keys):
+    def function(q, k, v, bias, shown):
+        return attend(q, k, v, lambda scores: MASKS["select lowest"](scores + bias, shown))
+
+    machine, dtype, queries = WALKS[walk]
+    bias = rng.standard_normal((2, queries, keys)).astype(dtype)
+    bias[..., -3:] += dtype(3)
+    shown = rng.random((queries, keys)) < 0.7
+    assert check(
+        tmp_path, machine, function, [*heads(rng, dtype, 2, queries, keys, 16), bias, shown]
+    )
+
+
 def test_any_number_of_queries(tmp_path, rng):
     function = by_rule(RULES["causal"])
     queries, keys = jax.export.symbolic_shape("queries, keys")

@@ -26,6 +26,22 @@ Workgroup::Workgroup(Emitter &emitter, int64_t threads)
   setWorkgroupSize(first_->getParentOfType<func::FuncOp>(), threads);
 }
 
+Workgroup::Renewal::Renewal(Workgroup &workgroup)
+    : workgroup_(workgroup), before_(workgroup.thread_) {
+  VectorBuilder &builder = workgroup.builder();
+  auto number = [&](int64_t value) -> Value {
+    return arith::ConstantIntOp::create(builder, value, kRegisterBits);
+  };
+  Value own =
+      arith::IndexCastOp::create(builder, builder.getI32Type(), workgroup.first_->getResult(0));
+  own = workgroup.shuffle(arith::XOrIOp::create(builder, own, number(1)), 1);
+  // This shows its range again.
+  own = arith::AndIOp::create(builder, own, number(llvm::PowerOf2Ceil(workgroup.threads_) - 1));
+  workgroup.thread_ =
+      builder.space().counter(builder.space().constant(workgroup.threads_),
+                              arith::IndexCastOp::create(builder, builder.getIndexType(), own));
+}
+
 Buffer Workgroup::shared(Type element, int64_t count) {
   OpBuilder top(first_);
   return {tg::SharedMemoryOp::create(top, first_->getLoc(), flatMemref(element), count), element};

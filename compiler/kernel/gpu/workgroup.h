@@ -14,6 +14,21 @@ namespace tegula::gpu {
 
 class Workgroup {
 public:
+  /// While it lives, `thread` is a number that a back end cannot tell from any other. So what is
+  /// computed from it stays where it is, and is not moved out of loops into registers that those
+  /// need. It costs a shuffle, so all threads must make it.
+  class Renewal {
+  public:
+    explicit Renewal(Workgroup &workgroup);
+    Renewal(const Renewal &) = delete;
+    Renewal &operator=(const Renewal &) = delete;
+    ~Renewal() { workgroup_.thread_ = before_; }
+
+  private:
+    Workgroup &workgroup_;
+    Index before_;
+  };
+
   /// Make it before `Emitter::forEachTile`.
   Workgroup(Emitter &emitter, int64_t threads);
 

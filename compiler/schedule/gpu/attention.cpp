@@ -46,7 +46,7 @@ bool usesFragments(const Machine &machine, const SoftmaxFacts &facts) {
 /// Whether there is more to do for a score than to scale it and compare two indices.
 bool isHeavy(const SoftmaxFacts &facts) {
   bool hasEdge = facts.scoring.columns.value_or(1) % kMostKeys != 0;
-  return facts.hasHeavyLogits || hasEdge ||
+  return facts.logitLoads > 0 || facts.callsMath || hasEdge ||
          (facts.mask && (facts.mask->isAdded || facts.mask->comparisons > 1));
 }
 
@@ -56,6 +56,7 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
   constexpr int64_t kRegistersForTotals = 160;
   constexpr int64_t kRegistersBesideHeavyWork = 120;
   constexpr int64_t kMostTallRegisters = 128;
+  constexpr int64_t kMostRegistersBesideAddresses = 128;
   constexpr int64_t kFewQueriesBlockBytes = 8192;
 
   int64_t factorBytes = facts.scoring.multiplier == Multiplier::Half ? 2 : 4;
@@ -65,11 +66,14 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
   int64_t warps = powerOfTwoFor(ceilDiv(queries, kFewQueries), 1, kMostWarps);
 
   int64_t mostRegisters = isHeavy(facts) ? kRegistersBesideHeavyWork : kRegistersForTotals;
+  // That leaves room for one load for each score. All are on their way at once.
+  int64_t scoreRegisters = std::max<int64_t>(facts.logitLoads, 1);
 
   // With two fragments of rows, a warp reads shared memory half as often for each multiplication.
   int64_t tallQueries = 2 * kFewQueries * kMostWarps;
   bool isTall = queries >= tallQueries &&
-                std::max(depth, columns) + kMostKeys / 2 <= mostRegisters && factorBytes == 2 &&
+                std::max(depth, columns) + scoreRegisters * kMostKeys / 2 <= mostRegisters &&
+                factorBytes == 2 &&
                 facts.scoring.batches.value_or(0) * (queries / tallQueries) >= machine.cores;
   int64_t fragments = isTall ? 2 : 1;
 
@@ -77,7 +81,7 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
                            powerOfTwoFor(facts.scoring.columns, 16, kMostKeys)};
   schedule.multiplier = facts.scoring.multiplier;
   schedule.stages = warps == 1 ? 2 : 1;
-  auto registers = [&] { return fragments * (columns + schedule.keys) / 2; };
+  auto registers = [&] { return fragments * (columns + scoreRegisters * schedule.keys) / 2; };
   auto isTooLarge = [&] {
     int64_t blockBytes = schedule.keys * (depth + columns) * factorBytes;
     int64_t sharedBytes = schedule.queries * depth * factorBytes + schedule.stages * blockBytes;
@@ -89,6 +93,7 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
   while (schedule.keys > 16 && isTooLarge())
     schedule.keys /= 2;
   schedule.keepsQueries = registers() + fragments * depth * factorBytes / 8 < mostRegisters;
+  schedule.recomputesAddresses = registers() > kMostRegistersBesideAddresses;
   return schedule;
 }
 
@@ -170,6 +175,7 @@ void SoftmaxSchedule::describe(Fields &fields) {
     describeMultiplier(fields, multiplier);
     fields.number("stages", stages);
     fields.flag("keeps_queries", keepsQueries);
+    fields.flag("recomputes_addresses", recomputesAddresses);
     fields.flag("warpgroups", usesWarpgroups);
     return;
   }

@@ -55,8 +55,9 @@ struct SoftmaxFacts {
   int64_t keyBytes = 4;
   /// Whether keys and values are read as they lie in memory, and not computed.
   bool isStored = true;
-  /// Whether a logit takes a load that depends on its key, or a math function.
-  bool hasHeavyLogits = false;
+  /// The loads of a logit that depend on its key, and whether it takes a math function.
+  int64_t logitLoads = 0;
+  bool callsMath = false;
   std::optional<MaskFacts> mask = {};
   /// From `partsOfKeys`.
   int64_t keyParts = 1;
@@ -86,6 +87,8 @@ struct SoftmaxSchedule {
   Multiplier multiplier = Multiplier::Scalar;
   int64_t stages = 1;
   bool keepsQueries = false;
+  /// Whether those of keys, values and fragments are found anew for each block, and not kept.
+  bool recomputesAddresses = false;
   bool usesWarpgroups = false;
   /// For teams: the features that a member loads at once.
   int64_t neighbours = 1;

@@ -110,6 +110,9 @@ std::optional<SoftmaxSchedule> scheduleWarpgroupWalk(const Machine &machine,
   constexpr int64_t kWidestHead = 256;
   // Of sums and scores. The others are for addresses, and the program's work on each score.
   constexpr int64_t kRegistersForTotals = 128;
+  // With one more for each load and math function of a score, in long blocks and in short ones.
+  constexpr int64_t kRegistersWithWork = 160;
+  constexpr int64_t kMostRegistersWithWork = 192;
   // For the totals of rows, and the search for hidden keys.
   constexpr int64_t kOtherSharedBytes = 8192;
 
@@ -134,9 +137,14 @@ std::optional<SoftmaxSchedule> scheduleWarpgroupWalk(const Machine &machine,
   schedule.usesWarpgroups = true;
 
   int64_t factors = schedule.queries * depth + schedule.stages * schedule.keys * (depth + columns);
-  if ((columns + schedule.keys) / 2 > kRegistersForTotals ||
+  int64_t work = facts.logitLoads + (facts.callsMath ? 1 : 0);
+  auto registers = [&] { return (columns + (1 + work) * schedule.keys) / 2; };
+  if (registers() > (work == 0 ? kRegistersForTotals : kRegistersWithWork) ||
       factors * kFactorBytes + kOtherSharedBytes > machine.sharedMemoryBytes)
     schedule.keys = kRunFactors;
+  // The blocks of `mma` can be shorter still.
+  if (registers() > kMostRegistersWithWork)
+    return std::nullopt;
   return schedule;
 }
 

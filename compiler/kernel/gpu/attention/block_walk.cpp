@@ -3,7 +3,9 @@
 // How a product spreads its sums over the threads is its own affair, so they go through shared
 // memory to the teams, each of which keeps the totals of a few queries. One buffer holds in turn
 // the scores, the weights, and each piece of their product with the values.
+#include "compiler/ir/dialect/shapes.h"
 #include "compiler/kernel/gpu/attention/key_walk.h"
+#include "compiler/schedule/gpu/neighbours.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 
@@ -65,13 +67,21 @@ private:
     workgroup_.barrier();
   }
 
+  /// A member takes runs of neighbouring keys, so that it reads a bias or a mask in wide loads.
   void weigh(Index row, Index firstKey, RunningRow &running) {
+    int64_t count = schedule_.keys / schedule_.members;
+    int64_t length = std::min(count, kAccessBytes / elementSizeBytes(kernel_.type()));
+    auto keyOf = [&](int64_t own) { return columnOf(own / length) * length + own % length; };
+
     Values logits;
-    for (int64_t own = 0; own < schedule_.keys / schedule_.members; ++own)
-      logits.push_back(tile_.logitOf(builder_.load(piece, placeOf(row, columnOf(own))), row,
-                                     firstKey, columnOf(own)));
+    for (int64_t first = 0; first < count; first += length) {
+      Values scores;
+      for (int64_t own = first; own < first + length; ++own)
+        scores.push_back(builder_.load(piece, placeOf(row, keyOf(own))));
+      logits.append(tile_.logitsOf(scores, row, firstKey, keyOf(first)));
+    }
     for (auto [own, weight] : llvm::enumerate(totals_.weigh(running, logits, schedule_.members)))
-      builder_.store(piece, placeOf(row, columnOf(static_cast<int64_t>(own))), weight);
+      builder_.store(piece, placeOf(row, keyOf(static_cast<int64_t>(own))), weight);
   }
 
   void mix(Index firstKey, RunningRows &rows) {

@@ -22,8 +22,7 @@ public:
   FragmentWalk(const AttentionTile &tile, const RunningTotals &totals)
       : KeyWalk(tile, totals),
         products_(schedule_.usesWarpgroups ? makeWarpgroupProducts(tile) : makeWarpProducts(tile)),
-        ownRows_(schedule_.queries * kRowSharers / schedule_.threads),
-        lane_(mod(workgroup_.thread(), kWarpThreads)) {
+        ownRows_(schedule_.queries * kRowSharers / schedule_.threads) {
     piece = workgroup_.pooled(kernel_.type(), 0, schedule_.queries * pieceStride);
   }
 
@@ -33,9 +32,13 @@ public:
     RunningRows rows = totals_.loop(
         blocks.count, std::nullopt, totals_.empty(ownRows_, paddedColumns(kernel_) / kRowSharers),
         [&](Index turn, RunningRows &running) {
+          std::optional<Workgroup::Renewal> renewal;
+          if (schedule_.recomputesAddresses)
+            renewal.emplace(workgroup_);
           Values logits = logitsOf(products_->score(turn), blocks, turn, shown);
           mix(turn, logits, running);
         });
+    Workgroup::Renewal renewal(workgroup_);
     products_->end();
     for (int64_t own = 0; own < ownRows_; ++own)
       leaveRow(rowOf(own), rows[own], kRowSharers);
@@ -56,12 +59,14 @@ public:
 private:
   Index rowOf(int64_t own) const {
     return (floorDiv(workgroup_.thread(), kWarpThreads) * ownRows_ + own) * 8 +
-           floorDiv(lane_, kRowSharers);
+           floorDiv(mod(workgroup_.thread(), kWarpThreads), kRowSharers);
   }
 
   /// The first column of the fragment of a thread's own column, and how far that is from it.
   Index firstOf(int64_t own) const { return space_.constant(own / 2 * kFragmentColumns); }
-  Index withinFragment(int64_t own) const { return mod(lane_, kRowSharers) * 2 + own % 2; }
+  Index withinFragment(int64_t own) const {
+    return mod(workgroup_.thread(), kRowSharers) * 2 + own % 2;
+  }
 
   /// Where the sum of a thread's own row and column is among `count`.
   int64_t numberOf(int64_t row, int64_t column, size_t count) const {
@@ -69,37 +74,49 @@ private:
     return row / 2 * inFragmentRow + column / 2 * kSumsInFragment + row % 2 * 2 + column % 2;
   }
 
+  Values logitsOf(ValueRange scores, Index firstKey, BlockKind kind) {
+    // Otherwise the index or the address of each score would be kept from turn to turn.
+    std::optional<Workgroup::Renewal> renewal;
+    bool usesKeys = kind == BlockKind::Any || kernel_.loadsByKey() > 0 ||
+                    (kind == BlockKind::Whole && kernel_.masking());
+    if (usesKeys && !schedule_.recomputesAddresses)
+      renewal.emplace(workgroup_);
+
+    auto keyOf = [&](int64_t own) { return firstOf(own) + products_->keyOf(withinFragment(own)); };
+    int64_t length = (keyOf(1) - keyOf(0)).is(1) ? 2 : 1;
+    Values logits(scores);
+    for (int64_t column = 0; column < schedule_.keys / kRowSharers; column += length) {
+      for (int64_t row = 0; row < ownRows_; ++row) {
+        int64_t first = numberOf(row, column, logits.size());
+        llvm::copy(
+            tile_.logitsOf(scores.slice(first, length), rowOf(row), firstKey, keyOf(column), kind),
+            logits.begin() + first);
+      }
+    }
+    return logits;
+  }
+
   /// Most blocks need no test for the last key, and many no mask.
   Values logitsOf(ValueRange scores, BlockRange blocks, Index turn, BlockRange shown) {
     Index firstKey = tile_.firstKeyOf(blocks, turn);
     Index keys = kernel_.keyCount();
-    bool dropsMask = !shown.count.is(0);
-    auto compute = [&](bool isPlain) {
-      Values logits(scores);
-      for (int64_t row = 0; row < ownRows_; ++row) {
-        for (int64_t column = 0; column < schedule_.keys / kRowSharers; ++column) {
-          Index inBlock = firstOf(column) + products_->keyOf(withinFragment(column));
-          Value &logit = logits[numberOf(row, column, logits.size())];
-          logit = isPlain ? kernel_.logitOf(logit, tile_.batch, tile_.queryOf(rowOf(row)),
-                                            bounded(firstKey + inBlock, keys), dropsMask)
-                          : tile_.logitOf(logit, rowOf(row), firstKey, inBlock);
-        }
-      }
-      return logits;
+    auto as = [&](BlockKind kind) {
+      return [=, this] { return logitsOf(scores, firstKey, kind); };
     };
-    if (!dropsMask && mod(keys, schedule_.keys).is(0))
-      return compute(true);
     if (keys.constant().value_or(INT64_MAX) < schedule_.keys)
-      return compute(false);
+      return as(BlockKind::Any)();
 
-    Value isPlain = builder_.isLess(firstKey + (schedule_.keys - 1), keys);
-    if (dropsMask) {
-      Value distance = builder_.valueOf(blocks.first + turn - shown.first);
-      Value isShown = arith::CmpIOp::create(builder_, arith::CmpIPredicate::ult, distance,
-                                            builder_.valueOf(shown.count));
-      isPlain = arith::AndIOp::create(builder_, isPlain, isShown);
-    }
-    return builder_.branch(isPlain, [&] { return compute(true); }, [&] { return compute(false); });
+    bool hasEdge = !mod(keys, schedule_.keys).is(0);
+    auto isWhole = [&] { return builder_.isLess(firstKey + (schedule_.keys - 1), keys); };
+    if (shown.count.is(0))
+      return hasEdge ? builder_.branch(isWhole(), as(BlockKind::Whole), as(BlockKind::Any))
+                     : as(BlockKind::Whole)();
+
+    Value distance = builder_.valueOf(blocks.first + turn - shown.first);
+    Value isShown = arith::CmpIOp::create(builder_, arith::CmpIPredicate::ult, distance,
+                                          builder_.valueOf(shown.count));
+    return builder_.branch(arith::AndIOp::create(builder_, isWhole(), isShown),
+                           as(BlockKind::Shown), as(BlockKind::Any));
   }
 
   Values rowAmong(ValueRange fragments, int64_t row) const {
@@ -128,7 +145,6 @@ private:
 
   std::unique_ptr<FragmentProducts> products_;
   int64_t ownRows_;
-  Index lane_;
 };
 
 } // namespace

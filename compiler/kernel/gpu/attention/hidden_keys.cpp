@@ -5,6 +5,7 @@
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 
+#include <array>
 #include <numeric>
 
 using namespace mlir;
@@ -288,6 +289,10 @@ private:
   BlockRange visible_;
 };
 
+std::array<Index *, 4> countsOf(Survey &survey) {
+  return {&survey.visible.first, &survey.visible.count, &survey.shown.first, &survey.shown.count};
+}
+
 } // namespace
 
 Survey takeAll(const AttentionTile &tile, BlockRange blocks) {
@@ -298,6 +303,40 @@ Survey takeAll(const AttentionTile &tile, BlockRange blocks) {
 
 Survey surveyKeys(const AttentionTile &tile, const MaskBounds &bounds, BlockRange blocks) {
   return Surveyor(tile, bounds, blocks).run();
+}
+
+ParkedSurvey::ParkedSurvey(Workgroup &workgroup, const Survey &survey)
+    : builder_(workgroup.builder()), survey_(survey) {
+  if (survey.ceiling.getDefiningOp<arith::ConstantOp>())
+    return;
+  IndexSpace &space = builder_.space();
+  auto counts = countsOf(survey_);
+  counts_ = workgroup.shared(builder_.getI32Type(), std::ssize(counts));
+  ceiling_ = workgroup.shared(survey.ceiling.getType(), 1);
+  workgroup.ifBelow(workgroup.thread(), space.constant(1), [&](Index) {
+    for (int64_t place = 0; place < std::ssize(counts); ++place)
+      builder_.store(
+          counts_, space.constant(place),
+          arith::IndexCastOp::create(builder_, counts_.element, builder_.valueOf(*counts[place])));
+    builder_.store(ceiling_, space.constant(0), survey.ceiling);
+  });
+  workgroup.barrier();
+}
+
+Survey ParkedSurvey::load() const {
+  Survey survey = survey_;
+  if (!counts_.memref)
+    return survey;
+  IndexSpace &space = builder_.space();
+  for (auto [place, count] : llvm::enumerate(countsOf(survey))) {
+    if (count->constant())
+      continue;
+    Value narrow = builder_.load(counts_, space.constant(static_cast<int64_t>(place)));
+    *count = space.variable(arith::IndexCastUIOp::create(builder_, builder_.getIndexType(), narrow),
+                            /*isNonNegative=*/true);
+  }
+  survey.ceiling = builder_.load(ceiling_, space.constant(0));
+  return survey;
 }
 
 } // namespace tegula::gpu

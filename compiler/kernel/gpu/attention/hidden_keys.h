@@ -23,4 +23,21 @@ Survey takeAll(const AttentionTile &tile, BlockRange blocks);
 /// All threads must call it, and get the same. There may be no blocks.
 Survey surveyKeys(const AttentionTile &tile, const MaskBounds &bounds, BlockRange blocks);
 
+/// Keeps a survey in shared memory, so that it takes no registers until a part of it is needed.
+class ParkedSurvey {
+public:
+  /// All threads must make it, once in a tile.
+  ParkedSurvey(Workgroup &workgroup, const Survey &survey);
+
+  /// Loads it. What is not used costs nothing.
+  Survey load() const;
+
+private:
+  VectorBuilder &builder_;
+  Survey survey_;
+  /// Null if there is nothing to keep.
+  Buffer counts_;
+  Buffer ceiling_;
+};
+
 } // namespace tegula::gpu

@@ -50,21 +50,14 @@ Value meetingOf(func::FuncOp kernel) {
   return kernel->hasAttr(kMergesPartsAttr) ? kernel.getArguments().back() : Value();
 }
 
-bool hasHeavyLogits(const SoftmaxKernel &kernel, Index batch, Index key) {
+bool callsMath(const SoftmaxKernel &kernel) {
   Value logits = kernel.softmax().value_or(Softmax()).logits;
-  AccessFinder finder(kernel.emitter().generator());
-  finder.skip(kernel.attention().scores->getResult(0));
-  finder.read(logits, kernel.logitPosition(batch, key.space().counter(kernel.scoring().rows), key));
-  auto isLoadedByKey = [&](const Access &access) {
-    return access.buffer.memref && access.offset.dependsOn(key);
-  };
   auto callsFunction = [&](Operation *op) {
     return !logits.getDefiningOp()->isBeforeInBlock(op) && anyOpIn(op, [](Operation *inner) {
       return isa<math::MathDialect>(inner->getDialect()) && !isa<math::FmaOp>(inner);
     });
   };
-  return llvm::any_of(finder.accesses(), isLoadedByKey) ||
-         llvm::any_of(llvm::make_first_range(kernel.attention().rows.places()), callsFunction);
+  return llvm::any_of(llvm::make_first_range(kernel.attention().rows.places()), callsFunction);
 }
 
 SoftmaxFacts factsOf(const SoftmaxKernel &kernel, const std::optional<MaskBounds> &bounds) {
@@ -80,7 +73,8 @@ SoftmaxFacts factsOf(const SoftmaxKernel &kernel, const std::optional<MaskBounds
   // What is computed mostly comes from something narrower.
   facts.keyBytes = keys.memref ? elementSizeBytes(keys.element) : 2;
   facts.isMappable = kernel.emitter().machine().hasWarpgroupProducts && canMapAttention(kernel);
-  facts.hasHeavyLogits = hasHeavyLogits(kernel, batch, key);
+  facts.logitLoads = kernel.loadsByKey();
+  facts.callsMath = callsMath(kernel);
   if (bounds)
     facts.mask = bounds->facts();
   if (Value meeting = meetingOf(kernel.emitter().kernel()))
@@ -101,7 +95,7 @@ public:
 
   void emitWhole() {
     forEachTile(space_.constant(1), [&](Index) {
-      Survey first = survey(allBlocks());
+      ParkedSurvey first(workgroup_, survey(allBlocks()));
       Value yes = arith::ConstantOp::create(builder_, builder_.getBoolAttr(true));
       // Both attempts are rounds of one loop, so that they share their code.
       builder_.loop(space_.constant(2), yes, [&](Index round, ValueRange isNeeded) {
@@ -170,7 +164,7 @@ private:
     return (stored.isF16() ? constantLike(bits, 0) : bits).value();
   }
 
-  Value attempt(const Survey &first, Index round) {
+  Value attempt(const ParkedSurvey &parked, Index round) {
     Value isFirst = builder_.isLess(round, space_.constant(1));
     auto either = [&](Value ofFirst, Value ofSecond) -> Value {
       return arith::SelectOp::create(builder_, isFirst, ofFirst, ofSecond);
@@ -180,13 +174,16 @@ private:
       return ofFirst == ofSecond ? ofFirst : asCount(either(value, builder_.valueOf(ofSecond)));
     };
 
+    Workgroup::Renewal renewal(workgroup_);
+    Survey first = parked.load();
     Survey all = takeAll(tile_, allBlocks());
     Value bits = bitsOfKeyCount();
     totals_.damp(either(builder_.zero(bits.getType()), bits));
     RunningRows rows = walk_->take({eitherIndex(first.visible.first, all.visible.first),
                                     eitherIndex(first.visible.count, all.visible.count)},
                                    first.shown);
-    return conclude([&](int64_t number) { walk_->leavePiece(rows, number); }, first.ceiling);
+    return conclude([&](int64_t number) { walk_->leavePiece(rows, number); },
+                    parked.load().ceiling);
   }
 
   /// Hands out the mixtures in runs of `length` columns. Neighbouring threads get neighbouring runs
@@ -247,6 +244,7 @@ private:
   /// Stores the weighted means. Tells all threads whether one of them is not finite, or a skipped
   /// key may have had a weight.
   Value conclude(LeavePiece leave, Value ceiling) {
+    Workgroup::Renewal renewal(workgroup_);
     FloatType type = kernel_.type();
     // Its exponential is 0, and not even denormal.
     double negligible = 0.75 * (APFloat::semanticsMinExponent(type.getFloatSemantics()) -

@@ -3,6 +3,7 @@
 #include "compiler/ir/index/index_maps.h"
 #include "compiler/ir/index/views.h"
 #include "compiler/kernel/gpu/slices.h"
+#include "compiler/kernel/gpu/wide_loads.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/IR/Matchers.h>
@@ -114,6 +115,22 @@ Position SoftmaxKernel::logitPosition(Index batch, Index query, Index key) const
                              delinearize(key, attention_.rows.innerSizes()));
 }
 
+void SoftmaxKernel::findLogit(AccessFinder &finder, Index batch, Index query, Index key) const {
+  finder.skip(attention_.scores->getResult(0));
+  finder.read(linalg::GenericOp(attention_.scores).getDpsInits().front(),
+              first_.positionAt(batch, query, key));
+  finder.read(softmax_.value_or(Softmax()).logits, logitPosition(batch, query, key));
+}
+
+int64_t SoftmaxKernel::loadsByKey() const {
+  Position any = space_.counters({first_.batches, first_.rows, keyCount()});
+  AccessFinder finder(generator_);
+  findLogit(finder, any[0], any[1], any[2]);
+  return llvm::count_if(finder.accesses(), [&](const Access &access) {
+    return access.buffer.memref && access.offset.dependsOn(any[2]);
+  });
+}
+
 Value SoftmaxKernel::logitOf(Value sum, Index batch, Index query, Index key, bool isShown) const {
   VectorBuilder::Scope scope(builder_);
   generator_.bind(attention_.scores->getResult(0),
@@ -138,19 +155,46 @@ Index AttentionTile::firstKeyOf(BlockRange range, Index turn) const {
   return turn.space().counter(blockCount(), block) * schedule.keys;
 }
 
-Value AttentionTile::logitOf(Value sum, Index row, Index firstKey, Index column) const {
+Values AttentionTile::logitsOf(ValueRange sums, Index row, Index firstKey, Index column,
+                               BlockKind kind) const {
   Index keys = kernel.keyCount();
-  if (mod(keys, schedule.keys).is(0))
-    return kernel.logitOf(sum, batch, queryOf(row), bounded(firstKey + column, keys));
+  bool isWhole = kind != BlockKind::Any || mod(keys, schedule.keys).is(0);
+  int64_t length = std::ssize(sums);
+  // The last key must not cut a run.
+  if (length > 1 && !mod(keys, length).is(0)) {
+    Values logits = logitsOf(sums.take_front(length / 2), row, firstKey, column, kind);
+    logits.append(logitsOf(sums.drop_front(length / 2), row, firstKey, column + length / 2, kind));
+    return logits;
+  }
 
   VectorBuilder &builder = workgroup.builder();
+  VectorBuilder::Scope scope(builder);
   Formulas formulas(builder);
-  formula::Term left = formulas(countFrom(builder, column, keys - firstKey, schedule.keys));
-  Value back =
-      arith::IndexCastOp::create(formulas, formulas.getIndexType(), atMost(left - 1, 0).value());
-  Index key = bounded(firstKey + column + builder.indexOf(back), keys);
-  formula::Term logit = formulas(kernel.logitOf(sum, batch, queryOf(row), key));
-  return select(left > 0, logit, -formula::kInfinity).value();
+  Index run = floorDiv(firstKey + column, length);
+  Value isWithin;
+  if (!isWhole) {
+    // Runs past the end repeat the last one.
+    formula::Term left = formulas(countFrom(builder, floorDiv(column, length),
+                                            floorDiv(keys - firstKey, length), schedule.keys));
+    run = run + builder.indexOf(arith::IndexCastOp::create(formulas, formulas.getIndexType(),
+                                                           atMost(left - 1, 0).value()));
+    isWithin = (left > 0).value();
+  }
+  Index first = bounded(run, floorDiv(keys, length)) * length;
+
+  AccessFinder finder(kernel.emitter().generator());
+  for (int64_t next = 0; next < length; ++next)
+    kernel.findLogit(finder, batch, queryOf(row), first + next);
+  loadAhead(kernel.emitter().generator(), finder);
+
+  Values logits;
+  for (int64_t next = 0; next < length; ++next) {
+    formula::Term logit = formulas(
+        kernel.logitOf(sums[next], batch, queryOf(row), first + next, kind == BlockKind::Shown));
+    logits.push_back(
+        (isWhole ? logit : select(formulas(isWithin), logit, -formula::kInfinity)).value());
+  }
+  return logits;
 }
 
 formula::Term Formulas::number(Type type, double value) {

@@ -37,6 +37,10 @@ public:
   /// The loops of the op that hides scores.
   Position maskLoops(Index batch, Index query, Index key) const;
   Position logitPosition(Index batch, Index query, Index key) const;
+  /// Adds what a logit reads beside the sum of products, such as a bias or a mask.
+  void findLogit(AccessFinder &finder, Index batch, Index query, Index key) const;
+  /// How many of those loads depend on the key.
+  int64_t loadsByKey() const;
   /// What the program makes of a sum of products. With `isShown`, it is known that no select hides
   /// it. Without a sum, it is known that one does.
   mlir::Value logitOf(mlir::Value sum, Index batch, Index query, Index key,
@@ -53,6 +57,13 @@ struct BlockRange {
   Index count;
 };
 
+/// What is known of a block of keys.
+enum class BlockKind : uint8_t {
+  Any,
+  Whole, ///< It does not reach past the last key.
+  Shown, ///< It is whole, and no select hides any of it.
+};
+
 /// One workgroup's queries.
 struct AttentionTile {
   /// Past the last query, the rows of a tile repeat that.
@@ -61,9 +72,11 @@ struct AttentionTile {
   Index blockCount() const { return ceilDiv(kernel.keyCount(), schedule.keys); }
   /// The first key of the block number `turn` in `range`.
   Index firstKeyOf(BlockRange range, Index turn) const;
-  /// As `SoftmaxKernel::logitOf`, for a column of the block from `firstKey`. Past the last key it
-  /// is -inf.
-  mlir::Value logitOf(mlir::Value sum, Index row, Index firstKey, Index column) const;
+  /// As `SoftmaxKernel::logitOf`, for neighbouring columns of the block from `firstKey`, whose
+  /// loads are joined. `column` is a multiple of their number, which is a power of two. Past the
+  /// last key logits are -inf.
+  Values logitsOf(mlir::ValueRange sums, Index row, Index firstKey, Index column,
+                  BlockKind kind = BlockKind::Any) const;
 
   const SoftmaxKernel &kernel;
   SoftmaxSchedule schedule;

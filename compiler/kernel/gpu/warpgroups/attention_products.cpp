@@ -108,6 +108,7 @@ private:
       return Values();
     };
     auto store = [&] {
+      Workgroup::Renewal renewal(workgroup_);
       ring.awaitEmpty(turn);
       slices.store(ring.stageOf(turn), origin, workgroup_.thread(), schedule_.threads);
       ring.announceStores(turn);
