@@ -278,9 +278,14 @@ def test_few_rows_share_many_static_keys(tmp_path, rng, machine, dtype, queries,
     assert "key_parts=64x" in check(tmp_path, machine, attend, [q, k, v + dtype(1)])
 
 
-def test_a_long_softmax_of_no_product_is_still_cut_into_parts(tmp_path):
-    types = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(1, 2**20), (2**20, 8)]]
-    module = compile_for(tmp_path, CUDA, lambda x, v: jax.nn.softmax(x) @ v, types)
+@pytest.mark.parametrize("gives_weights", [False, True])
+def test_a_long_softmax_that_cannot_fuse_is_still_cut_into_parts(tmp_path, gives_weights):
+    def function(q, k, v):
+        weights = jax.nn.softmax(q @ k.T if gives_weights else k[:, :1].T)
+        return (weights @ v, weights) if gives_weights else weights @ v
+
+    types = [jax.ShapeDtypeStruct((length, 8), np.float32) for length in (1, 2**20, 2**20)]
+    module = compile_for(tmp_path, CUDA, function, types)
     assert len(ptx_of(module.path)) >= 6
 
 

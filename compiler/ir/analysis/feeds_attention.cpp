@@ -34,14 +34,18 @@ bool followsScores(linalg::GenericOp reduction, std::optional<int64_t> keys) {
 
 bool feedsAttention(linalg::GenericOp reduction) {
   std::optional<int64_t> keys = staticExtent(reduction, reductionLoops(reduction));
+  llvm::SetVector<Operation *> found;
+  // Weights that are wanted for themselves keep the kernels apart.
+  auto isReadElsewhere = [](Operation *op) { return !llvm::all_of(op->getUsers(), hasIndexMaps); };
+  auto isFusable = [&] {
+    return llvm::none_of(found, isReadElsewhere) && followsScores(reduction, keys);
+  };
   auto couldMix = [&](linalg::GenericOp generic, const Contraction &sides) {
     bool isHead = staticExtent(generic, sides.columns.loops).value_or(INT64_MAX) <= kLargestHead;
     return staticExtent(generic, sides.depthLoops) == keys &&
-           (hasShapeOfAttention(generic, sides) ||
-            (isHead && (!keys || followsScores(reduction, keys))));
+           (hasShapeOfAttention(generic, sides) || (isHead && (!keys || isFusable())));
   };
 
-  llvm::SetVector<Operation *> found;
   found.insert(reduction);
   for (size_t next = 0; next < std::min(found.size(), kMostVisited); ++next)
     for (Operation *user : llvm::make_filter_range(found[next]->getUsers(), hasIndexMaps)) {
