@@ -136,7 +136,7 @@ OTHERS = [
     (steps, dtype, *SIZES[(number + distance) % len(SIZES)])
     for number, steps in enumerate(STEPS)
     for distance, dtype in {0: "bf16", 2: "f16", 5: "bf16", 7: "f32", 8: "bf16", 9: "tf32"}.items()
-]
+] + [("cap bias window", "bf16", "m", "n", depth) for depth in (64, 128, 256)]
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,11 @@ SoftmaxSchedule scheduleFragments(const Machine &machine, const SoftmaxFacts &fa
   int64_t warps = powerOfTwoFor(ceilDiv(queries, kFewQueries), 1, kMostWarps);
 
   int64_t mostRegisters = isHeavy(facts) ? kRegistersBesideHeavyWork : kRegistersForTotals;
-  // That leaves room for one load for each score. All are on their way at once.
-  int64_t scoreRegisters = std::max<int64_t>(facts.logitLoads, 1);
+  // That leaves room for one load for each score. All are on their way at once, also beside a math
+  // function, and among a dynamic number of keys each has an address of its own.
+  int64_t scoreRegisters = 1;
+  if (facts.logitLoads > 0)
+    scoreRegisters = facts.logitLoads + (facts.callsMath ? 1 : 0) + (facts.scoring.columns ? 0 : 1);
 
   // With two fragments of rows, a warp reads shared memory half as often for each multiplication.
   int64_t tallQueries = 2 * kFewQueries * kMostWarps;
