@@ -76,14 +76,17 @@ def tensor_of(x: NDArray[Any], device: str) -> Array:
     return torch.from_numpy(x).to(device, copy=True)
 
 
+def set_up_process() -> None:
+    torch.set_grad_enabled(False)
+    # Tegula's f32 is not TF32.
+    torch.backends.cudnn.allow_tf32 = False
+
+
 class PyTorchContestant:
     def __init__(self, workload: Workload, platform: str, is_compiled: bool) -> None:
         self.backend = torch.get_device_module(platform)
         model = torch.cuda.get_device_name() if platform == "cuda" else platform
         self.version = f"PyTorch {torch.__version__} on {model}"
-        torch.set_grad_enabled(False)
-        # Tegula's f32 is not TF32.
-        torch.backends.cudnn.allow_tf32 = False
 
         self.weights = {name: tensor_of(x, platform) for name, x in workload.draw_weights()}
         self.inputs = [tensor_of(x, platform) for x in workload.draw_inputs(0) * workload.copies]

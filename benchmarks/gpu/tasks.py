@@ -263,8 +263,9 @@ class Tasks:
 
             return XlaContestant(workload, platform)
         if engine in ("pytorch", "torch.compile"):
-            from .in_pytorch import PyTorchContestant
+            from .in_pytorch import PyTorchContestant, set_up_process
 
+            set_up_process()
             return PyTorchContestant(workload, platform, is_compiled=engine == "torch.compile")
 
         loaded = self._load_workload(prepared, engine)
