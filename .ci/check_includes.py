@@ -16,6 +16,7 @@ LAYERS = [
     ["runtime/module"],
     ["runtime/vm"],
     ["runtime/device"],
+    ["runtime/processes"],
     ["runtime/api"],
     ["compiler/precompiled.h"],
     ["compiler/ir"],

@@ -62,6 +62,8 @@ constexpr auto kOpcodes = std::to_array<OpcodeInfo>({
     {Opcode::Fill, "fill", kOperands<Buffer, Scalar, Scalar, Width>},
     {Opcode::Launch, "launch", kOperands<Kernel, Scalar, Scalar>, Register},
     {Opcode::CallHost, "call_host", kOperands<HostCall>, Register},
+    {Opcode::StartExchange, "start_exchange", kOperands<Exchange, Buffer, Buffer, Scalar>},
+    {Opcode::FinishExchange, "finish_exchange", kOperands<Exchange>},
 });
 
 constexpr bool isInOrder() {

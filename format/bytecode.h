@@ -102,6 +102,11 @@ enum class Opcode : uint8_t {
   /// (host call, s or b...) runs a function of the host to its end. The list has, for each argument
   /// and then each result, its buffer followed by its dynamic sizes.
   CallHost,
+  /// (exchange, b sent, b received, s size of a piece) Until its `FinishExchange`, the first buffer
+  /// is only read and the second is left alone. Every process starts exchanges in the same order.
+  StartExchange,
+  /// (exchange) waits until all of it is sent and received.
+  FinishExchange,
 };
 
 enum class OperandKind : uint8_t {
@@ -126,6 +131,7 @@ enum class OperandKind : uint8_t {
   Message,
   Weight,
   HostCall,
+  Exchange,
 };
 
 constexpr uint32_t kBufferFlag = uint32_t{1} << 31;

@@ -28,7 +28,7 @@ uint32_t lowestVersionFor(const ModuleT &module) {
   auto isNew = [](const auto &variant) {
     return !variant->host_calls.empty() || isGpuArchitecture(variant->architecture);
   };
-  return std::ranges::any_of(module.variants, isNew) ? 2 : 1;
+  return module.process_count > 1 || std::ranges::any_of(module.variants, isNew) ? 2 : 1;
 }
 
 } // namespace

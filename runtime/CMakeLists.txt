@@ -27,13 +27,13 @@ endif()
 add_library(tegula_runtime STATIC
   base/control_groups.cpp base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp
   base/interruption.cpp base/memory.cpp base/memory_use.cpp
-  base/output_file.cpp base/packed_memory.cpp base/status.cpp base/tensor_type.cpp
-  base/topology.cpp
+  base/output_file.cpp base/packed_memory.cpp base/sharding.cpp base/status.cpp
+  base/tensor_type.cpp base/topology.cpp
   io/compare.cpp io/element_text.cpp io/float_codec.cpp io/npy.cpp io/read_values.cpp
   io/tensor.cpp io/tensor_text.cpp io/write_results.cpp
   io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp
   module/disassemble.cpp module/dispatches.cpp module/module.cpp module/verify_program.cpp
-  module/vmvx_code.cpp
+  module/exchanges.cpp module/vmvx_code.cpp
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp vm/states.cpp
   device/cpu/cpu_code.cpp device/cpu/cpu_device.cpp device/cpu/cpu_launcher.cpp
   device/cpu/tile_board.cpp device/cpu/vmvx_interpreter.cpp device/cpu/vmvx_matmul.cpp

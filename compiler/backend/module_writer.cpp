@@ -14,6 +14,7 @@
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/random_state.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/ir/verify/forms.h"
 #include "format/serialize.h"
 #include "runtime/module/verify_program.h"
@@ -46,6 +47,10 @@ LogicalResult describeParameter(Operation *owner, DictionaryAttr attributes,
   parameter.shape = known->shape;
   if (auto name = attributes.getAs<StringAttr>(kNameAttr))
     parameter.name = name.str();
+  parameter.is_rank = attributes.contains(kIsRankAttr);
+  if (std::optional<runtime::Sharding> sharding = shardingIn(attributes))
+    parameter.sharding = std::make_unique<format::ShardingT>(
+        format::ShardingT{{}, sharding->parts, sharding->held, sharding->isStacked});
   return success();
 }
 
@@ -202,6 +207,7 @@ LogicalResult writeModule(ArrayRef<CompiledVariant> variants, llvm::raw_ostream 
   format::ModuleT described;
   described.metadata = metadata;
   described.producer = "tegula " TEGULA_VERSION;
+  described.process_count = processCountOf(variants.front().module);
   for (func::FuncOp function : hostFunctionsOf(variants.front().module))
     if (failed(describeSignature(function, append(described.signatures))))
       return failure();

@@ -42,6 +42,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   dialect/kernels.cpp
   dialect/ops.cpp
   dialect/shapes.cpp
+  dialect/sharding.cpp
   dialect/warpgroup_ops.cpp
   index/index.cpp
   index/index_division.cpp

@@ -4,6 +4,7 @@
 #include "runtime/api/host_functions.h"
 #include "runtime/device/cpu/cpu_launcher.h"
 #include "runtime/device/gpu_code.h"
+#include "runtime/processes/communicator.h"
 
 #include <functional>
 
@@ -34,6 +35,8 @@ struct DeviceOptions {
   /// mirrored load that would, and must have that done elsewhere and bring back `written`.
   std::function<Status(const std::function<Status()> &work, const PackedMemory &written)> runApart =
       nullptr;
+  /// For a module of several processes. Null for all that the launcher started.
+  std::shared_ptr<Communicator> communicator = nullptr;
 };
 
 struct Executable {
@@ -59,6 +62,8 @@ struct Executable {
   PackedMemory weights = {};
   /// One for each of the variant's host calls.
   std::vector<HostFunction> hostFunctions = {};
+  /// Null unless the module is for several processes.
+  std::shared_ptr<Communicator> communicator = nullptr;
 };
 
 } // namespace tegula::runtime

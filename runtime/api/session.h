@@ -55,6 +55,8 @@ public:
   [[nodiscard]] const std::string &passedOver() const { return executable_->passedOver; }
   /// Where its tensors are. Null for the host.
   [[nodiscard]] Gpu *home() const { return executable_->home(); }
+  /// Null unless the module is for several processes.
+  [[nodiscard]] Communicator *communicator() const { return executable_->communicator.get(); }
   [[nodiscard]] size_t threadCount() const { return launcher_->threadCount(); }
 
 private:

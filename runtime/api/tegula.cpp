@@ -97,7 +97,7 @@ Result<ModuleOptions> readModuleOptions(const tegula_module_options *given) {
 const tegula_parameter *addParameterList(tegula_module &module,
                                          std::span<const Parameter> parameters) {
   std::vector<tegula_parameter> &list = module.parameterLists.emplace_back();
-  for (const auto &[type, name, donor] : parameters)
+  for (const auto &[type, name, donor, sharding] : parameters)
     list.push_back({name.c_str(), static_cast<int32_t>(type.element),
                     static_cast<int32_t>(type.shape.size()), type.shape.data()});
   return list.data();

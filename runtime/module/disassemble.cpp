@@ -2,6 +2,7 @@
 
 #include "format/bytecode.h"
 #include "runtime/base/text.h"
+#include "runtime/module/exchanges.h"
 
 #include <algorithm>
 
@@ -37,6 +38,8 @@ std::string operandAsText(const format::VariantT &variant, const format::Program
     return "@" + variant.kernels[word]->name;
   case OperandKind::HostCall:
     return "@" + variant.host_calls[word]->function;
+  case OperandKind::Exchange:
+    return "@" + nameOfExchange(variant, word);
   case OperandKind::Message:
     return concat('"', program.messages[word], '"');
   default:

@@ -3,6 +3,7 @@
 #include "format/gpu_abi.h"
 #include "format/preamble.h"
 #include "format/tensor_maps.h"
+#include "runtime/module/exchanges.h"
 #include "runtime/module/verify_program.h"
 #include "runtime/module/vmvx_code.h"
 
@@ -92,7 +93,8 @@ Result<std::unique_ptr<format::ModuleT>> readMetadata(Bytes bytes, uint64_t chec
 }
 
 Result<std::vector<Parameter>>
-readParameters(const std::vector<std::unique_ptr<format::ParameterT>> &stored) {
+readParameters(const std::vector<std::unique_ptr<format::ParameterT>> &stored,
+               uint32_t processCount) {
   std::vector<Parameter> parameters;
   for (const auto &parameter : stored) {
     std::optional<ElementType> element = format::elementTypeNumbered(parameter->element_type);
@@ -103,14 +105,19 @@ readParameters(const std::vector<std::unique_ptr<format::ParameterT>> &stored) {
     for (int64_t size : parameter->shape)
       if (size < 0 && size != format::kDynamicSize)
         return badInput("negative size ", size);
-    parameters.push_back({{*element, parameter->shape}, parameter->name});
+    std::optional<Sharding> sharding = shardingOf(*parameter);
+    if (sharding)
+      TEGULA_TRY(sharding->check(parameter->shape.size(), processCount));
+    if (parameter->is_rank && (element != ElementType::I32 || !parameter->shape.empty()))
+      return badInput("the rank of a process is an i32");
+    parameters.push_back({{*element, parameter->shape}, parameter->name, std::nullopt, sharding});
   }
   return parameters;
 }
 
-Result<Signature> readSignature(const format::SignatureT &stored) {
-  TEGULA_ASSIGN(std::vector<Parameter> arguments, readParameters(stored.arguments));
-  TEGULA_ASSIGN(std::vector<Parameter> results, readParameters(stored.results));
+Result<Signature> readSignature(const format::SignatureT &stored, uint32_t processCount) {
+  TEGULA_ASSIGN(std::vector<Parameter> arguments, readParameters(stored.arguments, processCount));
+  TEGULA_ASSIGN(std::vector<Parameter> results, readParameters(stored.results, processCount));
 
   std::vector<bool> isDonated(arguments.size());
   for (size_t index = 0; index < results.size(); ++index) {
@@ -153,8 +160,9 @@ Status checkGpuKernel(const format::KernelT &kernel, std::string_view architectu
 }
 
 /// Each weight must be made exactly once, or a kernel would read what nobody wrote.
-Status checkWeights(const format::VariantT &variant) {
-  TEGULA_ASSIGN(std::vector<Parameter> parameters, readParameters(variant.parameters));
+Status checkWeights(const format::VariantT &variant, uint32_t processCount) {
+  TEGULA_ASSIGN(std::vector<Parameter> parameters,
+                readParameters(variant.parameters, processCount));
   std::vector<int> makers(variant.weights.size());
   for (size_t index = 0; index < makers.size(); ++index) {
     const format::WeightT &weight = *variant.weights[index];
@@ -185,8 +193,8 @@ Status checkWeights(const format::VariantT &variant) {
 }
 
 Status checkHostCall(const format::HostCallT &call) {
-  TEGULA_TRY(readParameters(call.arguments).status());
-  TEGULA_TRY(readParameters(call.results).status());
+  TEGULA_TRY(readParameters(call.arguments, 1).status());
+  TEGULA_TRY(readParameters(call.results, 1).status());
   for (const auto &attribute : call.attributes) {
     std::optional<ElementType> element = format::elementTypeNumbered(attribute->element_type);
     if (!element || attribute->shape.size() > format::kMaxRank)
@@ -206,6 +214,12 @@ std::vector<std::string> hostFunctionsCalledBy(const format::VariantT &variant) 
     if (std::ranges::find(names, call->function) == names.end())
       names.push_back(call->function);
   return names;
+}
+
+std::optional<Sharding> shardingOf(const format::ParameterT &parameter) {
+  if (const auto &stored = parameter.sharding)
+    return Sharding{stored->parts, stored->held, stored->is_stacked};
+  return std::nullopt;
 }
 
 std::string describeParameter(std::string_view role, size_t index, const Parameter &parameter) {
@@ -246,10 +260,12 @@ Status Module::read(Bytes file, LoadOptions options) {
   Bytes metadata = file.subspan(sizeof(preamble), preamble.metadataBytes);
   TEGULA_ASSIGN(metadata_, readMetadata(metadata, preamble.metadataChecksum).at(kDamaged));
   TEGULA_TRY(findBlobs(file.subspan(preamble.dataOffset)).at(kDamaged));
+  if (processCount() == 0 || processCount() > format::kMostProcesses)
+    return badInput(kDamaged, ": it is for ", processCount(), " processes");
 
   for (const auto &stored : metadata_->signatures) {
     std::string place = concat(kDamaged, ": function ", stored->name);
-    TEGULA_ASSIGN(signatures_.emplace_back(), readSignature(*stored).at(place));
+    TEGULA_ASSIGN(signatures_.emplace_back(), readSignature(*stored, processCount()).at(place));
   }
 
   if (metadata_->variants.empty())
@@ -296,7 +312,9 @@ Status Module::checkVariant(const format::VariantT &variant) const {
 
   if (!isBlobOrNone(variant.initializers_blob))
     return badInput("its initializers are in no blob");
-  TEGULA_TRY(checkWeights(variant));
+  TEGULA_TRY(checkWeights(variant, processCount()));
+  for (const auto &exchange : variant.exchanges)
+    TEGULA_TRY(checkExchange(*exchange, processCount()).at("an exchange"));
   for (const auto &call : variant.host_calls)
     TEGULA_TRY(checkHostCall(*call).at("host function " + call->function));
 

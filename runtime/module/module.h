@@ -7,6 +7,7 @@
 
 #include "format/module_generated.h"
 #include "runtime/base/input_file.h"
+#include "runtime/base/sharding.h"
 
 namespace tegula::runtime {
 
@@ -15,6 +16,8 @@ struct Parameter {
   std::string name;
   /// For a result: the argument whose memory it may be made in.
   std::optional<size_t> donor = std::nullopt;
+  /// With it, `type` is that of one shard.
+  std::optional<Sharding> sharding = std::nullopt;
 };
 
 struct Signature {
@@ -22,6 +25,8 @@ struct Signature {
   std::vector<Parameter> arguments;
   std::vector<Parameter> results;
 };
+
+std::optional<Sharding> shardingOf(const format::ParameterT &parameter);
 
 /// How messages name an argument or a result: "argument 1", or "argument 1 (mask)".
 std::string describeParameter(std::string_view role, size_t index, const Parameter &parameter);
@@ -51,6 +56,8 @@ public:
   [[nodiscard]] Bytes content() const { return content_; }
   [[nodiscard]] const format::ModuleT &metadata() const { return *metadata_; }
   [[nodiscard]] std::span<const Signature> signatures() const { return signatures_; }
+  /// How many processes run it together.
+  [[nodiscard]] uint32_t processCount() const { return metadata_->process_count; }
   [[nodiscard]] std::span<const Bytes> blobs() const { return blobs_; }
   [[nodiscard]] Bytes blob(size_t index) const { return blobs_[index]; }
   /// Empty for a variant with no kernels.

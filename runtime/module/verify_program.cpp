@@ -115,6 +115,8 @@ private:
       return word < program_.messages.size();
     case OperandKind::HostCall:
       return word < variant_.host_calls.size();
+    case OperandKind::Exchange:
+      return word < variant_.exchanges.size();
     }
     return false;
   }

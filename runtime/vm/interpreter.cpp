@@ -1,5 +1,6 @@
 #include "runtime/vm/interpreter.h"
 
+#include "format/exchange.h"
 #include "format/kernel_abi.h"
 #include "format/preamble.h"
 #include "runtime/module/dispatches.h"
@@ -55,6 +56,9 @@ Result<std::span<const TensorView>> Interpreter::call(size_t function,
   scalars_ = program_->scalars;
   buffers_.resize(program_->buffer_count);
   Status status = run();
+  if (exchanger_)
+    status = exchanger_->settle(status);
+  started_.clear();
   Status settled = status.ok() ? states_.commit() : states_.rollBack();
   Status finished = launcher_.finish();
   buffers_.clear();
@@ -163,9 +167,15 @@ void Interpreter::computeScalar(Opcode opcode, Operands operands) {
   case Opcode::Fill:
     return fill(operands);
   case Opcode::Launch:
+    if (!started_.empty()) [[unlikely]]
+      TEGULA_TRY(exchanger_->advance());
     return launch(operands);
   case Opcode::CallHost:
     return callHost(operands);
+  case Opcode::StartExchange:
+    return startExchange(operands);
+  case Opcode::FinishExchange:
+    return finishExchange(operands);
   default:
     return internalError("the interpreter lacks this opcode");
   }
@@ -356,6 +366,35 @@ Status Interpreter::describeHostTensors(Operands operands) {
   TEGULA_TRY(
       interruption_.runUndisturbed([&] { return hostCaller_->call(operands[0], hostTensors_); }));
   return interruption_.check();
+}
+
+[[gnu::noinline]] Status Interpreter::startExchange(Operands operands) {
+  if (!exchanger_)
+    return badInput("there are no other processes to exchange with");
+  if (std::ranges::find(started_, operands[0]) != started_.end())
+    return internalError("it is under way already");
+
+  const format::ExchangeT &described = *variant_.exchanges[operands[0]];
+  auto kind = static_cast<format::ExchangeKind>(described.kind);
+  const Buffer &sent = buffers_[operands[1]];
+  const Buffer &received = buffers_[operands[2]];
+  int64_t pieceBytes = scalars_[operands[3]];
+  // No buffer is so large that a multiple of this could then overflow.
+  TEGULA_TRY(checkRead(sent, 0, pieceBytes));
+  int64_t sentBytes = pieceBytes * format::piecesSent(kind, described.group_size);
+  int64_t receivedBytes = pieceBytes * format::piecesReceived(kind, described.group_size);
+  TEGULA_TRY(checkRead(sent, 0, sentBytes));
+  TEGULA_TRY(checkWrite(received, 0, receivedBytes));
+
+  started_.push_back(operands[0]);
+  return exchanger_->start({operands[0], static_cast<uint64_t>(pieceBytes),
+                            sent.bytes.first(sentBytes), received.bytes.first(receivedBytes)});
+}
+
+[[gnu::noinline]] Status Interpreter::finishExchange(Operands operands) {
+  if (std::erase(started_, operands[0]) == 0)
+    return internalError("it was not started");
+  return exchanger_->finish(operands[0]);
 }
 
 Status Interpreter::checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes) {

@@ -7,6 +7,7 @@
 
 #include "format/bytecode.h"
 #include "runtime/vm/call_frame.h"
+#include "runtime/vm/exchanger.h"
 #include "runtime/vm/host_caller.h"
 #include "runtime/vm/states.h"
 
@@ -35,6 +36,9 @@ public:
 
   /// It must outlive the interpreter. Without one, a call of the host fails.
   void setHostCaller(HostCaller *caller) { hostCaller_ = caller; }
+
+  /// It must outlive the interpreter. Without one, an exchange fails.
+  void setExchanger(Exchanger *exchanger) { exchanger_ = exchanger; }
 
   /// Null for none.
   void setObserver(LaunchObserver *observer) { observer_ = observer; }
@@ -76,6 +80,8 @@ private:
   Status launch(Operands operands);
   Status describeHostTensors(Operands operands);
   Status callHost(Operands operands);
+  Status startExchange(Operands operands);
+  Status finishExchange(Operands operands);
   Status inPieces(const Buffer &target, size_t sizeBytes, auto work);
 
   static Status checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes);
@@ -86,6 +92,7 @@ private:
   Launcher &launcher_;
   LaunchObserver *observer_ = nullptr;
   HostCaller *hostCaller_ = nullptr;
+  Exchanger *exchanger_ = nullptr;
 
   std::span<const Bytes> constants_;
   std::span<const std::span<std::byte>> weights_;
@@ -108,6 +115,8 @@ private:
   /// Of the host call that runs: its tensors, and their shapes one after another.
   std::vector<TensorView> hostTensors_;
   std::vector<int64_t> hostShapes_;
+  /// The numbers of the exchanges that are under way.
+  std::vector<uint32_t> started_;
 
   /// Workers read it, so it shares its cache lines with nothing that a call writes.
   alignas(128) Interruption interruption_;

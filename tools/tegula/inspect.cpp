@@ -39,7 +39,7 @@ Json sizeAsJson(int64_t size) {
 
 Json parametersAsJson(std::span<const Parameter> parameters) {
   Json list = Json::array();
-  for (const auto &[type, name, donor] : parameters) {
+  for (const auto &[type, name, donor, sharding] : parameters) {
     Json shape = Json::array();
     for (int64_t size : type.shape)
       shape.push_back(sizeAsJson(size));
