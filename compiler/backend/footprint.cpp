@@ -2,6 +2,7 @@
 
 #include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/shapes.h"
 #include "compiler/ir/dialect/tracing.h"
@@ -50,8 +51,12 @@ Size largestBytesOf(tg::AllocateOp allocation, const SizeBounds &bounds) {
   return bytes ? llvm::checkedMul(*bytes, copies) : std::nullopt;
 }
 
-/// A kernel's name, or "copy", "fill" or "load", or "host" and a function's name.
+/// For `Step` in module.fbs.
 std::string workOf(Operation *step) {
+  if (auto start = dyn_cast<tg::StartExchangeOp>(step))
+    return "start " + start.getKind().str();
+  if (auto finish = dyn_cast<tg::FinishExchangeOp>(step))
+    return "finish " + finish.getStart().getKind().str();
   if (auto call = dyn_cast<tg::HostLaunchOp>(step))
     return "host " + call.getFunction().str();
   auto launch = dyn_cast<tg::LaunchOp>(step);

@@ -2,6 +2,7 @@
 
 #include "compiler/backend/host_arithmetic.h"
 #include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
@@ -71,8 +72,9 @@ private:
       llvm::TypeSwitch<Operation *>(&op)
           .Case<tg::ConstantOp, tg::StateOp, tg::ResultOp, tg::TransientOp, tg::AllocateOp,
                 tg::ReleaseOp, tg::ArgumentSizeOp, tg::SizeProductOp, tg::LoadOp, tg::CopyOp,
-                tg::FillOp, tg::CheckOp, tg::LaunchOp, tg::HostLaunchOp, scf::IfOp, scf::ForOp,
-                scf::WhileOp>([&](auto known) { encode(known); })
+                tg::FillOp, tg::CheckOp, tg::LaunchOp, tg::HostLaunchOp, tg::StartExchangeOp,
+                tg::FinishExchangeOp, scf::IfOp, scf::ForOp, scf::WhileOp>(
+              [&](auto known) { encode(known); })
           .Default([&](Operation *other) { encodeScalar(other); });
     }
   }
@@ -177,6 +179,15 @@ private:
         list.push_back(at(*size++));
     }
     assembler_.emit(Opcode::CallHost, {symbols_.hostCalls.lookup(op)}, list);
+  }
+
+  void encode(tg::StartExchangeOp op) {
+    assembler_.emit(Opcode::StartExchange, {symbols_.exchanges.lookup(op), at(op.getSent()),
+                                            at(op.getReceived()), at(op.getPieceBytes())});
+  }
+
+  void encode(tg::FinishExchangeOp op) {
+    assembler_.emit(Opcode::FinishExchange, {symbols_.exchanges.lookup(op.getStart())});
   }
 
   /// A buffer changes hands: the register that it came from lets go of it.

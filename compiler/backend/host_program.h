@@ -19,6 +19,8 @@ struct SymbolNumbers : llvm::DenseMap<mlir::StringAttr, uint32_t> {
   llvm::DenseSet<mlir::StringAttr> weights;
   /// For each `tg.host_launch`, its place in the table of host calls.
   llvm::DenseMap<mlir::Operation *, uint32_t> hostCalls;
+  /// Likewise for each `tg.start_exchange`.
+  llvm::DenseMap<mlir::Operation *, uint32_t> exchanges;
 };
 
 /// Null after an error. The program's sizes in bytes are left to the caller.

@@ -6,9 +6,11 @@
 #include "compiler/backend/host_calls.h"
 #include "compiler/backend/host_program.h"
 #include "compiler/backend/kernel_descriptions.h"
+#include "compiler/ir/analysis/timeline.h"
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/external_weights.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/kernels.h"
@@ -135,6 +137,19 @@ LogicalResult describeHostCalls(ModuleOp module, SymbolNumbers &symbols,
   return failure(llvm::is_contained(variant.host_calls, nullptr));
 }
 
+void describeExchanges(ModuleOp module, SymbolNumbers &symbols, format::VariantT &variant) {
+  for (func::FuncOp function : hostFunctionsOf(module)) {
+    function.walk([&](tg::StartExchangeOp op) {
+      symbols.exchanges[op] = variant.exchanges.size();
+      format::ExchangeT &exchange = append(variant.exchanges);
+      exchange.kind = static_cast<uint8_t>(exchangeKindNamed(op.getKind()));
+      llvm::append_range(exchange.groups, op.getGroups());
+      exchange.group_size = op.getGroupSize();
+      exchange.name = userNameAt(op.getLoc());
+    });
+  }
+}
+
 LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
                               format::VariantT &variant) {
   ModuleOp module = compiled.module;
@@ -178,6 +193,7 @@ LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
   if (failed(describeInitializers(module, symbols, blobs, variant)) ||
       failed(describeHostCalls(module, symbols, variant)))
     return failure();
+  describeExchanges(module, symbols, variant);
 
   for (func::FuncOp function : hostFunctionsOf(module)) {
     std::unique_ptr<format::ProgramT> program = encodeHostProgram(function, symbols, blobs);

@@ -2,6 +2,7 @@ tegula_compiler_library(driver
   SOURCES
     budget.cpp
     bind_parameters.cpp
+    bind_rank.cpp
     compile.cpp
     crashes.cpp
     defer_constants.cpp

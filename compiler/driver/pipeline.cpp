@@ -3,6 +3,7 @@
 #include "compiler/backend/kernel_descriptions.h"
 #include "compiler/dispatch/debugging.h"
 #include "compiler/dispatch/dispatch.h"
+#include "compiler/driver/bind_rank.h"
 #include "compiler/driver/defer_constants.h"
 #include "compiler/driver/evaluate_constants.h"
 #include "compiler/graph/graph.h"
@@ -84,6 +85,7 @@ std::vector<Stage> makeStages() {
       {"import-model", "Lower a model to the graph form", import, Fault::BadInput},
   };
   std::vector<Step> graph = {
+      {"bind-rank", "Make the rank of the process a weight", forAnyTarget<bindRank>},
       {"keep-order", "Take each combiner's steps as they are written", forCpus<keepOrder>},
       simplify,
       {"regroup-steps", "Find the combiners that threads may share", forTarget<regroupSteps>},

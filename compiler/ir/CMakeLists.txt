@@ -11,13 +11,14 @@ tegula_tablegen(dialect.td dialect.h.inc -gen-dialect-decls)
 tegula_tablegen(dialect.td dialect.cpp.inc -gen-dialect-defs)
 tegula_tablegen(dialect.td types.h.inc -gen-typedef-decls)
 tegula_tablegen(dialect.td types.cpp.inc -gen-typedef-defs)
-foreach(ops ops buffer_ops host_ops kernel_ops warpgroup_ops)
+foreach(ops ops buffer_ops exchange_ops host_ops kernel_ops warpgroup_ops)
   tegula_tablegen(${ops}.td ${ops}.h.inc -gen-op-decls)
   tegula_tablegen(${ops}.td ${ops}.cpp.inc -gen-op-defs)
 endforeach()
 
 tegula_compiler_library(ir SOURCES ${generated}
   analysis/attention.cpp
+  analysis/buffer_uses.cpp
   analysis/costs.cpp
   analysis/factor_types.cpp
   analysis/feeds_attention.cpp
@@ -36,6 +37,7 @@ tegula_compiler_library(ir SOURCES ${generated}
   dialect/constants.cpp
   dialect/diagnostics.cpp
   dialect/dialect.cpp
+  dialect/exchange_ops.cpp
   dialect/formula.cpp
   dialect/host_ops.cpp
   dialect/kernel_ops.cpp

@@ -8,6 +8,7 @@ tegula_compiler_library(memory SOURCES
   liveness.cpp
   memory.cpp
   order.cpp
+  overlap.cpp
   overwrite.cpp
   prepare.cpp
   DEPENDS tegula_ir

@@ -3,6 +3,7 @@
 #include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/ops.h"
@@ -239,6 +240,8 @@ void BlockPlanner::planOp(Operation *op) {
     planDispatch(op);
   } else if (isa<tg::HostCallOp>(op)) {
     planHostCall(op);
+  } else if (isa<tg::ExchangeOp>(op)) {
+    planExchange(op);
   } else if (isa<tensor::ExtractOp>(op)) {
     planExtract(op);
   } else if (auto empty = dyn_cast<tensor::EmptyOp>(op)) {
@@ -320,6 +323,23 @@ void BlockPlanner::planHostCall(Operation *op) {
 
   for (auto [result, storage] : llvm::zip(call.getResults(), results))
     own(result, storage);
+}
+
+/// Its two ends stay together here. overlap.h moves them apart.
+void BlockPlanner::planExchange(Operation *op) {
+  auto exchange = cast<tg::ExchangeOp>(op);
+  Extent piece = extentOf(exchange);
+  Storage *storage = reserve(piece);
+  piece.factor /=
+      format::piecesReceived(exchangeKindNamed(exchange.getKind()), exchange.getGroupSize());
+
+  Value sent = bufferToRead(exchange.getSent());
+  Value received = use(storage);
+  Value ticket = tg::StartExchangeOp::create(
+      builder_, location_, builder_.getNoneType(), exchange.getKind(), sent, received,
+      createSizeBytes(builder_, location_, piece), exchange.getGroups(), exchange.getGroupSize());
+  tg::FinishExchangeOp::create(builder_, location_, ticket, sent, received);
+  own(exchange, storage);
 }
 
 void BlockPlanner::planDim(Operation *op) {

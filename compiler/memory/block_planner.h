@@ -96,6 +96,7 @@ private:
   void planOp(mlir::Operation *op);
   void planDispatch(mlir::Operation *op);
   void planHostCall(mlir::Operation *op);
+  void planExchange(mlir::Operation *op);
   void planDim(mlir::Operation *op);
   void planExtract(mlir::Operation *op);
   void planGlobalLoad(mlir::Operation *op);

@@ -4,6 +4,7 @@
 #include "compiler/ir/analysis/size_bounds.h"
 #include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/ops.h"
@@ -13,6 +14,7 @@
 #include "compiler/memory/block_planner.h"
 #include "compiler/memory/double_loops.h"
 #include "compiler/memory/order.h"
+#include "compiler/memory/overlap.h"
 #include "compiler/memory/overwrite.h"
 #include "format/kernel_abi.h"
 
@@ -135,8 +137,9 @@ void reserveBoundedAllocations(func::FuncOp function) {
   for (tg::AllocateOp allocation : allocations) {
     std::optional<int64_t> sizeBytes = bounds.largest(allocation.getSizeBytes());
     SmallVector<Operation *> users(allocation->getUsers());
-    auto usesInPlace = llvm::IsaPred<tg::LaunchOp, tg::HostLaunchOp, tg::CopyOp, tg::FillOp,
-                                     tg::LoadOp, tg::ReleaseOp>;
+    auto usesInPlace =
+        llvm::IsaPred<tg::LaunchOp, tg::HostLaunchOp, tg::StartExchangeOp, tg::FinishExchangeOp,
+                      tg::CopyOp, tg::FillOp, tg::LoadOp, tg::ReleaseOp>;
     if (!sizeBytes || !llvm::all_of(users, usesInPlace))
       continue;
 
@@ -159,7 +162,6 @@ void reserveBoundedAllocations(func::FuncOp function) {
 }
 
 LogicalResult placeTransients(func::FuncOp function) {
-  reserveBoundedAllocations(function);
   std::vector<LiveRange> ranges = liveRangesOf(function);
   std::vector<ArenaRequest> requests;
   requests.reserve(ranges.size());
@@ -191,9 +193,14 @@ LogicalResult planMemory(ModuleOp module) {
     if (doubleLoops(function, symbols))
       reuseDyingOperands(function, symbols);
   }
-  for (func::FuncOp function : hostFunctionsOf(module))
-    if (failed(bufferize(function, symbols)) || failed(placeTransients(function)))
+  for (func::FuncOp function : hostFunctionsOf(module)) {
+    if (failed(bufferize(function, symbols)))
       return failure();
+    reserveBoundedAllocations(function);
+    overlapExchanges(function, symbols);
+    if (failed(placeTransients(function)))
+      return failure();
+  }
   return success();
 }
 

@@ -10,7 +10,8 @@ tegula_compiler_library(import_builder
     fourier/radices.cpp
     functions.cpp
     graph_builder.cpp
-    host_call.cpp
+    exchanges.cpp
+  host_call.cpp
     known_sizes.cpp
     known_values.cpp
     linear_algebra/balancing.cpp

@@ -1,6 +1,7 @@
 #include "compiler/ir/analysis/timeline.h"
 
 #include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 
 #include <llvm/Support/Path.h>
@@ -17,7 +18,8 @@ namespace {
 using Spans = DenseMap<Operation *, std::pair<size_t, size_t>>;
 
 bool isStep(Operation *op) {
-  return isa<tg::LaunchOp, tg::HostLaunchOp, tg::CopyOp, tg::FillOp, tg::LoadOp>(op);
+  return isa<tg::LaunchOp, tg::HostLaunchOp, tg::StartExchangeOp, tg::FinishExchangeOp, tg::CopyOp,
+             tg::FillOp, tg::LoadOp>(op);
 }
 
 Timeline::Tensor describe(Operation *reservation, int64_t sizeBytes, const Spans &spans) {

@@ -1,7 +1,8 @@
 // What a planned function holds in memory, step by step.
 //
-// A step is an op that touches memory: a launch, a copy, a fill or a load. The body of a loop
-// counts once. The budget reads this to learn what to slice, and `inspect` shows it.
+// A step is an op that touches memory: a launch, a copy, a fill, a load or an end of an exchange.
+// The body of a loop counts once. The budget reads this to learn what to slice, and `inspect` shows
+// it.
 #pragma once
 
 #include "compiler/ir/analysis/size_bounds.h"

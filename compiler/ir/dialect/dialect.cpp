@@ -1,5 +1,6 @@
 #include "compiler/ir/dialect/dialect.h"
 
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/kernel_ops.h"
 #include "compiler/ir/dialect/ops.h"
@@ -44,6 +45,10 @@ void tg::TgDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "compiler/ir/dialect/warpgroup_ops.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "compiler/ir/dialect/exchange_ops.cpp.inc"
       >();
   addBufferOps();
 }

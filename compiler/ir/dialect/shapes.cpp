@@ -1,5 +1,6 @@
 #include "compiler/ir/dialect/shapes.h"
 
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/ops.h"
 
@@ -20,6 +21,8 @@ OpFoldResult sizeOperand(OpResult result, int64_t dimension) {
     return empty.getDynamicSizes()[position];
   if (auto reshape = dyn_cast<tg::ReshapeOp>(op))
     return reshape.getSizes()[position];
+  if (auto exchange = dyn_cast<tg::ExchangeOp>(op))
+    return exchange.getSizes()[position];
   if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
     return slice.getMixedSizes()[dimension];
 

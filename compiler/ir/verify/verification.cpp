@@ -2,6 +2,7 @@
 // one.
 #include "compiler/ir/verify/verification.h"
 
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/ops.h"
@@ -167,7 +168,7 @@ bool isHostOp(Operation *op) {
   return isHostArithmetic(op) || isControlFlow(op) ||
          isa<func::ReturnOp, ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp,
              ml_program::GlobalStoreOp, tensor::DimOp, tensor::EmptyOp, tensor::ExtractOp,
-             tg::CheckOp, tg::HostCallOp, tg::ReshapeOp>(op);
+             tg::CheckOp, tg::ExchangeOp, tg::HostCallOp, tg::RankOp, tg::ReshapeOp>(op);
 }
 
 LogicalResult verifyDispatchedHostOp(Operation *op, const SymbolTable &symbols) {

@@ -1,5 +1,7 @@
+#include "compiler/ir/analysis/buffer_uses.h"
 #include "compiler/ir/analysis/live_ranges.h"
 #include "compiler/ir/dialect/buffer_ops.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/verify/forms.h"
@@ -35,21 +37,6 @@ LogicalResult verifyWritable(Operation *op, Value buffer) {
   if (!isBuffer(buffer) || isFunctionArgument(buffer) || buffer.getDefiningOp<tg::ConstantOp>())
     return op->emitOpError("writes to an argument or a constant");
   return success();
-}
-
-/// The type of the tensor or scalar that each operand stands for, and whether it is written.
-SmallVector<std::pair<Type, bool>> launchOperandsOf(func::FuncOp kernel) {
-  SmallVector<std::pair<Type, bool>> operands;
-  for (Type type : kernel.getArgumentTypes())
-    operands.emplace_back(type, false);
-  for (auto [result, type] : llvm::enumerate(kernel.getResultTypes())) {
-    std::optional<unsigned> updated = updatedArgument(kernel, result);
-    if (updated && *updated < kernel.getNumArguments())
-      operands[*updated].second = true;
-    else
-      operands.emplace_back(type, true);
-  }
-  return operands;
 }
 
 LogicalResult verifyLaunch(tg::LaunchOp launch, const SymbolTable &symbols) {
@@ -111,6 +98,10 @@ LogicalResult verifyHostOp(Operation *op, const SymbolTable &symbols) {
     for (Value result : launch.getBuffers().take_back(launch.getSignature().getNumResults()))
       if (failed(verifyWritable(op, result)))
         return failure();
+  if (auto start = dyn_cast<tg::StartExchangeOp>(op))
+    return verifyWritable(op, start.getReceived());
+  if (auto finish = dyn_cast<tg::FinishExchangeOp>(op); finish && !finish.getStart())
+    return op->emitOpError("expected the ticket of a `tg.start_exchange`");
   if (auto returnOp = dyn_cast<func::ReturnOp>(op))
     return verifyReturn(returnOp);
   if (auto transient = dyn_cast<tg::TransientOp>(op))
@@ -127,6 +118,16 @@ LogicalResult verifyHostOp(Operation *op, const SymbolTable &symbols) {
       return op->emitOpError("does not name a global");
   if (!isa_and_present<arith::ArithDialect, tg::TgDialect>(op->getDialect()))
     return op->emitOpError("is not allowed in planned host code");
+  return success();
+}
+
+LogicalResult verifyLeftAlone(tg::FinishExchangeOp finish, const SymbolTable &symbols) {
+  if (finish.getSent() == finish.getReceived())
+    return finish.emitOpError("receives into the buffer that it sends");
+  BufferUses uses(finish, symbols);
+  for (Operation *op = finish.getStart()->getNextNode(); op != finish; op = op->getNextNode())
+    if (uses.conflictsWith(BufferUses(op, symbols)))
+      return op->emitOpError("uses a buffer of an exchange that is under way");
   return success();
 }
 
@@ -176,6 +177,10 @@ LogicalResult verifyPlannedForm(ModuleOp module) {
     WalkResult walk = function.getBody().walk(
         [&](Operation *op) { return WalkResult(verifyHostOp(op, symbols)); });
     if (walk.wasInterrupted() || failed(verifyNoCollisions(function)))
+      return failure();
+    walk = function.walk(
+        [&](tg::FinishExchangeOp finish) { return WalkResult(verifyLeftAlone(finish, symbols)); });
+    if (walk.wasInterrupted())
       return failure();
   }
   return success();

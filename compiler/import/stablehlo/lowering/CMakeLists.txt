@@ -3,6 +3,7 @@ tegula_compiler_library(stablehlo_lowering
     attributes.cpp
     bitcast.cpp
     broadcasting.cpp
+    collectives.cpp
     combiner.cpp
     compressed_factors.cpp
     contractions.cpp
@@ -18,13 +19,13 @@ tegula_compiler_library(stablehlo_lowering
     lowering.cpp
     one_by_one.cpp
     padding.cpp
+    process_grid.cpp
     quantization.cpp
     random.cpp
     reductions.cpp
     rules.cpp
     scalar_region.cpp
     shapes.cpp
-    single_device.cpp
     slicing.cpp
     sorting.cpp
     special_functions.cpp

@@ -70,6 +70,25 @@ Tensors Combiner::scatter(Tensors targets, Tensors updates, ArrayRef<int64_t> pa
   return results;
 }
 
+Tensor Combiner::fold(const Tensor &stack) const {
+  // So few are one elementwise op, which fuses into its reader.
+  constexpr int64_t kMostWrittenOut = 8;
+  GraphBuilder &builder = op_.builder;
+  int64_t count = stack.shape.front().constant();
+  Tensor total = convert(builder, sliceAt(builder, stack, 0, 0), accumulators_[0]);
+  if (count > kMostWrittenOut) {
+    Tensor rest = sliceAlong(builder, stack, 0, 1, count - 1);
+    return finish(reduce(builder, rest.shape, readInOrder(rest), total, axesFrom(1, rest.rank()),
+                         [&](Elements running, Elements next) { return apply(running, next); }))[0];
+  }
+
+  for (int64_t piece : llvm::seq<int64_t>(1, count))
+    total = map(builder, total.shape,
+                {readInOrder(total), readInOrder(sliceAt(builder, stack, 0, piece))},
+                [&](Elements both) { return apply(both[0], both[1])[0]; });
+  return finish({total})[0];
+}
+
 Tensors Combiner::scan(Tensors inputs, int64_t dimension, bool isReversed) const {
   for (auto [input, type] : llvm::zip(inputs, accumulators_))
     input = convert(op_.builder, input, type);

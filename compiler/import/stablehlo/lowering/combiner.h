@@ -24,6 +24,8 @@ public:
   Tensors scatter(Tensors targets, Tensors updates, llvm::ArrayRef<int64_t> parallel,
                   std::optional<int64_t> collisions,
                   llvm::function_ref<Destination(const Sizes &)> destinationOf) const;
+  /// Combines the pieces along the first dimension, whose size is static and positive, in order.
+  Tensor fold(const Tensor &stack) const;
   /// The running combination along a dimension, in the accumulators' types.
   Tensors scan(Tensors inputs, int64_t dimension, bool isReversed) const;
 

@@ -157,6 +157,10 @@ Tensors lowerScan(const SourceOp &op) {
   return asTensors(op, loop.getResults());
 }
 
+Tensors lowerBarrier(const SourceOp &op) {
+  return op.operands;
+}
+
 } // namespace
 
 void addControlFlowRules(RuleTable &table) {
@@ -165,6 +169,7 @@ void addControlFlowRules(RuleTable &table) {
       {"stablehlo.if", lowerIf, 1, Keeps, atLeast(0), 2},
       {"stablehlo.case", lowerCase, 1, Keeps, atLeast(0), atLeast(1)},
       {"chlo.scan", lowerScan, atLeast(0), Keeps, atLeast(0), 1},
+      {"stablehlo.optimization_barrier", lowerBarrier, atLeast(0), Keeps, atLeast(0)},
   });
 }
 

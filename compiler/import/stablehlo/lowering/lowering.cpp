@@ -1,7 +1,8 @@
 #include "compiler/import/stablehlo/lowering/lowering.h"
 
+#include "compiler/import/stablehlo/lowering/process_grid.h"
 #include "compiler/import/stablehlo/lowering/translator.h"
-#include "compiler/ir/dialect/diagnostics.h"
+#include "compiler/ir/dialect/sharding.h"
 
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 
@@ -9,17 +10,6 @@ using namespace mlir;
 
 namespace tegula::stablehlo {
 namespace {
-
-LogicalResult requireOneDevice(ModuleOp module) {
-  for (StringRef name : {"mhlo.num_replicas", "mhlo.num_partitions"}) {
-    auto count = module->getAttrOfType<IntegerAttr>(name);
-    if (count && count.getValue().ugt(1))
-      return badInput(module.getLoc())
-             << "the program is for several devices (" << name << " is "
-             << count.getValue().getLimitedValue() << "), and only one is supported";
-  }
-  return success();
-}
 
 void makeSignless(ml_program::GlobalOp global) {
   global.setType(signlessType(global.getType()));
@@ -40,7 +30,8 @@ LogicalResult reportUnsupportedOps(ModuleOp module) {
 }
 
 LogicalResult lowerToGraph(ModuleOp module) {
-  if (failed(requireOneDevice(module)))
+  FailureOr<ProcessGrid> grid = ProcessGrid::of(module);
+  if (failed(grid))
     return failure();
 
   SymbolTable symbols(module);
@@ -48,6 +39,8 @@ LogicalResult lowerToGraph(ModuleOp module) {
   for (func::FuncOp function : functions) {
     if (!function.isPublic())
       continue;
+    if (grid->size() > 1)
+      function->setAttr(kProcessesAttr, Builder(module).getI64IntegerAttr(grid->size()));
     if (failed(Translator(function.getLoc(), symbols).translate(function)))
       return failure();
     removeUnusedOps(function.front());

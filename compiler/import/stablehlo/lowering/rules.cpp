@@ -107,7 +107,7 @@ const RuleTable &RuleTable::get() {
           addShapeRules,       addSlicingRules,         addPaddingRules,      addGatherScatterRules,
           addContractionRules, addConvolutionRules,     addReductionRules,    addWindowRules,
           addSortingRules,     addControlFlowRules,     addFourierRules,      addRandomRules,
-          addLayerRules,       addQuantizationRules,    addSingleDeviceRules, addLinearAlgebraRules,
+          addLayerRules,       addQuantizationRules,    addCollectiveRules,   addLinearAlgebraRules,
           addHostCallRules})
       addFamily(all);
     return all;

@@ -136,6 +136,6 @@ void addRandomRules(RuleTable &table);
 void addLayerRules(RuleTable &table);
 void addLinearAlgebraRules(RuleTable &table);
 void addQuantizationRules(RuleTable &table);
-void addSingleDeviceRules(RuleTable &table);
+void addCollectiveRules(RuleTable &table);
 
 } // namespace tegula::stablehlo

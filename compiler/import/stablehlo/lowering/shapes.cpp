@@ -134,6 +134,10 @@ Scalar sameScalar(const ScalarOp &op) {
   return op[0];
 }
 
+Tensors lowerAllocateBuffer(const SourceOp &op) {
+  return {filled(op.builder, op.declaredShape(), op.resultElements[0], 0)};
+}
+
 } // namespace
 
 void addShapeRules(RuleTable &table) {
@@ -150,6 +154,7 @@ void addShapeRules(RuleTable &table) {
       {"stablehlo.transpose", lowerTranspose, 1, Moves, 1, 0, sameScalar},
       {"stablehlo.reverse", lowerReverse, 1, Moves},
       {"stablehlo.get_dimension_size", lowerGetDimensionSize, 1, Keeps},
+      {"@AllocateBuffer", lowerAllocateBuffer, 0},
       {"@shape_assertion", lowerShapeAssertion, atLeast(1), Keeps, 0},
   });
 }
