@@ -69,7 +69,10 @@ def _run(op: Any, arrays: Sequence[Any], attributes: dict[str, Any]) -> tuple[An
         op = partial(getattr(torch.ops.higher_order, call["through"]), op)
     with torch.no_grad():
         results = op(**{name: _decode(value, arrays) for name, value in call["keywords"].items()})
-    return call, [result for result in tree_leaves(results) if result is not None]
+    found = [result for result in tree_leaves(results) if result is not None]
+    if "group_name" in call["keywords"] and getattr(op, "namespace", "").startswith("_c10d"):
+        found = list(map(torch.ops._c10d_functional.wait_tensor, found))
+    return call, found
 
 
 def _give_sizes(op: Any, /, *arrays: Any, **attributes: Any) -> Any:

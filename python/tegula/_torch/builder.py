@@ -170,7 +170,9 @@ def compare(direction: str, left: Operand, right: Operand, **attributes: str) ->
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, process_count: int = 1, own_rank: int | None = None) -> None:
+        """With `own_rank`, the program is that process's alone, and the others run their own."""
+        self.process_count, self.own_rank = process_count, own_rank
         self.lines: list[str] = []
         self.functions: list[str] = []
         self.sizes = Sizes(self)

@@ -10,6 +10,7 @@ from tegula._arrays import as_numpy
 from tegula._errors import InputError
 from tegula._torch import codes, spelling
 from tegula._torch.builder import Builder, Tensor
+from tegula._torch.sharding import Sharding
 from tegula._torch.spelling import quoted
 
 
@@ -28,18 +29,22 @@ def require_plain(name: str, data: torch.Tensor) -> None:
 class Function:
     """Several graphs may be translated into one. What they ask for alike, they share."""
 
-    def __init__(self) -> None:
-        self.builder = Builder()
+    def __init__(self, process_count: int = 1, own_rank: int | None = None) -> None:
+        self.builder = Builder(process_count, own_rank)
         self.weights: dict[str, NDArray[Any]] = {}
         self.state: dict[str, Tensor] = {}  # As it is when a call starts.
         self._arguments: dict[str, Tensor] = {}
-        self._attributes: dict[str, str] = {}  # Of arguments.
+        self._attributes: dict[str, list[str]] = {}  # Of arguments.
         self._held: dict[Hashable, Tensor] = {}
         self._globals: list[str] = []
 
-    def argument(self, name: str, shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
+    def argument(
+        self, name: str, shape: Sequence[Any], dtype: torch.dtype, sharding: Sharding | None = None
+    ) -> Tensor:
+        """With a sharding, `shape` is that of one shard."""
         if name not in self._arguments:
             self._arguments[name] = self.builder.new_tensor(shape, dtype)
+            self._attributes[name] = [sharding.attribute()] if sharding else []
         return self._arguments[name]
 
     def weight(self, name: str, data: torch.Tensor) -> Tensor:
@@ -61,6 +66,13 @@ class Function:
         self._held[identity_of(data)] = tensor
         return tensor
 
+    def sharded_weight(self, name: str, whole: torch.Tensor, sharding: Sharding) -> Tensor:
+        """The process's shard of it."""
+        require_plain(name, whole)
+        self.weights[name] = as_numpy(whole)
+        shape = [size // parts for size, parts in zip(whole.shape, sharding.parts, strict=True)]
+        return self.argument(name, shape, whole.dtype, sharding)
+
     def variable(self, name: str, data: torch.Tensor) -> Tensor:
         """State that starts as `data`."""
         if name not in self.state:
@@ -74,10 +86,18 @@ class Function:
 
     def donate(self, name: str, result: int) -> None:
         """Says which result is to have an argument's memory."""
-        self._attributes[name] = f" {{tf.aliasing_output = {result} : i32}}"
+        self._attributes[name].append(f"tf.aliasing_output = {result} : i32")
 
-    def text(self, results: Sequence[Tensor], updates: Mapping[str, Tensor]) -> str:
-        """The whole module. `updates` are the new values of the state."""
+    def text(
+        self,
+        results: Sequence[Tensor],
+        updates: Mapping[str, Tensor],
+        shardings: Mapping[int, Sharding] | None = None,
+    ) -> str:
+        """The whole module. `updates` are the new values of the state.
+
+        `shardings` are those of the results that are shards, by their places.
+        """
         builder = self.builder
         builder.lines += builder.late_checks or []
         for name, value in updates.items():
@@ -86,9 +106,18 @@ class Function:
         builder.ops("func.return", results, [])
 
         arguments = (
-            f"{x.name}: {x.type}{self._attributes.get(name, '')} loc({quoted(name)})"
+            f"{x.name}: {x.type}{_braced(self._attributes[name])} loc({quoted(name)})"
             for name, x in self._arguments.items()
         )
-        types = ", ".join(value.type for value in results)
+        cuts = {place: [each.attribute()] for place, each in (shardings or {}).items()}
+        types = ", ".join(x.type + _braced(cuts.get(place, [])) for place, x in enumerate(results))
         header = f"func.func @main({', '.join(arguments)}) -> ({types}) {{"
-        return "\n".join([*self._globals, *builder.functions, header, *builder.lines, "}\n"])
+        text = "\n".join([*self._globals, *builder.functions, header, *builder.lines, "}\n"])
+        if builder.process_count == 1:
+            return text
+        facts = f"mhlo.num_partitions = {builder.process_count} : i32", "tegula.partitioned"
+        return f"module attributes{_braced(facts)} {{\n{text}}}\n"
+
+
+def _braced(attributes: Sequence[str]) -> str:
+    return f" {{{', '.join(attributes)}}}" if attributes else ""

@@ -3,6 +3,7 @@
 from tegula._torch.rules import (  # noqa: F401 (Importing a family adds its rules.)
     associative_scan,
     bessel,
+    collectives,
     control_flow,
     convolution,
     creation,

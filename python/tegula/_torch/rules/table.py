@@ -110,7 +110,8 @@ CUSTOM = "user::custom"
 # Their ops are Tegula's to translate, so one that it lacks is refused.
 _OWN_NAMESPACES = re.compile(
     r"aten|prims?|(rng|debug)prims|_?quantized(_decomposed)?|torchao|torchvision|inductor"
-    r"|mkl|mkldnn|onednn|_?c10d(_functional)?|profiler|export|tegula"
+    r"|mkl|mkldnn|onednn|_?c10d(_functional(_autograd)?)?|_dtensor|device_mesh"
+    r"|profiler|export|tegula"
 )
 
 
