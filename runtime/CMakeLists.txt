@@ -31,7 +31,7 @@ add_library(tegula_runtime STATIC
   base/tensor_type.cpp base/topology.cpp
   io/compare.cpp io/element_text.cpp io/float_codec.cpp io/npy.cpp io/read_values.cpp
   io/tensor.cpp io/tensor_text.cpp io/write_results.cpp
-  io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp
+  io/gguf.cpp io/npz.cpp io/parameter_files.cpp io/safetensors.cpp io/shards.cpp
   module/disassemble.cpp module/dispatches.cpp module/module.cpp module/verify_program.cpp
   module/exchanges.cpp module/vmvx_code.cpp
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp vm/states.cpp

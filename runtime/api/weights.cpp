@@ -10,23 +10,39 @@ namespace {
 
 /// An external parameter, and where it is.
 struct Binding {
+  /// As it is in its file.
   TensorType type;
+  std::optional<Sharding> sharding;
+  uint32_t rank;
+  /// Null for the rank of the process.
   const StoredParameter *stored;
+
+  [[nodiscard]] Result<Tensor> load() const {
+    if (stored)
+      return sharding ? stored->load(type, Shard{*sharding, rank}) : stored->load(type);
+    TEGULA_ASSIGN(Memory number, Memory::copyOf(std::as_bytes(std::span(&rank, 1))));
+    return Tensor(type, std::move(number));
+  }
 };
 
-Result<std::vector<Binding>> bind(const format::VariantT &variant, const ParameterFiles &files) {
+Result<std::vector<Binding>> bind(const format::VariantT &variant, const ParameterFiles &files,
+                                  uint32_t rank) {
   constexpr size_t kMostNamed = 8;
   std::vector<Binding> bindings;
   std::string missing;
   size_t missingCount = 0;
   for (const auto &parameter : variant.parameters) {
     TensorType type{static_cast<ElementType>(parameter->element_type), parameter->shape};
-    const StoredParameter *stored = files.find(parameter->name);
+    std::optional<Sharding> sharding = shardingOf(*parameter);
+    if (sharding)
+      type.shape = sharding->wholeShape(type.shape);
+
+    const StoredParameter *stored = parameter->is_rank ? nullptr : files.find(parameter->name);
     if (stored)
       TEGULA_TRY(stored->check(type).status());
-    else if (++missingCount <= kMostNamed)
+    else if (!parameter->is_rank && ++missingCount <= kMostNamed)
       missing += concat(missing.empty() ? "" : ", ", parameter->name, " (", toString(type), ")");
-    bindings.push_back({type, stored});
+    bindings.push_back({type, sharding, rank, stored});
   }
 
   if (missingCount == 0)
@@ -43,7 +59,7 @@ Status runInitializer(const format::InitializerT &initializer, Session &session,
 
   std::vector<Tensor> tensors;
   for (uint32_t parameter : initializer.arguments) {
-    TEGULA_ASSIGN(Tensor tensor, bindings[parameter].stored->load(bindings[parameter].type));
+    TEGULA_ASSIGN(Tensor tensor, bindings[parameter].load());
     tensors.push_back(std::move(tensor));
   }
 
@@ -64,15 +80,21 @@ Status runInitializer(const format::InitializerT &initializer, Session &session,
   return {};
 }
 
-Result<Session> startInitializers(Bytes bytes, const CpuOptions &options, DeviceOptions device) {
+Result<Session> startInitializers(const Module &outer, size_t blob, const CpuOptions &options,
+                                  DeviceOptions device) {
   device.runApart = nullptr;
-  TEGULA_ASSIGN(Module module, Module::fromMemory(bytes));
+  device.communicator = nullptr;
+  if (outer.isPassing(blob))
+    TEGULA_TRY(outer.pass(blob));
+
+  // The checksum of the blob covers all that is in it.
+  TEGULA_ASSIGN(Module module, Module::fromMemory(outer.blob(blob), {.checkWeights = false}));
   TEGULA_ASSIGN(auto executable, Executable::load(std::move(module), {}, options, device));
   return Session::create(executable, options);
 }
 
 Status copyParameter(const Binding &binding, std::span<std::byte> weight, Gpu *gpu) {
-  TEGULA_ASSIGN(Tensor tensor, binding.stored->load(binding.type));
+  TEGULA_ASSIGN(Tensor tensor, binding.load());
   if (!gpu) {
     tensor.copyTo(weight);
     return {};
@@ -82,17 +104,28 @@ Status copyParameter(const Binding &binding, std::span<std::byte> weight, Gpu *g
   return {};
 }
 
+Status copyShard(const Module &module, size_t blob, std::span<std::byte> weight, Gpu *gpu) {
+  return module.pass(blob, [&](uint64_t offset, Bytes piece) {
+    if (gpu)
+      return gpu->upload(weight.subspan(offset, piece.size()), piece);
+    std::ranges::copy(piece, &weight[offset]);
+    return Status();
+  });
+}
+
 } // namespace
 
 Result<PackedMemory> makeWeights(const Executable &executable,
                                  std::span<const std::string> parameterPaths,
                                  const CpuOptions &cpuOptions, const DeviceOptions &device) {
   const format::VariantT &variant = *executable.variant;
-  if (variant.parameters.empty() && !parameterPaths.empty())
+  const Module &module = executable.module;
+  uint32_t rank = executable.communicator ? executable.communicator->rank() : 0;
+  if (!needsParameterFiles(variant) && !parameterPaths.empty())
     return badInput("the module has no external parameters, so it cannot use ",
                     parameterPaths.front());
   TEGULA_ASSIGN(ParameterFiles files, ParameterFiles::open(parameterPaths));
-  TEGULA_ASSIGN(std::vector<Binding> bindings, bind(variant, files));
+  TEGULA_ASSIGN(std::vector<Binding> bindings, bind(variant, files, rank));
 
   std::vector<uint64_t> sizes;
   sizes.reserve(variant.weights.size());
@@ -103,20 +136,27 @@ Result<PackedMemory> makeWeights(const Executable &executable,
 
   // The compiler lists the initializers with the largest first, while most pages are untouched.
   auto runInitializers = [&]() -> Status {
-    TEGULA_ASSIGN(
-        Session session,
-        startInitializers(executable.module.blob(variant.initializers_blob), cpuOptions, device)
-            .at("the initializers"));
-    for (const auto &initializer : variant.initializers)
+    TEGULA_ASSIGN(Session session,
+                  startInitializers(module, variant.initializers_blob, cpuOptions, device)
+                      .at("the initializers"));
+    for (const auto &initializer : variant.initializers) {
       TEGULA_TRY(runInitializer(*initializer, session, bindings, weights));
+      if (module.isPassing(variant.initializers_blob))
+        module.dropPages();
+    }
     return {};
   };
   if (!variant.initializers.empty())
     TEGULA_TRY(device.runApart ? device.runApart(runInitializers, weights) : runInitializers());
 
-  for (size_t index = 0; index < variant.weights.size(); ++index)
-    if (int32_t parameter = variant.weights[index]->parameter; parameter >= 0)
-      TEGULA_TRY(copyParameter(bindings[parameter], weights.buffers[index], executable.home()));
+  for (size_t index = 0; index < variant.weights.size(); ++index) {
+    const format::WeightT &weight = *variant.weights[index];
+    std::span<std::byte> buffer = weights.buffers[index];
+    if (weight.parameter >= 0)
+      TEGULA_TRY(copyParameter(bindings[weight.parameter], buffer, executable.home()));
+    if (!weight.shards.empty())
+      TEGULA_TRY(copyShard(module, weight.shards[rank], buffer, executable.home()));
+  }
   return weights;
 }
 

@@ -4,6 +4,9 @@
 // compiler's business: it leaves *initializers* in the module, functions from parameters to
 // weights, and the runtime just calls them. A parameter leaves memory as soon as it has been read,
 // so the plain and the packed copy of a model are never resident together.
+//
+// Of a sharded parameter, a process reads only its shard. Its rank is a parameter too, which needs
+// no file. A weight that the compiler has made for each process is copied out of the module.
 #pragma once
 
 #include "runtime/api/executable.h"

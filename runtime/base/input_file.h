@@ -24,6 +24,8 @@ public:
   /// They are aligned to 64 bytes, and stay where they are when the object moves.
   [[nodiscard]] Bytes bytes() const { return memory_.bytes().first(sizeBytes_); }
 
+  [[nodiscard]] bool isMapped() const { return isMapped_; }
+
   /// Gives back the pages of a mapped file. They are read again if they are needed again.
   void dropPages() const;
 

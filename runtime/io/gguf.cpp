@@ -141,6 +141,14 @@ TensorType typeOfBlocks(const Record &record) {
   return {ElementType::U8, {count, record.blocks->sizeBytes}};
 }
 
+/// The same bytes, with the blocks of each row along a dimension of their own.
+TensorType typeOfBlocksInRows(const Record &record) {
+  TensorType type{ElementType::U8, record.shape};
+  type.shape.back() /= record.blocks->weights;
+  type.shape.push_back(record.blocks->sizeBytes);
+  return type;
+}
+
 Status locate(Record &record, Bytes data, uint32_t alignment) {
   for (auto [number, element] : kPlainTypes)
     if (number == record.type)
@@ -223,17 +231,46 @@ Result<Tensor> convert(const Record &record, const TensorType &type) {
   return Tensor(type, std::move(memory));
 }
 
-Result<Tensor> load(const Record &record, ElementType wanted, const SharedFile &file) {
+/// The bytes of a shard, as they are stored.
+Result<Tensor> cutShard(const Record &record, const SharedFile &file, Shard shard) {
+  if (!record.blocks)
+    return loadShard({{record.element.value_or(ElementType::U8), record.shape}, record.data}, file,
+                     shard);
+
+  Sharding ofBlocks = shard.sharding;
+  if (record.shape.back() / ofBlocks.parts.back() % record.blocks->weights != 0)
+    return badInput("its rows would be cut within a block of ", record.blocks->weights);
+  ofBlocks.parts.push_back(1);
+  return loadShard({typeOfBlocksInRows(record), record.data}, file, Shard{ofBlocks, shard.rank});
+}
+
+Result<Tensor> convertShard(Record record, ElementType element, const SharedFile &file,
+                            Shard shard) {
+  TEGULA_ASSIGN(std::vector<int64_t> shape, shard.sharding.shardShape(record.shape));
+  TEGULA_ASSIGN(Tensor stored, cutShard(record, file, shard));
+  record.data = stored.view().bytes();
+  return convert(record, {element, shape});
+}
+
+Result<Tensor> load(const Record &record, ElementType wanted, const SharedFile &file,
+                    std::optional<Shard> shard) {
   TEGULA_ASSIGN(TensorType type, typeOf(record, wanted));
   if (record.blocks && !unpackerOf(*record.blocks))
     return badInput("it is in blocks of ", record.blocks->name,
                     ", and the module takes floats; compile the model with this file");
   if (!record.blocks && type.element == record.element)
-    return Tensor::fromStored({type, record.data}, file);
+    return loadShard({type, record.data}, file, shard);
 
-  Result<Tensor> converted = convert(record, type);
+  Result<Tensor> converted =
+      shard ? convertShard(record, type.element, file, *shard) : convert(record, type);
   file->dropPages();
   return converted;
+}
+
+StoredParameter bytesAsParameter(std::string name, const StoredArray &array,
+                                 const SharedFile &file) {
+  return {std::move(name), [=](ElementType) { return array.type; },
+          [=](ElementType, std::optional<Shard> shard) { return loadShard(array, file, shard); }};
 }
 
 } // namespace
@@ -264,15 +301,18 @@ Result<StoredParameters> readGguf(const SharedFile &file) {
   StoredParameters parameters;
   for (Record &record : records) {
     TEGULA_TRY(locate(record, reader.rest(), alignment).at("parameter " + record.name));
-    parameters.push_back({record.name, [=](ElementType wanted) { return typeOf(record, wanted); },
-                          [=](ElementType wanted) { return load(record, wanted, file); },
-                          record.blocks});
-    if (record.blocks)
-      parameters.push_back({nameOfBlocks(parameters.back()),
-                            [=](ElementType) { return typeOfBlocks(record); },
-                            [=](ElementType) {
-                              return Tensor::fromStored({typeOfBlocks(record), record.data}, file);
-                            }});
+    StoredParameter plain{record.name, [=](ElementType wanted) { return typeOf(record, wanted); },
+                          [=](ElementType wanted, std::optional<Shard> shard) {
+                            return load(record, wanted, file, shard);
+                          },
+                          record.blocks};
+    parameters.push_back(plain);
+    if (!record.blocks)
+      continue;
+    parameters.push_back(
+        bytesAsParameter(nameOfBlocks(plain), {typeOfBlocks(record), record.data}, file));
+    parameters.push_back(bytesAsParameter(nameOfBlocksInRows(plain),
+                                          {typeOfBlocksInRows(record), record.data}, file));
   }
   return parameters;
 }

@@ -113,63 +113,148 @@ Result<Member> readMember(ByteReader &directory, Bytes file) {
   return member;
 }
 
-/// The first `sizeBytes` of a deflated member.
-Result<SharedFile> inflateFront(const Member &member, uint64_t sizeBytes) {
-  TEGULA_ASSIGN(Memory memory, Memory::allocate(sizeBytes));
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK)
-    return resourceFailure("out of memory: cannot start to decompress");
+/// Reads a member from its start to its end, with a piece of the archive in memory at once.
+class MemberReader {
+public:
+  MemberReader(const Member &member, const InputFile &archive)
+      : member_(member), archive_(archive), rest_(member.stored) {}
+  MemberReader(const MemberReader &) = delete;
+  MemberReader &operator=(const MemberReader &) = delete;
+  ~MemberReader() { inflateEnd(&stream_); }
 
-  // zlib counts what it is given in 32 bits.
-  stream.next_in = reinterpret_cast<const Bytef *>(member.stored.data());
-  stream.next_out = reinterpret_cast<Bytef *>(memory.data());
-  for (int state = Z_OK; state == Z_OK && stream.total_out < sizeBytes;) {
-    stream.avail_in = std::min<uint64_t>(member.stored.size() - stream.total_in, UINT32_MAX);
-    stream.avail_out = std::min<uint64_t>(sizeBytes - stream.total_out, UINT32_MAX);
-    state = inflate(&stream, Z_NO_FLUSH);
+  /// Skips what lies before `offset`.
+  Status read(uint64_t offset, std::span<std::byte> bytes) {
+    while (position_ < offset) {
+      skipped_.resize(std::min(offset - position_, kSkippedBytes));
+      TEGULA_TRY(readPiece(skipped_));
+    }
+    for (size_t start = 0; start < bytes.size(); start += kPieceBytes)
+      TEGULA_TRY(readPiece(bytes.subspan(start, std::min(kPieceBytes, bytes.size() - start))));
+    return {};
   }
-  bool isComplete = stream.total_out == sizeBytes;
-  inflateEnd(&stream);
 
-  if (!isComplete)
-    return badInput("its compressed data is damaged");
-  return std::make_shared<const InputFile>(InputFile::holding(std::move(memory)));
-}
+  /// The checksum is of the whole member, so all of it is read.
+  Status finish() {
+    TEGULA_TRY(read(member_.sizeBytes, {}));
+    archive_.dropPages();
+    return checksum_ == member_.checksum ? Status() : badInput("it fails its checksum");
+  }
 
-Result<TensorType> typeOf(const Member &member, ElementType wanted) {
+private:
+  /// Guesses.
+  static constexpr size_t kPieceBytes = 2 * kHugePageBytes;
+  static constexpr uint64_t kSkippedBytes = uint64_t{64} << 10;
+
+  Status readPiece(std::span<std::byte> piece) {
+    if (member_.method == kDeflated) {
+      TEGULA_TRY(inflatePiece(piece));
+    } else if (piece.size() <= rest_.size()) {
+      std::ranges::copy(rest_.first(piece.size()), piece.data());
+      rest_ = rest_.subspan(piece.size());
+    } else {
+      return badInput("it is cut short");
+    }
+    checksum_ = crc32_z(checksum_, reinterpret_cast<const Bytef *>(piece.data()), piece.size());
+    if (position_ % kPieceBytes + piece.size() >= kPieceBytes)
+      archive_.dropPages();
+    position_ += piece.size();
+    return {};
+  }
+
+  Status inflatePiece(std::span<std::byte> piece) {
+    if (position_ == 0 && inflateInit2(&stream_, -MAX_WBITS) != Z_OK)
+      return resourceFailure("out of memory: cannot start to decompress");
+
+    // zlib counts what it is given in 32 bits.
+    stream_.next_out = reinterpret_cast<Bytef *>(piece.data());
+    stream_.avail_out = piece.size();
+    for (int state = Z_OK; state == Z_OK && stream_.avail_out != 0;) {
+      stream_.next_in = reinterpret_cast<const Bytef *>(rest_.data());
+      stream_.avail_in = std::min<uint64_t>(rest_.size(), UINT32_MAX);
+      state = inflate(&stream_, Z_NO_FLUSH);
+      rest_ = member_.stored.subspan(stream_.total_in);
+    }
+    return stream_.avail_out == 0 ? Status() : badInput("its compressed data is damaged");
+  }
+
+  const Member &member_;
+  const InputFile &archive_;
+  Bytes rest_;
+  uint64_t position_ = 0;
+  uLong checksum_ = 0;
+  z_stream stream_{};
+  std::vector<std::byte> skipped_;
+};
+
+/// The array that a member holds, with no data.
+struct Front {
+  StoredArray array;
+  uint64_t headerBytes = 0;
+};
+
+Result<Front> frontOf(const Member &member, ElementType wanted, const InputFile &archive) {
   if (member.method != kStored && member.method != kDeflated)
     return badInput("its compression method ", member.method, " is not supported");
 
-  SharedFile inflated;
+  std::vector<std::byte> inflated;
   if (member.method == kDeflated) {
-    TEGULA_ASSIGN(inflated, inflateFront(member, std::min(member.sizeBytes, kLongestHeaderBytes)));
+    inflated.resize(std::min(member.sizeBytes, kLongestHeaderBytes));
+    TEGULA_TRY(MemberReader(member, archive).read(0, inflated));
   }
-  Bytes front = inflated ? inflated->bytes() : member.stored;
+  Bytes front = member.method == kDeflated ? inflated : member.stored;
   Bytes rest = front;
   TEGULA_ASSIGN(StoredArray array, readNpyHeader(rest, wanted));
 
+  uint64_t headerBytes = front.size() - rest.size();
   TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(array.type.element, array.type.shape));
-  sizeBytes += front.size() - rest.size();
-  if (sizeBytes != member.sizeBytes)
-    return badInput("expected a member of ", counted(sizeBytes, "byte"), " for ",
+  if (headerBytes + sizeBytes != member.sizeBytes)
+    return badInput("expected a member of ", counted(headerBytes + sizeBytes, "byte"), " for ",
                     toString(array.type), ", found ", member.sizeBytes);
-  return array.type;
+  return Front{array, headerBytes};
 }
 
-Result<Tensor> load(const Member &member, ElementType wanted, const SharedFile &archive) {
-  SharedFile holder = archive;
+Result<Tensor> loadWhole(const Member &member, ElementType wanted, const SharedFile &archive) {
   Bytes content = member.stored;
   if (member.method == kDeflated) {
-    TEGULA_ASSIGN(holder, inflateFront(member, member.sizeBytes));
-    content = holder->bytes();
-    archive->dropPages();
+    TEGULA_ASSIGN(Memory memory, Memory::allocate(member.sizeBytes));
+    MemberReader reader(member, *archive);
+    TEGULA_TRY(reader.read(0, memory.bytes()));
+    TEGULA_TRY(reader.finish());
+    content = memory.bytes();
+    TEGULA_ASSIGN(StoredArray array, readNpy(content, wanted));
+    return Tensor::fromStored(
+        array, std::make_shared<const InputFile>(InputFile::holding(std::move(memory))));
   }
 
   if (crc32_z(0, reinterpret_cast<const Bytef *>(content.data()), content.size()) !=
       member.checksum)
     return badInput("it fails its checksum");
   TEGULA_ASSIGN(StoredArray array, readNpy(content, wanted));
-  return Tensor::fromStored(array, holder);
+  return Tensor::fromStored(array, archive);
+}
+
+Result<Tensor> loadPart(const Member &member, ElementType wanted, const InputFile &archive,
+                        Shard shard) {
+  TEGULA_ASSIGN(Front front, frontOf(member, wanted, archive));
+  MemberReader reader(member, archive);
+  auto readRun = [&](uint64_t offset, std::span<std::byte> run) {
+    return reader.read(front.headerBytes + offset, run);
+  };
+  TEGULA_ASSIGN(Tensor tensor, readShard(front.array, shard, readRun));
+  TEGULA_TRY(reader.finish());
+  return tensor;
+}
+
+StoredParameter parameterOf(const Member &member, const SharedFile &file) {
+  auto typeAs = [=](ElementType wanted) -> Result<TensorType> {
+    TEGULA_ASSIGN(Front front, frontOf(member, wanted, *file));
+    file->dropPages();
+    return front.array.type;
+  };
+  auto loadAs = [=](ElementType wanted, std::optional<Shard> shard) {
+    return shard ? loadPart(member, wanted, *file, *shard) : loadWhole(member, wanted, file);
+  };
+  return {member.name.substr(0, member.name.size() - kSuffix.size()), typeAs, loadAs};
 }
 
 } // namespace
@@ -186,9 +271,7 @@ Result<StoredParameters> readNpz(const SharedFile &file) {
   for (uint64_t index = 0; index < directory.count; ++index) {
     TEGULA_ASSIGN(Member member, readMember(reader, file->bytes()));
     if (member.name.ends_with(kSuffix))
-      parameters.push_back({member.name.substr(0, member.name.size() - kSuffix.size()),
-                            [=](ElementType wanted) { return typeOf(member, wanted); },
-                            [=](ElementType wanted) { return load(member, wanted, file); }});
+      parameters.push_back(parameterOf(member, file));
   }
   if (parameters.empty() && directory.count != 0)
     return badInput("expected a .npz file, found a ZIP archive with no arrays, such as the pickle "

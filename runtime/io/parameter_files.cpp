@@ -32,9 +32,9 @@ Result<TensorType> StoredParameter::check(const TensorType &expected) const {
   return type;
 }
 
-Result<Tensor> StoredParameter::load(const TensorType &expected) const {
+Result<Tensor> StoredParameter::load(const TensorType &expected, std::optional<Shard> shard) const {
   TEGULA_TRY(check(expected).status());
-  return loadAs(expected.element).at(placeOf(*this));
+  return loadAs(expected.element, shard).at(placeOf(*this));
 }
 
 std::string nameOfBlocks(const StoredParameter &stored) {
@@ -43,6 +43,10 @@ std::string nameOfBlocks(const StoredParameter &stored) {
     for (int64_t size : type->shape)
       sizes += concat(size, "x");
   return concat(stored.name, " as ", sizes, stored.blocks->name);
+}
+
+std::string nameOfBlocksInRows(const StoredParameter &stored) {
+  return nameOfBlocks(stored) + " in rows";
 }
 
 std::vector<std::string> partsOfPath(std::string_view name) {

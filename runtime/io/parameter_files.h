@@ -8,7 +8,7 @@
 #pragma once
 
 #include "runtime/io/block_types.h"
-#include "runtime/io/tensor.h"
+#include "runtime/io/shards.h"
 
 #include <functional>
 #include <map>
@@ -20,7 +20,7 @@ namespace tegula::runtime {
 struct StoredParameter {
   std::string name;
   std::function<Result<TensorType>(ElementType)> typeAs;
-  std::function<Result<Tensor>(ElementType)> loadAs;
+  std::function<Result<Tensor>(ElementType, std::optional<Shard>)> loadAs;
   /// Null unless it is stored in blocks.
   const BlockType *blocks = nullptr;
   /// That of its file, for messages.
@@ -28,12 +28,17 @@ struct StoredParameter {
 
   /// Its type, if `expected` admits that. A failure names the parameter and the file.
   [[nodiscard]] Result<TensorType> check(const TensorType &expected) const;
-  [[nodiscard]] Result<Tensor> load(const TensorType &expected) const;
+  /// `expected` is of the whole, also where only a shard is wanted.
+  [[nodiscard]] Result<Tensor> load(const TensorType &expected,
+                                    std::optional<Shard> shard = std::nullopt) const;
 };
 
 /// The name of another parameter, which has a row of bytes for each block of `stored`. It says the
 /// type and the shape, so a module that asks for it gets no bytes that mean something else.
 std::string nameOfBlocks(const StoredParameter &stored);
+
+/// Likewise, but its blocks have the shape of `stored`, with shorter rows. So it can be sharded.
+std::string nameOfBlocksInRows(const StoredParameter &stored);
 
 using StoredParameters = std::vector<StoredParameter>;
 using SharedFile = std::shared_ptr<const InputFile>;

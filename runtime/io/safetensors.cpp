@@ -157,9 +157,9 @@ StoredParameter parameterOf(const Entry &entry, Bytes data, const SharedFile &fi
     TEGULA_ASSIGN(StoredArray array, arrayOf(entry, data));
     return array.type;
   };
-  auto loadAs = [=](ElementType) -> Result<Tensor> {
+  auto loadAs = [=](ElementType, std::optional<Shard> shard) -> Result<Tensor> {
     TEGULA_ASSIGN(StoredArray array, arrayOf(entry, data));
-    return Tensor::fromStored(array, file);
+    return loadShard(array, file, shard);
   };
   return {entry.name, typeAs, loadAs};
 }

@@ -1,5 +1,6 @@
 #include "runtime/module/module.h"
 
+#include "format/checksum.h"
 #include "format/gpu_abi.h"
 #include "format/preamble.h"
 #include "format/tensor_maps.h"
@@ -9,11 +10,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include <sys/stat.h>
 
 namespace tegula::runtime {
 namespace {
 
 constexpr std::string_view kDamaged = "the module is damaged";
+
+/// How much of a mapped file is read before its pages are given back. A guess.
+constexpr size_t kPieceBytes = 2 * kHugePageBytes;
 
 Result<format::Preamble> readPreamble(Bytes file) {
   Bytes magic = std::as_bytes(std::span(format::kMagic));
@@ -77,17 +82,24 @@ bool hasAlignedLists(const format::Module &module) {
   return allOf(module.signatures(), signature) && allOf(module.variants(), variant);
 }
 
+bool isWellFormed(Bytes metadata) {
+  if (metadata.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    return false;
+
+  // The schema has no recursion, and a table takes at least 4 bytes.
+  constexpr flatbuffers::uoffset_t kMostNesting = 16;
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t *>(metadata.data()),
+                                 metadata.size(), kMostNesting, metadata.size() / 4);
+  return format::VerifyModuleBuffer(verifier) &&
+         hasAlignedLists(*format::GetModule(metadata.data()));
+}
+
 Result<std::unique_ptr<format::ModuleT>> readMetadata(Bytes bytes, uint64_t checksum) {
   if (format::checksumOf(bytes) != checksum)
     return badInput("its metadata fails its checksum");
   if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
     return badInput("its metadata is too large");
-
-  // The schema has no recursion, and a table takes at least 4 bytes.
-  constexpr flatbuffers::uoffset_t kMostNesting = 16;
-  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t *>(bytes.data()), bytes.size(),
-                                 kMostNesting, bytes.size() / 4);
-  if (!format::VerifyModuleBuffer(verifier) || !hasAlignedLists(*format::GetModule(bytes.data())))
+  if (!isWellFormed(bytes))
     return badInput("its metadata is malformed");
   return format::UnPackModule(bytes.data());
 }
@@ -166,6 +178,7 @@ Status checkWeights(const format::VariantT &variant, uint32_t processCount) {
   std::vector<int> makers(variant.weights.size());
   for (size_t index = 0; index < makers.size(); ++index) {
     const format::WeightT &weight = *variant.weights[index];
+    makers[index] += weight.shards.empty() ? 0 : 1;
     if (weight.parameter == -1)
       continue;
     if (weight.parameter < 0 || weight.parameter >= std::ssize(parameters))
@@ -206,7 +219,20 @@ Status checkHostCall(const format::HostCallT &call) {
   return {};
 }
 
+/// Whether the file seems to be a module for several processes. Loading it will tell for sure.
+bool isForSeveralProcesses(Bytes file) {
+  Result<format::Preamble> preamble = readPreamble(file);
+  if (!preamble.ok() || preamble->formatVersion < 2)
+    return false;
+  Bytes bytes = file.subspan(sizeof(format::Preamble), preamble->metadataBytes);
+  return isWellFormed(bytes) && format::GetModule(bytes.data())->process_count() > 1;
+}
+
 } // namespace
+
+bool needsParameterFiles(const format::VariantT &variant) {
+  return std::ranges::any_of(variant.parameters, [](const auto &each) { return !each->is_rank; });
+}
 
 std::vector<std::string> hostFunctionsCalledBy(const format::VariantT &variant) {
   std::vector<std::string> names;
@@ -227,6 +253,14 @@ std::string describeParameter(std::string_view role, size_t index, const Paramet
 }
 
 Result<InputFile> Module::openFile(const std::string &path, LoadOptions options) {
+  // Only a regular file can be opened twice.
+  struct stat status{};
+  if (!options.mapFile && path != "-" && stat(path.c_str(), &status) == 0 &&
+      S_ISREG(status.st_mode)) {
+    TEGULA_ASSIGN(InputFile mapped, InputFile::open(path));
+    if (isForSeveralProcesses(mapped.bytes()))
+      return mapped;
+  }
   return InputFile::open(path,
                          options.mapFile ? Bytes() : std::as_bytes(std::span(format::kMagic)));
 }
@@ -237,8 +271,8 @@ Result<Module> Module::fromPath(const std::string &path, LoadOptions options) {
 }
 
 Result<Module> Module::fromFile(InputFile file, LoadOptions options) {
-  TEGULA_ASSIGN(Module module, fromMemory(file.bytes(), options));
-  module.file_ = std::move(file);
+  Module module;
+  TEGULA_TRY(module.read(module.file_.emplace(std::move(file)).bytes(), options));
   return module;
 }
 
@@ -256,6 +290,7 @@ Status Module::read(Bytes file, LoadOptions options) {
   TEGULA_ASSIGN(format::Preamble preamble, readPreamble(file));
   formatVersion_ = preamble.formatVersion;
   content_ = file;
+  checksWeights_ = options.checkWeights;
 
   Bytes metadata = file.subspan(sizeof(preamble), preamble.metadataBytes);
   TEGULA_ASSIGN(metadata_, readMetadata(metadata, preamble.metadataChecksum).at(kDamaged));
@@ -272,7 +307,74 @@ Status Module::read(Bytes file, LoadOptions options) {
     return badInput(kDamaged, ": it has no variant");
   for (const auto &variant : metadata_->variants)
     TEGULA_TRY(checkVariant(*variant).at(concat(kDamaged, ": variant ", variant->target)));
-  return checkChecksums(options).at(kDamaged);
+
+  findPassingBlobs();
+  if (processCount() > 1 && !options.mapFile && file_ && file_->isMapped())
+    TEGULA_TRY(copyLastingBlobs());
+  return checkChecksums().at(kDamaged);
+}
+
+void Module::findPassingBlobs() {
+  isPassing_.resize(blobs_.size());
+  for (const auto &variant : metadata_->variants) {
+    if (processCount() > 1 && variant->initializers_blob >= 0)
+      isPassing_[variant->initializers_blob] = true;
+    for (const auto &weight : variant->weights)
+      for (uint32_t shard : weight->shards)
+        isPassing_[shard] = true;
+  }
+  for (const auto &variant : metadata_->variants)
+    if (variant->code_blob >= 0)
+      isPassing_[variant->code_blob] = false;
+}
+
+Status Module::copyLastingBlobs() {
+  auto roomFor = [&](size_t index) {
+    size_t sizeBytes = isPassing(index) ? 0 : blobs_[index].size();
+    return (sizeBytes + format::kBlobAlignment - 1) & ~(format::kBlobAlignment - 1);
+  };
+  size_t totalBytes = 0;
+  for (size_t index = 0; index < blobs_.size(); ++index)
+    totalBytes += roomFor(index);
+  TEGULA_ASSIGN(copy_, Memory::allocateUncounted(totalBytes));
+
+  std::byte *next = copy_.data();
+  for (size_t index = 0; index < blobs_.size(); next += roomFor(index++)) {
+    if (isPassing(index))
+      continue;
+    Bytes stored = std::exchange(blobs_[index], Bytes(next, blobs_[index].size()));
+    for (size_t start = 0; start < stored.size(); start += kPieceBytes) {
+      std::memcpy(next + start, &stored[start], std::min(kPieceBytes, stored.size() - start));
+      dropPages();
+    }
+  }
+  return {};
+}
+
+Status Module::pass(size_t blob, const std::function<Status(uint64_t, Bytes)> &take) const {
+  Bytes rest = blobs_[blob];
+  Status status;
+  auto next = [&] {
+    dropPages();
+    Bytes piece = rest.first(status.ok() ? std::min(kPieceBytes, rest.size()) : 0);
+    if (take && !piece.empty())
+      status = take(blobs_[blob].size() - rest.size(), piece);
+    rest = rest.subspan(piece.size());
+    return piece;
+  };
+
+  bool isSound = true;
+  if (checksWeights_)
+    isSound = format::checksumOfPieces(next) == metadata_->blobs[blob]->checksum;
+  while (!next().empty())
+    continue;
+  TEGULA_TRY(status);
+  return isSound ? Status() : badInput(kDamaged, ": blob ", blob, " (weights) fails its checksum");
+}
+
+void Module::dropPages() const {
+  if (file_)
+    file_->dropPages();
 }
 
 Status Module::findBlobs(Bytes data) {
@@ -313,6 +415,8 @@ Status Module::checkVariant(const format::VariantT &variant) const {
   if (!isBlobOrNone(variant.initializers_blob))
     return badInput("its initializers are in no blob");
   TEGULA_TRY(checkWeights(variant, processCount()));
+  for (const auto &weight : variant.weights)
+    TEGULA_TRY(checkShards(*weight));
   for (const auto &exchange : variant.exchanges)
     TEGULA_TRY(checkExchange(*exchange, processCount()).at("an exchange"));
   for (const auto &call : variant.host_calls)
@@ -327,12 +431,22 @@ Status Module::checkVariant(const format::VariantT &variant) const {
   return {};
 }
 
-Status Module::checkChecksums(LoadOptions options) const {
+Status Module::checkShards(const format::WeightT &weight) const {
+  auto fits = [&](uint32_t shard) {
+    return shard < blobs_.size() && blobs_[shard].size() == weight.size_bytes;
+  };
+  if (weight.shards.empty() ||
+      (weight.shards.size() == processCount() && std::ranges::all_of(weight.shards, fits)))
+    return {};
+  return badInput("a weight lacks a blob of its size for each process");
+}
+
+Status Module::checkChecksums() const {
   for (size_t index = 0; index < blobs_.size(); ++index) {
     bool isCode = std::ranges::any_of(metadata_->variants, [&](const auto &variant) {
       return std::cmp_equal(variant->code_blob, index);
     });
-    if ((isCode || options.checkWeights) &&
+    if ((isCode || (checksWeights_ && !isPassing(index))) &&
         format::checksumOf(blobs_[index]) != metadata_->blobs[index]->checksum)
       return badInput("blob ", index, isCode ? " (code)" : " (weights)", " fails its checksum");
   }

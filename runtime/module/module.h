@@ -3,11 +3,17 @@
 // Loading checks every checksum, that each index and range in the metadata lies within what it
 // refers to, and every host program. The rest of the runtime relies on this and checks none of it
 // again. It does not ask whether this machine can run the module, so any module can be inspected.
+//
+// A module for several processes may have the weights of all of them, and be larger than any one
+// machine's memory. So the blobs that only the loader of weights reads, the shards and the
+// initializers, are *passing*: they stay in the mapped file, and are checked as they are read.
 #pragma once
 
 #include "format/module_generated.h"
 #include "runtime/base/input_file.h"
 #include "runtime/base/sharding.h"
+
+#include <functional>
 
 namespace tegula::runtime {
 
@@ -30,6 +36,9 @@ std::optional<Sharding> shardingOf(const format::ParameterT &parameter);
 
 /// How messages name an argument or a result: "argument 1", or "argument 1 (mask)".
 std::string describeParameter(std::string_view role, size_t index, const Parameter &parameter);
+
+/// Whether it has a parameter that must come from a file.
+bool needsParameterFiles(const format::VariantT &variant);
 
 /// Their names, each once.
 std::vector<std::string> hostFunctionsCalledBy(const format::VariantT &variant);
@@ -65,6 +74,13 @@ public:
     return variant.code_blob < 0 ? Bytes() : blob(variant.code_blob);
   }
 
+  [[nodiscard]] bool isPassing(size_t blob) const { return isPassing_[blob]; }
+  /// Checks a passing blob and gives it to `take`, if there is one, with a piece in memory at once.
+  Status pass(size_t blob,
+              const std::function<Status(uint64_t offset, Bytes piece)> &take = nullptr) const;
+  /// Gives back the pages of a mapped file.
+  void dropPages() const;
+
   /// With no name, finds the only function or else "main". A failure lists the functions.
   [[nodiscard]] Result<size_t> findFunction(std::optional<std::string_view> name) const;
 
@@ -73,17 +89,22 @@ private:
   Status read(Bytes file, LoadOptions options);
   Status findBlobs(Bytes data);
   Status checkVariant(const format::VariantT &variant) const;
-  Status checkChecksums(LoadOptions options) const;
+  Status checkShards(const format::WeightT &weight) const;
+  void findPassingBlobs();
+  Status checkChecksums() const;
+  Status copyLastingBlobs();
 
-  /// At most one of these holds the bytes.
+  /// The bytes are in one of these. With passing blobs in the file, the copy has all others.
   std::optional<InputFile> file_;
   Memory copy_;
+  bool checksWeights_ = true;
 
   uint32_t formatVersion_ = 0;
   Bytes content_;
   std::unique_ptr<format::ModuleT> metadata_;
   std::vector<Signature> signatures_;
   std::vector<Bytes> blobs_;
+  std::vector<bool> isPassing_;
 };
 
 } // namespace tegula::runtime

@@ -146,7 +146,7 @@ Result<tool::Invocation> prepareCall(const Flags &flags, Module module, tool::Op
   options.inputs = translateValues(flags.values("input"), module.signatures()[function].arguments);
 
   // IREE lets a module ignore its parameters.
-  auto hasParameters = [](const auto &variant) { return !variant->parameters.empty(); };
+  auto hasParameters = [](const auto &variant) { return needsParameterFiles(*variant); };
   if (std::ranges::none_of(module.metadata().variants, hasParameters)) {
     for (const std::string &path : std::exchange(options.parameterFiles, {}))
       TEGULA_TRY(InputFile::open(path).status());
