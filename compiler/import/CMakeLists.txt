@@ -44,6 +44,11 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   stablehlo/reader/sharding_syntax.cpp
   stablehlo/reader/vhlo_bytecode.cpp
   stablehlo/reader/vhlo_ops.cpp
+  stablehlo/sharding/distribution.cpp
+  stablehlo/sharding/sharding.cpp
+  stablehlo/sharding/signature.cpp
+  stablehlo/sharding/text_cursor.cpp
+  stablehlo/sharding/xla_text.cpp
   stablehlo/tuples.cpp
   stablehlo/wrappers.cpp
 )

@@ -10,6 +10,7 @@
 #include "compiler/import/stablehlo/lowering/rules.h"
 #include "compiler/import/stablehlo/reader/op_table.h"
 #include "compiler/import/stablehlo/reader/vhlo.h"
+#include "compiler/import/stablehlo/sharding/sharding.h"
 #include "compiler/import/stablehlo/wrappers.h"
 #include "compiler/ir/dialect/diagnostics.h"
 
@@ -34,7 +35,8 @@ LogicalResult simplifyStructure(ModuleOp module) {
   stablehlo::noteHoistedConstants(module);
   stablehlo::recognizeComposites(module);
   stablehlo::callDeclarationsOnHost(module);
-  if (failed(inlineCalls(module)) || failed(stablehlo::removeWrappers(module)) ||
+  if (failed(inlineCalls(module)) || failed(stablehlo::partitionAmongProcesses(module)) ||
+      failed(stablehlo::removeWrappers(module)) ||
       failed(stablehlo::callUnknownTargetsOnHost(module)) ||
       failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)))
     return failure();

@@ -1,3 +1,4 @@
+#include "compiler/import/stablehlo/sharding/xla_text.h"
 #include "compiler/import/stablehlo/wrappers.h"
 #include "compiler/ir/dialect/diagnostics.h"
 
@@ -24,13 +25,21 @@ SmallVector<Type> leafTypes(TypeRange types) {
   return leaves;
 }
 
-/// One dictionary for each leaf. What was said of a tuple as a whole is dropped.
+/// One dictionary for each leaf. What was said of a tuple as a whole is dropped, but for its
+/// sharding.
 ArrayAttr leafAttributes(TypeRange types, ArrayAttr attributes) {
   Builder builder(attributes.getContext());
   SmallVector<Attribute> leaves;
-  for (auto [type, attribute] : llvm::zip(types, attributes))
-    leaves.append(leafTypes(type).size(),
-                  isa<TupleType>(type) ? builder.getDictionaryAttr({}) : attribute);
+  for (auto [type, attribute] : llvm::zip(types, attributes)) {
+    size_t count = leafTypes(type).size();
+    Attribute sharding = cast<DictionaryAttr>(attribute).get(kXlaShardingAttr);
+    if (!isa<TupleType>(type) || !sharding) {
+      leaves.append(count, isa<TupleType>(type) ? builder.getDictionaryAttr({}) : attribute);
+      continue;
+    }
+    for (Attribute leaf : shardingsOfLeaves(sharding, count))
+      leaves.push_back(builder.getDictionaryAttr(builder.getNamedAttr(kXlaShardingAttr, leaf)));
+  }
   return builder.getArrayAttr(leaves);
 }
 

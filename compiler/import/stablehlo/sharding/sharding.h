@@ -1,0 +1,20 @@
+// Makes a program for several devices the program of one process.
+//
+// Afterwards every tensor has the shape of a shard, processes meet only in StableHLO's collectives,
+// and the arguments and results have the `tg.sharding` of ir/dialect/sharding.h. A program comes in
+// one of three states:
+//
+// - It is partitioned already, and says so with `tegula.partitioned` or with XLA's marks.
+// - It has collectives or replicas and no shardings. Each process then has tensors of its own, and
+//   the whole is a stack of them.
+// - It is written on whole tensors, with shardings and manual computations (`shard_map`).
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+
+namespace tegula::stablehlo {
+
+/// Does nothing to a program for one device. There must be no calls left.
+mlir::LogicalResult partitionAmongProcesses(mlir::ModuleOp module);
+
+} // namespace tegula::stablehlo
