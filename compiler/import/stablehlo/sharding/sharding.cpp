@@ -3,7 +3,6 @@
 #include "compiler/import/stablehlo/sharding/signature.h"
 #include "compiler/import/stablehlo/wrappers.h"
 #include "compiler/ir/dialect/diagnostics.h"
-#include "format/exchange.h"
 
 using namespace mlir;
 
@@ -14,20 +13,6 @@ constexpr StringLiteral kPartitionedAttr = "tegula.partitioned";
 /// What XLA's partitioner leaves on a module.
 constexpr StringLiteral kArgumentMarksAttr = "mhlo.spmd_parameters_shardings";
 constexpr StringLiteral kResultMarksAttr = "mhlo.spmd_output_sharding";
-
-FailureOr<ProcessGrid> gridOf(ModuleOp module) {
-  auto countOf = [&](StringRef name) {
-    auto count = module->getAttrOfType<IntegerAttr>(name);
-    return static_cast<int64_t>(
-        count ? std::max<uint64_t>(count.getValue().getLimitedValue(INT32_MAX), 1) : 1);
-  };
-  ProcessGrid grid{countOf("mhlo.num_replicas"), countOf("mhlo.num_partitions")};
-  if (grid.count() > format::kMostProcesses)
-    return badInput(module.getLoc())
-           << "expected a program for at most " << format::kMostProcesses << " devices, got "
-           << grid.replicas << " replicas of " << grid.partitions << " partitions";
-  return grid;
-}
 
 /// Moves XLA's marks to the arguments and results, which may still be tuples.
 LogicalResult applyMarks(ModuleOp module, func::FuncOp function) {
@@ -70,8 +55,8 @@ LogicalResult describePartitioned(func::FuncOp function, ProcessGrid grid) {
 } // namespace
 
 LogicalResult partitionAmongProcesses(ModuleOp module) {
-  FailureOr<ProcessGrid> grid = gridOf(module);
-  if (failed(grid) || grid->count() == 1)
+  FailureOr<ProcessGrid> grid = ProcessGrid::of(module);
+  if (failed(grid) || grid->size() == 1)
     return grid;
 
   auto entries = llvm::filter_to_vector(module.getOps<func::FuncOp>(),

@@ -37,10 +37,10 @@ void describeShards(const Port &port, const Distribution &distribution, const Cu
   bool isShared =
       port.attribute("mhlo.is_same_data_across_replicas") == BoolAttr::get(context, true) ||
       isa_and_present<UnitAttr>(port.attribute("mhlo.is_same_data_across_replicas"));
-  Cut replica(isShared ? 1 : grid.replicas, grid.count(),
+  Cut replica(isShared ? 1 : grid.replicas, grid.size(),
               [&](int64_t rank) { return rank / grid.partitions; });
   auto inEachReplica = [&](const Cut &cut) {
-    return Cut(cut.parts(), grid.count(),
+    return Cut(cut.parts(), grid.size(),
                [&](int64_t rank) { return cut.placeOf(rank % grid.partitions); });
   };
 
@@ -53,7 +53,7 @@ void describeShards(const Port &port, const Distribution &distribution, const Cu
     sharding.parts.push_back(cut.parts());
     shard = shard.then(inEachReplica(cut));
   }
-  for (int64_t rank : llvm::seq(grid.count()))
+  for (int64_t rank : llvm::seq(grid.size()))
     sharding.held.push_back(shard.placeOf(rank));
 
   if (!shard.isWhole() && port.type() != tokenType(context))

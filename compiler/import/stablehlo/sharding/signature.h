@@ -1,19 +1,12 @@
 // Tells the rest of the compiler how the shards in a signature make whole tensors.
 #pragma once
 
+#include "compiler/import/stablehlo/lowering/process_grid.h"
 #include "compiler/import/stablehlo/sharding/xla_text.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
 namespace tegula::stablehlo {
-
-/// StableHLO's grid of processes. A process's rank is `replica * partitions + partition`.
-struct ProcessGrid {
-  int64_t count() const { return replicas * partitions; }
-
-  int64_t replicas = 1;
-  int64_t partitions = 1;
-};
 
 /// An argument or a result of a function.
 struct Port {
