@@ -26,10 +26,51 @@ bool isWork(Operation *op) {
   return anyOpIn(op, llvm::IsaPred<tg::LaunchOp>);
 }
 
+SmallVector<Operation *> workDuring(tg::FinishExchangeOp finish) {
+  auto between = llvm::make_range(finish.getStart()->getIterator(), finish->getIterator());
+  return llvm::filter_to_vector(llvm::make_pointer_range(between), isWork);
+}
+
 /// A function of the host may itself wait for other processes.
 bool isBarrier(Operation *op) {
   return op->hasTrait<OpTrait::IsTerminator>() || anyOpIn(op, llvm::IsaPred<tg::HostLaunchOp>);
 }
+
+/// Whether the op only names a buffer or works out a size.
+bool prepares(Operation *op) {
+  return op->getNumRegions() == 0 &&
+         (isPure(op) || isa<tg::TransientOp, tg::ResultOp, tg::AllocateOp, tg::SizeProductOp>(op));
+}
+
+template <typename Op>
+Op onlyUserOf(Value buffer) {
+  auto users = llvm::filter_to_vector(buffer.getUsers(), llvm::IsaPred<Op>);
+  return users.size() == 1 ? cast<Op>(users.front()) : nullptr;
+}
+
+/// What lies between the two exchanges of a long sum: the finish of the first, and the fold.
+struct Relay {
+  /// Empty unless `start` is such a second one, and the first has enough work to share with it.
+  static Relay before(tg::StartExchangeOp start) {
+    auto fold = onlyUserOf<tg::LaunchOp>(start.getSent());
+    if (!fold || fold->getBlock() != start->getBlock())
+      return {};
+    for (Value buffer : fold.getArguments()) {
+      auto finish = onlyUserOf<tg::FinishExchangeOp>(buffer);
+      if (!finish || finish.getReceived() != buffer || finish->getBlock() != start->getBlock())
+        continue;
+      SmallVector<Operation *> work = workDuring(finish);
+      if (work.size() >= 2)
+        return {finish, fold, work[(work.size() - 1) / 2]};
+    }
+    return {};
+  }
+
+  Operation *finish = nullptr;
+  Operation *fold = nullptr;
+  /// The last work that is left to the first exchange.
+  Operation *middle = nullptr;
+};
 
 class Overlapper {
 public:
@@ -53,19 +94,21 @@ public:
     mostBytes_ = peakBytes + (function->hasAttr(kBudgetAttr) ? 0 : allowedBytes);
   }
 
-  /// Takes along what names its buffer and works out its size.
+  /// Takes along what prepares it, and a relay.
   void hasten(tg::StartExchangeOp start) {
     Movers movers{{start}, BufferUses(start, symbols_), bytesOf(start.getReceived())};
+    Relay relay = Relay::before(start);
     Move best;
-    for (Operation *op = start->getPrevNode(); op && movers.mayGoOn(); op = op->getPrevNode()) {
-      bool mayFail = llvm::any_of(movers.ops, llvm::IsaPred<tg::SizeProductOp, tg::AllocateOp>);
-      if (movers.needs(op)) {
-        if (!isPure(op) &&
-            !isa<tg::TransientOp, tg::ResultOp, tg::AllocateOp, tg::SizeProductOp>(op))
+    for (Operation *op = start->getPrevNode(); op && op != relay.middle && movers.mayGoOn();
+         op = op->getPrevNode()) {
+      bool mayFail =
+          llvm::any_of(movers.ops, llvm::IsaPred<tg::SizeProductOp, tg::AllocateOp, tg::LaunchOp>);
+      if (op == relay.fold || op == relay.finish) {
+        movers.add(op, symbols_);
+      } else if (movers.needs(op)) {
+        if (!prepares(op))
           break;
-        if (op->getNumRegions() > 0)
-          break;
-        movers.ops.push_back(op);
+        movers.add(op, symbols_);
       } else if (!mayPass(movers, op) || (mayFail && isa<tg::CheckOp>(op))) {
         break;
       } else if (isWork(op) || isa<tg::FinishExchangeOp>(op)) {
@@ -85,8 +128,7 @@ public:
   void delay(tg::FinishExchangeOp finish) {
     Movers movers{
         {finish}, BufferUses(finish, symbols_), bytesOf(finish.getSent(), finish.getReceived())};
-    auto between = llvm::make_range(finish.getStart()->getIterator(), finish->getIterator());
-    bool isHidden = llvm::any_of(llvm::make_pointer_range(between), isWork);
+    bool isHidden = !workDuring(finish).empty();
     Move best;
     for (Operation *op = finish->getNextNode(); movers.mayGoOn(); op = op->getNextNode()) {
       if (mayPass(movers, op)) {
@@ -97,8 +139,7 @@ public:
       bool mayCarry = !isHidden && llvm::count_if(movers.ops, isWork) < kMostCarried;
       if (!isa<tg::ReleaseOp>(op) && !(mayCarry && isa<tg::LaunchOp, tg::CopyOp>(op)))
         break;
-      movers.ops.push_back(op);
-      movers.uses.add(BufferUses(op, symbols_));
+      movers.add(op, symbols_);
     }
 
     if (!best.past)
@@ -111,6 +152,10 @@ public:
 private:
   /// An end of an exchange and the ops that go with it, in the order in which they were met.
   struct Movers {
+    void add(Operation *op, const SymbolTable &symbols) {
+      ops.push_back(op);
+      uses.add(BufferUses(op, symbols));
+    }
     bool mayGoOn() { return ++distance <= kFarthestOps; }
     bool needs(Operation *op) const {
       return llvm::any_of(ops, [&](Operation *mover) {
