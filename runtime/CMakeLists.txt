@@ -24,6 +24,11 @@ else()
   list(APPEND gpu_sources device/no_gpus.cpp)
 endif()
 
+set(process_sources processes/agreement.cpp
+  processes/channel.cpp processes/core_share.cpp processes/host_exchanger.cpp
+  processes/job.cpp processes/mpi.cpp processes/mpi_library.cpp processes/mpi_process.cpp
+  processes/notices.cpp processes/rounds.cpp)
+
 add_library(tegula_runtime STATIC
   base/control_groups.cpp base/cpu_features.cpp base/descriptor.cpp base/input_file.cpp
   base/interruption.cpp base/memory.cpp base/memory_use.cpp
@@ -37,21 +42,21 @@ add_library(tegula_runtime STATIC
   vm/allocator.cpp vm/call_frame.cpp vm/interpreter.cpp vm/states.cpp
   device/cpu/cpu_code.cpp device/cpu/cpu_device.cpp device/cpu/cpu_launcher.cpp
   device/cpu/tile_board.cpp device/cpu/vmvx_interpreter.cpp device/cpu/vmvx_matmul.cpp
-  api/host_calls.cpp api/host_functions.cpp api/host_print.cpp
+  ${process_sources} api/host_calls.cpp api/host_functions.cpp api/host_print.cpp
   api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp ${gpu_sources})
 target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGULA_STATIC_ZLIB})
 target_include_directories(tegula_runtime SYSTEM PRIVATE ${TEGULA_VULKAN_HEADERS})
 target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-sections)
 
-# These mostly check headers, write messages or wait for a GPU,
+# These mostly check headers, write messages or wait for a GPU or another process,
 # so their size matters more than their speed.
 set_source_files_properties(
   base/control_groups.cpp api/host_functions.cpp api/host_print.cpp
   api/weights.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
   io/parameter_files.cpp io/read_values.cpp io/safetensors.cpp io/write_results.cpp
   module/disassemble.cpp module/module.cpp module/vmvx_code.cpp vm/states.cpp ${gpu_sources}
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
+  ${process_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
 # A square root vectorizes only if it need not set errno, and some loops cannot on every CPU.
 set_source_files_properties(device/cpu/vmvx_interpreter.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-Wno-pass-failed")

@@ -4,6 +4,8 @@
 #include "runtime/api/tracer.h"
 #include "runtime/api/weights.h"
 #include "runtime/base/text.h"
+#include "runtime/processes/agreement.h"
+#include "runtime/processes/mpi.h"
 
 namespace tegula::runtime {
 namespace {
@@ -31,12 +33,13 @@ Status loadCode(Executable &executable, const format::VariantT &variant,
   return {};
 }
 
-Status chooseVariant(Executable &executable, const DeviceOptions &device) {
+/// Among those from number `first` on.
+Status chooseVariant(Executable &executable, const DeviceOptions &device, size_t first = 0) {
   const std::string &kind = device.name.kind;
   std::string targets;
   std::string reasons;
   bool hasOnlyCpus = true;
-  for (const auto &variant : executable.module.metadata().variants) {
+  for (const auto &variant : std::span(executable.module.metadata().variants).subspan(first)) {
     targets += concat(targets.empty() ? "" : ", ", variant->target);
     if (!kind.empty() && kind != deviceKindOf(*variant))
       continue;
@@ -65,6 +68,56 @@ Status chooseVariant(Executable &executable, const DeviceOptions &device) {
                          " cannot run the module: ", reasons);
 }
 
+/// Variants order their exchanges differently, so all must run the same: the best that all can.
+Status chooseCommonVariant(Executable &executable, const DeviceOptions &device) {
+  const auto &variants = executable.module.metadata().variants;
+  TEGULA_TRY(chooseVariant(executable, device));
+  if (device.isOwnModule)
+    return checkExchangesFit(*executable.communicator, *executable.variant);
+  while (true) {
+    uint64_t own = 0;
+    while (variants[own].get() != executable.variant)
+      ++own;
+    TEGULA_ASSIGN(std::vector<uint64_t> chosen, gatherNumbers(*executable.communicator, own));
+    auto [best, worst] = std::ranges::minmax_element(chosen);
+    if (*best == *worst)
+      return {};
+    if (own == *worst)
+      continue;
+
+    std::string reason =
+        concat("rank ", worst - chosen.begin(), " cannot run target ", variants[own]->target);
+    executable.variant = nullptr;
+    executable.cpu.reset();
+    executable.gpu.reset();
+    TEGULA_TRY(chooseVariant(executable, device, *worst).at(reason));
+    executable.passedOver = reason;
+  }
+}
+
+Status prepare(Executable &executable, std::span<const std::string> parameterPaths,
+               const CpuOptions &cpuOptions, const DeviceOptions &device, HostFinder finder) {
+  TEGULA_TRY(executable.communicator ? chooseCommonVariant(executable, device)
+                                     : chooseVariant(executable, device));
+  const format::VariantT &variant = *executable.variant;
+  TEGULA_ASSIGN(executable.hostFunctions, findHostFunctions(variant, finder));
+
+  DeviceOptions chosen{device.name, false, executable.gpu ? executable.gpu->gpu : nullptr};
+  if (!isForCpu(variant))
+    chosen.runApart = device.runApart;
+  if (isTraced(variant))
+    executable.gpu.reset();
+  if (executable.gpu) {
+    TEGULA_ASSIGN(executable.constants, GpuConstants::upload(executable.module, *executable.gpu));
+  } else {
+    executable.mirror = chosen;
+  }
+
+  TEGULA_ASSIGN(executable.weights, makeWeights(executable, parameterPaths,
+                                                executable.withCoreShare(cpuOptions), chosen));
+  return {};
+}
+
 } // namespace
 
 Result<DeviceName> DeviceName::parse(std::string_view text) {
@@ -88,24 +141,25 @@ Result<std::shared_ptr<const Executable>>
 Executable::load(Module module, std::span<const std::string> parameterPaths,
                  const CpuOptions &cpuOptions, const DeviceOptions &device, HostFinder finder) {
   auto executable = std::make_shared<Executable>(Executable{std::move(module)});
-  TEGULA_TRY(chooseVariant(*executable, device));
-  const format::VariantT &variant = *executable->variant;
-  TEGULA_ASSIGN(executable->hostFunctions, findHostFunctions(variant, finder));
-
-  DeviceOptions chosen{device.name, false, executable->gpu ? executable->gpu->gpu : nullptr};
-  if (!isForCpu(variant))
-    chosen.runApart = device.runApart;
-  if (isTraced(variant))
-    executable->gpu.reset();
-  if (executable->gpu) {
-    TEGULA_ASSIGN(executable->constants,
-                  GpuConstants::upload(executable->module, *executable->gpu));
-  } else {
-    executable->mirror = chosen;
+  std::shared_ptr<Communicator> communicator = device.communicator;
+  if (uint32_t count = executable->module.processCount(); count > 1 && !communicator) {
+    TEGULA_ASSIGN(communicator, launchedProcesses(count));
   }
+  if (communicator)
+    TEGULA_TRY(
+        communicator->agree(checkModules(*communicator, executable->module, device.isOwnModule)));
+  if (executable->module.processCount() > 1)
+    executable->communicator = communicator;
 
-  TEGULA_ASSIGN(executable->weights, makeWeights(*executable, parameterPaths, cpuOptions, chosen));
+  Status status = prepare(*executable, parameterPaths, cpuOptions, device, finder);
+  TEGULA_TRY(executable->communicator ? communicator->agree(status) : status);
   return std::shared_ptr<const Executable>(std::move(executable));
+}
+
+CpuOptions Executable::withCoreShare(CpuOptions options) const {
+  if (communicator && options.threadCount == 0 && options.cpus.empty())
+    options.threadCount = std::min(communicator->coreShare(), kMostWorkers);
+  return options;
 }
 
 } // namespace tegula::runtime

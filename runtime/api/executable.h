@@ -37,14 +37,20 @@ struct DeviceOptions {
       nullptr;
   /// For a module of several processes. Null for all that the launcher started.
   std::shared_ptr<Communicator> communicator = nullptr;
+  /// If all processes set it, each may have a module of its own, whose exchanges fit the others'.
+  bool isOwnModule = false;
 };
 
 struct Executable {
   /// Takes the first variant that can run, or says what each one lacks. `cpuOptions` are for the
-  /// threads that pack external parameters.
+  /// threads that pack external parameters. The processes of a module for several all call this,
+  /// and it fails in all or in none.
   static Result<std::shared_ptr<const Executable>>
   load(Module module, std::span<const std::string> parameterPaths = {},
        const CpuOptions &cpuOptions = {}, const DeviceOptions &device = {}, HostFinder finder = {});
+
+  /// Where the options leave it open, the threads are this process's share of its machine.
+  [[nodiscard]] CpuOptions withCoreShare(CpuOptions options) const;
 
   /// Where its tensors are. Null for the host.
   [[nodiscard]] Gpu *home() const { return gpu ? gpu->gpu.get() : nullptr; }

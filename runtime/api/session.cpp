@@ -11,22 +11,35 @@ Result<Session> Session::create(std::shared_ptr<const Executable> executable,
                                 const CpuOptions &options) {
   Session session;
   session.executable_ = std::move(executable);
-  TEGULA_TRY(session.startLauncher(options));
-  TEGULA_ASSIGN(session.interpreter_,
-                Interpreter::create(session.module(), session.variant(), *session.launcher_));
-  session.interpreter_->setWeights(session.executable_->weights.buffers);
-  session.hostCaller_ =
-      makeHostCaller(session.variant(), session.executable_->hostFunctions, *session.launcher_);
-  session.interpreter_->setHostCaller(session.hostCaller_.get());
-  if (session.home()) {
-    session.interpreter_->setConstants(session.executable_->constants.blobs);
-    session.transfers_ = std::make_unique<Transfers>(session.module(), session.variant(),
-                                                     static_cast<GpuLauncher &>(*session.launcher_),
-                                                     *session.interpreter_);
+  Status status = session.start(session.executable_->withCoreShare(options));
+  if (Communicator *communicator = session.communicator()) {
+    TEGULA_TRY(communicator->agree(status));
+    status = communicator->agree(session.joinOthers());
   }
-  session.tracer_ = makeTracer(session.variant());
-  session.setObserver(nullptr);
+  TEGULA_TRY(status);
   return session;
+}
+
+Status Session::start(const CpuOptions &options) {
+  TEGULA_TRY(startLauncher(options));
+  TEGULA_ASSIGN(interpreter_, Interpreter::create(module(), variant(), *launcher_));
+  interpreter_->setWeights(executable_->weights.buffers);
+  hostCaller_ = makeHostCaller(variant(), executable_->hostFunctions, *launcher_);
+  interpreter_->setHostCaller(hostCaller_.get());
+  if (home()) {
+    interpreter_->setConstants(executable_->constants.blobs);
+    transfers_ = std::make_unique<Transfers>(module(), variant(),
+                                             static_cast<GpuLauncher &>(*launcher_), *interpreter_);
+  }
+  tracer_ = makeTracer(variant());
+  setObserver(nullptr);
+  return {};
+}
+
+Status Session::joinOthers() {
+  TEGULA_ASSIGN(exchanger_, communicator()->makeHostExchanger(variant(), interruption()));
+  interpreter_->setExchanger(exchanger_.get());
+  return {};
 }
 
 Status Session::startLauncher(const CpuOptions &options) {
@@ -51,10 +64,32 @@ Result<std::span<const TensorView>> Session::call(size_t function,
                                                   std::span<const Destination> destinations) {
   StandardFloatMode mode;
   interruption().beginCall();
+  if (exchanger_)
+    exchanger_->begin(function < module().signatures().size() ? module().signatures()[function].name
+                                                              : std::string_view());
   auto results = transfers_ ? transfers_->call(function, arguments, destinations)
                             : interpreter_->call(function, arguments, destinations);
+
+  // A call may fail before its program runs, and on a GPU also while its results are delivered.
+  if (exchanger_) {
+    std::optional<Status> settled = interpreter_->takeSettlement();
+    if (!settled || (settled->ok() && transfers_))
+      settled = exchanger_->settle(results.status());
+    if (!settled->ok())
+      results = *settled;
+  }
   interruption().endCall();
   return results;
+}
+
+Status Session::refuse(const Status &reason) {
+  if (!exchanger_)
+    return reason;
+  interruption().beginCall();
+  exchanger_->begin({});
+  Status status = exchanger_->settle(reason);
+  interruption().endCall();
+  return status;
 }
 
 } // namespace tegula::runtime

@@ -12,6 +12,9 @@
 namespace tegula::runtime {
 
 /// State, working memory and a team of workers for one call at a time.
+///
+/// The processes of a module for several create their sessions together, and make each call
+/// together. Either fails in all or in none.
 class Session {
 public:
   static Result<Session> create(std::shared_ptr<const Executable> executable,
@@ -21,6 +24,10 @@ public:
   /// destination, are valid until the next call, which may take them as arguments.
   Result<std::span<const TensorView>> call(size_t function, std::span<const TensorView> arguments,
                                            std::span<const Destination> destinations = {});
+
+  /// In the place of a call whose arguments this process cannot make, so that the others' fails.
+  /// Gives what theirs does.
+  Status refuse(const Status &reason);
 
   void setResultAllocator(ResultAllocator allocator) {
     if (transfers_)
@@ -61,6 +68,8 @@ public:
 
 private:
   Session() = default;
+  Status start(const CpuOptions &options);
+  Status joinOthers();
   Status startLauncher(const CpuOptions &options);
 
   std::shared_ptr<const Executable> executable_;
@@ -68,6 +77,8 @@ private:
   std::unique_ptr<LaunchObserver> tracer_;
   std::unique_ptr<HostCaller> hostCaller_;
   std::unique_ptr<Interpreter> interpreter_;
+  /// Null unless the module is for several processes.
+  std::unique_ptr<Exchanger> exchanger_;
   /// Null unless the tensors are on a GPU.
   std::unique_ptr<Transfers> transfers_;
 };

@@ -3,10 +3,12 @@
 #include "format/preamble.h"
 #include "runtime/api/host_functions.h"
 #include "runtime/api/session.h"
+#include "runtime/processes/mpi.h"
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <map>
 
 using namespace tegula;
 using namespace tegula::runtime;
@@ -23,6 +25,8 @@ struct tegula_module {
   /// The signatures as C structures, and the lists that those point to.
   std::vector<tegula_signature> signatures;
   std::vector<std::vector<tegula_parameter>> parameterLists;
+  std::map<const tegula_parameter *, tegula_shard> shards;
+  std::vector<std::vector<int64_t>> shardLists;
 };
 
 struct tegula_device_memory {
@@ -91,7 +95,20 @@ Result<ModuleOptions> readModuleOptions(const tegula_module_options *given) {
   if (options.device) {
     TEGULA_ASSIGN(read.device.name, DeviceName::parse(options.device));
   }
+  read.device.isOwnModule = options.is_own_module;
+  if (options.communicator) {
+    TEGULA_ASSIGN(read.device.communicator, adoptCommunicator(options.communicator));
+  }
   return read;
+}
+
+tegula_shard describeShard(tegula_module &module, const Sharding &sharding, Shape shape) {
+  auto keep = [&](std::vector<int64_t> list) {
+    return module.shardLists.emplace_back(std::move(list)).data();
+  };
+  return {static_cast<int32_t>(sharding.parts.size()), keep(sharding.wholeShape(shape)),
+          keep({sharding.parts.begin(), sharding.parts.end()}),
+          keep(sharding.placeOf(tegula_module_rank(&module)))};
 }
 
 const tegula_parameter *addParameterList(tegula_module &module,
@@ -100,12 +117,16 @@ const tegula_parameter *addParameterList(tegula_module &module,
   for (const auto &[type, name, donor, sharding] : parameters)
     list.push_back({name.c_str(), static_cast<int32_t>(type.element),
                     static_cast<int32_t>(type.shape.size()), type.shape.data()});
+  for (size_t index = 0; index < list.size(); ++index)
+    if (const std::optional<Sharding> &sharding = parameters[index].sharding)
+      module.shards[&list[index]] = describeShard(module, *sharding, parameters[index].type.shape);
   return list.data();
 }
 
 Status publishModule(Result<Module> loaded, const ModuleOptions &options, tegula_module **handle) {
-  if (!loaded.ok())
-    return loaded.status();
+  if (const auto &communicator = options.device.communicator)
+    TEGULA_TRY(communicator->agree(loaded.status()));
+  TEGULA_TRY(loaded.status());
   auto module = std::make_unique<tegula_module>();
   TEGULA_ASSIGN(module->executable, Executable::load(std::move(*loaded), options.parameterPaths, {},
                                                      options.device, options.finder));
@@ -176,17 +197,40 @@ Result<std::span<std::byte>> partOf(const tegula_device_memory *memory, size_t o
   return memory->memory.bytes().subspan(offset, sizeBytes);
 }
 
+Status gather(const tegula_module *module, const void *own, size_t sizeBytes, void *all) {
+  if (!module)
+    return badInput("the module is NULL");
+  Status status = sizeBytes != 0 && (!own || !all) ? badInput("the memory is NULL") : Status();
+  Communicator *communicator = module->executable->communicator.get();
+  if (!communicator) {
+    if (status.ok() && sizeBytes != 0)
+      std::memmove(all, own, sizeBytes);
+    return status;
+  }
+  if (status.ok())
+    status =
+        communicator->gatherInto({static_cast<const std::byte *>(own), sizeBytes},
+                                 {static_cast<std::byte *>(all), sizeBytes * communicator->size()});
+  return communicator->agree(status);
+}
+
+Result<CpuOptions> readSessionOptions(const tegula_session_options *given) {
+  TEGULA_ASSIGN(tegula_session_options options, readOptions(given));
+  if (!options.cpus && options.cpu_count != 0)
+    return badInput("the list of CPUs is NULL");
+  return CpuOptions{options.thread_count, {options.cpus, options.cpus + options.cpu_count}};
+}
+
 Status createSession(const tegula_module *module, const tegula_session_options *given,
                      tegula_session **handle) {
   if (!module || !handle)
     return badInput("the module or the place for the session is NULL");
   *handle = nullptr;
-  TEGULA_ASSIGN(tegula_session_options options, readOptions(given));
-  if (!options.cpus && options.cpu_count != 0)
-    return badInput("the list of CPUs is NULL");
-
-  CpuOptions cpuOptions{options.thread_count, {options.cpus, options.cpus + options.cpu_count}};
-  TEGULA_ASSIGN(Session session, Session::create(module->executable, cpuOptions));
+  Result<CpuOptions> options = readSessionOptions(given);
+  if (const auto &communicator = module->executable->communicator; communicator && !options.ok())
+    return communicator->agree(options.status());
+  TEGULA_TRY(options.status());
+  TEGULA_ASSIGN(Session session, Session::create(module->executable, *options));
   *handle = new tegula_session{std::move(session)};
   return {};
 }
@@ -205,8 +249,9 @@ Status addArgument(tegula_session &session, const tegula_tensor &tensor) {
   return {};
 }
 
-Status call(tegula_session &session, size_t function, std::span<const tegula_tensor> arguments,
-            const tegula_buffer *destinations, std::span<tegula_tensor> results) {
+Status prepareCall(tegula_session &session, size_t function,
+                   std::span<const tegula_tensor> arguments, const tegula_buffer *destinations,
+                   std::span<tegula_tensor> results) {
   std::span<const Signature> signatures = session.session.module().signatures();
   if (function < signatures.size() && results.size() != signatures[function].results.size())
     return badInput("function ", signatures[function].name, ": expected room for ",
@@ -222,6 +267,14 @@ Status call(tegula_session &session, size_t function, std::span<const tegula_ten
   for (const tegula_buffer &buffer : std::span(destinations, destinations ? results.size() : 0))
     session.destinations.emplace_back(static_cast<std::byte *>(buffer.data),
                                       buffer.data ? buffer.size_bytes : 0);
+  return {};
+}
+
+Status call(tegula_session &session, size_t function, std::span<const tegula_tensor> arguments,
+            const tegula_buffer *destinations, std::span<tegula_tensor> results) {
+  if (Status status = prepareCall(session, function, arguments, destinations, results);
+      !status.ok())
+    return session.session.refuse(status);
 
   TEGULA_ASSIGN(std::span<const TensorView> views,
                 session.session.call(function, session.arguments, session.destinations));
@@ -230,6 +283,15 @@ Status call(tegula_session &session, size_t function, std::span<const tegula_ten
                          static_cast<int32_t>(view.shape.size()), view.shape.data(), view.data};
   });
   return {};
+}
+
+/// Does `work` unless the session is in a call.
+tegula_status asOneCall(tegula_session &session, auto work) {
+  if (session.isInCall.exchange(true, std::memory_order_acquire))
+    return report(badInput("the session is in use by another call; give each thread its own"));
+  Status status = work();
+  session.isInCall.store(false, std::memory_order_release);
+  return report(status);
 }
 
 } // namespace
@@ -327,6 +389,25 @@ const char *tegula_module_metadata(const tegula_module *module) {
   return module ? module->executable->module.metadata().metadata.c_str() : "";
 }
 
+int32_t tegula_module_process_count(const tegula_module *module) {
+  return module ? static_cast<int32_t>(module->executable->module.processCount()) : 0;
+}
+
+int32_t tegula_module_rank(const tegula_module *module) {
+  const Communicator *communicator = module ? module->executable->communicator.get() : nullptr;
+  return communicator ? static_cast<int32_t>(communicator->rank()) : 0;
+}
+
+const tegula_shard *tegula_module_shard(const tegula_module *module,
+                                        const tegula_parameter *parameter) {
+  return module && module->shards.contains(parameter) ? &module->shards.at(parameter) : nullptr;
+}
+
+tegula_status tegula_module_gather(const tegula_module *module, const void *own, size_t size_bytes,
+                                   void *all) {
+  return report(gather(module, own, size_bytes, all));
+}
+
 const char *tegula_module_device(const tegula_module *module) {
   const Gpu *gpu = module ? module->executable->home() : nullptr;
   return gpu ? gpu->name().c_str() : "cpu";
@@ -410,15 +491,23 @@ tegula_status tegula_session_call(tegula_session *session, size_t function,
                                   const tegula_tensor *arguments, size_t argument_count,
                                   const tegula_buffer *destinations, tegula_tensor *results,
                                   size_t result_count) {
-  if (!session || (!arguments && argument_count != 0) || (!results && result_count != 0))
-    return report(badInput("the session, the arguments or the results are NULL"));
-  if (session->isInCall.exchange(true, std::memory_order_acquire))
-    return report(badInput("the session is in use by another call; give each thread its own"));
+  constexpr const char *kIsNull = "the session, the arguments or the results are NULL";
+  if (!session)
+    return report(badInput(kIsNull));
+  if ((!arguments && argument_count != 0) || (!results && result_count != 0))
+    return tegula_session_refuse(session, kIsNull);
+  return asOneCall(*session, [&] {
+    return call(*session, function, {arguments, argument_count}, destinations,
+                {results, result_count});
+  });
+}
 
-  Status status =
-      call(*session, function, {arguments, argument_count}, destinations, {results, result_count});
-  session->isInCall.store(false, std::memory_order_release);
-  return report(status);
+tegula_status tegula_session_refuse(tegula_session *session, const char *message) {
+  if (!session)
+    return report(badInput("the session is NULL"));
+  return asOneCall(*session, [&] {
+    return session->session.refuse(badInput(message ? message : "the call was refused"));
+  });
 }
 
 // NOLINTEND(readability-identifier-naming)

@@ -173,6 +173,11 @@ typedef struct tegula_module_options {
   /// calls. It and the functions that it gives get `host_context`.
   tegula_host_finder find_host_function;
   void *host_context;
+  /// For a module of several processes: the address of an `MPI_Comm`, which is not needed after
+  /// loading. By default, all processes that the launcher started.
+  const void *communicator;
+  /// If all processes set it, each may have a module of its own, whose exchanges fit the others'.
+  bool is_own_module;
 } tegula_module_options;
 
 /// The module does not need the file afterwards, unless `map_file` is set. `options` may be NULL.
@@ -235,6 +240,39 @@ TEGULA_API const void *tegula_module_content(const tegula_module *module, size_t
 
 /// The text that was given to `tegula compile --metadata`, or "". Valid as long as `module`.
 TEGULA_API const char *tegula_module_metadata(const tegula_module *module);
+
+// Several processes
+//
+// The processes that run a module together all load it, create each session and make each call, in
+// the same order. Each of these fails in all of them or in none, with a message that names a rank.
+// Arguments and results are this process's shards.
+
+/// 1 for most modules.
+TEGULA_API int32_t tegula_module_process_count(const tegula_module *module);
+
+/// This process's, from 0.
+TEGULA_API int32_t tegula_module_rank(const tegula_module *module);
+
+/// Where this process's part of an argument or a result lies in the whole.
+typedef struct tegula_shard {
+  /// Of the whole. It is one more than the shard's if the shards are stacked on a new first
+  /// dimension, as those of replicas are.
+  int32_t rank;
+  const int64_t *whole_shape;
+  /// For each dimension: into how many equal parts it is cut, and which of them this process holds.
+  const int64_t *parts;
+  const int64_t *place;
+} tegula_shard;
+
+/// `parameter` points into one of the module's signatures. NULL if every process has all of it.
+/// Valid as long as `module`.
+TEGULA_API const tegula_shard *tegula_module_shard(const tegula_module *module,
+                                                   const tegula_parameter *parameter);
+
+/// All processes call this with the same `size_bytes` of the host's memory. Each gets those of all
+/// in `all`, by rank.
+TEGULA_API tegula_status tegula_module_gather(const tegula_module *module, const void *own,
+                                              size_t size_bytes, void *all);
 
 // Memory on a GPU
 //
@@ -344,6 +382,10 @@ TEGULA_API tegula_status tegula_session_call(tegula_session *session, size_t fun
                                              const tegula_tensor *arguments, size_t argument_count,
                                              const tegula_buffer *destinations,
                                              tegula_tensor *results, size_t result_count);
+
+/// In the place of a call that this process cannot make: that of the other processes then fails as
+/// bad input, with `message`. It returns what theirs does.
+TEGULA_API tegula_status tegula_session_refuse(tegula_session *session, const char *message);
 
 #ifdef __cplusplus
 }

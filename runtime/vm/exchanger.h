@@ -22,6 +22,9 @@ class Exchanger {
 public:
   virtual ~Exchanger() = default;
 
+  /// At the start of every call. The name is empty if this process refuses the call.
+  virtual void begin(std::string_view function) = 0;
+
   /// No exchange of that number is under way.
   virtual Status start(const Exchange &exchange) = 0;
   /// Between launches while any is under way. It waits for nothing.
@@ -29,7 +32,7 @@ public:
   virtual Status finish(uint32_t number) = 0;
 
   /// At the end of every call, however it went. Afterwards nothing is under way, and the call has
-  /// failed in all processes or in none.
+  /// failed in all processes or in none. One that went well may be settled again.
   virtual Status settle(Status own) = 0;
 };
 

@@ -57,8 +57,7 @@ Result<std::span<const TensorView>> Interpreter::call(size_t function,
   buffers_.resize(program_->buffer_count);
   Status status = run();
   if (exchanger_)
-    status = exchanger_->settle(status);
-  started_.clear();
+    status = settle(status);
   Status settled = status.ok() ? states_.commit() : states_.rollBack();
   Status finished = launcher_.finish();
   buffers_.clear();
@@ -395,6 +394,16 @@ Status Interpreter::describeHostTensors(Operands operands) {
   if (std::erase(started_, operands[0]) == 0)
     return internalError("it was not started");
   return exchanger_->finish(operands[0]);
+}
+
+[[gnu::noinline]] Status Interpreter::settle(Status own) {
+  if (own.ok() && !started_.empty())
+    own = internalError("function ", signature_->name, " returns with an exchange under way");
+  started_.clear();
+  // Work that the device has put off may fail, and the others must learn that before they commit.
+  if (own.ok())
+    own = launcher_.finish();
+  return *(settlement_ = exchanger_->settle(own));
 }
 
 Status Interpreter::checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes) {

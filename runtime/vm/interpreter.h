@@ -39,6 +39,8 @@ public:
 
   /// It must outlive the interpreter. Without one, an exchange fails.
   void setExchanger(Exchanger *exchanger) { exchanger_ = exchanger; }
+  /// How the last call was settled with the other processes. Nothing if it failed before that.
+  std::optional<Status> takeSettlement() { return std::exchange(settlement_, std::nullopt); }
 
   /// Null for none.
   void setObserver(LaunchObserver *observer) { observer_ = observer; }
@@ -82,6 +84,7 @@ private:
   Status callHost(Operands operands);
   Status startExchange(Operands operands);
   Status finishExchange(Operands operands);
+  Status settle(Status own);
   Status inPieces(const Buffer &target, size_t sizeBytes, auto work);
 
   static Status checkRead(const Buffer &buffer, int64_t offset, int64_t sizeBytes);
@@ -117,6 +120,7 @@ private:
   std::vector<int64_t> hostShapes_;
   /// The numbers of the exchanges that are under way.
   std::vector<uint32_t> started_;
+  std::optional<Status> settlement_;
 
   /// Workers read it, so it shares its cache lines with nothing that a call writes.
   alignas(128) Interruption interruption_;

@@ -1,0 +1,276 @@
+// A channel's notices, and how they end a round.
+#include "runtime/base/memory.h"
+#include "runtime/processes/channel.h"
+#include "runtime/processes/patience.h"
+
+namespace tegula::runtime {
+namespace {
+
+using enum Notice::Kind;
+
+/// How long a cancelled call waits for the others, before it gives up the channel. A guess.
+constexpr std::chrono::seconds kGrace{5};
+
+/// Enough for any message that a person reads, and little enough that MPI sends it at once.
+constexpr size_t kMostTextBytes = 4000;
+
+Notice farewellOf(std::string text, Tally tally) {
+  return {{Farewell, StatusCode::ResourceFailed, false, 0, tally}, {}, std::move(text)};
+}
+
+} // namespace
+
+void Channel::begin(std::string_view function, Interruption &interruption) {
+  std::scoped_lock lock(*mutex_);
+  function_ = function;
+  interruption_ = &interruption;
+  (void)checkPeers();
+}
+
+void Channel::tell(uint32_t peer, const Notice &notice) {
+  Outgoing &outgoing = outbox_.emplace_back(Outgoing{0, peer, notice.encode()});
+  if (int code =
+          mpi_.startSend(outgoing.bytes.data(), static_cast<int>(outgoing.bytes.size()),
+                         mpi_.abi.byte, static_cast<int>(peer), 0, notices_, &outgoing.request)) {
+    outbox_.pop_back();
+    (void)loseContact(peer, code);
+  }
+}
+
+void Channel::listen() {
+  MpiLibrary::Envelope envelope;
+  int isThere = 0;
+  while (mpi_.probe(mpi_.abi.anySource, 0, notices_, &isThere, &envelope) == 0 && isThere) {
+    int peer = mpi_.sourceOf(envelope);
+    std::string bytes(mpi_.bytesOf(envelope), '\0');
+    if (int code = mpi_.receive(bytes.data(), static_cast<int>(bytes.size()), mpi_.abi.byte, peer,
+                                0, notices_, &envelope))
+      (void)loseContact(peer, code);
+    else
+      hear(peer, Notice::decode(bytes));
+  }
+
+  for (auto outgoing = outbox_.begin(); outgoing != outbox_.end();) {
+    int isDone = 0;
+    if (int code = mpi_.test(&outgoing->request, &isDone, &envelope)) {
+      (void)loseContact(outgoing->peer, code);
+      isDone = 1;
+    }
+    outgoing = isDone ? outbox_.erase(outgoing) : std::next(outgoing);
+  }
+}
+
+void Channel::hear(uint32_t peer, Notice notice) {
+  std::deque<Notice> &reports = peers_[peer].reports;
+  if (notice.head.kind == Report)
+    reports.push_back(std::move(notice));
+  else if (notice.head.kind == Farewell)
+    peers_[peer].farewell = std::move(notice);
+  else if (notice.head.kind == Query)
+    answer(peer, notice);
+  else if (!reports.empty())
+    reports.back().head.kind = Cancel;
+}
+
+void Channel::query(uint32_t origin, uint64_t wait) {
+  tell(awaited_->peer, {{Query, StatusCode::Ok, false, origin, awaited_->place, wait}});
+}
+
+void Channel::answer(uint32_t peer, const Notice &notice) {
+  if (!awaited_ || !trouble_.ok() || peers_[peer].tally.answers(notice.head.tally))
+    return;
+  if (notice.head.origin != rank_)
+    query(notice.head.origin, notice.head.number);
+  else if (notice.head.number == waitCount_)
+    trouble_ =
+        badInput("it waits for rank ", awaited_->peer, " at an exchange that rank ", awaited_->peer,
+                 " will never reach; the two have taken different paths ", "through the program");
+}
+
+Status Channel::loseContact(uint32_t peer, int code) {
+  Status lost = mpi_.check(code, concat("rank ", rank_, " cannot reach it"));
+  peers_[peer].farewell = farewellOf(lost.message(), {});
+  hasLeftovers_ = true;
+  if (trouble_.ok())
+    trouble_ = mpi_.check(code, concat("it cannot reach rank ", peer));
+  return trouble_;
+}
+
+/// Whether what the peer has said lets this round succeed.
+Status Channel::checkPeer(uint32_t peer) {
+  const auto &[tally, reports, farewell] = peers_[peer];
+  if (!trouble_.ok() || (reports.empty() && !farewell))
+    return trouble_;
+
+  const Notice &word = reports.empty() ? *farewell : reports.front();
+  isTroubleElsewhere_ = true;
+  if (word.head.code != StatusCode::Ok)
+    return trouble_ = Status(word.head.code, word.text).at(concat("rank ", peer));
+  if (word.head.kind == Cancel)
+    return trouble_ = {StatusCode::Cancelled, concat("rank ", peer, ": the call was cancelled")};
+  if (farewell && !farewell->head.tally.answers(tally))
+    return trouble_ = resourceFailure("rank ", peer, ": ", farewell->text);
+
+  isTroubleElsewhere_ = false;
+  if (!word.head.tally.answers(tally))
+    trouble_ = badInput("it needs rank ", peer, " for an exchange, but that has ended its call; ",
+                        "the two have taken different paths through the program");
+  return trouble_;
+}
+
+Status Channel::checkPeers() {
+  for (uint32_t peer = 0; peer < size(); ++peer)
+    TEGULA_TRY(checkPeer(peer));
+  return {};
+}
+
+Status Channel::settle(const Status &own) {
+  std::unique_lock lock(*mutex_);
+  isSettling_ = true;
+  Status outcome = left_.ok() ? endRound(own, lock) : left_;
+  isSettling_ = false;
+  interruption_ = nullptr;
+  function_.clear();
+  return outcome;
+}
+
+Status Channel::endRound(const Status &own, std::unique_lock<std::mutex> &lock) {
+  // The channel's trouble comes back to it as the user's failure, or as a cancelled call.
+  bool isOwn = trouble_.ok() || (!own.ok() && own.code() != StatusCode::Cancelled &&
+                                 !own.message().ends_with(trouble_.message()));
+  Status status = isOwn ? own : trouble_;
+  Notice report{{Report, status.code(), !isOwn && isTroubleElsewhere_},
+                function_,
+                status.message().substr(0, kMostTextBytes)};
+  for (uint32_t peer = 0; peer < size(); ++peer)
+    report.head.number += weightOf(rank_, peer) * peers_[peer].tally.sent -
+                          weightOf(peer, rank_) * peers_[peer].tally.asked;
+  for (uint32_t step = 1; step < size(); ++step) {
+    uint32_t peer = (rank_ + step) % size();
+    report.head.tally = peers_[peer].tally;
+    if (!peers_[peer].farewell)
+      tell(peer, report);
+  }
+  TEGULA_TRY(awaitReports(lock));
+
+  std::vector<const Notice *> words;
+  uint64_t sum = 0;
+  Status unmatched;
+  for (uint32_t peer = 0; peer < size(); ++peer) {
+    const auto &[tally, reports, farewell] = peers_[peer];
+    words.push_back(peer == rank_ ? &report : reports.empty() ? &*farewell : &reports.front());
+    sum += words.back()->head.number;
+    if (peer != rank_ && words.back()->head.tally != tally.mirrored())
+      unmatched = badInput("it has made other exchanges than rank ", peer,
+                           "; the two have taken different paths through the program");
+  }
+  Status verdict = verdictOf(words);
+
+  clearAway(lock);
+  // Only the two know which message was not asked for, so it takes another round to tell all.
+  return verdict.ok() && sum != 0 ? endRound(unmatched, lock) : verdict;
+}
+
+Status Channel::awaitReports(std::unique_lock<std::mutex> &lock) {
+  auto isSilent = [&](const Peer &peer) {
+    return peer.reports.empty() && !peer.farewell && &peer != &peers_[rank_];
+  };
+  auto isNeeded = [&](const Outgoing &outgoing) { return !peers_[outgoing.peer].farewell; };
+
+  Patience patience;
+  std::optional<Clock::duration> deadline;
+  while (true) {
+    listen();
+    auto silent = std::ranges::find_if(peers_, isSilent);
+    if (silent == peers_.end() && std::ranges::none_of(outbox_, isNeeded))
+      return {};
+
+    if (silent != peers_.end() && deadline && patience.waited() > *deadline) {
+      std::string reason = concat("the call was cancelled, and rank ", silent - peers_.begin(),
+                                  " did not answer, so the session cannot be used again");
+      sayFarewell(reason, /*isSudden=*/true);
+      return Status(StatusCode::Cancelled, reason).at(concat("rank ", rank_));
+    }
+
+    lock.unlock();
+    bool isCancelled = interruption_ && interruption_->shouldStop();
+    patience.pause();
+    lock.lock();
+    // Another's failure cancels the call too, but then nobody asks to be let go.
+    if (isCancelled && !deadline && !hasCancelledCall_) {
+      deadline = patience.waited() + kGrace;
+      for (uint32_t peer = 0; peer < size(); ++peer)
+        if (isSilent(peers_[peer]))
+          tell(peer, {{Cancel}});
+    }
+  }
+}
+
+/// Gives every message of the round its other side, and waits until all are complete.
+void Channel::clearAway(std::unique_lock<std::mutex> &lock) {
+  std::vector<std::pair<uint32_t, Tally>> owed;
+  for (uint32_t peer = 0; peer < size(); ++peer)
+    if (auto &[tally, reports, farewell] = peers_[peer]; !reports.empty()) {
+      if (!tally.answers(reports.front().head.tally))
+        owed.emplace_back(peer, reports.front().head.tally);
+      reports.pop_front();
+    }
+
+  // What arrives now is of no use, so neither is what is wrong with it.
+  auto forgetTrouble = [&] {
+    trouble_ = {};
+    isTroubleElsewhere_ = hasCancelledCall_ = false;
+  };
+  auto drain = [&](uint32_t batch) {
+    for (Patience patience; !batches_[batch].messages.empty();) {
+      (void)complete(batch);
+      listen();
+      lock.unlock();
+      patience.pause();
+      lock.lock();
+    }
+    forgetTrouble();
+  };
+
+  forgetTrouble();
+  for (const auto &[peer, theirs] : owed)
+    while (peers_[peer].tally.sent < theirs.asked && start(0, peer, {}, true).ok()) {
+    }
+
+  // Without room, a message is cut short, which MPI calls an error and does all the same.
+  Memory room;
+  auto spare = static_cast<uint32_t>(std::max<size_t>(batches_.size(), 1));
+  for (const auto &[peer, theirs] : owed)
+    while (peers_[peer].tally.asked < theirs.sent) {
+      (void)room.reserve(kPartBytes);
+      if (!startPart(spare, peer, room.bytes(), 0, false).ok())
+        break;
+      drain(spare);
+    }
+  while (!open_.empty())
+    drain(open_.front());
+  batches_.resize(spare);
+  forgetTrouble();
+}
+
+bool Channel::leave(std::string_view reason) {
+  std::scoped_lock lock(*mutex_);
+  if (interruption_ || isSettling_ || !open_.empty())
+    return false;
+  if (left_.ok())
+    sayFarewell(reason, /*isSudden=*/false);
+  return true;
+}
+
+/// A sudden one leaves all messages that are under way to themselves.
+void Channel::sayFarewell(std::string_view reason, bool isSudden) {
+  left_ = resourceFailure("rank ", rank_, ": ", reason);
+  for (uint32_t peer = 0; peer < size(); ++peer)
+    if (peer != rank_)
+      tell(peer, farewellOf(std::string(reason), isSudden ? Tally() : peers_[peer].tally));
+  while (!open_.empty())
+    (void)complete(open_.front());
+  listen();
+}
+
+} // namespace tegula::runtime
