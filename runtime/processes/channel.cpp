@@ -6,8 +6,11 @@
 namespace tegula::runtime {
 namespace {
 
-/// Every MPI has so many tags.
-constexpr uint32_t kTagCount = 32768;
+int tagFor(uint32_t batch) {
+  // Every MPI has so many.
+  constexpr uint32_t kTagCount = 32768;
+  return static_cast<int>(batch % kTagCount);
+}
 
 /// A guess: long enough that a sound program sends few.
 constexpr std::chrono::seconds kBetweenQueries{1};
@@ -41,101 +44,108 @@ Status Channel::receive(uint32_t batch, uint32_t from, std::span<std::byte> byte
 Status Channel::start(uint32_t batch, uint32_t peer, std::span<std::byte> bytes, bool isSent) {
   TEGULA_TRY(left_);
   TEGULA_TRY(trouble_);
+  Tally &tally = peers_[peer].tally;
   for (size_t offset = 0; offset <= bytes.size(); offset += kPartBytes) {
     std::span part = bytes.subspan(offset, std::min(kPartBytes, bytes.size() - offset));
-    TEGULA_TRY(startPart(batch, peer, part, bytes.size(), isSent));
+    if (!isSent) {
+      add(batch, {peer, {.asked = ++tally.asked}, part, bytes.size()});
+      continue;
+    }
+    Handle request = 0;
+    if (int code = mpi_.startSend(part.data(), static_cast<int>(part.size()), mpi_.abi.byte,
+                                  static_cast<int>(peer), tagFor(batch), data_, &request))
+      return loseContact(peer, code);
+    add(batch, {peer, {.sent = ++tally.sent}, part, bytes.size(), request});
   }
   return {};
 }
 
-Status Channel::startPart(uint32_t batch, uint32_t peer, std::span<std::byte> part,
-                          uint64_t pieceBytes, bool isSent) {
-  auto count = static_cast<int>(part.size());
-  auto other = static_cast<int>(peer);
-  auto tag = static_cast<int>(batch % kTagCount);
-  Handle request = 0;
-  int code = isSent ? mpi_.startSend(part.data(), count, mpi_.abi.byte, other, tag, data_, &request)
-                    : mpi_.startReceive(part.data(), count, mpi_.abi.byte, other, mpi_.abi.anyTag,
-                                        data_, &request);
-  if (code != 0)
-    return loseContact(peer, code);
-
+void Channel::add(uint32_t batch, const Message &message) {
   if (batch >= batches_.size())
     batches_.resize(batch + 1);
-  if (batches_[batch].messages.empty())
+  std::vector<Message> &messages = batches_[batch].messages;
+  if (messages.empty())
     open_.push_back(batch);
-  Tally &tally = peers_[peer].tally;
-  Tally place = isSent ? Tally{.sent = ++tally.sent} : Tally{.asked = ++tally.asked};
-  batches_[batch].messages.push_back({request, peer, place, part.size(), pieceBytes});
-  movingBytes_ += part.size();
+  if (!message.request)
+    peers_[message.peer].wanted.emplace_back(batch, messages.size());
+  messages.push_back(message);
+  movingBytes_ += message.bytes.size();
+}
+
+/// To offer MPI the memory beforehand would save a copy of small messages. But a message that is
+/// too large for it ends the job in some libraries, and an offer is hard to take back.
+Status Channel::takeArrivals() {
+  for (uint32_t peer = 0; peer < size(); ++peer)
+    while (!peers_[peer].wanted.empty()) {
+      int isThere = 0;
+      MpiLibrary::Envelope envelope;
+      if (int code =
+              mpi_.probe(static_cast<int>(peer), mpi_.abi.anyTag, data_, &isThere, &envelope))
+        return loseContact(peer, code);
+      if (!isThere)
+        break;
+      TEGULA_TRY(take(peer, envelope));
+    }
+  return {};
+}
+
+Status Channel::take(uint32_t peer, const MpiLibrary::Envelope &envelope) {
+  auto [batch, index] = peers_[peer].wanted.front();
+  Message &message = batches_[batch].messages[index];
+  if (mpi_.tagOf(envelope) != tagFor(batch))
+    return note(badInput("rank ", peer, " is at another exchange; ", kDifferentPaths));
+  if (size_t sizeBytes = mpi_.bytesOf(envelope); sizeBytes != message.bytes.size())
+    return note(badInput("it expected ", counted(message.pieceBytes, "byte"), " from rank ", peer,
+                         ", which sent ", sizeBytes > message.bytes.size() ? "more" : "fewer",
+                         "; the processes' tensors must have the same shapes"));
+
+  Handle request = 0;
+  if (int code =
+          mpi_.startReceive(message.bytes.data(), static_cast<int>(message.bytes.size()),
+                            mpi_.abi.byte, static_cast<int>(peer), tagFor(batch), data_, &request))
+    return loseContact(peer, code);
+  message.request = request;
+  peers_[peer].wanted.pop_front();
+  ++peers_[peer].takenCount;
   return {};
 }
 
 /// As far as it can without waiting. A test of any request lets MPI work on all.
 Status Channel::complete(uint32_t batch) {
   auto &[messages, doneCount] = batches_[batch];
-  Status status;
-  while (doneCount < messages.size() && status.ok()) {
+  for (; doneCount < messages.size(); ++doneCount) {
     Message &message = messages[doneCount];
-    const std::optional<Notice> &farewell = peers_[message.peer].farewell;
-    if (!left_.ok() || (farewell && !farewell->head.tally.answers(message.place))) {
-      abandon(message);
-      status = checkPeer(message.peer);
+    const Peer &peer = peers_[message.peer];
+    bool isOrphan =
+        !left_.ok() || (peer.farewell && !peer.farewell->head.tally.answers(message.place));
+    if (!message.request) {
+      if (!peer.wanted.empty())
+        return trouble_;
+    } else if (message.place.sent != 0 && isOrphan) {
+      // A send cannot be called back. But nobody will take it, so MPI will not read its memory.
+      mpi_.freeRequest(&*message.request);
+      hasLeftovers_ = true;
+      (void)checkPeer(message.peer);
     } else {
       int isDone = 0;
       MpiLibrary::Envelope envelope;
-      int code = mpi_.test(&message.request, &isDone, &envelope);
-      if (code == 0 && !isDone)
-        return {};
-      status = checkArrival(message, batch, code, envelope);
+      if (int code = mpi_.test(&*message.request, &isDone, &envelope))
+        (void)loseContact(message.peer, code);
+      else if (!isDone)
+        return trouble_;
     }
-    movingBytes_ -= message.sizeBytes;
-    ++doneCount;
+    movingBytes_ -= message.bytes.size();
   }
 
-  if (doneCount == messages.size()) {
-    messages.clear();
-    doneCount = 0;
-    std::erase(open_, batch);
-  }
-  if (trouble_.ok())
-    trouble_ = status;
-  return status;
-}
-
-Status Channel::checkArrival(const Message &message, uint32_t batch, int code,
-                             const MpiLibrary::Envelope &envelope) {
-  if (code != 0 && !mpi_.isTruncation(code))
-    return loseContact(message.peer, code);
-  if (message.place.asked == 0)
-    return {};
-
-  if (code == 0 && std::cmp_not_equal(mpi_.tagOf(envelope), batch % kTagCount))
-    return badInput("rank ", message.peer, " is at another exchange; the two have taken different ",
-                    "paths through the program");
-  if (code != 0 || mpi_.bytesOf(envelope) != message.sizeBytes)
-    return badInput("it expected ", counted(message.pieceBytes, "byte"), " from rank ",
-                    message.peer, ", which sent ", code != 0 ? "more" : "fewer",
-                    "; the processes' tensors must have the same shapes");
-  return {};
-}
-
-/// A send cannot be called back. But nobody will ask for it, so MPI will not read its memory.
-void Channel::abandon(Message &message) {
-  hasLeftovers_ = true;
-  if (message.place.sent != 0) {
-    mpi_.freeRequest(&message.request);
-    return;
-  }
-  mpi_.cancel(&message.request);
-  MpiLibrary::Envelope envelope;
-  Patience patience;
-  for (int isDone = 0; mpi_.test(&message.request, &isDone, &envelope) == 0 && !isDone;)
-    patience.pause();
+  messages.clear();
+  doneCount = 0;
+  std::erase(open_, batch);
+  return trouble_;
 }
 
 /// The oldest first, up to one that must wait.
 Status Channel::completeAll() {
+  TEGULA_TRY(takeArrivals());
   while (!open_.empty()) {
     uint32_t oldest = open_.front();
     TEGULA_TRY(complete(oldest));
@@ -143,6 +153,12 @@ Status Channel::completeAll() {
       break;
   }
   return {};
+}
+
+/// Those messages then count as complete.
+void Channel::forgetWanted() {
+  for (Peer &peer : peers_)
+    peer.wanted.clear();
 }
 
 Result<uint64_t> Channel::advance() {
@@ -153,34 +169,38 @@ Result<uint64_t> Channel::advance() {
 }
 
 Status Channel::wait(uint32_t batch) {
-  Patience patience;
-  Clock::duration nextQuery = kBetweenQueries;
-  for (uint64_t turn = 0;; ++turn) {
-    {
-      std::scoped_lock lock(*mutex_);
-      TEGULA_TRY(trouble_);
-      if (batch >= batches_.size())
-        return {};
-      TEGULA_TRY(complete(batch));
-      const auto &[messages, doneCount] = batches_[batch];
-      if (messages.empty())
-        return {};
+  std::unique_lock lock(*mutex_);
+  ++waitCount_;
+  Status status = batch < batches_.size() ? await(batch, lock) : trouble_;
+  awaited_.reset();
+  return status;
+}
 
-      waitCount_ += turn == 0 ? 1 : 0;
-      if (!patience.isSpinning()) {
-        awaited_ = &messages[doneCount];
-        if (patience.waited() >= nextQuery) {
-          query(rank_, waitCount_);
-          nextQuery += kBetweenQueries;
-        }
-        listen();
-        awaited_ = nullptr;
-        TEGULA_TRY(checkPeers());
-      }
+Status Channel::await(uint32_t batch, std::unique_lock<std::mutex> &lock) {
+  Clock::duration nextQuery = kBetweenQueries;
+  for (Patience patience;;) {
+    TEGULA_TRY(trouble_);
+    TEGULA_TRY(takeArrivals());
+    TEGULA_TRY(complete(batch));
+    const auto &[messages, doneCount] = batches_[batch];
+    if (messages.empty())
+      return {};
+
+    awaited_ = messages[doneCount];
+    if (patience.waited() >= nextQuery) {
+      query(*awaited_, rank_, waitCount_);
+      nextQuery = patience.waited() + kBetweenQueries;
     }
-    if (interruption_)
-      TEGULA_TRY(interruption_->check());
+    if (!patience.isSpinning()) {
+      listen();
+      TEGULA_TRY(checkPeers());
+    }
+
+    lock.unlock();
+    Status status = interruption_ ? interruption_->check() : Status();
     patience.pause();
+    lock.lock();
+    TEGULA_TRY(status);
   }
 }
 
@@ -204,7 +224,7 @@ Channel::Activity Channel::tend() {
     return Activity::Closed;
   }
 
-  if (!interruption_ || isSettling_)
+  if (!interruption_ || awaited_ || isSettling_)
     return Activity::Resting;
   listen();
   if (!checkPeers().ok() || !completeAll().ok()) {

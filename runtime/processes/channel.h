@@ -1,13 +1,13 @@
 // Messages among a set of processes, in rounds that fail in all of them or in none.
 //
 // MPI's collectives cannot be given up, and do not notice that their callers disagree. So data goes
-// from point to point, and each message is checked against what its receiver expected. Each byte
-// crosses the network once, and all messages of an exchange travel at the same time.
+// from point to point, and a receiver takes a message only once it has seen that it is the expected
+// one. Each byte crosses the network once, and all messages of an exchange travel at the same time.
 //
 // A *round* is a call of a function. A process that ends one, well or not, sends each other a
 // *report*, on a second communicator, and waits for all of theirs. A report of a failure stops
-// whoever still works or waits. Reports count the messages of data, so that each pair can then
-// complete those that only one of the two has started. The next round finds nothing left over.
+// whoever still works or waits. Reports count the messages of data, so that each can then take
+// those that it had not asked for. The next round finds nothing left over.
 //
 // A process that has waited long sends a *query* to the one that it waits for, which passes it on
 // if it waits too. One that comes back has found a deadlock.
@@ -71,13 +71,14 @@ public:
 
 private:
   struct Message {
-    Handle request;
     uint32_t peer;
     /// Its side of the tally counts this message, and the other is zero.
     Tally place;
-    size_t sizeBytes;
+    std::span<std::byte> bytes;
     /// Of the whole of which it is a part.
     uint64_t pieceBytes;
+    /// None while it is asked for and not yet taken.
+    std::optional<Handle> request = std::nullopt;
   };
 
   struct Batch {
@@ -89,6 +90,9 @@ private:
   struct Peer {
     /// This process's, towards the peer.
     Tally tally;
+    uint64_t takenCount = 0;
+    /// The messages that are asked for and not yet taken, as a batch and a place in it.
+    std::deque<std::pair<uint32_t, size_t>> wanted;
     /// A quick peer may already have sent that of the next round.
     std::deque<Notice> reports;
     std::optional<Notice> farewell;
@@ -102,13 +106,13 @@ private:
 
   // channel.cpp: data. All that follows needs the lock.
   Status start(uint32_t batch, uint32_t peer, std::span<std::byte> bytes, bool isSent);
-  Status startPart(uint32_t batch, uint32_t peer, std::span<std::byte> part, uint64_t pieceBytes,
-                   bool isSent);
+  void add(uint32_t batch, const Message &message);
+  Status takeArrivals();
+  Status take(uint32_t peer, const MpiLibrary::Envelope &envelope);
   Status complete(uint32_t batch);
-  Status checkArrival(const Message &message, uint32_t batch, int code,
-                      const MpiLibrary::Envelope &envelope);
   Status completeAll();
-  void abandon(Message &message);
+  Status await(uint32_t batch, std::unique_lock<std::mutex> &lock);
+  void forgetWanted();
 
   // rounds.cpp: notices.
   void tell(uint32_t peer, const Notice &notice);
@@ -118,15 +122,21 @@ private:
   Status loseContact(uint32_t peer, int code);
   Status checkPeers();
   Status checkPeer(uint32_t peer);
-  void query(uint32_t origin, uint64_t wait);
+  Status note(Status trouble);
+  void query(const Message &awaited, uint32_t origin, uint64_t wait);
   Status endRound(const Status &own, std::unique_lock<std::mutex> &lock);
   Status awaitReports(std::unique_lock<std::mutex> &lock);
   void clearAway(std::unique_lock<std::mutex> &lock);
+  void discardNext(uint32_t peer, std::unique_lock<std::mutex> &lock);
+  void drain(uint32_t batch, std::unique_lock<std::mutex> &lock);
   void sayFarewell(std::string_view reason, bool isSudden);
 
   /// Large pieces go in parts of this size, and a last one that is smaller. MPI counts in an `int`,
   /// and a process must find room for a part that it did not ask for.
   static constexpr size_t kPartBytes = size_t{64} << 20;
+
+  static constexpr const char *kDifferentPaths =
+      "the two have taken different paths through the program";
 
   const MpiLibrary &mpi_;
   Handle data_;
@@ -150,7 +160,7 @@ private:
   bool hasCancelledCall_ = false;
   bool isSettling_ = false;
   /// What the user waits for, and how many such waits there have been.
-  const Message *awaited_ = nullptr;
+  std::optional<Message> awaited_;
   uint64_t waitCount_ = 0;
 
   /// What any use fails with once it has left.

@@ -19,7 +19,6 @@ constexpr Abi kMpich = {.handleBytes = sizeof(int),
                         .anyTag = -1,
                         .threadSerialized = 2,
                         .threadMultiple = 3,
-                        .truncated = 14,
                         .sourceWord = 2};
 
 constexpr Abi kStandard = {.handleBytes = sizeof(void *),
@@ -32,7 +31,6 @@ constexpr Abi kStandard = {.handleBytes = sizeof(void *),
                            .anyTag = -2,
                            .threadSerialized = 2048,
                            .threadMultiple = 4096,
-                           .truncated = 15,
                            .sourceWord = 0};
 
 Abi abiOfOpenMpi(void *library) {
@@ -49,7 +47,6 @@ Abi abiOfOpenMpi(void *library) {
           .anyTag = -1,
           .threadSerialized = 2,
           .threadMultiple = 3,
-          .truncated = 15,
           .sourceWord = 0};
 }
 
@@ -144,11 +141,6 @@ size_t MpiLibrary::bytesOf(const Envelope &envelope) const {
   int sizeBytes = 0;
   count(&envelope, abi.byte, &sizeBytes);
   return sizeBytes;
-}
-
-bool MpiLibrary::isTruncation(int code) const {
-  int kind = 0;
-  return code != 0 && errorClass(code, &kind) == 0 && kind == abi.truncated;
 }
 
 Status MpiLibrary::check(int code, std::string_view action) const {

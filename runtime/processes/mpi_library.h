@@ -25,7 +25,6 @@ constexpr const char *kMpiLibraryVariable = "TEGULA_MPI_LIBRARY";
   X(queryThread, MPI_Query_thread, int *)                                                          \
   X(isThreadMain, MPI_Is_thread_main, int *)                                                       \
   X(finalize, MPI_Finalize, void)                                                                  \
-  X(errorClass, MPI_Error_class, int, int *)                                                       \
   X(errorString, MPI_Error_string, int, char *, int *)                                             \
   X(rank, MPI_Comm_rank, Handle, int *)                                                            \
   X(size, MPI_Comm_size, Handle, int *)                                                            \
@@ -40,7 +39,6 @@ constexpr const char *kMpiLibraryVariable = "TEGULA_MPI_LIBRARY";
   X(receive, MPI_Recv, void *, int, Handle, int, int, Handle, Envelope *)                          \
   X(probe, MPI_Iprobe, int, int, Handle, int *, Envelope *)                                        \
   X(test, MPI_Test, Handle *, int *, Envelope *)                                                   \
-  X(cancel, MPI_Cancel, Handle *)                                                                  \
   X(freeRequest, MPI_Request_free, Handle *)                                                       \
   X(count, MPI_Get_count, const Envelope *, Handle, int *)
 // clang-format on
@@ -65,7 +63,6 @@ struct MpiLibrary {
     int anyTag;
     int threadSerialized;
     int threadMultiple;
-    int truncated;
     /// Among an envelope's words. The tag follows it.
     size_t sourceWord;
   };
@@ -83,8 +80,6 @@ struct MpiLibrary {
   }
   [[nodiscard]] size_t bytesOf(const Envelope &envelope) const;
 
-  /// Whether the code says that a message was larger than the room for it.
-  [[nodiscard]] bool isTruncation(int code) const;
   [[nodiscard]] Status check(int code, std::string_view action) const;
 
   /// Its file, for messages.

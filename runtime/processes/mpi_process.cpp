@@ -55,6 +55,8 @@ Status MpiProcess::start() {
   if (!isStarted) {
     TEGULA_TRY(mpi_.check(mpi_.initThread(nullptr, nullptr, mpi_.abi.threadMultiple, &threadLevel_),
                           "cannot start MPI"));
+    // MPICH 4.0 takes the errors of all requests for this communicator's.
+    mpi_.setErrorHandler(mpi_.abi.world, mpi_.abi.errorsReturn);
     on_exit([](int code, void *self) { static_cast<MpiProcess *>(self)->atExit(code); }, this);
   }
   mpi_.queryThread(&threadLevel_);

@@ -18,6 +18,12 @@ Notice farewellOf(std::string text, Tally tally) {
   return {{Farewell, StatusCode::ResourceFailed, false, 0, tally}, {}, std::move(text)};
 }
 
+void pauseUnlocked(Patience &patience, std::unique_lock<std::mutex> &lock) {
+  lock.unlock();
+  patience.pause();
+  lock.lock();
+}
+
 } // namespace
 
 void Channel::begin(std::string_view function, Interruption &interruption) {
@@ -72,33 +78,37 @@ void Channel::hear(uint32_t peer, Notice notice) {
     reports.back().head.kind = Cancel;
 }
 
-void Channel::query(uint32_t origin, uint64_t wait) {
-  tell(awaited_->peer, {{Query, StatusCode::Ok, false, origin, awaited_->place, wait}});
+void Channel::query(const Message &awaited, uint32_t origin, uint64_t wait) {
+  tell(awaited.peer, {{Query, StatusCode::Ok, false, origin, awaited.place, wait}});
 }
 
 void Channel::answer(uint32_t peer, const Notice &notice) {
   if (!awaited_ || !trouble_.ok() || peers_[peer].tally.answers(notice.head.tally))
     return;
   if (notice.head.origin != rank_)
-    query(notice.head.origin, notice.head.number);
+    query(*awaited_, notice.head.origin, notice.head.number);
   else if (notice.head.number == waitCount_)
-    trouble_ =
-        badInput("it waits for rank ", awaited_->peer, " at an exchange that rank ", awaited_->peer,
-                 " will never reach; the two have taken different paths ", "through the program");
+    trouble_ = badInput("it waits for rank ", awaited_->peer, " at an exchange that rank ",
+                        awaited_->peer, " will never reach; ", kDifferentPaths);
 }
 
 Status Channel::loseContact(uint32_t peer, int code) {
   Status lost = mpi_.check(code, concat("rank ", rank_, " cannot reach it"));
   peers_[peer].farewell = farewellOf(lost.message(), {});
   hasLeftovers_ = true;
+  return note(mpi_.check(code, concat("it cannot reach rank ", peer)));
+}
+
+/// The first of a round is kept.
+Status Channel::note(Status trouble) {
   if (trouble_.ok())
-    trouble_ = mpi_.check(code, concat("it cannot reach rank ", peer));
+    trouble_ = std::move(trouble);
   return trouble_;
 }
 
 /// Whether what the peer has said lets this round succeed.
 Status Channel::checkPeer(uint32_t peer) {
-  const auto &[tally, reports, farewell] = peers_[peer];
+  const auto &[tally, takenCount, wanted, reports, farewell] = peers_[peer];
   if (!trouble_.ok() || (reports.empty() && !farewell))
     return trouble_;
 
@@ -114,7 +124,7 @@ Status Channel::checkPeer(uint32_t peer) {
   isTroubleElsewhere_ = false;
   if (!word.head.tally.answers(tally))
     trouble_ = badInput("it needs rank ", peer, " for an exchange, but that has ended its call; ",
-                        "the two have taken different paths through the program");
+                        kDifferentPaths);
   return trouble_;
 }
 
@@ -157,12 +167,11 @@ Status Channel::endRound(const Status &own, std::unique_lock<std::mutex> &lock) 
   uint64_t sum = 0;
   Status unmatched;
   for (uint32_t peer = 0; peer < size(); ++peer) {
-    const auto &[tally, reports, farewell] = peers_[peer];
+    const auto &[tally, takenCount, wanted, reports, farewell] = peers_[peer];
     words.push_back(peer == rank_ ? &report : reports.empty() ? &*farewell : &reports.front());
     sum += words.back()->head.number;
     if (peer != rank_ && words.back()->head.tally != tally.mirrored())
-      unmatched = badInput("it has made other exchanges than rank ", peer,
-                           "; the two have taken different paths through the program");
+      unmatched = badInput("it has made other exchanges than rank ", peer, "; ", kDifferentPaths);
   }
   Status verdict = verdictOf(words);
 
@@ -206,51 +215,53 @@ Status Channel::awaitReports(std::unique_lock<std::mutex> &lock) {
   }
 }
 
-/// Gives every message of the round its other side, and waits until all are complete.
+/// Waits until MPI holds no message of the round.
 void Channel::clearAway(std::unique_lock<std::mutex> &lock) {
-  std::vector<std::pair<uint32_t, Tally>> owed;
-  for (uint32_t peer = 0; peer < size(); ++peer)
-    if (auto &[tally, reports, farewell] = peers_[peer]; !reports.empty()) {
-      if (!tally.answers(reports.front().head.tally))
-        owed.emplace_back(peer, reports.front().head.tally);
-      reports.pop_front();
-    }
-
-  // What arrives now is of no use, so neither is what is wrong with it.
-  auto forgetTrouble = [&] {
-    trouble_ = {};
-    isTroubleElsewhere_ = hasCancelledCall_ = false;
-  };
-  auto drain = [&](uint32_t batch) {
-    for (Patience patience; !batches_[batch].messages.empty();) {
-      (void)complete(batch);
-      listen();
-      lock.unlock();
-      patience.pause();
-      lock.lock();
-    }
-    forgetTrouble();
-  };
-
-  forgetTrouble();
-  for (const auto &[peer, theirs] : owed)
-    while (peers_[peer].tally.sent < theirs.asked && start(0, peer, {}, true).ok()) {
-    }
-
-  // Without room, a message is cut short, which MPI calls an error and does all the same.
-  Memory room;
-  auto spare = static_cast<uint32_t>(std::max<size_t>(batches_.size(), 1));
-  for (const auto &[peer, theirs] : owed)
-    while (peers_[peer].tally.asked < theirs.sent) {
-      (void)room.reserve(kPartBytes);
-      if (!startPart(spare, peer, room.bytes(), 0, false).ok())
-        break;
-      drain(spare);
-    }
+  forgetWanted();
+  for (uint32_t peer = 0; peer < size(); ++peer) {
+    Peer &other = peers_[peer];
+    if (other.reports.empty())
+      continue;
+    other.tally.asked = other.reports.front().head.tally.sent;
+    other.reports.pop_front();
+    for (; other.takenCount < other.tally.asked; ++other.takenCount)
+      discardNext(peer, lock);
+  }
   while (!open_.empty())
-    drain(open_.front());
-  batches_.resize(spare);
-  forgetTrouble();
+    drain(open_.front(), lock);
+
+  trouble_ = {};
+  isTroubleElsewhere_ = hasCancelledCall_ = false;
+}
+
+void Channel::discardNext(uint32_t peer, std::unique_lock<std::mutex> &lock) {
+  const Peer &other = peers_[peer];
+  Tally place{.asked = other.takenCount + 1};
+  MpiLibrary::Envelope envelope;
+  int isThere = 0;
+  for (Patience patience; !isThere; pauseUnlocked(patience, lock)) {
+    listen();
+    if (other.farewell && !other.farewell->head.tally.answers(place)) {
+      hasLeftovers_ = true;
+      return;
+    }
+    if (int code = mpi_.probe(static_cast<int>(peer), mpi_.abi.anyTag, data_, &isThere, &envelope))
+      (void)loseContact(peer, code);
+  }
+
+  // Without room the message is cut short, which is an error, but takes it all the same.
+  Memory room;
+  (void)room.reserve(mpi_.bytesOf(envelope));
+  auto sizeBytes = static_cast<int>(std::min(room.size(), mpi_.bytesOf(envelope)));
+  mpi_.receive(room.data(), sizeBytes, mpi_.abi.byte, static_cast<int>(peer), mpi_.tagOf(envelope),
+               data_, &envelope);
+}
+
+void Channel::drain(uint32_t batch, std::unique_lock<std::mutex> &lock) {
+  for (Patience patience; !batches_[batch].messages.empty(); pauseUnlocked(patience, lock)) {
+    listen();
+    (void)complete(batch);
+  }
 }
 
 bool Channel::leave(std::string_view reason) {
@@ -268,6 +279,7 @@ void Channel::sayFarewell(std::string_view reason, bool isSudden) {
   for (uint32_t peer = 0; peer < size(); ++peer)
     if (peer != rank_)
       tell(peer, farewellOf(std::string(reason), isSudden ? Tally() : peers_[peer].tally));
+  forgetWanted();
   while (!open_.empty())
     (void)complete(open_.front());
   listen();
