@@ -6,14 +6,27 @@
 The environment variable TEGULA_MPIEXEC has the words of another launcher to test.
 """
 
+import contextlib
 import os
 import shlex
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from pathlib import Path
 
 MPIEXEC = shlex.split(os.environ.get("TEGULA_MPIEXEC", "mpiexec"))
+
+
+def for_mpi4py():
+    """The environment in which its wheel finds Debian's MPICH, whose library has another name."""
+    folder = Path(__file__).resolve().parents[2] / "build/mpi4py"
+    folder.mkdir(exist_ok=True)
+    library = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/libmpich.so.12"
+    with contextlib.suppress(FileExistsError):
+        (folder / "libmpi.so.12").symlink_to(library)
+    paths = [os.environ.get("LD_LIBRARY_PATH"), str(folder)]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, paths))}
 
 
 def finish(command, *, exit_code=0, timeout=120, env=None, cwd=None):
@@ -54,8 +67,8 @@ def run_each(*commands, launcher=MPIEXEC, **options):
 
 
 def run_python(count, script, *arguments, env=None, **options):
-    """`script` is a Path, or source text. It can import this folder's modules."""
+    """`script` is a Path, or source text. It can import this folder's modules, and mpi4py."""
     program = [script] if isinstance(script, Path) else ["-c", textwrap.dedent(script)]
     paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
-    env = {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | (env or {})
+    env = {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | for_mpi4py() | (env or {})
     return run(count, sys.executable, *program, *arguments, env=env, **options)
