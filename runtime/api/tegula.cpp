@@ -126,7 +126,10 @@ const tegula_parameter *addParameterList(tegula_module &module,
 Status publishModule(Result<Module> loaded, const ModuleOptions &options, tegula_module **handle) {
   if (const auto &communicator = options.device.communicator)
     TEGULA_TRY(communicator->agree(loaded.status()));
-  TEGULA_TRY(loaded.status());
+  if (!loaded.ok()) {
+    endJobIfExitFails();
+    return loaded.status();
+  }
   auto module = std::make_unique<tegula_module>();
   TEGULA_ASSIGN(module->executable, Executable::load(std::move(*loaded), options.parameterPaths, {},
                                                      options.device, options.finder));

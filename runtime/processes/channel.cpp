@@ -224,9 +224,12 @@ Channel::Activity Channel::tend() {
     return Activity::Closed;
   }
 
-  if (!interruption_ || awaited_ || isSettling_)
+  // A user who waits does all of this itself.
+  if (awaited_ || isSettling_)
     return Activity::Resting;
   listen();
+  if (!interruption_)
+    return Activity::Resting;
   if (!checkPeers().ok() || !completeAll().ok()) {
     hasCancelledCall_ = hasCancelledCall_ || interruption_->cancel();
     return Activity::Resting;

@@ -34,33 +34,40 @@ constexpr auto kMarks = std::to_array<Mark>({
 constexpr auto kLaunchers = std::to_array<std::string_view>(
     {"hydra_pmi_proxy", "mpiexec", "mpirun", "orted", "orterun", "prte"});
 
+fs::path programOf(uint32_t process) {
+  std::error_code ignored;
+  return fs::read_symlink(concat("/proc/", process, "/exe"), ignored);
+}
+
+} // namespace
+
 std::optional<uint32_t> numberInVariable(const char *name) {
   const char *text = std::getenv(name); // NOLINT(concurrency-mt-unsafe)
   return text ? numberIn<uint32_t>(text) : std::nullopt;
 }
 
-/// Zero if it has none, or that cannot be told.
 uint32_t parentOf(uint32_t process) {
+  // The first thread of a process may have ended while others run.
+  bool isZombie = false;
+  uint32_t parent = 0;
   std::ifstream status(concat("/proc/", process, "/status"));
-  for (std::string line; std::getline(status, line);)
+  for (std::string line; std::getline(status, line);) {
+    isZombie |= line.starts_with("State:\tZ");
     if (line.starts_with("PPid:"))
-      return numberIn<uint32_t>(split(line, " \t").back()).value_or(0);
+      parent = numberIn<uint32_t>(split(line, " \t").back()).value_or(0);
+    if (isZombie && line == "Threads:\t1")
+      return 0;
+  }
+  return parent;
+}
+
+uint32_t launcherProcess() {
+  for (uint32_t process = getppid(); process != 0; process = parentOf(process))
+    for (std::string_view name : kLaunchers)
+      if (programOf(process).filename().string().starts_with(name))
+        return process;
   return 0;
 }
-
-/// The folder above the launcher's program. Empty if no ancestor is a launcher.
-fs::path prefixOfLauncher() {
-  for (uint32_t process = getppid(); process != 0; process = parentOf(process)) {
-    std::error_code ignored;
-    fs::path program = fs::read_symlink(concat("/proc/", process, "/exe"), ignored);
-    for (std::string_view name : kLaunchers)
-      if (program.filename().string().starts_with(name))
-        return program.parent_path().parent_path();
-  }
-  return {};
-}
-
-} // namespace
 
 std::optional<Job> Job::ofThisProcess() {
   for (const Mark &mark : kMarks)
@@ -79,7 +86,7 @@ std::vector<std::string> Job::libraries() const {
 
   // conda's and PyPI's packages are not on the loader's path.
   std::vector<std::string> beside;
-  if (fs::path prefix = prefixOfLauncher(); !prefix.empty())
+  if (fs::path prefix = programOf(launcherProcess()).parent_path().parent_path(); !prefix.empty())
     for (const char *folder : {"lib", "lib64", "lib/release"})
       for (const std::string &name : names)
         if (fs::path path = prefix / folder / name; access(path.c_str(), F_OK) == 0)

@@ -162,6 +162,16 @@ Result<std::shared_ptr<Communicator>> adoptCommunicator(const void *address) {
   return MpiCommunicator::create(*process, std::move(channel));
 }
 
+void endJobIfExitFails() {
+  static std::atomic<pid_t> asker = 0;
+  auto atExit = [](int exitCode, void * /*context*/) {
+    if (exitCode != 0 && getpid() == asker && !MpiLibrary::isLoaded())
+      endHydraJob(exitCode);
+  };
+  if (Job::ofThisProcess().value_or(Job()).size > 1U && asker.exchange(getpid()) == 0)
+    on_exit(atExit, nullptr);
+}
+
 std::optional<uint32_t> launchedRank() {
   std::optional<Job> job = Job::ofThisProcess();
   return job ? std::optional(job->rank) : std::nullopt;

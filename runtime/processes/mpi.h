@@ -17,6 +17,10 @@ Result<std::shared_ptr<Communicator>> launchedProcesses(uint32_t processCount);
 /// call it.
 Result<std::shared_ptr<Communicator>> adoptCommunicator(const void *address);
 
+/// For a process that cannot read its module, and so cannot know whether others wait for it. If it
+/// then exits with a failure and has not loaded MPI, the launcher ends them.
+void endJobIfExitFails();
+
 /// The rank that a launcher's environment gives this process, if one started it. It loads nothing.
 std::optional<uint32_t> launchedRank();
 

@@ -134,6 +134,11 @@ Result<MpiLibrary> MpiLibrary::load(const Job &job) {
     return resourceFailure(mpi.path, " has neither MPICH's binary interface, nor Open MPI's, nor "
                                      "the standard one");
   mpi.abi = *abi;
+
+  // MPICH 4.2 is the first with MPI 4.1.
+  std::pair<int, int> standard;
+  mpi.version(&standard.first, &standard.second);
+  mpi.mayHangAtEnd = abi->world == kMpich.world && standard < std::pair(4, 1);
   return mpi;
 }
 

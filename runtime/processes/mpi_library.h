@@ -25,6 +25,8 @@ constexpr const char *kMpiLibraryVariable = "TEGULA_MPI_LIBRARY";
   X(queryThread, MPI_Query_thread, int *)                                                          \
   X(isThreadMain, MPI_Is_thread_main, int *)                                                       \
   X(finalize, MPI_Finalize, void)                                                                  \
+  X(abort, MPI_Abort, Handle, int)                                                                 \
+  X(version, MPI_Get_version, int *, int *)                                                        \
   X(errorString, MPI_Error_string, int, char *, int *)                                             \
   X(rank, MPI_Comm_rank, Handle, int *)                                                            \
   X(size, MPI_Comm_size, Handle, int *)                                                            \
@@ -32,7 +34,7 @@ constexpr const char *kMpiLibraryVariable = "TEGULA_MPI_LIBRARY";
   X(duplicate, MPI_Comm_idup, Handle, Handle *, Handle *)                                          \
   X(freeCommunicator, MPI_Comm_free, Handle *)                                                     \
   X(setErrorHandler, MPI_Comm_set_errhandler, Handle, Handle)                                      \
-  X(createKey, MPI_Comm_create_keyval, void *, Deleter, int *, void *)                             \
+  X(createKey, MPI_Comm_create_keyval, Copier, Deleter, int *, void *)                             \
   X(setAttribute, MPI_Comm_set_attr, Handle, int, void *)                                          \
   X(startSend, MPI_Isend, const void *, int, Handle, int, int, Handle, Handle *)                   \
   X(startReceive, MPI_Irecv, void *, int, Handle, int, int, Handle, Handle *)                      \
@@ -45,6 +47,8 @@ constexpr const char *kMpiLibraryVariable = "TEGULA_MPI_LIBRARY";
 
 struct MpiLibrary {
   using Handle = uintptr_t;
+  using Copier = int (*)(Handle communicator, int key, void *context, void *value, void *copy,
+                         int *isCopied);
   using Deleter = int (*)(Handle communicator, int key, void *value, void *context);
   /// Room for any `MPI_Status`.
   struct alignas(8) Envelope {
@@ -85,6 +89,10 @@ struct MpiLibrary {
   /// Its file, for messages.
   std::string path;
   Abi abi = {};
+  /// In `MPI_Finalize` of MPICH before 4.2 over TCP, a process needs an answer from each other, and
+  /// stops answering once it has them. So one that gave its answer before its own `MPI_Finalize`
+  /// waits for ever (pmodels/mpich, pull request 6596).
+  bool mayHangAtEnd = false;
 #define TEGULA_DECLARE(member, symbol, ...) int (*member)(__VA_ARGS__) = nullptr;
   TEGULA_MPI_FUNCTIONS(TEGULA_DECLARE)
 #undef TEGULA_DECLARE

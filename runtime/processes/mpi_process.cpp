@@ -19,6 +19,8 @@ constexpr std::chrono::milliseconds kCalmRest{50};
 constexpr int kIdlePolls = 4;
 /// How long a process that exits with a failure waits for the others to end too.
 constexpr std::chrono::seconds kGrace{3};
+/// Enough for all processes to stop polling, once they have heard each other's farewells.
+constexpr std::chrono::milliseconds kQuietEnd{40};
 
 } // namespace
 
@@ -53,6 +55,7 @@ Status MpiProcess::start() {
     return checkCaller();
 
   if (!isStarted) {
+    Watch watch(Watch::overStart());
     TEGULA_TRY(mpi_.check(mpi_.initThread(nullptr, nullptr, mpi_.abi.threadMultiple, &threadLevel_),
                           "cannot start MPI"));
     // MPICH 4.0 takes the errors of all requests for this communicator's.
@@ -65,12 +68,16 @@ Status MpiProcess::start() {
 
   // `MPI_Finalize` first deletes the attributes of this communicator, while all of MPI still works.
   auto atFinalize = [](Handle /*communicator*/, int /*key*/, void *self, void * /*context*/) {
-    static_cast<MpiProcess *>(self)->leaveAll("it has finalized MPI, or has exited", true);
+    auto *process = static_cast<MpiProcess *>(self);
+    process->leaveAll("it has finalized MPI, or has exited", /*isPatient=*/true);
+    process->epitaph_.withdraw();
     return 0;
   };
+  auto neverCopy = [](Handle, int, void *, void *, void *, int *isCopied) { return *isCopied = 0; };
   int key = 0;
-  mpi_.createKey(nullptr, atFinalize, &key, nullptr);
+  mpi_.createKey(neverCopy, atFinalize, &key, nullptr);
   mpi_.setAttribute(mpi_.abi.self, key, this);
+  epitaph_.leave();
 
   if (threadLevel_ >= mpi_.abi.threadMultiple)
     startTending();
@@ -216,22 +223,33 @@ bool MpiProcess::leaveAll(std::string_view reason, bool isPatient) {
   for (Patience patience; areAllLeft && (isPatient || patience.waited() < kGrace);
        patience.pause()) {
     tendAll();
-    if (channels_.empty())
-      return true;
+    if (!channels_.empty())
+      continue;
+    if (mpi_.mayHangAtEnd)
+      std::this_thread::sleep_for(kQuietEnd);
+    return true;
   }
   return false;
 }
 
-/// A launcher ends the whole job when a process exits without `MPI_Finalize`.
 void MpiProcess::atExit(int exitCode) {
   if (forks_ != forkCount || hasEnded_)
     return;
   std::string reason = concat("it has exited", exitCode ? concat(" with code ", exitCode) : "");
-  if (leaveAll(reason, exitCode == 0))
+  if (leaveAll(reason, /*isPatient=*/exitCode == 0)) {
+    Watch watch(world_ && mpi_.mayHangAtEnd ? Watch::overEnd(exitCode) : nullptr);
     mpi_.finalize();
-  else
-    std::fprintf(stderr, "tegula: rank %u: %s, while the others go on\n",
-                 Job::ofThisProcess().value_or(Job()).rank, reason.c_str());
+    return;
+  }
+
+  // It is in the middle of a call, or has failed while the others are busy with something else.
+  int rank = 0;
+  mpi_.rank(mpi_.abi.world, &rank);
+  std::fprintf(stderr, "tegula: error: rank %d: %s, so all processes end\n", rank, reason.c_str());
+  std::fflush(nullptr);
+  epitaph_.withdraw();
+  std::this_thread::sleep_for(kTimeToForward);
+  mpi_.abort(mpi_.abi.world, exitCode ? exitCode : static_cast<int>(StatusCode::ResourceFailed));
 }
 
 } // namespace tegula::runtime

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "runtime/processes/channel.h"
+#include "runtime/processes/hydra.h"
 
 #include <condition_variable>
 
@@ -45,6 +46,7 @@ private:
   void atExit(int exitCode);
 
   MpiLibrary mpi_;
+  Epitaph epitaph_;
   int threadLevel_ = 0;
   unsigned forks_ = 0;
   std::atomic<bool> hasEnded_ = false;

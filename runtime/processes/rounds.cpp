@@ -30,6 +30,8 @@ void Channel::begin(std::string_view function, Interruption &interruption) {
   std::scoped_lock lock(*mutex_);
   function_ = function;
   interruption_ = &interruption;
+  // A peer that has given up the round no longer has what it sent.
+  listen();
   (void)checkPeers();
 }
 
