@@ -1,5 +1,7 @@
 #include "compiler/driver/models.h"
 
+#include "compiler/ir/dialect/sharding.h"
+
 #include <llvm/Support/FileSystem.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 #include <mlir/IR/SymbolTable.h>
@@ -64,6 +66,12 @@ LogicalResult qualifyGlobals(ModuleOp module, size_t number) {
 }
 
 LogicalResult moveSymbols(ModuleOp from, StringRef path, ModuleOp to) {
+  // A model for one process can be run by each of several.
+  int64_t count = processCountOf(from);
+  if (int64_t earlier = processCountOf(to); count > 1 && earlier > 1 && count != earlier)
+    return badInput(UnknownLoc::get(to.getContext()))
+           << path << " is for " << count << " processes, and the models before it for " << earlier;
+
   SymbolTable present(to);
   for (func::FuncOp function : entriesOf(from))
     if (present.lookup(function.getName()))

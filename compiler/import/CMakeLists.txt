@@ -38,14 +38,24 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   stablehlo/reader/bytecode.cpp
   stablehlo/reader/dialects.cpp
   stablehlo/reader/jax_export.cpp
+  stablehlo/reader/mesh_bytecode.cpp
   stablehlo/reader/normalize.cpp
   stablehlo/reader/op_syntax.cpp
   stablehlo/reader/op_table.cpp
   stablehlo/reader/sharding_syntax.cpp
   stablehlo/reader/vhlo_bytecode.cpp
   stablehlo/reader/vhlo_ops.cpp
+  stablehlo/sharding/annotations.cpp
+  stablehlo/sharding/dimension_rules.cpp
   stablehlo/sharding/distribution.cpp
+  stablehlo/sharding/links.cpp
+  stablehlo/sharding/op_writer.cpp
+  stablehlo/sharding/partitioning.cpp
+  stablehlo/sharding/propagation.cpp
+  stablehlo/sharding/resharding.cpp
   stablehlo/sharding/sharding.cpp
+  stablehlo/sharding/shardy_calls.cpp
+  stablehlo/sharding/shardy_text.cpp
   stablehlo/sharding/signature.cpp
   stablehlo/sharding/text_cursor.cpp
   stablehlo/sharding/xla_text.cpp

@@ -1,9 +1,11 @@
 #include "compiler/import/entry_functions.h"
 
+#include "compiler/import/stablehlo/sharding/sharding.h"
 #include "compiler/ir/analysis/size_bounds.h"
 #include "compiler/ir/dialect/diagnostics.h"
 #include "compiler/ir/dialect/donation.h"
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/ir/verify/forms.h"
 
 #include <llvm/Support/FormatVariadic.h>
@@ -16,6 +18,8 @@ using namespace mlir;
 
 namespace tegula {
 namespace {
+
+constexpr StringLiteral kInputShapeFlag = "--input-shape";
 
 /// Where exporters put the name of an argument or result, best first.
 constexpr StringRef kNameSources[] = {kNameAttr,
@@ -225,15 +229,40 @@ bool hasArgument(ModuleOp module, StringRef selector) {
   return llvm::any_of(entriesOf(module), hasIt);
 }
 
+/// The user gives the sizes that the model has. Where it has been partitioned since, they are of
+/// the whole. A limit is rounded down.
+FailureOr<InputShape> shapeOfShard(func::FuncOp function, BlockArgument argument, InputShape shape,
+                                   StringRef flag) {
+  auto sharding = shardingIn(function.getArgAttrDict(argument.getArgNumber()));
+  if (!sharding || !function->getParentOp()->hasAttr(stablehlo::kWasWholeAttr))
+    return shape;
+
+  for (auto [size, parts] :
+       llvm::zip(shape.sizes, llvm::drop_begin(sharding->parts, sharding->isStacked ? 1 : 0))) {
+    if (ShapedType::isDynamic(size))
+      continue;
+    if (size % parts != 0 && flag == kInputShapeFlag)
+      return badInput(UnknownLoc::get(function.getContext()))
+             << flag << ": argument " << shape.argument << " of @" << function.getName()
+             << " is sharded, and a size of " << size << " cannot be cut into " << parts
+             << " equal parts";
+    size /= parts;
+  }
+  return shape;
+}
+
 LogicalResult applyShapes(ModuleOp module, ArrayRef<InputShape> shapes, StringRef flag,
                           LogicalResult (*apply)(func::FuncOp, BlockArgument, const InputShape &)) {
   for (const InputShape &shape : shapes) {
     bool isUsed = false;
     for (func::FuncOp function : entriesOf(module)) {
       BlockArgument argument = findArgument(function, shape.argument);
-      if (argument && failed(apply(function, argument, shape)))
+      if (!argument)
+        continue;
+      FailureOr<InputShape> own = shapeOfShard(function, argument, shape, flag);
+      if (failed(own) || failed(apply(function, argument, *own)))
         return failure();
-      isUsed |= argument != nullptr;
+      isUsed = true;
     }
     if (!isUsed)
       return badInput(UnknownLoc::get(module.getContext()))
@@ -292,7 +321,7 @@ LogicalResult pairDonations(ModuleOp module, ArrayRef<std::string> donated) {
 }
 
 LogicalResult fixInputShapes(ModuleOp module, ArrayRef<InputShape> shapes) {
-  return applyShapes(module, shapes, "--input-shape", fixShape);
+  return applyShapes(module, shapes, kInputShapeFlag, fixShape);
 }
 
 LogicalResult limitInputShapes(ModuleOp module, ArrayRef<InputShape> shapes) {

@@ -35,10 +35,11 @@ LogicalResult simplifyStructure(ModuleOp module) {
   stablehlo::noteHoistedConstants(module);
   stablehlo::recognizeComposites(module);
   stablehlo::callDeclarationsOnHost(module);
-  if (failed(inlineCalls(module)) || failed(stablehlo::partitionAmongProcesses(module)) ||
-      failed(stablehlo::removeWrappers(module)) ||
+  if (failed(stablehlo::spellOutShardings(module)) || failed(inlineCalls(module)) ||
+      failed(stablehlo::removeWrappers(module, stablehlo::guidesPartitioning)) ||
       failed(stablehlo::callUnknownTargetsOnHost(module)) ||
-      failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)))
+      failed(stablehlo::flattenTuples(module)) || failed(inlineConstantGlobals(module)) ||
+      failed(stablehlo::partitionAmongProcesses(module)))
     return failure();
 
   // Both list the ops that they do not support, and the user should see both lists.

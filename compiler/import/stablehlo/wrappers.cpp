@@ -60,8 +60,9 @@ bool isAnnotation(Operation *op) {
 LogicalResult dropAnnotation(Operation *op) {
   if (op->getNumResults() != 0) {
     if (op->getOperandTypes() != op->getResultTypes())
-      return badInput(op->getLoc()) << "this divides a tensor among devices, and only one device "
-                                       "is supported";
+      return badInput(op->getLoc())
+             << "this divides a tensor among devices, in a program that is for one process; "
+                "mhlo.num_partitions says for how many it is";
     op->replaceAllUsesWith(op->getOperands());
   }
   op->erase();
@@ -144,8 +145,9 @@ ArrayRef<StringRef> annotationTargets() {
   return kAnnotations;
 }
 
-LogicalResult removeWrappers(ModuleOp module) {
-  WalkResult result = module.walk([](Operation *op) { return WalkResult(removeWrapper(op)); });
+LogicalResult removeWrappers(ModuleOp module, function_ref<bool(Operation *)> isKept) {
+  WalkResult result = module.walk(
+      [&](Operation *op) { return WalkResult(isKept(op) ? success() : removeWrapper(op)); });
   return failure(result.wasInterrupted());
 }
 

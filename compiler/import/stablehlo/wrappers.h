@@ -17,9 +17,10 @@ void noteHoistedConstants(mlir::ModuleOp module);
 /// The custom calls that `removeWrappers` drops.
 llvm::ArrayRef<llvm::StringRef> annotationTargets();
 
-/// Drops sharding, which says nothing on one device, and the ordering of tokens and futures. Keeps
+/// Drops annotations and the ordering of tokens and futures, but not the ops that `isKept`. Keeps
 /// only the branch taken of a `case` on a constant, since others may be for other platforms.
-mlir::LogicalResult removeWrappers(mlir::ModuleOp module);
+mlir::LogicalResult removeWrappers(mlir::ModuleOp module,
+                                   llvm::function_ref<bool(mlir::Operation *)> isKept);
 
 /// Replaces each tuple by its leaves, in order, also among the arguments and results of functions.
 /// There must be no calls left.

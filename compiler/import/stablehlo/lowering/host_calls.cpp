@@ -35,6 +35,7 @@ bool isFrameworksOwn(StringRef target) {
       "^(cu|hip|rocm|oneapi)(solver|blas|sparse|dnn|hybrid)[0-9]*_|"
       "^(cpu|cu|hip|oneapi)_(cholesky_update|csr_sparse_dense|lu_pivots_to_permutation|"
       "threefry2x32|tridiagonal_solve_perturbed)(_ffi)?$|"
+      "^(Sharding|SPMDFullToShardShape|SPMDShardToFullShape)$|"
       "^(Cholesky|CreateBuffer|CustomSPMDPartitioning|Eigh|InspectSharding|LuDecomposition|"
       "PartialReduce|Pin|ProductOfElementaryHouseholderReflectors|Qr|TopK|Unpin|"
       "Resize(Bilinear|Nearest)(Grad)?|dce_sink|ragged_all_to_all|"

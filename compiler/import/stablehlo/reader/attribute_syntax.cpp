@@ -160,8 +160,10 @@ Attribute parseDialectAttribute(DialectAsmParser &parser) {
     return parseStructure(parser, mnemonic);
   if (!enumerationCases(mnemonic).empty())
     return parseEnumeration(parser, mnemonic);
+  if (mnemonic == "replica_group_mesh_axes")
+    return parser.getBuilder().getStringAttr(parser.getFullSymbolSpec());
 
-  // Bounds, meshes and whatever comes next. An op that needs more than this is refused later.
+  // Bounds and whatever comes next. An op that needs more than this is refused later.
   return parser.getBuilder().getUnitAttr();
 }
 

@@ -13,7 +13,7 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-// By code. The empty ones are of no use to Tegula: bounds and meshes.
+// By code. The empty ones are bounds, which are of no use to Tegula, and meshes.
 constexpr StringRef kStablehloAttributes[] = {"",
                                               "channel_handle",
                                               "comparison_direction",
@@ -98,7 +98,7 @@ public:
     if (failed(reader.readVarInt(code)))
       return nullptr;
     if (code >= mnemonics_.size() || mnemonics_[code].empty())
-      return skipAttribute(reader);
+      return readMeshAttribute(reader, getDialect()->getNamespace(), code);
     StringRef mnemonic = mnemonics_[code];
     return enumerationCases(mnemonic).empty() ? readStructure(reader, mnemonic)
                                               : readEnumeration(reader, mnemonic);

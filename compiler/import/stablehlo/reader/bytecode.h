@@ -47,6 +47,10 @@ mlir::LogicalResult readIntegers(mlir::DialectBytecodeReader &reader,
 mlir::LogicalResult readTypes(mlir::DialectBytecodeReader &reader,
                               llvm::SmallVectorImpl<mlir::Type> &types);
 
+/// Reads the rest of an attribute that is about a mesh, as a StringAttr. Skips any other.
+mlir::Attribute readMeshAttribute(mlir::DialectBytecodeReader &reader, llvm::StringRef dialect,
+                                  uint64_t code);
+
 /// Skips the rest of an attribute that Tegula has no use for, and gives a UnitAttr in its place.
 mlir::Attribute skipAttribute(mlir::DialectBytecodeReader &reader);
 

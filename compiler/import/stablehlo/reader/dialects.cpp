@@ -66,8 +66,8 @@ struct SdyDialect : TableDialect {
     addInterface(makeShardingBytecode(this));
   }
 
-  Attribute parseAttribute(DialectAsmParser &, Type) const override {
-    return UnitAttr::get(getContext());
+  Attribute parseAttribute(DialectAsmParser &parser, Type) const override {
+    return StringAttr::get(getContext(), parser.getFullSymbolSpec());
   }
 };
 

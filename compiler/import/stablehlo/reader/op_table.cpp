@@ -163,14 +163,19 @@ constexpr Row kChloRows[] = {
     {"top_k", "1 2 0", "k:integer=k is_stable:boolean!=is_stable"},
 };
 
-// Sharding is dropped, so its attributes are never read.
+// Meshes and shardings are read as their text. Attributes after the last one that is of use are
+// left out, since bytecode has them in the order of their names.
 constexpr Row kSdyRows[] = {
-    {"mesh", "0 0 0"},
-    {"sharding_constraint reshard propagation_barrier all_gather all_reduce all_slice all_to_all "
-     "collective_permute reduce_scatter replicated_to_unreduced sharded_to_unreduced",
-     "1 1 0"},
+    {"mesh", "0 0 0", "mesh:any sym_name:string"},
+    {"sharding_constraint reshard", "1 1 0", "sharding:any"},
+    {"all_reduce all_slice all_to_all collective_permute reduce_scatter", "1 1 0",
+     "out_sharding:any"},
+    {"all_gather", "1 1 0", "gathering_axes:any out_sharding:any"},
+    {"replicated_to_unreduced sharded_to_unreduced", "1 1 0", "axes:any out_sharding:any"},
+    {"propagation_barrier", "1 1 0"},
     {"sharding_group", "1 0 0"},
-    {"manual_computation named_computation", "0+ 0+ 1"},
+    {"manual_computation", "0+ 0+ 1", "in_shardings:any manual_axes:any out_shardings:any"},
+    {"named_computation", "0+ 0+ 1"},
     {"return", "0+ 0 0"},
 };
 

@@ -1,5 +1,5 @@
-// Sharding says nothing about values, so only the operands, regions and types of sdy's ops are
-// read.
+// The syntax of sdy's ops. Their meshes and shardings are kept as text: see mesh_bytecode.cpp.
+#include "compiler/import/stablehlo/reader/op_table.h"
 #include "compiler/import/stablehlo/reader/syntax.h"
 
 using namespace mlir;
@@ -54,9 +54,30 @@ ParseResult skipUntil(OpAsmParser &parser, StringRef firstCharacters) {
   return success();
 }
 
+/// Keeps the next pair of brackets, or attribute, under `name`.
+ParseResult keepGroup(OpAsmParser &parser, OperationState &state, StringRef name) {
+  const char *start = parser.getCurrentLocation().getPointer();
+  Attribute text;
+  if (*start == '#' ? parser.parseAttribute(text) : skipGroup(parser))
+    return failure();
+  StringRef source(start, parser.getCurrentLocation().getPointer() - start);
+  state.attributes.set(name, text ? text : parser.getBuilder().getStringAttr(source.rtrim()));
+  return success();
+}
+
+/// Any number of `name=...`
+ParseResult keepNamedGroups(OpAsmParser &parser, OperationState &state) {
+  for (StringRef name; succeeded(parser.parseOptionalKeyword(&name));)
+    if (parser.parseEqual() || keepGroup(parser, state, name))
+      return failure();
+  return success();
+}
+
 /// `@name = <...> {attributes}`
 ParseResult parseMesh(OpAsmParser &parser, OperationState &state) {
-  return failure(skipUntil(parser, "<") || skipGroup(parser) ||
+  StringAttr name;
+  return failure(parser.parseSymbolName(name, "sym_name", state.attributes) ||
+                 parser.parseEqual() || keepGroup(parser, state, "mesh") ||
                  parser.parseOptionalAttrDict(state.attributes));
 }
 
@@ -66,7 +87,7 @@ ParseResult parseComputation(OpAsmParser &parser, OperationState &state) {
   SmallVector<OpAsmParser::Argument> arguments;
   FunctionType type;
   if (skipUntil(parser, "(") || parser.parseOperandList(operands, AsmParser::Delimiter::Paren) ||
-      skipUntil(parser, "(") ||
+      keepNamedGroups(parser, state) ||
       parser.parseArgumentList(arguments, AsmParser::Delimiter::Paren, /*allowType=*/true) ||
       parser.parseRegion(*state.addRegion(), arguments) ||
       parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type))
@@ -88,8 +109,13 @@ ParseResult parseShardingOp(OpAsmParser &parser, OperationState &state) {
 
   OpAsmParser::UnresolvedOperand operand;
   Type type;
-  if (skipUntil(parser, "%") || parser.parseOperand(operand) || skipUntil(parser, ":") ||
-      parser.parseColonType(type))
+  const OpSpec *spec = findOpSpec(state.name.getStringRef());
+  auto keepIfNamed = [&](StringRef attribute) -> ParseResult {
+    return spec && spec->findAttribute(attribute) ? keepGroup(parser, state, attribute) : success();
+  };
+  if (keepIfNamed("axes") || keepIfNamed("gathering_axes") || skipUntil(parser, "%") ||
+      parser.parseOperand(operand) || keepIfNamed("sharding") || keepNamedGroups(parser, state) ||
+      skipUntil(parser, ":") || parser.parseColonType(type))
     return failure();
   if (name != "sharding_group")
     state.addTypes(type);

@@ -182,7 +182,7 @@ Attribute readAttributeWithCode(Reader &reader, uint64_t code) {
   case AttributeCode::ResultAccuracy:
     return readStructure(reader, "result_accuracy");
   }
-  return skipAttribute(reader); // Bounds and meshes.
+  return readMeshAttribute(reader, "vhlo", code);
 }
 
 /// The bounds that an encoding gives to dynamic sizes are dropped.

@@ -27,6 +27,16 @@ Cut Cut::minor(int64_t parts) const {
   return {parts, std::ssize(places_), [&](int64_t process) { return placeOf(process) % parts; }};
 }
 
+bool differOnlyInOrder(const Cut &left, const Cut &right, int64_t processCount) {
+  std::vector<int64_t> partner(left.parts());
+  for (int64_t process : llvm::seq(processCount))
+    partner[left.placeOf(process)] = right.placeOf(process);
+  return left.parts() == right.parts() &&
+         llvm::all_of(llvm::seq(processCount), [&](int64_t process) {
+           return partner[left.placeOf(process)] == right.placeOf(process);
+         });
+}
+
 bool areIndependent(ArrayRef<Cut> cuts, int64_t processCount) {
   Cut all;
   for (const Cut &cut : cuts) {
@@ -43,6 +53,10 @@ bool areIndependent(ArrayRef<Cut> cuts, int64_t processCount) {
 
 Distribution Distribution::whole(Type type) {
   return {SmallVector<Cut, 0>(rankOf(type)), {}};
+}
+
+StatedSharding StatedSharding::of(Type type) {
+  return {Distribution::whole(type), SmallVector<bool>(rankOf(type)), {}, std::nullopt};
 }
 
 bool Distribution::isWhole() const {

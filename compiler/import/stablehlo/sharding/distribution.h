@@ -34,14 +34,21 @@ private:
   std::vector<int32_t> places_;
 };
 
+/// Whether both sort the processes into the same groups, however they number them.
+bool differOnlyInOrder(const Cut &left, const Cut &right, int64_t processCount);
+
 /// Whether each combination of places is held by as many processes as any other.
 bool areIndependent(llvm::ArrayRef<Cut> cuts, int64_t processCount);
+
+constexpr llvm::StringLiteral kSum = "stablehlo.add";
 
 struct Distribution {
   /// All of a value of this type, in each process.
   static Distribution whole(mlir::Type type);
 
   bool isWhole() const;
+  /// With the addends combined.
+  Distribution reduced() const { return {dimensions, {}}; }
   /// Numbers the distinct shards and addends.
   Cut combined() const;
   /// Whether every static size can be cut evenly.
@@ -53,6 +60,22 @@ struct Distribution {
   llvm::SmallVector<Cut, 0> dimensions;
   /// Where this is not whole, the tensor is the sum of what the processes in its places hold.
   Cut addends;
+  /// The op that "sum" stands for.
+  llvm::StringRef combiner = kSum;
+};
+
+/// What a program says of one tensor.
+struct StatedSharding {
+  /// With every dimension whole, and none open.
+  static StatedSharding of(mlir::Type type);
+
+  Distribution distribution;
+  /// For each dimension: whether the compiler may choose its cut.
+  llvm::SmallVector<bool> isOpen;
+  /// Processes in different places have different tensors, and not parts of one.
+  Cut manual;
+  /// The only process that holds the tensor, if there is one.
+  std::optional<int64_t> owner;
 };
 
 /// 0 for what is no ranked tensor.

@@ -31,6 +31,23 @@ void Port::setAttribute(StringRef name, Attribute value) const {
     function.setArgAttr(number, name, value);
 }
 
+FailureOr<StatedSharding> shardingOf(const Port &port, const ShardyParser &shardy,
+                                     int64_t processCount) {
+  Location location = port.function.getLoc();
+  if (Attribute text = port.attribute(kShardyShardingAttr)) {
+    auto shardings = shardy.parseShardings(text, port.type(), processCount, location);
+    if (failed(shardings))
+      return failure();
+    return shardings->front();
+  }
+  if (Attribute text = port.attribute(kXlaShardingAttr))
+    return parseXlaSharding(text, port.type(), processCount, location);
+
+  StatedSharding open = StatedSharding::of(port.type());
+  llvm::fill(open.isOpen, true);
+  return open;
+}
+
 void describeShards(const Port &port, const Distribution &distribution, const Cut &manual,
                     ProcessGrid grid) {
   MLIRContext *context = port.function.getContext();

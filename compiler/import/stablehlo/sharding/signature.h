@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/import/stablehlo/lowering/process_grid.h"
+#include "compiler/import/stablehlo/sharding/shardy_text.h"
 #include "compiler/import/stablehlo/sharding/xla_text.h"
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
@@ -21,6 +22,10 @@ struct Port {
   unsigned number = 0;
   bool isResult = false;
 };
+
+/// What the port's attributes say. With none, it is open in every dimension.
+mlir::FailureOr<StatedSharding> shardingOf(const Port &port, const ShardyParser &shardy,
+                                           int64_t processCount);
 
 /// Sets `tg.sharding`, unless every process has the same tensor. The tensors of replicas, and of
 /// the places of `manual`, are stacked along a new first dimension.

@@ -21,6 +21,7 @@ public:
   const std::string &failure() const { return failure_; }
   bool require(bool condition, const llvm::Twine &message);
 
+  llvm::StringRef rest() const { return rest_; }
   bool isAt(llvm::StringRef token);
   bool take(llvm::StringRef token);
   void expect(llvm::StringRef token);

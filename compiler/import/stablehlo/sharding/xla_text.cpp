@@ -1,5 +1,6 @@
 #include "compiler/import/stablehlo/sharding/xla_text.h"
 
+#include "compiler/import/stablehlo/reader/attribute_table.h"
 #include "compiler/import/stablehlo/sharding/text_cursor.h"
 #include "compiler/ir/dialect/diagnostics.h"
 
@@ -14,9 +15,9 @@ namespace {
 class Parser {
 public:
   Parser(TextCursor &cursor, Type type, int64_t processCount)
-      : cursor_(cursor), processCount_(processCount), sharding_{Distribution::whole(type)} {}
+      : cursor_(cursor), processCount_(processCount), sharding_(StatedSharding::of(type)) {}
 
-  XlaSharding parse();
+  StatedSharding parse();
 
 private:
   void parseField();
@@ -27,7 +28,7 @@ private:
 
   TextCursor &cursor_;
   int64_t processCount_;
-  XlaSharding sharding_;
+  StatedSharding sharding_;
   SmallVector<int64_t> shape_;
   SmallVector<int64_t> devices_;
   /// What each of the last dimensions of `shape_` stands for.
@@ -94,7 +95,7 @@ void Parser::parseField() {
   } else if (field == "unreduced") {
     sharding_.distribution.addends = eachAlone;
   } else if (field == "unknown") {
-    sharding_.isUnknown = true;
+    llvm::fill(sharding_.isOpen, true);
   } else if (field == "metadata") {
     cursor_.expect("=");
     cursor_.group();
@@ -135,7 +136,7 @@ void Parser::placeDevices() {
   }
 }
 
-XlaSharding Parser::parse() {
+StatedSharding Parser::parse() {
   cursor_.expect("{");
   cursor_.require(!cursor_.isAt("{"), "it is a tuple that does not fit its value");
   while (cursor_.failure().empty() && !cursor_.take("}"))
@@ -143,22 +144,24 @@ XlaSharding Parser::parse() {
   cursor_.expectEnd();
   if (cursor_.failure().empty() && !devices_.empty())
     placeDevices();
-  cursor_.require(sharding_.manual.isWhole() || !devices_.empty() ||
-                      sharding_.distribution.isWhole(),
+  cursor_.require(areIndependent({sharding_.manual, sharding_.distribution.addends}, processCount_),
                   "it is of two kinds at once");
   return sharding_;
 }
 
 } // namespace
 
-FailureOr<XlaSharding> parseXlaSharding(Attribute text, Type type, int64_t processCount,
-                                        Location location) {
+FailureOr<StatedSharding> parseXlaSharding(Attribute text, Type type, int64_t processCount,
+                                           Location location) {
   auto string = dyn_cast<StringAttr>(text);
   if (!string)
     return badInput(location) << "expected " << kXlaShardingAttr << " to be a string";
 
+  if (type == tokenType(type.getContext()))
+    return StatedSharding::of(type);
+
   TextCursor cursor(string.getValue());
-  XlaSharding sharding = Parser(cursor, type, processCount).parse();
+  StatedSharding sharding = Parser(cursor, type, processCount).parse();
   if (!cursor.failure().empty())
     return badInput(location) << "cannot use the sharding "
                               << string.getValue().take_front(kShownShardingLength) << ": "
@@ -166,7 +169,7 @@ FailureOr<XlaSharding> parseXlaSharding(Attribute text, Type type, int64_t proce
   return sharding;
 }
 
-SmallVector<Attribute> shardingsOfLeaves(Attribute text, size_t count) {
+SmallVector<Attribute> leavesOfSharding(Attribute text) {
   SmallVector<Attribute> leaves;
   auto string = dyn_cast<StringAttr>(text);
   TextCursor cursor(string ? string.getValue() : "");
@@ -180,9 +183,12 @@ SmallVector<Attribute> shardingsOfLeaves(Attribute text, size_t count) {
     leaves.push_back(StringAttr::get(text.getContext(), cursor.group()));
   });
   cursor.expectEnd();
-  if (!cursor.failure().empty() || leaves.size() != count)
-    leaves.assign(count, text);
-  return leaves;
+  return cursor.failure().empty() ? leaves : SmallVector<Attribute>{text};
+}
+
+SmallVector<Attribute> shardingsOfLeaves(Attribute text, size_t count) {
+  SmallVector<Attribute> leaves = leavesOfSharding(text);
+  return leaves.size() == count ? leaves : SmallVector<Attribute>(count, text);
 }
 
 } // namespace tegula::stablehlo

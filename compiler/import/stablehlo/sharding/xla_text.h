@@ -15,19 +15,12 @@ namespace tegula::stablehlo {
 
 constexpr llvm::StringLiteral kXlaShardingAttr = "mhlo.sharding";
 
-struct XlaSharding {
-  Distribution distribution;
-  /// Processes in different places have different tensors, and not parts of one.
-  Cut manual = {};
-  /// The only process that holds the tensor, if there is one.
-  std::optional<int64_t> owner = std::nullopt;
-  /// Whether the text leaves the choice to the compiler.
-  bool isUnknown = false;
-};
-
 /// Of a value of `type`. Reports an error at `location`.
-mlir::FailureOr<XlaSharding> parseXlaSharding(mlir::Attribute text, mlir::Type type,
-                                              int64_t processCount, mlir::Location location);
+mlir::FailureOr<StatedSharding> parseXlaSharding(mlir::Attribute text, mlir::Type type,
+                                                 int64_t processCount, mlir::Location location);
+
+/// The leaves of a tuple. Anything else is its own only leaf.
+llvm::SmallVector<mlir::Attribute> leavesOfSharding(mlir::Attribute text);
 
 /// The text for each of `count` leaves. What is no tuple of that many is repeated.
 llvm::SmallVector<mlir::Attribute> shardingsOfLeaves(mlir::Attribute text, size_t count);
