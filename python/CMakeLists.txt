@@ -17,7 +17,8 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/tegula)
 nanobind_add_module(tegula_python NOMINSIZE NB_SUPPRESS_WARNINGS
   native/arrays.cpp native/bindings.cpp native/compiler.cpp native/dlpack.cpp native/function.cpp
   native/host_functions.cpp native/jax_plugin.cpp native/memory_watch.cpp native/node.cpp
-  native/result_memory.cpp native/session.cpp native/signal_watch.cpp native/write_tracker.cpp)
+  native/outline.cpp native/result_memory.cpp native/session.cpp native/signal_watch.cpp
+  native/write_tracker.cpp)
 target_link_libraries(tegula_python PRIVATE tegula_shared tegula_compiler_client tegula_format)
 set_target_properties(tegula_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}

@@ -5,6 +5,7 @@
 #include "python/native/host_functions.h"
 #include "python/native/jax_plugin.h"
 #include "python/native/memory_watch.h"
+#include "python/native/outline.h"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -15,6 +16,9 @@ namespace tegula::python {
 namespace {
 
 using namespace nb::literals;
+
+using HostBytes = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using ReadOnlyBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 /// Each as (name, element type, shape).
 nb::list describe(const tegula_parameter *parameters, size_t count) {
@@ -38,6 +42,11 @@ int exposeContent(PyObject *self, Py_buffer *view, int flags) {
                            static_cast<Py_ssize_t>(sizeBytes), /*readonly=*/1, flags);
 }
 
+void gather(const Module &module, const ReadOnlyBytes &own, const HostBytes &all) {
+  check(withoutGil(
+      [&] { return tegula_module_gather(module.handle(), own.data(), own.size(), all.data()); }));
+}
+
 void bindRuntime(nb::module_ &native) {
   static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void *>(exposeBytes)}, {}};
   nb::class_<ResultMemory> resultMemory(native, "ResultMemory", nb::type_slots(slots));
@@ -46,9 +55,11 @@ void bindRuntime(nb::module_ &native) {
                                       {}};
   nb::class_<Module>(native, "Module", nb::type_slots(moduleSlots))
       .def(nb::init<const nb::bytes &, const std::vector<nb::bytes> &, bool,
-                    const std::optional<std::string> &, bool, nb::handle>(),
+                    const std::optional<std::string> &, bool, nb::handle, uintptr_t, bool>(),
            "path"_a, "parameters"_a, "checksum"_a, "device"_a.none(), "map"_a = false,
-           "host"_a = nb::none())
+           "host"_a = nb::none(), "communicator"_a = 0, "is_own"_a = false)
+      .def("rank", [](const Module &self) { return tegula_module_rank(self.handle()); })
+      .def("gather", gather)
       .def("device", [](const Module &self) { return tegula_module_device(self.handle()); })
       .def("function_count", &Module::functionCount)
       .def("find", &Module::find, "name"_a.none())
@@ -64,7 +75,9 @@ void bindRuntime(nb::module_ &native) {
   nb::class_<Session>(native, "Session")
       .def(nb::init<const Module &, size_t, const std::vector<int32_t> &>(), nb::keep_alive<1, 2>())
       .def("seed", &Session::seed)
-      .def("cancel", &Session::cancel);
+      .def("cancel", &Session::cancel)
+      .def("call_count", &Session::callCount)
+      .def("refuse", &Session::refuse);
 
   nb::class_<MemoryWatch>(native, "MemoryWatch")
       .def(nb::init<uintptr_t, size_t>())
@@ -123,9 +136,6 @@ void loadHostLibrary(const nb::bytes &path) {
   check(tegula_load_host_library(path.c_str()));
 }
 
-using HostBytes = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using ReadOnlyBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-
 ResultMemory upload(const Module &module, const ReadOnlyBytes &bytes) {
   tegula_device_memory *memory = nullptr;
   check(tegula_device_memory_create(module.handle(), bytes.size(), &memory));
@@ -172,6 +182,7 @@ NB_MODULE(_native, native) {
   bindFunctions(native);
   bindDeviceArrays(native);
   bindJaxPlugin(native);
+  bindOutline(native);
   native.def("register_host_function", registerHostFunction, "name"_a, "host"_a.none());
   native.def("load_host_library", loadHostLibrary);
   native.def("version", tegula_version);

@@ -4,13 +4,14 @@
 #include "runtime/base/forks.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace tegula::python {
 
 Module::Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths,
                bool checksWeights, const std::optional<std::string> &device, bool mapsFile,
-               nb::handle host) {
+               nb::handle host, uintptr_t communicator, bool isOwn) {
   std::vector<const char *> paths;
   for (const nb::bytes &each : parameterPaths)
     paths.push_back(each.c_str());
@@ -22,6 +23,8 @@ Module::Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPat
   options.parameter_paths = paths.data();
   options.parameter_path_count = paths.size();
   options.device = device ? device->c_str() : nullptr;
+  options.communicator = std::bit_cast<const void *>(communicator);
+  options.is_own_module = isOwn;
   if (!host.is_none()) {
     host_ = nb::weakref(host);
     options.find_host_function = findHostFunction;
@@ -124,6 +127,7 @@ Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
       tegula_session_seed(handle_, *seed);
     tegula_session_set_interrupt_handler(handle_, SignalWatch::onInterrupt, &watch);
     tegula_session_set_result_allocator(handle_, allocate, &context);
+    callCount_.fetch_add(1, std::memory_order_relaxed);
     tegula_status status =
         tegula_session_call(handle_, function, arguments.data(), arguments.size(),
                             destinations.data(), described_.data(), destinations.size());
@@ -137,6 +141,17 @@ Results Session::call(size_t function, std::span<const tegula_tensor> arguments,
   hostWatch.rethrow();
   check(outcome);
   return results;
+}
+
+void Session::refuse(const std::string &message) {
+  // Where no call is possible, the others are not waiting for one either.
+  if (forksWhenMade_ != runtime::forkCount || caller_ == PyThread_get_thread_ident())
+    return;
+  withoutGil([&] {
+    std::scoped_lock turn(mutex_);
+    ++callCount_;
+    return tegula_session_refuse(handle_, message.c_str());
+  });
 }
 
 } // namespace tegula::python

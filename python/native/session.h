@@ -18,8 +18,11 @@ namespace tegula::python {
 class Module {
 public:
   /// `host` is None, or has the module's own host functions. Its callers must keep that alive.
+  /// `communicator` is the address of an `MPI_Comm`, or 0. With `isOwn`, each process has another
+  /// module.
   Module(const nb::bytes &path, const std::vector<nb::bytes> &parameterPaths, bool checksWeights,
-         const std::optional<std::string> &device, bool mapsFile, nb::handle host);
+         const std::optional<std::string> &device, bool mapsFile, nb::handle host,
+         uintptr_t communicator, bool isOwn);
 
   [[nodiscard]] const tegula_module *handle() const { return handle_.get(); }
   [[nodiscard]] std::string_view device() const { return tegula_module_device(handle()); }
@@ -68,6 +71,11 @@ public:
                std::span<const tegula_buffer> destinations, bool staysOnDevice,
                std::optional<uint64_t> seed);
 
+  /// How many calls have reached the runtime, and so the other processes.
+  [[nodiscard]] uint64_t callCount() const { return callCount_; }
+  /// In the place of a call: makes that of the other processes fail.
+  void refuse(const std::string &message);
+
 private:
   void checkCallIsPossible();
   std::unique_lock<std::timed_mutex> awaitTurn(SignalWatch &watch);
@@ -79,6 +87,7 @@ private:
   std::timed_mutex mutex_;
   /// The thread whose turn it is, or 0.
   std::atomic<unsigned long> caller_ = 0;
+  std::atomic<uint64_t> callCount_ = 0;
   std::vector<tegula_tensor> described_;
 
   /// The GIL guards these.

@@ -84,7 +84,8 @@ Status lookUpDevice(Request<Client, int32_t, Device *> &request) {
 Status assignDevices(DefaultAssignment &request) {
   if (request.replicaCount != 1 || request.partitionCount != 1 || request.size < 1)
     return badInput("Tegula has one device, and the program needs ",
-                    int64_t{request.replicaCount} * request.partitionCount);
+                    int64_t{request.replicaCount} * request.partitionCount,
+                    "; tegula.compile or tegula.jit runs such a program on several processes");
   request.devices[0] = 0;
   return {};
 }

@@ -15,6 +15,7 @@ from tegula._function import ArrayType, Function
 from tegula._host import load_host_library, register_host_function
 from tegula._jit import jit
 from tegula._module import Module, load
+from tegula._sharding import Sharding
 from tegula._trees import Record
 
 __version__ = _native.version()
@@ -30,6 +31,7 @@ __all__ = [
     "Module",
     "Record",
     "ResourceError",
+    "Sharding",
     "compile",
     "jit",
     "load",

@@ -87,16 +87,20 @@ def compile_cached(
     device: str | None = None,
     seed: int | None = None,
     tensors: bool = False,
+    communicator: Any = None,
     **options: Any,
 ) -> Module:
     """`tegula.compile`, unless the same has been compiled before."""
     job = Job({None: program}, options)
     placement = Placement(threads, cpus, device, seed, tensors)
     if isinstance(program.model, Path) or options.get("parameters") or options.get("tuning"):
-        return _compile.run(job, placement)  # Files can name other files, which no key would cover.
+        # Files can name other files, which no key would cover.
+        return _compile.run(job, placement, communicator)
 
     def open_module(path: Path, checksum: bool) -> ModuleFile:
-        return job.open(path, checksum=checksum, is_mapped=False, device=device)
+        return job.open(
+            path, checksum=checksum, is_mapped=False, device=device, communicator=communicator
+        )
 
     return Module(cached(_key_of(job), job.run, open_module), placement)
 

@@ -1,18 +1,23 @@
 """Runs the commands that come with the package, each in a process of its own."""
 
 import functools
+import itertools
 import os
 import signal
 import subprocess
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from tegula import _native
+from tegula import _native, _splitting
 from tegula._errors import InternalError, ResourceError, error_for
 
 BIN = Path(__file__).parent / "bin"
+
+# The file after one of these is no model, whatever it holds.
+_FILE_FLAGS = ("-o", "--output", "--parameters", "--metadata", "--tuning")
 
 
 @functools.cache
@@ -58,8 +63,25 @@ def run_command(name: str, tokens: Sequence[str]) -> bytes:
     raise InternalError(f"{name} crashed: {signal.strsignal(number)}\n{messages}".rstrip())
 
 
+def _with_model_split(token: str) -> str:
+    """A model, perhaps after its function's name. The new one is in memory that outlives `exec`."""
+    name, equals, path = ("", "", token) if os.path.exists(token) else token.partition("=")
+    if not path or (text := _splitting.split(Path(path))) is None:
+        return token
+    with open(os.memfd_create("model", 0), "wb", closefd=False) as file:
+        file.write(text.encode())
+        return f"{name}{equals}/proc/{os.getpid()}/fd/{file.fileno()}"
+
+
 def main() -> NoReturn:
-    """Becomes the `tegula` command."""
+    """Becomes the `tegula` command, once JAX has split the models that it shards automatically."""
+    tokens = sys.argv[1:]
+    if tokens[:1] in (["compile"], ["verify"]):
+        warnings.formatwarning = lambda text, *_: f"tegula: warning: {text}\n"  # type: ignore[assignment]
+        tokens[1:] = [
+            token if token.startswith("-") or before in _FILE_FLAGS else _with_model_split(token)
+            for before, token in itertools.pairwise(tokens)
+        ]
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, which exec would keep.
         signal.signal(number, signal.SIG_DFL)
-    os.execv(BIN / "tegula", ["tegula", *sys.argv[1:]])
+    os.execv(BIN / "tegula", ["tegula", *tokens])

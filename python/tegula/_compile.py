@@ -13,6 +13,7 @@ from tegula._host import HostFunction, from_user
 from tegula._job import Job
 from tegula._module import Module, Placement, StrPath
 from tegula._program import Argument, Example, Program
+from tegula._splitting import split_program
 
 Shapes = Mapping[Argument, Sequence[int | None]]
 Dynamic = Mapping[Argument, Sequence[str | None]]
@@ -37,6 +38,7 @@ def compile(
     seed: int | None = None,
     tensors: bool = False,
     host_functions: Mapping[str, HostFunction] | None = None,
+    communicator: Any = None,
     **flags: bool | int | str,
 ) -> Module:
     """Compiles a model, in a process of its own.
@@ -50,9 +52,10 @@ def compile(
     `dynamic={"ids": ("batch", "length")}` names the leading dimensions of an argument whose sizes
     may differ from the example's. None leaves one fixed, and equal names mean equal sizes.
 
-    `threads`, `cpus`, `device`, `seed`, `tensors` and `host_functions` are those of `load`. Every
-    other keyword is the flag of `tegula compile` of that name. Where one names an argument, a
-    number is its position in the Python call.
+    `threads`, `cpus`, `device`, `seed`, `tensors`, `host_functions` and `communicator` are those of
+    `load`. Without a communicator, the processes of a sharded model meet only at their first call,
+    so one alone can compile and save it. Every other keyword is the flag of `tegula compile` of
+    that name. Where one names an argument, a number is its position in the Python call.
     """
     placement = Placement(threads, cpus, device, seed, tensors)
     options = {
@@ -66,15 +69,17 @@ def compile(
     }
     calls = _calls_of(model, args, kwargs or {})
     programs = export_all(calls, dynamic, max_input_shape, donate, host_functions)
-    return run(Job(programs, options | flags), placement)
+    return run(Job(programs, options | flags), placement, communicator)
 
 
-def run(job: Job, placement: Placement) -> Module:
+def run(job: Job, placement: Placement, communicator: Any = None) -> Module:
     with tempfile.TemporaryDirectory(prefix="tegula-") as folder:
         # The file goes with its folder, so nobody can change what is mapped.
         path = job.run(Path(folder))
-        file = job.open(path, checksum=False, is_mapped=True, device=placement.device)
-    return Module(file, placement)
+        file = job.open(
+            path, checksum=False, is_mapped=True, device=placement.device, communicator=communicator
+        )
+    return Module(file, placement, may_wait=True)
 
 
 Call = tuple[Any, Sequence[Any], Mapping[str, Any]]
@@ -149,7 +154,7 @@ def _export(model: Any, example: Example) -> Program:
         return replace(program, interface=replace(program.interface, is_from_torch=True))
     is_traced = _is_a(model, "jax.export", "Exported") or _is_a(model, "jax.stages", "Lowered")
     if is_traced or callable(model):
-        return _export_from_jax(model, example)
+        return split_program(_export_from_jax(model, example))
 
     program = _as_program(model)
     if example.args or example.kwargs:
@@ -157,7 +162,7 @@ def _export(model: Any, example: Example) -> Program:
             "this model has been exported already, so it takes no examples; input_shape fixes its "
             "dynamic sizes"
         )
-    return program
+    return split_program(program)
 
 
 def _export_from_jax(model: Any, example: Example) -> Program:

@@ -14,6 +14,7 @@ from tegula import _native
 from tegula._arrays import dtype_of
 from tegula._errors import InputError
 from tegula._results import maker_of_results
+from tegula._sharding import Sharding
 from tegula._trees import (
     Array,
     Constant,
@@ -28,7 +29,10 @@ from tegula._trees import (
     joiner_of,
 )
 
-_Described = Sequence[tuple[str, int, Sequence[int]]]
+# For each array: its name, element type and shape, and then perhaps the fields of its sharding.
+_Described = Sequence[Sequence[Any]]
+# A function's name, arguments and results, as the extension gives them.
+Signature = tuple[str, _Described, _Described]
 _PLAIN_KINDS = {"tuple": _native.Kind.TUPLE, "list": _native.Kind.LIST, "dict": _native.Kind.DICT}
 
 
@@ -40,10 +44,19 @@ class ArrayType:
     dtype: np.dtype[Any]
     # A dynamic size is its name, or None if it has none.
     shape: tuple[int | str | None, ...]
+    # With it, `shape` is that of one process's shard.
+    sharding: Sharding | None = None
+
+    @property
+    def whole_shape(self) -> tuple[int | str | None, ...]:
+        return self.sharding.whole_shape(self.shape) if self.sharding else self.shape
 
     def __str__(self) -> str:
-        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
-        return f"{self.name}{': ' if self.name else ''}{self.dtype}[{sizes}]"
+        def text_of(shape: Sequence[int | str | None]) -> str:
+            return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+        text = f"{self.name}{': ' if self.name else ''}{self.dtype}{text_of(self.shape)}"
+        return f"{text} of {text_of(self.whole_shape)}" if self.sharding else text
 
 
 class Function(_native.Function):
@@ -61,10 +74,29 @@ class Function(_native.Function):
         interface: Interface | None,
         tensors: bool,
     ) -> None:
-        self.name, arguments, results = module.signature(number)
-        interface = interface or _flat_interface(arguments, results)
-        argument_leaves = _remaining_arguments(interface, [name for name, _, _ in arguments])
-        written = list(interface.written.values())
+        numbers = self._describe(module.signature(number), interface)
+        interface = self._interface
+        parameters = []
+        for position, each in enumerate(interface.parameters):
+            if not _is_bound(each, numbers):
+                node = _node_of(each.tree, each.name or f"argument {position}", numbers)
+                is_required = any(leaf.index in numbers for leaf in arrays_in(each.tree))
+                parameters.append(
+                    _native.Parameter(each.name, node, each.is_positional, is_required)
+                )
+        indices: dict[int | None, int] = {index: index for index in range(len(self.results))}
+        result = _node_of(interface.result, "out", indices)
+        if written := list(interface.written.values()):
+            result = _followed_by(result, written)
+        maker = maker_of_results(tensors=tensors, is_from_torch=interface.is_from_torch)
+        super().__init__(session, number, parameters, result, interface.draw_seed, maker)
+
+    def _describe(self, signature: Signature, interface: Interface | None) -> dict[int | None, int]:
+        """Gives the place in the signature of each of the model's arguments that is there."""
+        self.name, arguments, results = signature
+        self._interface = interface = interface or _flat_interface(arguments, results)
+        argument_leaves = _remaining_arguments(interface, [each[0] for each in arguments])
+        written = interface.written.values()
         result_leaves = {leaf.index: leaf for leaf in (*written, *arrays_in(interface.result))}
         if len(argument_leaves) != len(arguments) or set(result_leaves) != set(range(len(results))):
             raise InputError(f"function {self.name}: its metadata does not fit its signature")
@@ -73,24 +105,43 @@ class Function(_native.Function):
         self.results = tuple(_type_of(each, result_leaves[i]) for i, each in enumerate(results))
 
         numbers = {leaf.index: number for number, leaf in enumerate(argument_leaves)}
-        parameters = []
-        for position, each in enumerate(interface.parameters):
-            used = [leaf.index for leaf in arrays_in(each.tree) if leaf.index is not None]
-            is_required = any(index in numbers for index in used)
-            if is_required or not used:  # Else it has been bound to the files of `parameters`.
-                node = _node_of(each.tree, each.name or f"argument {position}", numbers)
-                parameters.append(
-                    _native.Parameter(each.name, node, each.is_positional, is_required)
-                )
-        result = _node_of(interface.result, "out", {index: index for index in range(len(results))})
-        if written:
-            result = _followed_by(result, written)
-        maker = maker_of_results(tensors=tensors, is_from_torch=interface.is_from_torch)
-        super().__init__(session, number, parameters, result, interface.draw_seed, maker)
+        self._argument_types = {index: self.arguments[number] for index, number in numbers.items()}
+        self._parameters_given = [
+            each for each in interface.parameters if not _is_bound(each, numbers)
+        ]
+        return numbers
+
+    def _position_of(self, argument: int | str) -> int:
+        for position, each in enumerate(self._parameters_given):
+            if argument == each.name or (each.is_positional and argument == position):
+                return position
+        raise InputError(f"function {self.name} has no argument {argument!r}")
+
+    # With one process, a shard is the whole.
+
+    def shard(self, argument: int | str, whole: Any, /) -> Any:
+        """This process's shards of the whole value of an argument, given by position or name."""
+        self._position_of(argument)
+        return whole
+
+    def gather(self, results: Any, /) -> Any:
+        """The whole results, from those of a call. All processes call it, with None in the same
+        places for what is not wanted."""
+        return results
+
+    def whole(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call that takes whole arguments, and gives every process the whole results."""
+        return self(*args, **kwargs)
 
     def __repr__(self) -> str:
         arguments, results = (", ".join(map(str, each)) for each in (self.arguments, self.results))
         return f"{self.name}({arguments}) -> ({results})"
+
+
+def _is_bound(parameter: Parameter, numbers: Mapping[int | None, int]) -> bool:
+    """Whether the compiler has bound all of its arrays to the files of `parameters`."""
+    used = [leaf.index for leaf in arrays_in(parameter.tree) if leaf.index is not None]
+    return bool(used) and not any(index in numbers for index in used)
 
 
 def _followed_by(result: _native.Node, others: Sequence[Array]) -> _native.Node:
@@ -104,13 +155,13 @@ def _followed_by(result: _native.Node, others: Sequence[Array]) -> _native.Node:
 
 def _flat_interface(arguments: _Described, results: _Described) -> Interface:
     """For a model that came as a file. Its results are a named tuple if their names allow it."""
-    names = [name for name, _, _ in arguments]
+    names = [each[0] for each in arguments]
     parameters = [
         Parameter(name if name and names.count(name) == 1 else None, Array(index, name))
         for index, name in enumerate(names)
     ]
 
-    names = [name for name, _, _ in results]
+    names = [each[0] for each in results]
     leaves = [Array(index) for index in range(len(names))]
     if len(leaves) == 1:
         return Interface(parameters, leaves[0])
@@ -133,10 +184,20 @@ def _remaining_arguments(interface: Interface, names: Sequence[str]) -> list[Arr
     return [leaf for leaf in ordered if leaf.name in kept]
 
 
-def _type_of(described: tuple[str, int, Sequence[int]], leaf: Array) -> ArrayType:
-    name, element_type, sizes = described
-    shape = tuple(leaf.dimensions.get(i) if size < 0 else size for i, size in enumerate(sizes))
-    return ArrayType(leaf.name or name, dtype_of(element_type), shape)
+def _type_of(described: Sequence[Any], leaf: Array) -> ArrayType:
+    name, element_type, sizes, cut = (*described, None)[:4]
+    sharding = cut and Sharding(tuple(cut[0]), tuple(cut[1]), cut[2])
+
+    # The model has named the sizes of the whole.
+    names = dict(leaf.dimensions)
+    if sharding:
+        names = {
+            axis - sharding.is_stacked: size if count == 1 else f"{size}/{count}"
+            for axis, count in enumerate(sharding.parts)
+            if (size := names.get(axis))
+        }
+    shape = tuple(names.get(axis) if size < 0 else size for axis, size in enumerate(sizes))
+    return ArrayType(leaf.name or name, dtype_of(element_type), shape, sharding)
 
 
 def _as_it_is_now(value: Any) -> Any:

@@ -7,7 +7,6 @@ from typing import Any, overload
 
 from tegula._cache import compile_cached
 from tegula._compile import Dynamic, export_all
-from tegula._function import Function
 from tegula._program import Argument, Example
 
 AnyFunction = Callable[..., Any]
@@ -35,7 +34,8 @@ def jit(
 ) -> AnyFunction:
     """Like `jax.jit`, with the keywords of `tegula.compile`. Modules are also cached on disk.
 
-    Calls that differ only in the dimensions that `dynamic` names share a module.
+    Calls that differ only in the dimensions that `dynamic` names share a module. A sharded function
+    takes and gives whole arrays, in each of its processes.
     """
     marking: dict[str, Any] = {
         "static_argnums": static_argnums,
@@ -56,7 +56,7 @@ def jit(
     by_call, by_program = calls.new_table(), calls.new_table()
     lock = threading.RLock()
 
-    def compile_for(args: Any, kwargs: Any, static: Mapping[Argument, Any]) -> Function:
+    def compile_for(args: Any, kwargs: Any, static: Mapping[Argument, Any]) -> AnyFunction:
         """The module gets None for each static argument, and the function the very object."""
 
         @functools.wraps(function, updated=())
@@ -68,11 +68,12 @@ def jit(
         example = Example(args, kwargs, dynamic or {})
         key = calls.program_key(bound, example), calls.static_key(static)
         with lock:
-            known: dict[Hashable, Function] = by_program()
+            known: dict[Hashable, AnyFunction] = by_program()
             if key not in known:
                 largest = options.get("max_input_shape")
                 exported = export_all({None: call}, dynamic, largest, (), host_functions)
-                known[key] = compile_cached(exported[None], **options)["main"]
+                module = compile_cached(exported[None], **options)
+                known[key] = module["main"] if module.process_count == 1 else module.whole
             return known[key]
 
     @functools.wraps(function)

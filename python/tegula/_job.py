@@ -87,7 +87,13 @@ class Job:
         return folder / "module"
 
     def open(
-        self, path: Path, *, checksum: bool, is_mapped: bool, device: str | None
+        self,
+        path: Path,
+        *,
+        checksum: bool,
+        is_mapped: bool,
+        device: str | None,
+        communicator: Any = None,
     ) -> ModuleFile:
         is_external = self.options.get("external_parameters")
         parameters = as_paths(self.options["parameters"]) if is_external else []
@@ -102,6 +108,8 @@ class Job:
             interfaces=self.interfaces(),
             device=device,
             host_functions=functions,
+            communicator=communicator,
+            is_cached=True,
         )
 
     def _flags(self, name: str, value: Any) -> list[str]:

@@ -1,25 +1,28 @@
 """A compiled module in memory: loading, calling, saving and inspecting it."""
 
 import json
-import mmap
 import operator
 import os
 import secrets
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tegula import _native, _trees
+from tegula import _native
 from tegula._arrays import as_numpy, element_type_of
 from tegula._commands import run_command
 from tegula._device import DeviceArray
-from tegula._errors import Error, InputError, ResourceError
+from tegula._errors import InputError, ResourceError
 from tegula._function import Function
-from tegula._host import Host, HostFunction, from_user
+from tegula._host import HostFunction, from_user
+from tegula._module_file import ModuleFile as ModuleFile
+from tegula._processes import ShardedFunction, Started, is_launched
 from tegula._writes import WritingFunction
 
 StrPath = str | os.PathLike[str]
@@ -58,69 +61,78 @@ class Placement:
         return session
 
 
-class ModuleFile:
-    """What the clones of a module share: the file's content, and the module that is in it.
+class _Start:
+    """A session and its functions, which are made when they are first needed."""
 
-    `interfaces` are given for a module that this process has compiled.
-    """
+    def __init__(self, file: ModuleFile, placement: Placement) -> None:
+        self._file, self._placement = file, placement
+        self._lock = threading.Lock()
+        self.session: _native.Session | None = None
+        self._functions: list[Function] = []
 
-    def __init__(
-        self,
-        path: Path,
-        parameters: Sequence[Path] = (),
-        *,
-        checksum: bool,
-        is_mapped: bool,
-        interfaces: Mapping[str, _trees.Interface] | None = None,
-        device: str | None = None,
-        host_functions: Mapping[str, HostFunction] | None = None,
-    ) -> None:
-        self.host = Host(host_functions or {})
-        paths = list(map(bytes, parameters))
+    def functions(self) -> list[Function]:
+        with self._lock:
+            if self.session is None:
+                loaded = self._file.load()
+                session = self._placement.start(loaded)
+                numbers = range(loaded.function_count())
+                self._functions = [self._function(loaded, session, each) for each in numbers]
+                self.session = session
+            return self._functions
 
-        # A module for another machine cannot be loaded, but it can be saved and inspected.
-        self.loaded: _native.Module | ResourceError
-        try:
-            self.loaded = _native.Module(
-                bytes(path.absolute()), paths, checksum, device, is_mapped, self.host
-            )
-        except ResourceError as error:
-            if interfaces is None:
-                raise
-            self.loaded = error.with_traceback(None)
-            with path.open("rb") as file:
-                self.content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            return
-        self.content = memoryview(self.loaded)
-        self.interfaces = interfaces or _trees.decode(self.loaded.metadata())
+    def started(self, number: int) -> Started:
+        function = self.functions()[number]
+        assert self.session
+        return function, self._file.load(), self.session
+
+    def _function(self, loaded: _native.Module, session: _native.Session, number: int) -> Function:
+        interface, tensors = (
+            self._file.interfaces.get(loaded.signature(number)[0]),
+            self._placement.tensors,
+        )
+        function = (
+            WritingFunction(loaded, session, number, interface, tensors)
+            if interface and interface.written
+            else Function(loaded, session, number, interface, tensors)
+        )
+        # A function may outlive its module, and the extension does not hold the host.
+        vars(function)["_host"] = self._file.host
+        return function
 
 
 class Module:
     """Compiled functions, with the state and the memory to run them.
 
-    Calling it calls its only function, or else `main`. Calls from several threads take turns.
+    Calling it calls its only function, or else `main`. Calls from several threads take turns. A
+    module for several processes takes and gives this process's shards.
     """
 
-    def __init__(self, file: ModuleFile, placement: Placement) -> None:
-        """Use `tegula.compile` or `tegula.load`."""
-        self._file, self._tensors = file, placement.tensors
-        self._functions: dict[str, Function] = {}
-        self._session: _native.Session | None = None
-        if isinstance(file.loaded, _native.Module):
-            session = self._session = placement.start(file.loaded)
-            for number in range(file.loaded.function_count()):
-                name = file.loaded.signature(number)[0]
-                interface = file.interfaces.get(name)
-                self._functions[name] = (
-                    WritingFunction(file.loaded, session, number, interface, self._tensors)
-                    if interface and interface.written
-                    else Function(file.loaded, session, number, interface, self._tensors)
-                )
-                # A function may outlive this object, and the extension does not hold the host.
-                vars(self._functions[name])["_host"] = file.host
+    def __init__(self, file: ModuleFile, placement: Placement, *, may_wait: bool = False) -> None:
+        """Use `tegula.compile` or `tegula.load`.
 
-        only = list(self._functions.values()) if len(self._functions) == 1 else [None]
-        self._default = self._functions.get("main", only[0])
+        With `may_wait`, processes that were given no communicator meet only at their first call.
+        """
+        self._file, self._tensors = file, placement.tensors
+        self._start = start = _Start(file, placement)
+        functions: Sequence[Function] = ()
+        if file.process_count > 1:
+            functions = [
+                ShardedFunction(
+                    each,
+                    file.interfaces.get(each[0]),
+                    self._tensors,
+                    partial(start.started, number),
+                )
+                for number, each in enumerate(file.signatures)
+            ]
+            if file.communicator is not None or (is_launched() and not may_wait):
+                start.functions()
+        elif not file.refusal:
+            functions = start.functions()
+        self._functions = {function.name: function for function in functions}
+
+        only = functions[0] if len(functions) == 1 else None
+        self._default = self._functions.get("main", only)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return (self._default or self._find(None))(*args, **kwargs)
@@ -128,12 +140,28 @@ class Module:
     def __getitem__(self, name: str) -> Function:
         return self._functions.get(name) or self._find(name)
 
+    def shard(self, argument: int | str, whole: Any, /) -> Any:
+        """`Function.shard` of the function that a call calls."""
+        return (self._default or self._find(None)).shard(argument, whole)
+
+    def gather(self, results: Any, /) -> Any:
+        """`Function.gather` of that function."""
+        return (self._default or self._find(None)).gather(results)
+
+    def whole(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`Function.whole` of that function."""
+        return (self._default or self._find(None)).whole(*args, **kwargs)
+
     def _loaded(self) -> _native.Module:
-        if isinstance(self._file.loaded, Error):
-            raise ResourceError(*self._file.loaded.args)
-        return self._file.loaded
+        self._start.functions()
+        return self._file.load()
 
     def _find(self, name: str | None) -> Function:
+        if self.process_count > 1:  # The processes need not meet to hear this.
+            wanted = name or "main"
+            raise InputError(
+                f"the module has no function {wanted}, only {', '.join(self.functions)}"
+            )
         number = self._loaded().find(name)
         return list(self._functions.values())[number]
 
@@ -142,9 +170,19 @@ class Module:
     @property
     def functions(self) -> tuple[str, ...]:
         """Their names."""
-        if isinstance(self._file.loaded, Error):
+        if self._file.refusal:
             return tuple(function["name"] for function in self.inspect()["functions"])
         return tuple(self._functions)
+
+    @property
+    def process_count(self) -> int:
+        """How many processes run it together."""
+        return self._file.process_count
+
+    @property
+    def rank(self) -> int:
+        """Which of them this is. To find out, they meet if they have not yet."""
+        return self._loaded().rank() if self.process_count > 1 else 0
 
     @property
     def device(self) -> str:
@@ -166,17 +204,18 @@ class Module:
         self, *, threads: int | None = None, cpus: Sequence[int] = (), seed: int | None = None
     ) -> "Module":
         """A module that shares the weights, and has fresh state and random numbers."""
-        return Module(self._file, Placement(threads, cpus, seed=seed, tensors=self._tensors))
+        placement = Placement(threads, cpus, seed=seed, tensors=self._tensors)
+        return Module(self._file, placement, may_wait=self._start.session is None)
 
     def seed(self, seed: int) -> None:
         """Makes the random numbers of the following calls depend on `seed` alone."""
         self._loaded()
-        assert self._session
-        self._session.seed(_as_seed(seed))
+        assert self._start.session
+        self._start.session.seed(_as_seed(seed))
 
     def cancel(self) -> bool:
         """Makes the running call raise `CancelledError`. False if no call is running."""
-        return self._session is not None and self._session.cancel()
+        return self._start.session is not None and self._start.session.cancel()
 
     def inspect(self) -> dict[str, Any]:
         """What `tegula inspect --json` prints."""
@@ -223,6 +262,7 @@ def load(
     seed: int | None = None,
     tensors: bool = False,
     host_functions: Mapping[str, HostFunction] | None = None,
+    communicator: Any = None,
 ) -> Module:
     """Reads a .tgm file, which holds machine code: trust it as you would a shared library.
 
@@ -232,6 +272,9 @@ def load(
     ":INDEX"; by default it is the best that the module can use. `seed` is that of `Module.seed`.
     With `tensors`, results on the host are PyTorch's tensors. `host_functions` are this module's
     own, by name, and otherwise like those of `register_host_function`.
+
+    A module for several processes is loaded by all that the launcher started, or by all of
+    `communicator`, which is mpi4py's. A process on its own can load it, but cannot call it.
     """
     placement = Placement(threads, cpus, seed=seed, tensors=tensors)
     file = ModuleFile(
@@ -241,5 +284,6 @@ def load(
         is_mapped=map,
         device=device,
         host_functions=from_user(host_functions),
+        communicator=communicator,
     )
     return Module(file, placement)

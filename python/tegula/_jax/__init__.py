@@ -6,6 +6,9 @@ callbacks  JAX's callbacks as host functions, with `debug.print` in `printing`
 marks      which arguments `jax.jit` or `tegula.jit` was told are static or donated
 trees      pytrees as the package's trees, and which of their leaves are traced
 calls      which calls of `tegula.jit` may share a module
+
+partitioning  a program with sharding annotations as one process's. It is read by `reading`, keeps
+              parts `aside`, and goes through XLA's `partitioner`, which runs in `xla_process`
 """
 
 from typing import Any

@@ -101,4 +101,4 @@ def _kind_of(leaf: Any, dimensions: dict[int, Dimension] | None) -> Hashable:
     if type(leaf) in trees.NUMBERS:
         return type(leaf).__name__
     shape = tuple(dimensions.get(axis, size) for axis, size in enumerate(leaf.shape))
-    return shape, leaf.dtype, getattr(leaf, "weak_type", False)
+    return shape, leaf.dtype, getattr(leaf, "weak_type", False), trees.sharding_of(leaf)

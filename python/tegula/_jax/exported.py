@@ -13,6 +13,7 @@ from jax.interpreters import mlir
 from tegula._host import HostFunction
 from tegula._jax.callbacks import add_closure
 from tegula._jax.trees import dimension_names, result_arrays, skeleton, tree_of
+from tegula._jax.walking import functions_of
 from tegula._program import Program
 from tegula._trees import Array, Interface, Parameter
 
@@ -22,7 +23,7 @@ def model_of(exported: jax.export.Exported) -> bytes | str:
         return exported.mlir_module_serialized
     with mlir.make_ir_context(), mlir.ir.Location.unknown():
         module: Any = mlir.ir.Module.parse(exported.mlir_module())
-        _drop_tokens(_functions(module)["main"])
+        _drop_tokens(functions_of(module)["main"])
         return str(module.operation.get_asm(enable_debug_info=True))
 
 
@@ -52,9 +53,9 @@ def from_lowered(lowered: Any, host_functions: dict[str, HostFunction]) -> Progr
     original = lowered.compiler_ir("stablehlo")
     with original.context, mlir.ir.Location.unknown():
         module = mlir.ir.Module.parse(mlir.module_to_bytecode(original))  # A copy to change.
-        _drop_tokens(_functions(module)["main"])
+        _drop_tokens(functions_of(module)["main"])
         _name_callbacks(module, facts["host_callbacks"], host_functions)
-        _put_inside(_functions(module)["main"], constants)
+        _put_inside(functions_of(module)["main"], constants)
         names = _argument_names(module, kept)
         text: Any = module.operation.get_asm(enable_debug_info=True)
 
@@ -127,14 +128,9 @@ def _put_inside(function: Any, constants: Sequence[Any]) -> None:
     function.arg_attrs = list(function.arg_attrs)[count:]
 
 
-def _functions(module: Any) -> dict[str, Any]:
-    operations = module.body.operations
-    return {op.sym_name.value: op for op in operations if op.operation.name == "func.func"}
-
-
 def _argument_names(module: Any, kept: Sequence[int]) -> dict[int, str]:
     """Those of the leaves that the module kept. Only their locations have them."""
-    functions = _functions(module)
+    functions = functions_of(module)
     # With dynamic sizes, `main` finds them and passes them on ahead of its own arguments.
     main = functions.get("_wrapped_jax_export_main", functions["main"])
     names = [getattr(argument.location, "name_str", "") for argument in main.arguments]

@@ -1,5 +1,7 @@
 """Traces a function on an example call, with `jax.export`."""
 
+import contextlib
+import copy
 import dataclasses
 import inspect
 import keyword
@@ -76,6 +78,21 @@ class Trace:
                 self.leaves.append(Leaf(leaf, path, dimensions))
 
     def export(self) -> Program:
+        """That an example happens to lie on several devices of this process is no reason to need
+        several processes. So its sharding counts only if the function is sharded itself."""
+        if not any(_is_sharded_here(leaf.value) for leaf in self.leaves):
+            return self._program_of(self._exported(with_all_shardings=True))
+
+        functions = self._example.host_functions
+        before = {name: copy.copy(x) if isinstance(x, list) else x for name, x in functions.items()}
+        with contextlib.suppress(Exception):  # If it is not for the shardings, it comes again.
+            if (exported := self._exported(with_all_shardings=False)).nr_devices == 1:
+                return self._program_of(exported)
+        functions.clear()
+        functions.update(before)
+        return self._program_of(self._exported(with_all_shardings=True))
+
+    def _exported(self, *, with_all_shardings: bool) -> jax.export.Exported:
         def traced(*arguments: Any) -> Any:
             return self._without_constants(self._call(tree_util.tree_leaves(arguments)))
 
@@ -86,14 +103,15 @@ class Trace:
         traced.__name__ = getattr(self._function, "__name__", "model")
 
         jitted = jax.jit(traced, keep_unused=True, donate_argnums=self._donated)
-        exported = jax.export.export(
+        return jax.export.export(
             jitted,
             platforms=["cpu"],
             # A custom call may be a host function, and the compiler refuses any that it lacks.
             disabled_checks=[jax.export.DisabledSafetyCheck.custom_call("ALL")],
             _override_lowering_rules=tuple(rules_for_module(self._example.host_functions)),
-        )(*self._abstract_values())
+        )(*self._abstract_values(with_all_shardings))
 
+    def _program_of(self, exported: jax.export.Exported) -> Program:
         leaves = self._argument_trees(exported)
         parameters = [
             Parameter(name, trees.tree_of(value, leaves), index < len(self._example.args))
@@ -138,7 +156,7 @@ class Trace:
                 index, value = next(values)
                 yield Array(index, leaf.path, trees.dimension_names(value.shape))
 
-    def _abstract_values(self) -> Any:
+    def _abstract_values(self, with_all_shardings: bool) -> Any:
         bounds = {
             f"{dimension.name} <= {dimension.largest}"
             for leaf in self.leaves
@@ -146,10 +164,20 @@ class Trace:
             if dimension.largest is not None
         }
         scope = jax.export.SymbolicScope(sorted(bounds))
-        return self.definition.unflatten([_abstract_value(leaf, scope) for leaf in self.leaves])
+        values = [
+            _abstract_value(leaf, scope, with_all_shardings or not _is_sharded_here(leaf.value))
+            for leaf in self.leaves
+        ]
+        return self.definition.unflatten(values)
 
 
-def _abstract_value(leaf: Leaf, scope: jax.export.SymbolicScope) -> Any:
+def _is_sharded_here(value: Any) -> bool:
+    return bool(
+        isinstance(value, jax.Array) and trees.sharding_of(value) and value.is_fully_addressable
+    )
+
+
+def _abstract_value(leaf: Leaf, scope: jax.export.SymbolicScope, with_sharding: bool) -> Any:
     value = leaf.value
     if leaf.dimensions is None:
         return None
@@ -170,4 +198,6 @@ def _abstract_value(leaf: Leaf, scope: jax.export.SymbolicScope) -> Any:
     shape = list(value.shape)
     for axis, dimension in leaf.dimensions.items():
         (shape[axis],) = jax.export.symbolic_shape(dimension.name, scope=scope)
-    return jax.ShapeDtypeStruct(shape, dtype, weak_type=getattr(value, "weak_type", False))
+    sharding = trees.sharding_of(value) if with_sharding else None
+    is_weak = getattr(value, "weak_type", False)
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding, weak_type=is_weak)

@@ -18,6 +18,13 @@ def is_array(leaf: Any) -> bool:
     return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
 
 
+def sharding_of(leaf: Any) -> Any:
+    """None unless it is one of JAX's arrays, or the type of one, on several devices."""
+    if not isinstance(leaf, jax.Array | jax.ShapeDtypeStruct) or isinstance(leaf, jax.core.Tracer):
+        return None
+    return leaf.sharding if leaf.sharding is not None and leaf.sharding.num_devices > 1 else None
+
+
 def _are_traced(value: Any, is_number: Callable[[Any], bool]) -> list[bool]:
     """An Equinox module's numbers are its settings, which must not be trained as arrays are."""
     module = getattr(sys.modules.get("equinox"), "Module", ())
