@@ -91,10 +91,20 @@ void describeState(ml_program::GlobalOp global, BlobTable &blobs, format::StateT
     state.initial_blob = static_cast<int32_t>(blobs.add(initial));
 }
 
-void describeWeight(ml_program::GlobalOp global, format::WeightT &weight) {
+LogicalResult describeWeight(ml_program::GlobalOp global, BlobTable &blobs,
+                             format::WeightT &weight) {
   weight.size_bytes = staticSizeBytes(cast<RankedTensorType>(global.getType())).value_or(0);
   if (auto parameter = global->getAttrOfType<IntegerAttr>(kParameterAttr))
     weight.parameter = static_cast<int32_t>(parameter.getInt());
+
+  auto held = global->getAttrOfType<DenseI32ArrayAttr>(kHeldShardsAttr);
+  for (int32_t number : held ? held.asArrayRef() : ArrayRef<int32_t>()) {
+    auto shard = global->getAttrOfType<ElementsAttr>((kShardPrefix + Twine(number)).str());
+    if (!shard || shard.getType() != global.getType())
+      return global.emitOpError("has no shard ") << number << " of its type";
+    weight.shards.push_back(blobs.add(shard));
+  }
+  return success();
 }
 
 LogicalResult describeInitializers(ModuleOp module, const SymbolNumbers &symbols, BlobTable &blobs,
@@ -187,7 +197,8 @@ LogicalResult describeVariant(const CompiledVariant &compiled, BlobTable &blobs,
     } else {
       symbols[global.getSymNameAttr()] = variant.weights.size();
       symbols.weights.insert(global.getSymNameAttr());
-      describeWeight(global, append(variant.weights));
+      if (failed(describeWeight(global, blobs, append(variant.weights))))
+        return failure();
     }
   }
   if (failed(describeInitializers(module, symbols, blobs, variant)) ||

@@ -8,6 +8,7 @@ tegula_compiler_library(driver
     defer_constants.cpp
     evaluate_constants.cpp
     lasting_compiler.cpp
+    lone_process.cpp
     matrix_variant.cpp
     models.cpp
     modules.cpp

@@ -5,20 +5,24 @@
 #include "compiler/driver/parameter_names.h"
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/external_weights.h"
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/ir/verify/forms.h"
 #include "compiler/weights/block_formats.h"
 
 #include <llvm/Support/FormatVariadic.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
+#include <mlir/Dialect/Tensor/IR/Tensor.h>
 
 using namespace mlir;
 
 namespace tegula {
 namespace {
 
+using runtime::Sharding;
 using runtime::StoredParameter;
 
 /// The constant leaves the elements in the mapped file, whose pages are given back once they have
@@ -47,6 +51,49 @@ Value reshapeTo(OpBuilder &builder, Value weight, RankedTensorType type) {
     if (type.isDynamicDim(dimension))
       sizes.push_back(arith::ConstantIndexOp::create(builder, weight.getLoc(), size));
   return tg::ReshapeOp::create(builder, weight.getLoc(), type, weight, sizes);
+}
+
+/// This process's shard of a constant. Where it starts depends only on the rank, so the slice is
+/// work on constants, as is the packing after it.
+Value sliceByRank(ImplicitLocOpBuilder &builder, Value whole, const Sharding &sharding,
+                  RankedTensorType type) {
+  Value rank = tg::RankOp::create(builder, RankedTensorType::get({}, builder.getI32Type()));
+  Value index = arith::IndexCastOp::create(builder, builder.getIndexType(),
+                                           tensor::ExtractOp::create(builder, rank, ValueRange()));
+
+  SmallVector<OpFoldResult> offsets;
+  SmallVector<OpFoldResult> sizes;
+  for (auto [dimension, parts] : llvm::enumerate(sharding.parts)) {
+    int64_t size = cast<ShapedType>(whole.getType()).getDimSize(dimension) / parts;
+    SmallVector<int64_t> starts;
+    for (uint32_t process : llvm::seq<uint32_t>(sharding.held.size()))
+      starts.push_back(sharding.placeOf(process)[dimension] * size);
+
+    auto tableType = RankedTensorType::get({std::ssize(starts)}, builder.getI64Type());
+    Value table = arith::ConstantOp::create(
+        builder, cast<TypedAttr>(copyConstant(tableType, {reinterpret_cast<char *>(starts.data()),
+                                                          starts.size_in_bytes()})));
+    offsets.push_back(arith::IndexCastOp::create(builder, builder.getIndexType(),
+                                                 tensor::ExtractOp::create(builder, table, index))
+                          .getResult());
+    sizes.push_back(builder.getIndexAttr(size));
+  }
+  SmallVector<OpFoldResult> strides(sizes.size(), builder.getIndexAttr(1));
+  return reshapeTo(builder, tensor::ExtractSliceOp::create(builder, whole, offsets, sizes, strides),
+                   type);
+}
+
+/// A tensor in a file, and what of it one process takes.
+struct Source {
+  const StoredParameter &stored;
+  /// Of the whole.
+  runtime::TensorType storedType;
+  std::optional<Sharding> sharding;
+};
+
+runtime::Result<std::vector<int64_t>> shapeTaken(const runtime::TensorType &whole,
+                                                 const std::optional<Sharding> &sharding) {
+  return sharding ? sharding->shardShape(whole.shape) : whole.shape;
 }
 
 class Binder {
@@ -98,45 +145,78 @@ private:
     if (!expected)
       return runtime::badInput("a parameter cannot be of ",
                                llvm::formatv("{0}", seen.getElementType()).str());
+
+    // Replicas may all take one tensor.
+    std::optional<Sharding> sharding = shardingIn(function.getArgAttrDict(index));
+    if (sharding && sharding->isStacked && stored.check(*expected).ok())
+      sharding.reset();
+    if (sharding)
+      expected->shape = sharding->wholeShape(expected->shape);
     TEGULA_ASSIGN(runtime::TensorType storedType, stored.check(*expected));
+    TEGULA_ASSIGN(std::vector<int64_t> shape, shapeTaken(storedType, sharding));
 
     builder.setLoc(argument.getLoc());
     auto oldType = cast<RankedTensorType>(argument.getType());
-    RankedTensorType type = oldType.clone(storedType.shape);
-    seen = seen.clone(storedType.shape);
-
-    Value weight;
-    if (stored.blocks) {
-      const StoredParameter &blocks = *files_.find(runtime::nameOfBlocks(stored));
-      TEGULA_ASSIGN(runtime::TensorType bytes, blocks.typeAs(runtime::ElementType::U8));
-      auto plain = RankedTensorType::get(bytes.shape, builder.getI8Type());
-      TEGULA_ASSIGN(weight,
-                    read(builder, blocks, bytes,
-                         plain.clone(builder.getIntegerType(8, /*isSigned=*/false)), plain));
-      weight = readBlocks(builder, weight, *stored.blocks, type);
-    } else {
-      TEGULA_ASSIGN(weight, read(builder, stored, storedType, seen, type));
-    }
+    RankedTensorType type = oldType.clone(shape);
+    Source source{stored, storedType, sharding};
+    TEGULA_ASSIGN(Value weight, stored.blocks ? readInBlocks(builder, source, type)
+                                              : read(builder, source, seen.clone(shape), type));
     argument.replaceAllUsesWith(reshapeTo(builder, weight, oldType));
     return {};
   }
 
-  /// `seen` is the `type` as a caller would see it, with the signs of its integers.
-  runtime::Result<Value> read(ImplicitLocOpBuilder &builder, const StoredParameter &stored,
-                              const runtime::TensorType &storedType, RankedTensorType seen,
-                              RankedTensorType type) {
-    Attribute &weight = weights_[{&stored, seen}];
-    if (!weight && areExternal_) {
-      weight = declareExternal(stored.name, seen, type, builder.getLoc());
-    } else if (!weight) {
-      TEGULA_ASSIGN(weight, loadConstant(stored, storedType, type));
+  runtime::Result<Value> readInBlocks(ImplicitLocOpBuilder &builder, const Source &source,
+                                      RankedTensorType type) {
+    const runtime::BlockType &blockType = *source.stored.blocks;
+    std::optional<Sharding> sharding = source.sharding;
+    if (sharding) {
+      int64_t rowLength = source.storedType.shape.back() / sharding->parts.back();
+      if (rowLength % blockType.weights != 0)
+        return runtime::badInput("its shards have rows of ", rowLength, ", which are not whole ",
+                                 blockType.name, " blocks of ", blockType.weights);
+      sharding->parts.push_back(1);
     }
-    if (auto global = dyn_cast<SymbolRefAttr>(weight))
-      return Value(ml_program::GlobalLoadConstOp::create(builder, type, global));
-    return Value(arith::ConstantOp::create(builder, cast<TypedAttr>(weight)));
+
+    const StoredParameter &blocks =
+        *files_.find(sharding ? runtime::nameOfBlocksInRows(source.stored)
+                              : runtime::nameOfBlocks(source.stored));
+    TEGULA_ASSIGN(runtime::TensorType whole, blocks.typeAs(runtime::ElementType::U8));
+    TEGULA_ASSIGN(std::vector<int64_t> shape, shapeTaken(whole, sharding));
+    auto plain = RankedTensorType::get(shape, builder.getI8Type());
+    TEGULA_ASSIGN(Value bytes,
+                  read(builder, {blocks, whole, sharding},
+                       plain.clone(builder.getIntegerType(8, /*isSigned=*/false)), plain));
+
+    int64_t count = plain.getNumElements() / blockType.sizeBytes;
+    return readBlocks(builder, reshapeTo(builder, bytes, plain.clone({count, blockType.sizeBytes})),
+                      blockType, type);
   }
 
-  SymbolRefAttr declareExternal(StringRef name, Type seen, Type type, Location location) {
+  /// `seen` is the `type` as a caller would see it, with the signs of its integers.
+  runtime::Result<Value> read(ImplicitLocOpBuilder &builder, const Source &source,
+                              RankedTensorType seen, RankedTensorType type) {
+    if (areExternal_) {
+      Attribute sharding =
+          source.sharding ? shardingAttribute(module_.getContext(), *source.sharding) : nullptr;
+      Attribute &global = weights_[{&source.stored, seen, sharding}];
+      if (!global)
+        global = declareExternal(source.stored.name, seen, type, sharding, builder.getLoc());
+      return Value(
+          ml_program::GlobalLoadConstOp::create(builder, type, cast<SymbolRefAttr>(global)));
+    }
+
+    ArrayRef<int64_t> wholeShape = source.storedType.shape;
+    Attribute &constant = weights_[{&source.stored, seen.clone(wholeShape), nullptr}];
+    if (!constant) {
+      TEGULA_ASSIGN(constant,
+                    loadConstant(source.stored, source.storedType, type.clone(wholeShape)));
+    }
+    Value whole = arith::ConstantOp::create(builder, cast<TypedAttr>(constant));
+    return source.sharding ? sliceByRank(builder, whole, *source.sharding, type) : whole;
+  }
+
+  SymbolRefAttr declareExternal(StringRef name, Type seen, Type type, Attribute sharding,
+                                Location location) {
     OpBuilder builder(module_.getContext());
     auto global = ml_program::GlobalOp::create(
         builder, location, "parameter" + std::to_string(externals_.size()), type,
@@ -144,9 +224,13 @@ private:
         builder.getStringAttr("private"));
     global->setAttr(kParameterAttr,
                     builder.getI32IntegerAttr(static_cast<int32_t>(externals_.size())));
-    externals_.push_back(
-        builder.getDictionaryAttr({builder.getNamedAttr(kNameAttr, builder.getStringAttr(name)),
-                                   builder.getNamedAttr(kCallerTypeAttr, TypeAttr::get(seen))}));
+
+    NamedAttrList described;
+    described.set(kNameAttr, builder.getStringAttr(name));
+    described.set(kCallerTypeAttr, TypeAttr::get(seen));
+    if (sharding)
+      described.set(kShardingAttr, sharding);
+    externals_.push_back(described.getDictionary(module_.getContext()));
     return SymbolRefAttr::get(symbols_.insert(global));
   }
 
@@ -166,7 +250,7 @@ private:
   bool areExternal_;
 
   /// The constant or the name of the global, which all functions share.
-  DenseMap<std::pair<const StoredParameter *, Type>, Attribute> weights_;
+  DenseMap<std::tuple<const StoredParameter *, Type, Attribute>, Attribute> weights_;
   SmallVector<Attribute> externals_;
   std::string anyName_;
 };

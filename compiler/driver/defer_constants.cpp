@@ -6,11 +6,13 @@
 #include "compiler/ir/dialect/external_weights.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/ir/index/views.h"
 
 #include <mlir/Dialect/Linalg/IR/Linalg.h>
 #include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 
+#include <functional>
 #include <map>
 
 using namespace mlir;
@@ -19,6 +21,9 @@ using ml_program::GlobalOp;
 
 namespace tegula {
 namespace {
+
+/// Work on the rank and on fewer bytes than this is left to the loader. A guess.
+constexpr uint64_t kSmallestShardedBytes = uint64_t{16} << 10;
 
 struct Initializer {
   func::FuncOp function;
@@ -89,6 +94,31 @@ public:
       symbols_.erase(function);
   }
 
+  /// Whether the call takes the rank and large constants, as one that packs a shard does.
+  bool cutsShards(func::CallOp call) {
+    auto parameters = module_->getAttrOfType<ArrayAttr>(kParametersAttr);
+    auto isFromFile = [&](Value operand) {
+      auto load = operand.getDefiningOp<GlobalLoadConstOp>();
+      return load && !cast<DictionaryAttr>(parameters[parameterOf(load)]).contains(kIsRankAttr);
+    };
+    return llvm::none_of(call.getOperands(), isFromFile) &&
+           constantBytesOf(call) >= kSmallestShardedBytes;
+  }
+
+  void storeShards(func::CallOp call, const ValuesByRank &values) {
+    OpBuilder builder(call);
+    for (auto [result, list] : llvm::zip_equal(call.getResults(), values)) {
+      SymbolRefAttr &weight = sharded_[builder.getArrayAttr(llvm::to_vector_of<Attribute>(list))];
+      if (!weight)
+        weight = declareShards(list, call.getLoc());
+      result.replaceAllUsesWith(
+          GlobalLoadConstOp::create(builder, call.getLoc(), result.getType(), weight));
+    }
+    Operation *function = symbols_.lookup(call.getCallee());
+    call.erase();
+    symbols_.erase(function);
+  }
+
   LogicalResult finish(const Compilation &compilation) {
     if (initializers_.empty())
       return success();
@@ -119,6 +149,11 @@ public:
   }
 
 private:
+  int32_t parameterOf(GlobalLoadConstOp load) const {
+    Operation *global = symbols_.lookup(load.getGlobal().getLeafReference());
+    return static_cast<int32_t>(global->getAttrOfType<IntegerAttr>(kParameterAttr).getInt());
+  }
+
   /// Moves the call's constants into the function, and returns the numbers of its other operands.
   SmallVector<int32_t> keepOnlyParameters(func::CallOp call, func::FuncOp function) {
     SmallVector<int32_t> parameters;
@@ -126,9 +161,7 @@ private:
     OpBuilder body = OpBuilder::atBlockBegin(&function.front());
     for (auto [index, operand] : llvm::enumerate(call.getOperands())) {
       if (auto load = operand.getDefiningOp<GlobalLoadConstOp>()) {
-        Operation *global = symbols_.lookup(load.getGlobal().getLeafReference());
-        parameters.push_back(
-            static_cast<int32_t>(global->getAttrOfType<IntegerAttr>(kParameterAttr).getInt()));
+        parameters.push_back(parameterOf(load));
         continue;
       }
       Value constant = body.clone(*operand.getDefiningOp())->getResult(0);
@@ -141,16 +174,33 @@ private:
     return parameters;
   }
 
-  void declareWeights(Initializer &initializer) {
+  GlobalOp declareWeight(Type type, Location location) {
     OpBuilder builder(module_.getContext());
+    auto global = GlobalOp::create(
+        builder, location, "weight" + std::to_string(weightCount_++), type, /*is_mutable=*/false,
+        ml_program::ExternAttr::get(builder.getContext(), type), builder.getStringAttr("private"));
+    symbols_.insert(global);
+    return global;
+  }
+
+  void declareWeights(Initializer &initializer) {
     for (Type type : initializer.function.getResultTypes()) {
-      auto global = GlobalOp::create(
-          builder, initializer.function.getLoc(), "weight" + std::to_string(weightCount_++), type,
-          /*is_mutable=*/false, ml_program::ExternAttr::get(builder.getContext(), type),
-          builder.getStringAttr("private"));
-      initializer.weights.push_back(SymbolRefAttr::get(symbols_.insert(global)));
+      initializer.weights.push_back(
+          SymbolRefAttr::get(declareWeight(type, initializer.function.getLoc())));
       initializer.sizeBytes += staticSizeBytes(cast<RankedTensorType>(type)).value_or(0);
     }
+  }
+
+  SymbolRefAttr declareShards(ArrayRef<ElementsAttr> byRank, Location location) {
+    GlobalOp global = declareWeight(byRank.front().getType(), location);
+    DenseMap<Attribute, int32_t> numbers;
+    SmallVector<int32_t> held;
+    for (ElementsAttr shard : byRank) {
+      held.push_back(numbers.try_emplace(shard, numbers.size()).first->second);
+      global->setAttr((kShardPrefix + Twine(held.back())).str(), shard);
+    }
+    global->setAttr(kHeldShardsAttr, DenseI32ArrayAttr::get(module_.getContext(), held));
+    return SymbolRefAttr::get(global);
   }
 
   ModuleOp module_;
@@ -159,8 +209,20 @@ private:
   SmallVector<func::FuncOp> distinctFunctions_;
   std::map<std::pair<Operation *, SmallVector<int32_t>>, size_t> numbers_;
   std::vector<Initializer> initializers_;
+  /// By the value of each process.
+  DenseMap<Attribute, SymbolRefAttr> sharded_;
   size_t weightCount_ = 0;
 };
+
+SmallVector<func::CallOp> callsOnParameters(ModuleOp module) {
+  SmallVector<func::CallOp> calls;
+  module.walk([&](func::CallOp call) {
+    auto isExternal = [](Value operand) { return operand.getDefiningOp<GlobalLoadConstOp>(); };
+    if (llvm::any_of(call.getOperands(), isExternal))
+      calls.push_back(call);
+  });
+  return calls;
+}
 
 void eraseUnreadParameters(ModuleOp module) {
   DenseSet<StringAttr> read;
@@ -181,15 +243,14 @@ LogicalResult deferConstants(ModuleOp module, const Compilation &compilation) {
   if (!module->hasAttr(kParametersAttr))
     return success();
 
-  SmallVector<func::CallOp> calls;
-  module.walk([&](func::CallOp call) {
-    auto isExternal = [](Value operand) { return operand.getDefiningOp<GlobalLoadConstOp>(); };
-    if (llvm::any_of(call.getOperands(), isExternal))
-      calls.push_back(call);
-  });
-
   Deferrer deferrer(module);
-  for (func::CallOp call : calls)
+  auto cutting = llvm::filter_to_vector(
+      callsOnParameters(module), [&](func::CallOp call) { return deferrer.cutsShards(call); });
+  if (failed(evaluateForEachRank(cutting, compilation,
+                                 std::bind_front(&Deferrer::storeShards, &deferrer))))
+    return failure();
+
+  for (func::CallOp call : callsOnParameters(module))
     deferrer.defer(call);
   if (failed(deferrer.finish(compilation)))
     return failure();

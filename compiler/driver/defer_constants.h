@@ -1,4 +1,7 @@
 // Work on external parameters cannot be done at compile time, so it is left for the loader.
+//
+// The rank of a process is such a parameter, but all its values are known. So a shard of a large
+// constant is cut and packed now, for each process, and a process never touches the others' shards.
 #pragma once
 
 #include "compiler/driver/pipeline.h"

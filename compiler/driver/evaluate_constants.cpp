@@ -4,6 +4,7 @@
 #include "compiler/driver/modules.h"
 #include "compiler/ir/dialect/constants.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/ir/verify/forms.h"
 #include "runtime/api/tegula.h"
 
@@ -16,6 +17,10 @@ using namespace mlir;
 
 namespace tegula {
 namespace {
+
+/// How many times larger than a call's constants the distinct values of all processes may be. The
+/// shards of a weight add up to one, but for padding. A guess.
+constexpr uint64_t kMostGrowthOverRanks = 3;
 
 /// Counts the ops that name each blob, and frees a blob when the last of them goes.
 class BlobUses {
@@ -59,8 +64,9 @@ public:
     return status == TEGULA_OK ? tegula_session_create(module_, nullptr, &session_) : status;
   }
 
-  /// Fills `results`, one blob for each result of `call`.
-  tegula_status run(func::CallOp call, SmallVectorImpl<AsmResourceBlob> &results);
+  /// Fills `results`, one blob for each result of `call`. An operand that is no constant is `rank`.
+  tegula_status run(func::CallOp call, SmallVectorImpl<AsmResourceBlob> &results,
+                    ElementsAttr rank = nullptr);
 
 private:
   std::string bytes_;
@@ -73,7 +79,8 @@ ElementsAttr constantOf(Value value) {
   return constant ? dyn_cast<ElementsAttr>(constant.getValue()) : nullptr;
 }
 
-tegula_status Evaluator::run(func::CallOp call, SmallVectorImpl<AsmResourceBlob> &results) {
+tegula_status Evaluator::run(func::CallOp call, SmallVectorImpl<AsmResourceBlob> &results,
+                             ElementsAttr rank) {
   size_t function = 0;
   tegula_status status =
       tegula_module_find_function(module_, call.getCallee().str().c_str(), &function);
@@ -82,7 +89,7 @@ tegula_status Evaluator::run(func::CallOp call, SmallVectorImpl<AsmResourceBlob>
 
   std::vector<ConstantBytes> inputs;
   for (Value operand : call.getOperands())
-    inputs.emplace_back(constantOf(operand));
+    inputs.emplace_back(constantOf(operand) ? constantOf(operand) : rank);
 
   const tegula_signature &signature = *tegula_module_signature(module_, function);
   SmallVector<tegula_tensor> arguments;
@@ -163,6 +170,15 @@ SmallVector<func::CallOp> orderByWeights(ArrayRef<func::CallOp> calls) {
   return ordered;
 }
 
+void eraseUnusedConstants(ArrayRef<Value> values, BlobUses &uses) {
+  for (Value value : values) {
+    if (value.use_empty() && constantOf(value)) {
+      uses.remove(constantOf(value));
+      value.getDefiningOp()->erase();
+    }
+  }
+}
+
 void replaceCall(func::CallOp call, MutableArrayRef<AsmResourceBlob> results, BlobUses &uses) {
   OpBuilder builder(call);
   for (auto [result, bytes] : llvm::zip_equal(call.getResults(), results)) {
@@ -173,15 +189,102 @@ void replaceCall(func::CallOp call, MutableArrayRef<AsmResourceBlob> results, Bl
 
   SetVector<Value> operands(call.operand_begin(), call.operand_end());
   call.erase();
-  for (Value operand : operands) {
-    if (operand.use_empty()) {
-      uses.remove(constantOf(operand));
-      operand.getDefiningOp()->erase();
+  eraseUnusedConstants(operands.getArrayRef(), uses);
+}
+
+/// Frees the blobs that none of them names.
+SmallVector<Operation *> findLivePrograms(ModuleOp module, const Compilation &compilation) {
+  SmallVector<Operation *> programs(compilation.otherPrograms.begin(),
+                                    compilation.otherPrograms.end());
+  programs.push_back(module);
+  if (StepObserver *observer = compilation.monitor.observer())
+    llvm::append_range(programs, observer->keptPrograms());
+  releaseUnusedBlobs(programs);
+  return programs;
+}
+
+/// Takes the functions out of `module`. Null after an error.
+std::unique_ptr<Evaluator> startEvaluator(ModuleOp module, ArrayRef<func::FuncOp> functions,
+                                          Monitor &monitor) {
+  FailureOr<Target> host = cpuTarget("host", *module.getContext());
+  if (failed(host))
+    return nullptr;
+  FailureOr<std::string> bytes = compileHoisted(functions, *host, monitor);
+  if (failed(bytes))
+    return nullptr;
+  auto evaluator = std::make_unique<Evaluator>(std::move(*bytes));
+  return succeeded(check(evaluator->load(), module.getLoc())) ? std::move(evaluator) : nullptr;
+}
+
+/// Each value counts as a use. Gives whether they stayed small enough.
+FailureOr<bool> runForEachRank(func::CallOp call, Evaluator &evaluator, BlobUses &uses,
+                               ValuesByRank &values) {
+  Builder builder(call);
+  DenseSet<Attribute> distinct;
+  uint64_t distinctBytes = 0;
+  for (int32_t rank : llvm::seq(static_cast<int32_t>(processCountOf(call)))) {
+    SmallVector<AsmResourceBlob> results;
+    auto number = DenseElementsAttr::get(RankedTensorType::get({}, builder.getI32Type()), rank);
+    if (failed(check(evaluator.run(call, results, number), call.getLoc())))
+      return failure();
+
+    for (auto [type, bytes, list] : llvm::zip_equal(call.getResultTypes(), results, values)) {
+      size_t sizeBytes = bytes.getData().size();
+      list.push_back(makeConstant(cast<RankedTensorType>(type), std::move(bytes)));
+      uses.add(list.back());
+      distinctBytes += distinct.insert(list.back()).second ? sizeBytes : 0;
     }
+    if (distinctBytes / kMostGrowthOverRanks > constantBytesOf(call))
+      return false;
   }
+  return true;
 }
 
 } // namespace
+
+uint64_t constantBytesOf(func::CallOp call) {
+  uint64_t bytes = 0;
+  for (Value operand : call.getOperands())
+    if (constantOf(operand))
+      bytes += staticSizeBytes(cast<RankedTensorType>(operand.getType())).value_or(0);
+  return bytes;
+}
+
+LogicalResult evaluateForEachRank(ArrayRef<func::CallOp> calls, const Compilation &compilation,
+                                  function_ref<void(func::CallOp, const ValuesByRank &)> take) {
+  if (calls.empty())
+    return success();
+  auto module = calls.front()->getParentOfType<ModuleOp>();
+  BlobUses uses;
+  for (Operation *program : findLivePrograms(module, compilation))
+    uses.addAllUnder(program);
+
+  // The functions themselves stay, for the calls that `take` is not given.
+  SymbolTable symbols(module);
+  auto builder = OpBuilder::atBlockEnd(module.getBody());
+  auto copies = llvm::map_to_vector(calls, [&](func::CallOp call) {
+    return cast<func::FuncOp>(builder.clone(*symbols.lookup(call.getCallee())));
+  });
+  std::unique_ptr<Evaluator> evaluator = startEvaluator(module, copies, compilation.monitor);
+  if (!evaluator)
+    return failure();
+
+  for (func::CallOp call : calls) {
+    ValuesByRank values(call.getNumResults());
+    FailureOr<bool> isSmallEnough = runForEachRank(call, *evaluator, uses, values);
+    if (failed(isSmallEnough))
+      return failure();
+    if (!*isSmallEnough) {
+      for (ArrayRef<ElementsAttr> list : values)
+        llvm::for_each(list, [&](ElementsAttr value) { uses.remove(value); });
+      continue;
+    }
+    SetVector<Value> operands(call.operand_begin(), call.operand_end());
+    take(call, values);
+    eraseUnusedConstants(operands.getArrayRef(), uses);
+  }
+  return success();
+}
 
 FailureOr<std::string> compileHoisted(ArrayRef<func::FuncOp> functions, const Target &target,
                                       Monitor &monitor) {
@@ -195,13 +298,7 @@ FailureOr<std::string> compileHoisted(ArrayRef<func::FuncOp> functions, const Ta
 }
 
 LogicalResult evaluateConstants(ModuleOp module, const Compilation &compilation) {
-  SmallVector<Operation *> programs(compilation.otherPrograms.begin(),
-                                    compilation.otherPrograms.end());
-  programs.push_back(module);
-  if (StepObserver *observer = compilation.monitor.observer())
-    llvm::append_range(programs, observer->keptPrograms());
-  releaseUnusedBlobs(programs);
-
+  SmallVector<Operation *> programs = findLivePrograms(module, compilation);
   SmallVector<func::CallOp> calls;
   module.walk([&](func::CallOp call) { calls.push_back(call); });
   if (calls.empty())
@@ -210,16 +307,10 @@ LogicalResult evaluateConstants(ModuleOp module, const Compilation &compilation)
     if (failed(checkCall(call)))
       return failure();
 
-  FailureOr<Target> host = cpuTarget("host", *module.getContext());
-  if (failed(host))
-    return failure();
   auto hoisted = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                         [](func::FuncOp function) { return !function.isPublic(); });
-  FailureOr<std::string> bytes = compileHoisted(hoisted, *host, compilation.monitor);
-  if (failed(bytes))
-    return failure();
-  Evaluator evaluator(std::move(*bytes));
-  if (failed(check(evaluator.load(), module.getLoc())))
+  std::unique_ptr<Evaluator> evaluator = startEvaluator(module, hoisted, compilation.monitor);
+  if (!evaluator)
     return failure();
 
   BlobUses uses;
@@ -227,7 +318,7 @@ LogicalResult evaluateConstants(ModuleOp module, const Compilation &compilation)
     uses.addAllUnder(program);
   for (func::CallOp call : orderByWeights(calls)) {
     SmallVector<AsmResourceBlob> results;
-    if (failed(check(evaluator.run(call, results), call.getLoc())))
+    if (failed(check(evaluator->run(call, results), call.getLoc())))
       return failure();
     replaceCall(call, results, uses);
   }

@@ -15,6 +15,19 @@ namespace tegula {
 /// Replaces each call in the graph form by the constants that it returns.
 mlir::LogicalResult evaluateConstants(mlir::ModuleOp module, const Compilation &compilation);
 
+/// For each result of a call: its value in each process.
+using ValuesByRank = llvm::SmallVector<llvm::SmallVector<mlir::ElementsAttr>>;
+
+/// Makes each call once for each process. Their operands are constants, and the rank, which is any
+/// other. `take` must put the values into the program and erase the call. It is not given one whose
+/// distinct values are much larger than its constants.
+mlir::LogicalResult
+evaluateForEachRank(llvm::ArrayRef<mlir::func::CallOp> calls, const Compilation &compilation,
+                    llvm::function_ref<void(mlir::func::CallOp, const ValuesByRank &)> take);
+
+/// The bytes of those operands that are constants.
+uint64_t constantBytesOf(mlir::func::CallOp call);
+
 /// Takes hoisted functions out of their program, and gives the bytes of a module that has them.
 mlir::FailureOr<std::string> compileHoisted(llvm::ArrayRef<mlir::func::FuncOp> functions,
                                             const Target &target, Monitor &monitor);

@@ -1,5 +1,6 @@
 #include "compiler/driver/tune.h"
 
+#include "compiler/driver/lone_process.h"
 #include "compiler/driver/modules.h"
 #include "compiler/ir/analysis/size_bounds.h"
 #include "compiler/ir/dialect/constants.h"
@@ -59,8 +60,11 @@ public:
 
   runtime::Status load(std::span<const std::string> parameterFiles) {
     TEGULA_ASSIGN(auto module, runtime::Module::fromMemory(runtime::bytesOf(bytes_)));
+    runtime::DeviceOptions device;
+    if (module.processCount() > 1)
+      device.communicator = makeLoneProcess(module.processCount());
     TEGULA_ASSIGN(auto executable, runtime::Executable::load(std::move(module), parameterFiles, {},
-                                                             {}, runtime::idleHostFunctions()));
+                                                             device, runtime::idleHostFunctions()));
     TEGULA_ASSIGN(session_, runtime::Session::create(executable));
     session_->setObserver(this);
     return {};

@@ -5,6 +5,10 @@
 // constant tensor has a *footprint*: the bytes that the module holds for it. An op's results are
 // stored if that does not raise their footprint. If not, the op stays in the program, though a
 // later op that shrinks the data again may still be stored, with a copy of it in its function.
+//
+// The rank of a process is a constant too, which the offsets of its shards are computed from, as
+// scalars of the host. All shards share those few ops. Each function gets a copy of them, since one
+// function for all weights would need them all in memory at once.
 #include "compiler/graph/graph.h"
 #include "compiler/graph/simplify/sweep.h"
 #include "compiler/ir/analysis/costs.h"
@@ -12,6 +16,7 @@
 #include "compiler/ir/dialect/decoder.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/ir/verify/verification.h"
 
 #include <llvm/ADT/IntEqClasses.h>
@@ -37,6 +42,9 @@ constexpr uint64_t kLargestComputedTableBytes = uint64_t{1} << 20;
 constexpr uint64_t kLargestComputedInputBytes = uint64_t{1} << 30;
 constexpr uint64_t kLargestWidening = 64;
 
+/// A guess: a table with an entry for each process fits, and a weight does not.
+constexpr uint64_t kLargestCopiedBytes = 1024;
+
 /// An op that depends on nothing but constants.
 struct ConstantWork {
   unsigned number = 0;
@@ -45,6 +53,8 @@ struct ConstantWork {
   bool isStorable = false;
   /// Whether computing it from the nearest stored values takes more than plain arithmetic.
   bool isCostly = false;
+  /// Whether it is so small that each function that needs it computes it again.
+  bool isCopied = false;
   /// Whether the program needs its results, and whether a function that computes constants does.
   bool isNeededLater = false;
   bool isNeededNow = false;
@@ -80,6 +90,19 @@ bool isCandidate(Operation *op) {
   };
   return (isTensorArithmetic(op) || isa<tg::ReshapeOp>(op)) && !isDecoder(op) &&
          llvm::all_of(op->getResultTypes(), hasSize);
+}
+
+/// The op of the host code that holds `user`.
+Operation *hostOpOf(Operation *user) {
+  for (Operation *op = user; op; op = op->getParentOp())
+    if (isTensorArithmetic(op))
+      return op;
+  return user;
+}
+
+bool isHostScalarOp(Operation *op) {
+  return (isHostArithmetic(op) || isa<tensor::ExtractOp>(op)) && !isa<arith::ConstantOp>(op) &&
+         hostOpOf(op) == op;
 }
 
 bool isCostly(Operation *op) {
@@ -122,21 +145,31 @@ std::optional<ConstantWork> describe(Operation *op, const WorkList &earlier) {
   return work;
 }
 
-WorkList findWork(func::FuncOp function) {
-  WorkList list;
-  function.walk([&](Operation *op) {
-    if (std::optional<ConstantWork> work = isCandidate(op) ? describe(op, list) : std::nullopt)
-      list.insert({op, std::move(*work)});
-  });
-  return list;
+bool isSmall(Operation *op, const ConstantWork &work, const WorkList &earlier) {
+  auto fits = [](Value value) { return sizeBytes(value) <= kLargestCopiedBytes; };
+  auto isSmallInput = [&](Value input) {
+    const auto *found = earlier.find(input.getDefiningOp());
+    return found != earlier.end() ? found->second.isCopied
+                                  : fits(input) || isa<tensor::ExtractOp>(op);
+  };
+  return llvm::all_of(op->getResults(), fits) && llvm::all_of(work.inputs, isSmallInput);
 }
 
-/// The op of the host code that holds `user`.
-Operation *hostOpOf(Operation *user) {
-  for (Operation *op = user; op; op = op->getParentOp())
-    if (isTensorArithmetic(op))
-      return op;
-  return user;
+WorkList findWork(func::FuncOp function) {
+  bool hasRank = processCountOf(function) > 1;
+  WorkList list;
+  function.walk([&](Operation *op) {
+    bool isScalar = hasRank && isHostScalarOp(op);
+    std::optional<ConstantWork> work =
+        isScalar || isCandidate(op) ? describe(op, list) : std::nullopt;
+    if (!work)
+      return;
+    if (isScalar)
+      *work = {work->number, work->inputs};
+    work->isCopied = hasRank && isSmall(op, *work, list);
+    list.insert({op, std::move(*work)});
+  });
+  return list;
 }
 
 /// Decides what is stored, and groups the ops that compute it by the values that they share.
@@ -151,9 +184,10 @@ std::vector<SmallVector<Operation *>> findPieces(WorkList &list) {
       }
       const ConstantWork &reader = found->second;
       work.isNeededLater |= reader.isNeededLater && !reader.isStorable;
-      work.isNeededNow |= reader.isNeededNow;
-      if (reader.isNeededNow)
+      if (reader.isNeededNow && !work.isCopied) {
+        work.isNeededNow = true;
         classes.join(work.number, reader.number);
+      }
     }
     work.isNeededNow |= work.isNeededLater && work.isStorable;
   }
@@ -167,9 +201,25 @@ std::vector<SmallVector<Operation *>> findPieces(WorkList &list) {
   return pieces;
 }
 
-/// Copies `piece` into a new function, and puts a call of that where `caller` inserts.
+/// `piece` and the small ops that it needs, in program order.
+SmallVector<Operation *> withCopies(ArrayRef<Operation *> piece, WorkList &list) {
+  SetVector<Operation *> ops(piece.begin(), piece.end());
+  for (size_t next = 0; next < ops.size(); ++next)
+    for (Value input : list[ops[next]].inputs)
+      if (list.contains(input.getDefiningOp()))
+        ops.insert(input.getDefiningOp());
+
+  SmallVector<Operation *> ordered(ops.getArrayRef());
+  llvm::sort(ordered, [&](Operation *left, Operation *right) {
+    return list[left].number < list[right].number;
+  });
+  return ordered;
+}
+
+/// Copies `piece` into a new function, and puts a call of that where `caller` inserts. Notes which
+/// values the call's results stand for.
 void outline(ArrayRef<Operation *> piece, StringRef name, WorkList &list, OpBuilder &caller,
-             SymbolTable &symbols) {
+             SymbolTable &symbols, SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   Location location = piece.back()->getLoc();
   auto function = func::FuncOp::create(location, name, caller.getFunctionType({}, {}));
   function.setPrivate();
@@ -178,7 +228,7 @@ void outline(ArrayRef<Operation *> piece, StringRef name, WorkList &list, OpBuil
   IRMapping copies;
   SmallVector<Value> arguments;
   SmallVector<Value> stored;
-  for (Operation *op : piece) {
+  for (Operation *op : withCopies(piece, list)) {
     const ConstantWork &work = list[op];
     for (Value input : work.inputs) {
       if (copies.contains(input))
@@ -191,7 +241,7 @@ void outline(ArrayRef<Operation *> piece, StringRef name, WorkList &list, OpBuil
       }
     }
     body.clone(*op, copies);
-    if (work.isNeededLater && work.isStorable)
+    if (work.isNeededLater && work.isStorable && (!work.isCopied || op == piece.front()))
       llvm::copy_if(op->getResults(), std::back_inserter(stored),
                     [](Value result) { return !result.use_empty(); });
   }
@@ -203,7 +253,7 @@ void outline(ArrayRef<Operation *> piece, StringRef name, WorkList &list, OpBuil
 
   auto call = func::CallOp::create(caller, location, function, arguments);
   for (auto [old, result] : llvm::zip_equal(stored, call.getResults()))
-    old.replaceAllUsesWith(result);
+    replacements.emplace_back(old, result);
 }
 
 } // namespace
@@ -218,8 +268,11 @@ LogicalResult hoistConstants(ModuleOp module) {
 
     WorkList list = findWork(function);
     OpBuilder caller = OpBuilder::atBlockBegin(&function.front());
+    SmallVector<std::pair<Value, Value>> replacements;
     for (const SmallVector<Operation *> &piece : findPieces(list))
-      outline(piece, "constants" + std::to_string(count++), list, caller, symbols);
+      outline(piece, "constants" + std::to_string(count++), list, caller, symbols, replacements);
+    for (auto [old, result] : replacements)
+      old.replaceAllUsesWith(result);
     removeDeadCode(function);
   }
   return success();

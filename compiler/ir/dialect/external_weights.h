@@ -15,6 +15,11 @@ constexpr llvm::StringLiteral kParametersAttr = "tg.parameters";
 /// On a weight that is a parameter as it is in its file: the parameter's number.
 constexpr llvm::StringLiteral kParameterAttr = "tg.parameter";
 
+/// On a weight that was computed for each process: which of its values each takes, as i32. Value N
+/// is a constant in an attribute of its own, `kShardPrefix` and N, where blobs are looked for.
+constexpr llvm::StringLiteral kHeldShardsAttr = "tg.held_shards";
+constexpr llvm::StringLiteral kShardPrefix = "tg.shard";
+
 /// On the module: the bytes of a compiled module whose functions make all other weights, and an
 /// array with a dictionary for each call of one.
 constexpr llvm::StringLiteral kInitializerModuleAttr = "tg.initializer_module";
