@@ -52,7 +52,9 @@ target_compile_options(tegula_runtime PRIVATE -fno-exceptions -ffunction-section
 # These mostly check headers, write messages or wait for a GPU or another process,
 # so their size matters more than their speed.
 set_source_files_properties(
-  base/control_groups.cpp api/host_functions.cpp api/host_print.cpp
+  base/control_groups.cpp api/host_functions.cpp api/host_print.cpp api/tracer.cpp
+  base/cpu_features.cpp base/input_file.cpp base/sharding.cpp io/element_text.cpp
+  io/tensor_text.cpp module/exchanges.cpp module/verify_program.cpp
   api/weights.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
   io/parameter_files.cpp io/read_values.cpp io/safetensors.cpp io/write_results.cpp
   module/disassemble.cpp module/module.cpp module/vmvx_code.cpp vm/states.cpp ${gpu_sources}

@@ -68,25 +68,33 @@ Status compareTensors(const TensorView &got, const TensorView &expected,
     return {StatusCode::ComparisonFailed,
             concat("expected ", toString(expected.element, expected.shape), ", got ",
                    toString(got.element, got.shape))};
+  return differenceOf(got, expected, tolerance).status(got.element, got.shape);
+}
 
+Difference differenceOf(const TensorView &got, const TensorView &expected,
+                        const Tolerance &tolerance) {
   ElementJudge judge(got.element, tolerance);
   size_t elementBytes = infoOf(got.element).sizeBytes();
   uint64_t count = got.elementCount();
-  uint64_t failedCount = 0;
-  uint64_t firstFailed = 0;
-  for (uint64_t index = 0; index < count; ++index)
-    if (!judge.passes(got.data + index * elementBytes, expected.data + index * elementBytes) &&
-        failedCount++ == 0)
-      firstFailed = index;
-  if (failedCount == 0)
-    return {};
+  Difference difference;
+  for (uint64_t index = 0, offset = 0; index < count; ++index, offset += elementBytes) {
+    if (judge.passes(got.data + offset, expected.data + offset) || difference.count++ != 0)
+      continue;
+    difference.first = index;
+    std::copy_n(got.data + offset, elementBytes, difference.got.begin());
+    std::copy_n(expected.data + offset, elementBytes, difference.expected.begin());
+  }
+  return difference;
+}
 
-  size_t offset = firstFailed * elementBytes;
+Status Difference::status(ElementType element, Shape shape) const {
+  if (count == 0)
+    return {};
   return {StatusCode::ComparisonFailed,
-          concat("at ", coordinatesOf(got.shape, firstFailed), " expected ",
-                 formatElement(got.element, expected.data + offset), ", got ",
-                 formatElement(got.element, got.data + offset), " (", failedCount, " of ", count,
-                 " differ)")};
+          concat("at ", coordinatesOf(shape, first), " expected ",
+                 formatElement(element, expected.data()), ", got ",
+                 formatElement(element, got.data()), " (", count, " of ",
+                 TensorView{element, shape}.elementCount(), " differ)")};
 }
 
 } // namespace tegula::runtime

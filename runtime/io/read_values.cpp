@@ -7,6 +7,18 @@
 namespace tegula::runtime {
 namespace {
 
+Result<Tensor> loadText(TensorType type, const std::string &text, std::optional<Shard> shard) {
+  // One value that fills the tensor fills each shard, and the whole may not fit in memory.
+  if (shard && parseElements({type.element, {}}, text).ok()) {
+    TEGULA_ASSIGN(type.shape, shard->sharding.shardShape(type.shape));
+    shard.reset();
+  }
+  TEGULA_ASSIGN(Memory elements, parseElements(type, text));
+  if (shard)
+    return loadShard({type, elements.bytes()}, nullptr, shard);
+  return Tensor(type, std::move(elements));
+}
+
 class ValueFinder {
 public:
   explicit ValueFinder(const std::function<ValueSlot(size_t)> &slotAt) : slotAt_(slotAt) {}
@@ -45,7 +57,9 @@ private:
   }
 
   void addStored(const StoredArray &array, const OpenFile &file) {
-    auto load = [array, content = file.content] { return Tensor::fromStored(array, content); };
+    auto load = [array, content = file.content](std::optional<Shard> shard) {
+      return loadShard(array, content, shard);
+    };
     values_.push_back({nextSlot().place, array.type, load});
   }
 
@@ -94,10 +108,7 @@ private:
     if (text.starts_with('@'))
       return addRaw(type, text.substr(1));
 
-    auto load = [type, text]() -> Result<Tensor> {
-      TEGULA_ASSIGN(Memory elements, parseElements(type, text));
-      return Tensor(type, std::move(elements));
-    };
+    auto load = [type, text](std::optional<Shard> shard) { return loadText(type, text, shard); };
     values_.push_back({nextSlot().place, type, load});
     return {};
   }

@@ -10,17 +10,20 @@
 // on it: `findValues` learns each value's type, and `Value::load` gets its elements.
 #pragma once
 
-#include "runtime/io/tensor.h"
-
-#include <functional>
+#include "runtime/io/shards.h"
 
 namespace tegula::runtime {
 
 struct Value {
+  /// With no shard, all of it.
+  [[nodiscard]] Result<Tensor> load(std::optional<Shard> shard = std::nullopt) const {
+    return loader(shard);
+  }
+
   /// As the caller of `findValues` calls it, for messages.
   std::string place;
   TensorType type;
-  std::function<Result<Tensor>()> load;
+  std::function<Result<Tensor>(std::optional<Shard>)> loader;
 };
 
 /// What the caller knows of a value beforehand.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 namespace tegula::runtime {
 namespace {
@@ -54,6 +55,19 @@ uint64_t Runs::offsetOf(uint64_t run) const {
     run /= step.count;
   }
   return offset;
+}
+
+uint64_t Runs::bytesBefore(uint64_t offset) const {
+  // The runs before `low` have ended by then, and those from `high` on have not.
+  uint64_t low = 0;
+  for (uint64_t high = count_; low < high;) {
+    uint64_t middle = std::midpoint(low, high);
+    if (offsetOf(middle) + sizeBytes_ <= offset)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low * sizeBytes_ + (low < count_ ? offset - std::min(offset, offsetOf(low)) : 0);
 }
 
 Result<Tensor> readShard(const StoredArray &whole, Shard shard, const RunReader &read) {

@@ -29,6 +29,8 @@ public:
   [[nodiscard]] uint64_t sizeBytes() const { return sizeBytes_; }
   /// It rises with `run`.
   [[nodiscard]] uint64_t offsetOf(uint64_t run) const;
+  /// How many of the shard's bytes lie before that offset in the whole.
+  [[nodiscard]] uint64_t bytesBefore(uint64_t offset) const;
 
 private:
   struct Step {

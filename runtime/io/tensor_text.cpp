@@ -74,18 +74,24 @@ Result<Memory> parseElements(const TensorType &type, std::string_view text) {
   return memory;
 }
 
-std::string formatTensor(const TensorView &tensor, uint64_t mostElements) {
-  std::string text = toString(tensor.element, tensor.shape) + "=";
-  size_t elementBytes = infoOf(tensor.element).sizeBytes();
-  uint64_t shownCount = std::min(tensor.elementCount(), mostElements);
-
-  for (uint64_t index = 0; index < shownCount; ++index) {
-    size_t opened = axesStartingAt(tensor.shape, index);
+std::string formatElements(const TensorType &type, uint64_t first, Bytes elements) {
+  std::string text;
+  size_t elementBytes = infoOf(type.element).sizeBytes();
+  for (uint64_t start = 0, index = first; start < elements.size(); start += elementBytes, ++index) {
+    size_t opened = axesStartingAt(type.shape, index);
     text += index == 0 || opened != 0 ? std::string(opened, '[') : " ";
-    text += formatElement(tensor.element, tensor.data + index * elementBytes);
-    text.append(axesStartingAt(tensor.shape, index + 1), ']');
+    text += formatElement(type.element, &elements[start]);
+    text.append(axesStartingAt(type.shape, index + 1), ']');
   }
-  return shownCount < tensor.elementCount() ? text + "..." : text;
+  return text;
+}
+
+std::string formatTensor(const TensorView &tensor, uint64_t mostElements) {
+  TensorType type{tensor.element, {tensor.shape.begin(), tensor.shape.end()}};
+  uint64_t shownCount = std::min(tensor.elementCount(), mostElements);
+  Bytes shown(tensor.data, shownCount * infoOf(tensor.element).sizeBytes());
+  return concat(toString(type), "=", formatElements(type, 0, shown),
+                shownCount < tensor.elementCount() ? "..." : "");
 }
 
 } // namespace tegula::runtime

@@ -15,6 +15,9 @@ Result<TensorType> parseTensorType(std::string_view text);
 /// Reads the part after it.
 Result<Memory> parseElements(const TensorType &type, std::string_view text);
 
+/// What `formatTensor` shows for `elements`, the first of which has that row-major number.
+std::string formatElements(const TensorType &type, uint64_t first, Bytes elements);
+
 /// Elements beyond `mostElements` are shown as "...".
 std::string formatTensor(const TensorView &tensor, uint64_t mostElements = UINT64_MAX);
 

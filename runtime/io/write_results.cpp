@@ -19,7 +19,7 @@ struct FilePlan {
   /// The same for every spelling of the path.
   fs::path identity;
   bool keepsEarlierContent = true;
-  std::vector<TensorView> results = {};
+  std::vector<const ResultStream *> results = {};
 };
 
 fs::path identityOf(const std::string &path) {
@@ -28,7 +28,7 @@ fs::path identityOf(const std::string &path) {
   return error ? fs::path(path) : resolved;
 }
 
-std::vector<FilePlan> planFiles(std::span<const TensorView> results,
+std::vector<FilePlan> planFiles(std::span<const ResultStream> results,
                                 std::span<const std::string> tokens) {
   std::vector<FilePlan> plans;
   for (size_t index = 0; index < results.size(); ++index) {
@@ -44,7 +44,7 @@ std::vector<FilePlan> planFiles(std::span<const TensorView> results,
       plan->keepsEarlierContent = false;
       plan->results.clear();
     }
-    plan->results.push_back(results[index]);
+    plan->results.push_back(&results[index]);
   }
   return plans;
 }
@@ -60,6 +60,17 @@ Status checkArrays(Bytes content) {
   return {};
 }
 
+/// Gives `take` the result's bytes in order, each piece with its offset.
+Status forEachPiece(const ResultStream &result, uint64_t sizeBytes,
+                    const std::function<Status(uint64_t, Bytes)> &take) {
+  for (uint64_t offset = 0; offset < sizeBytes;) {
+    TEGULA_ASSIGN(Bytes piece, result.read(offset));
+    TEGULA_TRY(take(offset, piece.first(std::min<uint64_t>(piece.size(), sizeBytes - offset))));
+    offset += piece.size();
+  }
+  return {};
+}
+
 Result<OutputFile> writeFile(const FilePlan &plan) {
   TEGULA_ASSIGN(OutputFile file, OutputFile::create(plan.path));
 
@@ -71,16 +82,24 @@ Result<OutputFile> writeFile(const FilePlan &plan) {
     TEGULA_TRY(file.write(earlier.bytes()));
   }
 
-  for (const TensorView &result : plan.results) {
+  for (const ResultStream *result : plan.results) {
+    const TensorType &type = result->type;
     if (isNpyName(plan.path))
-      TEGULA_TRY(file.write(npyHeader(result.element, result.shape)));
-    TEGULA_TRY(file.write(result.bytes()));
+      TEGULA_TRY(file.write(npyHeader(type.element, type.shape)));
+    TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(type.element, type.shape));
+    TEGULA_TRY(
+        forEachPiece(*result, sizeBytes, [&](uint64_t, Bytes piece) { return file.write(piece); }));
   }
   TEGULA_TRY(file.flush());
   return file;
 }
 
 } // namespace
+
+ResultStream ResultStream::of(const TensorView &tensor) {
+  return {{tensor.element, {tensor.shape.begin(), tensor.shape.end()}},
+          [bytes = tensor.bytes()](uint64_t offset) { return bytes.subspan(offset); }};
+}
 
 Status checkOutputToken(const std::string &token) {
   if (token.empty() || token == "-" || (token.size() > 1 && token.find_first_of("@+") == 0))
@@ -89,6 +108,12 @@ Status checkOutputToken(const std::string &token) {
 }
 
 Status writeResults(std::span<const TensorView> results, std::span<const std::string> tokens) {
+  std::vector<ResultStream> streams;
+  std::ranges::transform(results, std::back_inserter(streams), ResultStream::of);
+  return writeResults(streams, tokens);
+}
+
+Status writeResults(std::span<const ResultStream> results, std::span<const std::string> tokens) {
   // The reader of a FIFO may wait for its end before it opens the next one.
   std::vector<OutputFile> waiting;
   for (const FilePlan &plan : planFiles(results, tokens)) {
@@ -101,15 +126,28 @@ Status writeResults(std::span<const TensorView> results, std::span<const std::st
 
   for (size_t index = 0; index < results.size(); ++index)
     if (tokens[index] == "-")
-      TEGULA_TRY(print(resultLine(index, results[index])));
+      TEGULA_TRY(printResult(index, results[index]));
 
   for (OutputFile &file : waiting)
     TEGULA_TRY(file.commit());
   return {};
 }
 
-std::string resultLine(size_t index, const TensorView &result, uint64_t mostElements) {
-  return concat("result[", index, "]: ", formatTensor(result, mostElements), "\n");
+Status printResult(size_t index, const ResultStream &result, uint64_t mostElements) {
+  const TensorType &type = result.type;
+  size_t elementBytes = infoOf(type.element).sizeBytes();
+  TEGULA_ASSIGN(uint64_t sizeBytes, sizeBytesOf(type.element, type.shape));
+  uint64_t shownBytes = std::min(sizeBytes / elementBytes, mostElements) * elementBytes;
+
+  // A result of one piece is one write.
+  std::string text = concat("result[", index, "]: ", toString(type), "=");
+  TEGULA_TRY(forEachPiece(result, shownBytes, [&](uint64_t offset, Bytes piece) {
+    if (offset != 0)
+      TEGULA_TRY(print(std::exchange(text, {})));
+    text += formatElements(type, offset / elementBytes, piece);
+    return Status();
+  }));
+  return print(text += shownBytes < sizeBytes ? "...\n" : "\n");
 }
 
 Status print(std::string_view text) {

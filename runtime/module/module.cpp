@@ -1,5 +1,6 @@
 #include "runtime/module/module.h"
 
+#include "format/bytecode.h"
 #include "format/checksum.h"
 #include "format/gpu_abi.h"
 #include "format/preamble.h"
@@ -219,6 +220,21 @@ Status checkHostCall(const format::HostCallT &call) {
   return {};
 }
 
+std::vector<uint32_t> blobsReadInCalls(const format::VariantT &variant) {
+  std::vector<uint32_t> blobs;
+  if (variant.code_blob >= 0)
+    blobs.push_back(variant.code_blob);
+  for (const auto &state : variant.states)
+    if (state->initial_blob >= 0)
+      blobs.push_back(state->initial_blob);
+  for (const auto &program : variant.programs)
+    for (const format::Instruction &instruction : format::decode(program->code))
+      for (size_t index = 0; index < instruction.operands.size(); ++index)
+        if (instruction.info->operands[index] == format::OperandKind::Blob)
+          blobs.push_back(instruction.operands[index]);
+  return blobs;
+}
+
 /// Whether the file seems to be a module for several processes. Loading it will tell for sure.
 bool isForSeveralProcesses(Bytes file) {
   Result<format::Preamble> preamble = readPreamble(file);
@@ -316,16 +332,20 @@ Status Module::read(Bytes file, LoadOptions options) {
 
 void Module::findPassingBlobs() {
   isPassing_.resize(blobs_.size());
+  if (processCount() == 1)
+    return;
   for (const auto &variant : metadata_->variants) {
-    if (processCount() > 1 && variant->initializers_blob >= 0)
+    if (variant->initializers_blob >= 0)
       isPassing_[variant->initializers_blob] = true;
     for (const auto &weight : variant->weights)
       for (uint32_t shard : weight->shards)
         isPassing_[shard] = true;
   }
+
+  // A blob holds equal bytes once, whatever they are for.
   for (const auto &variant : metadata_->variants)
-    if (variant->code_blob >= 0)
-      isPassing_[variant->code_blob] = false;
+    for (uint32_t blob : blobsReadInCalls(*variant))
+      isPassing_[blob] = false;
 }
 
 Status Module::copyLastingBlobs() {

@@ -142,6 +142,9 @@ Result<tool::Options> optionsFor(const Flags &flags) {
 }
 
 Result<tool::Invocation> prepareCall(const Flags &flags, Module module, tool::Options &options) {
+  if (uint32_t count = module.processCount(); count > 1)
+    return badInput("the module is for ", count, " processes; run it with `mpiexec -n ", count,
+                    " tegula run`, or `tegula bench`");
   TEGULA_ASSIGN(size_t function, module.findFunction(options.function));
   options.inputs = translateValues(flags.values("input"), module.signatures()[function].arguments);
 

@@ -7,13 +7,15 @@ add_library(tegula_tool STATIC
   bench/machine_watch.cpp bench/measurement.cpp bench/profile.cpp bench/stability.cpp
   bench/timing_summary.cpp
   compiler_process.cpp inspect.cpp invocation.cpp memory_summary.cpp options.cpp process_setup.cpp
-  report.cpp run.cpp)
+  exchange_summary.cpp processes.cpp report.cpp run.cpp whole_results.cpp)
 target_link_libraries(tegula_tool
   PUBLIC tegula_runtime PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # Little here is on a hot path, and the stripped file must stay under 2 MB.
 target_compile_options(tegula_tool PUBLIC
   $<$<CONFIG:Release>:-Oz> -ffunction-sections -fdata-sections)
+target_compile_options(tegula_tool PRIVATE -fno-exceptions)
+set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS -fexceptions)
 set_source_files_properties(bench/machine_limits.cpp PROPERTIES
   COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 

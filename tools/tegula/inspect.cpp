@@ -3,6 +3,7 @@
 #include "runtime/io/write_results.h"
 #include "runtime/module/disassemble.h"
 #include "runtime/module/vmvx_code.h"
+#include "tools/tegula/exchange_summary.h"
 #include "tools/tegula/memory_summary.h"
 #include "tools/tegula/options.h"
 #include "tools/tegula/report.h"
@@ -37,6 +38,27 @@ Json sizeAsJson(int64_t size) {
   return size < 0 ? Json() : Json(size);
 }
 
+Json shardingAsJson(const Sharding &sharding, const TensorType &shard) {
+  return {{"whole_type", toString(shard.element, sharding.wholeShape(shard.shape))},
+          {"parts", sharding.parts},
+          {"held", sharding.held},
+          {"stacked", sharding.isStacked}};
+}
+
+Json exchangesAsJson(const Module &module, size_t function) {
+  Json list = Json::array();
+  for (const auto &summary : summarizeExchanges(*module.metadata().variants.front(), function))
+    list.push_back({{"name", summary.name},
+                    {"kind", format::kExchangeNames[summary.exchange->kind]},
+                    {"source", summary.exchange->name},
+                    {"groups", summary.exchange->groups},
+                    {"group_size", summary.exchange->group_size},
+                    {"piece_bytes", sizeAsJson(summary.pieceBytes)},
+                    {"sent_bytes", sizeAsJson(summary.sentBytes)},
+                    {"in_loop", summary.isInLoop}});
+  return list;
+}
+
 Json parametersAsJson(std::span<const Parameter> parameters) {
   Json list = Json::array();
   for (const auto &[type, name, donor, sharding] : parameters) {
@@ -49,6 +71,8 @@ Json parametersAsJson(std::span<const Parameter> parameters) {
                     {"shape", shape}});
     if (donor)
       list.back()["donor"] = *donor;
+    if (sharding)
+      list.back()["sharding"] = shardingAsJson(*sharding, type);
   }
   return list;
 }
@@ -61,7 +85,8 @@ Json functionAsJson(const Module &module, size_t function, const MemorySummary &
                {"results", parametersAsJson(signature.results)},
                {"budget_bytes", sizeAsJson(program.budget_bytes)},
                {"peak_bytes", sizeAsJson(program.peak_bytes)},
-               {"dispatches", countLaunches(program)}};
+               {"dispatches", countLaunches(program)},
+               {"exchanges", exchangesAsJson(module, function)}};
   for (const MemorySummary::Part &part : memory.parts)
     json[std::string(part.key)] = sizeAsJson(part.sizeBytes);
 
@@ -77,10 +102,14 @@ Json variantAsJson(const Module &module, const format::VariantT &variant, bool w
                {"features", variant.features}, {"code_bytes", module.codeOf(variant).size()},
                {"kernels", Json::array()},     {"schedules", Json::array()},
                {"states", Json::array()}};
-  for (const auto &parameter : variant.parameters)
-    json["parameters"].push_back(
-        {{"name", parameter->name},
-         {"type", toString(static_cast<ElementType>(parameter->element_type), parameter->shape)}});
+  for (const auto &parameter : variant.parameters) {
+    if (parameter->is_rank)
+      continue;
+    TensorType type{static_cast<ElementType>(parameter->element_type), parameter->shape};
+    json["parameters"].push_back({{"name", parameter->name}, {"type", toString(type)}});
+    if (std::optional<Sharding> sharding = shardingOf(*parameter))
+      json["parameters"].back()["sharding"] = shardingAsJson(*sharding, type);
+  }
   for (const auto &kernel : variant.kernels) {
     json["kernels"].push_back(kernel->name);
     json["schedules"].push_back(kernel->schedule);
@@ -99,6 +128,7 @@ std::string moduleAsJson(const Module &module, const Summaries &memory, bool wit
   Json json = {{"format_version", module.formatVersion()},
                {"producer", module.metadata().producer},
                {"file_bytes", module.fileBytes()},
+               {"processes", module.processCount()},
                {"host_functions", hostFunctionsCalledBy(*module.metadata().variants.front())},
                {"functions", Json::array()}};
   for (size_t function = 0; function < module.signatures().size(); ++function)
@@ -108,11 +138,34 @@ std::string moduleAsJson(const Module &module, const Summaries &memory, bool wit
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
+std::string typeAsText(const Parameter &parameter) {
+  const TensorType &type = parameter.type;
+  if (!parameter.sharding)
+    return toString(type);
+  return concat(toString(type.element, parameter.sharding->wholeShape(type.shape)),
+                parameter.sharding->isStacked ? ", in replicas of " : ", in shards of ",
+                toString(type));
+}
+
 std::string parametersAsText(std::string_view role, std::span<const Parameter> parameters) {
   std::string text;
   for (size_t index = 0; index < parameters.size(); ++index)
     text += concat("  ", describeParameter(role, index, parameters[index]), ": ",
-                   toString(parameters[index].type), "\n");
+                   typeAsText(parameters[index]), "\n");
+  return text;
+}
+
+std::string exchangesAsText(const Module &module, size_t function) {
+  auto summaries = summarizeExchanges(*module.metadata().variants.front(), function);
+  std::string text = summaries.empty() ? "" : concat("  exchanges: ", summaries.size(), "\n");
+  for (const ExchangeSummary &summary : summaries) {
+    const format::ExchangeT &exchange = *summary.exchange;
+    text += concat("    ", summary.name, summary.isInLoop ? ", in a loop" : "", ": ",
+                   counted(exchange.groups.size() / exchange.group_size, "group"), " of ",
+                   exchange.group_size, ", pieces of ",
+                   summary.pieceBytes < 0 ? "a dynamic size" : counted(summary.pieceBytes, "byte"),
+                   exchange.name.empty() ? "" : "  ", exchange.name, "\n");
+  }
   return text;
 }
 
@@ -143,7 +196,7 @@ std::string functionAsText(const Module &module, size_t function, const MemorySu
   text += parametersAsText("argument", signature.arguments);
   text += parametersAsText("result", signature.results);
   text += concat("  dispatches: ", countLaunches(program), "\n");
-  return text + memoryAsText(program, memory);
+  return text + exchangesAsText(module, function) + memoryAsText(program, memory);
 }
 
 std::string variantAsText(const Module &module, const format::VariantT &variant,
@@ -192,6 +245,8 @@ std::string moduleAsText(const Module &module, const Summaries &memory, bool wit
   std::string text =
       concat("module of ", describeSize(module.fileBytes()), ", format version ",
              module.formatVersion(), ", written by ", module.metadata().producer, "\n");
+  if (module.processCount() > 1)
+    text += concat("for ", module.processCount(), " processes; memory is that of one\n");
   for (size_t function = 0; function < module.signatures().size(); ++function)
     text += functionAsText(module, function, memory[function]);
   text += hostCallsAsText(*module.metadata().variants.front());
@@ -213,6 +268,9 @@ Status writeReport(const Module &module, const std::string &modulePath, const st
 Status inspect(const Options &options) {
   LoadOptions load{.checkWeights = !options.skipChecksums, .mapFile = true};
   TEGULA_ASSIGN(Module module, Module::fromPath(options.modulePath, load));
+  for (size_t blob = 0; blob < module.blobs().size(); ++blob)
+    if (module.isPassing(blob))
+      TEGULA_TRY(module.pass(blob).at(options.modulePath));
   Summaries memory;
   for (size_t function = 0; function < module.signatures().size(); ++function) {
     TEGULA_ASSIGN(MemorySummary summary, MemorySummary::of(programOf(module, function)));

@@ -3,8 +3,8 @@
 #include "format/preamble.h"
 #include "runtime/base/topology.h"
 #include "runtime/io/read_values.h"
-#include "runtime/io/write_results.h"
 #include "tools/tegula/compiler_process.h"
+#include "tools/tegula/whole_results.h"
 
 namespace tegula::tool {
 namespace {
@@ -54,40 +54,127 @@ std::string namesOf(std::span<const Parameter> arguments) {
   return !names.empty() && arguments.size() > kMostShown ? names + ", ..." : names;
 }
 
+TensorType wholeTypeOf(const Parameter &parameter) {
+  const TensorType &type = parameter.type;
+  return {type.element,
+          parameter.sharding ? parameter.sharding->wholeShape(type.shape) : type.shape};
+}
+
 Result<std::vector<Value>> findValuesFor(std::span<const Parameter> parameters,
                                          std::string_view role,
                                          std::span<const std::string> tokens) {
   return findValues(tokens, [&](size_t index) -> ValueSlot {
     if (index >= parameters.size())
       return {concat(role, " ", index), std::nullopt};
-    return {describeParameter(role, index, parameters[index]), parameters[index].type};
+    return {describeParameter(role, index, parameters[index]), wholeTypeOf(parameters[index])};
   });
+}
+
+/// Whether each process takes only a shard of a value. One with the rank of a single replica is for
+/// all of them.
+bool isCut(const Parameter &parameter, const TensorType &given) {
+  const std::optional<Sharding> &sharding = parameter.sharding;
+  return sharding && !(sharding->isStacked && parameter.type.admits(given.element, given.shape));
+}
+
+bool admits(const Parameter &parameter, const TensorType &given) {
+  if (!isCut(parameter, given))
+    return parameter.type.admits(given.element, given.shape);
+  return wholeTypeOf(parameter).admits(given.element, given.shape);
+}
+
+Result<Tensor> loadFor(const Parameter &parameter, const Value &value, uint32_t rank) {
+  std::optional<Shard> shard;
+  if (parameter.sharding && isCut(parameter, value.type))
+    shard.emplace(Shard{*parameter.sharding, rank});
+  return value.load(shard).at(value.place);
+}
+
+/// A launcher gives its standard input to the first process, and the others would wait for ever.
+Status refuseStandardInput(const Options &options) {
+  auto isStandardInput = [](std::string_view path) {
+    return path == "-" || path == "/dev/stdin" || path == "/dev/fd/0";
+  };
+  auto readsIt = [&](std::string_view token) {
+    size_t mark = token.find_first_of("+*") == 0 ? 0 : token.find('@');
+    return mark != std::string_view::npos && isStandardInput(token.substr(mark + 1));
+  };
+  if (std::ranges::any_of(options.parameterFiles, isStandardInput) ||
+      std::ranges::any_of(options.inputs, readsIt) ||
+      std::ranges::any_of(options.expectedOutputs, readsIt))
+    return badInput("standard input reaches only one of several processes; give them a file");
+  return {};
+}
+
+Result<size_t> findFunction(const Options &options, const Module &module) {
+  if (module.processCount() > 1)
+    TEGULA_TRY(refuseStandardInput(options));
+  TEGULA_ASSIGN(size_t function, module.findFunction(options.function));
+  for (const std::string &path : options.hostLibraries)
+    TEGULA_TRY(loadHostLibrary(path));
+  return function;
+}
+
+/// All that decides which steps the processes take together.
+std::string describeSteps(const Options &options, const Signature &signature) {
+  return concat(options.command == Command::Bench ? "times " : "runs ", signature.name,
+                options.profile ? " with a profile" : "", options.tracePath ? " with a trace" : "",
+                " for ", counted(options.outputs.size(), "output"),
+                options.expectedOutputs.empty() ? "" : " and compares");
 }
 
 } // namespace
 
-Result<Invocation> Invocation::prepare(const Options &options) {
-  TEGULA_ASSIGN(Module module, loadOrCompile(options));
-  return prepare(options, std::move(module));
+Status Invocation::carryOut(const Options &options, Status (*work)(const Options &, Invocation &)) {
+  Result<Module> module = loadOrCompile(options);
+  if (!module.ok())
+    return failAlone(module.status());
+  TEGULA_ASSIGN(Processes processes, Processes::of(*module));
+
+  Result<Invocation> invocation = prepare(options, std::move(*module), processes);
+  return processes.conclude(invocation.ok() ? work(options, *invocation) : invocation.status());
 }
 
-Result<Invocation> Invocation::prepare(const Options &options, Module module) {
-  TEGULA_ASSIGN(size_t function, module.findFunction(options.function));
-  for (const std::string &path : options.hostLibraries)
-    TEGULA_TRY(loadHostLibrary(path));
-  TEGULA_ASSIGN(auto executable, Executable::load(std::move(module), options.parameterFiles,
-                                                  options.cpu, {options.device}));
-  TEGULA_ASSIGN(Session session, Session::create(executable, options.cpu));
-  if (options.seed)
-    session.seed(*options.seed);
-  if (!options.cpu.cpus.empty())
-    TEGULA_TRY(pinThread(pthread_self(), options.cpu.cpus.front()));
+Result<Invocation> Invocation::prepare(const Options &options, Module module,
+                                       const Processes &processes) {
+  Result<size_t> function = findFunction(options, module);
+  TEGULA_TRY(processes.agree(function.status()));
 
-  Invocation invocation(options, std::move(session), function);
-  TEGULA_TRY(invocation.readArguments());
-  TEGULA_TRY(invocation.checkOutputs());
-  TEGULA_TRY(invocation.readExpectedResults());
+  DeviceOptions device{.name = options.device, .communicator = processes.communicator()};
+  TEGULA_ASSIGN(auto executable,
+                Executable::load(std::move(module), options.parameterFiles, options.cpu, device));
+  TEGULA_ASSIGN(Session session, Session::create(executable, options.cpu));
+
+  Invocation invocation(options, processes, std::move(session), *function);
+  TEGULA_TRY(processes.agree(invocation.setUp()));
+  TEGULA_TRY(processes.checkSame(describeSteps(options, invocation.signature())));
+  TEGULA_TRY(invocation.checkSameValues());
   return invocation;
+}
+
+Status Invocation::setUp() {
+  if (options_->seed)
+    session_.seed(*options_->seed);
+  if (!options_->cpu.cpus.empty())
+    TEGULA_TRY(pinThread(pthread_self(), options_->cpu.cpus.front()));
+
+  TEGULA_TRY(readArguments());
+  TEGULA_TRY(checkOutputs());
+  return readExpectedResults();
+}
+
+/// Each machine may have its own files, and a signature leaves dynamic sizes to them.
+Status Invocation::checkSameValues() const {
+  auto check = [&](std::string_view role, std::span<const Parameter> parameters,
+                   std::span<const Tensor> tensors) -> Status {
+    for (size_t index = 0; index < tensors.size(); ++index)
+      if (TensorView shard = tensors[index].view(); !parameters[index].type.isStatic())
+        TEGULA_TRY(processes_.checkSame("has " + toString(shard.element, shard.shape))
+                       .at(describeParameter(role, index, parameters[index])));
+    return {};
+  };
+  TEGULA_TRY(check("argument", signature().arguments, arguments_));
+  return check("expected output", signature().results, expectedResults_);
 }
 
 Status Invocation::readArguments() {
@@ -97,15 +184,13 @@ Status Invocation::readArguments() {
       !status.ok())
     return badInput(status.message(), namesOf(parameters));
 
-  for (size_t index = 0; index < values.size(); ++index) {
-    const TensorType &given = values[index].type;
-    if (!parameters[index].type.admits(given.element, given.shape))
-      return badInput(values[index].place, ": expected ", toString(parameters[index].type),
-                      ", got ", toString(given));
-  }
+  for (size_t index = 0; index < values.size(); ++index)
+    if (!admits(parameters[index], values[index].type))
+      return badInput(values[index].place, ": expected ", toString(wholeTypeOf(parameters[index])),
+                      ", got ", toString(values[index].type));
 
-  for (const Value &value : values) {
-    TEGULA_ASSIGN(Tensor tensor, value.load().at(value.place));
+  for (size_t index = 0; index < values.size(); ++index) {
+    TEGULA_ASSIGN(Tensor tensor, loadFor(parameters[index], values[index], processes_.rank()));
     arguments_.push_back(std::move(tensor));
   }
   TEGULA_TRY(donateArguments());
@@ -169,27 +254,44 @@ Status Invocation::readExpectedResults() {
 
   for (size_t index = 0; index < values.size(); ++index) {
     const Value &value = values[index];
-    if (!parameters[index].type.admits(value.type.element, value.type.shape))
+    const Parameter &result = parameters[index];
+    bool isUneven = result.sharding && isCut(result, value.type) &&
+                    !result.sharding->shardShape(value.type.shape).ok();
+    if (!admits(result, value.type) || isUneven)
       return {StatusCode::ComparisonFailed,
-              concat(describeParameter("result", index, parameters[index]), ": expected ",
-                     toString(value.type), ", got ", toString(parameters[index].type))};
-    TEGULA_ASSIGN(Tensor tensor, value.load().at(value.place));
+              concat(describeParameter("result", index, result), ": expected ",
+                     toString(value.type), ", got ", toString(wholeTypeOf(result)),
+                     admits(result, value.type) ? " in equal shards" : "")};
+    TEGULA_ASSIGN(Tensor tensor, loadFor(result, value, processes_.rank()));
     expectedResults_.push_back(std::move(tensor));
   }
   return {};
 }
 
+Status Invocation::show(Results results, uint64_t mostElements) const {
+  TEGULA_ASSIGN(WholeResults whole, WholeResults::of(processes_, signature().results, results));
+  return whole.read([&](std::span<const ResultStream> streams) {
+    for (size_t index = 0; index < streams.size(); ++index)
+      TEGULA_TRY(printResult(index, streams[index], mostElements));
+    return Status();
+  });
+}
+
 Status Invocation::deliver(Results results) const {
+  TEGULA_ASSIGN(WholeResults whole, WholeResults::of(processes_, signature().results, results));
   if (!options_->outputs.empty())
-    TEGULA_TRY(writeResults(results, options_->outputs));
+    TEGULA_TRY(whole.read([&](std::span<const ResultStream> streams) {
+      return writeResults(streams, options_->outputs);
+    }));
 
   std::string differences;
   for (size_t index = 0; index < expectedResults_.size(); ++index) {
-    Status status =
-        compareTensors(results[index], expectedResults_[index].view(), options_->tolerance)
-            .at(describeParameter("result", index, signature().results[index]));
-    if (!status.ok())
+    Status status = whole.compare(index, expectedResults_[index].view(), options_->tolerance)
+                        .at(describeParameter("result", index, signature().results[index]));
+    if (status.code() == StatusCode::ComparisonFailed)
       differences += concat(differences.empty() ? "" : "\n", status.message());
+    else
+      TEGULA_TRY(status);
   }
   return differences.empty() ? Status() : Status(StatusCode::ComparisonFailed, differences);
 }

@@ -4,6 +4,7 @@
 #include "runtime/api/session.h"
 #include "runtime/io/tensor.h"
 #include "tools/tegula/options.h"
+#include "tools/tegula/processes.h"
 
 namespace tegula::tool {
 
@@ -11,10 +12,13 @@ using Results = std::span<const runtime::TensorView>;
 
 class Invocation {
 public:
-  /// Loads the module, compiling it first if it is a model, and reads and checks all values.
-  /// `options` must outlive the invocation.
-  static Result<Invocation> prepare(const Options &options);
-  static Result<Invocation> prepare(const Options &options, runtime::Module module);
+  /// Loads the module, compiling it first if it is a model, and gives `work` an invocation of it.
+  /// With several processes, `work` must fail in all or none, except in its last step.
+  static Status carryOut(const Options &options, Status (*work)(const Options &, Invocation &));
+
+  /// Reads and checks all values. `options` must outlive the invocation.
+  static Result<Invocation> prepare(const Options &options, runtime::Module module,
+                                    const Processes &processes = {});
 
   /// Each call writes its results to the memory of the one before. A donated argument is updated in
   /// place, so the next call takes in the result.
@@ -24,6 +28,8 @@ public:
   /// cannot be delivered. The invocation must not be moved afterwards.
   Status stayOnDevice();
 
+  /// Prints the start of each result.
+  Status show(Results results, uint64_t mostElements) const;
   /// Writes the results to the outputs and compares them with the expected ones, where given.
   Status deliver(Results results) const;
 
@@ -32,17 +38,22 @@ public:
   }
   [[nodiscard]] size_t function() const { return function_; }
   [[nodiscard]] runtime::Session &session() { return session_; }
+  [[nodiscard]] const Processes &processes() const { return processes_; }
 
 private:
-  Invocation(const Options &options, runtime::Session session, size_t function)
-      : options_(&options), session_(std::move(session)), function_(function) {}
+  Invocation(const Options &options, Processes processes, runtime::Session session, size_t function)
+      : options_(&options), processes_(std::move(processes)), session_(std::move(session)),
+        function_(function) {}
 
+  Status setUp();
+  Status checkSameValues() const;
   Status readArguments();
   Status donateArguments();
   Status readExpectedResults();
   Status checkOutputs() const;
 
   const Options *options_;
+  Processes processes_;
   runtime::Session session_;
   size_t function_;
   std::vector<runtime::Tensor> arguments_;

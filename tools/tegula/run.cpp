@@ -1,5 +1,4 @@
 #include "runtime/base/memory_use.h"
-#include "runtime/io/write_results.h"
 #include "tools/tegula/invocation.h"
 
 #include <cstdio>
@@ -22,25 +21,30 @@ void printStatistics(const runtime::Session &session) {
                      runtime::concat("variant: ", session.variant().target, "\n");
   if (!session.passedOver().empty())
     text += runtime::concat("passed over: ", session.passedOver(), "\n");
+  if (session.communicator())
+    text += runtime::concat("processes: ", session.communicator()->size(),
+                            ", of which this is the first\n");
   if (gpu)
     text += runtime::concat("device: ", gpu->name(), " (", gpu->model(), ")\n");
   std::fputs(text.c_str(), stderr);
 }
 
-} // namespace
-
-Status run(const Options &options) {
-  TEGULA_ASSIGN(Invocation invocation, Invocation::prepare(options));
+Status callOnce(const Options &options, Invocation &invocation) {
   TEGULA_ASSIGN(Results results, invocation.call());
-  if (options.printStatistics)
+  if (options.printStatistics && invocation.processes().isFirst())
     printStatistics(invocation.session());
 
   // Unless asked for in full, with `--output=-`, a result does not flood the terminal.
   constexpr uint64_t kMostElementsShown = 1024;
   if (options.outputs.empty())
-    for (size_t index = 0; index < results.size(); ++index)
-      TEGULA_TRY(runtime::print(runtime::resultLine(index, results[index], kMostElementsShown)));
+    TEGULA_TRY(invocation.show(results, kMostElementsShown));
   return invocation.deliver(results);
+}
+
+} // namespace
+
+Status run(const Options &options) {
+  return Invocation::carryOut(options, callOnce);
 }
 
 } // namespace tegula::tool

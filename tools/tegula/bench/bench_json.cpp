@@ -98,6 +98,7 @@ std::string reportAsJson(const BenchReport &report) {
       {"percentile_99_ms", 1000 * summary.percentile99},
       {"runs", report.measurement.callCount()},
       {"threads", report.threadCount},
+      {"processes", report.processCount},
       {"stable", verdict.isStable()},
       {"symptom", nameOf(verdict.symptom)},
       {"cause", nameOf(verdict.cause)},

@@ -8,7 +8,9 @@ namespace tegula::tool {
 
 struct BenchReport {
   std::string function;
+  /// In each process.
   size_t threadCount = 0;
+  size_t processCount = 1;
   Measurement measurement;
   TimingSummary summary;
   Verdict verdict;

@@ -118,14 +118,15 @@ std::string reportAsText(const BenchReport &report) {
     confidence = concat(" (95% confidence: ", describeTime(summary.confidence->low), " to ",
                         describeTime(summary.confidence->high), ")");
 
-  return concat(report.function, ": median ", describeTime(summary.median), confidence,
-                "\nminimum ", describeTime(summary.minimum), ", middle half ",
-                describeTime(summary.firstQuartile), " to ", describeTime(summary.thirdQuartile),
-                ", 90% within ", describeTime(summary.percentile90), ", 99% within ",
-                describeTime(summary.percentile99), "\n",
-                counted(report.measurement.callCount(), "call"), " on ",
-                counted(report.threadCount, "thread"), "; ", verdictAsText(report.verdict),
-                report.profile ? profileAsText(*report.profile) : "");
+  return concat(
+      report.function, ": median ", describeTime(summary.median), confidence, "\nminimum ",
+      describeTime(summary.minimum), ", middle half ", describeTime(summary.firstQuartile), " to ",
+      describeTime(summary.thirdQuartile), ", 90% within ", describeTime(summary.percentile90),
+      ", 99% within ", describeTime(summary.percentile99), "\n",
+      counted(report.measurement.callCount(), "call"), " on ",
+      counted(report.threadCount, "thread"),
+      report.processCount > 1 ? concat(" in each of ", report.processCount, " processes") : "",
+      "; ", verdictAsText(report.verdict), report.profile ? profileAsText(*report.profile) : "");
 }
 
 } // namespace tegula::tool

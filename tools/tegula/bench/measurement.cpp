@@ -20,12 +20,16 @@ constexpr double kFewestRounds = 20;
 /// Gives the number of calls that make a batch.
 Result<uint64_t> warmUp(Invocation &invocation, double seconds) {
   uint64_t callsInBatch = 1;
-  for (Stopwatch stopwatch; stopwatch.seconds() < seconds;) {
+  for (Stopwatch stopwatch;;) {
+    TEGULA_ASSIGN(bool isOver, invocation.processes().firstFinds(stopwatch.seconds() >= seconds));
+    if (isOver)
+      return callsInBatch;
     TEGULA_ASSIGN(double batchSeconds, timeCalls(invocation, callsInBatch));
-    if (batchSeconds < kShortestSampleSeconds)
+    TEGULA_ASSIGN(bool isShort,
+                  invocation.processes().firstFinds(batchSeconds < kShortestSampleSeconds));
+    if (isShort)
       callsInBatch *= 2;
   }
-  return callsInBatch;
 }
 
 /// Adds samples for that long, and gives the seconds of an average call among them.
@@ -33,12 +37,13 @@ Result<double> measureRound(Invocation &invocation, double seconds, Measurement 
   auto callsInBatch = static_cast<double>(measurement.callsInBatch);
   double elapsed = 0;
   double callCount = 0;
-  do {
+  for (bool isOver = false; !isOver;) {
     TEGULA_ASSIGN(double batchSeconds, timeCalls(invocation, measurement.callsInBatch));
     measurement.samples.push_back(batchSeconds / callsInBatch);
     elapsed += batchSeconds;
     callCount += callsInBatch;
-  } while (elapsed < seconds);
+    TEGULA_ASSIGN(isOver, invocation.processes().firstFinds(elapsed >= seconds));
+  }
   return elapsed / callCount;
 }
 
@@ -58,11 +63,12 @@ Result<Measurement> measure(Invocation &invocation, double seconds) {
   double roundSeconds = std::min(kRoundSeconds, seconds / kFewestRounds);
   MachineWatch watch(invocation.session().threadCount());
   Stopwatch stopwatch;
-  do {
+  for (bool isOver = false; !isOver;) {
     TEGULA_ASSIGN(double callSeconds, measureRound(invocation, roundSeconds, measurement));
     measurement.roundEnds.push_back(stopwatch.seconds());
     watch.endRound(callSeconds);
-  } while (stopwatch.seconds() < seconds);
+    TEGULA_ASSIGN(isOver, invocation.processes().firstFinds(stopwatch.seconds() >= seconds));
+  }
 
   measurement.conditions = watch.finish();
   return measurement;

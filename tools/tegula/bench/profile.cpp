@@ -76,6 +76,8 @@ public:
     ownSeconds_ += now() - (launchStart_ + seconds);
   }
 
+  void leaveOutSince(double start) { ownSeconds_ += now() - start; }
+
   /// A call that has only some of its launches among the events is left out.
   void afterCall(double start) {
     callCount_ += 1;
@@ -132,13 +134,19 @@ Result<Profile> profileCalls(Invocation &invocation, double seconds) {
   LaunchTimer timer(invocation.session().variant());
   invocation.session().setObserver(&timer);
 
-  Status status;
-  do {
-    double start = timer.now();
-    status = invocation.call().status();
-    timer.afterCall(start);
-  } while (status.ok() && timer.now() < seconds);
+  auto makeCalls = [&]() -> Status {
+    for (bool isOver = false; !isOver;) {
+      double start = timer.now();
+      TEGULA_TRY(invocation.call().status());
+      timer.afterCall(start);
 
+      double end = timer.now();
+      TEGULA_ASSIGN(isOver, invocation.processes().firstFinds(end >= seconds));
+      timer.leaveOutSince(end);
+    }
+    return {};
+  };
+  Status status = makeCalls();
   invocation.session().setObserver(nullptr);
   TEGULA_TRY(status);
   return timer.profile();
