@@ -7,7 +7,8 @@ find_package(ZLIB REQUIRED)
 
 set(gpu_sources api/executable.cpp api/transfers.cpp
   device/gpu.cpp device/gpu_code.cpp device/gpu_launcher.cpp device/gpu_pacer.cpp
-  device/mirroring_launcher.cpp)
+  device/mirroring_launcher.cpp
+  processes/gpu_exchanger.cpp processes/linked_exchanger.cpp processes/role.cpp)
 if(TEGULA_GPUS)
   # Only Vulkan's headers are needed. Both drivers are looked for at run time.
   find_path(TEGULA_VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
@@ -18,7 +19,7 @@ if(TEGULA_GPUS)
     COMPILE_FLAGS -Wno-missing-field-initializers)
   list(APPEND gpu_sources device/cuda/context.cpp device/cuda/cuda_gpu.cpp device/cuda/driver.cpp
     device/cuda/kernels.cpp device/cuda/queue.cpp device/cuda/tensor_maps.cpp
-    device/cuda/transfer_kernel.cpp
+    device/cuda/nccl.cpp device/cuda/transfer_kernel.cpp
     device/parallel_loading.cpp ${vulkan_sources})
 else()
   list(APPEND gpu_sources device/no_gpus.cpp)

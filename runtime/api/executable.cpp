@@ -4,6 +4,7 @@
 #include "runtime/api/tracer.h"
 #include "runtime/api/weights.h"
 #include "runtime/base/text.h"
+#include "runtime/device/gpu_choice.h"
 #include "runtime/processes/agreement.h"
 #include "runtime/processes/mpi.h"
 
@@ -14,6 +15,18 @@ bool isForCpu(const format::VariantT &variant) {
   return deviceKindOf(variant) == kCpuDevice;
 }
 
+/// The processes of a machine take its GPUs in turn.
+std::optional<uint32_t> gpuIndexFor(const Executable &executable, const format::VariantT &variant,
+                                    const DeviceOptions &device) {
+  if (device.name.index || device.gpu || !executable.communicator)
+    return device.name.index;
+  std::vector<uint32_t> best =
+      variant.architecture == format::kCudaArchitecture ? listCuda() : listVulkan();
+  if (best.empty())
+    return std::nullopt;
+  return best[executable.communicator->localRank() % best.size()];
+}
+
 Status loadCode(Executable &executable, const format::VariantT &variant,
                 const DeviceOptions &device) {
   if (isForCpu(variant)) {
@@ -21,7 +34,8 @@ Status loadCode(Executable &executable, const format::VariantT &variant,
     executable.gpu.reset();
   } else if (!device.isMirrored) {
     TEGULA_ASSIGN(executable.gpu,
-                  GpuCode::load(executable.module, variant, device.name.index, device.gpu));
+                  GpuCode::load(executable.module, variant,
+                                gpuIndexFor(executable, variant, device), device.gpu));
   } else if (device.runApart && &variant != executable.module.metadata().variants.back().get()) {
     auto tryLoading = [&] {
       return GpuCode::load(executable.module, variant, device.name.index, nullptr).status();

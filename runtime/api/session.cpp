@@ -4,6 +4,7 @@
 #include "runtime/api/tracer.h"
 #include "runtime/device/float_mode.h"
 #include "runtime/device/mirroring_launcher.h"
+#include "runtime/processes/gpu_exchanger.h"
 
 namespace tegula::runtime {
 
@@ -31,13 +32,17 @@ Status Session::start(const CpuOptions &options) {
     transfers_ = std::make_unique<Transfers>(module(), variant(),
                                              static_cast<GpuLauncher &>(*launcher_), *interpreter_);
   }
-  tracer_ = makeTracer(variant());
+  tracer_ =
+      makeTracer(variant(), communicator() ? std::optional(communicator()->rank()) : std::nullopt);
   setObserver(nullptr);
   return {};
 }
 
 Status Session::joinOthers() {
-  TEGULA_ASSIGN(exchanger_, communicator()->makeHostExchanger(variant(), interruption()));
+  TEGULA_ASSIGN(exchanger_,
+                home() ? makeGpuExchanger(*communicator(), variant(),
+                                          static_cast<GpuLauncher &>(*launcher_), interruption())
+                       : communicator()->makeHostExchanger(variant(), interruption()));
   interpreter_->setExchanger(exchanger_.get());
   return {};
 }

@@ -57,6 +57,14 @@ public:
     interpreter_->setObserver(observer ? observer : tracer_.get());
   }
 
+  /// Null unless the module is for several processes.
+  [[nodiscard]] Exchanger *exchanger() const { return exchanger_.get(); }
+  /// Gives the program's exchanges to another, which passes on at least `settle`. Null for none.
+  void interceptExchanges(Exchanger *other) {
+    interpreter_->setExchanger(other ? other : exchanger());
+  }
+  [[nodiscard]] Launcher &launcher() const { return *launcher_; }
+
   [[nodiscard]] const Module &module() const { return executable_->module; }
   [[nodiscard]] const format::VariantT &variant() const { return *executable_->variant; }
   [[nodiscard]] const std::string &passedOver() const { return executable_->passedOver; }

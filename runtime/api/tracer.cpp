@@ -9,8 +9,9 @@ namespace {
 
 class Tracer final : public LaunchObserver {
 public:
-  explicit Tracer(const format::VariantT &variant)
-      : variant_(variant), steps_(findLaunchSteps(variant)) {}
+  Tracer(const format::VariantT &variant, std::optional<uint32_t> rank)
+      : variant_(variant), steps_(findLaunchSteps(variant)),
+        process_(rank ? concat("rank ", *rank, ": ") : "") {}
 
   void beforeLaunch(const Launch &launch) override { print(launch, /*areOutputs=*/false); }
   void afterLaunch(const Launch &launch) override { print(launch, /*areOutputs=*/true); }
@@ -22,7 +23,7 @@ private:
       return;
 
     const format::StepT &step = *found->second;
-    std::string text = concat("=== ", step.traced_as, "::", step.work,
+    std::string text = concat("=== ", process_, step.traced_as, "::", step.work,
                               step.name.empty() ? "" : " (" + step.name + ")",
                               areOutputs ? " outputs" : " inputs", " ===\n");
     for (const auto &tensor : variant_.kernels[launch.kernel]->tensors) {
@@ -37,6 +38,7 @@ private:
 
   const format::VariantT &variant_;
   LaunchSteps steps_;
+  std::string process_;
 };
 
 } // namespace
@@ -50,8 +52,9 @@ bool isTraced(const format::VariantT &variant) {
   return false;
 }
 
-std::unique_ptr<LaunchObserver> makeTracer(const format::VariantT &variant) {
-  return isTraced(variant) ? std::make_unique<Tracer>(variant) : nullptr;
+std::unique_ptr<LaunchObserver> makeTracer(const format::VariantT &variant,
+                                           std::optional<uint32_t> rank) {
+  return isTraced(variant) ? std::make_unique<Tracer>(variant, rank) : nullptr;
 }
 
 } // namespace tegula::runtime

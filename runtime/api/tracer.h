@@ -12,7 +12,9 @@ namespace tegula::runtime {
 /// Whether some launch of the variant asks to be traced.
 bool isTraced(const format::VariantT &variant);
 
-/// Null unless it is. The arguments of a launch must be addresses that the CPU can read.
-std::unique_ptr<LaunchObserver> makeTracer(const format::VariantT &variant);
+/// Null unless it is. The arguments of a launch must be addresses that the CPU can read. `rank` is
+/// for one of several processes, and comes first in each heading.
+std::unique_ptr<LaunchObserver> makeTracer(const format::VariantT &variant,
+                                           std::optional<uint32_t> rank);
 
 } // namespace tegula::runtime

@@ -121,17 +121,18 @@ Status GpuLauncher::startWrite(std::span<std::byte> to, Bytes host) {
 
 Status GpuLauncher::timeWait(auto wait) {
   TEGULA_TRY(gpu().checkProcess());
+  Status guarded = guard(Wait::Kernels);
   auto start = std::chrono::steady_clock::now();
   TEGULA_TRY(wait());
   pacer_.noteWait(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  return {};
+  return guarded;
 }
 
 Status GpuLauncher::finish() {
   Status started = startPending();
-  Status done;
-  if (std::exchange(isRunning_, false))
-    done = timeWait([&] { return submissions_->queue->awaitAll(); });
+  Status done = std::exchange(isRunning_, false)
+                    ? timeWait([&] { return submissions_->queue->awaitAll(); })
+                    : guard(Wait::Kernels);
   slot_ = 0;
 
   TEGULA_TRY(std::exchange(failure_, {}));
@@ -139,12 +140,15 @@ Status GpuLauncher::finish() {
 }
 
 Result<std::byte *> GpuLauncher::allocate(size_t sizeBytes) {
+  TEGULA_TRY(guard(Wait::WholeGpu));
   return gpu().allocate(sizeBytes);
 }
 
 /// What is noted down may still need the memory.
 void GpuLauncher::release(std::byte *address, size_t sizeBytes) {
   failure_ = finish();
+  if (Status guarded = guard(Wait::WholeGpu); failure_.ok())
+    failure_ = guarded;
   gpu().release(address, sizeBytes);
 }
 
@@ -194,6 +198,7 @@ Status GpuLauncher::startPending() {
   TEGULA_TRY(prepareQueue());
   auto &[queue, recordings, recordedArguments] = *submissions_;
   if (recordedArguments > kMostKeptArguments || recordings.size() > kMostRecordings) {
+    TEGULA_TRY(guard(Wait::WholeGpu));
     TEGULA_TRY(queue->awaitAll());
     recordings.clear();
     recordedArguments = 0;

@@ -28,6 +28,18 @@ public:
 
   [[nodiscard]] Gpu &gpu() const { return *code_.gpu; }
 
+  /// Lets the GPU work on all that is noted down. It may wait for earlier work.
+  Status flush() { return pending_.empty() ? Status() : endPiece(); }
+  /// Likewise with no wait, for a GPU that has a link. The caller must not run far ahead of it.
+  Status startPending();
+
+  /// What the driver is about to wait for.
+  enum class Wait : uint8_t { Kernels, WholeGpu };
+  /// Is called first, and must see to it that the wait can end. Null for none.
+  void setWaitGuard(std::function<Status(Wait)> guard) { guard_ = std::move(guard); }
+
+  [[nodiscard]] std::unique_ptr<GpuLink> makeLink() const { return code_.kernels->makeLink(); }
+
   /// As `write`, but without waiting, to a buffer that no command has used since `finish`. `host`
   /// must stay as it is until the next one.
   Status startWrite(std::span<std::byte> to, Bytes host);
@@ -55,12 +67,13 @@ private:
   Status reserveScratch(const Launch &launch);
   Status add(GpuCommand command, double seconds);
   Status prepareQueue();
-  Status startPending();
+  Status guard(Wait wait) const { return guard_ ? guard_(wait) : Status(); }
   Status endPiece();
   Status timeWait(auto wait);
 
   const GpuCode &code_;
   GpuPacer pacer_;
+  std::function<Status(Wait)> guard_;
   std::vector<GpuCommand> pending_;
   std::vector<uint32_t> pendingCodes_;
   size_t pendingArguments_ = 0;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/device/gpu.h"
+#include "runtime/device/gpu_link.h"
 #include "runtime/vm/launcher.h"
 
 namespace tegula::runtime {
@@ -92,6 +93,8 @@ public:
   [[nodiscard]] virtual GpuRates rates() const = 0;
   /// The kernels must outlive it.
   virtual Result<std::unique_ptr<GpuQueue>> makeQueue() = 0;
+  /// Likewise. Null if this machine has none.
+  virtual std::unique_ptr<GpuLink> makeLink() { return nullptr; }
 };
 
 } // namespace tegula::runtime

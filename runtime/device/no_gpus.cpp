@@ -1,5 +1,6 @@
 // For a build without GPUs. One that is linked statically could not load their drivers.
 #include "runtime/device/gpu.h"
+#include "runtime/device/gpu_choice.h"
 
 namespace tegula::runtime {
 
@@ -9,6 +10,14 @@ Result<std::unique_ptr<Gpu>> openCuda(std::optional<uint32_t> /*index*/) {
 
 Result<std::unique_ptr<Gpu>> openVulkan(std::optional<uint32_t> index) {
   return openCuda(index);
+}
+
+std::vector<uint32_t> listCuda() {
+  return {};
+}
+
+std::vector<uint32_t> listVulkan() {
+  return {};
 }
 
 } // namespace tegula::runtime

@@ -164,6 +164,10 @@ void Channel::forgetWanted() {
 Result<uint64_t> Channel::advance() {
   std::scoped_lock lock(*mutex_);
   TEGULA_TRY(trouble_);
+  if (open_.empty()) {
+    listen();
+    TEGULA_TRY(checkPeers());
+  }
   TEGULA_TRY(completeAll());
   return movingBytes_;
 }

@@ -17,6 +17,8 @@ public:
 
   [[nodiscard]] virtual uint32_t rank() const = 0;
   [[nodiscard]] virtual uint32_t size() const = 0;
+  /// How many processes of a lower rank are on its machine.
+  [[nodiscard]] virtual uint32_t localRank() const = 0;
   /// This process's share of the cores that it may use, among those on its machine.
   [[nodiscard]] virtual size_t coreShare() const = 0;
 

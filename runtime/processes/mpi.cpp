@@ -30,6 +30,7 @@ public:
 
   [[nodiscard]] uint32_t rank() const override { return channel_->rank(); }
   [[nodiscard]] uint32_t size() const override { return channel_->size(); }
+  [[nodiscard]] uint32_t localRank() const override { return localRank_; }
   [[nodiscard]] size_t coreShare() const override { return coreShare_; }
 
   Status agree(Status own) override {
@@ -114,6 +115,8 @@ private:
     TEGULA_TRY(
         gatherInto(std::as_bytes(std::span(machine)), std::as_writable_bytes(std::span(machines))));
 
+    localRank_ = std::count(machines.begin(), machines.begin() + rank(), machine);
+
     std::vector<int> own = allowedCpus();
     TEGULA_ASSIGN(auto lists, gather(std::as_bytes(std::span(own))));
     std::vector<std::vector<int>> neighbours;
@@ -129,6 +132,7 @@ private:
   std::shared_ptr<Channel> channel_;
   /// Threads share a module, and so its communicator.
   std::recursive_mutex mutex_;
+  uint32_t localRank_ = 0;
   size_t coreShare_ = 1;
   /// The outcome of a round that a failed transfer has ended, until `agree` takes it.
   Status settled_;

@@ -27,7 +27,8 @@ public:
 
   /// No exchange of that number is under way.
   virtual Status start(const Exchange &exchange) = 0;
-  /// Between launches while any is under way. It waits for nothing.
+  /// Between launches while any is under way. It waits for nothing. With nothing left to move, it
+  /// fails if the call has failed in another process.
   virtual Status advance() = 0;
   virtual Status finish(uint32_t number) = 0;
 

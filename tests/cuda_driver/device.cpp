@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdio>
 #include <unistd.h>
+#include <utility>
 
 namespace tegula::emulator {
 namespace {
@@ -20,18 +21,36 @@ uint64_t setting(const std::string &name, uint64_t otherwise) {
   return text ? std::stoull(text) : otherwise;
 }
 
+bool Sequence::advance(uint64_t count) {
+  if (!std::exchange(isAdvancing, true)) {
+    for (; completedCount < count && !waiting.empty() && waiting.front()(); ++completedCount)
+      waiting.pop_front();
+    isAdvancing = false;
+  }
+  return completedCount >= count || waiting.empty();
+}
+
 Code Device::submit(std::function<void()> work) {
-  waiting.push_back(std::move(work));
+  kernels->waiting.emplace_back([this, work = std::move(work)] {
+    if (failure == kSuccess)
+      work();
+    ++kernelsAndCopiesDone;
+    return true;
+  });
   return kSuccess;
 }
 
 Code Device::complete(uint64_t count) {
-  for (; completedCount < count && !waiting.empty(); ++completedCount) {
-    if (failure == kSuccess)
-      waiting.front()();
-    waiting.pop_front();
-  }
+  if (!kernels->advance(count))
+    failure = complain(kLaunchFailed, "the host waits for kernels that wait for NCCL");
   return failure;
+}
+
+Code Device::completeAll() {
+  for (const auto &other : others)
+    if (!other->advance())
+      failure = complain(kLaunchFailed, "the host waits for the whole GPU while NCCL is at work");
+  return complete();
 }
 
 std::deque<Device> &devices() {

@@ -8,6 +8,7 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 
 namespace tegula::emulator {
@@ -24,6 +25,7 @@ enum Code : int { // NOLINT(performance-enum-size): the API's type.
   kUnsupportedPtxVersion = 222,
   kInvalidHandle = 400,
   kNotFound = 500,
+  kNotReady = 600,
   kLaunchFailed = 719,
   kCaptureUnsupported = 900,
   kCaptureInvalidated = 901,
@@ -33,13 +35,29 @@ enum Code : int { // NOLINT(performance-enum-size): the API's type.
 const char *setting(const std::string &name);
 uint64_t setting(const std::string &name, uint64_t otherwise);
 
+/// Work that is done in order.
+struct Sequence {
+  /// Does the work up to the `count`th that was ever added, or as much of it as can be done now.
+  /// Says whether that was all.
+  bool advance(uint64_t count = UINT64_MAX);
+  [[nodiscard]] uint64_t addedCount() const { return completedCount + waiting.size(); }
+
+  /// Each says whether it is done, and is called again until it is.
+  std::deque<std::function<bool()>> waiting;
+  uint64_t completedCount = 0;
+  bool isAdvancing = false;
+};
+
 /// A device and its primary context.
 struct Device {
-  /// Adds to the work that is put off. All streams share one order.
+  /// Adds a kernel or a copy to the work that is put off. They share one order, whatever their
+  /// streams.
   Code submit(std::function<void()> work);
-  /// Does the work up to the `count`th that was ever submitted, or all of it.
+  /// Does that work up to the `count`th, or all of it. It is a fault if that waits for NCCL: a real
+  /// wait could then last for ever.
   Code complete(uint64_t count = UINT64_MAX);
-  [[nodiscard]] uint64_t submittedCount() const { return completedCount + waiting.size(); }
+  /// Likewise, with that of all streams.
+  Code completeAll();
 
   int index = 0;
   int capability = static_cast<int>(setting("CAPABILITY", 90));
@@ -48,8 +66,12 @@ struct Device {
   /// Of a kernel. Everything fails with it until the context is released.
   Code failure = kSuccess;
 
-  std::deque<std::function<void()>> waiting;
-  uint64_t completedCount = 0;
+  std::shared_ptr<Sequence> kernels = std::make_shared<Sequence>();
+  /// One for each non-blocking stream. Only NCCL puts work of its own there.
+  std::vector<std::shared_ptr<Sequence>> others;
+  /// Whether work is being done for a host that only asks. NCCL's gets on only then.
+  bool isPolled = false;
+  uint64_t kernelsAndCopiesDone = 0;
 
   const char *reportPath = setting("REPORT");
   std::map<std::string, uint64_t> totals = {{"launches", 0},        {"graph_instantiations", 0},
@@ -63,6 +85,8 @@ struct Device {
 std::deque<Device> &devices();
 /// This thread's contexts. The last is current.
 std::vector<Device *> &contextStack();
+
+const std::shared_ptr<Sequence> &sequenceOf(Device &gpu, void *stream);
 
 /// Tells the reason on standard error.
 Code complain(Code code, const std::string &reason);

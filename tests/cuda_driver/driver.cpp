@@ -99,6 +99,14 @@ Code cuDeviceGetName(char *name, int length, int /*device*/) {
   return kSuccess;
 }
 
+Code cuDeviceGetUuid(char *uuid, int device) {
+  constexpr size_t kUuidBytes = 16;
+  return onDevice(device, [&](Device &gpu) {
+    std::memset(uuid, 1 + gpu.index, kUuidBytes);
+    return kSuccess;
+  });
+}
+
 /// But for its capability, it has about an H100's figures.
 Code cuDeviceGetAttribute(int *value, int attribute, int device) {
   enum : uint8_t { kClock = 13, kCores = 16, kMemoryClock = 36, kBus = 37, kMajor = 75, kMinor };
@@ -183,7 +191,7 @@ Code cuMemAlloc_v2(uint64_t *address, size_t sizeBytes) {
 /// It waits for the device, as NVIDIA's does.
 Code cuMemFree_v2(uint64_t address) {
   return outsideCaptures([&](Device &gpu) {
-    gpu.complete();
+    gpu.completeAll();
     return gpu.memory.release(address) ? kSuccess : complain(kInvalidValue, "freed no block");
   });
 }

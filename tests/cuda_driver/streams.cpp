@@ -17,10 +17,13 @@ struct Stream {
   int captureMode = kGlobal;
   std::thread::id capturer;
   bool isBroken = false;
+  /// Null unless it is non-blocking.
+  std::shared_ptr<Sequence> own;
 };
 
 struct Event {
-  uint64_t submittedCount = 0;
+  std::shared_ptr<Sequence> sequence = std::make_shared<Sequence>();
+  uint64_t count = 0;
 };
 
 thread_local int threadCaptureMode = kGlobal;
@@ -52,6 +55,11 @@ Code breakCaptures(const std::function<bool(const Stream &)> &isBroken) {
 
 } // namespace
 
+const std::shared_ptr<Sequence> &sequenceOf(Device &gpu, void *stream) {
+  auto *known = static_cast<Stream *>(stream);
+  return known && known->own ? known->own : gpu.kernels;
+}
+
 Code outsideCaptures(const std::function<Code(Device &)> &body) {
   return inContext([&](Device &gpu) {
     Code code = breakCaptures(forbidsUnsafeCalls);
@@ -62,9 +70,13 @@ Code outsideCaptures(const std::function<Code(Device &)> &body) {
 // NOLINTBEGIN(readability-identifier-naming, *-missing-prototypes): the API is NVIDIA's.
 extern "C" {
 
-Code cuStreamCreate(void **stream, unsigned /*flags*/) {
-  return inContext([&](Device &) {
-    *stream = new Stream;
+Code cuStreamCreate(void **stream, unsigned flags) {
+  constexpr unsigned kNonBlocking = 1;
+  return inContext([&](Device &gpu) {
+    auto *made = new Stream;
+    if (flags == kNonBlocking)
+      made->own = gpu.others.emplace_back(std::make_shared<Sequence>());
+    *stream = made;
     return kSuccess;
   });
 }
@@ -77,10 +89,10 @@ Code cuStreamDestroy_v2(void *stream) {
   });
 }
 
-Code cuStreamSynchronize(void * /*stream*/) {
+Code cuStreamSynchronize(void *stream) {
   return outsideCaptures([&](Device &gpu) {
     ++gpu.totals["waits"];
-    return gpu.complete();
+    return sequenceOf(gpu, stream) == gpu.kernels ? gpu.complete() : gpu.completeAll();
   });
 }
 
@@ -88,7 +100,7 @@ Code cuStreamSynchronize(void * /*stream*/) {
 Code cuCtxSynchronize() {
   return inContext([&](Device &gpu) {
     Code code = breakCaptures([](const Stream &) { return true; });
-    return code != kSuccess ? code : gpu.complete();
+    return code != kSuccess ? code : gpu.completeAll();
   });
 }
 
@@ -106,19 +118,38 @@ Code cuEventDestroy_v2(void *event) {
   });
 }
 
-Code cuEventRecord(void *event, void * /*stream*/) {
+Code cuEventRecord(void *event, void *stream) {
   return inContext([&](Device &gpu) {
-    static_cast<Event *>(event)->submittedCount = gpu.submittedCount();
+    *static_cast<Event *>(event) = {sequenceOf(gpu, stream), sequenceOf(gpu, stream)->addedCount()};
     return kSuccess;
+  });
+}
+
+Code cuStreamWaitEvent(void *stream, void *event, unsigned /*flags*/) {
+  return inContext([&](Device &gpu) {
+    sequenceOf(gpu, stream)->waiting.emplace_back([awaited = *static_cast<Event *>(event)] {
+      return awaited.sequence->advance(awaited.count);
+    });
+    return kSuccess;
+  });
+}
+
+Code cuEventQuery(void *event) {
+  return outsideCaptures([&](Device &gpu) {
+    const auto &[sequence, count] = *static_cast<Event *>(event);
+    gpu.isPolled = true;
+    bool isDone = sequence->advance(count);
+    gpu.isPolled = false;
+    return isDone ? gpu.failure : kNotReady;
   });
 }
 
 /// A wait that leaves the device nothing to do counts as one for the stream.
 Code cuEventSynchronize(void *event) {
   return outsideCaptures([&](Device &gpu) {
-    uint64_t count = static_cast<Event *>(event)->submittedCount;
-    ++gpu.totals[count < gpu.submittedCount() ? "event_waits" : "waits"];
-    return gpu.complete(count);
+    const auto &[sequence, count] = *static_cast<Event *>(event);
+    ++gpu.totals[count < gpu.kernels->addedCount() ? "event_waits" : "waits"];
+    return sequence == gpu.kernels || count == 0 ? gpu.complete(count) : gpu.completeAll();
   });
 }
 
@@ -135,7 +166,7 @@ Code cuStreamBeginCapture_v2(void *handle, int mode) {
     if (!stream || !captured().insert(stream).second)
       return kCaptureUnsupported;
     ++gpu.totals["captures"];
-    *stream = {mode, std::this_thread::get_id()};
+    *stream = {mode, std::this_thread::get_id(), false, stream->own};
     return kSuccess;
   });
 }

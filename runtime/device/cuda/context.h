@@ -1,4 +1,4 @@
-// A CUDA device's primary context, and the one stream to which all work goes.
+// A CUDA device's primary context, and the one stream to which all kernels go.
 //
 // Frameworks share that context, so their arrays can be used where they lie. The stream waits for
 // the default stream, as DLPack expects. The driver's functions may be called from any thread.
@@ -35,6 +35,7 @@ public:
   [[nodiscard]] const Driver &driver() const { return driver_; }
   [[nodiscard]] Handle stream() const { return stream_; }
   [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] int device() const { return device_; }
   /// Such as "cuda:0", and what its maker calls it.
   [[nodiscard]] const std::string &name() const { return name_; }
   [[nodiscard]] std::string model() const;

@@ -1,5 +1,8 @@
 // A GPU through CUDA's driver API: its memory, and the way to its kernels.
 #include "runtime/device/cuda/kernels.h"
+#include "runtime/device/gpu_choice.h"
+
+#include <numeric>
 
 namespace tegula::runtime {
 namespace {
@@ -93,6 +96,16 @@ Result<std::unique_ptr<Gpu>> openCuda(std::optional<uint32_t> index) {
   // The driver lists the fastest first.
   TEGULA_TRY(gpu->open(index.value_or(0)));
   return std::unique_ptr<Gpu>(std::move(gpu));
+}
+
+std::vector<uint32_t> listCuda() {
+  Result<Driver> driver = Driver::load();
+  int count = 0;
+  if (!driver.ok() || driver->deviceCount(&count) != 0)
+    return {};
+  std::vector<uint32_t> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
 }
 
 } // namespace tegula::runtime

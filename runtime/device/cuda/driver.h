@@ -20,6 +20,7 @@ constexpr Code kNoDevice = 100;
 constexpr Code kCompilerNotFound = 221;
 constexpr Code kUnsupportedPtxVersion = 222;
 constexpr Code kCompilerDisabled = 223;
+constexpr Code kNotReady = 600;
 
 // Attributes of a device.
 constexpr int kClockKilohertz = 13;
@@ -36,6 +37,7 @@ constexpr int kPointerMemoryType = 2;
 constexpr int kPointerDeviceOrdinal = 9;
 constexpr unsigned kDeviceMemory = 2;
 constexpr unsigned kEventWithoutTiming = 2;
+constexpr unsigned kStreamNonBlocking = 1;
 constexpr int kCaptureRelaxed = 2;
 
 /// `CUDA_KERNEL_NODE_PARAMS_v1`, which is what the symbols without a suffix take.
@@ -56,6 +58,7 @@ struct KernelNode {
   X(deviceCount, cuDeviceGetCount, int *)                                                          \
   X(device, cuDeviceGet, int *, int index)                                                         \
   X(deviceName, cuDeviceGetName, char *, int length, int device)                                   \
+  X(deviceUuid, cuDeviceGetUuid, void *sixteenBytes, int device)                                   \
   X(deviceAttribute, cuDeviceGetAttribute, int *, int attribute, int device)                       \
   X(retainContext, cuDevicePrimaryCtxRetain, Handle *, int device)                                 \
   X(releaseContext, cuDevicePrimaryCtxRelease_v2, int device)                                      \
@@ -76,6 +79,8 @@ struct KernelNode {
   X(destroyEvent, cuEventDestroy_v2, Handle)                                                       \
   X(recordEvent, cuEventRecord, Handle, Handle stream)                                             \
   X(awaitEvent, cuEventSynchronize, Handle)                                                        \
+  X(queryEvent, cuEventQuery, Handle)                                                              \
+  X(followEvent, cuStreamWaitEvent, Handle stream, Handle event, unsigned flags)                   \
   X(loadModule, cuModuleLoadDataEx, Handle *, const void *, unsigned optionCount, int *options,    \
     void **values)                                                                                 \
   X(unloadModule, cuModuleUnload, Handle)                                                          \

@@ -1,7 +1,7 @@
 // A variant's kernels as CUDA's driver has compiled them, and what a launch of one is given.
 #pragma once
 
-#include "runtime/device/cuda/context.h"
+#include "runtime/device/cuda/nccl.h"
 #include "runtime/device/cuda/tensor_maps.h"
 #include "runtime/device/cuda/transfer_kernel.h"
 
@@ -30,6 +30,7 @@ public:
 
   [[nodiscard]] GpuRates rates() const override { return rates_; }
   Result<std::unique_ptr<GpuQueue>> makeQueue() override;
+  std::unique_ptr<GpuLink> makeLink() override { return makeNcclLink(context_); }
 
   /// Fills in `launch`, which may be used again for the next command.
   Status describe(const GpuCommand &command, KernelLaunch &launch) const;

@@ -100,25 +100,46 @@ Status Device::createInstance() {
   return hasAll ? Status() : needs("a loader for Vulkan 1.2");
 }
 
-Status Device::choose(std::optional<uint32_t> index) {
+std::vector<VkPhysicalDevice> Device::allDevices() const {
   uint32_t count = 0;
   functions_.vkEnumeratePhysicalDevices(instance_, &count, nullptr);
   std::vector<VkPhysicalDevice> devices(count);
   functions_.vkEnumeratePhysicalDevices(instance_, &count, devices.data());
-  if (index.value_or(0) >= count)
-    return needs("vulkan:", index.value_or(0), ", but there are ", counted(count, "Vulkan device"));
+  return devices;
+}
 
-  auto propertiesOf = [&](VkPhysicalDevice device) {
-    VkPhysicalDeviceProperties2 all{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
-    functions_.vkGetPhysicalDeviceProperties2(device, &all);
-    return all.properties;
-  };
-  auto best = std::ranges::min_element(devices, {}, [&](VkPhysicalDevice device) {
+VkPhysicalDeviceProperties Device::propertiesOf(VkPhysicalDevice device) const {
+  VkPhysicalDeviceProperties2 all{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  functions_.vkGetPhysicalDeviceProperties2(device, &all);
+  return all.properties;
+}
+
+std::vector<uint32_t> Device::bestOf(std::span<const VkPhysicalDevice> devices) const {
+  std::vector<std::pair<bool, int>> faults;
+  for (VkPhysicalDevice device : devices) {
     VkPhysicalDeviceProperties properties = propertiesOf(device);
-    return std::pair(properties.apiVersion < VK_API_VERSION_1_2, rankOf(properties.deviceType));
-  });
-  size_t chosen = index ? *index : best - devices.begin();
+    faults.emplace_back(properties.apiVersion < VK_API_VERSION_1_2, rankOf(properties.deviceType));
+  }
+  std::vector<uint32_t> best;
+  for (uint32_t index = 0; index < faults.size(); ++index)
+    if (faults[index] == std::ranges::min(faults))
+      best.push_back(index);
+  return best;
+}
 
+std::vector<uint32_t> Device::listBest() {
+  Device lister;
+  return lister.createInstance().ok() ? lister.bestOf(lister.allDevices())
+                                      : std::vector<uint32_t>();
+}
+
+Status Device::choose(std::optional<uint32_t> index) {
+  std::vector<VkPhysicalDevice> devices = allDevices();
+  if (index.value_or(0) >= devices.size())
+    return needs("vulkan:", index.value_or(0), ", but there are ",
+                 counted(devices.size(), "Vulkan device"));
+
+  uint32_t chosen = index ? *index : bestOf(devices).front();
   physical_ = devices[chosen];
   properties_ = propertiesOf(physical_);
   functions_.vkGetPhysicalDeviceMemoryProperties(physical_, &memory_);

@@ -50,6 +50,9 @@ public:
   Device &operator=(const Device &) = delete;
   ~Device();
 
+  /// The indices of the devices of the best kind.
+  static std::vector<uint32_t> listBest();
+
   Status open(std::optional<uint32_t> index);
 
   /// A failure names each feature and limit that it lacks.
@@ -76,6 +79,9 @@ public:
 
 private:
   Status createInstance();
+  [[nodiscard]] std::vector<VkPhysicalDevice> allDevices() const;
+  [[nodiscard]] VkPhysicalDeviceProperties propertiesOf(VkPhysicalDevice device) const;
+  [[nodiscard]] std::vector<uint32_t> bestOf(std::span<const VkPhysicalDevice> devices) const;
   Status choose(std::optional<uint32_t> index);
   Status createDevice();
   Result<uint32_t> findQueueFamily() const;

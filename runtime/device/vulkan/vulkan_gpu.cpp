@@ -1,4 +1,5 @@
 // A GPU through Vulkan: its memory, and the way to its kernels.
+#include "runtime/device/gpu_choice.h"
 #include "runtime/device/vulkan/queue.h"
 
 namespace tegula::runtime {
@@ -117,6 +118,10 @@ Result<std::unique_ptr<Gpu>> openVulkan(std::optional<uint32_t> index) {
   auto gpu = std::make_unique<VulkanGpu>();
   TEGULA_TRY(gpu->open(index));
   return std::unique_ptr<Gpu>(std::move(gpu));
+}
+
+std::vector<uint32_t> listVulkan() {
+  return Device::listBest();
 }
 
 } // namespace tegula::runtime
