@@ -208,7 +208,7 @@ class ShardedFunction(Function):
         # All learn of a shard that does not fit, so none waits for it.
         fits = shard.dtype == type_.dtype and shard.ndim == len(type_.shape)
         own = np.array([fits, *(shard.shape if fits else [0] * len(type_.shape))], np.int64)
-        shapes = _gather_bytes(module, own, count).tolist()
+        shapes = gather_arrays(module, own, count).tolist()
         for rank, (fits, *shape) in enumerate(shapes):
             sizes = zip(shape, type_.shape, shapes[0][1:], strict=True)
             if not fits or any(a != (b if isinstance(b, int) else first) for a, b, first in sizes):
@@ -216,7 +216,7 @@ class ShardedFunction(Function):
                     f"rank {rank}: {path}: expected a shard {type_}, of one shape in all processes"
                 )
 
-        shards = _gather_bytes(module, shard, count)
+        shards = gather_arrays(module, shard, count)
         whole = np.empty(sharding.whole_shape(shard.shape), shard.dtype)
         for number in set(sharding.held):
             rank = sharding.held.index(number)
@@ -239,7 +239,7 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
-def _gather_bytes(module: _native.Module, own: NDArray[Any], count: int) -> NDArray[Any]:
+def gather_arrays(module: _native.Module, own: NDArray[Any], count: int) -> NDArray[Any]:
     gathered = np.empty((count, *own.shape), own.dtype)
     module.gather(_bytes_of(own), _bytes_of(gathered))
     return gathered

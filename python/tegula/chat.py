@@ -2,7 +2,7 @@
 
 Each line of standard input is a turn. Answers go to standard output, and all else to standard
 error. Ctrl-C stops an answer, and Ctrl-D ends the chat. A model that has no chat template continues
-each line.
+each line. Under `mpiexec`, `--tp-plan auto` splits the model among the processes.
 """
 
 import argparse
@@ -31,6 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-length", type=int, metavar="N", help="the most tokens of a conversation")
     add("--device", help="cpu, cuda or vulkan, and perhaps :INDEX")
     add("--threads", type=int, metavar="N")
+    add("--tp-plan", choices=["auto"], help="split the model among the processes of mpiexec")
     add("--max-new-tokens", type=int, default=512, metavar="N", help="of an answer (512)")
     add("--temperature", type=float, metavar="T", help="0 is greedy; by default, the model's own")
     add("--seed", type=int, metavar="N", help="for sampling")
@@ -137,7 +138,7 @@ class _Chat:
 
         reply = self._tokenizer.decode(tokens, skip_special_tokens=True)
         self._turns += [{"role": "user", "content": text}, {"role": "assistant", "content": reply}]
-        if len(times) > 1:
+        if len(times) > 1 and self._model.module.rank == 0:
             rate = (len(times) - 1) / (times[-1] - times[0])
             first = f"first token after {times[0] - start:.2f} s"
             print(f"[{first}, then {rate:.0f} tokens a second]", file=sys.stderr)
@@ -157,27 +158,37 @@ def _lines(prompts: Sequence[str]) -> Iterator[str]:
         yield from sys.stdin
 
 
+def _turns(model: Any, prompts: Sequence[str]) -> Iterator[str]:
+    """A launcher gives standard input only to the first process."""
+    lines = _lines(prompts) if model.module.rank == 0 else iter(())
+    while (line := model.processes.first_text(next(lines, None))) is not None:
+        if line.strip():
+            yield line.strip()
+
+
 def _run(options: argparse.Namespace) -> None:
     try:
         import torch
 
         from tegula.transformers import AutoModelForCausalLM
+        from tegula.transformers._shared_files import in_turn
     except ModuleNotFoundError as error:
         raise ResourceError(f"{error}; install tegula[transformers]") from None
 
-    names = "gguf_file", "quantize", "max_length", "threads", "cache_dtype", "device"
+    names = "gguf_file", "quantize", "max_length", "threads", "cache_dtype", "device", "tp_plan"
     model = AutoModelForCausalLM.from_pretrained(
         options.model, **{name: getattr(options, name) for name in names}
     )
     tokenizer = _load_tokenizer(options, model)
     if options.save:
         model.save_pretrained(options.save)
-        tokenizer.save_pretrained(options.save)
+        with in_turn(Path(options.save)):
+            tokenizer.save_pretrained(options.save)
     if options.seed is not None:
         torch.manual_seed(options.seed)
 
     chat = _Chat(model, tokenizer, options)
-    for line in filter(None, map(str.strip, _lines(options.prompt))):
+    for line in _turns(model, options.prompt):
         try:
             chat.answer(line)
         except InputError as error:

@@ -1,5 +1,6 @@
 """`from_pretrained`: a saved module, one from the cache, or one that is compiled now."""
 
+import contextlib
 import functools
 import os
 import re
@@ -18,7 +19,9 @@ from tegula.transformers._compiling import run_apart
 from tegula.transformers._description import Description
 from tegula.transformers._gguf import Gguf
 from tegula.transformers._model import MODULE_NAME, CausalModel
+from tegula.transformers._processes import split_options
 from tegula.transformers._seq2seq import seq2seq_bases
+from tegula.transformers._shared_files import in_turn, saved_parameters, use_safetensors
 
 _HUB_OPTIONS = "cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token"
 _CACHE_TYPES = "float32", "float16", "int8"
@@ -45,6 +48,10 @@ class _AutoModel:
         cpus: Sequence[int] = (),
         device: str | None = None,
         seed: int | None = None,
+        tp_plan: str | Mapping[str, str] | None = None,
+        tp_size: int | None = None,
+        distributed_config: Any = None,
+        communicator: Any = None,
         **options: Any,
     ) -> CausalModel:
         """Compiles a model of the hub, a folder or a GGUF file, unless that has been done before.
@@ -55,33 +62,42 @@ class _AutoModel:
         most tokens that are read at once. A `device` such as "cuda" or "vulkan:1" implies its
         `target`. Other keywords are those with which transformers finds files, such as `revision`,
         or those of `tegula.compile`.
+
+        `tp_plan="auto"`, or a dict of layers and their styles, splits the model among the processes
+        that `mpiexec` has started, or those of an mpi4py `communicator`. With `tp_size`, one alone
+        can compile and save it for so many. A `distributed_config` may give those two instead.
         """
         placement = Placement(threads, cpus, device, seed)
         hub_options = {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
         options |= {"quantize": quantize, "max_length": max_length}
         options = _checked(options | {"cache_dtype": cache_dtype, "chunk_length": chunk_length})
+        options |= split_options(tp_plan, tp_size, distributed_config, communicator)
         implied = _options_for(device)
         find = finder(name_or_folder, hub_options)
 
         # A module is machine code, so it is never taken from the hub.
         saved = find(MODULE_NAME) if gguf_file is None and os.path.isdir(name_or_folder) else None
+        open_file = functools.partial(
+            ModuleFile, is_mapped=False, device=device, communicator=communicator
+        )
         if saved:
-            file = ModuleFile(saved, checksum=True, is_mapped=False, device=device)
+            parameters = saved_parameters(saved)
+            file = open_file(saved, parameters, checksum=True)
         else:
             trusts_code = options.get("trust_remote_code", False)
             checkpoint = _checkpoint_of(name_or_folder, gguf_file, find, trusts_code)
             options = dict(sorted((implied | options).items()))
-            file = _compiled(checkpoint, cls.__name__, options, device, gguf_file or name_or_folder)
+            parameters = _external_files(checkpoint) if "tp_plan" in options else []
+            opener = functools.partial(open_file, parameters=parameters)
+            file = _compiled(checkpoint, cls.__name__, options, opener, gguf_file or name_or_folder)
 
-        module = Module(file, placement)
-        description = Description.decode(module._loaded().metadata(), saved)
-        model = cls._model_of(module, description, saved)
+        description = Description.decode(file.metadata, saved)
         if saved:
             _require_as_saved(saved, description, options)
-            if find("generation_config.json"):
-                model.generation_config = transformers.GenerationConfig.from_pretrained(
-                    saved.parent
-                )
+        model = cls._model_of(Module(file, placement), description, saved)
+        model._parameter_files = parameters
+        if saved and find("generation_config.json"):
+            model.generation_config = transformers.GenerationConfig.from_pretrained(saved.parent)
         return model
 
     @classmethod
@@ -193,11 +209,24 @@ def _key_of(checkpoint: Checkpoint, auto_class: str, options: Mapping[str, Any])
     return _cache.start_key((auto_class, options, versions, files)).hexdigest()
 
 
+def _external_files(checkpoint: Checkpoint) -> list[Path]:
+    """Those that each process of a split model reads its shards from."""
+    _make_cache_folder()
+    if isinstance(checkpoint, Pretrained) and not checkpoint.parameter_files:
+        use_safetensors(checkpoint, list(map(_identity, checkpoint.files)))
+    return [path.absolute() for path in checkpoint.parameter_files]
+
+
+def _make_cache_folder() -> None:
+    with contextlib.suppress(OSError):  # The cache warns of that.
+        _cache.cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
 def _compiled(
     checkpoint: Checkpoint,
     auto_class: str,
     options: Mapping[str, Any],
-    device: str | None,
+    open_file: Callable[..., ModuleFile],
     title: StrPath,
 ) -> ModuleFile:
     def work(folder: Path, announce: Callable[[str], None]) -> None:
@@ -212,6 +241,9 @@ def _compiled(
         return folder / MODULE_NAME
 
     def open_module(path: Path, checksum: bool) -> ModuleFile:
-        return ModuleFile(path, checksum=checksum, is_mapped=False, device=device)
+        return open_file(path, checksum=checksum, is_cached=True)
 
-    return _cache.cached(_key_of(checkpoint, auto_class, options), compile_in, open_module)
+    # Opening a module for several processes does not wait for the others, so it can be in turn.
+    key = _key_of(checkpoint, auto_class, options)
+    with in_turn(_cache.cache_folder(), key) if "tp_plan" in options else contextlib.nullcontext():
+        return _cache.cached(key, compile_in, open_module)

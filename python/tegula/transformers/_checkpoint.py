@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -15,12 +16,15 @@ import torch
 import transformers
 from transformers.utils import cached_file
 
+from tegula._arrays import as_numpy
 from tegula._errors import InputError
 from tegula._module import StrPath
+from tegula._weights import safetensors_pieces
 
 if TYPE_CHECKING:
     from tegula._torch.builder import Tensor
     from tegula._torch.function import Function
+    from tegula._torch.sharding import Sharding
     from tegula.transformers.export.conversions import Source
 
 # The first part of the name of each argument that the compiler binds to a checkpoint.
@@ -82,17 +86,53 @@ class Checkpoint(abc.ABC):
         """Whether it has both of these parameters, with different values."""
 
     @abc.abstractmethod
-    def weight(self, function: "Function", names: Sequence[str], shape: Sequence[int]) -> "Tensor":
-        """A parameter in f32, made of arguments of `function`. A tied one has several names."""
+    def can_shard(self, names: Sequence[str], shape: Sequence[int], sharding: "Sharding") -> bool:
+        """Whether a shard of the parameter is made of one shard of a stored tensor."""
 
-    def experts(self, function: "Function", names: Sequence[str], shape: Sequence[int]) -> "Tensor":
-        """The same for a stack of parameters, one of each expert."""
+    @abc.abstractmethod
+    def weight(
+        self,
+        function: "Function",
+        names: Sequence[str],
+        shape: Sequence[int],
+        sharding: "Sharding | None",
+    ) -> "Tensor":
+        """A parameter in f32, made of arguments of `function`. A tied one has several names.
+
+        `shape` is the whole's, also where a shard is asked for.
+        """
+
+    def can_shard_experts(
+        self, names: Sequence[str], shape: Sequence[int], sharding: "Sharding"
+    ) -> bool:
+        """This and the next are the same for a stack of parameters, one of each expert."""
+        return sharding.parts[0] == 1 and all(
+            self.can_shard([name], shape[1:], _of_one_expert(sharding)) for name in names
+        )
+
+    def experts(
+        self,
+        function: "Function",
+        names: Sequence[str],
+        shape: Sequence[int],
+        sharding: "Sharding | None",
+    ) -> "Tensor":
         from tegula._torch.arrange import stack
 
-        parts = [self.weight(function, [name], shape[1:]) for name in names]
+        of_one = _of_one_expert(sharding) if sharding else None
+        parts = [self.weight(function, [name], shape[1:], of_one) for name in names]
         stored = [function.builder.converted_from.get(part.name, part) for part in parts]
         is_uniform = len({part.dtype for part in stored}) == 1
         return stack(stored if is_uniform else parts, 0).to(torch.float32)
+
+
+def _of_one_expert(sharding: "Sharding") -> "Sharding":
+    return dataclasses.replace(sharding, parts=sharding.parts[1:])
+
+
+def shape_of_shard(shape: Sequence[int], sharding: "Sharding | None") -> tuple[int, ...]:
+    parts = sharding.parts if sharding else [1] * len(shape)
+    return tuple(size // count for size, count in zip(shape, parts, strict=True))
 
 
 def _shards_of(index: Path, find: Finder) -> list[Path]:
@@ -182,6 +222,16 @@ class Pretrained(Checkpoint):
                 raise InputError(f"{path}: damaged or cut short: {error}") from None
         return tensors
 
+    def write_safetensors(self, path: Path) -> None:
+        """Of a checkpoint of pickles."""
+        floats = {n: x for n, x in self._tensors.items() if x.dtype in _FLOAT_TYPES.values()}
+        with path.open("wb") as file:
+            file.writelines(safetensors_pieces({n: as_numpy(x) for n, x in floats.items()}))
+
+    def read_from(self, path: Path) -> None:
+        """Takes its weights from what `write_safetensors` has written."""
+        self._weight_files = self.parameter_files = [path]
+
     def adapt(self, model: Any) -> None:
         from tegula.transformers.export.conversions import sources_of
 
@@ -217,7 +267,17 @@ class Pretrained(Checkpoint):
         spellings = (*names, *(name.removeprefix(self._prefix) for name in names))
         return next((self._sources[n] for n in spellings if n in self._sources), None)
 
-    def weight(self, function: "Function", names: Sequence[str], shape: Sequence[int]) -> "Tensor":
+    def can_shard(self, names: Sequence[str], shape: Sequence[int], sharding: "Sharding") -> bool:
+        source = self._source_of(names)
+        return source is not None and source.conversion is None
+
+    def weight(
+        self,
+        function: "Function",
+        names: Sequence[str],
+        shape: Sequence[int],
+        sharding: "Sharding | None",
+    ) -> "Tensor":
         if (source := self._source_of(names)) is None:
             raise InputError(f"{self._source}: the checkpoint has no float tensor {names[0]}")
         if (found := source.shape(self._tensors)) != tuple(shape):
@@ -226,11 +286,12 @@ class Pretrained(Checkpoint):
                 f"{self._source}: {name} has the shape {found}, and the config asks for "
                 f"{tuple(shape)}"
             )
-        parts = [self._as_stored(function, name) for name in source.stored]
+        parts = [self._as_stored(function, name, sharding) for name in source.stored]
         return source.built(parts).to(torch.float32)
 
-    def _as_stored(self, function: "Function", name: str) -> "Tensor":
+    def _as_stored(self, function: "Function", name: str, sharding: "Sharding | None") -> "Tensor":
         stored = self._tensors[name]
         if stored.is_meta:
-            return function.argument(f"{TREE}.{name}", stored.shape, stored.dtype)
+            shape = shape_of_shard(stored.shape, sharding)
+            return function.argument(f"{TREE}.{name}", shape, stored.dtype, sharding)
         return function.weight(f"constants.{name}", stored)

@@ -97,6 +97,7 @@ def decode(
             tokens = torch.multinomial(torch.from_numpy(scores).softmax(-1), 1).numpy()[:, 0]
         else:
             tokens = scores.argmax(-1)
+        tokens = history.processes.first(tokens)
         if stopping.pads_finished and any(is_finished):
             tokens[is_finished] = int(config._pad_token_tensor)
         sequences[:, length] = tokens

@@ -4,6 +4,7 @@ transformers says which field of the file is which of a config, and the `gguf` p
 is which parameter. What either leaves out, and would change the results, is added or refused here.
 """
 
+import dataclasses
 import functools
 import re
 from collections.abc import Sequence
@@ -15,12 +16,13 @@ import transformers
 from transformers.integrations.ggml import GGUF_CONFIG_MAPPING
 
 from tegula._errors import InputError
-from tegula.transformers._checkpoint import TREE, Checkpoint
+from tegula.transformers._checkpoint import TREE, Checkpoint, shape_of_shard
 from tegula.transformers._gguf_file import GgufFile, gguf_package
 
 if TYPE_CHECKING:
     from tegula._torch.builder import Tensor
     from tegula._torch.function import Function
+    from tegula._torch.sharding import Sharding
 
 # transformers' name for an architecture, where it is not the file's.
 _MODEL_TYPES = {"qwen2moe": "qwen2_moe", "qwen3moe": "qwen3_moe", "gemma3": "gemma3_text"}
@@ -238,31 +240,56 @@ class Gguf(Checkpoint):
     def differ(self, first: str, second: str) -> bool:
         return len({self._stored_name(first), self._stored_name(second)} - {None}) == 2
 
-    def weight(self, function: "Function", names: Sequence[str], shape: Sequence[int]) -> "Tensor":
+    def _is_transposed(self, names: Sequence[str], shape: Sequence[int]) -> bool:
+        owner = self._model.get_submodule(names[0].rpartition(".")[0])
+        return isinstance(owner, transformers.Conv1D) and len(shape) == 2
+
+    def can_shard(self, names: Sequence[str], shape: Sequence[int], sharding: "Sharding") -> bool:
+        """No cut goes through a block of weights, or through rows that change places."""
+        if (name := next(filter(None, map(self._stored_name, names)), None)) is None:
+            return False
+        stored, step = self._file.tensors[name], -1 if self._is_transposed(names, shape) else 1
+        if stored.shape != tuple(shape)[::step]:
+            return False
+        if shape_of_shard(shape, sharding)[::step][-1] % stored.block_length:
+            return False
+        rows, parts = self._rows_as_stored(name, shape[0]), sharding.parts[0]
+        return rows is None or parts == 1 or (rows[1][0] == 0 and rows[0][0] % parts == 0)
+
+    def weight(
+        self,
+        function: "Function",
+        names: Sequence[str],
+        shape: Sequence[int],
+        sharding: "Sharding | None",
+    ) -> "Tensor":
         from tegula._torch.arrange import reshape, transpose
 
         name = next(filter(None, map(self._stored_name, names)), None)
         if name is None:
             raise self._refusal(f"it has no tensor for {names[0]}")
-        stored = self._file.tensors[name].shape
-        tensor = function.argument(f"{TREE}.{name}", stored, torch.float32)
-
-        owner = self._model.get_submodule(names[0].rpartition(".")[0])
-        if isinstance(owner, transformers.Conv1D) and tensor.rank == 2:
-            tensor = transpose(tensor, [1, 0])
-        if [size for size in tensor.shape if size != 1] != [size for size in shape if size != 1]:
+        stored, step = (
+            self._file.tensors[name].shape,
+            -1 if self._is_transposed(names, shape) else 1,
+        )
+        if [size for size in stored[::step] if size != 1] != [size for size in shape if size != 1]:
             raise self._refusal(
                 f"{name} has the shape {stored}, and its fields ask for {(*shape,)}"
             )
-        tensor = reshape(tensor, shape)
+
+        as_stored = sharding and dataclasses.replace(sharding, parts=sharding.parts[::step])
+        held = shape_of_shard(stored, as_stored)
+        tensor = function.argument(f"{TREE}.{name}", held, torch.float32, as_stored)
+        tensor = transpose(tensor, range(tensor.rank)[::step])
+        tensor = reshape(tensor, shape_of_shard(shape, sharding))
 
         if self._architecture in _NORMS_FROM_ONE and name.endswith("norm.weight"):
             return tensor - 1
         if (rows := self._rows_as_stored(name, shape[0])) is None:
             return tensor
-        sizes, order = rows
-        split = reshape(tensor, (*sizes, *shape[1:]))
-        return reshape(transpose(split, [*order, *range(len(order), split.rank)]), shape)
+        (first, *sizes), order = rows
+        split = reshape(tensor, (first * tensor.shape[0] // shape[0], *sizes, *tensor.shape[1:]))
+        return reshape(transpose(split, [*order, *range(len(order), split.rank)]), tensor.shape)
 
     def _rows_as_stored(self, name: str, count: int) -> tuple[list[int], list[int]] | None:
         """For rows in another order: the axes that they split into, and the order wanted."""
@@ -274,5 +301,16 @@ class Gguf(Checkpoint):
             return [3, config.n_head, count // (3 * config.n_head)], [1, 0, 2]
         return None
 
-    def experts(self, function: "Function", names: Sequence[str], shape: Sequence[int]) -> "Tensor":
-        return self.weight(function, names[:1], shape)
+    def can_shard_experts(
+        self, names: Sequence[str], shape: Sequence[int], sharding: "Sharding"
+    ) -> bool:
+        return self.can_shard(names[:1], shape, sharding)
+
+    def experts(
+        self,
+        function: "Function",
+        names: Sequence[str],
+        shape: Sequence[int],
+        sharding: "Sharding | None",
+    ) -> "Tensor":
+        return self.weight(function, names[:1], shape, sharding)

@@ -32,9 +32,13 @@ def gguf_package() -> Any:
 class StoredTensor:
     shape: tuple[int, ...]  # In PyTorch's order.
     type_name: str
-    is_quantized: bool
+    block_length: int
     offset_bytes: int
     size_bytes: int
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.block_length > 1
 
 
 class _Reader:
@@ -138,4 +142,4 @@ def _read_tensor(reader: _Reader, name: str) -> StoredTensor:
 
     size_bytes = math.prod(shape) // block_length * block_bytes
     type_name = gguf.GGMLQuantizationType(number).name
-    return StoredTensor(shape, type_name, block_length > 1, reader.number("Q"), size_bytes)
+    return StoredTensor(shape, type_name, block_length, reader.number("Q"), size_bytes)

@@ -13,6 +13,7 @@ from tegula._device import DeviceArray
 from tegula._errors import InputError, ResourceError
 from tegula._module import Module
 from tegula.transformers._description import Description
+from tegula.transformers._processes import Processes
 from tegula.transformers._releases import CONTINUES_POSITIONS
 
 Array = NDArray[Any]
@@ -40,6 +41,7 @@ class History:
 
     def __init__(self, module: Module, description: Description, batch: int) -> None:
         self.module, self._description = module, description
+        self.processes = Processes(module)
         self._prefill, self._decode = module["prefill"], module["decode"]
         self.length = 0
         self._computed = 0  # So many tokens have their keys and values in the arrays.
@@ -114,6 +116,8 @@ class History:
         for ring in description.rings:
             if self._furthest - ring.capacity > max(self._computed - ring.window + 1, 0):
                 self._computed = 0
+        if self.processes.count > 1 and not self._is_in_step(end, kept):
+            self._computed = 0
         if self._computed == 0:
             self._furthest = 0
 
@@ -130,6 +134,13 @@ class History:
                 parts.append(logits)
         self.length = end
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def _is_in_step(self, end: int, kept: int) -> bool:
+        """Whether all processes have as many tokens from earlier calls. One may have let go."""
+        new = self.tokens[:, self.length : end], self.positions[:, self.length : end]
+        return self.processes.compare(
+            *new, self.mask[:, :end], np.array(kept), state=self._computed
+        )
 
     def _follow_rescaling(self, end: int, threshold: int) -> None:
         """Keys that were rotated with other frequencies are kept only where transformers does."""

@@ -1,10 +1,11 @@
 """The object that `from_pretrained` gives. transformers' own `generate` drives it."""
 
 import contextlib
+import inspect
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ from tegula._module import Module
 from tegula.transformers import _decoding
 from tegula.transformers._description import Description
 from tegula.transformers._history import Array, History
+from tegula.transformers._processes import Processes
 from tegula.transformers._releases import CACHE, CROPS_BY_COUNT, read_prompt
+from tegula.transformers._shared_files import in_turn, save_parameters
 
 MODULE_NAME = "model.tgm"
 
@@ -98,6 +101,7 @@ class CausalModel(torch.nn.Module, GenerationMixin):
     input_modalities = ("text",)
     _is_stateful = False
     _output_class = GenerateDecoderOnlyOutput
+    _parameter_files: Sequence[Path] = ()  # Those that a split model has read its weights from.
 
     def __init__(self, module: Module, description: Description, config: Any) -> None:
         super().__init__()
@@ -105,6 +109,7 @@ class CausalModel(torch.nn.Module, GenerationMixin):
         self.generation_config = transformers.GenerationConfig.from_dict(
             description.generation_config | {"_from_model_config": False}
         )
+        self.processes = Processes(module)
         self._lock = threading.Lock()
         self._latest: tuple[History, weakref.ref[CompiledCache]] | None = None
         self.eval()
@@ -113,6 +118,11 @@ class CausalModel(torch.nn.Module, GenerationMixin):
     def max_length(self) -> int:
         """The most tokens of a prompt and its answer."""
         return self._description.max_length
+
+    @property
+    def tp_size(self) -> int | None:
+        """How many processes it is split among."""
+        return self._description.options.get("tp_size")
 
     @classmethod
     def can_generate(cls) -> bool:
@@ -123,15 +133,20 @@ class CausalModel(torch.nn.Module, GenerationMixin):
         return False
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
-        """Writes the compiled module and the configs, which `from_pretrained` reads as they are."""
+        """Writes the compiled module and the configs, which `from_pretrained` reads as they are.
+
+        A split model adds a copy of its weights' files. Any of its processes may call this, or all.
+        """
         folder = Path(save_directory)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self.config.to_json_file(folder / "config.json")
-            self.generation_config.to_json_file(folder / "generation_config.json")
+            with in_turn(folder):
+                self.config.to_json_file(folder / "config.json")
+                self.generation_config.to_json_file(folder / "generation_config.json")
+                save_parameters(self._parameter_files, folder / MODULE_NAME)
+                self.module.save(folder / MODULE_NAME)
         except OSError as error:
             raise InputError(f"cannot write in {folder}: {error.strerror}") from None
-        self.module.save(folder / MODULE_NAME)
 
     def reset_cache(self) -> None:
         """Frees the cache of the last call, so that the next computes all of its prompt."""
@@ -211,8 +226,15 @@ class CausalModel(torch.nn.Module, GenerationMixin):
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
         """As in transformers."""
-        with _one_torch_thread():
+        processes = self.processes
+        streamer = (
+            inspect.signature(super().generate).bind(*args, **kwargs).arguments.get("streamer")
+        )
+        with _one_torch_thread(), processes.drawing_alike(), processes.printing_once(streamer):
             return super().generate(*args, **kwargs)
+
+    def _get_stopping_criteria(self, *args: Any, **kwargs: Any) -> Any:
+        return self.processes.stopping_alike(super()._get_stopping_criteria(*args, **kwargs))
 
     def _validate_generated_length(self, config: Any, length: int, is_default: bool) -> None:
         """A length that the caller has asked for must fit. The checkpoint's default is cut."""

@@ -47,6 +47,7 @@ class _Encoder:
                     f"{model.max_length}"
                 )
             inputs = [tokens.astype(np.int64), _mask_for(attention_mask, tokens.shape)]
+        model.processes.compare(*inputs)
         return BaseModelOutput(last_hidden_state=torch.from_numpy(model.module["encode"](*inputs)))
 
     __call__ = forward
@@ -73,6 +74,7 @@ class Seq2SeqModel(CausalModel):
             raise InputError(f"the encoder has a batch of {len(encoded)}, not {history.batch}")
         has_mask = self.main_input_name == "input_ids"
         masks = [_mask_for(mask, encoded.shape[:2])] if has_mask else []
+        self.processes.compare(encoded, *masks)
         history.attend_to(encoded, masks)
 
     def _shifted(self, labels: torch.Tensor) -> torch.Tensor:

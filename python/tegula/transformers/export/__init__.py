@@ -6,6 +6,7 @@ rotary       its rotary frequencies, where they depend on the length
 attention    the attention and the masks that it is given
 cache        the cache that it is given, and what that is in a function
 graphs       one trace with symbolic sizes, which `mutation` makes functional
+splitting    the graph of one of several processes
 functions    StableHLO from a graph, for some choice of its sizes
 decoder      the functions `prefill` and `decode`, and for an encoder's output `project`
 encoder      the function `encode`
@@ -22,10 +23,18 @@ from tegula.transformers._checkpoint import Checkpoint
 from tegula.transformers._description import Description
 from tegula.transformers.export import decoder, encoder
 from tegula.transformers.export.skeleton import Skeleton
+from tegula.transformers.export.splitting.plan import Plan
 
 DEFAULT_MAX_LENGTH = 4096
 # The options that are not flags of the compiler.
-_OWN_OPTIONS = "max_length", "chunk_length", "cache_dtype", "trust_remote_code"
+_OWN_OPTIONS = {
+    "max_length",
+    "chunk_length",
+    "cache_dtype",
+    "trust_remote_code",
+    "tp_plan",
+    "tp_size",
+}
 
 
 def _has_gpu(targets: str | Sequence[str]) -> bool:
@@ -52,13 +61,14 @@ def export(
     skeleton = Skeleton(checkpoint, config, auto_class, options.get("trust_remote_code", False))
     max_length = skeleton.bounded(options.get("max_length", DEFAULT_MAX_LENGTH))
     cache_dtype = options.get("cache_dtype", "float16" if is_quantized else "float32")
+    plan = Plan(skeleton, options["tp_plan"], options["tp_size"]) if "tp_plan" in options else None
 
     announce("tracing")
     programs, encoded = {}, None
     try:
         if config.is_encoder_decoder:
-            programs["encode"], encoded = encoder.export(skeleton, max_length)
-        traced = decoder.Decoder(skeleton, max_length, options.get("chunk_length"), encoded)
+            programs["encode"], encoded = encoder.export(skeleton, max_length, plan)
+        traced = decoder.Decoder(skeleton, max_length, options.get("chunk_length"), encoded, plan)
         announce("translating")
         programs |= traced.programs(cache_dtype, is_for_gpu=_has_gpu(flags.get("target", ())))
     except InputError as error:
@@ -78,4 +88,6 @@ def export(
         options={"max_length": DEFAULT_MAX_LENGTH, "cache_dtype": cache_dtype, **options},
     )
     flags |= {"parameters": as_paths(checkpoint.parameter_files), "donate": "cache"}
+    if plan:
+        flags["external_parameters"] = True
     return Job(dict(programs.items()), flags, description.encode())

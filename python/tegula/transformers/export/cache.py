@@ -19,6 +19,7 @@ from tegula._torch import arrange, combine
 from tegula._torch.builder import Tensor
 from tegula._torch.function import Function
 from tegula._torch.rules.table import Op, rule
+from tegula._torch.sharding import Sharding
 from tegula._torch.spelling import Size
 from tegula.transformers._description import Ring
 
@@ -126,8 +127,16 @@ class CrossCache(transformers.Cache):
 class Arrays:
     """The cache of one function. `updated` are its results, in the order of its arguments."""
 
-    def __init__(self, function: Function, dtype: torch.dtype, past: Size) -> None:
+    def __init__(
+        self,
+        function: Function,
+        dtype: torch.dtype,
+        past: Size,
+        shardings: Mapping[str, Sharding | None],
+    ) -> None:
+        """`shardings` has one for each name of keys or values."""
         self._function, self._dtype, self._past = function, dtype, past
+        self._shardings = shardings
         self.updated: list[Tensor] = []
         self.declared: dict[str, Tensor] = {}
 
@@ -148,8 +157,16 @@ class Arrays:
         used = arrange.narrow(array, 2, 0, sympy.Min(length, like.shape[2]))
         self.updated.append(arrange.overwrite(array, arrange.take(used, 0, rows), 2, 0))
 
+    def shardings(self) -> list[Sharding | None]:
+        """Of the results."""
+        return list(map(self._sharding_of, self.declared))
+
+    def _sharding_of(self, name: str) -> Sharding | None:
+        return self._shardings[name.removesuffix("_scales")]
+
     def _declare(self, name: str, shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
-        array = self.declared[name] = self._function.argument(name, shape, dtype)
+        array = self._function.argument(name, shape, dtype, self._sharding_of(name))
+        self.declared[name] = array
         builder, batch = array.builder, shape[0]
         if not isinstance(batch, int):
             # After a test for equality the result would have the tokens' size, and so no donor.

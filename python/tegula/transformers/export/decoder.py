@@ -28,12 +28,16 @@ from tegula._errors import InputError
 from tegula._program import Program
 from tegula._torch.graph import results_of
 from tegula._torch.sizes import simplest, substituting
+from tegula._torch.spelling import Size
 from tegula.transformers._description import Ring
 from tegula.transformers._releases import CACHE
 from tegula.transformers.export.cache import Arrays, CrossCache, TracedCache, windows_of
 from tegula.transformers.export.functions import Writer
 from tegula.transformers.export.graphs import Graph, Tracer, symbol_of
 from tegula.transformers.export.skeleton import Skeleton
+from tegula.transformers.export.splitting.exchanges import CUT
+from tegula.transformers.export.splitting.plan import Plan
+from tegula.transformers.export.splitting.rewriting import split
 
 # A product reads its weights once for about this many rows anyway, so a longer chunk only takes
 # more memory. A ring holds one beside its window, and each step reads all of it.
@@ -62,6 +66,7 @@ class Decoder:
         max_length: int,
         chunk_length: int | None,
         encoded: tuple[int | None, int] | None,
+        plan: Plan | None,
     ) -> None:
         """`encoded` is the length, if that is fixed, and the width of an encoder's output."""
         self._skeleton, self._model, self._max_length = skeleton, skeleton.model, max_length
@@ -77,6 +82,8 @@ class Decoder:
         self._graph = tracer.trace(self._run, self._inputs(tracer, encoded))
         names = {symbol: name for name, symbol in self._symbols.items()}
         tracer.require_for_all(self._cases(), names)
+        self._plan = plan
+        split(self._graph, plan)
 
     def _inputs(self, tracer: Tracer, encoded: tuple[int | None, int] | None) -> dict[str, Any]:
         batch, tokens, past, kept, source, *_ = self._sizes.values()
@@ -158,9 +165,10 @@ class Decoder:
         programs, graph = {}, self._graph.module.graph
         crossed = graph.find_nodes(op="call_function", target=torch.ops.tegula.crossed.default)
         if "encoded" in self._graph.inputs:
-            writer = Writer(self._skeleton, self._graph, "project")
+            writer = self._writer("project")
             writer.declare_inputs(["encoded"])
-            programs["project"] = writer.finish([x.to(source_dtype) for x in writer.run(crossed)])
+            projected = [x.to(source_dtype) for x in writer.run(crossed)]
+            programs["project"] = writer.finish(projected, list(map(writer.sharding_at, crossed)))
 
         sources = {node.args[1]: _cut_off(node, self._graph) for node in crossed}
         arrays = {}
@@ -174,14 +182,23 @@ class Decoder:
                 programs["select"] = self._select(arrays["prefill"], dtype)
         return programs
 
+    def _writer(self, name: str) -> Writer:
+        return Writer(self._skeleton, self._graph, name, self._plan)
+
+    def _arrays(self, writer: Writer, dtype: torch.dtype, past: Size) -> Arrays:
+        graph = self._graph.module.graph
+        updates = graph.find_nodes(op="call_function", target=torch.ops.tegula.cached.default)
+        shardings = {node.args[2]: writer.sharding_at(node) for node in updates}
+        return Arrays(writer.function, dtype, past, shardings)
+
     def _select(self, of_prefill: Arrays, dtype: torch.dtype) -> Program:
-        writer, length = Writer(self._skeleton, self._graph, "select"), self._symbols["past"]
+        writer, length = self._writer("select"), self._symbols["past"]
         writer.declare_inputs(["attention_mask"])
         rows = writer.function.argument("rows", [self._symbols["batch"]], torch.int64)
-        arrays = Arrays(writer.function, dtype, length)
+        arrays = self._arrays(writer, dtype, length)
         for name, like in of_prefill.declared.items():
             arrays.select(name, like, rows, length)
-        return writer.finish(arrays.updated)
+        return writer.finish(arrays.updated, arrays.shardings())
 
     def _substitutes(self, singles: list[str]) -> dict[Any, Any]:
         symbols = self._symbols
@@ -198,7 +215,7 @@ class Decoder:
         source_dtype: torch.dtype,
         is_for_gpu: bool,
     ) -> tuple[Program, Arrays]:
-        writer, inputs = Writer(self._skeleton, self._graph, name), self._graph.inputs
+        writer, inputs = self._writer(name), self._graph.inputs
         builder = writer.builder
         if is_for_gpu:
             builder.late_checks = []
@@ -220,15 +237,15 @@ class Decoder:
             message = "input_ids: expected at most {0} tokens, got {1}"
             builder.require(sympy.Le(tokens, self.chunk_length), message, self.chunk_length, tokens)
 
-        arrays = writer.values[inputs["arrays"]] = Arrays(writer.function, dtype, past)
+        arrays = writer.values[inputs["arrays"]] = self._arrays(writer, dtype, past)
         logits = writer.run(results_of(self._graph.module))
-        return writer.finish([*logits, *arrays.updated]), arrays
+        return writer.finish([*logits, *arrays.updated], [None, *arrays.shardings()]), arrays
 
 
 def _cut_off(node: Node, graph: Graph) -> Node:
     """A new placeholder that takes the node's place."""
     with graph.module.graph.inserting_after(graph.inputs["arrays"]):
         placeholder = graph.module.graph.placeholder(f"given_{node.name}")
-    placeholder.meta["val"] = node.meta["val"]
+    placeholder.meta |= {key: node.meta[key] for key in ("val", CUT) if key in node.meta}
     node.replace_all_uses_with(placeholder)
     return placeholder

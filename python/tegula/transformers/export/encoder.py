@@ -11,6 +11,8 @@ from tegula._torch.rules.table import shape_of
 from tegula.transformers.export.functions import Writer
 from tegula.transformers.export.graphs import Tracer, symbol_of
 from tegula.transformers.export.skeleton import Skeleton
+from tegula.transformers.export.splitting.plan import Plan
+from tegula.transformers.export.splitting.rewriting import split
 
 
 def _features_shape(model: Any) -> tuple[int, int]:
@@ -25,7 +27,9 @@ def _features_shape(model: Any) -> tuple[int, int]:
     return config.num_mel_bins, frames
 
 
-def export(skeleton: Skeleton, max_length: int) -> tuple[Program, tuple[int | None, int]]:
+def export(
+    skeleton: Skeleton, max_length: int, plan: Plan | None
+) -> tuple[Program, tuple[int | None, int]]:
     """Also gives the length of the output, or None if that is the input's, and its width."""
     model, tracer = skeleton.model, Tracer(skeleton.model)
     batch, length = tracer.size("batch", 3), tracer.size("length", min(max_length, 11))
@@ -46,8 +50,9 @@ def export(skeleton: Skeleton, max_length: int) -> tuple[Program, tuple[int | No
     names = {symbol_of(batch): "batch", symbol_of(length): "length"}
     cases = [dict(zip(names, sizes, strict=True)) for sizes in ((2, 2), (5, max_length))]
     tracer.require_for_all(cases, names)
+    split(graph, plan)
 
-    writer, results = Writer(skeleton, graph, "encode"), results_of(graph.module)
+    writer, results = Writer(skeleton, graph, "encode", plan), results_of(graph.module)
     writer.declare_inputs(list(inputs))
     _, positions, width = shape_of(traced(results[0]))
     return writer.finish(writer.run(results)), (None if takes_tokens else positions, width)

@@ -13,6 +13,7 @@ from tegula._errors import InputError
 from tegula._torch import experts
 from tegula._torch.builder import Tensor
 from tegula._torch.function import Function
+from tegula._torch.sharding import Sharding
 from tegula.transformers._checkpoint import Checkpoint
 from tegula.transformers.export import attention
 from tegula.transformers.export.rotary import Rotary
@@ -95,7 +96,7 @@ def _untie(model: Any, checkpoint: Checkpoint) -> None:
 
 class Skeleton:
     def __init__(self, checkpoint: Checkpoint, config: Any, auto_class: str, trusts: bool) -> None:
-        self._checkpoint = checkpoint
+        self._checkpoint, self.is_quantized = checkpoint, checkpoint.is_quantized()
         self.model = model = _build(checkpoint.files[0], config, auto_class, trusts)
         if not _keeps_keys_and_values(model):
             raise InputError(
@@ -111,6 +112,7 @@ class Skeleton:
         self._names: dict[torch.Tensor, list[str]] = defaultdict(list)
         for name, parameter in model.named_parameters(remove_duplicate=False):
             self._names[parameter].append(name)
+        self.names = [name for names in self._names.values() for name in names]
         self._stacks: dict[torch.Tensor, list[str]] = {}
         for block in experts.blocks_in(model):
             self._stack_experts(block)
@@ -132,10 +134,21 @@ class Skeleton:
         self._stacks[stack] = [self._names[parameter][0] for parameter in parameters]
         return stack
 
-    def weight(self, function: Function, parameter: torch.Tensor) -> Tensor:
+    def names_of(self, parameter: torch.Tensor) -> list[str]:
+        """Several if it is tied, or stands for all experts."""
+        return self._stacks.get(parameter) or self._names[parameter]
+
+    def can_shard(self, parameter: torch.Tensor, sharding: Sharding) -> bool:
+        names = self.names_of(parameter)
         if parameter in self._stacks:
-            return self._checkpoint.experts(function, self._stacks[parameter], parameter.shape)
-        return self._checkpoint.weight(function, self._names[parameter], parameter.shape)
+            return self._checkpoint.can_shard_experts(names, parameter.shape, sharding)
+        return self._checkpoint.can_shard(names, parameter.shape, sharding)
+
+    def weight(
+        self, function: Function, parameter: torch.Tensor, sharding: Sharding | None
+    ) -> Tensor:
+        read = self._checkpoint.experts if parameter in self._stacks else self._checkpoint.weight
+        return read(function, self.names_of(parameter), parameter.shape, sharding)
 
     def bounded(self, max_length: int) -> int:
         """Rotary positions go on for ever, and a table of them ends."""
