@@ -6,6 +6,7 @@
 #include "compiler/driver/bind_rank.h"
 #include "compiler/driver/defer_constants.h"
 #include "compiler/driver/evaluate_constants.h"
+#include "compiler/graph/cut_shards_first.h"
 #include "compiler/graph/graph.h"
 #include "compiler/graph/parallel/parallel.h"
 #include "compiler/graph/split_scatters.h"
@@ -88,6 +89,8 @@ std::vector<Stage> makeStages() {
       {"bind-rank", "Make the rank of the process a weight", forAnyTarget<bindRank>},
       {"keep-order", "Take each combiner's steps as they are written", forCpus<keepOrder>},
       simplify,
+      {"cut-shards-first", "Slice weights by the rank before they are widened",
+       forAnyTarget<cutShardsFirst>},
       {"regroup-steps", "Find the combiners that threads may share", forTarget<regroupSteps>},
       {"unroll-loops", "Write out short loops over large tensors", forAnyTarget<unrollLoops>},
       {"widen-totals", "Keep rounding errors from piling up", forAnyTarget<widenTotals>},

@@ -5,6 +5,7 @@ tegula_compiler_library(graph
     carried.cpp
     choose_layouts.cpp
     compact_scatter.cpp
+    cut_shards_first.cpp
     depthwise.cpp
     feature_groups.cpp
     filters.cpp

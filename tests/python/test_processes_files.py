@@ -1,6 +1,7 @@
 """`mpiexec tegula run` and its kin: whole arrays in files, and a shard in each process."""
 
 import json
+import os
 import subprocess
 
 import ml_dtypes
@@ -242,3 +243,33 @@ def test_irees_commands_refuse(module, x_flag, name):
     process = subprocess.run(command, capture_output=True, text=True)
     assert process.returncode != 0
     assert "run it with `mpiexec -n 2 tegula run`" in process.stderr
+
+
+def test_a_module_that_one_process_lacks_ends_all(tmp_path, module, x_flag):
+    commands = [[TEGULA, "run", path, x_flag] for path in (module, tmp_path / "absent.tgm")]
+    (error,) = errors_of(processes.run_each(*commands, exit_code=2, timeout=30))
+    assert "rank 1: cannot read" in error
+
+
+def test_another_number_of_processes_is_refused(module, x_flag):
+    (error,) = errors_of(run(3, module, x_flag, exit_code=2))
+    assert "is for 2 processes" in error
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_death_while_results_are_written_leaves_no_output(tmp_path, victim):
+    """The second result goes to a pipe. When its first byte is there, the first is all written."""
+    cut = Cut(np.zeros((4096, 1024), "float32"), (1, 2))
+    module = compile_program(tmp_path, identity(2, [cut, cut])).path
+    folder = tmp_path / "outputs"
+    folder.mkdir()
+    os.mkfifo(tmp_path / "pipe")
+
+    flags = ["--input=4096x1024xf32"] * 2 + [f"--output=@{folder}/y.npy", "--output=@pipe"]
+    commands = [[TEGULA, "run", module, *flags] for _ in range(2)]
+    script = '{ head -c 1 && kill -9 $$ && cat; } < pipe > /dev/null 2>&1 & exec "$@"'
+    commands[victim][:0] = ["sh", "-c", script, "sh"]
+    process = processes.run_each(*commands, exit_code=None, timeout=30, cwd=tmp_path)
+    assert process.returncode != 0
+    assert f"rank {victim}" in process.stderr
+    assert not list(folder.iterdir())

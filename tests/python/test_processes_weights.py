@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import processes
 from gguf_files import write_gguf
-from harness import compile_program, input_flag, tegula
+from harness import TEGULA, compile_program, input_flag, tegula
 from shard_programs import Cut, peak_bytes, program, run
 from test_parameters import write_npz, write_safetensors, write_shards
 
@@ -126,12 +127,13 @@ def test_blocks_are_cut_between_blocks(tmp_path, x, named, flags):
     assert "rows of 48, which are not whole Q4_0 blocks of 32" in refusal.stderr
 
 
-def sliced_constant(x, weights):
+def sliced_constant(x, weights, made=None):
     """What JAX writes for a closed-over array that each device takes its columns of."""
     whole, part, result = Cut(weights).type, Cut(weights, (1, 2)), Cut(x @ weights, (1, 2))
     rows, columns = len(weights), weights.shape[1] // 2
+    made = made or f'%w = stablehlo.constant dense<"0x{weights.tobytes().hex()}"> : {whole}'
     body = f"""
-        %w = stablehlo.constant dense<"0x{weights.tobytes().hex()}"> : {whole}
+        {made}
         %id = stablehlo.partition_id : tensor<ui32>
         %table = stablehlo.constant dense<[0, {columns}]> : tensor<2xi32>
         %entry = stablehlo.dynamic_slice %table, %id, sizes = [1]
@@ -257,3 +259,49 @@ def test_tuning_needs_no_other_process(tmp_path, x, named):
     module = compile_program(tmp_path, layers(x, named), flags).path
     assert "product" in module.with_suffix(".tgm.tuning").read_text()
     np.testing.assert_array_equal(result_of(module, x), x @ named["w.up"] @ named["w.down"].T)
+
+
+def test_weights_that_are_widened_before_the_slice_stay_narrow(tmp_path, rng, x):
+    codes = rng.integers(-127, 128, (2, 32, 512)).astype("int8")
+    scales = 2.0 ** rng.integers(-2, 2, (2, 512)).astype("float32")
+    weights = (codes * scales[:, None]).reshape(64, 512)
+    made = f"""
+        %codes = stablehlo.constant dense<"0x{codes.tobytes().hex()}"> : tensor<2x32x512xi8>
+        %scales = stablehlo.constant dense<"0x{scales.tobytes().hex()}"> : tensor<2x512xf32>
+        %wide = stablehlo.convert %codes : (tensor<2x32x512xi8>) -> tensor<2x32x512xf32>
+        %each = stablehlo.broadcast_in_dim %scales, dims = [0, 2]
+            : (tensor<2x512xf32>) -> tensor<2x32x512xf32>
+        %scaled = stablehlo.multiply %wide, %each : tensor<2x32x512xf32>
+        %w = stablehlo.reshape %scaled : (tensor<2x32x512xf32>) -> tensor<64x512xf32>"""
+    module = compile_program(tmp_path, sliced_constant(x, weights, made)).path
+    np.testing.assert_array_equal(result_of(module, x), x @ weights)
+    assert described(module)["functions"][0]["weight_and_state_bytes"] < 0.6 * codes.nbytes
+
+
+def test_shards_survive_several_targets_and_the_text_of_a_form(tmp_path, rng, x):
+    weights = rng.integers(-7, 8, (64, 512)).astype("float32")
+    targets = ["--target=vmvx", "--target=aarch64", "--target=x86-64-v2"]
+    module = compile_program(tmp_path, sliced_constant(x, weights), targets).path
+    np.testing.assert_array_equal(result_of(module, x), x @ weights)
+
+    graph = tegula("compile", tmp_path / "program.mlir", "--compile-to=graph").stdout
+    assert "tg.held_shards = array<i32: 0, 1>" in graph
+    module = compile_program(tmp_path, graph, ["--compile-from=graph"]).path
+    np.testing.assert_array_equal(result_of(module, x), x @ weights)
+
+
+def test_the_module_is_not_needed_once_it_is_loaded(tmp_path, rng, x):
+    weights = rng.integers(-7, 8, (64, 512)).astype("float32")
+    module = compile_program(tmp_path, sliced_constant(x, weights)).path
+
+    # Inputs are opened after the load, so the writer of this pipe knows when that is over.
+    script = """
+        if mkfifo x.npy 2> /dev/null; then
+          { : > "$1"; cat given.npy; } > x.npy &
+          exec "$0" run "$1" --input=@x.npy --output=@y.npy
+        fi
+        exec "$0" run "$1" --input=@given.npy --output=@y.npy"""
+    np.save(tmp_path / "given.npy", x)
+    processes.run(2, "sh", "-c", script, TEGULA, module, cwd=tmp_path)
+    assert module.stat().st_size == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x @ weights)
