@@ -25,6 +25,7 @@ public:
 
   uint32_t rank() const override { return 0; }
   uint32_t size() const override { return count_; }
+  uint32_t localRank() const override { return 0; }
   size_t coreShare() const override { return usableCoreCount(allowedCpus()); }
 
   Status agree(Status own) override { return own; }
