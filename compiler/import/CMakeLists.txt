@@ -50,6 +50,7 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   stablehlo/sharding/distribution.cpp
   stablehlo/sharding/links.cpp
   stablehlo/sharding/op_writer.cpp
+  stablehlo/sharding/owned_calls.cpp
   stablehlo/sharding/partitioning.cpp
   stablehlo/sharding/propagation.cpp
   stablehlo/sharding/resharding.cpp

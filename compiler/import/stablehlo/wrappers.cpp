@@ -57,6 +57,13 @@ bool isAnnotation(Operation *op) {
   return llvm::is_contained(kAnnotations, target) || target.starts_with("xla.sdy.");
 }
 
+/// With dynamic sizes, JAX gives a custom call the shapes of its results as further operands.
+void dropShapeOperands(Operation *op) {
+  if (isAnnotation(op) && op->getNumOperands() > op->getNumResults() &&
+      op->removeAttr("indices_of_shape_operands"))
+    op->eraseOperands(op->getNumResults(), op->getNumOperands() - op->getNumResults());
+}
+
 LogicalResult dropAnnotation(Operation *op) {
   if (op->getNumResults() != 0) {
     if (op->getOperandTypes() != op->getResultTypes())
@@ -146,8 +153,10 @@ ArrayRef<StringRef> annotationTargets() {
 }
 
 LogicalResult removeWrappers(ModuleOp module, function_ref<bool(Operation *)> isKept) {
-  WalkResult result = module.walk(
-      [&](Operation *op) { return WalkResult(isKept(op) ? success() : removeWrapper(op)); });
+  WalkResult result = module.walk([&](Operation *op) {
+    dropShapeOperands(op);
+    return WalkResult(isKept(op) ? success() : removeWrapper(op));
+  });
   return failure(result.wasInterrupted());
 }
 

@@ -69,8 +69,11 @@ bool isSameStatic(ArrayRef<int64_t> left, int64_t first, ArrayRef<int64_t> right
          ShapedType::isStatic(left[first]) && left[first] == right[second];
 }
 
+/// A bitcast to another width adds or drops a dimension, and stays whole.
 void linkElementwise(Subject &subject) {
-  subject.link.tieAlike();
+  if (subject.op->getName().stripDialect() != "bitcast_convert" ||
+      subject.rank(0) == subject.rank(1))
+    subject.link.tieAlike();
 }
 
 /// For an op that leaves a dimension alone wherever its first two tensors have one size.

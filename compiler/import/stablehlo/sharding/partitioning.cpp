@@ -1,6 +1,7 @@
 #include "compiler/import/stablehlo/sharding/partitioning.h"
 
 #include "compiler/import/stablehlo/sharding/dimension_rules.h"
+#include "compiler/import/stablehlo/sharding/owned_calls.h"
 #include "compiler/import/stablehlo/sharding/propagation.h"
 #include "compiler/import/stablehlo/sharding/resharding.h"
 
@@ -249,7 +250,14 @@ LogicalResult partitionFunction(func::FuncOp function, const ShardyParser &shard
   FailureOr<Annotations> annotations = Annotations::read(function, shardy, grid.partitions);
   if (failed(annotations))
     return failure();
+  SmallVector<Operation *> calls;
+  function.walk([&](Operation *op) {
+    if (isAmong(op, {"custom_call"}) && !annotations->manualOps.contains(op))
+      calls.push_back(op);
+  });
   Partitioner(function, grid, *annotations).run();
+  for (Operation *call : calls)
+    leaveToOwner(call, shardy, grid);
   return success();
 }
 

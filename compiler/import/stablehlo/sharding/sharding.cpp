@@ -129,6 +129,8 @@ LogicalResult partitionAmongProcesses(ModuleOp module) {
   if (failed(grid) || grid->size() == 1)
     return grid;
 
+  // A program that only passes its arguments on has not loaded it.
+  module.getContext()->getOrLoadDialect("stablehlo");
   auto entries = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                         [](func::FuncOp function) { return function.isPublic(); });
   for (func::FuncOp function : entries) {

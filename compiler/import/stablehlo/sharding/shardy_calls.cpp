@@ -37,6 +37,7 @@ LogicalResult restoreComputation(func::CallOp call) {
     return badInput(call.getLoc()) << "expected this call to stand between "
                                       "xla.sdy.GlobalToLocalShape and xla.sdy.LocalToGlobalShape";
 
+  call.getContext()->getOrLoadDialect("sdy");
   OpBuilder builder(call);
   OperationState state(call.getLoc(), "sdy.manual_computation");
   for (StringRef name : {"in_shardings", "out_shardings", "manual_axes"}) {

@@ -23,6 +23,8 @@ struct Mesh {
   int64_t size = 1;
   /// For each device, its row-major position.
   SmallVector<int64_t> positions;
+  /// A mesh without axes may name one device.
+  std::optional<int64_t> owner;
 };
 
 struct AxisCut {
@@ -96,7 +98,8 @@ Mesh parseMesh(TextCursor &cursor) {
   }
   cursor.expect(">");
 
-  // A mesh without axes may name any one device. All processes then do its work.
+  if (mesh.axes.empty() && !ids.empty())
+    mesh.owner = ids.front();
   bool isListed = !ids.empty() && !mesh.axes.empty() &&
                   cursor.require(std::ssize(ids) == mesh.size && isPermutationVector(ids),
                                  "the mesh must list each of its devices once");
@@ -251,7 +254,10 @@ StatedSharding ShardingParser::parse(Type type, int64_t processCount,
   cursor_.expect(">");
 
   if (type == tokenType(type.getContext()) || (mesh_.axes.empty() && sharding.isOpen.empty()))
-    return StatedSharding::of(type);
+    sharding = StatedSharding::of(type);
+  sharding.owner = mesh_.owner;
+  cursor_.require(mesh_.owner.value_or(0) < processCount,
+                  "there is no device " + Twine(mesh_.owner.value_or(0)));
   cursor_.require(std::ssize(sharding.isOpen) == rankOf(type),
                   "it does not fit a tensor of rank " + Twine(rankOf(type)));
   return sharding;
