@@ -21,6 +21,7 @@ tegula_compiler_library(stablehlo_lowering
     padding.cpp
     process_grid.cpp
     quantization.cpp
+    ragged_exchange.cpp
     random.cpp
     reductions.cpp
     rules.cpp

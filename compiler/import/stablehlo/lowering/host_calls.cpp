@@ -38,7 +38,7 @@ bool isFrameworksOwn(StringRef target) {
       "^(Sharding|SPMDFullToShardShape|SPMDShardToFullShape)$|"
       "^(Cholesky|CreateBuffer|CustomSPMDPartitioning|Eigh|InspectSharding|LuDecomposition|"
       "PartialReduce|Pin|ProductOfElementaryHouseholderReflectors|Qr|TopK|Unpin|"
-      "Resize(Bilinear|Nearest)(Grad)?|dce_sink|ragged_all_to_all|"
+      "Resize(Bilinear|Nearest)(Grad)?|dce_sink|"
       "tridiagonal_solve_perturbed_ffi)$");
   return target.empty() || (kFamilies.match(target) && target != "tegula.print");
 }

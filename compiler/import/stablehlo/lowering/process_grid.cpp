@@ -32,7 +32,8 @@ int64_t countIn(ModuleOp module, StringRef name) {
 Listing listingOf(const SourceOp &op) {
   if (op.attributes.flag("use_global_device_ids"))
     return Listing::Ranks;
-  if (op.attributes.fields("channel_handle").integer("handle", 0) <= 0)
+  int64_t channel = op.attributes.integer("channel_id", 0); // That of a custom call.
+  if (op.attributes.fields("channel_handle").integer("handle", channel) <= 0)
     return Listing::Replicas;
   bool mayListRanks = llvm::is_contained<StringRef>({"all_gather", "all_reduce", "reduce_scatter"},
                                                     op.source->getName().stripDialect());

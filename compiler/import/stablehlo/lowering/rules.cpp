@@ -102,13 +102,14 @@ Region *SourceOp::computation(unsigned number) const {
 const RuleTable &RuleTable::get() {
   static const RuleTable kTable = [] {
     RuleTable all;
-    for (auto addFamily :
-         {addElementwiseRules, addSpecialFunctionRules, addBroadcastingRules, addBitcastRules,
-          addShapeRules,       addSlicingRules,         addPaddingRules,      addGatherScatterRules,
-          addContractionRules, addConvolutionRules,     addReductionRules,    addWindowRules,
-          addSortingRules,     addControlFlowRules,     addFourierRules,      addRandomRules,
-          addLayerRules,       addQuantizationRules,    addCollectiveRules,   addLinearAlgebraRules,
-          addHostCallRules})
+    for (auto addFamily : {addElementwiseRules, addSpecialFunctionRules, addBroadcastingRules,
+                           addBitcastRules,     addShapeRules,           addSlicingRules,
+                           addPaddingRules,     addGatherScatterRules,   addContractionRules,
+                           addConvolutionRules, addReductionRules,       addWindowRules,
+                           addSortingRules,     addControlFlowRules,     addFourierRules,
+                           addRandomRules,      addLayerRules,           addQuantizationRules,
+                           addCollectiveRules,  addRaggedExchangeRules,  addLinearAlgebraRules,
+                           addHostCallRules})
       addFamily(all);
     return all;
   }();

@@ -137,5 +137,6 @@ void addLayerRules(RuleTable &table);
 void addLinearAlgebraRules(RuleTable &table);
 void addQuantizationRules(RuleTable &table);
 void addCollectiveRules(RuleTable &table);
+void addRaggedExchangeRules(RuleTable &table);
 
 } // namespace tegula::stablehlo
