@@ -12,7 +12,7 @@ DIST := build/dist
 .PHONY: bench-science demo-gpt2 test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
 .PHONY: test-pytorch check-models check-onnx check-same bench-published bench-language bench-training
 .PHONY: newest check-newest test-newest check-wheel-newest check-architectures bench-compile
-.PHONY: new-vulkan try-new-vulkan
+.PHONY: new-vulkan try-new-vulkan other-mpis try-other-mpis
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -37,7 +37,7 @@ demo: all build/peers/installed
 demo-gpt2: $(GPT2)/gpt2.tgm
 	$(PYTHON) -m examples.gpt2.generate $< $(DEMO_FLAGS)
 
-test: all aarch64 .venv/installed try-new-vulkan
+test: all aarch64 .venv/installed try-new-vulkan try-other-mpis
 	for unit_tests in build/bin/*-tests; do $$unit_tests --gtest_brief=1 || exit; done
 	.venv/bin/lit --succinct --verbose tests/lit
 	$(PYTHON) -m pytest --quiet --numprocesses=auto $(PYTEST_FLAGS)
@@ -166,6 +166,18 @@ build/new-vulkan/lavapipe/installed:
 build/new-vulkan/radv: | packages
 	requirements/unpack-debian --backports $$(dpkg --print-architecture) \
 		mesa-vulkan-drivers libdrm2 libdrm-amdgpu1 $@
+
+# Debian's MPICH has one of MPI's three binary interfaces. The tests of the others skip without these.
+other-mpis: build/other-mpis/mpich/installed build/other-mpis/openmpi/installed
+
+try-other-mpis:
+	-$(MAKE) --no-print-directory other-mpis
+
+build/other-mpis/%/installed:
+	@command -v micromamba > /dev/null || { echo "Other MPIs need micromamba." >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge $*=5
+	touch $@
 
 # An environment can import the package from the build folder, as `make` leaves it.
 SHOW_PACKAGE = echo $(CURDIR)/build/python \

@@ -160,7 +160,7 @@ void Epitaph::leave() {
              getpid(), " on ", machine.data(), ") has died, so all processes end");
   // In the background, it is no child that the application could wait for.
   std::array<const char *, 5> words = {
-      "sh", "-c", R"((trap exit INT; read -r word <&1 || echo "$0" >&2) &)", line.c_str(), nullptr};
+      "sh", "-c", R"((read -r word <&1 || echo "$0" >&2) &)", line.c_str(), nullptr};
   std::array<char *, 1> environment = {};
   if (pid_t shell = 0; posix_spawn(&shell, "/bin/sh", &files, nullptr,
                                    const_cast<char **>(words.data()), environment.data()) == 0)

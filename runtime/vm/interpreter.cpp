@@ -170,6 +170,8 @@ void Interpreter::computeScalar(Opcode opcode, Operands operands) {
       TEGULA_TRY(exchanger_->advance());
     return launch(operands);
   case Opcode::CallHost:
+    if (!started_.empty())
+      TEGULA_TRY(exchanger_->advance());
     return callHost(operands);
   case Opcode::StartExchange:
     return startExchange(operands);

@@ -277,6 +277,36 @@ def gpu_products():
     return from_jax(function, inputs, shapes, targets=["cuda:sm_80", "cuda:sm_90a"])
 
 
+def processes():
+    """Each kind of exchange between two processes, their ranks, and shards."""
+    program = """!T = tensor<2x3xf32>
+module attributes {mhlo.num_partitions = 2 : i32, tegula.partitioned} {
+  func.func @main(%x: !T SHARDED) -> (!T, !T SHARDED, !T, !T SHARDED) {
+    %sum = "stablehlo.all_reduce"(%x) ({
+    ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+      %c = stablehlo.add %a, %b : tensor<f32>
+      stablehlo.return %c : tensor<f32>
+    }) {replica_groups = BOTH, CHANNEL, use_global_device_ids} : (!T) -> !T
+    %mixed = "stablehlo.all_to_all"(%x) {split_dimension = 0, concat_dimension = 0,
+      split_count = 2, replica_groups = BOTH, CHANNEL} : (!T) -> !T
+    %first = "stablehlo.collective_broadcast"(%x) {replica_groups = BOTH, CHANNEL} : (!T) -> !T
+    %moved = "stablehlo.collective_permute"(%x) {source_target_pairs = BOTH, CHANNEL} : (!T) -> !T
+    %id = stablehlo.partition_id : tensor<ui32>
+    %rank = stablehlo.convert %id : (tensor<ui32>) -> tensor<f32>
+    %ranks = stablehlo.broadcast_in_dim %rank, dims = [] : (tensor<f32>) -> !T
+    %marked = stablehlo.add %moved, %ranks : !T
+    return %sum, %mixed, %first, %marked : !T, !T, !T, !T
+  }
+}
+"""
+    program = program.replace("SHARDED", '{mhlo.sharding = "{devices=[2,1]<=[2]}"}')
+    program = program.replace("BOTH", "dense<[[0, 1]]> : tensor<1x2xi64>")
+    channel = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
+    x = normal(4, 3)
+    results = [x[:2] + x[2:], x[[0, 2, 1, 3]], x[:2], np.concatenate([0 * x[:2], x[:2] + 1])]
+    return Case(program.replace("CHANNEL", channel), [x], results, ["x86-64-v2", "vmvx"])
+
+
 # By the format version that they need.
 CASES = {
     "v1": [
@@ -290,7 +320,7 @@ CASES = {
         parameters,
         variants,
     ],
-    "v2": [host_calls, printing, gpu_products],
+    "v2": [host_calls, printing, gpu_products, processes],
 }
 
 

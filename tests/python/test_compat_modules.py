@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import tegula as package
-from harness import HOST_LIBRARY, ROOT, Module, assert_matches, tegula
+from harness import HOST_LIBRARY, ROOT, TEGULA, Module, assert_matches, tegula
 from machines import CUDA, VULKAN, emulated_arm, emulated_x86
+from processes import MPIEXEC
 
 COMPAT = ROOT / "tests/compat"
 MODULES = sorted(COMPAT.glob("v*/*/*.tgm"))
@@ -31,6 +32,8 @@ def check_call(path, folder, runtime, flags=()):
     flags = [*flags, *(f"--parameters={file}" for file in path.parent.glob("*.safetensors"))]
     if path.parent.name == "host_calls":
         flags.append(f"--host-library={HOST_LIBRARY}")
+    if path.parent.name == "processes":
+        runtime = (*MPIEXEC, "-n", 2, *(runtime or [TEGULA]))
 
     link = folder / path.name
     link.unlink(missing_ok=True)
