@@ -25,7 +25,7 @@ else()
   list(APPEND gpu_sources device/no_gpus.cpp)
 endif()
 
-set(process_sources processes/agreement.cpp processes/hydra.cpp
+set(process_sources processes/agreement.cpp processes/deadlocks.cpp processes/hydra.cpp
   processes/channel.cpp processes/core_share.cpp processes/host_exchanger.cpp
   processes/job.cpp processes/mpi.cpp processes/mpi_library.cpp processes/mpi_process.cpp
   processes/notices.cpp processes/rounds.cpp)

@@ -12,9 +12,6 @@ int tagFor(uint32_t batch) {
   return static_cast<int>(batch % kTagCount);
 }
 
-/// A guess: long enough that a sound program sends few.
-constexpr std::chrono::seconds kBetweenQueries{1};
-
 } // namespace
 
 Channel::Channel(const MpiLibrary &mpi, Handle data, Handle notices,
@@ -174,14 +171,15 @@ Result<uint64_t> Channel::advance() {
 
 Status Channel::wait(uint32_t batch) {
   std::unique_lock lock(*mutex_);
-  ++waitCount_;
+  noteUser();
+  isWaiting_ = true;
   Status status = batch < batches_.size() ? await(batch, lock) : trouble_;
-  awaited_.reset();
+  isWaiting_ = false;
   return status;
 }
 
 Status Channel::await(uint32_t batch, std::unique_lock<std::mutex> &lock) {
-  Clock::duration nextQuery = kBetweenQueries;
+  DeadlockSearch search;
   for (Patience patience;;) {
     TEGULA_TRY(trouble_);
     TEGULA_TRY(takeArrivals());
@@ -190,11 +188,13 @@ Status Channel::await(uint32_t batch, std::unique_lock<std::mutex> &lock) {
     if (messages.empty())
       return {};
 
-    awaited_ = messages[doneCount];
-    if (patience.waited() >= nextQuery) {
-      query(*awaited_, rank_, waitCount_);
-      nextQuery = patience.waited() + kBetweenQueries;
-    }
+    const Message &awaited = messages[doneCount];
+    auto ask = [&](Query query) {
+      tell(awaited.peer, {{.kind = Notice::Kind::Inquiry, .tally = awaited.place, .query = query}});
+    };
+    if (search.hasFound(patience, ask))
+      return note(badInput("it waits at an exchange that rank ", awaited.peer,
+                           " will never reach; ", kDifferentPaths));
     if (!patience.isSpinning()) {
       listen();
       TEGULA_TRY(checkPeers());
@@ -229,7 +229,7 @@ Channel::Activity Channel::tend() {
   }
 
   // A user who waits does all of this itself.
-  if (awaited_ || isSettling_)
+  if (isWaiting_ || isSettling_)
     return Activity::Resting;
   listen();
   if (!interruption_)

@@ -9,9 +9,6 @@
 // whoever still works or waits. Reports count the messages of data, so that each can then take
 // those that it had not asked for. The next round finds nothing left over.
 //
-// A process that has waited long sends a *query* to the one that it waits for, which passes it on
-// if it waits too. One that comes back has found a deadlock.
-//
 // A process that is done with a channel says *farewell*, and waits for nobody.
 #pragma once
 
@@ -118,14 +115,15 @@ private:
   void tell(uint32_t peer, const Notice &notice);
   void listen();
   void hear(uint32_t peer, Notice notice);
-  void answer(uint32_t peer, const Notice &query);
+  void answer(uint32_t peer, const Notice::Head &inquiry);
   Status loseContact(uint32_t peer, int code);
   Status checkPeers();
   Status checkPeer(uint32_t peer);
   Status note(Status trouble);
-  void query(const Message &awaited, uint32_t origin, uint64_t wait);
+  void noteUser();
   Status endRound(const Status &own, std::unique_lock<std::mutex> &lock);
   Status awaitReports(std::unique_lock<std::mutex> &lock);
+  Status giveUp(StatusCode code, const std::string &reason);
   void clearAway(std::unique_lock<std::mutex> &lock);
   void discardNext(uint32_t peer, std::unique_lock<std::mutex> &lock);
   void drain(uint32_t batch, std::unique_lock<std::mutex> &lock);
@@ -159,9 +157,12 @@ private:
   bool isTroubleElsewhere_ = false;
   bool hasCancelledCall_ = false;
   bool isSettling_ = false;
-  /// What the user waits for, and how many such waits there have been.
-  std::optional<Message> awaited_;
-  uint64_t waitCount_ = 0;
+  bool isWaiting_ = false;
+  /// How many rounds it has reported.
+  uint64_t roundCount_ = 0;
+  /// The thread that used it last, and whether any other has.
+  std::thread::id user_ = std::this_thread::get_id();
+  bool hasHadOtherUsers_ = false;
 
   /// What any use fails with once it has left.
   Status left_;

@@ -159,8 +159,8 @@ void Epitaph::leave() {
       concat("tegula: error: rank ", Job::ofThisProcess().value_or(Job()).rank, " (process ",
              getpid(), " on ", machine.data(), ") has died, so all processes end");
   // In the background, it is no child that the application could wait for.
-  std::array<const char *, 5> words = {
-      "sh", "-c", R"((read -r word <&1 || echo "$0" >&2) &)", line.c_str(), nullptr};
+  std::array<const char *, 5> words = {"sh", "-c", R"((read -r word <&1 || echo "$0" >&2) &)",
+                                       line.c_str(), nullptr};
   std::array<char *, 1> environment = {};
   if (pid_t shell = 0; posix_spawn(&shell, "/bin/sh", &files, nullptr,
                                    const_cast<char **>(words.data()), environment.data()) == 0)

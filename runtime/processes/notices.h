@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/base/status.h"
+#include "runtime/processes/deadlocks.h"
 
 #include <span>
 
@@ -28,7 +29,7 @@ struct Notice {
     /// "My caller has cancelled the round that I last reported."
     Cancel,
     /// "I have waited long for you."
-    Query,
+    Inquiry,
     /// "I will take part in no more rounds."
     Farewell,
   };
@@ -39,13 +40,14 @@ struct Notice {
     StatusCode code = StatusCode::Ok;
     /// Whether the round failed here only because of another process's notice.
     bool isConsequence = false;
-    /// For a query: who asked first.
-    uint32_t origin = 0;
-    /// Towards the receiver. For a query, up to the message that is waited for.
+    /// Towards the receiver. For an inquiry, up to the message that is waited for.
     Tally tally = {};
     /// For a report: a sum over all its tallies, such that those of all add up to zero if every
-    /// message was asked for. For a query: which of the origin's waits it is about.
-    uint64_t number = 0;
+    /// message was asked for.
+    uint64_t balance = 0;
+    /// For an inquiry: the number of the round whose report is waited for, or zero.
+    uint64_t round = 0;
+    Query query = {};
     uint64_t functionBytes = 0;
   };
 

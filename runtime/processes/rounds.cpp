@@ -15,7 +15,7 @@ constexpr std::chrono::seconds kGrace{5};
 constexpr size_t kMostTextBytes = 4000;
 
 Notice farewellOf(std::string text, Tally tally) {
-  return {{Farewell, StatusCode::ResourceFailed, false, 0, tally}, {}, std::move(text)};
+  return {{Farewell, StatusCode::ResourceFailed, false, tally}, {}, std::move(text)};
 }
 
 void pauseUnlocked(Patience &patience, std::unique_lock<std::mutex> &lock) {
@@ -28,6 +28,7 @@ void pauseUnlocked(Patience &patience, std::unique_lock<std::mutex> &lock) {
 
 void Channel::begin(std::string_view function, Interruption &interruption) {
   std::scoped_lock lock(*mutex_);
+  noteUser();
   function_ = function;
   interruption_ = &interruption;
   // A peer that has given up the round no longer has what it sent.
@@ -74,24 +75,23 @@ void Channel::hear(uint32_t peer, Notice notice) {
     reports.push_back(std::move(notice));
   else if (notice.head.kind == Farewell)
     peers_[peer].farewell = std::move(notice);
-  else if (notice.head.kind == Query)
-    answer(peer, notice);
+  else if (notice.head.kind == Inquiry)
+    answer(peer, notice.head);
   else if (!reports.empty())
     reports.back().head.kind = Cancel;
 }
 
-void Channel::query(const Message &awaited, uint32_t origin, uint64_t wait) {
-  tell(awaited.peer, {{Query, StatusCode::Ok, false, origin, awaited.place, wait}});
+void Channel::noteUser() {
+  hasHadOtherUsers_ |= user_ != std::this_thread::get_id();
+  user_ = std::this_thread::get_id();
 }
 
-void Channel::answer(uint32_t peer, const Notice &notice) {
-  if (!awaited_ || !trouble_.ok() || peers_[peer].tally.answers(notice.head.tally))
-    return;
-  if (notice.head.origin != rank_)
-    query(*awaited_, notice.head.origin, notice.head.number);
-  else if (notice.head.number == waitCount_)
-    trouble_ = badInput("it waits for rank ", awaited_->peer, " at an exchange that rank ",
-                        awaited_->peer, " will never reach; ", kDifferentPaths);
+void Channel::answer(uint32_t peer, const Notice::Head &inquiry) {
+  bool isOwed = !peers_[peer].tally.answers(inquiry.tally) || inquiry.round > roundCount_;
+  bool isUsersToGive = isWaiting_ || interruption_ || (inquiry.query.isOld && !hasHadOtherUsers_);
+  // The report that it has sent is an answer.
+  if (isOwed && isUsersToGive && !isSettling_)
+    leaveQueryFor(user_, inquiry.query);
 }
 
 Status Channel::loseContact(uint32_t peer, int code) {
@@ -138,6 +138,7 @@ Status Channel::checkPeers() {
 
 Status Channel::settle(const Status &own) {
   std::unique_lock lock(*mutex_);
+  noteUser();
   isSettling_ = true;
   Status outcome = left_.ok() ? endRound(own, lock) : left_;
   isSettling_ = false;
@@ -155,14 +156,15 @@ Status Channel::endRound(const Status &own, std::unique_lock<std::mutex> &lock) 
                 function_,
                 status.message().substr(0, kMostTextBytes)};
   for (uint32_t peer = 0; peer < size(); ++peer)
-    report.head.number += weightOf(rank_, peer) * peers_[peer].tally.sent -
-                          weightOf(peer, rank_) * peers_[peer].tally.asked;
+    report.head.balance += weightOf(rank_, peer) * peers_[peer].tally.sent -
+                           weightOf(peer, rank_) * peers_[peer].tally.asked;
   for (uint32_t step = 1; step < size(); ++step) {
     uint32_t peer = (rank_ + step) % size();
     report.head.tally = peers_[peer].tally;
     if (!peers_[peer].farewell)
       tell(peer, report);
   }
+  ++roundCount_;
   TEGULA_TRY(awaitReports(lock));
 
   std::vector<const Notice *> words;
@@ -171,7 +173,7 @@ Status Channel::endRound(const Status &own, std::unique_lock<std::mutex> &lock) 
   for (uint32_t peer = 0; peer < size(); ++peer) {
     const auto &[tally, takenCount, wanted, reports, farewell] = peers_[peer];
     words.push_back(peer == rank_ ? &report : reports.empty() ? &*farewell : &reports.front());
-    sum += words.back()->head.number;
+    sum += words.back()->head.balance;
     if (peer != rank_ && words.back()->head.tally != tally.mirrored())
       unmatched = badInput("it has made other exchanges than rank ", peer, "; ", kDifferentPaths);
   }
@@ -189,6 +191,7 @@ Status Channel::awaitReports(std::unique_lock<std::mutex> &lock) {
   auto isNeeded = [&](const Outgoing &outgoing) { return !peers_[outgoing.peer].farewell; };
 
   Patience patience;
+  DeadlockSearch search;
   std::optional<Clock::duration> deadline;
   while (true) {
     listen();
@@ -196,11 +199,17 @@ Status Channel::awaitReports(std::unique_lock<std::mutex> &lock) {
     if (silent == peers_.end() && std::ranges::none_of(outbox_, isNeeded))
       return {};
 
-    if (silent != peers_.end() && deadline && patience.waited() > *deadline) {
-      std::string reason = concat("the call was cancelled, and rank ", silent - peers_.begin(),
-                                  " did not answer, so the session cannot be used again");
-      sayFarewell(reason, /*isSudden=*/true);
-      return Status(StatusCode::Cancelled, reason).at(concat("rank ", rank_));
+    if (auto peer = static_cast<uint32_t>(silent - peers_.begin()); peer < size()) {
+      if (deadline && patience.waited() > *deadline)
+        return giveUp(StatusCode::Cancelled,
+                      concat("the call was cancelled, and rank ", peer, " did not answer"));
+      auto ask = [&](Query query) {
+        tell(peer, {{.kind = Inquiry, .round = roundCount_, .query = query}});
+      };
+      if (search.hasFound(patience, ask))
+        return giveUp(StatusCode::BadInput,
+                      concat("it waits for rank ", peer, ", which waits in another session or ",
+                             "module; all must use them in the same order"));
     }
 
     lock.unlock();
@@ -215,6 +224,11 @@ Status Channel::awaitReports(std::unique_lock<std::mutex> &lock) {
           tell(peer, {{Cancel}});
     }
   }
+}
+
+Status Channel::giveUp(StatusCode code, const std::string &reason) {
+  sayFarewell(reason + "; this one cannot be used again", /*isSudden=*/true);
+  return {code, left_.message()};
 }
 
 /// Waits until MPI holds no message of the round.

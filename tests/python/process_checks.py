@@ -445,6 +445,12 @@ def other_modules():
         load(MODULE.with_name("regrouped.tgm") if rank == 1 else None, is_own=True)
 
 
+def other_session():
+    """Each waits in a session that the other is not in. The first to give up exits."""
+    sessions = [Session(), Session()]
+    sessions[sessions[0].rank]("gather", [0] * LARGE)
+
+
 def unanswered():
     """Rank 1 is elsewhere until rank 0 has given up."""
     session = Session()

@@ -73,6 +73,13 @@ def test_processes_that_take_different_paths_do_not_hang(module_for):
     check(4, module_for(4), "other_paths")
 
 
+@pytest.mark.long
+def test_processes_that_call_different_modules_do_not_hang(module_for):
+    process = processes.run(2, *command(module_for(2), "other_session"), exit_code=None)
+    assert process.returncode != 0
+    assert "which waits in another session or module" in process.stderr
+
+
 def test_bytes_move_while_the_sender_is_busy(module_for):
     check(2, module_for(2), "progress", env=OVER_TCP)
 
