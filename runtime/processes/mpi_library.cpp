@@ -80,7 +80,7 @@ std::optional<void *> findLoaded() {
 Result<void *> open(const Job &job) {
   if (!dlsym(RTLD_DEFAULT, "dlopen"))
     return resourceFailure("several processes need MPI, which a statically linked runtime cannot "
-                           "load; build it on this machine with `make runtime`");
+                           "load; build it on this machine with `cmake --preset runtime`");
   if (std::optional<void *> library = findLoaded())
     return *library;
 

@@ -45,7 +45,8 @@ def check_console(text):
 def check_c(text):
     with Path("example.c").open("a") as file:
         file.write(text)
-    shell(f"cc -fsyntax-only -Wall -Werror -include stdint.h -I{ROOT}/runtime/api example.c")
+    folders = f"-I{ROOT}/runtime/api $(pkg-config --cflags mpich)"
+    shell(f"cc -fsyntax-only -Wall -Werror -include stdint.h {folders} example.c")
 
 
 def run_examples(page, variables):

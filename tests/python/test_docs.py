@@ -75,11 +75,20 @@ def files(tmp_path_factory):
 
 def variables_of(page, patch):
     """Those that the page takes for granted."""
-    if page in ("c-api", "host-functions"):
+    if page in ("c-api", "host-functions", "processes"):
         shell("cmake --install build --prefix installed")
         (folder,) = Path.cwd().glob("installed/**/pkgconfig")
         patch.setenv("PKG_CONFIG_PATH", str(folder))
         patch.setenv("LD_LIBRARY_PATH", str(folder.parent))
+    if page == "processes":
+        mesh = jax.sharding.AbstractMesh((2,), ("i",))
+        cut, whole = jax.P("i"), jax.P()
+        total = jax.shard_map(
+            lambda x: jax.lax.psum(x.sum(), "i"), mesh=mesh, in_specs=cut, out_specs=whole
+        )
+        x = jax.ShapeDtypeStruct((4,), np.float32, sharding=jax.NamedSharding(mesh, cut))
+        save("total.mlir", total, x)
+        shell("tegula compile total.mlir -o total.tgm")
     if page == "gpus":
         return {"np": np, "tegula": tegula, "shape": CACHE.shape, **DECODE_ARGUMENTS}
     if page == "python":
