@@ -31,7 +31,8 @@ def program(count: int, size: int) -> str:
           %z = "stablehlo.collective_permute"(%y) {{
             source_target_pairs = dense<{[[rank, (rank + 1) % count] for rank in range(count)]}>
               : tensor<{count}x2xi64>,
-            channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>}} : ({piece}) -> {piece}
+            channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>}}
+              : ({piece}) -> {piece}
           stablehlo.return %next, %z : {one}, {piece}
         }}
         %first = stablehlo.slice %loop#1 [0:1] : ({piece}) -> tensor<1xi32>

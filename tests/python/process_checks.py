@@ -28,8 +28,8 @@ def program(count):
     one, some, each = "tensor<i32>", "tensor<?xi32>", f"tensor<{count}xi32>"
 
     def gather(value):
-        return f""""stablehlo.all_gather"({value}) {{all_gather_dim = 0, replica_groups = {everyone}}}
-            : ({some}) -> {some}"""
+        return f""""stablehlo.all_gather"({value}) {{all_gather_dim = 0,
+            replica_groups = {everyone}}} : ({some}) -> {some}"""
 
     def permute(value, kind, *links):
         return f""""stablehlo.collective_permute"({value}) {{source_target_pairs =
@@ -191,18 +191,24 @@ class Session:
             rank = 0 if isinstance(value, int) else 1
             numbers = value if isinstance(value, array) else array("i", value if rank else [value])
             kept.append(numbers)
-            tensors[index] = Tensor(I32, rank, (c_int64 * 1)(len(numbers)), numbers.buffer_info()[0])
+            tensors[index] = Tensor(
+                I32, rank, (c_int64 * 1)(len(numbers)), numbers.buffer_info()[0]
+            )
         results = (Tensor * {"hooked": 2, "kinds": 3}.get(name, 1))()
         sizes = c_size_t(len(tensors)), c_size_t(len(results))
         check(
-            API.tegula_session_call(self.handle, function, tensors, sizes[0], None, results, sizes[1])
+            API.tegula_session_call(
+                self.handle, function, tensors, sizes[0], None, results, sizes[1]
+            )
         )
         return results
 
     def __call__(self, name, *arguments):
         values = []
         for tensor in self.describe(name, *arguments):
-            numbers = array("i", ctypes.string_at(tensor.data, 4 * tensor.shape[0] if tensor.rank else 4))
+            numbers = array(
+                "i", ctypes.string_at(tensor.data, 4 * tensor.shape[0] if tensor.rank else 4)
+            )
             values.append(numbers.tolist() if tensor.rank else numbers[0])
         return values[0] if len(values) == 1 else values
 
@@ -286,7 +292,9 @@ def bad_inputs():
         session("gather", [0])
     with fails(BAD_INPUT, "rank ", "must have the same shapes"):
         room = (c_int64 * (session.count + 1))()
-        check(API.tegula_module_gather(session.module, byref(c_int64()), c_size_t(4 + is_odd), room))
+        check(
+            API.tegula_module_gather(session.module, byref(c_int64()), c_size_t(4 + is_odd), room)
+        )
     Session(session.module).check_works()
 
 

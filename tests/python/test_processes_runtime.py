@@ -128,7 +128,7 @@ def test_all_take_the_best_variant_that_all_can_run(tmp_path):
     tegula("compile", case / "program.mlir", "--target=x86-64-v2", "--target=vmvx", "-o", module)
     with np.load(case / "call.npz") as call:
         flags = [input_flag(call["input_0"], tmp_path / "x"), f"--output=@{tmp_path}/y.npy"]
-        words = ["run", module, *flags, "--output=", "--output=", "--output="]
+        words = ["run", module, *flags, *["--output="] * 3, "--print-statistics"]
         process = processes.run_each([TEGULA, *words], [*emulated_x86("qemu64"), *words])
         assert np.array_equal(np.load(tmp_path / "y.npy"), call["result_0"])
     assert "rank 1 cannot run target x86-64-v2" in process.stderr
