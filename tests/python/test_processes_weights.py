@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 import processes
 from gguf_files import write_gguf
 from harness import TEGULA, compile_program, input_flag, tegula
+from machines import CUDA
 from shard_programs import Cut, peak_bytes, program, run
 from test_parameters import write_npz, write_safetensors, write_shards
 
@@ -305,3 +306,12 @@ def test_the_module_is_not_needed_once_it_is_loaded(tmp_path, rng, x):
     processes.run(2, "sh", "-c", script, TEGULA, module, cwd=tmp_path)
     assert module.stat().st_size == 0
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x @ weights)
+
+
+@pytest.mark.parametrize("flags", [[], EXTERNAL], ids=["embedded", "external"])
+def test_shards_reach_an_emulated_gpu(tmp_path, x, named, flags):
+    file = ["--parameters", write_safetensors(tmp_path, named)]
+    module = compile_program(tmp_path, layers(x, named), [*file, *flags, f"--target={CUDA}"]).path
+    given = [input_flag(x, tmp_path / "x"), "--output=@y.npy", *(file if flags else [])]
+    processes.run(2, *CUDA.runtime, "run", module, *given, cwd=tmp_path)
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x @ named["w.up"] @ named["w.down"].T)

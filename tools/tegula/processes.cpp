@@ -10,9 +10,14 @@ using namespace runtime;
 
 Result<Processes> Processes::of(const Module &module) {
   Processes processes;
-  if (module.processCount() > 1) {
-    TEGULA_ASSIGN(processes.communicator_, launchedProcesses(module.processCount()));
-  }
+  if (module.processCount() == 1)
+    return processes;
+
+  // All find a wrong count together. What else fails here, each finds by itself.
+  Result<std::shared_ptr<Communicator>> launched = launchedProcesses(module.processCount());
+  if (launched.status().code() == StatusCode::BadInput && launchedRank() > 0U)
+    return Status(StatusCode::BadInput, "");
+  TEGULA_ASSIGN(processes.communicator_, std::move(launched));
   return processes;
 }
 
