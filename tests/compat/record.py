@@ -307,6 +307,30 @@ module attributes {mhlo.num_partitions = 2 : i32, tegula.partitioned} {
     return Case(program.replace("CHANNEL", channel), [x], results, ["x86-64-v2", "vmvx"])
 
 
+def shards():
+    """A weight that the module has for each process, and one that each cuts from a file."""
+    constant, stored, x = normal(64, 64), normal(64, 64), normal(2, 64)
+    program = f"""!W = tensor<64x32xf32>
+!Y = tensor<2x32xf32>
+module attributes {{mhlo.num_partitions = 2 : i32, tegula.partitioned}} {{
+  func.func @main(%x: tensor<2x64xf32>, %w: !W SHARDED loc("w")) -> (!Y SHARDED, !Y SHARDED) {{
+    %whole = stablehlo.constant dense<"0x{constant.tobytes().hex()}"> : tensor<64x64xf32>
+    %id = stablehlo.partition_id : tensor<ui32>
+    %zero = stablehlo.constant dense<0> : tensor<ui32>
+    %width = stablehlo.constant dense<32> : tensor<ui32>
+    %start = stablehlo.multiply %id, %width : tensor<ui32>
+    %own = stablehlo.dynamic_slice %whole, %zero, %start, sizes = [64, 32]
+      : (tensor<64x64xf32>, tensor<ui32>, tensor<ui32>) -> !W
+    %y = stablehlo.dot %x, %own : (tensor<2x64xf32>, !W) -> !Y
+    %z = stablehlo.dot %x, %w : (tensor<2x64xf32>, !W) -> !Y
+    return %y, %z : !Y, !Y
+  }}
+}}
+""".replace("SHARDED", '{mhlo.sharding = "{devices=[1,2]<=[2]}"}')
+    flags = ("--parameters=parameters.safetensors", "--external-parameters")
+    return Case(program, [x], [x @ constant, x @ stored], ["x86-64-v2"], flags, {"w": stored})
+
+
 # By the format version that they need.
 CASES = {
     "v1": [
@@ -320,7 +344,7 @@ CASES = {
         parameters,
         variants,
     ],
-    "v2": [host_calls, printing, gpu_products, processes],
+    "v2": [host_calls, printing, gpu_products, processes, shards],
 }
 
 

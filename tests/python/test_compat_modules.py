@@ -32,7 +32,7 @@ def check_call(path, folder, runtime, flags=()):
     flags = [*flags, *(f"--parameters={file}" for file in path.parent.glob("*.safetensors"))]
     if path.parent.name == "host_calls":
         flags.append(f"--host-library={HOST_LIBRARY}")
-    if path.parent.name == "processes":
+    if path.parent.name in ("processes", "shards"):
         runtime = (*MPIEXEC, "-n", 2, *(runtime or [TEGULA]))
 
     link = folder / path.name

@@ -256,7 +256,7 @@ def test_another_number_of_processes_is_refused(module, x_flag):
     assert "is for 2 processes" in error
 
 
-@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("victim", [pytest.param(0, marks=pytest.mark.long), 1])
 def test_a_death_while_results_are_written_leaves_no_output(tmp_path, victim):
     """The second result goes to a pipe. When its first byte is there, the first is all written."""
     cut = Cut(np.zeros((4096, 1024), "float32"), (1, 2))

@@ -16,6 +16,7 @@ from test_parameters import write_npz, write_safetensors, write_shards
 
 MIB = 1 << 20
 EXTERNAL = ["--external-parameters"]
+EMBEDDED_AND_LONG_EXTERNAL = [[], pytest.param(EXTERNAL, marks=pytest.mark.long)]
 
 SUM_OVER_PROCESSES = """"stablehlo.all_reduce"(%part) ({
       ^bb0(%left: tensor<f32>, %right: tensor<f32>):
@@ -148,7 +149,9 @@ def sliced_constant(x, weights, made=None):
     return program(2, [Cut(x)], [result], body)
 
 
-@pytest.mark.parametrize("flags", [[], ["--quantize=int8"], ["--quantize=int4"]])
+@pytest.mark.parametrize(
+    "flags", [[], pytest.param(["--quantize=int8"], marks=pytest.mark.long), ["--quantize=int4"]]
+)
 def test_shards_get_the_kernels_of_ordinary_weights(tmp_path, rng, x, flags):
     weights = rng.normal(size=(64, 512)).astype("float32")
 
@@ -181,7 +184,9 @@ def test_shards_get_the_kernels_of_ordinary_weights(tmp_path, rng, x, flags):
         np.testing.assert_array_equal(result_of(module.path, x), np.hstack(halves))
 
 
-@pytest.mark.parametrize("length", [16, 8192], ids=["small", "large"])
+@pytest.mark.parametrize(
+    "length", [pytest.param(16, marks=pytest.mark.long), 8192], ids=["small", "large"]
+)
 def test_work_on_the_rank_that_is_no_shard(tmp_path, length):
     """Eight whole copies of a large constant would swell the module, so the loader makes them."""
     values = np.arange(length, dtype="int32")
@@ -199,7 +204,7 @@ def test_work_on_the_rank_that_is_no_shard(tmp_path, length):
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), expected)
 
 
-@pytest.mark.parametrize("flags", [[], EXTERNAL], ids=["embedded", "external"])
+@pytest.mark.parametrize("flags", EMBEDDED_AND_LONG_EXTERNAL, ids=["embedded", "external"])
 def test_a_process_holds_only_its_shards(tmp_path, rng, flags):
     """The weights are 64 MiB, and each of four processes takes some columns of each."""
 
@@ -308,10 +313,12 @@ def test_the_module_is_not_needed_once_it_is_loaded(tmp_path, rng, x):
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x @ weights)
 
 
-@pytest.mark.parametrize("flags", [[], EXTERNAL], ids=["embedded", "external"])
+@pytest.mark.parametrize("flags", EMBEDDED_AND_LONG_EXTERNAL, ids=["embedded", "external"])
 def test_shards_reach_an_emulated_gpu(tmp_path, x, named, flags):
     file = ["--parameters", write_safetensors(tmp_path, named)]
     module = compile_program(tmp_path, layers(x, named), [*file, *flags, f"--target={CUDA}"]).path
     given = [input_flag(x, tmp_path / "x"), "--output=@y.npy", *(file if flags else [])]
     processes.run(2, *CUDA.runtime, "run", module, *given, cwd=tmp_path)
-    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x @ named["w.up"] @ named["w.down"].T)
+    np.testing.assert_array_equal(
+        np.load(tmp_path / "y.npy"), x @ named["w.up"] @ named["w.down"].T
+    )

@@ -116,6 +116,27 @@ TEST(Module, SkipsOnlyTheChecksumsOfWeights) {
   EXPECT_TRUE(fails(Module::fromMemory(bytesOf(file), {.checkWeights = false}), "blob 0 (code)"));
 }
 
+TEST(Module, NeedsABlobOfEachShardAndChecksItWhenItIsRead) {
+  auto fileWith = [](std::vector<uint32_t> shards) {
+    TestModule module = doublingModule();
+    module.metadata().process_count = 2;
+    for (std::string_view content : {"first", "other", "longer"})
+      module.addBlob(bytesOf(content));
+    auto &weight = *module.variant().weights.emplace_back(std::make_unique<format::WeightT>());
+    weight.size_bytes = 5;
+    weight.shards = std::move(shards);
+    return std::string(textOf(module.file()));
+  };
+  for (const std::vector<uint32_t> &shards : {std::vector{1U}, {1U, 3U}, {1U, 9U}})
+    EXPECT_TRUE(fails(Module::fromMemory(bytesOf(fileWith(shards))), "for each process"));
+
+  std::string file = fileWith({1, 2});
+  file[file.rfind("other")] ^= 1;
+  Module module = valueOf(Module::fromMemory(bytesOf(file)));
+  EXPECT_TRUE(succeeds(module.pass(1)));
+  EXPECT_TRUE(fails(module.pass(2), "blob 2 (weights)"));
+}
+
 TEST(Module, ChecksItsPreamble) {
   auto load = [](const std::string &file) { return Module::fromMemory(bytesOf(file)).status(); };
   EXPECT_TRUE(fails(load(withPreamble([](Preamble &p) { p.formatVersion = 99; })), "version 99"));
