@@ -12,7 +12,7 @@ DIST := build/dist
 .PHONY: bench-science demo-gpt2 test-sanitizers fuzz check-iree gpu-bundle gpu-check check-gpu-models
 .PHONY: test-pytorch check-models check-onnx check-same bench-published bench-language bench-training
 .PHONY: newest check-newest test-newest check-wheel-newest check-architectures bench-compile
-.PHONY: new-vulkan try-new-vulkan other-mpis try-other-mpis
+.PHONY: new-vulkan try-new-vulkan other-mpis try-other-mpis bench-processes
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
@@ -121,6 +121,9 @@ bench-language: all build/peers/installed
 
 bench-training: all build/peers/installed
 	$(PEERS_PYTHON) -m benchmarks.training $(BENCH_FLAGS)
+
+bench-processes: all .venv/installed
+	$(PYTHON) -m benchmarks.processes $(BENCH_FLAGS)
 
 check-gpu-models: all .venv/installed try-new-vulkan
 	PYTHONPATH=.:tests/python $(PYTHON) tests/python/gpu_models.py

@@ -1,0 +1,1 @@
+"""Sharded programs on several processes, beside JAX on the same cores."""
