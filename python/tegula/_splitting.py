@@ -1,7 +1,6 @@
 """Finds the models that may need XLA's partitioner, without importing JAX for all the others."""
 
 import importlib.util
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from tegula._program import Program
 # Text and bytecode both spell these out. A program for several devices has one of them.
 _ANNOTATIONS = (b"sdy.sharding", b"mhlo.sharding", b"manual_computation", b"sharding_constraint")
 _ANNOTATIONS += (b"reshard",)
-_FOR_ONE_DEVICE = re.compile(rb"mhlo\.num_partitions = 1\b")
 _PIECE_BYTES = 1 << 22
 
 
@@ -25,8 +23,7 @@ def _file_has_annotations(path: Path) -> bool:
             return False
         with path.open("rb") as file:
             piece = file.read(_PIECE_BYTES)
-            is_onnx = piece.startswith(b"\x08") and b"\0" not in piece[:4]
-            if is_onnx or _FOR_ONE_DEVICE.search(piece):
+            if piece.startswith(b"\x08") and b"\0" not in piece[:4]:  # As ONNX starts.
                 return False
             while not _has_annotations(piece):
                 if not (more := file.read(_PIECE_BYTES)):
@@ -45,7 +42,7 @@ def split(model: bytes | str | Path) -> str | None:
         model = model.read_bytes()
     else:
         content = model.encode() if isinstance(model, str) else model
-        if not _has_annotations(content) or _FOR_ONE_DEVICE.search(content):
+        if not _has_annotations(content):
             return None
     if importlib.util.find_spec("jax") is None:
         return None

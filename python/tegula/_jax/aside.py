@@ -14,12 +14,19 @@ from typing import Any
 from jax.extend.mlir.dialects import func, sdy, stablehlo
 from jax.interpreters import mlir
 
-from tegula._jax.walking import ops_in, run_passes, target_of
+from tegula._jax.walking import drop_unused, inline_calls, ops_in, target_of
 
 ir = mlir.ir
 
 _PREFIX = "tegula.aside."
-_INLINE = "inline{default-pipeline=}, symbol-dce"
+# Shardy keeps the sharding of no other custom call with effects.
+_CALLBACK = "xla_ffi_python_cpu_callback"
+
+# Where an effect happens. In a manual computation, a mesh of no axes stands for all devices.
+_FIRST_DEVICE, _EACH_DEVICE = "@tegula.first", "@tegula.each"
+_MESHES_OF_EFFECTS = (
+    f"sdy.mesh {_FIRST_DEVICE} = <[], device_ids=[0]> sdy.mesh {_EACH_DEVICE} = <[]>"
+)
 
 # A guess. The partitioner gains only by small constants, such as indices and initial values.
 _LARGE_ELEMENTS = 1 << 14
@@ -29,6 +36,13 @@ def _has_effects(op: Any) -> bool:
     return "has_side_effect" in op.attributes and bool(op.attributes["has_side_effect"].value)
 
 
+def _function_of(op: Any) -> str:
+    """The name of the function that an op stands in for, or else ""."""
+    has_name = target_of(op) and "backend_config" in op.attributes
+    name = str(op.attributes["backend_config"]).strip('"') if has_name else ""
+    return name if name.startswith(_PREFIX) else ""
+
+
 def _meshes_around(op: Any) -> dict[str, Any]:
     while op.parent is not None:
         op = op.parent
@@ -36,21 +50,21 @@ def _meshes_around(op: Any) -> dict[str, Any]:
     return {each.attributes["sym_name"].value: each.attributes["mesh"] for each in meshes}
 
 
-def is_fully_manual(op: Any, count: int) -> bool:
-    """Whether a `sdy.manual_computation` is over all devices."""
+def manual_count(op: Any) -> int:
+    """Over how many devices a `sdy.manual_computation` is."""
     shardings = [
         each
         for name in ("in_shardings", "out_shardings")
         for each in sdy.TensorShardingPerValueAttr(op.attributes[name]).shardings
     ]
     if not shardings:
-        return False
+        return 1
     mesh = sdy.TensorShardingAttr(shardings[0]).mesh_or_ref
     if isinstance(mesh, ir.FlatSymbolRefAttr):
         mesh = _meshes_around(op)[mesh.value]
     manual = {str(each).strip('"') for each in sdy.ManualAxesAttr(op.attributes["manual_axes"])}
     axes = map(sdy.MeshAxisAttr, sdy.MeshAttr(mesh).axes)
-    return math.prod(axis.size for axis in axes if axis.name in manual) == count
+    return math.prod(axis.size for axis in axes if axis.name in manual)
 
 
 def _is_splat(constant: Any) -> bool:
@@ -64,7 +78,7 @@ def _is_opaque(op: Any) -> bool:
     if op.name == "stablehlo.constant":
         return math.prod(op.result.type.shape) >= _LARGE_ELEMENTS and not _is_splat(op)
     target = target_of(op)
-    if not target or target.startswith(_PREFIX) or "sdy.sharding_rule" in op.attributes:
+    if not target or "sdy.sharding_rule" in op.attributes:
         return False
     return (
         target.startswith("tegula.") or _has_effects(op) or "mhlo.backend_config" in op.attributes
@@ -80,30 +94,34 @@ class Aside:
 
     def take_from(self, module: Any, count: int) -> None:
         if any(map(_has_effects, ops_in(module))):
-            run_passes(module, _INLINE)  # Each effect then has one place in the program's order.
+            inline_calls(module)  # Each effect then has one place in the program's order.
+            if _meshes_around(module.operation):
+                meshes = ir.Module.parse(_MESHES_OF_EFFECTS)
+                for mesh in meshes.body.operations:
+                    mesh.operation.clone(ir.InsertionPoint.at_block_begin(module.body))
         for op in list(_outermost(module.operation, count)):
             with op.location:
                 if op.name == "sdy.manual_computation":
                     self._take_body(op.regions[0].blocks[0])
                 else:
                     self._take_op(op)
-        run_passes(module, "symbol-dce")
+        drop_unused(module)
 
     def put_back(self, module: Any) -> None:
         """Makes calls of the functions, which verify only once they are in one module."""
         if self._with_effects:
-            run_passes(module, _INLINE)
+            inline_calls(module)
             for op in ops_in(module):
                 for block in (block for region in op.regions for block in region.blocks):
                     self._order_effects(block)
 
-        for op in [op for op in ops_in(module) if target_of(op).startswith(_PREFIX)]:
+        for op in [op for op in ops_in(module) if _function_of(op)]:
             types = [result.type for result in op.results]
             is_tuple = len(types) == 1 and isinstance(types[0], ir.TupleType)
             if is_tuple:
                 types = [types[0].get_type(index) for index in range(types[0].num_types)]
             with ir.InsertionPoint(op), op.location:
-                values = list(func.CallOp(types, target_of(op), list(op.operands)).results)
+                values = list(func.CallOp(types, _function_of(op), list(op.operands)).results)
                 values = [stablehlo.tuple(values)] if is_tuple else values
             for result, value in zip(op.results, values, strict=True):
                 result.replace_all_uses_with(value)
@@ -112,9 +130,8 @@ class Aside:
     def _take_op(self, op: Any) -> None:
         with ir.InsertionPoint(op):
             stand_in, block = self._stand_in(list(op.operands), list(op.results), _has_effects(op))
-        # As JAX has it, an effect happens once, in the first process.
-        if _has_effects(op):
-            _place_on_first_device(stand_in)
+        if _has_effects(op):  # As JAX has it, it happens once.
+            _place_effect(stand_in, _FIRST_DEVICE)
 
         for result, value in zip(op.results, stand_in.results, strict=True):
             result.replace_all_uses_with(value)
@@ -131,6 +148,8 @@ class Aside:
         given, results = list(body.arguments), list(end.operands)
         with ir.InsertionPoint(end):
             stand_in, block = self._stand_in(given, results, has_effects)
+        if has_effects:
+            _place_effect(stand_in, _EACH_DEVICE)
 
         for op in ops:
             block.append(op)
@@ -154,7 +173,11 @@ class Aside:
             name, types, visibility="private", ip=ir.InsertionPoint(self._home.body)
         )
         call = stablehlo.CustomCallOp(
-            types[1], operands, name, has_side_effect=ir.BoolAttr.get(has_effects)
+            types[1],
+            operands,
+            _CALLBACK if has_effects else name,
+            has_side_effect=ir.BoolAttr.get(has_effects),
+            backend_config=ir.StringAttr.get(name),
         )
         return call.operation, function.add_entry_block()
 
@@ -163,7 +186,7 @@ class Aside:
         *ops, end = (op.operation for op in block.operations)
         firsts = {}
         for op in ops:
-            targets = (target_of(inner) for inner in ops_in(op))
+            targets = (_function_of(inner) for inner in ops_in(op))
             if numbers := [self._with_effects[x] for x in targets if x in self._with_effects]:
                 firsts[op] = min(numbers)
         if len(firsts) < 2:
@@ -188,16 +211,19 @@ def _outermost(parent: Any, count: int) -> Iterator[Any]:
     for block in (block for region in parent.regions for block in region.blocks):
         for op in (each.operation for each in block.operations):
             if _is_opaque(op) or (
-                op.name == "sdy.manual_computation" and is_fully_manual(op, count)
+                op.name == "sdy.manual_computation" and manual_count(op) == count
             ):
                 yield op
             else:
                 yield from _outermost(op, count)
 
 
-def _place_on_first_device(op: Any) -> None:
+def _place_effect(op: Any, mesh: str) -> None:
+    """XLA wants a sharding for each. Without Shardy there is no body, and so only one place."""
     if not _meshes_around(op):
         op.attributes["mhlo.sharding"] = ir.StringAttr.get("{maximal device=0}")
         return
-    shardings = ", ".join(["<mesh<[], device_ids=[0]>, []>"] * max(1, len(op.results)))
+    ranks = [getattr(each.type, "rank", 0) if mesh == _EACH_DEVICE else 0 for each in op.results]
+    mesh = mesh if ranks else _FIRST_DEVICE  # As JAX writes it, wherever the op is.
+    shardings = ", ".join(f"<{mesh}, [{', '.join(['{}'] * rank)}]>" for rank in ranks or [0])
     op.attributes["sdy.sharding"] = ir.Attribute.parse(f"#sdy.sharding_per_value<[{shardings}]>")

@@ -1,7 +1,7 @@
 """Turns a program of whole arrays with sharding annotations into the program of one process.
 
-The compiler reads `shard_map` itself. Of all other ops it knows only how to run them whole, in
-every process, on gathered operands. To split those is the work of XLA's partitioner.
+The compiler reads `shard_map` itself, and splits the common ops outside it. XLA's partitioner has
+rules for all ops, such as halos for convolutions, and chooses the shardings that JAX would.
 """
 
 import warnings
@@ -11,14 +11,14 @@ from typing import Any
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
-from tegula._jax.aside import Aside, is_fully_manual
+from tegula._jax.aside import Aside, manual_count
 from tegula._jax.partitioner import CannotPartitionError, Partitioned, partition
 from tegula._jax.reading import read_module
 from tegula._jax.walking import (
     attributes_of,
+    drop_unused,
     functions_of,
     ops_in,
-    run_passes,
     set_attributes,
     target_of,
 )
@@ -30,23 +30,31 @@ _DONATIONS = ("tf.aliasing_output", "jax.buffer_donor")
 
 # Outside a `shard_map`, these do no work on whole arrays.
 _IDLE_OPS = {"func.call", "func.return", "sdy.sharding_constraint", "stablehlo.constant"}
-_IDLE_OPS |= {"stablehlo.get_dimension_size", "stablehlo.create_token", "stablehlo.return"}
+_IDLE_OPS |= {"stablehlo.create_token"}
 
 
 def split(model: bytes | str) -> str | None:
     """None for a model that the compiler is to be given as it is, also if it is unreadable."""
     with mlir.make_ir_context(), ir.Location.unknown():
-        if (module := read_module(model)) is None or not _needs_partitioner(module):
+        if (module := read_module(model)) is None:
             return None
-        try:
-            return _split(module)
-        except CannotPartitionError as error:
-            warnings.warn(
-                "each process will gather whole arrays for the ops outside shard_map, as XLA's "
-                f"partitioner cannot split this program: {error}",
-                stacklevel=2,
-            )
-            return None
+        if _needs_partitioner(module):
+            try:
+                return _split(module)
+            except CannotPartitionError as error:
+                warnings.warn(
+                    "XLA's partitioner cannot split this program, so the compiler does, and may "
+                    f"gather more arrays whole: {error}",
+                    stacklevel=2,
+                )
+        return None
+
+
+def _count_of(module: Any) -> int:
+    """JAX counts the devices of arguments' shardings, and not those of an abstract mesh within."""
+    manual = (manual_count(op) for op in ops_in(module) if op.name == "sdy.manual_computation")
+    stated = _number_of(module, "mhlo.num_partitions")
+    return stated if stated > 1 else max(manual, default=1)
 
 
 def _number_of(module: Any, name: str) -> int:
@@ -55,11 +63,19 @@ def _number_of(module: Any, name: str) -> int:
 
 
 def _needs_partitioner(module: Any) -> bool:
-    count, functions = _number_of(module, "mhlo.num_partitions"), functions_of(module)
+    count, functions = _count_of(module), functions_of(module)
     public = [name for name, each in functions.items() if _is_public(each)]
     if count < 2 or _number_of(module, "mhlo.num_replicas") > 1 or public != ["main"]:
         return False
-    if "tegula.partitioned" in module.operation.attributes:
+    attributes = module.operation.attributes
+    if "tegula.partitioned" in attributes or "mhlo.spmd_output_sharding" in attributes:
+        return False
+
+    # It takes no dynamic sizes, nor the spelling that older exports have for Shardy's ops.
+    if not all(getattr(each, "has_static_shape", True) for each in functions["main"].type.inputs):
+        return False
+    notes = "mhlo.frontend_attributes"
+    if notes in attributes and "xla.sdy.meshes" in attributes[notes]:
         return False
 
     # A program with collectives of its own and no `shard_map` is one process's already.
@@ -78,17 +94,17 @@ def _is_public(function: Any) -> bool:
 
 
 def _has_automatic_work(parent: Any, functions: dict[str, Any], count: int, seen: set[str]) -> bool:
-    """Work on scalars, such as dynamic sizes, does not count."""
+    """Work on scalars does not count."""
     for op in (each.operation for each in parent.entry_block.operations):
         if op.name == "sdy.manual_computation":
-            if not is_fully_manual(op, count):
+            if manual_count(op) != count:
                 return True
         elif op.name == "func.call" and (callee := op.attributes["callee"].value) not in seen:
             seen.add(callee)
             is_defined = not functions[callee].is_external
             if is_defined and _has_automatic_work(functions[callee], functions, count, seen):
                 return True
-        elif op.name not in _IDLE_OPS and target_of(op) != "shape_assertion":
+        elif op.name not in _IDLE_OPS:
             values = [*op.operands, *op.results]
             if op.regions or target_of(op) or any(getattr(x.type, "rank", 0) > 0 for x in values):
                 return True
@@ -107,9 +123,8 @@ def _is_free(attributes: dict[str, Any]) -> bool:
 
 def _split(home: Any) -> str:
     """`home` becomes the result. Its `main` is replaced by a call of the partitioner's."""
-    count, main = _number_of(home, "mhlo.num_partitions"), functions_of(home)["main"]
-    if not all(getattr(each, "has_static_shape", True) for each in main.type.inputs):
-        raise CannotPartitionError("it has dynamic sizes")
+    count, main = _count_of(home), functions_of(home)["main"]
+    home.operation.attributes["mhlo.num_partitions"] = ir.Attribute.parse(f"{count} : i32")
     arguments, results = (attributes_of(main, kind) for kind in ("arg_attrs", "res_attrs"))
 
     whole = ir.Module.parse(mlir.module_to_bytecode(home))
@@ -126,7 +141,7 @@ def _split(home: Any) -> str:
 
     _replace_main(main, _move_symbols(parts.module, home), parts)
     home.operation.attributes["tegula.partitioned"] = ir.UnitAttr.get()
-    run_passes(home, "symbol-dce")
+    drop_unused(home)
     return str(home.operation.get_asm(enable_debug_info=True))
 
 

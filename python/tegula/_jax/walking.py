@@ -45,5 +45,31 @@ def target_of(op: Any) -> str:
     return str(op.attributes["call_target_name"].value) if is_call else ""
 
 
-def run_passes(module: Any, passes: str) -> None:
-    passmanager.PassManager.parse(f"builtin.module({passes})").run(module.operation)
+def drop_unused(module: Any) -> None:
+    passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+
+
+def inline_calls(module: Any) -> None:
+    """Into `main`. jaxlib has MLIR's inliner, but not what lets it inline a `func.call`."""
+    functions = functions_of(module)
+
+    def inline_into(root: Any, callers: frozenset[str]) -> None:
+        for call in [op for op in ops_in(root) if op.name == "func.call"]:
+            name = call.attributes["callee"].value
+            if name in callers or functions[name].is_external:
+                continue
+            copy = functions[name].operation.clone(mlir.ir.InsertionPoint(module.body))
+            inline_into(copy, callers | {name})
+            block = copy.regions[0].blocks[0]
+            for argument, value in zip(block.arguments, call.operands, strict=True):
+                argument.replace_all_uses_with(value)
+            *ops, end = block.operations
+            for op in ops:
+                op.move_before(call)
+            for result, value in zip(call.results, end.operands, strict=True):
+                result.replace_all_uses_with(value)
+            call.erase()
+            copy.erase()
+
+    inline_into(functions["main"], frozenset())
+    drop_unused(module)

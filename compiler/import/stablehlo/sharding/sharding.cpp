@@ -21,6 +21,19 @@ bool awaitsPartitioning(ModuleOp module) {
          !module->hasAttr(kArgumentMarksAttr) && !module->hasAttr(kResultMarksAttr);
 }
 
+/// JAX counts the devices of the arguments' shardings, and not those of an abstract mesh within.
+void countDevicesOfManualComputations(ModuleOp module) {
+  auto count = module->getAttrOfType<IntegerAttr>("mhlo.num_partitions");
+  int64_t size = ShardyParser(module).largestMeshSize();
+  if (!count || !count.getValue().isOne() || size == 1)
+    return;
+  module.walk([&](Operation *op) {
+    if (op->getName().getStringRef() == "sdy.manual_computation")
+      module->setAttr("mhlo.num_partitions",
+                      Builder(module).getI32IntegerAttr(static_cast<int32_t>(size)));
+  });
+}
+
 /// Moves XLA's marks to the arguments, or to the results.
 LogicalResult applyMarks(func::FuncOp function, bool areOfResults) {
   StringRef name = areOfResults ? kResultMarksAttr : kArgumentMarksAttr;
@@ -95,6 +108,7 @@ LogicalResult partition(func::FuncOp function, const ShardyParser &shardy, Proce
 } // namespace
 
 LogicalResult spellOutShardings(ModuleOp module) {
+  countDevicesOfManualComputations(module);
   if (awaitsPartitioning(module) && failed(restoreShardyOps(module)))
     return failure();
 

@@ -294,6 +294,15 @@ ShardyParser::ShardyParser(ModuleOp module) {
   });
 }
 
+int64_t ShardyParser::largestMeshSize() const {
+  int64_t largest = 1;
+  for (const auto &mesh : meshes_) {
+    TextCursor cursor(mesh.getValue());
+    largest = std::max(largest, parseMesh(cursor).size);
+  }
+  return largest;
+}
+
 FailureOr<SmallVector<StatedSharding, 1>>
 ShardyParser::parseShardings(Attribute text, TypeRange types, int64_t processCount,
                              Location location, const ManualAxes *manual) const {

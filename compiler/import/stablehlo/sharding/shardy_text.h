@@ -30,6 +30,9 @@ public:
   /// Finds the module's meshes.
   explicit ShardyParser(mlir::ModuleOp module);
 
+  /// How many devices the largest of them has, and at least 1.
+  int64_t largestMeshSize() const;
+
   /// One sharding, or a list, for values of `types`. With `manual`, only its own axes cut them.
   mlir::FailureOr<llvm::SmallVector<StatedSharding, 1>>
   parseShardings(mlir::Attribute text, mlir::TypeRange types, int64_t processCount,
