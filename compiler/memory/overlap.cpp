@@ -7,6 +7,7 @@
 #include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/host_ops.h"
 #include "compiler/ir/dialect/ops.h"
+#include "compiler/ir/dialect/sharding.h"
 
 using namespace mlir;
 
@@ -76,7 +77,7 @@ class Overlapper {
 public:
   Overlapper(func::FuncOp function, const SymbolTable &symbols,
              ArrayRef<tg::FinishExchangeOp> finishes)
-      : symbols_(symbols) {
+      : symbols_(symbols), keepsOrder_(function->hasAttr(kOwnModuleAttr)) {
     Timeline timeline = timelineOf(function, SizeBounds(function));
     for (const Timeline::Tensor &tensor : timeline.tensors)
       bytesOf_[tensor.reservation] = tensor.sizeBytes;
@@ -103,6 +104,8 @@ public:
          op = op->getPrevNode()) {
       bool mayFail =
           llvm::any_of(movers.ops, llvm::IsaPred<tg::SizeProductOp, tg::AllocateOp, tg::LaunchOp>);
+      if (keepsOrder_ && anyOpIn(op, llvm::IsaPred<tg::StartExchangeOp>))
+        break;
       if (op == relay.fold || op == relay.finish) {
         movers.add(op, symbols_);
       } else if (movers.needs(op)) {
@@ -208,6 +211,7 @@ private:
   }
 
   const SymbolTable &symbols_;
+  bool keepsOrder_;
   /// By the ops that reserve them.
   DenseMap<Operation *, int64_t> bytesOf_;
   /// For each step, and each op that holds any. It is an estimate once ops have moved.

@@ -15,6 +15,10 @@ namespace tegula {
 /// module that have it agree.
 constexpr llvm::StringLiteral kProcessesAttr = "tg.processes";
 
+/// On a function that only one process runs, while the others run their own: its exchanges start
+/// in the order of its source, which is all that the functions have in common.
+constexpr llvm::StringLiteral kOwnModuleAttr = "tg.own_module";
+
 /// On an argument, a result or an external parameter that is one shard of a whole.
 constexpr llvm::StringLiteral kShardingAttr = "tg.sharding";
 

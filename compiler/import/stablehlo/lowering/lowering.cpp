@@ -41,6 +41,8 @@ LogicalResult lowerToGraph(ModuleOp module) {
       continue;
     if (grid->size() > 1)
       function->setAttr(kProcessesAttr, Builder(module).getI64IntegerAttr(grid->size()));
+    if (Attribute own = module->getAttr("tegula.own_module"))
+      function->setAttr(kOwnModuleAttr, own);
     if (failed(Translator(function.getLoc(), symbols).translate(function)))
       return failure();
     removeUnusedOps(function.front());
