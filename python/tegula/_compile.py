@@ -47,7 +47,7 @@ def compile(
     `jax.export.Exported`, a `jax.stages.Lowered`, a `torch.export.ExportedProgram`, an
     `onnx.ModelProto`, a path, and a file's content need none. A dict gives one module with a
     function for each of its keys. Its values are models, `(model, args)` or
-    `(model, args, kwargs)`.
+    `(model, args, kwargs)`. A list has PyTorch's model for each rank of several processes.
 
     `dynamic={"ids": ("batch", "length")}` names the leading dimensions of an argument whose sizes
     may differ from the example's. None leaves one fixed, and equal names mean equal sizes.
@@ -68,7 +68,9 @@ def compile(
         "external_parameters": external_parameters,
     }
     calls = _calls_of(model, args, kwargs or {})
-    programs = export_all(calls, dynamic, max_input_shape, donate, host_functions)
+    programs = export_all(
+        calls, dynamic, max_input_shape, donate, host_functions, bool(parameters), communicator
+    )
     return run(Job(programs, options | flags), placement, communicator)
 
 
@@ -114,6 +116,8 @@ def export_all(
     max_input_shape: Shapes | None,
     donate: Argument | Sequence[Argument] = (),
     host_functions: Mapping[str, HostFunction] | None = None,
+    has_parameters: bool = False,
+    communicator: Any = None,
 ) -> dict[str | None, Program]:
     given = from_user(host_functions)
     dynamic = dynamic or {}
@@ -134,6 +138,7 @@ def export_all(
         example = Example(args, kwargs, dynamic, max_input_shape or {}, prefix, used, held)
         example.donated = [donate] if isinstance(donate, int | str) else donate or ()
         example.host_functions = closures
+        example.has_parameters, example.communicator = has_parameters, communicator
         programs[name] = replace(_export(model, example), host_functions=closures | given)
     if unused := [argument for argument in dynamic if argument not in used]:
         raise InputError(f"dynamic: no example has an argument {unused[0]!r} that holds an array")
@@ -145,8 +150,12 @@ def _is_a(model: Any, package: str, class_name: str) -> bool:
     return package in sys.modules and isinstance(model, getattr(sys.modules[package], class_name))
 
 
+def _is_from_torch(model: Any) -> bool:
+    return _is_a(model, "torch.nn", "Module") or _is_a(model, "torch.export", "ExportedProgram")
+
+
 def _export(model: Any, example: Example) -> Program:
-    if _is_a(model, "torch.nn", "Module") or _is_a(model, "torch.export", "ExportedProgram"):
+    if all(map(_is_from_torch, model if isinstance(model, list) and model else [model])):
         from tegula._torch import export, seeds
 
         program = seeds.following_torch(export(model, example))

@@ -219,6 +219,13 @@ def _node_of(tree: Tree, path: str, numbers: Mapping[int | None, int]) -> _nativ
         if tree.index not in numbers:
             return _native.Node(_native.Kind.UNUSED)
         array = _native.Node(_native.Kind.ARRAY, numbers[tree.index], path)
+        if wrapping := tree.wrapping:
+            return _native.Node(
+                _native.Kind.OTHER,
+                children=[array],
+                split=lambda value: (wrapping.unwrap(path, value),),
+                join=lambda arrays: wrapping.wrap(*arrays),
+            )
         if tree.check is None:
             return array
         return _native.Node(

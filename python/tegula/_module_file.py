@@ -94,7 +94,8 @@ class ModuleFile:
         with self._lock:
             if self._loaded is None:
                 address = address_of(self.communicator)
-                self._loaded = self._open(self._present_path(), communicator=address)
+                is_own = any(each.is_one_ranks for each in self.interfaces.values())
+                self._loaded = self._open(self._present_path(), communicator=address, is_own=is_own)
                 self.content = memoryview(self._loaded)
                 self._close()
             return self._loaded

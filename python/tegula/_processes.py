@@ -139,7 +139,10 @@ class ShardedFunction(Function):
 
     def gather(self, results: Any, /) -> Any:
         def gather(leaf: Array, path: str, shard: Any) -> Any:
-            return self._gather(self.results[leaf.index or 0], path, shard)
+            type_ = self.results[leaf.index or 0]
+            if leaf.wrapping and type_.sharding:
+                shard = leaf.wrapping.unwrap(path, shard)
+            return self._gather(type_, path, shard)
 
         return _map_arrays(self._interface.result, "results", results, gather)
 

@@ -50,6 +50,9 @@ class Example:
     donated: Sequence[Argument] = ()
     # Those that the module has so far, by name. A front end adds the closures that it meets.
     host_functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    # Whether files of `parameters` are given, and the caller's communicator.
+    has_parameters: bool = False
+    communicator: Any = None
 
     def positional_names(self, function: Callable[..., Any]) -> list[str]:
         """A name for each of `args`, such as "ids", or "args[1]" for one of `*args`."""

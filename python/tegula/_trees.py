@@ -11,7 +11,7 @@ import keyword
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from tegula._errors import InputError
 from tegula._static import describe
@@ -28,6 +28,13 @@ class Record(dict[str, Any]):
             raise AttributeError(name) from None
 
 
+class Wrapping(Protocol):
+    """Between an array and an object of the model's that holds it, as a DTensor does its shard."""
+
+    def wrap(self, shard: Any) -> Any: ...
+    def unwrap(self, path: str, value: Any) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Array:
     # Its place among the model's arguments (weights are not counted) or results. None for an
@@ -40,6 +47,7 @@ class Array:
     # In the process that traced it: raises an error for a caller's array that the model would read
     # otherwise than it read the example.
     check: Callable[[Any], None] | None = None
+    wrapping: Wrapping | None = None  # Also only in that process.
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,8 @@ class Interface:
     written: Mapping[int, Array] = field(default_factory=dict)
     # Whether the model's own results were PyTorch's tensors, so that its users expect their ways.
     is_from_torch: bool = False
+    # Whether each of the processes that run it has traced and compiled a module of its own.
+    is_one_ranks: bool = False
 
 
 @dataclass(frozen=True)
@@ -232,6 +242,7 @@ def encode(interfaces: Mapping[str, Interface]) -> bytes:
             "result": _encode_tree(interface.result),
             "written": [[index, _encode_tree(leaf)] for index, leaf in interface.written.items()],
             "from_torch": interface.is_from_torch,
+            **({"one_ranks": True} if interface.is_one_ranks else {}),
         }
         for name, interface in interfaces.items()
     }
@@ -257,7 +268,7 @@ def _decode_interface(saved: Any) -> Interface:
     ]
     written = {index: _decode_array(leaf) for index, leaf in saved.get("written", ())}
     result, is_from_torch = _decode_tree(saved["result"]), bool(saved.get("from_torch"))
-    return Interface(parameters, result, written=written, is_from_torch=is_from_torch)
+    return Interface(parameters, result, None, written, is_from_torch, "one_ranks" in saved)
 
 
 def _encode_tree(tree: Tree, is_field: bool = False) -> Any:

@@ -81,7 +81,8 @@ class WritingFunction(Function):
 
     def _stores(self, tree: Tree, path: str, value: Any) -> Iterator[tuple[int | None, Store]]:
         if isinstance(tree, Array) and tree.index in self._written:
-            yield tree.index, _store_for(tree.name, value)
+            target = tree.wrapping.unwrap(path, value) if tree.wrapping else value
+            yield tree.index, _store_for(tree.name, target)
         if not isinstance(tree, Container):
             return
         parts, paths = children_of(tree, path, value), child_paths(tree, path)

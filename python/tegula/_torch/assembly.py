@@ -1,32 +1,52 @@
 """Puts a model's paths together in one function, which chooses among them by its sizes."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
-from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from tegula._errors import InputError
 from tegula._program import Example, Program, selects
 from tegula._torch import trees
+from tegula._torch.arrange import reshape
 from tegula._torch.builder import Tensor, TensorType
 from tegula._torch.cases import Case, Refusal
 from tegula._torch.function import Function, identity_of, require_plain
 from tegula._torch.graph import needed_nodes, placeholders_of, results_of, traced
 from tegula._torch.merging import merge
-from tegula._torch.paths import Path
+from tegula._torch.paths import HELD, Path
+from tegula._torch.processes.groups import communicates
 from tegula._torch.questions import Name, size_named
+from tegula._torch.rules.collectives import require_unanimous
 from tegula._torch.rules.table import shape_of
+from tegula._torch.sharding import Processes, Sharding
 from tegula._torch.sizes import scalar_type
 from tegula._torch.translation import Translation
 from tegula._trees import Array, Constant, Interface, Parameter, Tree, arrays_in, arrays_of
 
-_HELD = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
-
 Check = tuple[Any, str]  # A condition, and the message for a call that breaks it.
+
+# The first part of the names of the weights that are in a file of the user's.
+_STORED_PREFIX = "parameters"
+
+
+@dataclass(frozen=True)
+class Traced:
+    """All that is known of a model after its traces."""
+
+    cases: Sequence[tuple[Case, Path | Refusal]]
+    originals: Mapping[Path, Path]  # The path that each of some others varies.
+    parameters: Sequence[Parameter]
+    required: Sequence[Check] = ()  # Of all calls.
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(each for _, each in self.cases if isinstance(each, Path)))
 
 
 def _kind_of(leaf: Any) -> Any:
@@ -159,11 +179,14 @@ def _common_shapes(results: Mapping[Path, Sequence[Any]]) -> list[list[Any]]:
 
 
 class _Assembler:
-    def __init__(self, conditions: Mapping[Path, Any], example: Example) -> None:
-        self.function, self._example = Function(), example
+    def __init__(
+        self, conditions: Mapping[Path, Any], example: Example, processes: Processes
+    ) -> None:
+        self.function = Function(processes.count, processes.own_rank)
+        self._example, self._processes = example, processes
         self._builder, self._main = self.function.builder, next(iter(conditions))
         self._earlier = dict(example.held)
-        self._written = {_name_of(x, path) for path in conditions for x in _buffer_updates(path)}
+        self._written = {path.name_of(x) for path in conditions for x in _buffer_updates(path)}
         self._declare_arguments()
         self._translations = {path: self._translation_of(path) for path in conditions}
 
@@ -176,7 +199,9 @@ class _Assembler:
             require_plain(array.name, example)
             names = {axis: size_named(name) for axis, name in array.dimensions.items()}
             shape = [names.get(axis, size) for axis, size in enumerate(shape_of(example))]
-            tensor = self.function.argument(array.name, shape, example.dtype)
+            tensor = self.function.argument(
+                array.name, shape, example.dtype, self._processes.arguments.get(array.name)
+            )
             for axis, name in sorted(names.items()):
                 message = f"{array.name}: expected {{0}} in dimension {axis}, got {{1}}"
                 sizes.define(name, sizes.of(tensor, axis), message)
@@ -189,16 +214,26 @@ class _Assembler:
         for spec, node in zip(specs, placeholders_of(path.module), strict=True):
             if node in path.arguments:
                 translation.add_argument(node, path.arguments[node].name)
-            elif spec.kind not in _HELD:
+            elif spec.kind not in HELD:
                 translation.add_constant(node, getattr(spec.arg, "value", None))
             elif spec.target in updates or node in needed:
-                tensor = self._hold(_name_of(spec.target, path), held[spec.target])
+                name = path.name_of(spec.target)
+                tensor = (
+                    self._hold_own(name, path.stacks[name])
+                    if name in path.stacks
+                    else self._hold(name, held[spec.target])
+                )
                 translation.add_constant(node, tensor)
         return translation
 
     def _hold(self, name: str, data: torch.Tensor) -> Tensor:
         """Parameters, buffers and constants are weights, or state if the model writes to them."""
         key, is_state = identity_of(data), name in self._written
+        if (stored := self._processes.stored.get(name)) and not is_state:
+            name = f"{_STORED_PREFIX}.{stored.name}"
+            return self.function.argument(name, data.shape, data.dtype, stored.sharding)
+        if stored and not stored.has_values:
+            raise InputError(f"{name} is state, and this process does not have all of its values")
         if data.numel() and key in self._earlier and (is_state or self._earlier[key]):
             raise InputError(
                 f"functions cannot share {name}, because one writes to it; make it an argument and "
@@ -207,11 +242,29 @@ class _Assembler:
         self._example.held[key] = is_state
         if is_state:
             return self.function.variable(name, data)
+        if self._processes.stored:  # The module may then have external parameters.
+            return self._builder.constant(data)
         return self.function.weight(f"{self._example.weight_prefix}.{name}", data)
+
+    def _hold_own(self, name: str, stack: torch.Tensor) -> Tensor:
+        """Of a weight that each process has its own of."""
+        sharding = Sharding.along(0, stack.ndim, len(stack))
+        name = f"{self._example.weight_prefix}.{name}"
+        return reshape(self.function.sharded_weight(name, stack, sharding), stack.shape[1:])
+
+    def require_one_path(self, conditions: Mapping[Path, Any]) -> None:
+        """Processes that took different paths would wait for each other at different exchanges."""
+        builder, nodes = self._builder, (x for path in conditions for x in path.module.graph.nodes)
+        if builder.process_count == 1 or len(conditions) == 1 or not any(map(communicates, nodes)):
+            return
+        taken = builder.tensor(0, torch.int64)
+        for number, condition in enumerate(conditions.values()):
+            taken = builder.tensor(condition, torch.bool).select(number, taken)
+        require_unanimous(taken, "the processes' sizes lead them on different paths of the model")
 
     def run(self, path: Path, results: Sequence[Any]) -> list[Tensor]:
         """Some nodes or numbers, and then the new value of all state."""
-        updates = {_name_of(target, path): node for target, node in _buffer_updates(path).items()}
+        updates = {path.name_of(target): node for target, node in _buffer_updates(path).items()}
         ranges = path.program.range_constraints
         values = self._translations[path].run([*results, *updates.values()], ranges, path.guards)
         state = self.function.state | dict(zip(updates, values[len(results) :], strict=True))
@@ -234,10 +287,6 @@ class _Assembler:
         return builder.ops("if", [is_chosen], types, regions)
 
 
-def _name_of(target: str, path: Path) -> str:
-    return target.removeprefix(path.root).lstrip(".")
-
-
 def _with_dimensions(result: Tree, shapes: Sequence[Sequence[Any]], names: Any) -> Tree:
     """Gives the results' dynamic sizes the names that they have in the arguments."""
 
@@ -245,34 +294,31 @@ def _with_dimensions(result: Tree, shapes: Sequence[Sequence[Any]], names: Any) 
         if not isinstance(leaf, Array):
             return Constant(leaf)
         shape = enumerate(shapes[leaf.index or 0])
-        return Array(leaf.index, "", {axis: str(size) for axis, size in shape if size in names})
+        dimensions = {axis: str(size) for axis, size in shape if size in names}
+        return dataclasses.replace(leaf, name="", dimensions=dimensions)
 
     return trees.with_leaves(result, "out", describe)
 
 
-def assemble(
-    cases: Sequence[tuple[Case, Path | Refusal]],
-    originals: Mapping[Path, Path],
-    parameters: Sequence[Parameter],
-    example: Example,
-    required: Sequence[Check] = (),
-) -> Program:
-    """`originals` has the path that each of some others varies. All calls must pass `required`."""
-    conditions, checks = _choices(cases, originals)
+def assemble(model: Traced, example: Example, processes: Processes) -> Program:
+    parameters = model.parameters
+    conditions, checks = _choices(model.cases, model.originals)
     # A path for small sizes that cannot be compiled costs only its own calls.
     for path in list(conditions)[1:]:
         try:
-            _Assembler({path: sympy.true}, Example()).run(path, _results([path])[0][path])
+            trial = _Assembler({path: sympy.true}, Example(), processes)
+            trial.run(path, _results([path])[0][path])
         except InputError as error:
             condition = conditions.pop(path)
             checks.append((~condition, f"where {condition}, {_in_brief(error)}"))
 
     results, written = _results(conditions)
     _require_donated(written, parameters, example)
-    main, assembler = next(iter(conditions)), _Assembler(conditions, example)
+    main, assembler = next(iter(conditions)), _Assembler(conditions, example, processes)
     function = assembler.function
-    for condition, message in (*required, *checks):
+    for condition, message in (*model.required, *checks):
         function.builder.require(condition, message)
+    assembler.require_one_path(conditions)
 
     shapes = _common_shapes(results)
     types = [(shape, _kind_of(x)[1]) for shape, x in zip(shapes, results[main], strict=True)]
@@ -284,9 +330,13 @@ def assemble(
     for argument, index in written.items():
         function.donate(arrays[argument].name, index)
         new_values[argument] = Array(index, arrays[argument].name, arrays[argument].dimensions)
+        if sharding := processes.arguments.get(arrays[argument].name):
+            processes.results[index] = sharding
 
     updates = dict(zip(function.state, values[len(shapes) :], strict=True))
-    text = function.text(values[: len(shapes)], updates)
+    text = function.text(values[: len(shapes)], updates, processes.results)
     names = {size_named(name) for array in arrays for name in array.dimensions.values()}
     result = _with_dimensions(main.result, shapes, names)
-    return Program(text, Interface(parameters, result, written=new_values), function.weights)
+    is_own = processes.own_rank is not None
+    interface = Interface(parameters, result, written=new_values, is_one_ranks=is_own)
+    return Program(text, interface, function.weights)

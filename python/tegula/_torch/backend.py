@@ -31,8 +31,9 @@ from tegula._errors import InputError
 from tegula._program import Program
 from tegula._torch import decompositions, gradients, overlaps, seeds, spelling
 from tegula._torch.fidelity import as_eager, kept_whole
-from tegula._torch.function import identity_of
+from tegula._torch.function import Function, identity_of
 from tegula._torch.graph import calls_in, needed_nodes, placeholders_of, results_of, traced
+from tegula._torch.processes import launch
 from tegula._torch.translation import Translation
 from tegula._trees import Array, Container, Interface, Parameter
 
@@ -129,6 +130,7 @@ class _Graph:
     ) -> None:
         self._boxed_call = True  # It takes its arguments as one list. PyTorch's wrappers copy this.
         self._module, self._options = module, dict(options)
+        self._processes = launch.for_graph(module)
         self._computed, self._views = _split_off_views(module)
         self._converters = [_converter(node) for node in self._computed]
         examples = map(traced, placeholders_of(module))
@@ -154,7 +156,8 @@ class _Graph:
                 self._compile([])
 
     def _compile(self, arguments: Sequence[Any]) -> None:
-        translation = Translation(self._module)
+        count, own_rank = self._processes.count, self._processes.own_rank
+        translation = Translation(self._module, function=Function(count, own_rank))
         needed = needed_nodes(self._module, self._computed)
         self._function, self._frozen = None, {}
         self._passed: dict[int, list[int]] = {}  # Each with the order of its dimensions.
@@ -171,7 +174,8 @@ class _Graph:
 
         result = Container("tuple", [Array(index) for index in range(len(self._computed))])
         text = translation.finish(self._computed, list(map(_memory_order, self._computed)))
-        program = Program(text, Interface(parameters, result), translation.weights)
+        interface = Interface(parameters, result, is_one_ranks=own_rank is not None)
+        program = Program(text, interface, translation.weights)
         self._function = compile_cached(seeds.following_torch(program), **self._options)
 
     def __call__(self, arguments: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """The example call: its arguments as a list of tensors, and a model's run on such a list."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from tegula._arrays import as_tensor
 from tegula._errors import InputError
 from tegula._program import Dimension, Example
 from tegula._torch import caches, trees
+from tegula._torch.processes import dtensors
 from tegula._torch.questions import Name, Sizes, size_named
 from tegula._trees import Array, Constant, Parameter, Tree
 
@@ -20,6 +22,7 @@ class Argument:
     name: str
     example: torch.Tensor
     dimensions: dict[int, Dimension]
+    passage: dtensors.Passage | None = None  # If the model takes it as a DTensor.
 
     @property
     def names(self) -> dict[int, Name]:
@@ -52,6 +55,7 @@ class Argument:
 class Call:
     parameters: Sequence[Parameter]
     arguments: Sequence[Argument]
+    is_for_all: bool = False  # Whether its trace is to be merged with those of the other ranks.
 
     def example_sizes(self) -> dict[Name, int]:
         first: dict[Name, tuple[str, int]] = {}
@@ -68,6 +72,8 @@ class Call:
 
     def run(self, module: torch.nn.Module, tensors: Sequence[Any]) -> tuple[Tree, list[Any]]:
         """The structure of the result, and its arrays."""
+        pairs = zip(self.arguments, tensors, strict=True)
+        tensors = [each.passage.enter(x) if each.passage else x for each, x in pairs]
         values = {each.name: trees.rebuild(each.tree, tensors) for each in self.parameters}
         before = {name: _arrays_in(value) for name, value in values.items()}
         args = [values[each.name] for each in self.parameters if each.is_positional]
@@ -75,16 +81,18 @@ class Call:
         results: list[Any] = []
 
         def describe(leaf: Any, _: str) -> Tree:
-            if not isinstance(leaf, np.ndarray) and trees.is_array(leaf):
-                results.append(leaf)
-                return Array(len(results) - 1)
-            return Constant(leaf)
+            if isinstance(leaf, np.ndarray) or not trees.is_array(leaf):
+                return Constant(leaf)
+            layout, array = dtensors.as_result(leaf, wholes, is_for_all=self.is_for_all)
+            results.append(array)
+            return Array(len(results) - 1, wrapping=layout)
 
-        with caches.traceable([each.tree for each in self.parameters]):
+        cached = caches.traceable([each.tree for each in self.parameters])
+        with cached, dtensors.noting_shards() as wholes:
             returned = module(*args, **kwargs)
         result = trees.with_leaves(trees.outline(returned), "out", describe)
         for name, value in values.items():
-            if not _arrays_in(value) <= before[name] | set(map(id, results)):
+            if not _arrays_in(value) <= before[name] | _arrays_in(returned):
                 raise InputError(
                     f"the model stores tensors in its argument {name}, where a compiled call "
                     "cannot put them; return them instead"
@@ -97,7 +105,23 @@ def _arrays_in(value: Any) -> set[int]:
     return {id(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)}
 
 
-def call_of(module: torch.nn.Module, example: Example) -> Call:
+def _shard_argument(path: str, tensor: Any, dimensions: Any, is_for_all: bool) -> Argument:
+    layout = dtensors.Layout.of(tensor)
+    if any(tensor.shape[axis] % layout.parts[axis] for axis in dimensions):
+        raise InputError(f"dynamic: a dynamic size of the DTensor {path} must be cut evenly")
+    shape = tuple(None if axis in dimensions else size for axis, size in enumerate(layout.shape))
+    passage = dtensors.passage_of(dataclasses.replace(layout, shape=shape), is_for_all=is_for_all)
+    # A name is for the whole size, which a shard does not have.
+    named = {
+        axis: Dimension(f"{each.name}_over_{count}", each.largest and each.largest // count)
+        if (count := passage.outside.parts[axis]) > 1
+        else each
+        for axis, each in dimensions.items()
+    }
+    return Argument(path, passage.stand_in(tensor), named, passage)
+
+
+def call_of(module: torch.nn.Module, example: Example, *, is_for_all: bool = False) -> Call:
     arguments: list[Argument] = []
 
     def parameter(name: str, value: Any, position: int | None) -> Parameter:
@@ -109,9 +133,14 @@ def call_of(module: torch.nn.Module, example: Example) -> Call:
                 return Constant(leaf)
             tensor = as_tensor(np.array(leaf) if isinstance(leaf, np.ndarray) else leaf)
             dimensions = example.dimensions(position, path, tensor.ndim)
-            arguments.append(Argument(path, tensor, dimensions))
-            names = {axis: dimension.name for axis, dimension in dimensions.items()}
-            return Array(len(arguments) - 1, path, names)
+            if dtensors.is_dtensor(tensor):
+                argument = _shard_argument(path, tensor, dimensions, is_for_all)
+            else:
+                argument = Argument(path, dtensors.waited(tensor), dimensions)
+            arguments.append(argument)
+            names = {axis: dimension.name for axis, dimension in argument.dimensions.items()}
+            layout = argument.passage.outside if argument.passage else None
+            return Array(len(arguments) - 1, path, names, wrapping=layout)
 
         tree = trees.with_leaves(caches.with_counts(trees.outline(value)), name, describe)
         return Parameter(name, tree, position is not None)
@@ -119,4 +148,4 @@ def call_of(module: torch.nn.Module, example: Example) -> Call:
     positional = zip(example.positional_names(module.forward), example.args, strict=True)
     parameters = [parameter(*pair, position) for position, pair in enumerate(positional)]
     parameters += [parameter(*pair, None) for pair in example.kwargs.items()]
-    return Call(parameters, arguments)
+    return Call(parameters, arguments, is_for_all)

@@ -1,4 +1,4 @@
-"""From an ExportedProgram of the user's to a `Program`."""
+"""From an ExportedProgram of the user's to its paths."""
 
 import copy
 import dataclasses
@@ -11,14 +11,15 @@ import torch
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from tegula._program import Dimension, Example, Program
+from tegula._program import Dimension
 from tegula._torch import guards, layouts, trees
-from tegula._torch.assembly import assemble
+from tegula._torch.assembly import Traced
 from tegula._torch.calls import Argument, Call
 from tegula._torch.cases import TYPICAL_SIZE, Case, Explorer
 from tegula._torch.function import identity_of
-from tegula._torch.graph import placeholders_of, traced
+from tegula._torch.graph import calls_in, placeholders_of, traced
 from tegula._torch.paths import Path, arguments_of, is_callers
+from tegula._torch.processes.groups import is_collective
 from tegula._torch.rules.table import shape_of
 from tegula._torch.sizes import simplest
 from tegula._torch.slices import exact_slices
@@ -103,7 +104,19 @@ def _symbolic_sizes(program: Any) -> list[torch.SymInt]:
     return [size for size in sizes if isinstance(size, torch.SymInt)]
 
 
-def _path_of(program: Any, parameters: Sequence[Parameter], result: Tree) -> Path:
+def _with_own_graph(program: Any) -> Any:
+    def copied(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+        own = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
+        own.meta = module.meta
+        for name, child in list(own.named_children()):
+            if isinstance(child, torch.fx.GraphModule):
+                setattr(own, name, copied(child))
+        return own
+
+    return program._update(copied(program.graph_module), program.graph_signature)
+
+
+def _path_of(program: Any, parameters: Sequence[Parameter], result: Tree, is_for_all: bool) -> Path:
     is_loaded = not any(size.node.shape_env.guards for size in _symbolic_sizes(program))
     slices = program.graph.find_nodes(op="call_function", target=torch.ops.aten.slice.Tensor)
     if any(free_unbacked_symbols(traced(node.args[0])) for node in slices):
@@ -111,6 +124,12 @@ def _path_of(program: Any, parameters: Sequence[Parameter], result: Tree) -> Pat
             prepared = retraced(program)
     else:
         prepared = with_rules_only(program)
+
+    # Its collectives are about to get other names, and its graph may be merged with others.
+    if prepared is program and (
+        is_for_all or any(map(is_collective, calls_in(program.graph_module)))
+    ):
+        prepared = _with_own_graph(program)
 
     path = Path(prepared, arrays_of(parameters), result, "")
     if is_loaded:
@@ -163,18 +182,18 @@ def _is_write(node: torch.fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
-def translate(program: Any, example: Example) -> Program:
+def trace(program: Any, is_for_all: bool) -> Traced:
     program = _without_aliases(program)
     interface = _interface_of(program)
     call = _call_of(program, interface.parameters)
     sizes = [size.node.expr for size in _symbolic_sizes(program)]
     if not call or not sizes or not all(size.is_Symbol for size in sizes):
-        path = _path_of(program, interface.parameters, interface.result)
+        path = _path_of(program, interface.parameters, interface.result, is_for_all)
         parameters = layouts.with_checks(call, [path]) if call else interface.parameters
-        return assemble([(Case(), path)], {}, parameters, example)
+        return Traced([(Case(), path)], {}, parameters)
 
     named = _with_names(call)
-    general = _path_of(program, named.parameters, interface.result)
+    general = _path_of(program, named.parameters, interface.result, is_for_all)
     with without_guards(program):
         tracer = Tracer(program.module(), named)
     tracer.keeps_layouts = True
@@ -184,4 +203,4 @@ def translate(program: Any, example: Example) -> Program:
     required = [(general.named(condition), message) for condition, message in general.guards]
     is_alone = all(outcome is general for _, outcome in cases)
     parameters = layouts.with_checks(call, [general])
-    return assemble(cases, {}, parameters, example, [] if is_alone else required)
+    return Traced(cases, {}, parameters, [] if is_alone else required)

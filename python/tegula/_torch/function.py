@@ -10,6 +10,7 @@ from tegula._arrays import as_numpy
 from tegula._errors import InputError
 from tegula._torch import codes, spelling
 from tegula._torch.builder import Builder, Tensor
+from tegula._torch.rules.collectives import require_rank
 from tegula._torch.sharding import Sharding
 from tegula._torch.spelling import quoted
 
@@ -31,6 +32,8 @@ class Function:
 
     def __init__(self, process_count: int = 1, own_rank: int | None = None) -> None:
         self.builder = Builder(process_count, own_rank)
+        if own_rank is not None:
+            require_rank(self.builder, own_rank)
         self.weights: dict[str, NDArray[Any]] = {}
         self.state: dict[str, Tensor] = {}  # As it is when a call starts.
         self._arguments: dict[str, Tensor] = {}
@@ -115,7 +118,8 @@ class Function:
         text = "\n".join([*self._globals, *builder.functions, header, *builder.lines, "}\n"])
         if builder.process_count == 1:
             return text
-        facts = f"mhlo.num_partitions = {builder.process_count} : i32", "tegula.partitioned"
+        facts = [f"mhlo.num_partitions = {builder.process_count} : i32", "tegula.partitioned"]
+        facts += ["tegula.own_module"] if builder.own_rank is not None else []
         return f"module attributes{_braced(facts)} {{\n{text}}}\n"
 
 

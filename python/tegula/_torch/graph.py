@@ -4,10 +4,11 @@ A node that has no translation is noted and stands for an undefined value, so th
 all such nodes.
 """
 
+import contextlib
 import functools
 import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from tegula._errors import InputError
 from tegula._torch.arrange import reshape
 from tegula._torch.builder import Builder, Tensor
 from tegula._torch.loops import counted, markers
+from tegula._torch.rules.collectives import own_entry
 from tegula._torch.rules.table import Op, find_rule, is_custom, name_of, shape_of
 from tegula._torch.sizes import scalar_type, simplest
 from tegula._torch.spelling import UnsupportedError, quoted
@@ -29,6 +31,8 @@ _DIVISIONS = operator.floordiv, operator.truediv, operator.mod
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 # torch.compile spells the path "layers.0" as "L['self'].layers._modules['0']".
 _PYTHON_PATH = re.compile(r"^L\['\w+'\]|_modules\['(\w+)'\]")
+# Keys of a node's `meta`: that it is needed even if unused, and the only ranks that use it.
+IS_KEPT, ONLY_RANKS = "tegula_is_kept", "tegula_only_ranks"
 _OUR_FOLDERS = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
 
 
@@ -50,7 +54,7 @@ def needed_nodes(module: GraphModule, results: Iterable[Any]) -> set[Node]:
     """Those that the results and the graph's checks depend on."""
     needed = {result for result in results if isinstance(result, Node)}
     for node in reversed(module.graph.nodes):
-        if node in needed or is_check(node) or node.target is markers.END:
+        if node in needed or is_check(node) or node.target is markers.END or IS_KEPT in node.meta:
             needed.update([node, *node.all_input_nodes])
     return needed
 
@@ -114,10 +118,24 @@ class Walker:
             elif node not in values:
                 self._focus_on(node)
                 try:
-                    values[node] = self._translate(module, node, values)
+                    with self._checking_only_in(node.meta.get(ONLY_RANKS)):
+                        values[node] = self._translate(module, node, values)
                 except UnsupportedError as error:
                     self._refuse(node, str(error))
                     values[node] = self._undefined(traced(node))
+
+    @contextlib.contextmanager
+    def _checking_only_in(self, ranks: Collection[int] | None) -> Iterator[None]:
+        """The other processes compute the node too, but must not fail by it."""
+        builder, premise = self.builder, self.builder.premise
+        if ranks is not None:
+            flags = [int(rank in ranks) for rank in range(builder.process_count)]
+            is_among = own_entry(builder, flags).differs(0)
+            builder.premise = is_among if premise is None else is_among & premise
+        try:
+            yield
+        finally:
+            builder.premise = premise
 
     def _walk_loop(
         self, module: GraphModule, begin: Node, needed: set[Node], values: dict[Node, Any]

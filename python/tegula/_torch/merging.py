@@ -24,14 +24,14 @@ _HARMLESS = """_to_copy _unsafe_view add alias arange bitwise_and bitwise_not bi
     zeros_like cat copy detach lift_fresh_copy slice slice_scatter"""
 
 
-def _type_of(value: Any) -> Any:
+def type_of(value: Any) -> Any:
     """A scalar's is its expression, so two of the same type are equal."""
     if isinstance(value, Node):
-        return "node", _type_of(traced(value))
+        return "node", type_of(traced(value))
     if isinstance(value, list | tuple):
-        return list(map(_type_of, value))
+        return list(map(type_of, value))
     if isinstance(value, dict):
-        return {key: _type_of(part) for key, part in value.items()}
+        return {key: type_of(part) for key, part in value.items()}
     if isinstance(value, torch.Tensor):
         return shape_of(value), value.dtype
     if isinstance(value, str):  # The message of a check ends in the name of its node.
@@ -67,13 +67,13 @@ def _have_same_inputs(path: Path, variant: Path) -> bool:
     first, second = (each.program for each in (path, variant))
     specs = [[(s.kind, s.target) for s in p.graph_signature.input_specs] for p in (first, second)]
     return specs[0] == specs[1] and all(
-        data is second.constants[name] or _are_equal(data, second.constants[name])
+        data is second.constants[name] or are_equal(data, second.constants[name])
         for name, data in first.constants.items()
     )
 
 
-def _are_equal(first: Any, second: Any) -> bool:
-    is_alike = isinstance(first, torch.Tensor) and _type_of(first) == _type_of(second)
+def are_equal(first: Any, second: Any) -> bool:
+    is_alike = isinstance(first, torch.Tensor) and type_of(first) == type_of(second)
     return is_alike and bytes_of(first) == bytes_of(second)
 
 
@@ -113,7 +113,7 @@ class _Merger:
     @staticmethod
     def _are_alike(node: Node, other: Node) -> bool:
         """Subgraphs are not compared."""
-        first, second = ([n.target, _type_of([n, n.args, n.kwargs])] for n in (node, other))
+        first, second = ([n.target, type_of([n, n.args, n.kwargs])] for n in (node, other))
         return node.op == other.op != "get_attr" and first == second
 
     def select(self, condition: Any) -> None:
@@ -144,7 +144,7 @@ def merge(path: Path, variant: Path, condition: Any) -> bool:
     """Makes `path` compute what `variant` does where the condition holds, if that is cheap."""
     if (
         skeleton(path.result) != skeleton(variant.result)
-        or _type_of(path.leaves) != _type_of(variant.leaves)
+        or type_of(path.leaves) != type_of(variant.leaves)
         or path.updates.keys() != variant.updates.keys()
         or (path.names, path.conditions) != (variant.names, variant.conditions)
         or has_loops(path.module)

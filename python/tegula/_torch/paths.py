@@ -15,7 +15,10 @@ from tegula._torch import guards, shape_checks, trees
 from tegula._torch.graph import placeholders_of, results_of, traced
 from tegula._torch.questions import SMALL, Name, Question, Sizes, may_hold
 from tegula._torch.rules.table import shape_of
+from tegula._torch.subclasses import SHARD_SUFFIX
 from tegula._trees import Array, Tree
+
+HELD = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
 
 _MOST_AT_ONCE = 3  # How many of the names in one assumption are tried at small sizes together.
 
@@ -74,6 +77,24 @@ class Path:
         self.arguments = dict(zip(arguments_of(program), arrays, strict=True))
         self.result, self.questions = result, questions
         self.names = guards.names_of_symbols(self.arguments)
+        # By name: the weights of all ranks, for those of which each has its own.
+        self.stacks: dict[str, torch.Tensor] = {}
+
+    def name_of(self, target: str) -> str:
+        """The model's own name for a weight."""
+        return target.removeprefix(self.root).lstrip(".").removesuffix(SHARD_SUFFIX)
+
+    @property
+    def held(self) -> dict[str, tuple[Node, torch.Tensor]]:
+        """The parameters, buffers and constants, by name."""
+        values = self.program.state_dict | self.program.constants
+        specs = self.program.graph_signature.input_specs
+        pairs = zip(specs, placeholders_of(self.module), strict=True)
+        return {self.name_of(s.target): (n, values[s.target]) for s, n in pairs if s.kind in HELD}
+
+    @property
+    def updated_names(self) -> list[str]:
+        return list(map(self.name_of, self.updates))
 
     @property
     def leaves(self) -> list[Any]:

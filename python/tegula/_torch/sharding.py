@@ -7,7 +7,7 @@ string, so a name of `name_of_groups` spells out the ranks, and those of the gro
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # Ranks. Every process is in one group, and all groups have one size.
 Groups = Sequence[Sequence[int]]
@@ -47,3 +47,24 @@ class Sharding:
         ranks = ",".join(map(str, sorted(range(len(self.held)), key=self.held.__getitem__)))
         suffix = " last_tile_dim_replicate" if copies > 1 else ""
         return f'mhlo.sharding = "{{devices=[{sizes}]{ranks}{suffix}}}"'
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A weight that is left to the file of `parameters`."""
+
+    name: str  # In the file.
+    sharding: Sharding | None
+    has_values: bool  # Whether the traced model has them too.
+
+
+@dataclass
+class Processes:
+    """Whom a function is for."""
+
+    count: int = 1
+    # With it, the function is that process's alone, and the others run their own.
+    own_rank: int | None = None
+    arguments: dict[str, Sharding] = field(default_factory=dict)  # By name.
+    results: dict[int, Sharding] = field(default_factory=dict)  # By place.
+    stored: dict[str, Stored] = field(default_factory=dict)  # By the model's name for it.

@@ -9,10 +9,16 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from tegula._torch.processes import dtensors
+
+# Ends the name of the buffer that stands for a DTensor, or for a weight that has no values.
+SHARD_SUFFIX = "__shard"
 
 
 def is_wrapper(value: object) -> bool:
@@ -44,20 +50,57 @@ def _take_apart(
     return build
 
 
+def _as_shard(
+    owner: torch.nn.Module, name: str, tensor: torch.Tensor, is_for_all: bool
+) -> Callable[[], torch.Tensor]:
+    name += SHARD_SUFFIX
+    if not dtensors.is_dtensor(tensor):
+        owner._buffers[name] = torch.empty_like(tensor, device="cpu")
+        return functools.partial(getattr, owner, name)
+    passage = dtensors.passage_of(dtensors.Layout.of(tensor), is_for_all=is_for_all)
+    owner._buffers[name] = passage.stand_in(tensor)
+    return lambda: passage.enter(getattr(owner, name))
+
+
+def _holders_in(owner: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    return owner._parameters, owner._buffers, vars(owner)
+
+
+def tensors_of(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """Its parameters, buffers and attributes, under each name that they have."""
+    for path, owner in module.named_modules(remove_duplicate=False):
+        for name, value in itertools.chain(*(each.items() for each in _holders_in(owner))):
+            if isinstance(value, torch.Tensor):
+                yield f"{path}.{name}".lstrip("."), value
+
+
 @contextlib.contextmanager
-def unwrapped(module: torch.nn.Module) -> Iterator[list[Wrapper]]:
-    """The module has the parts in place of each such weight, and is as it was afterwards."""
+def unwrapped(module: torch.nn.Module, *, is_for_all: bool = False) -> Iterator[list[Wrapper]]:
+    """The module has the parts in place of each such weight, and is as it was afterwards.
+
+    In a trace for all processes, a weight on the meta device is replaced too.
+    """
+
+    def is_shard(value: Any) -> bool:
+        is_absent = is_for_all and isinstance(value, torch.Tensor) and value.is_meta
+        return is_absent or dtensors.is_dtensor(value)
+
+    def wrapper(owner: torch.nn.Module, name: str, tensor: torch.Tensor) -> Wrapper:
+        if is_shard(tensor):
+            return Wrapper(owner, name, _as_shard(owner, name, tensor, is_for_all))
+        return Wrapper(owner, name, _take_apart(owner, name, tensor))
+
     wrappers = []
     with contextlib.ExitStack() as stack:
         for owner in module.modules():
-            holders = owner._parameters, owner._buffers, vars(owner)
+            holders = _holders_in(owner)
             held = itertools.chain.from_iterable(holder.items() for holder in holders)
-            found = {name: value for name, value in held if is_wrapper(value)}
+            found = {name: value for name, value in held if is_wrapper(value) or is_shard(value)}
             for holder in holders if found else ():
                 stack.enter_context(mock.patch.dict(holder))
                 for name in found:
                     holder.pop(name, None)
-            wrappers += [Wrapper(owner, n, _take_apart(owner, n, x)) for n, x in found.items()]
+            wrappers += [wrapper(owner, *each) for each in found.items()]
         yield wrappers
 
 

@@ -20,6 +20,7 @@ from tegula._torch.failures import UntraceableError as UntraceableError
 from tegula._torch.fidelity import as_eager, kept_whole
 from tegula._torch.graph import has_rules
 from tegula._torch.plain_numbers import as_plain_numbers
+from tegula._torch.processes import dtensors, groups, in_place
 from tegula._torch.quantized.tensors import QuantizedAsCodes
 from tegula._torch.questions import Name, Questions, Sizes
 from tegula._torch.recurrent_layers import KeepRecurrentLayers
@@ -97,17 +98,26 @@ def without_guards(program: Any) -> Any:
     return mock.patch.object(program, "_guards_code", [], create=True)
 
 
+def _for_dtensors(has_any: bool) -> Any:
+    if not has_any:
+        return contextlib.nullcontext()
+    return dtensors.traceable(decompositions.composites_with_rules())
+
+
 def retraced(program: Any) -> Any:
     # To ask whether a result is all of what it is a view of would tie it to the example's answer.
     analysis = "torch._functorch._aot_autograd.collect_metadata_analysis"
     unasked = mock.patch(f"{analysis}.has_same_metadata", lambda *_: False, create=True)
-    with quietly(), tracing(), without_guards(program), unasked:
+    for_dtensors = _for_dtensors(any(map(dtensors.is_dtensor, program.state_dict.values())))
+    functional = in_place.replayed_as_functional()
+    with quietly(), tracing(), without_guards(program), unasked, functional, for_dtensors:
         return program.run_decompositions(decompositions.for_export())
 
 
 def _without_stacks_for_sizes() -> Any:
     """Most nodes that are traced work out strides. Their stack traces take a third of the time."""
-    compute = ProxyTorchDispatchMode._compute_proxy
+    if (compute := getattr(ProxyTorchDispatchMode, "_compute_proxy", None)) is None:
+        return contextlib.nullcontext()
 
     def quickly(mode: Any, *args: Any, **kwargs: Any) -> Any:
         had_stacks, mode.tracer.stack_trace = getattr(mode.tracer, "stack_trace", False), False
@@ -119,15 +129,19 @@ def _without_stacks_for_sizes() -> Any:
     return mock.patch.object(ProxyTorchDispatchMode, "_compute_proxy", quickly)
 
 
-def _export(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...], dynamic: Any) -> Any:
-    if torch.__version__ >= (2, 9):
+def _export(
+    module: torch.nn.Module, tensors: tuple[torch.Tensor, ...], dynamic: Any, has_dtensors: bool
+) -> Any:
+    if torch.__version__ >= (2, 9) and not has_dtensors:
         return torch.export.export(module, tensors, dynamic_shapes=dynamic, strict=False)
 
-    # The public function of 2.8 cannot trace `vmap`, with which transformers makes its masks. This
-    # one traces below `vmap`, and so also below the composite ops, unless it is told to keep them.
+    # The public function of 2.8 cannot trace `vmap`, with which transformers makes its masks, and
+    # later ones cannot trace the making of a DTensor. This one traces below both, and so also below
+    # the composite ops, unless it is told to keep them.
     from torch.export import _trace
 
-    with kept_whole(decompositions.composites_with_rules()), _without_stacks_for_sizes():
+    composites = decompositions.composites_with_rules()
+    with _for_dtensors(has_dtensors), kept_whole(composites), _without_stacks_for_sizes():
         return _trace._export(module, tensors, dynamic_shapes=dynamic, strict=False)
 
 
@@ -182,6 +196,8 @@ class Tracer:
         self.has_read_strides = False  # Whether the model has.
         self._is_free_of_memory = False
         self._aliases = attributes.BufferAliases(module)
+        are_given = bool(wrappers) or any(each.passage for each in call.arguments)
+        self._has_dtensors = dtensors.are_possible() and (are_given or bool(groups.all_meshes()))
 
     def trace(self, request: Request, questions: Questions) -> tuple[Any, Tree]:
         """An ExportedProgram of the call's arrays, in order, and the structure of its result."""
@@ -225,6 +241,8 @@ class Tracer:
             # With a size of 1, `torch.cond` fails on the strides of sizes that it has made dynamic.
             options = {"assume_static_by_default": True} if request.fixed else {}
             with (
+                dtensors.refusing_lost_writes(),
+                in_place.as_functional(),
                 subclasses.rebuilt(self._wrappers),
                 self._aliases.redirected(),
                 derived.substituting(),
@@ -249,7 +267,8 @@ class Tracer:
                 x.stand_in(request.sizes, keeps_layout=self.keeps_layouts) for x in arguments
             )
             wrapper = _Flattened(self.module, constrained)
-            return _export(wrapper, tuple(tensors), (dynamic,) if any(dynamic) else None)
+            shapes = (dynamic,) if any(dynamic) else None
+            return _export(wrapper, tuple(tensors), shapes, self._has_dtensors)
 
     def _constrain(self, tensors: Sequence[torch.Tensor], questions: Questions) -> None:
         sizes: dict[Name, Any] = {}

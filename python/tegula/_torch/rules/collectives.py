@@ -17,7 +17,7 @@ import torch
 from tegula._torch.arrange import concatenate, flatten, pick, replaced, reshape, stack, take
 from tegula._torch.builder import Builder, Tensor
 from tegula._torch.combine import MAXIMUM, MINIMUM, PRODUCT, SUM, Combiner, reduce, scan, widen
-from tegula._torch.rules.table import CUSTOM, RULES, Op, Rule, axis, rule
+from tegula._torch.rules.table import CUSTOM, RULES, AnyRule, Op, Rule, axis, rule
 from tegula._torch.sharding import Groups, groups_named
 from tegula._torch.spelling import Shape, UnsupportedError
 
@@ -46,6 +46,36 @@ def rank_of_process(builder: Builder) -> Tensor:
 def own_entry(builder: Builder, entries: Sequence[int]) -> Tensor:
     """Of a table that has one for each process."""
     return take(builder.constant(torch.tensor(entries, device="cpu")), 0, rank_of_process(builder))
+
+
+def by_rank(variants: Sequence[Any], choices: Sequence[int]) -> Any:
+    """The target of a node that is `variants[choices[rank]]`. It is never called."""
+    raise NotImplementedError
+
+
+@rule("python::by_rank")
+def _by_rank(op: Op, variants: Sequence[Any], choices: Sequence[int]) -> Any:
+    if isinstance(variants[0], int):
+        return own_entry(op.builder, [variants[choice] for choice in choices])
+    if isinstance(variants[0], list):
+        return [_by_rank(op, each, choices) for each in zip(*variants, strict=True)]
+    chosen, choice = variants[0], own_entry(op.builder, choices)
+    for number, variant in enumerate(variants[1:], 1):
+        if isinstance(variant, Tensor):  # Other values are equal, or they would not be merged.
+            chosen = choice.equals(number).select(variant, chosen)
+    return chosen
+
+
+def require_rank(builder: Builder, rank: int) -> None:
+    message = f"this module is that of PyTorch's rank {rank}, and MPI's rank {{0}} runs it"
+    builder.require(rank_of_process(builder).equals(rank), message, rank_of_process(builder))
+
+
+def require_unanimous(number: Tensor, message: str) -> None:
+    """Fails in all processes, unless all have the same."""
+    everyone = [range(number.builder.process_count)]
+    numbers = all_gather(flatten(number), 0, everyone)
+    number.builder.require(reduce(numbers.equals(number), MINIMUM), message)
 
 
 def _exchange(
@@ -97,7 +127,7 @@ def _broadcast(x: Tensor, source: int, groups: Groups) -> Tensor:
     return _exchange("collective_broadcast", x, x.shape, led)
 
 
-def _collective(names: str) -> Callable[[Rule], Rule]:
+def _collective(names: str) -> Callable[[AnyRule], AnyRule]:
     """Its function gets the groups in the place of their name, and nothing that follows that."""
 
     def choose(function: Rule, name: str, op: Op, /, *arguments: Any) -> Any:
@@ -108,7 +138,7 @@ def _collective(names: str) -> Callable[[Rule], Rule]:
             return RULES[CUSTOM](target, op, *arguments)
         return function(op, *arguments[:place], groups)
 
-    def add(function: Rule) -> Rule:
+    def add(function: AnyRule) -> AnyRule:
         for name in names.split():
             full = name if "::" in name else f"_c10d_functional::{name}"
             COLLECTIVES.add(full)
