@@ -470,6 +470,26 @@ def resharding(count):
     return automatic(mesh, function, (P("a", "b"),)), (normal(4, 8, 2),)
 
 
+@program
+def unreduced(count):
+    mesh = mesh_of(a=2, b=count // 2, explicit=True)
+
+    def function(x, w):
+        addends = NamedSharding(mesh, P(None, None, unreduced={"a"}))
+        y = jnp.einsum("ij,jk->ik", x, w, out_sharding=addends)
+        return jax.sharding.reshard(y + y, NamedSharding(mesh, P("b", "a")))
+
+    shardings = on(mesh, (P(None, "a"), P("a")))
+    return jax.jit(function), jax.device_put((normal(4, 8), normal(8, 6)), shardings)
+
+
+@program
+def two_meshes(count):
+    turn = manual(mesh_of(i=count), lambda y: lax.ppermute(y, "i", ring(count)), P("i"), P("i"))
+    mesh = mesh_of(a=2, b=count // 2)
+    return automatic(mesh, lambda x: turn(x @ x) + 1, (P("b", "a"),)), (normal(8, 8),)
+
+
 def write(folder, name, count):
     function, arguments = PROGRAMS[name](count)
     folder.mkdir(parents=True)

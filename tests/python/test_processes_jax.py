@@ -1,6 +1,7 @@
 """Sharded JAX programs give JAX's results on several processes. sharded_programs.py has them."""
 
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -158,6 +159,23 @@ def test_a_split_product_needs_one_sum_and_keeps_its_type():
     assert "f32" not in text
 
 
+def test_a_ragged_product_comes_back_from_xla():
+    weights = NamedSharding(MESH, P(None, None, "i"))
+    jitted = jax.jit(jax.lax.ragged_dot, in_shardings=(WHOLE, weights, WHOLE))
+    arguments = X, np.stack([W, W]), np.array([1, 3], np.int32)
+    module = tegula.compile(exported(jitted, *arguments, platforms=["tpu"]))
+    assert module["main"].results[0].whole_shape == (4, 8)
+
+
+def test_an_unreduced_result_is_its_sum():
+    mesh = AbstractMesh((2,), ("i",), (AxisType.Explicit,))
+    specs = P(None, "i"), P("i"), P(None, None, unreduced={"i"})
+    left, right, addends = (NamedSharding(mesh, spec) for spec in specs)
+    x, w = (jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=s) for a, s in [(X, left), (W, right)])
+    module = tegula.compile(lambda x, w: jnp.dot(x, w, out_sharding=addends), x, w)
+    assert module["main"].results[0].whole_shape == (4, 8)
+
+
 def test_shard_map_alone_is_left_to_the_compiler():
     summed = sharded_programs.manual(MESH, lambda x: jax.lax.psum(x, "i"), P("i"), P())
     assert _splitting.split(exported(summed, X).mlir_module_serialized) is None
@@ -189,3 +207,44 @@ def test_a_failure_of_the_partitioner_is_a_warning(monkeypatch):
 
 def test_callbacks_and_jit():
     processes.run_python(2, Path(__file__).with_name("sharded_callbacks.py"))
+
+
+@pytest.mark.long
+def test_arrays_that_span_processes_and_weights_in_files(tmp_path):
+    np.savez(tmp_path / "weights.npz", w=W)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+    script = """
+        import functools, os, sys, jax, numpy as np, pytest, tegula
+        from jax._src.lib import _jax
+        from jax.sharding import NamedSharding, PartitionSpec as P
+        from sharded_programs import mesh_of, normal
+
+        address, weights = sys.argv[1:]
+        rank = int(os.environ.get("PMI_RANK") or os.environ["PMIX_RANK"])
+        gloo = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+        _jax.make_gloo_tcp_collectives = gloo
+        jax.distributed.initialize(
+            address, 2, rank, local_device_ids=[0], coordinator_bind_address=address,
+            cluster_detection_method="deactivate",
+        )
+
+        def spread(array, *spec):
+            sharding = NamedSharding(mesh_of(i=2), P(*spec))
+            return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+        x, w = normal(4, 6), normal(6, 8)
+        given = spread(x), spread(w, None, "i")
+        close = functools.partial(np.testing.assert_allclose, desired=x @ w, atol=1e-5)
+        module = tegula.compile(lambda x, w: x @ w, *given, threads=1)
+        close(module.whole(*given))
+        with pytest.raises(tegula.InputError, match="x is a whole array"):
+            module(*given)
+        with pytest.raises(tegula.InputError, match="w: this process's part .* does not hold"):
+            module.shard("w", spread(w, "i"))
+
+        for is_external in (False, True):
+            options = {"parameters": weights, "external_parameters": is_external, "threads": 1}
+            close(tegula.compile(lambda x, w: x @ w, *given, **options).whole(x))
+    """
+    processes.run_python(2, script, address, tmp_path / "weights.npz")

@@ -6,6 +6,7 @@ process of its own, which can be ended, can have any number of devices, and may 
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -58,9 +59,9 @@ def partition(
     try:
         hlo = _hlo.HloModule.from_serialized_hlo_module_proto(proto)
         split = mlir.ir.Module.parse(_jax.mlir.hlo_to_stablehlo(proto))
+        _replace_mhlo(split)
     except (RuntimeError, mlir.ir.MLIRError) as error:
         raise CannotPartitionError(f"jaxlib cannot read its own result: {error}") from None
-    _replace_mhlo(split)
 
     output = hlo.spmd_output_sharding
     results = output.tuple_shardings if output.type == output.Type.TUPLE else [output]
@@ -173,8 +174,8 @@ def _as_chlo(op: Any, kind: str) -> Any:
 
 
 def _in_chlo(attribute: str) -> str:
-    """Only `ragged_dot` has attributes. In mhlo, some of its numbers are a dot's."""
-    flat = attribute.replace("dot_dimension_numbers = <", "").replace(
-        ">, lhs_ragged", ", lhs_ragged"
-    )
-    return flat.replace("#mhlo", "#chlo")
+    """Only `ragged_dot` has attributes. In mhlo, some of its lists are nested in a dot's."""
+    if attribute.startswith("#mhlo.ragged_dot"):
+        lists = re.findall(r"\w+ = \[[^]]*\]", attribute)
+        return f"#chlo.ragged_dot<{', '.join(lists)}>"
+    return attribute.replace("#mhlo", "#chlo")

@@ -67,12 +67,19 @@ def _needs_partitioner(module: Any) -> bool:
     public = [name for name, each in functions.items() if _is_public(each)]
     if count < 2 or _number_of(module, "mhlo.num_replicas") > 1 or public != ["main"]:
         return False
+    if functions["main"].is_external:
+        return False
     attributes = module.operation.attributes
     if "tegula.partitioned" in attributes or "mhlo.spmd_output_sharding" in attributes:
         return False
 
-    # It takes no dynamic sizes, nor the spelling that older exports have for Shardy's ops.
-    if not all(getattr(each, "has_static_shape", True) for each in functions["main"].type.inputs):
+    # It takes no dynamic sizes, nor the spelling that older exports have for Shardy's ops. And it
+    # would leave an unreduced argument or result as its addends, of which no whole is made.
+    main = functions["main"]
+    if not all(getattr(each, "has_static_shape", True) for each in main.type.inputs):
+        return False
+    ports = [*attributes_of(main, "arg_attrs"), *attributes_of(main, "res_attrs")]
+    if any("unreduced" in str(each.get("sdy.sharding")) for each in ports):
         return False
     notes = "mhlo.frontend_attributes"
     if notes in attributes and "xla.sdy.meshes" in attributes[notes]:
@@ -85,7 +92,7 @@ def _needs_partitioner(module: Any) -> bool:
         "channel_handle" in op.attributes or op.name.endswith("_id") for op in ops
     ):
         return False
-    return _has_automatic_work(functions["main"], functions, count, set())
+    return _has_automatic_work(main, functions, count, set())
 
 
 def _is_public(function: Any) -> bool:
