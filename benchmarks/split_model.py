@@ -24,7 +24,7 @@ from benchmarks import parameters
 from benchmarks.measure import BIN, mib
 
 PROMPT, ANSWER = 128, 16  # Tokens, for the peaks.
-LARGEST_SHARE = 0.55  # Of the peak of one process, on two.
+LARGEST_SHARE = 0.55  # Of the peak of one process, on two. Python's imports are left out.
 
 
 @dataclass(frozen=True)
@@ -92,20 +92,26 @@ def check_memory(bench: Bench, count: int) -> bool:
     in_python = {each: bench.generate(each, PROMPT, ANSWER, 1)[1] for each in (1, count)}
     in_command = {each: bench.run_saved(each) for each in (1, count)}
 
+    probe = (  # GNU time would count what PyTorch loads as it exits.
+        "import os, benchmarks.measure as measure, tegula.transformers;"
+        "print(measure.peak_resident_bytes(os.getpid()))"
+    )
+    import_bytes = int(subprocess.check_output([sys.executable, "-c", probe]))
+    print(f"Python's imports: {mib(import_bytes)}")
+
     passed, expected = True, np.load(bench.folder / "python1.npy")
-    for route, peaks in (("python", in_python), ("run", in_command)):
-        share, logits = (
-            max(peaks[count]) / peaks[1][0],
-            np.load(bench.folder / f"{route}{count}.npy"),
-        )
+    for route, peaks, idle_bytes in (("python", in_python, import_bytes), ("run", in_command, 0)):
+        [one], several = peaks[1], peaks[count]
+        share = (max(several) - idle_bytes) / (one - idle_bytes)
+        logits = np.load(bench.folder / f"{route}{count}.npy")
         print(
-            f"{route}: one process {mib(peaks[1][0])}, {count} processes",
-            f"{' and '.join(map(mib, peaks[count]))} = {share:.1%}; largest difference",
-            f"{np.abs(logits - expected).max():.1e} in logits up to {np.abs(expected).max():.1f}",
+            f"{route}: one process {mib(one)}, {count} processes {' and '.join(map(mib, several))}",
+            f"= {max(several) / one:.1%}{f', or {share:.1%} beyond the imports' * bool(idle_bytes)};",
+            f"largest difference {np.abs(logits - expected).max():.1e}",
+            f"in logits up to {np.abs(expected).max():.1f}",
         )
-        passed &= np.allclose(
-            logits, expected, rtol=parameters.TOLERANCE, atol=parameters.TOLERANCE
-        )
+        tolerance = parameters.TOLERANCE
+        passed &= np.allclose(logits, expected, rtol=tolerance, atol=tolerance)
         passed &= count != 2 or share <= LARGEST_SHARE
     return passed
 

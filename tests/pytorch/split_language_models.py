@@ -17,7 +17,11 @@ from mpi4py import MPI
 import tegula
 from comparing import bits_a_weight
 from language_models import VOCABULARY, check_generation, prompts, seeded, tiny
-from tegula.transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from tegula.transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSpeechSeq2Seq,
+)
 from test_language_encoders import CONFIGS, TOKENS
 from test_language_loading import ONE_LAYER, relative_error, write_gguf
 
@@ -158,6 +162,25 @@ def quantized(folder):
         compiled = split(folder, quantize=quantize, cache_dtype="int8")
         assert 1e-4 < relative_error(compiled, model) < error
         assert bits / 2 < bits_held(compiled, model) < bits
+
+
+def quantized_experts(folder):
+    model = tiny("mixtral", own(folder), **WIDE)
+    compiled = split(folder, quantize="int8", allow_bf16=True)
+    assert 1e-4 < relative_error(compiled, model) < 0.2
+    assert 7 < bits_held(compiled, model) < 10
+
+
+def whisper(folder):
+    sizes = {"num_mel_bins": 8, "max_source_positions": 10, "max_target_positions": 24}
+    tokens = TOKENS | {"bos_token_id": 1, "eos_token_id": 2, "begin_suppress_tokens": None}
+    settings = CONFIGS["bart"] | sizes | tokens
+    model = seeded(transformers.WhisperConfig(**settings), "AutoModelForSpeechSeq2Seq")
+    model.save_pretrained(own(folder))
+    compiled = split(folder, AutoModelForSpeechSeq2Seq)
+    assert cached_heads(compiled) == 1
+    inputs = {"input_features": torch.randn(2, 8, 20), "labels": prompts(6, 6)["input_ids"]}
+    torch.testing.assert_close(compiled(**inputs).logits, model(**inputs).logits, atol=2e-4, rtol=0)
 
 
 def blocks(folder):

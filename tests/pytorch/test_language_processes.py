@@ -17,7 +17,6 @@ from tegula.transformers._checkpoint import Pretrained, finder
 from tegula.transformers.export import export
 
 ONE_LAYER = {"num_hidden_layers": 1}
-HARDER = ["odd_heads", "perverse_plan", "pickles_of_bfloat16", "quantized", "blocks", "t5"]
 SHOWING_PROGRESS = {"HF_HUB_DISABLE_PROGRESS_BARS": "0"}
 
 
@@ -38,7 +37,8 @@ def test_two_processes_compile_once(tmp_path):
 @pytest.mark.parametrize(
     ("count", "cases"),
     [
-        (2, HARDER),
+        (2, ["odd_heads", "perverse_plan", "t5", "whisper"]),
+        (2, ["pickles_of_bfloat16", "quantized", "quantized_experts", "blocks"]),
         (2, [f"all {name}" for name in ARCHITECTURES]),
         (3, ["odd_heads", "all gpt2", "all qwen3_moe"]),
         (4, ["llama", "gpt2", "halves", "t5", "all gemma2", "all deepseek_v3"]),
