@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 import processes
 import sharded_exports
-from harness import HOST_LIBRARY, TEGULA, assert_matches, compile_program, tegula
+from harness import HOST_LIBRARY, TEGULA, assert_matches, compile_program, export, tegula
 
 CASES = [
     "adam_step-2x2-serialized-shardy",
@@ -252,6 +254,34 @@ def test_shardy_in_the_strings_of_old_exports(tmp_path, quote):
     module = compile_program(tmp_path, program)
     assert parts_in_signature(tmp_path / "program.mlir") == [None, (2,)]
     assert_matches(run(2, module, [np.int32([0, 1, 2, 3])], 1), [np.int32([1, 0, 3, 2])])
+
+
+def test_an_abstract_mesh_gives_the_number_of_processes(tmp_path):
+    mesh = AbstractMesh((2,), ("x",))
+    rows = PartitionSpec("x")
+
+    def function(x, pairs, empty):
+        def total(x, pairs, empty):
+            return jax.lax.psum(x, "x"), pairs * jax.lax.axis_index("x"), empty
+
+        specs = (PartitionSpec(), rows, rows)
+        x, pairs, empty = jax.shard_map(total, mesh=mesh, in_specs=rows, out_specs=specs)(
+            x.astype("bfloat16"), pairs, empty
+        )
+        return x.astype("float32"), pairs.sum(), empty.sum(0)
+
+    arguments = [np.float32([1, 2, 30, 40]), np.complex64([1j, 2j, 3, 4j]), np.int32([[]] * 2).T]
+    module = compile_program(tmp_path, export(function, *arguments))
+    expected = [np.float32([31, 42]), np.array(3 + 4j, np.complex64), np.int32([0, 0])]
+    assert_matches(run(2, module, arguments, 3), expected)
+
+
+def test_a_mesh_that_is_only_advice_leaves_one_process(tmp_path):
+    sharding = NamedSharding(AbstractMesh((2,), ("x",)), PartitionSpec("x"))
+    x = np.float32([1, 2])
+    program = export(lambda x: jax.lax.with_sharding_constraint(2 * x, sharding), x)
+    program = re.sub(rb"num_partitions = \d", b"num_partitions = 1", program)
+    assert_matches(compile_program(tmp_path, program).run([x], [x]), [2 * x])
 
 
 ADD_ID = """

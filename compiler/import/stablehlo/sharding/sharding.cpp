@@ -10,28 +10,42 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
+constexpr StringLiteral kPartitionsAttr = "mhlo.num_partitions";
 constexpr StringLiteral kPartitionedAttr = "tegula.partitioned";
 /// What XLA's partitioner leaves on a module.
 constexpr StringLiteral kArgumentMarksAttr = "mhlo.spmd_parameters_shardings";
 constexpr StringLiteral kResultMarksAttr = "mhlo.spmd_output_sharding";
 
 bool awaitsPartitioning(ModuleOp module) {
-  auto count = module->getAttrOfType<IntegerAttr>("mhlo.num_partitions");
+  auto count = module->getAttrOfType<IntegerAttr>(kPartitionsAttr);
   return count && count.getValue().getLimitedValue() > 1 && !module->hasAttr(kPartitionedAttr) &&
          !module->hasAttr(kArgumentMarksAttr) && !module->hasAttr(kResultMarksAttr);
 }
 
-/// JAX counts the devices of the arguments' shardings, and not those of an abstract mesh within.
-void countDevicesOfManualComputations(ModuleOp module) {
-  auto count = module->getAttrOfType<IntegerAttr>("mhlo.num_partitions");
-  int64_t size = ShardyParser(module).largestMeshSize();
-  if (!count || !count.getValue().isOne() || size == 1)
+/// JAX says "one partition" of what it lowers for an abstract mesh. That holds if the mesh is only
+/// advice, but not if a manual computation cuts a tensor or tells its devices apart.
+void countPartitionsByMesh(ModuleOp module) {
+  auto isSeveral = [&](StringRef name) {
+    auto count = module->getAttrOfType<IntegerAttr>(name);
+    return count && count.getValue().getLimitedValue() > 1;
+  };
+  int64_t meshSize = ShardyParser(module).largestMeshSize();
+  if (meshSize == 1 || isSeveral(kPartitionsAttr) || isSeveral("mhlo.num_replicas"))
     return;
+
+  bool isManual = false;
+  bool needsSeveral = false;
   module.walk([&](Operation *op) {
-    if (op->getName().getStringRef() == "sdy.manual_computation")
-      module->setAttr("mhlo.num_partitions",
-                      Builder(module).getI32IntegerAttr(static_cast<int32_t>(size)));
+    needsSeveral |= knowsOfPartitions(op);
+    if (op->getName().getStringRef() != "sdy.manual_computation")
+      return;
+    Block &body = op->getRegion(0).front();
+    isManual = true;
+    needsSeveral |= !llvm::equal(op->getOperandTypes(), body.getArgumentTypes()) ||
+                    !llvm::equal(op->getResultTypes(), body.back().getOperandTypes());
   });
+  if (isManual && needsSeveral)
+    module->setAttr(kPartitionsAttr, Builder(module).getI64IntegerAttr(meshSize));
 }
 
 /// Moves XLA's marks to the arguments, or to the results.
@@ -108,7 +122,7 @@ LogicalResult partition(func::FuncOp function, const ShardyParser &shardy, Proce
 } // namespace
 
 LogicalResult spellOutShardings(ModuleOp module) {
-  countDevicesOfManualComputations(module);
+  countPartitionsByMesh(module);
   if (awaitsPartitioning(module) && failed(restoreShardyOps(module)))
     return failure();
 

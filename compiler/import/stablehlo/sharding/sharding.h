@@ -18,8 +18,8 @@ namespace tegula::stablehlo {
 /// On a module whose signatures were of whole tensors, as the sizes that a user gives are.
 constexpr llvm::StringLiteral kWasWholeAttr = "tegula.was_whole";
 
-/// The first step, while there still are calls. Lists the replica groups that are given by a mesh,
-/// and restores what old exports hid in strings.
+/// The first step, while there still are calls. Spells out the replica groups and the number of
+/// partitions where only a mesh gives them, and restores what old exports hid in strings.
 mlir::LogicalResult spellOutShardings(mlir::ModuleOp module);
 
 /// Whether `partitionAmongProcesses` needs the op. Any other annotation can be dropped.

@@ -296,9 +296,10 @@ ShardyParser::ShardyParser(ModuleOp module) {
 
 int64_t ShardyParser::largestMeshSize() const {
   int64_t largest = 1;
-  for (const auto &mesh : meshes_) {
-    TextCursor cursor(mesh.getValue());
-    largest = std::max(largest, parseMesh(cursor).size);
+  for (const auto &entry : meshes_) {
+    TextCursor cursor(entry.getValue());
+    int64_t size = parseMesh(cursor).size;
+    largest = cursor.failure().empty() ? std::max(largest, size) : largest;
   }
   return largest;
 }

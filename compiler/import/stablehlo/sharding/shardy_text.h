@@ -30,7 +30,7 @@ public:
   /// Finds the module's meshes.
   explicit ShardyParser(mlir::ModuleOp module);
 
-  /// How many devices the largest of them has, and at least 1.
+  /// The most devices that a well-formed one has.
   int64_t largestMeshSize() const;
 
   /// One sharding, or a list, for values of `types`. With `manual`, only its own axes cut them.
