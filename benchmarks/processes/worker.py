@@ -49,10 +49,11 @@ def _tegula(order: Order, task: Any, _: int) -> Callable[[], Any]:
 
 def _jax(order: Order, task: Any, rank: int) -> Callable[[], Any]:
     import jax
-    from jax._src.lib import _jax
+    from jaxlib import _jax
 
     from benchmarks.processes.tasks import AXIS
 
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # Its MPI needs the main thread.
     if order.kind == "devices":
         jax.config.update("jax_num_cpu_devices", order.shard_count)
     else:

@@ -77,7 +77,7 @@ def main() -> NoReturn:
     """Becomes the `tegula` command, once JAX has split the models that it shards automatically."""
     tokens = sys.argv[1:]
     if tokens[:1] in (["compile"], ["verify"]):
-        warnings.formatwarning = lambda text, *_: f"tegula: warning: {text}\n"  # type: ignore[assignment]
+        warnings.formatwarning = lambda text, *_: f"tegula: warning: {text}\n"
         tokens[1:] = [
             token if token.startswith("-") or before in _FILE_FLAGS else _with_model_split(token)
             for before, token in itertools.pairwise(tokens)

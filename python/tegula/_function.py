@@ -185,8 +185,9 @@ def _remaining_arguments(interface: Interface, names: Sequence[str]) -> list[Arr
 
 
 def _type_of(described: Sequence[Any], leaf: Array) -> ArrayType:
-    name, element_type, sizes, cut = (*described, None)[:4]
-    sharding = cut and Sharding(tuple(cut[0]), tuple(cut[1]), cut[2])
+    name, element_type, sizes = described[:3]
+    cut = described[3] if len(described) > 3 else None
+    sharding = Sharding(tuple(cut[0]), tuple(cut[1]), cut[2]) if cut else None
 
     # The model has named the sizes of the whole.
     names = dict(leaf.dimensions)

@@ -65,7 +65,7 @@ def _part_of_jax_array(array: Any, index: tuple[Any, ...], path: str) -> NDArray
         held = [range(size)[each] for size, each in zip(array.shape, shard.index, strict=True)]
         pairs = list(zip(wanted, held, strict=True))
         if all(have.start <= want.start and want.stop <= have.stop for want, have in pairs):
-            within = [
+            within: Any = [
                 slice(want.start - have.start, want.stop - have.start) for want, have in pairs
             ]
             part = np.asarray(shard.data)[(*within, ...)]
@@ -82,7 +82,7 @@ def _cut(type_: ArrayType, path: str, whole: Any, rank: int) -> Any:
         is_array = hasattr(whole, "shape")
         whole = as_numpy(whole) if is_array else as_argument(whole, type_.dtype, path)
 
-    shape = (*whole.shape, *type_.whole_shape[whole.ndim :]) if is_spread else whole.shape
+    shape: Any = (*whole.shape, *type_.whole_shape[whole.ndim :]) if is_spread else whole.shape
     if len(shape) != len(type_.whole_shape) or any(
         isinstance(expected, int) and size != expected
         for size, expected in zip(shape, type_.whole_shape, strict=True)

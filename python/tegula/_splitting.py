@@ -7,8 +7,13 @@ from pathlib import Path
 from tegula._program import Program
 
 # Text and bytecode both spell these out. A program for several devices has one of them.
-_ANNOTATIONS = (b"sdy.sharding", b"mhlo.sharding", b"manual_computation", b"sharding_constraint")
-_ANNOTATIONS += (b"reshard",)
+_ANNOTATIONS = (
+    b"sdy.sharding",
+    b"mhlo.sharding",
+    b"manual_computation",
+    b"sharding_constraint",
+    b"reshard",
+)
 _PIECE_BYTES = 1 << 22
 
 

@@ -62,7 +62,8 @@ def manual_count(op: Any) -> int:
     mesh = sdy.TensorShardingAttr(shardings[0]).mesh_or_ref
     if isinstance(mesh, ir.FlatSymbolRefAttr):
         mesh = _meshes_around(op)[mesh.value]
-    manual = {str(each).strip('"') for each in sdy.ManualAxesAttr(op.attributes["manual_axes"])}
+    names: Any = sdy.ManualAxesAttr(op.attributes["manual_axes"])
+    manual = {str(each).strip('"') for each in names}
     axes = map(sdy.MeshAxisAttr, sdy.MeshAttr(mesh).axes)
     return math.prod(axis.size for axis in axes if axis.name in manual)
 
@@ -169,9 +170,9 @@ class Aside:
         self._count += 1
 
         types = [each.type for each in operands], [each.type for each in results]
-        function = func.FuncOp(
-            name, types, visibility="private", ip=ir.InsertionPoint(self._home.body)
-        )
+        with ir.InsertionPoint(self._home.body):
+            function: Any = func.FuncOp(name, ir.FunctionType.get(*types))
+        function.attributes["sym_visibility"] = ir.StringAttr.get("private")
         call = stablehlo.CustomCallOp(
             types[1],
             operands,

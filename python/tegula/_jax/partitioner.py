@@ -16,10 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import jaxlib
-from jax._src.lib import _jax
 from jax.extend.mlir.dialects import chlo
 from jax.interpreters import mlir
-from jaxlib import _hlo
+from jaxlib import _hlo, _jax  # type: ignore[attr-defined]
 
 from tegula._jax.walking import ops_in
 
@@ -149,7 +148,7 @@ def _replace_mhlo(module: Any) -> None:
         kind, operands = op.name.removeprefix("mhlo."), list(op.operands)
         with mlir.ir.InsertionPoint(op), op.location:
             if kind == "copy":
-                values = operands
+                values: Any = operands
             elif kind == "topk" and (
                 "largest" not in op.attributes or op.attributes["largest"].value
             ):

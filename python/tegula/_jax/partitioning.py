@@ -183,10 +183,11 @@ def _replace_main(main: Any, body: Any, parts: Partitioned) -> None:
             each["mhlo.sharding"] = ir.StringAttr.get(sharding)
 
     with ir.InsertionPoint(main), main.location:
-        new = func.FuncOp("main", body.type)
+        new: Any = func.FuncOp("main", body.type)
         block = new.add_entry_block([each.location for each in main.arguments])
         with ir.InsertionPoint(block):
-            func.ReturnOp(func.CallOp(body, list(block.arguments)).results)
+            call = func.CallOp(body.type.results, body.sym_name.value, list(block.arguments))
+            func.ReturnOp(call.results)
     set_attributes(new, "arg_attrs", arguments)
     set_attributes(new, "res_attrs", results)
     main.erase()

@@ -4,9 +4,9 @@ from typing import Any
 
 import jax
 from jax._src import core
-from jax._src.lib import _jax
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
+from jaxlib import _jax
 
 from tegula._jax.walking import attributes_of, functions_of, set_attributes
 
@@ -58,7 +58,7 @@ def _module_of(exported: Any) -> Any:
     for _ in attributes:
         block.erase_argument(0)
 
-    type_ = ir.FunctionType.get([each.type for each in block.arguments], main.type.results)
-    main.attributes["function_type"] = ir.TypeAttr.get(type_)
+    signature = ir.FunctionType.get([each.type for each in block.arguments], main.type.results)
+    main.attributes["function_type"] = ir.TypeAttr.get(signature)
     set_attributes(main, "arg_attrs", [entry[1] if entry else {} for entry in entries])
     return module
