@@ -15,16 +15,28 @@ using Wait = GpuLauncher::Wait;
 /// would wait in them. A guess.
 constexpr unsigned kMostAhead = 16;
 
-/// What the hosts exchange: the variant's own, and then a broadcast from rank 0.
+/// What the hosts exchange: two for each of the variant's exchanges, and then a broadcast from rank
+/// 0. The first has its tickets, and the second takes a permute's back to its senders.
 format::VariantT ticketsFor(const format::VariantT &variant, uint32_t processCount) {
+  using enum format::ExchangeKind;
   format::VariantT tickets;
-  for (const auto &exchange : variant.exchanges)
-    tickets.exchanges.push_back(std::make_unique<format::ExchangeT>(*exchange));
-  format::ExchangeT &last = *tickets.exchanges.emplace_back(std::make_unique<format::ExchangeT>());
-  last.kind = static_cast<uint8_t>(format::ExchangeKind::Broadcast);
-  last.group_size = processCount;
-  last.groups.resize(processCount);
-  std::iota(last.groups.begin(), last.groups.end(), 0);
+  auto add = [&](format::ExchangeKind kind, auto first, auto last, uint32_t groupSize) {
+    format::ExchangeT &added =
+        *tickets.exchanges.emplace_back(std::make_unique<format::ExchangeT>());
+    added.kind = static_cast<uint8_t>(kind);
+    added.groups.assign(first, last);
+    added.group_size = groupSize;
+  };
+  for (const auto &exchange : variant.exchanges) {
+    const std::vector<uint32_t> &groups = exchange->groups;
+    bool isPermute = exchange->kind == static_cast<uint8_t>(Permute);
+    add(isPermute ? Permute : Gather, groups.begin(), groups.end(), exchange->group_size);
+    add(Permute, groups.rbegin(), isPermute ? groups.rend() : groups.rbegin(), 2);
+  }
+
+  std::vector<uint32_t> all(processCount);
+  std::iota(all.begin(), all.end(), 0);
+  add(Broadcast, all.begin(), all.end(), processCount);
   return tickets;
 }
 
@@ -40,7 +52,6 @@ public:
 
   Status open(Communicator &communicator, const format::VariantT &variant) {
     rank_ = communicator.rank();
-    sentTickets_.resize(communicator.size());
     receivedTickets_.resize(communicator.size());
     for (const auto &exchange : variant.exchanges)
       roles_.push_back(roleIn(*exchange, rank_));
@@ -121,10 +132,10 @@ private:
       TEGULA_TRY(advise(made.status()));
       ownInvitation_ = *made;
     }
-    auto number = static_cast<uint32_t>(roles_.size());
+    auto number = static_cast<uint32_t>(tickets_.exchanges.size() - 1);
     TEGULA_TRY(host_->start({number, invitation_.size(), ownInvitation_, invitation_}));
     TEGULA_TRY(host_->finish(number));
-    TEGULA_TRY(advise(link_->connect(invitation_, rank_, sentTickets_.size(), makeWatch())));
+    TEGULA_TRY(advise(link_->connect(invitation_, rank_, receivedTickets_.size(), makeWatch())));
     isConnected_ = true;
     return {};
   }
@@ -137,15 +148,19 @@ private:
   }
 
   Status checkTickets(const Exchange &exchange, const Role &role) {
-    const format::ExchangeT &described = *tickets_.exchanges[exchange.number];
-    auto kind = static_cast<format::ExchangeKind>(described.kind);
-    auto sent = std::span(sentTickets_).first(format::piecesSent(kind, described.group_size));
+    uint32_t there = 2 * exchange.number;
+    uint32_t back = there + 1;
+    const format::ExchangeT &described = *tickets_.exchanges[there];
     auto received =
-        std::span(receivedTickets_).first(format::piecesReceived(kind, described.group_size));
-    std::ranges::fill(sent, exchange.pieceBytes);
-    TEGULA_TRY(host_->start({exchange.number, sizeof(uint64_t), std::as_bytes(sent),
-                             std::as_writable_bytes(received)}));
-    TEGULA_TRY(host_->finish(exchange.number));
+        std::span(receivedTickets_)
+            .first(format::piecesReceived(static_cast<format::ExchangeKind>(described.kind),
+                                          described.group_size));
+    ownTicket_ = exchange.pieceBytes;
+    Bytes own = std::as_bytes(std::span(&ownTicket_, 1));
+    TEGULA_TRY(host_->start({there, own.size(), own, std::as_writable_bytes(received)}));
+    TEGULA_TRY(host_->start({back, 0, {}, {}}));
+    TEGULA_TRY(host_->finish(there));
+    TEGULA_TRY(host_->finish(back));
 
     for (const auto &[peer, piece] : role.sources)
       if (received[piece] != exchange.pieceBytes)
@@ -193,7 +208,7 @@ private:
 
   /// The host's exchanger may use these until the call is settled.
   format::VariantT tickets_;
-  std::vector<uint64_t> sentTickets_;
+  uint64_t ownTicket_ = 0;
   std::vector<uint64_t> receivedTickets_;
   GpuLink::Invitation ownInvitation_ = {};
   GpuLink::Invitation invitation_ = {};

@@ -1,9 +1,9 @@
 // Exchanges that go straight from GPU to GPU, while the hosts run ahead.
 //
 // A link checks nothing: it would take a piece of another size, or of another exchange, and hang
-// or give wrong bytes. So the hosts first make the same exchange among themselves, with *tickets*
-// in the place of the pieces. A ticket is the size of its piece. That finds all that an exchange of
-// the host's memory finds, and waits only for the peers' hosts, not for any GPU.
+// or give wrong bytes. So the hosts at the two ends of each piece first send each other *tickets*,
+// which have its size. That finds all that an exchange of the host's memory finds, and waits only
+// for the peers' hosts, not for any GPU.
 //
 // The driver's waits cannot be ended, so a host enters none that depends on a peer. It first polls
 // the link, and listens for the others' failures meanwhile. After any failure all give up their

@@ -31,10 +31,10 @@ bool Sequence::advance(uint64_t count) {
 }
 
 Code Device::submit(std::function<void()> work) {
+  ++kernelsAndCopies;
   kernels->waiting.emplace_back([this, work = std::move(work)] {
     if (failure == kSuccess)
       work();
-    ++kernelsAndCopiesDone;
     return true;
   });
   return kSuccess;

@@ -69,9 +69,9 @@ struct Device {
   std::shared_ptr<Sequence> kernels = std::make_shared<Sequence>();
   /// One for each non-blocking stream. Only NCCL puts work of its own there.
   std::vector<std::shared_ptr<Sequence>> others;
-  /// Whether work is being done for a host that only asks. NCCL's gets on only then.
+  /// Whether work is being done while the host does not wait. NCCL's gets on only then.
   bool isPolled = false;
-  uint64_t kernelsAndCopiesDone = 0;
+  uint64_t kernelsAndCopies = 0;
 
   const char *reportPath = setting("REPORT");
   std::map<std::string, uint64_t> totals = {{"launches", 0},        {"graph_instantiations", 0},

@@ -18,6 +18,7 @@
 #include <fstream>
 #include <set>
 #include <sstream>
+#include <thread>
 #include <utility>
 
 using namespace tegula::emulator;
@@ -74,7 +75,7 @@ struct Group {
 };
 
 thread_local std::optional<Group> openGroup;
-std::string lastError;
+std::string &lastError = *new std::string;
 
 Outcome refuse(Outcome outcome, const std::string &reason) {
   lastError = reason;
@@ -129,6 +130,8 @@ bool work(Group &group) {
   Device &gpu = communicator.gpu;
   if (communicator.isAborted)
     return true;
+  if (communicator.state == kInProgress)
+    return false;
   if (group.fails)
     communicator.state = refuse(kSystemError, "TEGULA_EMULATOR_NCCL_FAILS asks for it");
   if (!gpu.isPolled || group.fails)
@@ -138,9 +141,7 @@ bool work(Group &group) {
     for (Piece &piece : group.pieces)
       if (piece.isSent)
         publish(piece.file, piece.content.assign(memoryOf(gpu, piece), piece.sizeBytes));
-  uint64_t doneBefore = gpu.kernelsAndCopiesDone;
   gpu.kernels->advance();
-  gpu.totals["nccl_overlapped"] += gpu.kernelsAndCopiesDone - doneBefore;
 
   bool isDone = true;
   for (Piece &piece : group.pieces) {
@@ -156,10 +157,37 @@ bool work(Group &group) {
   return isDone;
 }
 
+/// With the driver's lock, which the thread below takes too.
+Outcome exclusively(const std::function<Outcome()> &body) {
+  Outcome outcome = kSystemError;
+  onceStarted([&] {
+    outcome = body();
+    return kSuccess;
+  });
+  return outcome;
+}
+
+/// A GPU also gets on while its host waits for something else, though here only slowly.
+void workInBackground(Communicator *communicator) {
+  auto takeStep = [&] {
+    Device &gpu = communicator->gpu;
+    if (communicator->isAborted)
+      return kDone;
+    gpu.isPolled = true;
+    for (const auto &sequence : gpu.others)
+      sequence->advance();
+    gpu.isPolled = false;
+    return kInProgress;
+  };
+  do
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  while (exclusively(takeStep) == kInProgress);
+}
+
 Outcome add(bool isSent, const void *buffer, size_t count, int type, int peer,
             Communicator *communicator, void *stream) {
   constexpr int kUnsignedByte = 1;
-  if (!openGroup || communicator->isAborted || communicator->state != kDone)
+  if (!openGroup || communicator->isAborted || communicator->state == kInProgress)
     return refuse(kInvalidUsage, "a piece is in no group, or its communicator is not ready");
   Piece piece{isSent, {}, reinterpret_cast<uintptr_t>(buffer), count};
   if (type != kUnsignedByte || count == 0 || peer < 0 || peer >= communicator->size ||
@@ -178,6 +206,25 @@ Outcome add(bool isSent, const void *buffer, size_t count, int type, int peer,
   openGroup->stream = stream;
   openGroup->pieces.push_back(piece);
   return kDone;
+}
+
+Outcome endGroup() {
+  std::optional<Group> group = std::exchange(openGroup, std::nullopt);
+  if (!group || group->pieces.empty())
+    return group ? kDone : refuse(kInvalidUsage, "no group was started");
+
+  Communicator &communicator = *group->communicator;
+  group->fails = ++communicator.gpu.totals["nccl_groups"] == setting("NCCL_FAILS", 0);
+  if (communicator.state != kDone)
+    return communicator.state;
+  communicator.state = kInProgress;
+  communicator.background = [&communicator, group = *group] {
+    sequenceOf(communicator.gpu, group.stream)->waiting.emplace_back([own = group]() mutable {
+      return work(own);
+    });
+    return kDone;
+  };
+  return kInProgress;
 }
 
 } // namespace
@@ -206,20 +253,24 @@ Outcome ncclCommInitRankConfig(Communicator **made, int size, UniqueId id, int r
   ++communicator->gpu.totals["nccl_connections"];
   publish(communicator->folder / std::to_string(rank), std::to_string(communicator->gpu.index));
   communicator->background = [communicator] { return meetOthers(*communicator); };
+  std::thread(workInBackground, communicator).detach();
   return kInProgress;
 }
 
 Outcome ncclCommGetAsyncError(Communicator *communicator, Outcome *state) {
-  if (communicator->isAborted)
-    return refuse(kInvalidArgument, "the communicator was aborted");
-  *state = communicator->state;
-  if (*state == kInProgress)
-    communicator->state = communicator->background();
-  return kDone;
+  return exclusively([&] {
+    if (communicator->isAborted)
+      return refuse(kInvalidArgument, "the communicator was aborted");
+    *state = communicator->state;
+    if (*state == kInProgress)
+      communicator->state = communicator->background();
+    return kDone;
+  });
 }
 
 Outcome ncclCommAbort(Communicator *communicator) {
-  return std::exchange(communicator->isAborted, true) ? kInvalidArgument : kDone;
+  return exclusively(
+      [&] { return std::exchange(communicator->isAborted, true) ? kInvalidArgument : kDone; });
 }
 
 Outcome ncclGroupStart() {
@@ -230,30 +281,19 @@ Outcome ncclGroupStart() {
 }
 
 Outcome ncclGroupEnd() {
-  std::optional<Group> group = std::exchange(openGroup, std::nullopt);
-  if (!group || group->pieces.empty())
-    return group ? kDone : refuse(kInvalidUsage, "no group was started");
-
-  Communicator &communicator = *group->communicator;
-  group->fails = ++communicator.gpu.totals["nccl_groups"] == setting("NCCL_FAILS", 0);
-  communicator.state = kInProgress;
-  communicator.background = [&communicator, group = *group] {
-    sequenceOf(communicator.gpu, group.stream)->waiting.emplace_back([own = group]() mutable {
-      return work(own);
-    });
-    return kDone;
-  };
-  return kInProgress;
+  return exclusively(endGroup);
 }
 
 Outcome ncclSend(const void *buffer, size_t count, int type, int peer, Communicator *communicator,
                  void *stream) {
-  return add(/*isSent=*/true, buffer, count, type, peer, communicator, stream);
+  return exclusively(
+      [&] { return add(/*isSent=*/true, buffer, count, type, peer, communicator, stream); });
 }
 
 Outcome ncclRecv(void *buffer, size_t count, int type, int peer, Communicator *communicator,
                  void *stream) {
-  return add(/*isSent=*/false, buffer, count, type, peer, communicator, stream);
+  return exclusively(
+      [&] { return add(/*isSent=*/false, buffer, count, type, peer, communicator, stream); });
 }
 
 const char *ncclGetErrorString(Outcome outcome) {

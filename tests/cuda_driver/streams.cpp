@@ -24,6 +24,7 @@ struct Stream {
 struct Event {
   std::shared_ptr<Sequence> sequence = std::make_shared<Sequence>();
   uint64_t count = 0;
+  uint64_t kernelsAndCopies = 0;
 };
 
 thread_local int threadCaptureMode = kGlobal;
@@ -120,14 +121,18 @@ Code cuEventDestroy_v2(void *event) {
 
 Code cuEventRecord(void *event, void *stream) {
   return inContext([&](Device &gpu) {
-    *static_cast<Event *>(event) = {sequenceOf(gpu, stream), sequenceOf(gpu, stream)->addedCount()};
+    *static_cast<Event *>(event) = {sequenceOf(gpu, stream), sequenceOf(gpu, stream)->addedCount(),
+                                    gpu.kernelsAndCopies};
     return kSuccess;
   });
 }
 
 Code cuStreamWaitEvent(void *stream, void *event, unsigned /*flags*/) {
   return inContext([&](Device &gpu) {
-    sequenceOf(gpu, stream)->waiting.emplace_back([awaited = *static_cast<Event *>(event)] {
+    Event awaited = *static_cast<Event *>(event);
+    if (awaited.sequence != gpu.kernels)
+      gpu.totals["nccl_overlapped"] += gpu.kernelsAndCopies - awaited.kernelsAndCopies;
+    sequenceOf(gpu, stream)->waiting.emplace_back([awaited] {
       return awaited.sequence->advance(awaited.count);
     });
     return kSuccess;
@@ -136,7 +141,7 @@ Code cuStreamWaitEvent(void *stream, void *event, unsigned /*flags*/) {
 
 Code cuEventQuery(void *event) {
   return outsideCaptures([&](Device &gpu) {
-    const auto &[sequence, count] = *static_cast<Event *>(event);
+    const auto &[sequence, count, kernelsAndCopies] = *static_cast<Event *>(event);
     gpu.isPolled = true;
     bool isDone = sequence->advance(count);
     gpu.isPolled = false;
@@ -147,7 +152,7 @@ Code cuEventQuery(void *event) {
 /// A wait that leaves the device nothing to do counts as one for the stream.
 Code cuEventSynchronize(void *event) {
   return outsideCaptures([&](Device &gpu) {
-    const auto &[sequence, count] = *static_cast<Event *>(event);
+    const auto &[sequence, count, kernelsAndCopies] = *static_cast<Event *>(event);
     ++gpu.totals[count < gpu.kernels->addedCount() ? "event_waits" : "waits"];
     return sequence == gpu.kernels || count == 0 ? gpu.complete(count) : gpu.completeAll();
   });
