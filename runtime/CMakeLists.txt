@@ -44,7 +44,8 @@ add_library(tegula_runtime STATIC
   device/cpu/cpu_code.cpp device/cpu/cpu_device.cpp device/cpu/cpu_launcher.cpp
   device/cpu/tile_board.cpp device/cpu/vmvx_interpreter.cpp device/cpu/vmvx_matmul.cpp
   ${process_sources} api/host_calls.cpp api/host_functions.cpp api/host_print.cpp
-  api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp ${gpu_sources})
+  api/session.cpp api/tegula.cpp api/tracer.cpp api/weights.cpp api/whole_values.cpp
+  ${gpu_sources})
 target_link_libraries(tegula_runtime PUBLIC tegula_format Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(tegula_runtime PRIVATE nlohmann_json::nlohmann_json ${TEGULA_STATIC_ZLIB})
 target_include_directories(tegula_runtime SYSTEM PRIVATE ${TEGULA_VULKAN_HEADERS})
@@ -56,7 +57,7 @@ set_source_files_properties(
   base/control_groups.cpp api/host_functions.cpp api/host_print.cpp api/tracer.cpp
   base/cpu_features.cpp base/input_file.cpp base/sharding.cpp io/element_text.cpp
   io/tensor_text.cpp module/exchanges.cpp module/verify_program.cpp
-  api/weights.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
+  api/weights.cpp api/whole_values.cpp base/output_file.cpp base/topology.cpp io/npy.cpp io/npz.cpp
   io/parameter_files.cpp io/read_values.cpp io/safetensors.cpp io/write_results.cpp
   module/disassemble.cpp module/module.cpp module/vmvx_code.cpp vm/states.cpp ${gpu_sources}
   ${process_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)

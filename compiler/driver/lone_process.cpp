@@ -21,9 +21,9 @@ public:
 
 class LoneProcess final : public Communicator {
 public:
-  explicit LoneProcess(uint32_t count) : count_(count) {}
+  LoneProcess(uint32_t count, uint32_t rank) : count_(count), rank_(rank) {}
 
-  uint32_t rank() const override { return 0; }
+  uint32_t rank() const override { return rank_; }
   uint32_t size() const override { return count_; }
   uint32_t localRank() const override { return 0; }
   size_t coreShare() const override { return usableCoreCount(allowedCpus()); }
@@ -48,12 +48,13 @@ private:
   static Status nobodyThere() { return internalError("there is no other process"); }
 
   uint32_t count_;
+  uint32_t rank_;
 };
 
 } // namespace
 
-std::shared_ptr<Communicator> makeLoneProcess(uint32_t processCount) {
-  return std::make_shared<LoneProcess>(processCount);
+std::shared_ptr<Communicator> makeLoneProcess(uint32_t processCount, uint32_t rank) {
+  return std::make_shared<LoneProcess>(processCount, rank);
 }
 
 } // namespace tegula

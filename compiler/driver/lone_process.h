@@ -1,13 +1,12 @@
-// Lets `--tune` time the kernels of a module for several processes in this one.
+// Lets this process load and run a module for several, with no MPI: for `--tune`, and for `verify`.
 //
-// Only kernels are timed, and all processes run the same ones. So this process plays rank 0 among
-// others that are just like it: whatever it sends, it receives.
+// It plays one rank among others that are just like it: whatever it sends, it receives.
 #pragma once
 
 #include "runtime/processes/communicator.h"
 
 namespace tegula {
 
-std::shared_ptr<runtime::Communicator> makeLoneProcess(uint32_t processCount);
+std::shared_ptr<runtime::Communicator> makeLoneProcess(uint32_t processCount, uint32_t rank = 0);
 
 } // namespace tegula

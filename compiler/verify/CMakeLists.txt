@@ -25,6 +25,7 @@ tegula_compiler_library(verify
     reference/parallel.cpp
     reference/scalar_code.cpp
     reference/scalar_ops.cpp
+    reference/team.cpp
     reference/tensor.cpp
     reference/tensor_ops.cpp
   DEPENDS

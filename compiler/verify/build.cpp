@@ -2,11 +2,13 @@
 
 #include "compiler/backend/targets.h"
 #include "compiler/driver/compile.h"
+#include "compiler/driver/lone_process.h"
 #include "compiler/driver/modules.h"
 #include "compiler/driver/pipeline.h"
 #include "compiler/ir/analysis/size_bounds.h"
 #include "compiler/ir/dialect/external_weights.h"
 #include "compiler/ir/dialect/kernels.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/ir/verify/forms.h"
 #include "compiler/verify/child_process.h"
 #include "runtime/io/parameter_files.h"
@@ -63,36 +65,63 @@ private:
   const StepHook &hook_;
 };
 
-runtime::Status readParameters(ModuleOp source, std::span<const std::string> paths,
+/// Null unless the global is an external parameter as it is.
+DictionaryAttr parameterOf(ml_program::GlobalOp global) {
+  auto number = global->getAttrOfType<IntegerAttr>(kParameterAttr);
+  if (!number)
+    return nullptr;
+  return cast<DictionaryAttr>(
+      global->getParentOp()->getAttrOfType<ArrayAttr>(kParametersAttr)[number.getInt()]);
+}
+
+runtime::Status readParameters(ModuleOp source, std::span<const std::string> paths, uint32_t rank,
                                reference::Weights &weights) {
   TEGULA_ASSIGN(auto files, runtime::ParameterFiles::open(paths));
   for (auto global : source.getOps<ml_program::GlobalOp>()) {
-    auto number = global->getAttrOfType<IntegerAttr>(kParameterAttr);
-    if (!number)
+    DictionaryAttr described = parameterOf(global);
+    if (!described || described.contains(kIsRankAttr))
       continue;
-    auto described =
-        cast<DictionaryAttr>(source->getAttrOfType<ArrayAttr>(kParametersAttr)[number.getInt()]);
     auto type = cast<ShapedType>(described.getAs<TypeAttr>(kCallerTypeAttr).getValue());
+    runtime::TensorType whole{*reference::Element(type.getElementType()).runtimeType(),
+                              type.getShape().vec()};
+    std::optional<runtime::Sharding> sharding = shardingIn(described);
+    if (sharding)
+      whole.shape = sharding->wholeShape(whole.shape);
+
     const runtime::StoredParameter *stored =
         files.find(described.getAs<StringAttr>(kNameAttr).str());
-    TEGULA_ASSIGN(runtime::Tensor tensor,
-                  stored->load({*reference::Element(type.getElementType()).runtimeType(),
-                                type.getShape().vec()}));
+    TEGULA_ASSIGN(runtime::Tensor tensor, sharding
+                                              ? stored->load(whole, runtime::Shard{*sharding, rank})
+                                              : stored->load(whole));
     weights.try_emplace(global.getSymName(), adoptTensor(std::move(tensor), type.getElementType()));
   }
   return {};
 }
 
+/// The rank, and the weights of which the program has one for each process.
+void takeOwnWeights(ModuleOp program, uint32_t rank, reference::Weights &weights) {
+  for (auto global : program.getOps<ml_program::GlobalOp>()) {
+    ElementsAttr own;
+    if (DictionaryAttr described = parameterOf(global);
+        described && described.contains(kIsRankAttr))
+      own = DenseElementsAttr::get(cast<ShapedType>(global.getType()), static_cast<int32_t>(rank));
+    if (auto held = global->getAttrOfType<DenseI32ArrayAttr>(kHeldShardsAttr))
+      own = global->getAttrOfType<ElementsAttr>((kShardPrefix + Twine(held[rank])).str());
+    if (own && !weights.contains(global.getSymName()))
+      weights.try_emplace(global.getSymName(), reference::Tensor::ofConstant(own));
+  }
+}
+
 /// The module has its weights in the order of the globals.
-void borrowWeights(Build &build) {
-  auto buffer = build.executable->weights.buffers.begin();
-  for (auto global : build.lowered.program->getOps<ml_program::GlobalOp>()) {
+void borrowWeights(ModuleOp lowered, Loaded &process) {
+  auto buffer = process.executable->weights.buffers.begin();
+  for (auto global : lowered.getOps<ml_program::GlobalOp>()) {
     if (global.getIsMutable())
       continue;
     auto type = cast<ShapedType>(global.getType());
-    build.weights.try_emplace(global.getSymName(), reference::Element(type.getElementType()),
-                              reference::Shape(type.getShape()), buffer++->data(),
-                              build.executable);
+    process.weights.try_emplace(global.getSymName(), reference::Element(type.getElementType()),
+                                reference::Shape(type.getShape()), buffer++->data(),
+                                process.executable);
   }
 }
 
@@ -124,23 +153,29 @@ runtime::Status runInChild(const std::function<runtime::Status()> &work,
   return {};
 }
 
-runtime::Status load(Build &build, const VerifyOptions &options) {
+runtime::Status load(Build &build, uint32_t rank, const VerifyOptions &options) {
+  Loaded &process = build.processes[rank];
+  runtime::DeviceOptions device{.isMirrored = true, .runApart = runInChild};
+  if (build.processes.size() > 1)
+    device.communicator = makeLoneProcess(build.processes.size(), rank);
   std::span<const std::string> paths;
   if (options.externalParameters)
     paths = options.parameterFiles;
 
   auto loadFrom = [&](const std::string &bytes, auto &executable) -> runtime::Status {
     TEGULA_ASSIGN(auto module, runtime::Module::fromMemory(runtime::bytesOf(bytes)));
-    TEGULA_ASSIGN(executable, runtime::Executable::load(
-                                  std::move(module), paths, {.threadCount = options.threadCount},
-                                  {.isMirrored = true, .runApart = runInChild}));
+    TEGULA_ASSIGN(executable,
+                  runtime::Executable::load(std::move(module), paths,
+                                            {.threadCount = options.threadCount}, device));
     return {};
   };
-  TEGULA_TRY(loadFrom(*build.moduleBytes, build.executable));
+  TEGULA_TRY(loadFrom(*build.moduleBytes, process.executable));
   if (build.joinedBytes)
-    TEGULA_TRY(loadFrom(*build.joinedBytes, build.joined));
-  TEGULA_TRY(readParameters(*build.snapshots.front().program, paths, build.weights));
-  borrowWeights(build);
+    TEGULA_TRY(loadFrom(*build.joinedBytes, process.joined));
+  TEGULA_TRY(readParameters(*build.snapshots.front().program, paths, rank, process.weights));
+  for (const Snapshot &snapshot : build.snapshots)
+    takeOwnWeights(*snapshot.program, rank, process.weights);
+  borrowWeights(*build.lowered.program, process);
   return {};
 }
 
@@ -182,7 +217,13 @@ FailureOr<Build> build(ModuleOp source, const VerifyOptions &options, Monitor &m
 
   // From here on the process forks, which must not meet another thread.
   monitor.stopProgress();
-  auto loadModule = [&] { return reportStatus(load(built, options), source.getContext()); };
+  built.processes.resize(processCountOf(source));
+  auto loadModule = [&] {
+    runtime::Status status;
+    for (uint32_t rank = 0; rank < built.processes.size() && status.ok(); ++rank)
+      status = load(built, rank, options);
+    return reportStatus(status, source.getContext());
+  };
   if (failed(monitor.run({"load-module"}, loadModule)))
     return failure();
   return built;

@@ -21,18 +21,24 @@ struct Snapshot {
   }
 };
 
-struct Build {
-  /// From the source to the last form whose kernels work on tensors, which is the planned one.
-  std::vector<Snapshot> snapshots;
-  /// The kernel form, with no loop joined. Its host code is what `executable` runs.
-  Snapshot lowered;
-  std::unique_ptr<std::string> moduleBytes;
+/// The module as one of its processes has loaded it.
+struct Loaded {
   std::shared_ptr<const runtime::Executable> executable;
   /// The module that a user gets, if it has joined kernels. Null otherwise.
-  std::unique_ptr<std::string> joinedBytes;
   std::shared_ptr<const runtime::Executable> joined;
   /// External parameters as their files have them, and the weights that the loader made of them.
   reference::Weights weights;
+};
+
+struct Build {
+  /// From the source to the last form whose kernels work on tensors, which is the planned one.
+  std::vector<Snapshot> snapshots;
+  /// The kernel form, with no loop joined. Its host code is what each `executable` runs.
+  Snapshot lowered;
+  std::unique_ptr<std::string> moduleBytes;
+  std::unique_ptr<std::string> joinedBytes;
+  /// By rank. Most programs have one.
+  std::vector<Loaded> processes;
 };
 
 /// `options` name one target. `source` stays as it is.

@@ -11,6 +11,9 @@ namespace tegula::verify {
 using reference::Tensor;
 using reference::Tensors;
 
+/// Those of each process.
+using ByRank = std::vector<Tensors>;
+
 /// How many elements were compared, and how many of them would have passed though plainly wrong.
 struct Coverage {
   int64_t count = 0;

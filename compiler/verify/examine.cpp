@@ -7,6 +7,7 @@
 #include "compiler/verify/joined_run.h"
 #include "compiler/verify/lockstep.h"
 #include "compiler/verify/losses.h"
+#include "compiler/verify/reference/team.h"
 #include "compiler/verify/sensitivity.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -26,6 +27,7 @@ constexpr StringLiteral kSpreadingStep = "use-winograd";
 
 /// What the reference makes of a call.
 struct Answer {
+  /// Of one process after the other.
   Tensors results;
   bool isAdrift = false;
   /// Whether the errors are no longer only bounds.
@@ -33,18 +35,47 @@ struct Answer {
 };
 
 Result<Answer> interpret(const Snapshot &snapshot, const Build &build, const Call &call,
-                         Interpreter::Observer observer = {}, Interpreter::Filter filter = {}) {
-  Interpreter interpreter(*snapshot.program, build.weights, ErrorModel::Likely);
-  interpreter.setObserver(std::move(observer));
-  interpreter.setFilter(std::move(filter));
-  Tensors all;
-  for (int number = 0; number < call.count; ++number) {
-    TEGULA_ASSIGN(Tensors results,
-                  interpreter.call(snapshot.function(call.function), call.arguments));
+                         const Interpreter::Observer &observer = {},
+                         const Interpreter::Filter &filter = {}) {
+  Answer answer;
+  ByRank all(build.processes.size());
+  auto makeCalls = [&](reference::Member &member) -> runtime::Status {
+    uint32_t rank = member.rank();
+    Interpreter interpreter(*snapshot.program, build.processes[rank].weights, ErrorModel::Likely);
+    interpreter.setMember(member);
+    interpreter.setObserver(observer);
+    interpreter.setFilter(filter);
+    for (int number = 0; number < call.count; ++number) {
+      TEGULA_ASSIGN(Tensors results,
+                    interpreter.call(snapshot.function(call.function), call.arguments[rank]));
+      for (const Tensor &result : results)
+        all[rank].push_back(interpreter.isAdrift() ? result.doubted() : result);
+    }
+    answer.isAdrift |= interpreter.isAdrift();
+    return {};
+  };
+  TEGULA_TRY(reference::runTogether(all.size(), makeCalls));
+
+  // What one process has made while adrift may have reached any other.
+  for (const Tensors &results : all)
     for (const Tensor &result : results)
-      all.push_back(interpreter.isAdrift() ? result.doubted() : result);
-  }
-  return Answer{all, interpreter.isAdrift()};
+      answer.results.push_back(answer.isAdrift && all.size() > 1 ? result.doubted() : result);
+  return answer;
+}
+
+/// From the results of all processes.
+Tensors resultsOf(uint32_t rank, const Build &build, ArrayRef<Tensor> all) {
+  size_t count = all.size() / build.processes.size();
+  return all.slice(count * rank, count).vec();
+}
+
+std::optional<std::string> findDifferenceInAny(const Build &build, const Tensors &got,
+                                               const Tensors &expected, Coverage &coverage) {
+  for (uint32_t rank = 0; rank < build.processes.size(); ++rank)
+    if (auto difference =
+            findDifference(resultsOf(rank, build, got), resultsOf(rank, build, expected), coverage))
+      return nameOfRank(build, rank) + *difference;
+  return std::nullopt;
 }
 
 /// Measures the errors, if their bounds leave many results open. Not where a branch or a loop's end
@@ -54,8 +85,8 @@ Answer sharpen(Answer answer, const Snapshot &snapshot, const Build &build, cons
   if (answer.isAdrift || vagueShareOf(answer.results) <= kMostLeftOpen)
     return answer;
 
-  auto run = [&](Interpreter::Filter filter) -> Result<Tensors> {
-    TEGULA_ASSIGN(Answer shaken, interpret(snapshot, build, call, {}, std::move(filter)));
+  auto run = [&](const Interpreter::Filter &filter) -> Result<Tensors> {
+    TEGULA_ASSIGN(Answer shaken, interpret(snapshot, build, call, {}, filter));
     return shaken.results;
   };
   return {.results = withMeasuredErrors(answer.results, run), .isMeasured = true};
@@ -97,7 +128,7 @@ std::optional<Finding> findFaultyStep(const Build &build, const Call &call, cons
     if (expected.isMeasured && !got->isAdrift)
       got->results = withErrorsWithin(got->results, expected.results);
     Coverage ignored;
-    return findDifference(got->results, expected.results, ignored);
+    return findDifferenceInAny(build, got->results, expected.results, ignored);
   };
 
   size_t right = first;
@@ -159,21 +190,23 @@ Replacements findReplacedCalls(func::FuncOp before, func::FuncOp after) {
 
 /// One wrong weight among millions may barely move the results, so each is looked at.
 Result<std::optional<Finding>> checkConstants(const Snapshot &before, const Snapshot &after,
-                                              const Build &build, StringRef function) {
-  Interpreter interpreter(*before.program, build.weights, ErrorModel::Worst);
+                                              const Build &build, uint32_t rank,
+                                              StringRef function) {
+  const reference::Weights &weights = build.processes[rank].weights;
+  Interpreter interpreter(*before.program, weights, ErrorModel::Worst);
   for (auto &[op, constants] :
        findReplacedCalls(before.function(function), after.function(function))) {
     auto call = cast<func::CallOp>(op);
     Tensors arguments;
     for (Value operand : call.getOperands())
-      if (std::optional<Tensor> constant = constantOf(operand, build.weights))
+      if (std::optional<Tensor> constant = constantOf(operand, weights))
         arguments.push_back(*constant);
     if (arguments.size() != call.getNumOperands())
       continue;
     TEGULA_ASSIGN(Tensors expected, interpreter.call(before.function(call.getCallee()), arguments));
 
     for (auto [number, value] : constants) {
-      std::optional<Tensor> got = constantOf(value, build.weights);
+      std::optional<Tensor> got = constantOf(value, weights);
       const Tensor &wanted = expected[number];
       Coverage ignored;
       if (auto difference =
@@ -181,8 +214,9 @@ Result<std::optional<Finding>> checkConstants(const Snapshot &before, const Snap
                   : std::nullopt)
         return std::optional(
             Finding{after.step,
-                    {call.getLoc(), "step " + after.step + " makes a wrong constant of " +
-                                        describeType(wanted) + ": " + *difference}});
+                    {call.getLoc(), nameOfRank(build, rank) + "step " + after.step +
+                                        " makes a wrong constant of " + describeType(wanted) +
+                                        ": " + *difference}});
     }
   }
   return std::optional<Finding>();
@@ -195,7 +229,7 @@ bool hasState(ModuleOp program) {
 
 } // namespace
 
-Result<Report> examine(const Build &build, const std::string &function, const Tensors &arguments,
+Result<Report> examine(const Build &build, const std::string &function, const ByRank &arguments,
                        size_t threadCount) {
   const Snapshot &source = build.snapshots.front();
   Call call{function, arguments, hasState(*source.program) ? 2 : 1};
@@ -212,32 +246,39 @@ Result<Report> examine(const Build &build, const std::string &function, const Te
     Losses losses;
     TEGULA_ASSIGN(Answer narrowed, interpret(build.snapshots[narrowing], build, call,
                                              std::bind_front(&Losses::observe, &losses)));
-    losses.compareResults(narrowed.results, expected.results);
+    for (uint32_t rank = 0; rank < build.processes.size(); ++rank)
+      losses.compareResults(resultsOf(rank, build, narrowed.results),
+                            resultsOf(rank, build, expected.results));
     report.losses = losses.describe();
     expected = sharpen(std::move(narrowed), build.snapshots[narrowing], build, call);
   }
 
-  Result<Tensors> results = runInLockstep(build, call, threadCount, report);
+  Result<std::vector<History>> histories = runInLockstep(build, call, threadCount, report);
   if (report.finding)
     return report;
-  if (!results.ok() && results.status().code() != runtime::StatusCode::BadInput)
-    return results.status();
+  if (!histories.ok() && histories.status().code() != runtime::StatusCode::BadInput)
+    return histories.status();
 
-  if (results.ok()) {
-    TEGULA_ASSIGN(report.finding, checkJoined(build, call, *results, threadCount));
+  Tensors results;
+  for (uint32_t rank = 0; rank < build.processes.size() && !report.finding; ++rank) {
+    if (histories.ok()) {
+      llvm::append_range(results, (*histories)[rank].results);
+      TEGULA_ASSIGN(report.finding,
+                    checkJoined(build, call, rank, (*histories)[rank], threadCount));
+    }
+    for (size_t number = 1; number < build.snapshots.size() && !report.finding; ++number) {
+      TEGULA_ASSIGN(report.finding, checkConstants(build.snapshots[number - 1],
+                                                   build.snapshots[number], build, rank, function));
+    }
   }
-  for (size_t number = 1; number < build.snapshots.size() && !report.finding; ++number) {
-    TEGULA_ASSIGN(report.finding, checkConstants(build.snapshots[number - 1],
-                                                 build.snapshots[number], build, function));
-  }
-  if (report.finding ||
-      (results.ok() && !findDifference(*results, expected.results, report.resultCoverage)))
+  if (report.finding || (histories.ok() && !findDifferenceInAny(build, results, expected.results,
+                                                                report.resultCoverage)))
     return report;
 
   report.finding = findFaultyStep(build, call, expected, narrowing,
                                   lastComparable(build, !report.oddities.empty()));
-  if (!report.finding && !results.ok())
-    return results.status();
+  if (!report.finding && !histories.ok())
+    return histories.status();
 
   int64_t count = 0;
   for (const Tensor &result : expected.results)

@@ -19,6 +19,6 @@ namespace tegula::verify {
 
 /// Fails where the program refuses the arguments, or the machine fails.
 runtime::Result<Report> examine(const Build &build, const std::string &function,
-                                const Tensors &arguments, size_t threadCount);
+                                const ByRank &arguments, size_t threadCount);
 
 } // namespace tegula::verify

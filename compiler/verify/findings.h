@@ -40,7 +40,7 @@ struct Report {
   /// Where a NaN and an infinity first appear.
   std::vector<Remark> oddities;
   /// The module's, from its first call.
-  Tensors results;
+  ByRank results;
   /// What narrowing has cost, in lines of text.
   std::string losses;
 

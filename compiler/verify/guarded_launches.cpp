@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <map>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -63,7 +64,7 @@ private:
   std::span<std::byte> bytes_;
 };
 
-class Guard final : public LaunchObserver, public ScratchLender {
+class Guard final : public LaunchObserver, public ScratchLender, public Exchanger {
 public:
   explicit Guard(const Descriptor &socket) : socket_(socket) {}
 
@@ -103,6 +104,31 @@ public:
       }
     }
     standIns_.clear();
+  }
+
+  void begin(std::string_view) override {}
+  Status advance() override { return {}; }
+  Status settle(Status own) override { return own; }
+
+  Status start(const Exchange &exchange) override {
+    exchanges_[exchange.number] = exchange;
+    std::ranges::fill(exchange.received, kPoison);
+    send(Event{Event::Kind::Starting, exchange.number, static_cast<int64_t>(exchange.pieceBytes)});
+    send(reinterpret_cast<uint64_t>(exchange.sent.data()));
+    send(reinterpret_cast<uint64_t>(exchange.received.data()));
+    sendBytes(exchange.sent);
+    return {};
+  }
+
+  Status finish(uint32_t number) override {
+    std::span<std::byte> received = exchanges_[number].received;
+    auto written = std::ranges::find_if(received, [](std::byte byte) { return byte != kPoison; });
+    send(Event{Event::Kind::Finishing, number,
+               written == received.end() ? -1 : written - received.begin()});
+    sendBytes(exchanges_[number].sent);
+    if (!receiveAll(socket_, received))
+      _exit(0);
+    return {};
   }
 
   /// Ends the process, if the address is near a buffer.
@@ -168,6 +194,7 @@ private:
 
   const Descriptor &socket_;
   std::vector<StandIn> standIns_;
+  std::map<uint32_t, Exchange> exchanges_;
 };
 
 /// Any other crash ends the process by its signal.
@@ -223,6 +250,8 @@ void serveCalls(const ModuleCalls &calls, const Descriptor &socket) {
 
   // The reference starts all state as the program declares it.
   session->keepRandomStateAsDeclared();
+  if (session->exchanger())
+    session->interceptExchanges(&guard);
   if (calls.isWatched)
     session->setObserver(&guard);
   for (int call = 0; call < calls.count; ++call)

@@ -13,6 +13,15 @@
 //     ...
 //     child:   Event{Returned}; for each result its address, rank, sizes and bytes;  or
 //     Event{Failed}
+//
+// The parent also stands for all other processes. What an exchange will receive is poisoned when it
+// starts and written when it finishes, so that any other use of its buffers in between shows:
+//
+//     child:   Event{Starting, exchange, bytes of a piece}, the two addresses, the bytes sent
+//     ...
+//     child:   Event{Finishing, exchange, the first byte that is no longer poison, or -1},
+//              the bytes sent, as they are now
+//     parent:  the bytes received
 #pragma once
 
 #include "runtime/api/session.h"
@@ -21,12 +30,12 @@
 namespace tegula::verify {
 
 struct Event {
-  enum class Kind : int64_t { Launching, Finished, Strayed, Returned, Failed };
+  enum class Kind : int64_t { Launching, Finished, Strayed, Starting, Finishing, Returned, Failed };
   /// In the place of an operand.
   static constexpr int64_t kScratch = -1;
 
   Kind kind = Kind::Failed;
-  /// A kernel, the operand that an access strayed from, or a `StatusCode`.
+  /// A kernel, an exchange, the operand that an access strayed from, or a `StatusCode`.
   int64_t subject = 0;
   /// The number of arguments, the offset of the access, or the length of the message that follows.
   int64_t amount = 0;

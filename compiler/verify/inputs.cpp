@@ -2,8 +2,8 @@
 
 #include "compiler/ir/analysis/size_bounds.h"
 #include "compiler/verify/build.h"
+#include "runtime/api/whole_values.h"
 #include "runtime/io/compare.h"
-#include "runtime/io/read_values.h"
 
 #include <random>
 
@@ -35,7 +35,8 @@ Tensor randomTensor(reference::Element element, reference::Shape shape, std::mt1
   return tensor;
 }
 
-Tensors randomArguments(func::FuncOp function, std::span<const runtime::Parameter> parameters) {
+ByRank randomArguments(func::FuncOp function, std::span<const runtime::Parameter> parameters,
+                       uint32_t processCount) {
   int64_t dynamicSize = kRandomSize;
   for (unsigned number = 0; number < parameters.size(); ++number)
     for (auto [size, largest] :
@@ -44,37 +45,42 @@ Tensors randomArguments(func::FuncOp function, std::span<const runtime::Paramete
         dynamicSize = std::min(dynamicSize, largest);
 
   std::mt19937_64 engine;
-  Tensors arguments;
+  ByRank arguments(processCount);
   for (unsigned number = 0; number < parameters.size(); ++number) {
     reference::Shape shape;
     for (int64_t size : parameters[number].type.shape)
       shape.push_back(size < 0 ? dynamicSize : size);
-    arguments.push_back(randomTensor(
-        reference::Element(largestTypeOf(function, number).getElementType()), shape, engine));
+    reference::Element element(largestTypeOf(function, number).getElementType());
+    const std::optional<runtime::Sharding> &sharding = parameters[number].sharding;
+    Tensors shards;
+    for (uint32_t rank = 0; rank < processCount; ++rank) {
+      uint32_t held = sharding ? sharding->held[rank] : 0;
+      while (shards.size() <= held)
+        shards.push_back(randomTensor(element, shape, engine));
+      arguments[rank].push_back(shards[held]);
+    }
   }
   return arguments;
 }
 
-Result<std::vector<runtime::Tensor>> readValues(std::span<const std::string> tokens,
-                                                std::string_view role,
-                                                std::span<const runtime::Parameter> parameters) {
-  auto slotAt = [&](size_t number) -> runtime::ValueSlot {
-    if (number >= parameters.size())
-      return {runtime::concat(role, " ", number), std::nullopt};
-    return {describeParameter(role, number, parameters[number]), parameters[number].type};
-  };
-  TEGULA_ASSIGN(auto values, runtime::findValues(tokens, slotAt));
+/// For each process, its part of each.
+Result<std::vector<std::vector<runtime::Tensor>>>
+readValues(std::span<const std::string> tokens, std::string_view role,
+           std::span<const runtime::Parameter> parameters, uint32_t processCount) {
+  TEGULA_ASSIGN(auto values, runtime::findValuesFor(parameters, role, tokens));
   if (values.size() != parameters.size())
     return runtime::badInput("expected ", runtime::counted(parameters.size(), role), ", got ",
                              values.size());
 
-  std::vector<runtime::Tensor> tensors;
+  std::vector<std::vector<runtime::Tensor>> tensors(processCount);
   for (auto [value, parameter] : llvm::zip_equal(values, parameters)) {
-    if (!parameter.type.admits(value.type.element, value.type.shape))
-      return runtime::badInput(value.place, ": expected ", toString(parameter.type), ", got ",
-                               toString(value.type));
-    TEGULA_ASSIGN(runtime::Tensor tensor, value.load().at(value.place));
-    tensors.push_back(std::move(tensor));
+    if (!admits(parameter, value.type))
+      return runtime::badInput(value.place, ": expected ", toString(wholeTypeOf(parameter)),
+                               ", got ", toString(value.type));
+    for (uint32_t rank = 0; rank < processCount; ++rank) {
+      TEGULA_ASSIGN(runtime::Tensor tensor, loadFor(parameter, value, rank));
+      tensors[rank].push_back(std::move(tensor));
+    }
   }
   return tensors;
 }
@@ -82,35 +88,43 @@ Result<std::vector<runtime::Tensor>> readValues(std::span<const std::string> tok
 } // namespace
 
 Result<Inputs> makeInputs(func::FuncOp function, const runtime::Signature &signature,
-                          const VerifyOptions &options) {
+                          uint32_t processCount, const VerifyOptions &options) {
   Inputs inputs;
   if (options.inputs.empty() && options.expectedOutputs.empty()) {
-    inputs.arguments = randomArguments(function, signature.arguments);
+    inputs.arguments = randomArguments(function, signature.arguments, processCount);
     return inputs;
   }
 
-  TEGULA_ASSIGN(auto arguments, readValues(options.inputs, "argument", signature.arguments));
-  for (auto [number, argument] : llvm::enumerate(arguments))
-    inputs.arguments.push_back(
-        adoptTensor(std::move(argument), largestTypeOf(function, number).getElementType()));
+  TEGULA_ASSIGN(auto all,
+                readValues(options.inputs, "argument", signature.arguments, processCount));
+  for (std::vector<runtime::Tensor> &arguments : all) {
+    Tensors &own = inputs.arguments.emplace_back();
+    for (auto [number, argument] : llvm::enumerate(arguments))
+      own.push_back(
+          adoptTensor(std::move(argument), largestTypeOf(function, number).getElementType()));
+  }
   if (!options.expectedOutputs.empty()) {
-    TEGULA_ASSIGN(inputs.expectedResults,
-                  readValues(options.expectedOutputs, "expected output", signature.results));
+    TEGULA_ASSIGN(inputs.expectedResults, readValues(options.expectedOutputs, "expected output",
+                                                     signature.results, processCount));
   }
   return inputs;
 }
 
-std::vector<std::string> compareWithExpected(const Tensors &results, const Inputs &inputs,
+std::vector<std::string> compareWithExpected(const ByRank &results, const Inputs &inputs,
                                              const runtime::Signature &signature,
                                              const VerifyOptions &options) {
   std::vector<std::string> differences;
-  for (auto [number, expected] : llvm::enumerate(inputs.expectedResults)) {
-    runtime::Status status =
-        runtime::compareTensors(viewOf(results[number]), expected.view(),
-                                {options.absoluteTolerance, options.relativeTolerance});
-    if (!status.ok())
-      differences.push_back(
-          status.at(describeParameter("result", number, signature.results[number])).message());
+  for (auto [rank, all] : llvm::enumerate(inputs.expectedResults)) {
+    for (auto [number, expected] : llvm::enumerate(all)) {
+      runtime::Status status =
+          runtime::compareTensors(viewOf(results[rank][number]), expected.view(),
+                                  {options.absoluteTolerance, options.relativeTolerance})
+              .at(describeParameter("result", number, signature.results[number]));
+      if (results.size() > 1)
+        status = status.at(runtime::concat("rank ", rank));
+      if (!status.ok())
+        differences.push_back(status.message());
+    }
   }
   return differences;
 }

@@ -10,18 +10,19 @@
 
 namespace tegula::verify {
 
+/// Each process has its own shards of them.
 struct Inputs {
-  Tensors arguments;
-  /// Empty, or one for each result.
-  std::vector<runtime::Tensor> expectedResults;
+  ByRank arguments;
+  /// For each process: none, or one for each result.
+  std::vector<std::vector<runtime::Tensor>> expectedResults;
 };
 
 /// If the options have no inputs, the arguments are random, and the same every time.
 runtime::Result<Inputs> makeInputs(mlir::func::FuncOp function, const runtime::Signature &signature,
-                                   const VerifyOptions &options);
+                                   uint32_t processCount, const VerifyOptions &options);
 
 /// A line for each result that is not as expected.
-std::vector<std::string> compareWithExpected(const Tensors &results, const Inputs &inputs,
+std::vector<std::string> compareWithExpected(const ByRank &results, const Inputs &inputs,
                                              const runtime::Signature &signature,
                                              const VerifyOptions &options);
 

@@ -8,8 +8,9 @@
 
 namespace tegula::verify {
 
-/// `expected` is what `runInLockstep` gave.
+/// `expected` is what `runInLockstep` gave for that rank. The module receives the same again.
 runtime::Result<std::optional<Finding>> checkJoined(const Build &build, const Call &call,
-                                                    const Tensors &expected, size_t threadCount);
+                                                    uint32_t rank, const History &expected,
+                                                    size_t threadCount);
 
 } // namespace tegula::verify

@@ -2,8 +2,11 @@
 
 #include "compiler/ir/analysis/timeline.h"
 #include "compiler/verify/oddities.h"
+#include "compiler/verify/reference/team.h"
+#include "runtime/module/exchanges.h"
 
 #include <chrono>
+#include <map>
 
 using namespace mlir;
 using tegula::runtime::concat;
@@ -20,36 +23,53 @@ using reference::Scope;
 constexpr double kPatienceSeconds = 60;
 constexpr double kPatienceFactor = 100;
 
-/// A part of the module's memory, and the launch that wrote it.
+/// A part of the module's memory, and the launch or the exchange that wrote it.
 struct Write {
   uint64_t address;
   uint64_t sizeBytes;
   int64_t number;
-  tg::LaunchOp launch;
+  Operation *writer;
 };
 
 std::string nameOfLaunch(int64_t number, tg::LaunchOp launch) {
   return concat("launch ", number, " (kernel ", launch.getKernel().str(), ")");
 }
 
+const char *describe(Event::Kind kind) {
+  if (kind == Event::Kind::Launching)
+    return "makes another launch";
+  if (kind == Event::Kind::Returned)
+    return "returns instead";
+  return kind == Event::Kind::Starting ? "starts an exchange instead"
+                                       : "finishes an exchange instead";
+}
+
+/// For one process.
 class Lockstep {
 public:
-  Lockstep(const Build &build, ChildProcess &module, Report &report)
-      : build_(build), module_(module), report_(report), kernels_(*build.snapshots.back().program),
-        hostReference_(*build.lowered.program, build.weights, ErrorModel::Worst),
-        kernelReference_(*build.snapshots.back().program, build.weights, ErrorModel::Worst),
+  Lockstep(const Build &build, reference::Member &member, ChildProcess &module, Report &report,
+           History &history)
+      : build_(build), rank_(member.rank()), process_(build.processes[rank_]), module_(module),
+        report_(report), history_(history), kernels_(*build.snapshots.back().program),
+        hostReference_(*build.lowered.program, process_.weights, ErrorModel::Worst),
+        kernelReference_(*build.snapshots.back().program, process_.weights, ErrorModel::Worst),
         oddities_(kernelReference_, report.oddities),
         place_{UnknownLoc::get(build.lowered.program.get().getContext()), ""} {
     hostReference_.setLauncher(
         [this](tg::LaunchOp op, const Scope &scope) { return launch(op, scope); });
+    hostReference_.setMember(member, [this](Operation *op, const Scope &scope) {
+      auto start = dyn_cast<tg::StartExchangeOp>(op);
+      return start ? startExchange(start, scope)
+                   : finishExchange(cast<tg::FinishExchangeOp>(op), scope);
+    });
   }
 
   Result<Tensors> call(const Call &call) {
     func::FuncOp function = build_.lowered.function(call.function);
-    oddities_.inspectArguments(function, call.arguments);
-    TEGULA_ASSIGN(Tensors results, hostReference_.call(function, call.arguments));
+    oddities_.inspectArguments(function, call.arguments[rank_]);
+    TEGULA_ASSIGN(Tensors results, hostReference_.call(function, call.arguments[rank_]));
 
-    place_ = {function.getLoc(), "the end of the call"};
+    moveTo(function, "the end of the call");
     TEGULA_TRY(await(Event::Kind::Returned).status());
     for (auto [number, result] : llvm::enumerate(results))
       TEGULA_TRY(checkResult(number, result));
@@ -57,6 +77,18 @@ public:
   }
 
 private:
+  /// An exchange that is under way.
+  struct Started {
+    int64_t number;
+    Tensor sent;
+    /// Of what is sent, and of what is received.
+    std::array<uint64_t, 2> addresses = {};
+  };
+
+  void moveTo(Operation *op, const std::string &text) {
+    place_ = {op->getLoc(), nameOfRank(build_, rank_) + text};
+  }
+
   /// Records a finding about the current place. The failure that it gives stops the reference.
   Status blame(const char *culprit, const std::string &text) {
     report_.finding = {culprit, {place_.location, concat(place_.text, ": ", text)}, kernelCall_};
@@ -84,8 +116,7 @@ private:
     if (event.kind == Event::Kind::Strayed)
       return blame(culprit, describeStray(event.subject, event.amount));
     if (event.kind != Event::Kind::Failed)
-      return blame(culprit, kind == Event::Kind::Returned ? "the module makes another launch"
-                                                          : "the module returns instead");
+      return blame(culprit, concat("the module ", describe(event.kind)));
 
     std::string message(event.amount, ' ');
     TEGULA_TRY(receive(std::span(message)));
@@ -108,7 +139,7 @@ private:
 
   Status launch(tg::LaunchOp launch, const Scope &scope) {
     auto kernel = kernels_.lookup<func::FuncOp>(launch.getKernel());
-    place_ = {launch.getLoc(), nameOfLaunch(report_.launchCount, launch)};
+    moveTo(launch, nameOfLaunch(launchCount_, launch));
     TEGULA_ASSIGN(Tensors expected, computeExpected(kernel, launch, scope));
 
     // The runtime skips a launch of no tiles, which leaves its results as they were.
@@ -167,7 +198,7 @@ private:
 
   Status runKernel(tg::LaunchOp launch, ArrayRef<unsigned> written, const Tensors &results) {
     TEGULA_ASSIGN(Event event, await(Event::Kind::Launching));
-    const std::string &name = build_.executable->variant->kernels[event.subject]->name;
+    const std::string &name = process_.executable->variant->kernels[event.subject]->name;
     if (name != launch.getKernel() || event.amount != std::ssize(operands_))
       return blame(kHostCulprit,
                    concat("the module launches ", name, " with ", event.amount, " operands"));
@@ -188,11 +219,62 @@ private:
         continue;
       MutableArrayRef<char> bytes = results[llvm::find(written, number) - written.begin()].bytes();
       TEGULA_TRY(receive(std::span(bytes.data(), bytes.size())));
-      writes_.push_back({arguments[number], static_cast<uint64_t>(operand.sizeBytes),
-                         report_.launchCount, launch});
+      writes_.push_back(
+          {arguments[number], static_cast<uint64_t>(operand.sizeBytes), launchCount_, launch});
     }
+    ++launchCount_;
     ++report_.launchCount;
     return {};
+  }
+
+  Status startExchange(tg::StartExchangeOp start, const Scope &scope) {
+    moveTo(start, "the start of a " + start.getKind().str());
+    TEGULA_ASSIGN(Event event, await(Event::Kind::Starting));
+    const format::ExchangeT &described = *process_.executable->variant->exchanges[event.subject];
+    format::ExchangeKind kind = exchangeKindNamed(start.getKind());
+    if (described.kind != static_cast<uint8_t>(kind) ||
+        described.group_size != start.getGroupSize() ||
+        described.groups !=
+            std::vector<uint32_t>(start.getGroups().begin(), start.getGroups().end()) ||
+        event.amount != scope.number(start.getPieceBytes()).integer)
+      return blame(kHostCulprit, "the module's has another kind, other groups or another size");
+
+    Started started{event.subject, reference::rowSentBy(start, scope)};
+    TEGULA_TRY(receive(std::span<uint64_t>(started.addresses)));
+    writes_.push_back(
+        {started.addresses[1],
+         static_cast<uint64_t>(event.amount) * format::piecesReceived(kind, described.group_size),
+         event.subject, start});
+    TEGULA_TRY(checkSent(started));
+    if (process_.joined)
+      history_.steps.push_back({started.sent});
+    started_.insert_or_assign(start, std::move(started));
+    return {};
+  }
+
+  Status finishExchange(tg::FinishExchangeOp finish, const Scope &scope) {
+    moveTo(finish.getStart(), "the finish of a " + finish.getStart().getKind().str());
+    Started started = std::move(started_.extract(finish.getStart()).mapped());
+    TEGULA_ASSIGN(Event event, await(Event::Kind::Finishing));
+    if (event.subject != started.number)
+      return blame(kHostCulprit, "the module finishes another exchange");
+    TEGULA_TRY(checkSent(started));
+    if (event.amount >= 0)
+      return blame(
+          kPlanCulprit,
+          concat("its buffer was written while it was being received, at byte ", event.amount));
+
+    const Tensor &received = *scope.buffer(finish.getReceived()).content;
+    if (process_.joined)
+      history_.steps.push_back({started.sent, received});
+    return blameUnlessOk(
+        kHostCulprit,
+        module_.send(std::as_bytes(std::span(received.bytes().data(), received.bytes().size()))));
+  }
+
+  Status checkSent(const Started &started) {
+    return checkContent("what it sends", started.addresses[0], started.sent,
+                        started.sent.bytes().size());
   }
 
   Status checkScalars(ArrayRef<uint64_t> arguments) {
@@ -248,13 +330,15 @@ private:
     if (last == writes_.rend())
       return blame(kHostCulprit, concat(name, " differs from the program's at byte ", offset));
 
-    std::string writer = nameOfLaunch(last->number, last->launch);
-    if (std::string place = userNameAt(last->launch.getLoc()); !place.empty())
+    auto launch = dyn_cast<tg::LaunchOp>(last->writer);
+    std::string writer = launch
+                             ? nameOfLaunch(last->number, launch)
+                             : runtime::nameOfExchange(*process_.executable->variant, last->number);
+    if (std::string place = userNameAt(last->writer->getLoc()); !place.empty())
       writer += ", for " + place;
-    return blame(kPlanCulprit,
-                 concat(name,
-                        " has changed since it was written; the last kernel to write its byte ",
-                        offset, " was ", writer));
+    return blame(kPlanCulprit, concat(name, " has changed since it was written; the last ",
+                                      launch ? "kernel" : "exchange", " to write its byte ", offset,
+                                      " was ", writer));
   }
 
   Status checkResult(size_t number, Tensor &result) {
@@ -269,13 +353,18 @@ private:
   }
 
   const Build &build_;
+  uint32_t rank_;
+  const Loaded &process_;
   ChildProcess &module_;
   Report &report_;
+  History &history_;
   SymbolTable kernels_;
   reference::Interpreter hostReference_;
   reference::Interpreter kernelReference_;
   OddityTracker oddities_;
   std::vector<Write> writes_;
+  int64_t launchCount_ = 0;
+  std::map<Operation *, Started> started_;
 
   // Of the current launch.
   Remark place_;
@@ -285,10 +374,11 @@ private:
 
 } // namespace
 
-Result<std::unique_ptr<ChildProcess>> startCalls(ModuleCalls calls, const Call &call) {
+Result<std::unique_ptr<ChildProcess>> startCalls(ModuleCalls calls, const Call &call,
+                                                 uint32_t rank) {
   TEGULA_ASSIGN(calls.function, calls.executable->module.findFunction(call.function));
   calls.count = call.count;
-  for (const Tensor &argument : call.arguments)
+  for (const Tensor &argument : call.arguments[rank])
     calls.arguments.push_back(viewOf(argument));
   TEGULA_ASSIGN(auto module, ChildProcess::start([&](const runtime::Descriptor &socket) {
                   serveCalls(calls, socket);
@@ -297,18 +387,34 @@ Result<std::unique_ptr<ChildProcess>> startCalls(ModuleCalls calls, const Call &
   return module;
 }
 
-Result<Tensors> runInLockstep(const Build &build, const Call &call, size_t threadCount,
-                              Report &report) {
-  TEGULA_ASSIGN(auto module, startCalls({build.executable, threadCount}, call));
-  Lockstep lockstep(build, *module, report);
-  Tensors all;
-  for (int number = 0; number < call.count; ++number) {
-    TEGULA_ASSIGN(Tensors results, lockstep.call(call));
-    if (number == 0)
-      report.results = results;
-    llvm::append_range(all, results);
+Result<std::vector<History>> runInLockstep(const Build &build, const Call &call, size_t threadCount,
+                                           Report &report) {
+  // All are forked before the references have threads.
+  std::vector<std::unique_ptr<ChildProcess>> modules;
+  for (auto [rank, process] : llvm::enumerate(build.processes)) {
+    TEGULA_ASSIGN(modules.emplace_back(),
+                  startCalls({process.executable, threadCount}, call, rank));
   }
-  return all;
+
+  std::vector<History> histories(modules.size());
+  report.results.resize(modules.size());
+  auto makeCalls = [&](reference::Member &member) -> Status {
+    History &history = histories[member.rank()];
+    Lockstep lockstep(build, member, *modules[member.rank()], report, history);
+    for (int number = 0; number < call.count; ++number) {
+      TEGULA_ASSIGN(Tensors results, lockstep.call(call));
+      if (number == 0)
+        report.results[member.rank()] = results;
+      llvm::append_range(history.results, results);
+    }
+    return {};
+  };
+  TEGULA_TRY(reference::runTogether(modules.size(), makeCalls));
+  return histories;
+}
+
+std::string nameOfRank(const Build &build, uint32_t rank) {
+  return build.processes.size() > 1 ? concat("rank ", rank, ", ") : "";
 }
 
 } // namespace tegula::verify

@@ -5,6 +5,9 @@
 // and then takes them for its own. So rounding never adds up from kernel to kernel, and whatever a
 // kernel or the caller later reads must be the same to the bit. If it is not, the plan has given
 // one place to two buffers, or the host program is wrong.
+//
+// Of a program for several processes, each has a module and a reference of its own. The references
+// exchange what the real kernels wrote, and each module receives what its reference does.
 #pragma once
 
 #include "compiler/verify/build.h"
@@ -16,16 +19,33 @@ namespace tegula::verify {
 
 struct Call {
   std::string function;
-  Tensors arguments;
+  ByRank arguments;
   /// How often it is made. The second call shows what the first has left in the state.
   int count = 1;
 };
 
-/// Starts the process that makes `call` as `calls` says.
-runtime::Result<std::unique_ptr<ChildProcess>> startCalls(ModuleCalls calls, const Call &call);
+/// What one process did in all calls.
+struct History {
+  /// The start of an exchange, or with `received` its finish.
+  struct Step {
+    Tensor sent;
+    std::optional<Tensor> received = std::nullopt;
+  };
 
-/// Gives the results of all calls in turn, unless it leaves a finding in `report`.
-runtime::Result<Tensors> runInLockstep(const Build &build, const Call &call, size_t threadCount,
-                                       Report &report);
+  Tensors results;
+  /// Only if there is a joined module to check with them.
+  std::vector<Step> steps;
+};
+
+/// Starts the process that makes `call` as `calls` says.
+runtime::Result<std::unique_ptr<ChildProcess>> startCalls(ModuleCalls calls, const Call &call,
+                                                          uint32_t rank);
+
+/// Gives one for each process, unless it leaves a finding in `report`.
+runtime::Result<std::vector<History>> runInLockstep(const Build &build, const Call &call,
+                                                    size_t threadCount, Report &report);
+
+/// What comes before a place, where a build has several processes: "rank 1, ".
+std::string nameOfRank(const Build &build, uint32_t rank);
 
 } // namespace tegula::verify

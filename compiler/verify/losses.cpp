@@ -50,8 +50,9 @@ void Losses::observe(Operation *op, const reference::Scope &scope) {
 }
 
 void Losses::compareResults(const reference::Tensors &narrowed, const reference::Tensors &exact) {
-  for (auto [one, other] : llvm::zip(narrowed, exact))
-    results_.emplace_back().add(one, other);
+  results_.resize(exact.size());
+  for (auto [loss, one, other] : llvm::zip(results_, narrowed, exact))
+    loss.add(one, other);
 }
 
 std::string Losses::describe() const {

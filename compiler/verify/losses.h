@@ -14,6 +14,7 @@ class Losses {
 public:
   /// For `Interpreter::setObserver`, on the program as the narrowing step left it.
   void observe(mlir::Operation *op, const reference::Scope &scope);
+  /// Once for each process.
   void compareResults(const reference::Tensors &narrowed, const reference::Tensors &exact);
 
   /// Lines for the results and then for the layers, the worst first. Empty if nothing was narrowed.

@@ -225,7 +225,7 @@ Case caseOfFunction(const Build &build, StringRef function, const Tensors &argum
   for (func::FuncOp other : hostFunctionsOf(*whole.program))
     if (other.getName() != function)
       other.erase();
-  embedParameters(*whole.program, build.weights);
+  embedParameters(*whole.program, build.processes.front().weights);
   return whole;
 }
 

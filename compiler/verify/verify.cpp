@@ -3,12 +3,14 @@
 #include "compiler/driver/compile.h"
 #include "compiler/driver/output.h"
 #include "compiler/ir/dialect/dialect.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/ir/verify/verification.h"
 #include "compiler/verify/child_process.h"
 #include "compiler/verify/examine.h"
 #include "compiler/verify/inputs.h"
 #include "compiler/verify/reproducer.h"
 #include "runtime/io/write_results.h"
+#include "runtime/processes/mpi.h"
 
 #include <llvm/Support/FileSystem.h>
 
@@ -98,6 +100,9 @@ public:
     OwningOpRef<ModuleOp> source = readSource(options_, monitor_, context_);
     if (!source || failed(check(registerHostFunctions(options_))))
       return failure();
+    // One process plays all, so any others that a launcher has started are not needed.
+    if (processCountOf(*source) > 1 && runtime::launchedRank().value_or(0) > 0)
+      return success();
 
     // A loader takes one variant of a module, so each target gets a module of its own.
     for (const std::string &target :
@@ -121,7 +126,7 @@ private:
   LogicalResult check(const runtime::Status &status) { return reportStatus(status, &context_); }
 
   LogicalResult verifyBuild(const Build &built) {
-    const runtime::Module &module = built.executable->module;
+    const runtime::Module &module = built.processes.front().executable->module;
     std::span<const runtime::Signature> signatures = module.signatures();
     if (options_.function || !options_.inputs.empty() || !options_.expectedOutputs.empty()) {
       runtime::Result<size_t> chosen = module.findFunction(options_.function);
@@ -139,13 +144,13 @@ private:
   /// Inputs are read once, since they may come from a pipe.
   FailureOr<const Inputs *> inputsFor(const Build &built, const runtime::Signature &signature) {
     if (!inputs_.contains(signature.name)) {
-      auto inputs =
-          makeInputs(built.snapshots.front().function(signature.name), signature, options_);
+      auto inputs = makeInputs(built.snapshots.front().function(signature.name), signature,
+                               built.processes.size(), options_);
       if (!inputs.ok())
         return check(inputs.status().at("function " + signature.name));
 
       std::string types;
-      for (const Tensor &argument : inputs->arguments)
+      for (const Tensor &argument : inputs->arguments.front())
         types += (types.empty() ? "" : ", ") + describeType(argument);
       if (options_.inputs.empty() && !types.empty())
         emitRemark(nowhere_) << "there is no --input, so " << signature.name
@@ -180,8 +185,9 @@ private:
     if (failed(check(runtime::print(concat(
             signature.name, " on ", options_.targets.front(), ": no fault in ", report.launchCount,
             report.launchCount == 1 ? " launch and " : " launches and ",
-            counted(report.results.size(), "result"), "\n",
-            describeUndecided(report.launchCoverage, "elements that the launches wrote"),
+            counted(signature.results.size(), "result"),
+            built.processes.size() > 1 ? concat(" of ", built.processes.size(), " processes") : "",
+            "\n", describeUndecided(report.launchCoverage, "elements that the launches wrote"),
             describeUndecided(report.resultCoverage, "elements of the results"), report.losses)))))
       return failure();
     for (const std::string &difference :
@@ -199,7 +205,7 @@ private:
       FailureOr<Build> built = build(*candidate.program, candidate.options, monitor_, hook_);
       if (failed(built))
         return;
-      auto report = examine(*built, candidate.function().getName().str(), candidate.arguments,
+      auto report = examine(*built, candidate.function().getName().str(), {candidate.arguments},
                             options_.threadCount);
       if (report.ok() && report->finding && report->finding->culprit == culprit)
         (void)socket.write(runtime::bytesOf("y"));
@@ -212,21 +218,24 @@ private:
   }
 
   std::optional<Case> isolate(const Finding &finding, const Build &built, StringRef function,
-                              const Tensors &arguments) {
+                              const ByRank &arguments) {
     auto shows = [&](const Case &candidate) { return showsFault(candidate, finding.culprit); };
     if (finding.call)
       if (std::optional<Case> kernel = caseOfKernel(*finding.call, options_);
           kernel && shows(*kernel))
         return kernel;
 
-    Case whole = caseOfFunction(built, function, arguments, options_);
+    // A part of such a program would need arguments for each process, which no file can give.
+    if (built.processes.size() > 1)
+      return std::nullopt;
+    Case whole = caseOfFunction(built, function, arguments.front(), options_);
     if (!shows(whole))
       return std::nullopt;
     return shrink(std::move(whole), shows);
   }
 
   void explain(const Finding &finding, const Build &built, const std::string &function,
-               const Tensors &arguments) {
+               const ByRank &arguments) {
     emitError(finding.remark.location) << "function " << function << ", " << finding.remark.text;
     if (finding.call)
       pointAtFusedOps(finding.call->kernel, finding.remark.location);
@@ -235,8 +244,9 @@ private:
 
     std::optional<Case> small = isolate(finding, built, function, arguments);
     if (!small) {
-      monitor_.log() << "tegula: " << verdict
-                     << "the command and its files, without which it does not show.\n";
+      monitor_.log() << "tegula: " << verdict << "the command and its files"
+                     << (built.processes.size() > 1 ? ".\n"
+                                                    : ", without which it does not show.\n");
       return;
     }
     if (!finding.call)

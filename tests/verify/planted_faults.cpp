@@ -4,10 +4,12 @@
 #include "compiler/ir/analysis/live_ranges.h"
 #include "compiler/ir/dialect/buffer_ops.h"
 #include "compiler/ir/dialect/constants.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/verify/verify.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/MLProgram/IR/MLProgram.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -144,6 +146,39 @@ void forgetVariable(ModuleOp program) {
       copies.back().erase();
 }
 
+/// A launch that runs during an exchange writes where that sends from, or where it receives.
+template <bool IsSent>
+void disturbExchange(ModuleOp program) {
+  program.walk([](tg::StartExchangeOp start) {
+    auto victim = (IsSent ? start.getSent() : start.getReceived()).getDefiningOp<tg::TransientOp>();
+    for (Operation *op = start; victim && !isa<tg::FinishExchangeOp>(op); op = op->getNextNode()) {
+      auto launch = dyn_cast<tg::LaunchOp>(op);
+      if (auto result =
+              launch ? launch.getArguments().back().getDefiningOp<tg::TransientOp>() : nullptr) {
+        result.setOffset(victim.getOffset());
+        return WalkResult::interrupt();
+      }
+    }
+    return WalkResult::advance();
+  });
+}
+
+/// Every process takes itself for the first.
+void forgetRank(ModuleOp program) {
+  program.walk([](ml_program::GlobalLoadConstOp load) {
+    ImplicitLocOpBuilder builder(load.getLoc(), load);
+    load->replaceAllUsesWith(
+        arith::ConstantOp::create(builder, builder.getZeroAttr(load.getType())));
+  });
+}
+
+/// The groups of each exchange are read backwards.
+void reverseGroups(ModuleOp program) {
+  program.walk([](tg::StartExchangeOp start) {
+    start.setGroups(llvm::to_vector(llvm::reverse(start.getGroups())));
+  });
+}
+
 struct PlantedFault {
   std::string_view name;
   /// It looks like the work of this step.
@@ -165,6 +200,10 @@ constexpr auto kFaults = std::to_array<PlantedFault>({
     {"graph-rewrite", "choose-layouts", swapOperands},
     {"one-softmax", "choose-layouts", changeBase},
     {"fusion", "form-dispatches", swapOperands},
+    {"written-while-sent", "emit-kernels", disturbExchange<true>},
+    {"written-while-received", "emit-kernels", disturbExchange<false>},
+    {"wrong-rank", "bind-rank", forgetRank},
+    {"wrong-groups", "plan-memory", reverseGroups},
     {"packed-weight", "evaluate-constants", mispackWeights},
 });
 

@@ -4,6 +4,7 @@
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/verify/forms.h"
 #include "compiler/verify/reference/host_calls.h"
+#include "compiler/verify/reference/team.h"
 #include "compiler/verify/reference/tensor_ops.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -128,7 +129,7 @@ LogicalResult checkInterpretable(Operation *root) {
     SmallVector<Type> types(op->getResultTypes());
     llvm::append_range(types, op->getOperandTypes());
     for (Type type : types)
-      if (!isa<tg::BufferType>(type) && !Element::isSupported(getElementTypeOrSelf(type)))
+      if (!isa<tg::BufferType, NoneType>(type) && !Element::isSupported(getElementTypeOrSelf(type)))
         return badInput(op->getLoc()) << "verify cannot compute with " << type;
     if (isScalarOp(op) && !scalarConstantOf(op) &&
         !scalarFunctionOf(op->getResult(0), ErrorModel::Worst))
@@ -225,6 +226,13 @@ Status Interpreter::execute(Operation *op, Scope &scope) {
         auto shapes = shapesOf(types, call.getSizes(), scope);
         return shapes.ok() ? callHost(call, *shapes, scope) : shapes.status();
       })
+      .Case<tg::RankOp, tg::ExchangeOp, tg::StartExchangeOp, tg::FinishExchangeOp>(
+          [&](auto) -> Status {
+            if (!member_)
+              return runtime::internalError("the reference has no other processes here");
+            TEGULA_TRY(member_->execute(op, scope));
+            return listener_ ? listener_(op, scope) : Status();
+          })
       .Case([&](tg::CheckOp check) {
         return scope.number(check.getCondition()).integer != 0 ? Status() : failCheck(check, scope);
       })

@@ -16,6 +16,8 @@
 
 namespace tegula::reference {
 
+class Member;
+
 /// The contents of a program's external globals, by their names.
 using Weights = llvm::StringMap<Tensor>;
 
@@ -47,6 +49,14 @@ public:
   /// Leaves every launch, with the filling of its buffers, to `launcher`.
   using Launcher = std::function<runtime::Status(tg::LaunchOp, const Scope &)>;
   void setLauncher(Launcher launcher) { launcher_ = std::move(launcher); }
+
+  /// Makes it one of several processes (team.h). `listener` is called after each op that needs
+  /// that.
+  using Listener = std::function<runtime::Status(mlir::Operation *, const Scope &)>;
+  void setMember(Member &member, Listener listener = {}) {
+    member_ = &member;
+    listener_ = std::move(listener);
+  }
 
   /// Is called after each op, while the scope still has its operands and its results.
   using Observer = std::function<void(mlir::Operation *, const Scope &)>;
@@ -85,6 +95,8 @@ private:
   const Weights &weights_;
   ErrorModel model_;
   Launcher launcher_;
+  Member *member_ = nullptr;
+  Listener listener_;
   Observer observer_;
   Filter filter_;
   llvm::StringMap<SharedBuffer> globals_;
