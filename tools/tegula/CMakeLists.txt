@@ -5,7 +5,7 @@ find_package(nlohmann_json REQUIRED)
 add_library(tegula_tool STATIC
   bench/bench.cpp bench/bench_json.cpp bench/bench_text.cpp bench/machine_limits.cpp
   bench/machine_watch.cpp bench/measurement.cpp bench/profile.cpp bench/stability.cpp
-  bench/timing_summary.cpp
+  bench/exchange_timer.cpp bench/timing_summary.cpp
   compiler_process.cpp inspect.cpp invocation.cpp memory_summary.cpp options.cpp process_setup.cpp
   exchange_summary.cpp processes.cpp report.cpp run.cpp whole_results.cpp)
 target_link_libraries(tegula_tool

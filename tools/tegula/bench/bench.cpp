@@ -7,6 +7,27 @@ namespace {
 
 using runtime::OutputFile;
 
+/// Only the first process has the file. It takes the others' parts one at a time.
+Status writeTrace(OutputFile *file, const Processes &processes, const BenchReport &report,
+                  const Profile &profile) {
+  TEGULA_ASSIGN(std::vector<double> offsets, processes.gather(report.measurement.roundEnds.back()));
+  std::string part =
+      reportAsTracePart(report, profile, processes.rank(), std::ranges::max(offsets));
+  TEGULA_ASSIGN(std::vector<size_t> sizes, processes.gather(part.size()));
+  if (!file)
+    return processes.communicator()->send(0, runtime::bytesOf(part));
+
+  TEGULA_TRY(file->write(kTraceHead));
+  TEGULA_TRY(file->write(part));
+  for (uint32_t rank = 1; rank < processes.count(); ++rank) {
+    part.resize(sizes[rank]);
+    TEGULA_TRY(processes.communicator()->receive(rank, std::as_writable_bytes(std::span(part))));
+    TEGULA_TRY(file->write(part));
+  }
+  TEGULA_TRY(file->write(kTraceTail));
+  return file->commit();
+}
+
 Status timeAndReport(const Options &options, Invocation &invocation) {
   const Processes &processes = invocation.processes();
   std::optional<Result<OutputFile>> trace;
@@ -31,10 +52,9 @@ Status timeAndReport(const Options &options, Invocation &invocation) {
   // Reading the clock around each launch takes time, so a profile has calls of its own.
   if (options.profile || options.tracePath) {
     TEGULA_ASSIGN(Profile profile, profileCalls(invocation, options.seconds));
-    if (trace) {
-      TEGULA_TRY((*trace)->write(reportAsTrace(report, profile)));
-      TEGULA_TRY((*trace)->commit());
-    }
+    if (options.tracePath)
+      TEGULA_TRY(
+          processes.agree(writeTrace(trace ? &**trace : nullptr, processes, report, profile)));
     if (options.profile) {
       TEGULA_TRY(addLimits(profile, invocation, options.cpu.cpus));
       report.profile = std::move(profile);

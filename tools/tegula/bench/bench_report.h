@@ -21,8 +21,14 @@ struct BenchReport {
 std::string reportAsText(const BenchReport &report);
 std::string reportAsJson(const BenchReport &report);
 
-/// In Chrome's trace event format, which Perfetto reads. The measurement's rounds come first, as
-/// counters, and then the calls and launches of `profile`.
-std::string reportAsTrace(const BenchReport &report, const Profile &profile);
+/// A trace is in Chrome's trace event format, which Perfetto reads. It has a part for each process,
+/// by rank, between these two.
+constexpr std::string_view kTraceHead = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n";
+constexpr std::string_view kTraceTail = "\n]}\n";
+
+/// The measurement's rounds come first, as counters. The events of `profile` follow from
+/// `offsetSeconds` on.
+std::string reportAsTracePart(const BenchReport &report, const Profile &profile, uint32_t rank,
+                              double offsetSeconds);
 
 } // namespace tegula::tool

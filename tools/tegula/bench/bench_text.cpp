@@ -77,6 +77,35 @@ std::string tableOf(std::span<const ProfileRow> rows, const Profile &profile,
   return text;
 }
 
+/// The first few kernels that ran while it was under way.
+std::string overlapOf(const ExchangeRow &row, const Profile &profile) {
+  constexpr size_t kMostNamed = 4;
+  std::string text;
+  size_t count = 0;
+  for (size_t dispatch : row.overlapped)
+    if (++count <= kMostNamed)
+      text += concat(count == 1 ? "; overlaps " : ", ", profile.dispatches[dispatch].kernel);
+  return count > kMostNamed ? concat(text, " and ", count - kMostNamed, " more") : text;
+}
+
+std::string exchangesAsText(const Profile &profile) {
+  if (profile.exchanges.empty())
+    return "";
+  std::string text =
+      "\nExchanges of rank 0, in order:\n" +
+      cells({"waited", "share", "exchanges", "under way", "sent", "received"}, kNumberColumns) +
+      cells({"longest wait"}, kLimitColumns) + " exchange\n";
+  for (const ExchangeRow &row : profile.exchanges)
+    text += concat(timeAndShare(row.waitedSeconds, profile),
+                   cells({concat(std::llround(row.count)), describeTime(row.seconds),
+                          runtime::describeSize(std::llround(row.sentBytes)),
+                          runtime::describeSize(std::llround(row.receivedBytes))},
+                         kNumberColumns),
+                   cells({describeTime(row.mostWaitedSeconds)}, kLimitColumns), " ", row.name,
+                   row.source.empty() ? "" : "  ", row.source, overlapOf(row, profile), "\n");
+  return text;
+}
+
 std::string limitsAsText(const MachineLimits &limits) {
   return concat("Limits: compute ", inBillions(limits.operationsPerSecond),
                 " GFLOP/s in f32, memory ", inBillions(limits.memoryBytesPerSecond), " GB/s over ",
@@ -95,7 +124,8 @@ std::string schedulesAsText(const Profile &profile) {
 std::string profileAsText(const Profile &profile) {
   return concat(
       "\nDispatches, in order:\n", tableOf(profile.dispatches, profile, &ProfileRow::source),
-      "\nKernels, the costliest first:\n", tableOf(profile.kernels, profile, &ProfileRow::tensors),
+      exchangesAsText(profile), "\nKernels, the costliest first:\n",
+      tableOf(profile.kernels, profile, &ProfileRow::tensors),
       timeAndShare(profile.hostSeconds, profile), cells({"", "", "", "", ""}, kNumberColumns),
       cells({""}, kLimitColumns), " (outside kernels)\n\n", schedulesAsText(profile),
       profile.limits ? limitsAsText(*profile.limits)

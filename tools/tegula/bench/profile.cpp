@@ -13,6 +13,7 @@ using namespace runtime;
 
 /// For each dispatch. Later launches count in its total, but not in its median.
 constexpr size_t kMostSamples = 10000;
+/// Of all processes together.
 constexpr size_t kMostEvents = 100000;
 
 std::string describeTensors(const format::KernelT &kernel, std::span<const uint64_t> arguments) {
@@ -52,9 +53,11 @@ struct Record {
 
 class LaunchTimer final : public LaunchObserver {
 public:
-  explicit LaunchTimer(const format::VariantT &variant)
-      : variant_(variant), steps_(findLaunchSteps(variant)) {}
+  LaunchTimer(Session &session, size_t processCount)
+      : variant_(session.variant()), steps_(findLaunchSteps(variant_)),
+        mostEvents_(kMostEvents / processCount), exchanges_(session, stopwatch_) {}
 
+  [[nodiscard]] ExchangeTimer &exchanges() { return exchanges_; }
   [[nodiscard]] double now() const { return stopwatch_.seconds(); }
 
   void beforeLaunch(const Launch & /*launch*/) override { launchStart_ = now(); }
@@ -71,7 +74,8 @@ public:
     record.row.mostTiles = std::max(record.row.mostTiles, launch.tileCount);
     if (record.samples.size() < kMostSamples)
       record.samples.push_back(seconds);
-    if (events_.size() < kMostEvents)
+    exchanges_.noteLaunch(dispatch);
+    if (hasRoom())
       events_.push_back({launchStart_, seconds, dispatch});
     ownSeconds_ += now() - (launchStart_ + seconds);
   }
@@ -81,15 +85,22 @@ public:
   /// A call that has only some of its launches among the events is left out.
   void afterCall(double start) {
     callCount_ += 1;
-    if (events_.size() < kMostEvents)
+    if (hasRoom())
       events_.push_back({start, now() - start});
+    for (const TimedExchange &event : exchanges_.takeEvents())
+      if (hasRoom())
+        exchangeEvents_.push_back(event);
   }
 
-  [[nodiscard]] Profile profile() const {
+  Result<Profile> profile() const {
     Profile profile;
     profile.callSeconds = (now() - ownSeconds_) / callCount_;
     profile.hostSeconds = profile.callSeconds;
     profile.events = events_;
+    profile.exchangeEvents = exchangeEvents_;
+    TEGULA_ASSIGN(profile.exchanges, exchanges_.rows(callCount_));
+    for (const ExchangeRow &row : profile.exchanges)
+      profile.hostSeconds -= row.waitedSeconds;
 
     std::map<std::string, Record> kernels;
     for (const Record &record : records_) {
@@ -105,6 +116,11 @@ public:
   }
 
 private:
+  /// An exchange is three slices of a trace.
+  [[nodiscard]] bool hasRoom() const {
+    return events_.size() + 3 * exchangeEvents_.size() < mostEvents_;
+  }
+
   size_t numberOf(const Launch &launch) {
     auto [number, isNew] = numbers_.try_emplace(launch.instruction, records_.size());
     if (isNew) {
@@ -120,19 +136,26 @@ private:
   LaunchSteps steps_;
   std::unordered_map<const uint32_t *, size_t> numbers_;
   std::vector<Record> records_;
+  size_t mostEvents_;
   std::vector<TimedEvent> events_;
+  std::vector<TimedExchange> exchangeEvents_;
   double callCount_ = 0;
   double launchStart_ = 0;
   /// The time of this bookkeeping, which is no part of a call. In cold caches it is not small.
   double ownSeconds_ = 0;
   Stopwatch stopwatch_;
+  ExchangeTimer exchanges_;
 };
 
 } // namespace
 
 Result<Profile> profileCalls(Invocation &invocation, double seconds) {
-  LaunchTimer timer(invocation.session().variant());
-  invocation.session().setObserver(&timer);
+  // The clocks of all processes start together.
+  TEGULA_TRY(invocation.processes().agree({}));
+  Session &session = invocation.session();
+  LaunchTimer timer(session, invocation.processes().count());
+  session.setObserver(&timer);
+  session.interceptExchanges(session.exchanger() ? &timer.exchanges() : nullptr);
 
   auto makeCalls = [&]() -> Status {
     for (bool isOver = false; !isOver;) {
@@ -147,7 +170,8 @@ Result<Profile> profileCalls(Invocation &invocation, double seconds) {
     return {};
   };
   Status status = makeCalls();
-  invocation.session().setObserver(nullptr);
+  session.setObserver(nullptr);
+  session.interceptExchanges(nullptr);
   TEGULA_TRY(status);
   return timer.profile();
 }

@@ -5,6 +5,7 @@
 // kernel is clearly faster than that: then they lay in a cache, and its speed is the limit.
 #pragma once
 
+#include "tools/tegula/bench/exchange_timer.h"
 #include "tools/tegula/bench/machine_limits.h"
 #include "tools/tegula/bench/timing_summary.h"
 #include "tools/tegula/invocation.h"
@@ -47,11 +48,15 @@ struct Profile {
   std::vector<ProfileRow> dispatches;
   /// The costliest first.
   std::vector<ProfileRow> kernels;
-  /// An average call, and the part of it that is in no kernel: the host program, copies and fills.
+  /// Those that ran, in the order in which they first did.
+  std::vector<ExchangeRow> exchanges;
+  /// An average call, and the part of it that is in no kernel and no exchange: the host program,
+  /// copies and fills.
   double callSeconds = 0;
   double hostSeconds = 0;
   /// The first calls and their launches, as many as a trace viewer handles with ease.
   std::vector<TimedEvent> events;
+  std::vector<TimedExchange> exchangeEvents;
   /// Only a CPU's are measured.
   std::optional<MachineLimits> limits;
 };
