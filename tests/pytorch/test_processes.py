@@ -148,6 +148,18 @@ def test_exported_programs_of_each_rank_need_no_group(tmp_path):
     np.testing.assert_allclose(parts[3:], x[:, 2:] @ weights[2:], atol=1e-5)
 
 
+def test_each_path_has_its_own_constants_of_each_rank(tmp_path):
+    def run(_, x):
+        rank = dist.get_rank()
+        return x * torch.tensor([rank + 1.0, 2.0] if x.shape[0] > 4 else [3.0, rank + 4.0])
+
+    with alone(2):
+        module = tegula.compile([Calling(run)] * 2, torch.ones(3, 2), dynamic={0: ("rows",)})
+    for rows, factors in (3, [[3, 4], [3, 5]]), (5, [[1, 2], [2, 2]]):
+        [result] = run_saved(module, tmp_path, torch.ones(rows, 2))
+        np.testing.assert_array_equal(result, np.repeat(factors, rows, 0))
+
+
 def test_what_one_process_cannot_know_is_refused():
     x = torch.ones(4, 6)
     with alone(2) as mesh:

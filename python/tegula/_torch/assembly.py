@@ -13,7 +13,7 @@ from torch.fx import Node
 from tegula._errors import InputError
 from tegula._program import Example, Program, selects
 from tegula._torch import trees
-from tegula._torch.arrange import reshape
+from tegula._torch.arrange import reshape, take
 from tegula._torch.builder import Tensor, TensorType
 from tegula._torch.cases import Case, Refusal
 from tegula._torch.function import Function, identity_of, require_plain
@@ -22,7 +22,7 @@ from tegula._torch.merging import merge
 from tegula._torch.paths import HELD, Path
 from tegula._torch.processes.groups import communicates
 from tegula._torch.questions import Name, size_named
-from tegula._torch.rules.collectives import require_unanimous
+from tegula._torch.rules.collectives import rank_of_process, require_unanimous
 from tegula._torch.rules.table import shape_of
 from tegula._torch.sharding import Processes, Sharding
 from tegula._torch.sizes import scalar_type
@@ -248,6 +248,8 @@ class _Assembler:
 
     def _hold_own(self, name: str, stack: torch.Tensor) -> Tensor:
         """Of a weight that each process has its own of."""
+        if self._processes.stored or stack[0].numel() <= 1:
+            return take(self._builder.constant(stack), 0, rank_of_process(self._builder))
         sharding = Sharding.along(0, stack.ndim, len(stack))
         name = f"{self._example.weight_prefix}.{name}"
         return reshape(self.function.sharded_weight(name, stack, sharding), stack.shape[1:])

@@ -20,6 +20,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
 from torch._guards import TracingContext
+from torch._library.fake_class_registry import FakeScriptObject
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_symbols
@@ -46,6 +47,11 @@ def _is_view(node: Node) -> bool:
     return isinstance(source.target, torch._ops.OpOverload) and bool(source.target.is_view)
 
 
+def _is_object(node: Node) -> bool:
+    """Such as the device mesh of a DTensor, which later versions pass through a graph."""
+    return isinstance(traced(node), FakeScriptObject)
+
+
 def _is_write(node: Node) -> bool:
     """Only a backward pass keeps its writes to arguments."""
     return node.target is torch.ops.aten.copy_.default
@@ -58,17 +64,19 @@ def _split_off_views(module: GraphModule) -> tuple[list[Node], GraphModule]:
     computed: list[Node] = []
     views, wanted = [], {node for node in results_of(module) if isinstance(node, Node)}
     for node in reversed(module.graph.nodes):
-        if _is_write(node) or (node in wanted and _is_view(node)):
+        if node in copies:
+            continue
+        if _is_write(node) or (node in wanted and (_is_view(node) or _is_object(node))):
             views.append(node)
             wanted.update(node.all_input_nodes)
-        elif node in wanted and node not in copies:
+        elif node in wanted:
             computed.append(node)
             copies[node] = graph.placeholder(node.name)
 
     for node in reversed(views):
         copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output(map_arg(results_of(module), copies.__getitem__))
-    return computed, GraphModule({}, graph)
+    return computed, GraphModule(module, graph)
 
 
 def _memory_order(node: Node) -> list[int]:
@@ -98,7 +106,8 @@ def _converter(node: Node) -> Callable[[Any], Any]:
 def _fix_needed_sizes(module: GraphModule, results: Sequence[Node]) -> None:
     """PyTorch makes dynamic whatever has changed once, a stride or a number of bins too. Those that
     a rule needs static become guards, so that another value gets another graph."""
-    shapes, arguments = TracingContext.get().fake_mode.shape_env, placeholders_of(module)
+    shapes = TracingContext.get().fake_mode.shape_env
+    arguments = [node for node in placeholders_of(module) if not _is_object(node)]
     while free_symbols([traced(node) for node in arguments]):
         with spelling.noting_needed_static() as symbols, contextlib.suppress(InputError):
             translation = Translation(module)
@@ -163,6 +172,8 @@ class _Graph:
         self._passed: dict[int, list[int]] = {}  # Each with the order of its dimensions.
         parameters: list[Parameter] = []
         for index, node in enumerate(placeholders_of(self._module)):
+            if _is_object(node):
+                continue
             if index in self._freezable:
                 if node in needed:
                     translation.add_weight(node, f"weights.{node.name}", arguments[index])

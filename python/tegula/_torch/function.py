@@ -72,7 +72,10 @@ class Function:
     def sharded_weight(self, name: str, whole: torch.Tensor, sharding: Sharding) -> Tensor:
         """The process's shard of it."""
         require_plain(name, whole)
-        self.weights[name] = as_numpy(whole)
+        array = as_numpy(whole)
+        while name in self.weights and not _have_same_bits(self.weights[name], array):
+            name += "_"
+        self.weights[name] = array
         shape = [size // parts for size, parts in zip(whole.shape, sharding.parts, strict=True)]
         return self.argument(name, shape, whole.dtype, sharding)
 
@@ -121,6 +124,11 @@ class Function:
         facts = [f"mhlo.num_partitions = {builder.process_count} : i32", "tegula.partitioned"]
         facts += ["tegula.own_module"] if builder.own_rank is not None else []
         return f"module attributes{_braced(facts)} {{\n{text}}}\n"
+
+
+def _have_same_bits(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    is_alike = (first.shape, first.dtype) == (second.shape, second.dtype)
+    return is_alike and first.tobytes() == second.tobytes()
 
 
 def _braced(attributes: Sequence[str]) -> str:
