@@ -206,9 +206,12 @@ class ShardedFunction(Function):
         if not (sharding := type_.sharding):
             return given
         module, count = self._start()[1], len(sharding.held)
-        shard = as_argument(given, type_.dtype, path)
 
         # All learn of a shard that does not fit, so none waits for it.
+        try:
+            shard = as_argument(given, type_.dtype, path)
+        except InputError:
+            shard = np.empty(0, object)
         fits = shard.dtype == type_.dtype and shard.ndim == len(type_.shape)
         own = np.array([fits, *(shard.shape if fits else [0] * len(type_.shape))], np.int64)
         shapes = gather_arrays(module, own, count).tolist()

@@ -199,6 +199,11 @@ def test_an_abstract_mesh_that_no_argument_names(outside):
     assert (module.process_count, module["main"].arguments[0].shape) == (2, (2, 6))
 
 
+def test_an_abstract_mesh_that_cuts_nothing_needs_one_process():
+    same = sharded_programs.manual(MESH, jnp.negative, P(), P())
+    np.testing.assert_array_equal(tegula.compile(lambda x: same(x) * 2, X)(X), -X * 2)
+
+
 def test_a_failure_of_the_partitioner_is_a_warning(monkeypatch):
     monkeypatch.setattr("tegula._jax.partitioner._XLA_FLAGS", "--xla_no_such_flag")
     with pytest.warns(UserWarning, match="cannot split this program.*xla_no_such_flag"):

@@ -99,6 +99,8 @@ def test_shards_and_wholes(folder):
             module.whole(x[:3], 1.0)
         with pytest.raises(tegula.InputError, match="rank 1: .* of one shape in all processes"):
             module.gather((x[: 1 + module.rank], None))
+        with pytest.raises(tegula.InputError, match="rank 1: .* expected a shard"):
+            module.gather(("text" if module.rank else own, None))
 
         # After each refusal the processes are still in step.
         module = tegula.load(f"{folder}/static", threads=1)

@@ -51,10 +51,23 @@ def split(model: bytes | str) -> str | None:
 
 
 def _count_of(module: Any) -> int:
-    """JAX counts the devices of arguments' shardings, and not those of an abstract mesh within."""
-    manual = (manual_count(op) for op in ops_in(module) if op.name == "sdy.manual_computation")
-    stated = _number_of(module, "mhlo.num_partitions")
-    return stated if stated > 1 else max(manual, default=1)
+    """JAX says 1 of an abstract mesh that no argument names. The compiler goes by the same rule."""
+    if (stated := _number_of(module, "mhlo.num_partitions")) > 1:
+        return stated
+    manual = (op for op in ops_in(module) if op.name == "sdy.manual_computation")
+    return max((manual_count(op) for op in manual if _tells_devices_apart(op)), default=1)
+
+
+def _tells_devices_apart(manual: Any) -> bool:
+    body = manual.regions[0].blocks[0]
+    inside = [*body.arguments, *body.operations[len(body.operations) - 1].operands]
+    outside = [*manual.operands, *manual.results]
+    is_cut = any(a.type != b.type for a, b in zip(inside, outside, strict=True))
+    return is_cut or any(map(_knows_of_devices, ops_in(manual)))
+
+
+def _knows_of_devices(op: Any) -> bool:
+    return "channel_handle" in op.attributes or bool(op.name.endswith("_id"))
 
 
 def _number_of(module: Any, name: str) -> int:
@@ -88,9 +101,7 @@ def _needs_partitioner(module: Any) -> bool:
     # A program with collectives of its own and no `shard_map` is one process's already.
     ops = ops_in(module)
     has_mesh = any(op.name == "sdy.mesh" or target_of(op) == "SPMDFullToShardShape" for op in ops)
-    if not has_mesh and any(
-        "channel_handle" in op.attributes or op.name.endswith("_id") for op in ops
-    ):
+    if not has_mesh and any(map(_knows_of_devices, ops)):
         return False
     return _has_automatic_work(main, functions, count, set())
 
