@@ -20,7 +20,8 @@ constexpr unsigned kMostAhead = 16;
 format::VariantT ticketsFor(const format::VariantT &variant, uint32_t processCount) {
   using enum format::ExchangeKind;
   format::VariantT tickets;
-  auto add = [&](format::ExchangeKind kind, auto first, auto last, uint32_t groupSize) {
+  auto add = [&](format::ExchangeKind kind, const auto &first, const auto &last,
+                 uint32_t groupSize) {
     format::ExchangeT &added =
         *tickets.exchanges.emplace_back(std::make_unique<format::ExchangeT>());
     added.kind = static_cast<uint8_t>(kind);
