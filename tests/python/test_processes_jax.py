@@ -97,6 +97,7 @@ def check_with_package(cases, count):
         check_results(case, "result")
 
 
+@pytest.mark.long
 def test_what_the_partitioner_must_not_damage(tmp_path):
     names = ["partly_manual", "large_constant", "explicit_axes", "types"]
     check_with_package(write_cases(tmp_path, [f"{name}:4" for name in names]), 4)

@@ -146,7 +146,9 @@ def test_one_of_the_launched_may_compile_alone(tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["raise KeyError", "sys.exit(0)"])
-@pytest.mark.parametrize("start", ["", "from mpi4py import MPI"])
+@pytest.mark.parametrize(
+    "start", ["", pytest.param("from mpi4py import MPI", marks=pytest.mark.long)]
+)
 def test_a_process_that_leaves_ends_the_other(folder, start, ending):
     script = f"""
         {start}
