@@ -17,6 +17,7 @@ from mpi4py import MPI
 import tegula
 from comparing import bits_a_weight
 from language_models import VOCABULARY, check_generation, prompts, seeded, tiny
+from tegula._cache import cache_folder
 from tegula.transformers import (
     AutoModelForCausalLM,
     AutoModelForSeq2SeqLM,
@@ -208,6 +209,18 @@ def halves(folder):
     compiled = split(folder, communicator=half)
     assert compiled.tp_size == half.size
     check_generation(compiled, model, **prompts(5 + RANK % 2))
+
+
+def damaged_cache(folder):
+    model = tiny("llama", own(folder), **ONE_LAYER)
+    split(folder)
+    entry = max(cache_folder().glob("*.tgm"), key=lambda path: path.stat().st_mtime_ns)
+    for content, communicator in ((b"junk", None), (entry.read_bytes()[:-99], WORLD)):
+        WORLD.barrier()
+        if RANK == 0:
+            entry.unlink()
+            entry.write_bytes(content)
+        check_generation(split(folder, communicator=communicator), model, **prompts(3))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def test_two_processes_compile_once(tmp_path):
 @pytest.mark.parametrize(
     ("count", "cases"),
     [
-        (2, ["odd_heads", "perverse_plan", "t5", "whisper"]),
+        (2, ["odd_heads", "perverse_plan", "t5", "whisper", "damaged_cache"]),
         (2, ["pickles_of_bfloat16", "quantized", "quantized_experts", "blocks"]),
         (2, [f"all {name}" for name in ARCHITECTURES]),
         (3, ["odd_heads", "all gpt2", "all qwen3_moe"]),

@@ -77,12 +77,10 @@ class _AutoModel:
 
         # A module is machine code, so it is never taken from the hub.
         saved = find(MODULE_NAME) if gguf_file is None and os.path.isdir(name_or_folder) else None
-        open_file = functools.partial(
-            ModuleFile, is_mapped=False, device=device, communicator=communicator
-        )
+        open_file = functools.partial(ModuleFile, is_mapped=False, device=device)
         if saved:
             parameters = saved_parameters(saved)
-            file = open_file(saved, parameters, checksum=True)
+            file = open_file(saved, parameters, checksum=True, communicator=communicator)
         else:
             trusts_code = options.get("trust_remote_code", False)
             checkpoint = _checkpoint_of(name_or_folder, gguf_file, find, trusts_code)
@@ -90,6 +88,8 @@ class _AutoModel:
             parameters = _external_files(checkpoint) if "tp_plan" in options else []
             opener = functools.partial(open_file, parameters=parameters)
             file = _compiled(checkpoint, cls.__name__, options, opener, gguf_file or name_or_folder)
+            # Only now: with it, one that finds no entry would wait for all to hear of that.
+            file.communicator = communicator
 
         description = Description.decode(file.metadata, saved)
         if saved:
@@ -243,7 +243,7 @@ def _compiled(
     def open_module(path: Path, checksum: bool) -> ModuleFile:
         return open_file(path, checksum=checksum, is_cached=True)
 
-    # Opening a module for several processes does not wait for the others, so it can be in turn.
+    # The processes meet only when the module is loaded, so they can open it in turn.
     key = _key_of(checkpoint, auto_class, options)
     with in_turn(_cache.cache_folder(), key) if "tp_plan" in options else contextlib.nullcontext():
         return _cache.cached(key, compile_in, open_module)
