@@ -90,7 +90,7 @@ def test_one_process_compiles_for_all_from_the_meta_device(tmp_path):
         with torch.device("meta"):
             model = Transformer()
         split_transformer(model, mesh, ColwiseParallel(input_layouts=Shard(1)))
-        module = tegula.compile(model, ids, parameters=path, external_parameters=True)
+        module = tegula.compile([model] * 2, ids, parameters=path, external_parameters=True)
 
     assert module["main"].results[0].shape == (3, 8, 6)
     [logits] = run_saved(module, tmp_path, ids, flags=["--parameters", path])
@@ -105,7 +105,7 @@ def test_uneven_shards_pass_whole(tmp_path):
         )
         rows = distribute_tensor(x, mesh, [Shard(0)], src_data_rank=None)
         path = checkpoint_of(Calling(None, inner=whole), tmp_path)
-        module = tegula.compile(model, rows, parameters=path)
+        module = tegula.compile([model] * 2, rows, parameters=path)
 
     result, doubled = run_saved(module, tmp_path, x)
     np.testing.assert_allclose(result, whole(x).detach(), atol=1e-5)
@@ -123,7 +123,7 @@ def test_one_process_compiles_for_a_mesh_with_dynamic_sizes(tmp_path):
         model = Calling(run, inner=split_transformer(Transformer(), mesh["model"]))
         rows = distribute_tensor(ids, mesh, [Shard(0), Replicate()], src_data_rank=None)
         path = checkpoint_of(Calling(None, inner=whole), tmp_path)
-        module = tegula.compile(model, rows, parameters=path, dynamic={0: ("batch",)})
+        module = tegula.compile([model] * 4, rows, parameters=path, dynamic={0: ("batch",)})
 
     for given in ids[:4], ids[:2]:
         [logits] = run_saved(module, tmp_path, given)
@@ -172,11 +172,12 @@ def test_what_one_process_cannot_know_is_refused():
             return functional.all_reduce(x, "sum", mesh) if dist.get_rank() == 0 else x + 1
 
         rows = distribute_tensor(x, mesh, [Shard(0)], src_data_rank=None)
-        refused("only a shard of 0.weight", split_mlp(mlp(), mesh), x)
+        refused("only a shard of 0.weight", [split_mlp(mlp(), mesh)] * 2, x)
         refused("only one rank's", Calling(only_first), x)
         refused("numbers of collectives differ", [Calling(only_first)] * 2, x)
-        refused("tp_rank may hold the rank", Calling(lambda _, x: x + 1, tp_rank=0), rows)
-        refused("is a scalar that may differ", Calling(lambda _, x: x.to_local().sum()), rows)
+        offset = Calling(lambda model, x: x.full_tensor()[model.start :], start=2 * dist.get_rank())
+        refused("only one rank's", offset, rows)
+        refused("is a scalar that may differ", [Calling(lambda _, x: x.to_local().sum())] * 2, rows)
         refused("a model for each of 2 ranks, got 3", [Calling(only_first)] * 3, x)
 
 

@@ -30,22 +30,21 @@ Tracing = Callable[[Any, Example, bool], Traced]  # It is told that the trace is
 
 
 def is_wanted(model: Any, example: Example) -> bool:
-    """DTensors promise that all ranks run one program, and that plain tensors are the same."""
+    """For DTensors whose values come from a file. Each process then takes its model for that of all
+    ranks, and if one is wrong in that, their modules differ and do not load. A process that is
+    alone has nobody to ask, so its caller must say so with a list."""
     if not isinstance(model, torch.nn.Module) or not launch.has_group():
         return False
     given = trees.leaves_of(trees.outline([*example.args, *example.kwargs.values()]))
-    if not any(map(dtensors.is_dtensor, [*given, *model.parameters(), *model.buffers()])):
-        return False
-    if launch.is_under_mpi(example.communicator):
-        return example.has_parameters and dist.get_world_size() > 1
-    return launch.is_fake()
+    return (
+        example.has_parameters
+        and launch.is_under_mpi(example.communicator)
+        and dist.get_world_size() > 1
+        and any(map(dtensors.is_dtensor, [*given, *model.parameters(), *model.buffers()]))
+    )
 
 
 def for_each_rank(model: torch.nn.Module) -> list[torch.nn.Module]:
-    for path, owner in model.named_modules():
-        for name, value in vars(owner).items():
-            if "rank" in name.split("_") and type(value) is int and value < dist.get_world_size():
-                raise differing(f"{f'{path}.{name}'.lstrip('.')} may hold the rank of this process")
     return [model] * dist.get_world_size()
 
 

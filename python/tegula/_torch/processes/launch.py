@@ -58,7 +58,7 @@ def for_function(modules: Sequence[GraphModule], communicator: Any) -> Processes
         raise InputError(
             "the model has collectives, and its trace is only one rank's. Compile it in each "
             "process under mpiexec, with a process group. Or give a list with the model of each "
-            "rank, such as [model] * count if all have the same weights and attributes"
+            "rank, such as [model] * count if they differ only in the shards of DTensors"
         )
     return _prepare(modules, uses_mpi=uses_mpi)
 
