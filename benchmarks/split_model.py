@@ -103,10 +103,11 @@ def check_memory(bench: Bench, count: int) -> bool:
     for route, peaks, idle_bytes in (("python", in_python, import_bytes), ("run", in_command, 0)):
         [one], several = peaks[1], peaks[count]
         share = (max(several) - idle_bytes) / (one - idle_bytes)
+        beyond = f", or {share:.1%} beyond the imports" if idle_bytes else ""
         logits = np.load(bench.folder / f"{route}{count}.npy")
         print(
             f"{route}: one process {mib(one)}, {count} processes {' and '.join(map(mib, several))}",
-            f"= {max(several) / one:.1%}{f', or {share:.1%} beyond the imports' * bool(idle_bytes)};",
+            f"= {max(several) / one:.1%}{beyond};",
             f"largest difference {np.abs(logits - expected).max():.1e}",
             f"in logits up to {np.abs(expected).max():.1f}",
         )

@@ -40,7 +40,8 @@ def _own_blocks(x: Tensor, dimension: int, segment: Segment) -> Tensor:
     part = rank_of_process(builder) / (builder.process_count // parts)
     dealt = reshape(x, replaced(x.shape, dimension, rounds, parts, block))
     if spelling.is_static(dealt.shape):  # Of a weight, a gather would count as a look-up.
-        starts = replaced([builder.tensor(0, torch.int64)] * dealt.rank, dimension + 1, part)
+        starts = [builder.tensor(0, torch.int64)] * dealt.rank
+        starts[dimension + 1] = part
         sizes = replaced(dealt.shape, dimension + 1, 1)
         own = builder.op(
             "dynamic_slice", [dealt, *starts], (sizes, x.dtype), slice_sizes=spelling.array(sizes)
