@@ -48,6 +48,7 @@ tegula_compiler_library(import DEPENDS tegula_ir tegula_onnx_lowering tegula_onn
   stablehlo/sharding/annotations.cpp
   stablehlo/sharding/dimension_rules.cpp
   stablehlo/sharding/distribution.cpp
+  stablehlo/sharding/indexed_shards.cpp
   stablehlo/sharding/links.cpp
   stablehlo/sharding/op_writer.cpp
   stablehlo/sharding/owned_calls.cpp

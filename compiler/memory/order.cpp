@@ -1,9 +1,11 @@
 #include "compiler/memory/order.h"
 
 #include "compiler/ir/dialect/donation.h"
+#include "compiler/ir/dialect/exchange_ops.h"
 #include "compiler/ir/dialect/kernels.h"
 #include "compiler/ir/dialect/ops.h"
 #include "compiler/ir/dialect/shapes.h"
+#include "compiler/ir/dialect/sharding.h"
 #include "compiler/memory/liveness.h"
 
 #include <mlir/IR/Matchers.h>
@@ -26,6 +28,7 @@ public:
   void run() {
     for (Operation &op : block_)
       noteUses(&op);
+    noteGathersOfWeights();
     for (Value returned : block_.getTerminator()->getOperands())
       if (isa<func::ReturnOp>(block_.getTerminator()))
         returned_.insert(liveness_.rootOf(returned));
@@ -67,12 +70,33 @@ private:
         overwritten_.insert(liveness_.rootOf(dispatch.getArguments()[*updated]));
   }
 
+  /// Of what the block is given, or of a cast or a slice of that. Other exchanges stay where they
+  /// are, so that the launches after them can hide them.
+  void noteGathersOfWeights() {
+    if (block_.getParent()->getParentOfType<func::FuncOp>()->hasAttr(kOwnModuleAttr))
+      return;
+    for (auto exchange : block_.getOps<tg::ExchangeOp>()) {
+      Value sent = liveness_.rootOf(exchange.getSent());
+      if (exchangeKindNamed(exchange.getKind()) == format::ExchangeKind::Gather &&
+          (isGiven(sent) ||
+           (sent.getDefiningOp<tg::DispatchOp>() &&
+            llvm::all_of(roots_[sent.getDefiningOp()], [&](Value root) { return isGiven(root); }))))
+        gathers_.insert(exchange);
+    }
+  }
+
+  bool isGiven(Value root) const {
+    Operation *op = root.getDefiningOp();
+    return !op || op->getBlock() != &block_ ||
+           !(isa<tg::DispatchOp, tg::ExchangeOp>(op) || op->getNumRegions() > 0);
+  }
+
   /// What the block's own transients take. The caller has the memory of results all along.
   double bytesOf(Value root) const {
     auto type = dyn_cast<RankedTensorType>(root.getType());
     Operation *op = root.getDefiningOp();
-    if (!type || !op || op->getBlock() != &block_ || returned_.contains(root) ||
-        !(isa<tg::DispatchOp>(op) || op->getNumRegions() > 0))
+    if (!type || isGiven(root) || returned_.contains(root) ||
+        (isa<tg::ExchangeOp>(op) && !gathers_.contains(op)))
       return 0;
     auto bytes = static_cast<double>(elementSizeBytes(type.getElementType()));
     for (int64_t size : type.getShape())
@@ -123,12 +147,24 @@ private:
       return (overwritten_.contains(root) && !matchPattern(root, m_Constant())) ||
              (function && donatedTo(function, argument.getArgNumber()));
     };
-    return isa<tg::DispatchOp>(op) && llvm::none_of(roots_[op], mayBeOverwritten);
+    return (isa<tg::DispatchOp>(op) || gathers_.contains(op)) &&
+           llvm::none_of(roots_[op], mayBeOverwritten);
+  }
+
+  /// What stays live while `op` waits. A gather that only it reads will wait with it.
+  double bytesHeldFor(Operation *op) {
+    double bytes = 0;
+    for (Value root : roots_[op]) {
+      Operation *source = root.getDefiningOp();
+      bool follows = gathers_.contains(source) && readers_[root].size() == 1 && isMovable(source);
+      bytes += follows ? totalBytesOf(roots_[source]) : bytesOf(root);
+    }
+    return bytes;
   }
 
   void delay(Operation *op) {
     if (!isa<tg::ReshapeOp>(op) &&
-        (!isMovable(op) || totalBytesOf(op->getResults()) <= totalBytesOf(roots_[op])))
+        (!isMovable(op) || totalBytesOf(op->getResults()) <= bytesHeldFor(op)))
       return;
     Operation *first = block_.getTerminator();
     for (Operation *user : op->getUsers())
@@ -148,7 +184,7 @@ private:
       waitFor(operand.getDefiningOp());
 
     if (!isa<tg::ReshapeOp>(op)) {
-      if (!isMovable(op))
+      if (!isMovable(op) || gathers_.contains(op))
         return;
       double freedBytes = 0;
       for (Value root : roots_[op]) {
@@ -173,6 +209,7 @@ private:
   DenseMap<Value, SmallVector<Operation *, 2>> readers_;
   DenseSet<Value> overwritten_;
   DenseSet<Value> returned_;
+  DenseSet<Operation *> gathers_;
 };
 
 } // namespace

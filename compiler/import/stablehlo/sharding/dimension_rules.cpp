@@ -190,12 +190,23 @@ void linkSize(Subject &subject) {
     subject.link.tie({{0, at}});
 }
 
-/// The op that a reduction applies, if each process may start from the initial value. Else empty.
-StringRef combinerOf(Operation *reduction) {
-  Block &body = reduction->getRegion(0).front();
+bool isAllZeros(Value value) {
+  while (value.getDefiningOp() && value.getDefiningOp()->getNumOperands() > 0 &&
+         value.getDefiningOp()->getName().stripDialect().ends_with("broadcast_in_dim"))
+    value = value.getDefiningOp()->getOperand(0);
+  DenseElementsAttr splat = splatIn(value);
+  return splat && (isa<FloatType>(splat.getElementType())
+                       ? splat.getSplatValue<APFloat>().isZero()
+                       : llvm::all_of(splat.getRawData(), [](char byte) { return byte == 0; }));
+}
+
+/// The op that a reduction or a scatter applies, if each process may begin with `start`. Else
+/// empty.
+StringRef combinerOf(Operation *op, Value start) {
+  Block &body = op->getRegion(0).front();
   Operation &step = body.front();
-  if (reduction->getNumOperands() != 2 || body.getOperations().size() != 2 ||
-      body.getNumArguments() != 2 || step.getNumOperands() != 2 ||
+  if (op->getNumResults() != 1 || body.getOperations().size() != 2 || body.getNumArguments() != 2 ||
+      step.getNumOperands() != 2 ||
       !std::ranges::is_permutation(llvm::to_vector(step.getOperands()),
                                    SmallVector<Value>(body.getArguments())) ||
       !llvm::equal(step.getResults(), body.back().getOperands()))
@@ -205,13 +216,7 @@ StringRef combinerOf(Operation *reduction) {
   if (llvm::is_contained<StringRef>(
           {"stablehlo.maximum", "stablehlo.minimum", "stablehlo.and", "stablehlo.or"}, name))
     return name;
-  DenseElementsAttr start = splatIn(reduction->getOperand(1));
-  if (name != kSum || !start)
-    return "";
-  bool isZero = isa<FloatType>(start.getElementType())
-                    ? start.getSplatValue<APFloat>().isZero()
-                    : llvm::all_of(start.getRawData(), [](char byte) { return byte == 0; });
-  return isZero ? name : "";
+  return name == kSum && isAllZeros(start) ? name : "";
 }
 
 void linkReduction(Subject &subject) {
@@ -226,7 +231,7 @@ void linkReduction(Subject &subject) {
     subject.link.tie(dimensions);
   }
 
-  subject.link.combiner = combinerOf(subject.op);
+  subject.link.combiner = combinerOf(subject.op, subject.op->getOperand(count));
   for (int64_t from : subject.link.combiner.empty() ? Numbers() : reduced)
     subject.link.tie({{0, from}}, /*isReduced=*/true);
 }
@@ -257,14 +262,15 @@ void linkConvolution(Subject &subject) {
   auto at = [&](size_t member, StringRef name) {
     return Link::Dimension{member, subject.number(name)};
   };
-  if (subject.number("batch_group_count") != 1)
-    return;
-  subject.link.tie({at(0, "input_batch_dimension"), at(2, "output_batch_dimension")});
-  if (subject.number("feature_group_count") != 1)
-    return;
-  subject.link.tie({at(1, "kernel_output_feature_dimension"), at(2, "output_feature_dimension")});
-  subject.link.tie({at(0, "input_feature_dimension"), at(1, "kernel_input_feature_dimension")},
-                   /*isReduced=*/true);
+  bool groupsBatch = subject.number("batch_group_count") != 1;
+  bool groupsFeatures = subject.number("feature_group_count") != 1;
+  if (!groupsBatch)
+    subject.link.tie({at(0, "input_batch_dimension"), at(2, "output_batch_dimension")});
+  if (!groupsBatch && !groupsFeatures)
+    subject.link.tie({at(1, "kernel_output_feature_dimension"), at(2, "output_feature_dimension")});
+  if (!groupsFeatures)
+    subject.link.tie({at(0, "input_feature_dimension"), at(1, "kernel_input_feature_dimension")},
+                     /*isReduced=*/true);
 }
 
 /// A gather reads slices from a table, and a scatter writes them there.
@@ -273,9 +279,16 @@ struct Indexing {
   size_t indices;
   size_t slices;
   Numbers windowDimensions, collapsed, tableBatch, indexBatch, indexed;
-  /// Whether processes that have different indices can work on their own copies of the table.
   bool isReading;
 };
+
+/// Whether a gather may read the rows of its own shard, and leave the others' as zeros.
+bool mayGatherAddends(const Subject &subject) {
+  Type element = getElementTypeOrSelf(subject.op->getResult(0));
+  // Some narrower floats lack a zero, or its sign. The largest indices would wrap in an i64.
+  return (!isa<FloatType>(element) || element.getIntOrFloatBitWidth() >= 16) &&
+         !getElementTypeOrSelf(subject.op->getOperand(1)).isUnsignedInteger(64);
+}
 
 void linkIndexing(Subject &subject, const Indexing &indexing) {
   auto tieWithTables = [&](SmallVector<Link::Dimension> dimensions, int64_t inTable) {
@@ -283,6 +296,12 @@ void linkIndexing(Subject &subject, const Indexing &indexing) {
       dimensions.push_back({table, inTable});
     subject.link.tie(dimensions);
   };
+
+  // Of the table and the slices, the one that is smaller is exchanged.
+  bool isTableLarger = likelyCountOf(subject.link.members[0].value) >
+                       likelyCountOf(subject.link.members[indexing.slices].value);
+  if (!indexing.isReading)
+    subject.link.combiner = isTableLarger ? "" : combinerOf(subject.op, subject.op->getOperand(0));
 
   Numbers ofIndices =
       dimensionsBut(subject.rank(indexing.indices), subject.number("index_vector_dim"));
@@ -293,8 +312,18 @@ void linkIndexing(Subject &subject, const Indexing &indexing) {
     size_t batch = llvm::find(indexing.indexBatch, inIndices) - indexing.indexBatch.begin();
     if (batch < indexing.indexBatch.size() && batch < indexing.tableBatch.size())
       tieWithTables(pair, indexing.tableBatch[batch]);
-    else if (indexing.isReading)
-      subject.link.tie(pair);
+    else if (indexing.isReading || !subject.link.combiner.empty())
+      subject.link.tie(pair, /*isReduced=*/!indexing.isReading);
+  }
+
+  // See indexed_shards.h.
+  for (int64_t inTable : lookupOf(subject.op) ? indexing.indexed : Numbers()) {
+    if (!llvm::is_contained(indexing.collapsed, inTable) || subject.shape(0)[inTable] <= 0)
+      continue;
+    if (!indexing.isReading)
+      tieWithTables({}, inTable);
+    else if (isTableLarger && mayGatherAddends(subject))
+      subject.link.tie({{0, inTable}}, /*isReduced=*/true);
   }
 
   Numbers ofTable = dimensionsBut(subject.rank(0), indexing.collapsed, indexing.tableBatch);
@@ -379,6 +408,29 @@ Link linkOf(Operation *op) {
   else if (subject.link.isValid && isElementwise(op))
     linkElementwise(subject);
   return subject.link;
+}
+
+std::optional<Lookup> lookupOf(Operation *op) {
+  bool isGather = op->getName().getStringRef() == "stablehlo.gather";
+  if ((!isGather && op->getName().getStringRef() != "stablehlo.scatter") ||
+      op->getNumOperands() != (isGather ? 2 : 3) || op->getNumResults() != 1)
+    return std::nullopt;
+  Subject subject{op, Link::of(op)};
+  if (!subject.link.isValid)
+    return std::nullopt;
+
+  Lookup lookup = {subject.list(isGather ? "start_index_map" : "scatter_dims_to_operand_dims"),
+                   subject.number("index_vector_dim"),
+                   dimensionsBut(subject.rank(2),
+                                 subject.list(isGather ? "offset_dims" : "update_window_dims"))};
+  auto isInTable = [&](int64_t dimension) { return dimension >= 0 && dimension < subject.rank(0); };
+  if (!subject.link.isValid || !llvm::all_of(lookup.indexed, isInTable) ||
+      !isa<IntegerType>(getElementTypeOrSelf(op->getOperand(1))) || lookup.vectorDimension < 0 ||
+      lookup.vectorDimension > subject.rank(1))
+    return std::nullopt;
+  bool hasVectors = lookup.vectorDimension < subject.rank(1);
+  int64_t length = hasVectors ? subject.shape(1)[lookup.vectorDimension] : 1;
+  return length == std::ssize(lookup.indexed) ? std::optional(lookup) : std::nullopt;
 }
 
 bool carriesValues(Operation *op) {

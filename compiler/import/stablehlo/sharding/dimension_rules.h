@@ -11,6 +11,19 @@ namespace tegula::stablehlo {
 /// It has no factors if the op has no rule.
 Link linkOf(mlir::Operation *op);
 
+/// How a gather or a scatter finds its slices.
+struct Lookup {
+  /// The dimension of the table for each entry of a vector of indices.
+  llvm::SmallVector<int64_t> indexed;
+  /// Where those vectors lie in the indices. At the indices' rank, each is a single number.
+  int64_t vectorDimension = 0;
+  /// The dimensions of the slices that number them.
+  llvm::SmallVector<int64_t> numbering;
+};
+
+/// None for any other op, or for a malformed one.
+std::optional<Lookup> lookupOf(mlir::Operation *op);
+
 /// Whether each result of the op is one of the values that it is given or that its regions return.
 bool carriesValues(mlir::Operation *op);
 

@@ -8,6 +8,15 @@ using namespace mlir;
 
 namespace tegula::stablehlo {
 
+double likelyCountOf(Value value) {
+  // A guess.
+  constexpr double kDynamicSize = 128;
+  double count = 1;
+  for (int64_t size : cast<RankedTensorType>(value.getType()).getShape())
+    count *= ShapedType::isDynamic(size) ? kDynamicSize : static_cast<double>(size);
+  return count;
+}
+
 Link Link::of(Operation *op) {
   Link link;
   for (OpOperand &use : op->getOpOperands())

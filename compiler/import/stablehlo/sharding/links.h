@@ -13,6 +13,9 @@ namespace tegula::stablehlo {
 
 constexpr int kNoFactor = -1;
 
+/// The number of elements of a tensor, for weighing one exchange against another.
+double likelyCountOf(mlir::Value value);
+
 struct Link {
   struct Factor {
     Cut cut;

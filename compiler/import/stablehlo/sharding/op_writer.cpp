@@ -53,6 +53,17 @@ Value OpWriter::equal(Value left, Value right) {
                getNamedAttr("comparison_direction", getStringAttr("EQ")));
 }
 
+Value OpWriter::broadcast(Value value, Value model, ArrayRef<int64_t> dimensions) {
+  auto type = cast<RankedTensorType>(model.getType()).clone(getElementTypeOrSelf(value));
+  NamedAttribute along = getNamedAttr("broadcast_dimensions", getDenseI64ArrayAttr(dimensions));
+  if (type.hasStaticShape())
+    return write("broadcast_in_dim", type, value, along);
+
+  Value shape = vectorOf(llvm::map_to_vector(llvm::seq(type.getRank()),
+                                             [&](int64_t each) { return sizeOf(model, each); }));
+  return write("dynamic_broadcast_in_dim", type, {value, shape}, along);
+}
+
 Value OpWriter::sizeOf(Value tensor, int64_t dimension) {
   Value size = write("get_dimension_size", RankedTensorType::get({}, getI32Type()), tensor,
                      getNamedAttr("dimension", getI64IntegerAttr(dimension)));

@@ -22,6 +22,10 @@ public:
   mlir::Value binary(llvm::StringRef name, mlir::Value left, mlir::Value right);
   mlir::Value equal(mlir::Value left, mlir::Value right);
 
+  /// To the shape of `model`, of which `value` has the `dimensions`.
+  mlir::Value broadcast(mlir::Value value, mlir::Value model,
+                        llvm::ArrayRef<int64_t> dimensions = {});
+
   /// A scalar of i64, like the next.
   mlir::Value sizeOf(mlir::Value tensor, int64_t dimension);
   /// The entry for this process, of one for each.

@@ -1,6 +1,7 @@
 #include "compiler/import/stablehlo/sharding/partitioning.h"
 
 #include "compiler/import/stablehlo/sharding/dimension_rules.h"
+#include "compiler/import/stablehlo/sharding/indexed_shards.h"
 #include "compiler/import/stablehlo/sharding/owned_calls.h"
 #include "compiler/import/stablehlo/sharding/propagation.h"
 #include "compiler/import/stablehlo/sharding/resharding.h"
@@ -232,6 +233,9 @@ void Partitioner::run() {
   for (Operation *op : ops)
     rewrite(op);
   rewriteSignature();
+  for (Operation *op : ops)
+    if (op->getNumOperands() > 0 && links_.placeOf(op->getOpOperand(0)).link)
+      indexOwnShard(op, wantedBy(op->getOpOperand(0)), grid_.partitions);
 
   for (Operation *cast : llvm::make_first_range(annotations_.casts)) {
     cast->replaceAllUsesWith(cast->getOperands());

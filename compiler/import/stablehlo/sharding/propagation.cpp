@@ -5,16 +5,6 @@ using namespace mlir;
 namespace tegula::stablehlo {
 namespace {
 
-/// A dynamic size counts as this, which is a guess.
-constexpr double kDynamicSize = 128;
-
-double elementCount(Value value) {
-  double count = 1;
-  for (int64_t size : cast<RankedTensorType>(value.getType()).getShape())
-    count *= ShapedType::isDynamic(size) ? kDynamicSize : static_cast<double>(size);
-  return count;
-}
-
 /// Each step returns whether it changed anything.
 class Propagation {
 public:
@@ -62,8 +52,8 @@ bool Propagation::takeFromOperands(Link &link) {
     if (member.use)
       operands.push_back(&member);
   llvm::sort(operands, [](const Link::Member *left, const Link::Member *right) {
-    return std::pair(-elementCount(left->value), left) <
-           std::pair(-elementCount(right->value), right);
+    return std::pair(-likelyCountOf(left->value), left) <
+           std::pair(-likelyCountOf(right->value), right);
   });
 
   bool isChanged = false;

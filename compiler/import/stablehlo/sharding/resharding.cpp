@@ -265,13 +265,7 @@ void Resharding::permute() {
 /// The first addend is the value, and the others are zeros.
 void Resharding::splitIntoAddends() {
   Type type = value_.getType();
-  SmallVector<Value> operands = {writer_.scalar(0, getElementTypeOrSelf(type))};
-  if (rankOf(type) > 0)
-    operands.push_back(writer_.vectorOf(llvm::map_to_vector(
-        llvm::seq(rankOf(type)), [&](int64_t each) { return writer_.sizeOf(value_, each); })));
-  Value zeros = writer_.write(
-      rankOf(type) > 0 ? "dynamic_broadcast_in_dim" : "broadcast_in_dim", type, operands,
-      writer_.getNamedAttr("broadcast_dimensions", writer_.getDenseI64ArrayAttr({})));
+  Value zeros = writer_.broadcast(writer_.scalar(0, getElementTypeOrSelf(type)), value_);
   Value isFirst =
       writer_.equal(ownPlace(wanted_.addends, 1), writer_.scalar(0, writer_.getI64Type()));
   value_ = writer_.write("select", type, {isFirst, value_, zeros});
