@@ -147,6 +147,8 @@ void Epitaph::leave() {
 
   // The shell holds Hydra's socket open, so that Hydra ends the job only once the line is printed.
   // It then kills each process together with its shell, which thus says nothing of the others.
+  // It waits a second more: MPI may have aborted this process because another has died, whose
+  // socket closes only once its memory is freed.
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, ends[1], STDOUT_FILENO);
@@ -159,8 +161,8 @@ void Epitaph::leave() {
       concat("tegula: error: rank ", Job::ofThisProcess().value_or(Job()).rank, " (process ",
              getpid(), " on ", machine.data(), ") has died, so all processes end");
   // In the background, it is no child that the application could wait for.
-  std::array<const char *, 5> words = {"sh", "-c", R"((read -r word <&1 || echo "$0" >&2) &)",
-                                       line.c_str(), nullptr};
+  std::array<const char *, 5> words = {
+      "sh", "-c", R"((read -r word <&1 || { echo "$0" >&2; sleep 1; }) &)", line.c_str(), nullptr};
   std::array<char *, 1> environment = {};
   if (pid_t shell = 0; posix_spawn(&shell, "/bin/sh", &files, nullptr,
                                    const_cast<char **>(words.data()), environment.data()) == 0)

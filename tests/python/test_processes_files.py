@@ -273,3 +273,22 @@ def test_a_death_while_results_are_written_leaves_no_output(tmp_path, victim):
     assert process.returncode != 0
     assert f"rank {victim}" in process.stderr
     assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("signal", ["ABRT", pytest.param("KILL", marks=pytest.mark.long)])
+def test_a_death_is_named_though_mpi_aborts_another_process_first(tmp_path, signal):
+    """UCX does so when it reads the memory of one that is dying. Python has no handler for it,
+    and ends as if killed."""
+    cut = Cut(np.zeros((4096, 1024), "float32"), (1, 2))
+    module = compile_program(tmp_path, identity(2, [cut])).path
+    os.mkfifo(tmp_path / "pipe")
+
+    command = [TEGULA, "run", module, "--input=4096x1024xf32", "--output=@pipe"]
+    deaths = f"kill -{signal} $(cat first) && sleep 0.1 && kill -9 $$"
+    scripts = "echo $$ > first;", f"{{ head -c 1 && {deaths} && cat; }} < pipe > /dev/null 2>&1 &"
+    commands = [["sh", "-c", script + ' exec "$@"', "sh", *command] for script in scripts]
+    process = processes.run_each(*commands, exit_code=None, timeout=30, cwd=tmp_path)
+    assert process.returncode != 0
+    assert "rank 1" in process.stderr
+    assert "bug in Tegula" not in process.stderr
+    assert signal == "KILL" or "rank 0" not in process.stderr

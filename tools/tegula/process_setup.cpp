@@ -17,6 +17,7 @@ namespace {
 using runtime::StatusCode;
 
 std::optional<int> exitCodeForAll;
+volatile std::sig_atomic_t secondsBeforeAbort = 0;
 
 /// Safe in a signal handler.
 [[noreturn]] void exitWith(StatusCode code, std::string_view message) {
@@ -28,6 +29,8 @@ void onFault(int number, siginfo_t *fault, void * /*context*/) {
   if (number == SIGBUS && fault->si_code == BUS_ADRERR)
     exitWith(StatusCode::ResourceFailed,
              "tegula: error: a file that is in use was cut short, or its disk failed\n");
+  if (number == SIGABRT)
+    sleep(secondsBeforeAbort);
   exitWith(StatusCode::InternalError, "tegula: error: the run crashed. This is a bug in Tegula; "
                                       "the module and its inputs reproduce it\n");
 }
@@ -73,6 +76,11 @@ void setUpProcess(std::optional<int> onlyExitCode) {
   catchFaults();
   fillClosedStreams();
   allowManyFiles();
+}
+
+void doubtAborts() {
+  // Open MPI's launcher takes about one, and Hydra waits one for the epitaph.
+  secondsBeforeAbort = 4;
 }
 
 } // namespace tegula::tool

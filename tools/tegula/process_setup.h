@@ -10,4 +10,8 @@ namespace tegula::tool {
 /// place of both codes.
 void setUpProcess(std::optional<int> onlyExitCode = std::nullopt);
 
+/// For one of several processes. MPI may abort this one because another has died in the middle of a
+/// message. An abort then first gives the launcher time to end the job, and to blame the other.
+void doubtAborts();
+
 } // namespace tegula::tool

@@ -1,6 +1,7 @@
 #include "tools/tegula/processes.h"
 
 #include "runtime/processes/mpi.h"
+#include "tools/tegula/process_setup.h"
 
 #include <algorithm>
 
@@ -12,6 +13,7 @@ Result<Processes> Processes::of(const Module &module) {
   Processes processes;
   if (module.processCount() == 1)
     return processes;
+  doubtAborts();
 
   // All find a wrong count together. What else fails here, each finds by itself.
   Result<std::shared_ptr<Communicator>> launched = launchedProcesses(module.processCount());
