@@ -24,7 +24,7 @@ from benchmarks import parameters
 from benchmarks.measure import BIN, mib
 
 PROMPT, ANSWER = 128, 16  # Tokens, for the peaks.
-LARGEST_SHARE = 0.55  # Of the peak of one process, on two. Python's imports are left out.
+LARGEST_SHARE = 0.55  # Of the peak of one process, on two.
 
 
 @dataclass(frozen=True)
@@ -100,14 +100,13 @@ def check_memory(bench: Bench, count: int) -> bool:
     print(f"Python's imports: {mib(import_bytes)}")
 
     passed, expected = True, np.load(bench.folder / "python1.npy")
-    for route, peaks, idle_bytes in (("python", in_python, import_bytes), ("run", in_command, 0)):
+    for route, peaks in ("python", in_python), ("run", in_command):
         [one], several = peaks[1], peaks[count]
-        share = (max(several) - idle_bytes) / (one - idle_bytes)
-        beyond = f", or {share:.1%} beyond the imports" if idle_bytes else ""
+        share = max(several) / one
         logits = np.load(bench.folder / f"{route}{count}.npy")
         print(
             f"{route}: one process {mib(one)}, {count} processes {' and '.join(map(mib, several))}",
-            f"= {max(several) / one:.1%}{beyond};",
+            f"= {share:.1%};",
             f"largest difference {np.abs(logits - expected).max():.1e}",
             f"in logits up to {np.abs(expected).max():.1f}",
         )

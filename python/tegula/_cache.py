@@ -98,11 +98,12 @@ def compile_cached(
         return _compile.run(job, placement, communicator)
 
     def open_module(path: Path, checksum: bool) -> ModuleFile:
-        return job.open(
-            path, checksum=checksum, is_mapped=False, device=device, communicator=communicator
-        )
+        return job.open(path, checksum=checksum, is_mapped=False, device=device)
 
-    return Module(cached(_key_of(job), job.run, open_module), placement)
+    # The processes meet only once each has its file: one may find an entry that another lacks.
+    file = cached(_key_of(job), job.run, open_module)
+    file.join(communicator)
+    return Module(file, placement)
 
 
 def cached(

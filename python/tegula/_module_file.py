@@ -87,6 +87,11 @@ class ModuleFile:
             self.metadata = self.load().metadata()
         self.interfaces = interfaces or _trees.decode(self.metadata)
 
+    def join(self, communicator: Any) -> None:
+        """Gives a communicator to a file that was opened without one."""
+        address_of(communicator)
+        self.communicator = communicator
+
     def load(self) -> _native.Module:
         """For several processes, the first call waits for all of them."""
         if self.refusal:

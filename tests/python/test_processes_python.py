@@ -135,6 +135,23 @@ def test_two_communicators_and_one_cache(folder, tmp_path):
     assert [path.suffix for path in tmp_path.iterdir()] == [".tgm"]
 
 
+def test_only_one_process_finds_its_module_in_the_cache(folder, tmp_path):
+    script = """
+        import os
+        from mpi4py import MPI
+        from tegula._cache import compile_cached
+        from tegula._program import Program
+
+        os.environ["TEGULA_CACHE_DIR"] += f"/{MPI.COMM_WORLD.rank}"
+        if MPI.COMM_WORLD.rank == 0:
+            compile_cached(Program(sys.argv[2]))
+        module = compile_cached(Program(sys.argv[2]), communicator=MPI.COMM_WORLD, threads=1)
+        same(module.whole(x, 1.0)[1], x[:2] + x[2:])
+    """
+    environment = {"TEGULA_CACHE_DIR": tmp_path}
+    processes.run_python(2, PRELUDE + script, folder, model_of(2), env=environment)
+
+
 def test_one_of_the_launched_may_compile_alone(tmp_path):
     first = [
         sys.executable,

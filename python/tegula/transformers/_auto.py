@@ -89,7 +89,7 @@ class _AutoModel:
             opener = functools.partial(open_file, parameters=parameters)
             file = _compiled(checkpoint, cls.__name__, options, opener, gguf_file or name_or_folder)
             # Only now: with it, one that finds no entry would wait for all to hear of that.
-            file.communicator = communicator
+            file.join(communicator)
 
         description = Description.decode(file.metadata, saved)
         if saved:
