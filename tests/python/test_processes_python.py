@@ -143,8 +143,9 @@ def test_only_one_process_finds_its_module_in_the_cache(folder, tmp_path):
         from tegula._program import Program
 
         os.environ["TEGULA_CACHE_DIR"] += f"/{MPI.COMM_WORLD.rank}"
-        if MPI.COMM_WORLD.rank == 0:
-            compile_cached(Program(sys.argv[2]))
+        compile_cached(Program(sys.argv[2]))
+        if MPI.COMM_WORLD.rank == 1:
+            os.environ["TEGULA_CACHE_DIR"] += "/empty"
         module = compile_cached(Program(sys.argv[2]), communicator=MPI.COMM_WORLD, threads=1)
         same(module.whole(x, 1.0)[1], x[:2] + x[2:])
     """
