@@ -285,7 +285,7 @@ def test_a_death_is_named_though_mpi_aborts_another_process_first(tmp_path, sign
 
     command = [TEGULA, "run", module, "--input=4096x1024xf32", "--output=@pipe"]
     deaths = f"kill -{signal} $(cat first) && sleep 0.1 && kill -9 $$"
-    scripts = "echo $$ > first;", f"{{ head -c 1 && {deaths} && cat; }} < pipe > /dev/null 2>&1 &"
+    scripts = "echo $$ > first;", f"{{ head -c 1 && {deaths}; }} < pipe > /dev/null 2>&1 &"
     commands = [["sh", "-c", script + ' exec "$@"', "sh", *command] for script in scripts]
     process = processes.run_each(*commands, exit_code=None, timeout=30, cwd=tmp_path)
     assert process.returncode != 0
