@@ -93,7 +93,7 @@ def check_memory(bench: Bench, count: int) -> bool:
     in_command = {each: bench.run_saved(each) for each in (1, count)}
 
     probe = (  # GNU time would count what PyTorch loads as it exits.
-        "import os, benchmarks.measure as measure, tegula.transformers;"
+        "import os, torch, benchmarks.measure as measure, tegula.transformers;"
         "print(measure.peak_resident_bytes(os.getpid()))"
     )
     import_bytes = int(subprocess.check_output([sys.executable, "-c", probe]))
