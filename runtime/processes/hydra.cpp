@@ -160,9 +160,14 @@ void Epitaph::leave() {
   std::string line =
       concat("tegula: error: rank ", Job::ofThisProcess().value_or(Job()).rank, " (process ",
              getpid(), " on ", machine.data(), ") has died, so all processes end");
+  // Another child of this process or of a wrapper may have Hydra's socket too, and hide the death.
+  // If the shell lives on, it therefore ends their group, which Hydra has made for this rank alone.
+  const char *script = getsid(0) == getsid(static_cast<pid_t>(launcherProcess()))
+                           ? R"(echo "$0" >&2; sleep 1)"
+                           : R"(echo "$0" >&2; sleep 1; exec 3>&-; sleep 2; kill -9 0)";
   // In the background, it is no child that the application could wait for.
-  std::array<const char *, 5> words = {
-      "sh", "-c", R"((read -r word <&1 || { echo "$0" >&2; sleep 1; }) &)", line.c_str(), nullptr};
+  std::string command = concat("(read -r word <&1 || { ", script, "; }) &");
+  std::array<const char *, 5> words = {"sh", "-c", command.c_str(), line.c_str(), nullptr};
   std::array<char *, 1> environment = {};
   if (pid_t shell = 0; posix_spawn(&shell, "/bin/sh", &files, nullptr,
                                    const_cast<char **>(words.data()), environment.data()) == 0)

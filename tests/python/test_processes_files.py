@@ -292,3 +292,17 @@ def test_a_death_is_named_though_mpi_aborts_another_process_first(tmp_path, sign
     assert "rank 1" in process.stderr
     assert "bug in Tegula" not in process.stderr
     assert signal == "KILL" or "rank 0" not in process.stderr
+
+
+def test_a_child_of_a_wrapper_does_not_hide_a_death(tmp_path):
+    """It has inherited the socket by whose end MPICH's launcher would learn of it."""
+    cut = Cut(np.zeros((4096, 1024), "float32"), (1, 2))
+    module = compile_program(tmp_path, identity(2, [cut])).path
+    os.mkfifo(tmp_path / "pipe")
+
+    command = [TEGULA, "run", module, "--input=4096x1024xf32", "--output=@pipe"]
+    script = '{ head -c 1 && kill -9 $$ && sleep 100; } < pipe > /dev/null 2>&1 & exec "$@"'
+    wrapped = ["sh", "-c", script, "sh", *command]
+    process = processes.run_each(command, wrapped, exit_code=None, timeout=30, cwd=tmp_path)
+    assert process.returncode != 0
+    assert "rank 1" in process.stderr

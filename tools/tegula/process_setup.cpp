@@ -79,8 +79,8 @@ void setUpProcess(std::optional<int> onlyExitCode) {
 }
 
 void doubtAborts() {
-  // Open MPI's launcher takes about one, and Hydra waits one for the epitaph.
-  secondsBeforeAbort = 4;
+  // Open MPI's launcher takes about one, and Hydra up to three (see `Epitaph`).
+  secondsBeforeAbort = 5;
 }
 
 } // namespace tegula::tool
