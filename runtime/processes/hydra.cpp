@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -77,6 +78,20 @@ std::string findEnded(const Job &job) {
   _exit(status.exitCode());
 }
 
+/// MPI may abort this process because another has died in the middle of a message, and Hydra may
+/// then end the job before the other's epitaph. So an abort that nobody handles waits for that.
+void delayAborts() {
+  struct sigaction action = {};
+  if (sigaction(SIGABRT, nullptr, &action) != 0 || action.sa_handler != SIG_DFL)
+    return;
+  action.sa_flags = SA_RESETHAND;
+  action.sa_handler = [](int number) {
+    sleep(kEndLimitSeconds);
+    raise(number);
+  };
+  sigaction(SIGABRT, &action, nullptr);
+}
+
 } // namespace
 
 void endHydraJob(int exitCode) {
@@ -144,11 +159,11 @@ void Epitaph::leave() {
   if (!hydra || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return;
   socket_ = ends[0];
+  delayAborts();
 
   // The shell holds Hydra's socket open, so that Hydra ends the job only once the line is printed.
   // It then kills each process together with its shell, which thus says nothing of the others.
-  // It waits a second more: MPI may have aborted this process because another has died, whose
-  // socket closes only once its memory is freed.
+  // It waits a second more, for the lines of others that die with this one.
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, ends[1], STDOUT_FILENO);

@@ -275,23 +275,39 @@ def test_a_death_while_results_are_written_leaves_no_output(tmp_path, victim):
     assert not list(folder.iterdir())
 
 
-@pytest.mark.parametrize("signal", ["ABRT", pytest.param("KILL", marks=pytest.mark.long)])
-def test_a_death_is_named_though_mpi_aborts_another_process_first(tmp_path, signal):
-    """UCX does so when it reads the memory of one that is dying. Python has no handler for it,
-    and ends as if killed."""
+def test_a_death_is_named_though_mpi_aborts_another_process_first(tmp_path):
+    """UCX does so when it reads the memory of one that is dying."""
     cut = Cut(np.zeros((4096, 1024), "float32"), (1, 2))
     module = compile_program(tmp_path, identity(2, [cut])).path
     os.mkfifo(tmp_path / "pipe")
 
     command = [TEGULA, "run", module, "--input=4096x1024xf32", "--output=@pipe"]
-    deaths = f"kill -{signal} $(cat first) && sleep 0.1 && kill -9 $$"
+    deaths = "kill -ABRT $(cat first) && sleep 0.1 && kill -9 $$"
     scripts = "echo $$ > first;", f"{{ head -c 1 && {deaths}; }} < pipe > /dev/null 2>&1 &"
     commands = [["sh", "-c", script + ' exec "$@"', "sh", *command] for script in scripts]
     process = processes.run_each(*commands, exit_code=None, timeout=30, cwd=tmp_path)
     assert process.returncode != 0
     assert "rank 1" in process.stderr
     assert "bug in Tegula" not in process.stderr
-    assert signal == "KILL" or "rank 0" not in process.stderr
+    assert "rank 0" not in process.stderr
+
+
+@pytest.mark.parametrize("victim", [pytest.param(0, marks=pytest.mark.long), 1])
+def test_an_abort_in_python_is_blamed_only_if_no_other_has_died(tmp_path, victim):
+    module = compile_program(tmp_path, identity(2, [Cut(np.zeros(2, "float32"), (2,))])).path
+    script = f"""
+        import os, resource, signal, sys, time, tegula
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        module = tegula.load(sys.argv[1])
+        if module.rank == 0:
+            os.abort()
+        time.sleep({0.1 if victim else 60})
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    process = processes.run_python(2, script, module, exit_code=None, timeout=30)
+    assert process.returncode != 0
+    assert f"rank {victim}" in process.stderr
+    assert f"rank {1 - victim}" not in process.stderr
 
 
 def test_a_child_of_a_wrapper_does_not_hide_a_death(tmp_path):
